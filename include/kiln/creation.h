@@ -1,0 +1,54 @@
+/* Making tensors. Of the inputs to an operation, at least one names the device. */
+#ifndef KILN_CREATION_H
+#define KILN_CREATION_H
+
+#include <kiln/tensor.h>
+
+KILN_BEGIN_DECLARATIONS
+
+/* Copies `bytes` of row-major data, which must be the exact size. It may have any alignment. */
+KILN_API kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
+                                     const void *data, size_t bytes);
+
+/* Scalars behave as Python's numbers do in NumPy 2: they take the device of the other operand,
+ * and its type if that is of the same kind or a wider one. */
+KILN_API kiln_tensor *kiln_scalar(double value);
+KILN_API kiln_tensor *kiln_scalar_int(int64_t value);
+KILN_API kiln_tensor *kiln_scalar_uint(uint64_t value);
+KILN_API kiln_tensor *kiln_scalar_bool(bool value);
+
+KILN_API kiln_tensor *kiln_zeros(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
+KILN_API kiln_tensor *kiln_ones(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
+KILN_API kiln_tensor *kiln_full(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
+                                double value);
+/* `value`, a scalar or a tensor that broadcasts to `shape`: exact for 64-bit integers too. */
+KILN_API kiln_tensor *kiln_full_of(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
+                                   kiln_tensor *value);
+/* start, start + step, ... up to but not including stop. */
+KILN_API kiln_tensor *kiln_arange(kiln_device *device, kiln_dtype dtype, double start, double stop,
+                                  double step);
+KILN_API kiln_tensor *kiln_arange_int(kiln_device *device, kiln_dtype dtype, int64_t start,
+                                      int64_t stop, int64_t step);
+KILN_API kiln_tensor *kiln_linspace(kiln_device *device, kiln_dtype dtype, double start,
+                                    double stop, int64_t count, bool endpoint);
+KILN_API kiln_tensor *kiln_eye(kiln_device *device, kiln_dtype dtype, int64_t rows, int64_t columns,
+                               int64_t diagonal);
+
+/* Restarts the process-wide random sequence, which begins at seed 0. The same seed and the same
+ * order of calls give the same numbers on every device. */
+KILN_API void kiln_seed(uint64_t seed);
+/* Uniform in [0, 1). */
+KILN_API kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
+/* Standard normal. */
+KILN_API kiln_tensor *kiln_randn(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
+/* Uniform integers in [low, high). */
+KILN_API kiln_tensor *kiln_randint(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
+                                   int64_t low, int64_t high);
+/* Uniform within +-sqrt(6 / ((1 + slope^2) * fan_in)); fan_in is the product of all sizes but the
+ * first. `slope` is that of the leaky ReLU that follows: 0 for a plain one. */
+KILN_API kiln_tensor *kiln_kaiming_uniform(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
+                                           double slope);
+
+KILN_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,39 @@
+/* Properties of the data types, and single values of them. */
+#ifndef KILN_BASE_DTYPE_H
+#define KILN_BASE_DTYPE_H
+
+#include <kiln/core.h>
+
+enum { KILN_DTYPE_COUNT = KILN_F64 + 1 };
+
+static inline bool kiln_dtype_is_valid(kiln_dtype t) { return t >= KILN_BOOL && t <= KILN_F64; }
+static inline bool kiln_dtype_is_float(kiln_dtype t) { return t >= KILN_F16; }
+static inline bool kiln_dtype_is_half(kiln_dtype t) { return t == KILN_F16 || t == KILN_BF16; }
+static inline bool kiln_dtype_is_signed(kiln_dtype t) { return t >= KILN_I8 && t <= KILN_I64; }
+static inline bool kiln_dtype_is_unsigned(kiln_dtype t) { return t >= KILN_U8 && t <= KILN_U64; }
+static inline bool kiln_dtype_is_integer(kiln_dtype t) { return t >= KILN_I8 && t <= KILN_U64; }
+
+/* "f32", "bf16", "u8", "bool". */
+const char *kiln_dtype_short_name(kiln_dtype dtype);
+
+/* One value of a known type, as its bit pattern. Signed integers are sign-extended to 64 bits and
+ * all else is zero-extended; a bool is 0 or 1. */
+typedef uint64_t kiln_bits;
+
+/* Wraps an integer, or cuts a bit pattern, to the width of `dtype`. */
+kiln_bits kiln_bits_wrap(kiln_dtype dtype, uint64_t bits);
+/* Floats round to nearest even; integers truncate and saturate, and NaN gives 0. */
+kiln_bits kiln_bits_from_double(kiln_dtype dtype, double value);
+double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits);
+/* As above from floats; between integers it wraps; anything but zero is true. */
+kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits);
+
+/* The ends of the type's range, which for floats are the infinities. */
+kiln_bits kiln_bits_lowest(kiln_dtype dtype);
+kiln_bits kiln_bits_highest(kiln_dtype dtype);
+
+/* At any alignment. */
+kiln_bits kiln_bits_load(kiln_dtype dtype, const void *address);
+void kiln_bits_store(kiln_dtype dtype, void *address, kiln_bits bits);
+
+#endif

@@ -1,0 +1,44 @@
+/* One launch as a driver sees it: the calling convention between lowerings and drivers.
+ *
+ * A CPU kernel is a kiln_cpu_entry. A GPU kernel takes each word as a parameter of its own type,
+ * then each tensor map by value. The entry point of both is named KILN_ENTRY_NAME. */
+#ifndef KILN_BASE_LAUNCH_H
+#define KILN_BASE_LAUNCH_H
+
+#include "base/dtype.h"
+
+#define KILN_ENTRY_NAME "kiln_main"
+
+enum {
+    KILN_MAX_PARAMS = 128,
+    KILN_MAX_WORDS = KILN_MAX_PARAMS + 32, /* a lowering may add parameters of its own */
+    KILN_MAX_TENSOR_MAPS = 6,
+    KILN_TENSOR_MAP_RANK = 5
+};
+
+/* Runs instances `first` up to `end` of the grid, numbered with grid axis 0 fastest. `scratch` is
+ * private to the thread, aligned to 64 bytes, and holds nothing on entry. */
+typedef void (*kiln_cpu_entry)(const uint64_t *words, const int64_t grid[3], int64_t first,
+                               int64_t end, void *scratch);
+
+/* A box of a strided array, for the GPU's copy engine. Axis 0 is contiguous. */
+typedef struct kiln_tensor_map {
+    uint64_t address;
+    kiln_dtype dtype;
+    int rank;
+    uint64_t sizes[KILN_TENSOR_MAP_RANK], stride_bytes[KILN_TENSOR_MAP_RANK];
+    uint32_t box[KILN_TENSOR_MAP_RANK];
+    int swizzle_bytes;
+} kiln_tensor_map;
+
+typedef struct kiln_launch {
+    uint64_t words[KILN_MAX_WORDS]; /* device addresses, and the bits of scalars */
+    int word_count;
+    int64_t grid[3];      /* instances on a CPU, work groups on a GPU */
+    int threads[3];       /* per work group */
+    size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
+    kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
+    int map_count;
+} kiln_launch;
+
+#endif

@@ -1,0 +1,50 @@
+/* What a device offers: filled in by its driver, read by the lowerings and the cost model. */
+#ifndef KILN_BASE_TARGET_H
+#define KILN_BASE_TARGET_H
+
+#include <kiln/core.h>
+
+typedef enum kiln_language {
+    KILN_LANGUAGE_IR, /* the interpreter runs the IR as it is */
+    KILN_LANGUAGE_C,
+    KILN_LANGUAGE_CUDA
+} kiln_language;
+
+typedef enum kiln_isa {
+    KILN_ISA_GENERIC, /* 16-byte vectors, with nothing assumed of the instruction set */
+    KILN_ISA_AVX2,    /* with FMA and F16C */
+    KILN_ISA_AVX512,  /* F, BW, DQ and VL */
+    KILN_ISA_NEON
+} kiln_isa;
+
+/* Matrix instructions, as bits of a set. */
+typedef enum kiln_matrix_unit {
+    KILN_MATRIX_MMA = 1,  /* mma.sync, with ldmatrix and cp.async: sm_80 and later */
+    KILN_MATRIX_WGMMA = 2 /* wgmma, with TMA: sm_90a */
+} kiln_matrix_unit;
+
+typedef struct kiln_target {
+    kiln_language language;
+    int processors; /* CPU threads, or GPU multiprocessors */
+    size_t l1_bytes, l2_bytes;
+
+    /* CPUs */
+    kiln_isa isa;
+    int vector_bytes, vector_registers;
+
+    /* GPUs */
+    int architecture; /* the compute capability, as in 90 */
+    int warp_size, max_threads;
+    size_t shared_bytes; /* the most that one work group can have */
+    unsigned matrix_units;
+} kiln_target;
+
+static inline bool kiln_target_is_gpu(const kiln_target *target) {
+    return target->language >= KILN_LANGUAGE_CUDA;
+}
+
+/* A typical target by name, for compiling without the device: "cpu" (this machine), "avx512",
+ * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, or "interp". */
+kiln_status kiln_target_named(const char *name, kiln_target *target);
+
+#endif

@@ -1,0 +1,82 @@
+/* A driver knows bytes, source text and launches, never tensors or IR. */
+#ifndef KILN_DRIVERS_DRIVER_H
+#define KILN_DRIVERS_DRIVER_H
+
+#include "base/launch.h"
+#include "base/target.h"
+#include "base/text.h"
+
+/* Each driver gives these its own meaning. */
+typedef struct kiln_queue kiln_queue;         /* an open device, whose work runs in order */
+typedef struct kiln_function kiln_function;   /* a loaded kernel */
+typedef struct kiln_recording kiln_recording; /* launches and copies that replay as one */
+typedef struct kiln_mark kiln_mark;           /* a point in a queue, timed by the device */
+
+typedef enum kiln_direction {
+    KILN_HOST_TO_DEVICE,
+    KILN_DEVICE_TO_HOST,
+    KILN_DEVICE_TO_DEVICE
+} kiln_direction;
+
+typedef struct kiln_transfer {
+    kiln_direction direction;
+    uint64_t to, from; /* addresses */
+    size_t bytes;
+} kiln_transfer;
+
+/* A launch if `function` is set, else a copy within the device. */
+typedef struct kiln_command {
+    kiln_function *function;
+    const kiln_launch *launch;
+    kiln_transfer transfer;
+} kiln_command;
+
+/* Every entry may be called from any thread. */
+typedef struct kiln_driver {
+    const char *name; /* "cuda" in the device name "cuda:0" */
+    bool host_memory; /* its addresses are the host's pointers */
+
+    /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what lacks. */
+    kiln_status (*count)(int *devices);
+    kiln_status (*open)(int index, kiln_queue **queue, kiln_target *target,
+                        kiln_short_text *description);
+
+    /* Aligned to at least 64 bytes. Freeing is safe while queued work uses the memory. */
+    kiln_status (*allocate)(kiln_queue *, size_t bytes, uint64_t *address);
+    void (*free)(kiln_queue *, uint64_t address, size_t bytes);
+
+    /* These two need no device. `identify` appends all that shapes the binary apart from the
+     * source (compiler, version, options), for the cache key, and must be quick. */
+    kiln_status (*identify)(const kiln_target *, kiln_text *identity);
+    kiln_status (*compile)(const kiln_target *, const char *source, kiln_text *binary);
+    kiln_status (*load)(kiln_queue *, const void *binary, size_t bytes, const char *entry,
+                        kiln_function **function);
+    void (*unload)(kiln_queue *, kiln_function *);
+
+    /* These queue work and may return early, though host memory is done with on return.
+     * wait() reports any late failure. */
+    kiln_status (*copy)(kiln_queue *, const kiln_transfer *);
+    kiln_status (*launch)(kiln_queue *, kiln_function *, const kiln_launch *);
+    kiln_status (*wait)(kiln_queue *);
+
+    /* Optional: the device's own clock. elapsed() waits for `end`. */
+    kiln_status (*mark)(kiln_queue *, kiln_mark **mark);
+    kiln_status (*elapsed)(kiln_queue *, kiln_mark *start, kiln_mark *end, double *seconds);
+    void (*free_mark)(kiln_queue *, kiln_mark *);
+
+    /* Optional: replay. amend() changes one command's arguments for later replays only. */
+    kiln_status (*record)(kiln_queue *, const kiln_command *, size_t count, kiln_recording **);
+    kiln_status (*amend)(kiln_queue *, kiln_recording *, size_t position, const kiln_command *);
+    kiln_status (*replay)(kiln_queue *, kiln_recording *);
+    void (*free_recording)(kiln_queue *, kiln_recording *);
+
+    /* Optional: sharing with other libraries. stream() is the queue's native handle, and
+     * precede() makes later work on their `stream` wait for all that is queued here. */
+    uint64_t (*stream)(kiln_queue *);
+    kiln_status (*precede)(kiln_queue *, uint64_t stream);
+} kiln_driver;
+
+extern const kiln_driver kiln_driver_cpu;
+extern const kiln_driver kiln_driver_cuda;
+
+#endif

@@ -1,0 +1,99 @@
+/* The few kinds of graph node, from which every public operation is composed.
+ *
+ * These pass a NULL operand on, and refuse a shape beyond the limits with KILN_E_LIMIT. All else
+ * (shapes, types, devices, axes) the caller has checked, in the user's terms. Results belong to
+ * the current scope. Empty tensors need no special care. */
+#ifndef KILN_GRAPH_PRIMITIVES_H
+#define KILN_GRAPH_PRIMITIVES_H
+
+#include <kiln/linalg.h>
+
+#include "ir/ir.h"
+#include "runtime/executable.h"
+
+/* So that sizes in bytes, and sums of a few indices, fit 64 bits. */
+#define KILN_MAX_ELEMENTS ((int64_t)1 << 56)
+
+/* The tensor's own shape, which lasts as long as the tensor. */
+const kiln_shape *kiln_shape_of(const kiln_tensor *tensor);
+/* Checks the rank, that no size is negative, and that the product of the sizes other than 0 is
+ * within the limit. `operation` starts the message. */
+kiln_status kiln_shape_check(const char *operation, const kiln_shape *shape);
+int64_t kiln_shape_size(const kiln_shape *shape);
+bool kiln_shape_equal(const kiln_shape *a, const kiln_shape *b);
+
+/* Row-major data. Takes a reference of its own. */
+kiln_tensor *kiln_graph_buffer(kiln_buffer *buffer, kiln_dtype dtype, const kiln_shape *shape);
+/* One value throughout. With a NULL device and rank 0 it is one of the scalars of creation.h,
+ * which no other primitive accepts. Values other than the commonest few reach a kernel as
+ * arguments, so a new value compiles nothing. */
+kiln_tensor *kiln_graph_constant(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape,
+                                 kiln_bits value);
+/* Whether the tensor is such a constant, or a view of one, and its value if so. */
+bool kiln_graph_is_constant(kiln_tensor *tensor, kiln_bits *value);
+/* Each element's row-major position, as i32 or i64. */
+kiln_tensor *kiln_graph_iota(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape);
+/* Random u32 or u64 bits, from the next stream of the sequence that kiln_seed() starts. */
+kiln_tensor *kiln_graph_random(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape);
+
+/* An elementwise op of ir/ops.def, as kiln_ir_apply() builds it, on operands of one shape and
+ * device. Only conversions read `dtype`. */
+kiln_tensor *kiln_graph_map(kiln_op op, kiln_dtype dtype, kiln_tensor *const *operands);
+
+/* Permutes, expands, slices, flips and windows: the source's index along each of its axes is its
+ * `start`, plus `step[i]` times the result's index along every axis i that has it as its `axis[i]`.
+ * A step of 0 repeats, whatever the axis. It stays in bounds. */
+typedef struct kiln_view {
+    kiln_shape shape;
+    int axis[KILN_MAX_RANK];
+    int64_t step[KILN_MAX_RANK];
+    int64_t start[KILN_MAX_RANK];
+} kiln_view;
+
+kiln_tensor *kiln_graph_view(kiln_tensor *x, const kiln_view *view);
+kiln_tensor *kiln_graph_reshape(kiln_tensor *x, const kiln_shape *shape);
+kiln_tensor *kiln_graph_pad(kiln_tensor *x, const int64_t *before, const int64_t *after,
+                            kiln_bits fill);
+kiln_tensor *kiln_graph_concat(kiln_tensor *const *parts, size_t count, int axis);
+/* `base`, with `value` in the elements that `view` names, each of them once. */
+kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_tensor *value);
+
+/* Folds the axes whose bits are set with add, mul, max or min, and keeps them with size 1. The
+ * type stays, and is not a half type or bool. The scheduler finds a contraction in the sum of a
+ * product: write it as a `mul` of expanded operands in their own type followed by a cast to the
+ * accumulator's, if they are half types; otherwise cast first. The product is not rounded. */
+kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes, kiln_precision precision);
+/* Running add or mul, of the same types. Each line along the axis is one sequential loop. */
+kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis);
+
+/* result[i..., j...] = x[rows[i...], j...], for i32 or i64 rows. One out of range gives 0. */
+kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows);
+/* The heart of a scatter: an i32 vector of `length` that holds, for each row, the last position
+ * at which the vector `rows` names it, or -1. Rows out of range are ignored. */
+kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length);
+
+/* Makes `target` stand for the value of `value`, of the same shape, type and device. */
+kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value);
+
+/* The scheduler provides the rest. */
+
+/* Fails with `status` and `message` unless the single bool in `holds` is true: at once, or, if it
+ * depends on the inputs of a capture, at each replay. */
+kiln_status kiln_graph_require(kiln_tensor *holds, kiln_status status, const char *message);
+
+/* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
+ * is first copied when another tensor could see a write to it, unless it is already `shared`. */
+kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
+
+/* One argument of a user's kernel. */
+typedef struct kiln_call_argument {
+    kiln_tensor *tensor; /* for a buffer parameter */
+    kiln_bits scalar;
+} kiln_call_argument;
+
+/* Launches it now, in order with lazy tensors: those made from a written tensor earlier keep their
+ * values. During a capture it is recorded instead, and all buffers count as aligned to 16. */
+kiln_status kiln_graph_call(kiln_executable *executable, const kiln_call_argument *arguments,
+                            const int64_t grid[3], kiln_work work);
+
+#endif

@@ -1,0 +1,173 @@
+/* The tile IR, where both front ends meet. ops.def defines each op.
+ *
+ * A kernel is one sequential program; a grid of its instances runs in any order.
+ *
+ * Tiles have named axes, not shapes. An `axis` instruction stands for the lane number along one,
+ * and every value is a scalar expression that varies along the axes it is built from. So there is
+ * no broadcast and no transpose, and a value with no axes is uniform. An axis may have an edge, a
+ * uniform i32: lanes at or past it are dead. Dead lanes touch no memory, add nothing to a
+ * reduction, and hold any value. An edge may be negative or beyond the size.
+ *
+ * A formula has no place in the program: it is worked out wherever it is used, and equal formulas
+ * are one instruction. A `load` is safe only where a statement uses it. Statements run in the
+ * order of the array. What a statement yields or declares lasts to the end of its block.
+ * Operands always precede their users. Arithmetic that makes an index is assumed not to wrap. */
+#ifndef KILN_IR_IR_H
+#define KILN_IR_IR_H
+
+#include "base/hash.h"
+#include "base/launch.h"
+#include "base/memory.h"
+
+typedef enum kiln_op {
+#define KILN_OP(id, ...) KILN_OP_##id,
+#include "ir/ops.def"
+#undef KILN_OP
+    KILN_OP_COUNT
+} kiln_op;
+
+enum {
+    KILN_FORMULA = 1 << 0,
+    KILN_STATEMENT = 1 << 1,
+    KILN_YIELDS = 1 << 2,   /* a statement that has a value */
+    KILN_LANEWISE = 1 << 3, /* kiln_op_apply() computes it */
+    KILN_ELEMENTWISE = KILN_FORMULA | KILN_LANEWISE,
+    KILN_COMMUTES = 1 << 4,
+    KILN_COMPARES = 1 << 5,
+    KILN_COSTLY = 1 << 6, /* worth keeping rather than working out twice */
+    KILN_ON_BOOLS = 1 << 7,
+    KILN_ON_INTEGERS = 1 << 8,
+    KILN_ON_FLOATS = 1 << 9,
+    KILN_ON_HALVES = 1 << 10,
+    KILN_ON_NUMBERS = KILN_ON_INTEGERS | KILN_ON_FLOATS,
+    KILN_ON_BITS = KILN_ON_INTEGERS | KILN_ON_BOOLS,
+    KILN_ON_ANY = KILN_ON_NUMBERS | KILN_ON_BOOLS | KILN_ON_HALVES
+};
+
+typedef struct kiln_op_info {
+    const char *name;
+    int arity;
+    unsigned flags;
+} kiln_op_info;
+
+extern const kiln_op_info kiln_ops[KILN_OP_COUNT];
+
+/* The meaning of every elementwise op. `from` is the type of the last operand. */
+kiln_bits kiln_op_apply(kiln_op op, kiln_dtype type, kiln_dtype from, const kiln_bits *operands);
+/* The value that leaves add, mul, max or min unchanged. */
+kiln_bits kiln_op_identity(kiln_op op, kiln_dtype type);
+
+/* A position in ir->insts. 0 is a nop, and stands for an absent operand. */
+typedef uint32_t kiln_ref;
+/* Bit i stands for the axis ir->axes[i]. */
+typedef uint64_t kiln_axis_set;
+
+enum { KILN_MAX_AXES = 64, KILN_MAX_INSTS = 1 << 16, KILN_NAME_BYTES = 48 };
+
+typedef struct kiln_inst {
+    kiln_op op;
+    kiln_dtype type; /* of its value; for a buffer or a store, of the elements */
+    kiln_ref args[4];
+    uint64_t imm;
+    kiln_axis_set axes; /* those it varies along; for a statement, those it runs over */
+    int line;           /* in the user's source, or 0 */
+} kiln_inst;
+
+typedef struct kiln_param {
+    char name[KILN_NAME_BYTES]; /* for messages and IR text; generated source never holds it */
+    kiln_dtype type;
+    bool is_buffer;
+    bool written; /* then it overlaps no other buffer, or is only ever `fetch`ed alongside it */
+    /* A promise, which the launcher keeps: of a buffer's address in bytes, or of an integer. */
+    uint32_t multiple_of;
+    kiln_ref ref;
+} kiln_param;
+
+/* Advice to a lowering, which never changes a result beyond the order of a sum. 0 is no advice. */
+typedef enum kiln_hint {
+#define KILN_HINT(id, name) KILN_HINT_##id,
+#include "ir/hints.def"
+#undef KILN_HINT
+    KILN_HINT_COUNT
+} kiln_hint;
+
+typedef struct kiln_ir {
+    char name[KILN_NAME_BYTES];
+    kiln_inst *insts;
+    kiln_ref count;
+    kiln_param *params;
+    int param_count;
+    kiln_ref axes[KILN_MAX_AXES];
+    int axis_count;
+    const char **strings;
+    int string_count;
+    int32_t hints[KILN_HINT_COUNT];
+
+    /* The builder's state. After a failure every builder returns 0, so check once, at the end. */
+    kiln_status status;
+    int line; /* given to new instructions */
+    size_t inst_capacity, param_capacity, string_capacity, table_size;
+    kiln_ref *table; /* finds equal formulas */
+    kiln_arena arena;
+} kiln_ir;
+
+kiln_ir *kiln_ir_create(const char *name);
+kiln_ir *kiln_ir_clone(const kiln_ir *ir);
+void kiln_ir_free(kiln_ir *ir);
+/* Covers all that can change the generated code, which names and lines cannot. */
+kiln_hash kiln_ir_hash(const kiln_ir *ir);
+
+/* Building may move ir->insts, so hold a kiln_ref or a copy across it, never a pointer. */
+static inline kiln_dtype kiln_ir_type(const kiln_ir *ir, kiln_ref ref) {
+    return ir->insts[ref].type;
+}
+static inline kiln_axis_set kiln_ir_axes(const kiln_ir *ir, kiln_ref ref) {
+    return ir->insts[ref].axes;
+}
+static inline bool kiln_ir_is_const(const kiln_ir *ir, kiln_ref ref) {
+    return ir->insts[ref].op == KILN_OP_CONST;
+}
+
+/* Appends an instruction just as it is, apart from working out its axes and finding its equal. */
+kiln_ref kiln_ir_append(kiln_ir *ir, kiln_inst inst);
+
+kiln_ref kiln_ir_buffer(kiln_ir *ir, const char *name, kiln_dtype type, bool written,
+                        uint32_t alignment);
+kiln_ref kiln_ir_scalar(kiln_ir *ir, const char *name, kiln_dtype type, uint32_t multiple_of);
+/* Copies the string, and gives its position for a `print`. */
+int kiln_ir_string(kiln_ir *ir, const char *string);
+
+/* Formulas. These fold constants and simplify. Arithmetic on half types is done in float32 and
+ * rounded back, and that on bools becomes logic, as in NumPy: add and max are `or`. */
+kiln_ref kiln_ir_const(kiln_ir *ir, kiln_dtype type, kiln_bits bits);
+kiln_ref kiln_ir_int(kiln_ir *ir, kiln_dtype type, int64_t value); /* converted to `type` */
+kiln_ref kiln_ir_program_id(kiln_ir *ir, int grid_axis);
+kiln_ref kiln_ir_axis(kiln_ir *ir, int64_t size, kiln_ref edge); /* a new one each time */
+kiln_ref kiln_ir_cast(kiln_ir *ir, kiln_dtype type, kiln_ref value);
+kiln_ref kiln_ir_unary(kiln_ir *ir, kiln_op op, kiln_ref value);
+kiln_ref kiln_ir_binary(kiln_ir *ir, kiln_op op, kiln_ref a, kiln_ref b);
+kiln_ref kiln_ir_select(kiln_ir *ir, kiln_ref condition, kiln_ref a, kiln_ref b);
+/* Any elementwise op; only conversions read `type`. */
+kiln_ref kiln_ir_apply(kiln_ir *ir, kiln_op op, kiln_dtype type, const kiln_ref *operands);
+/* A `load`, or a `fetch` if the buffer is written. A mask of 0 is true, and a fill of 0 zero. */
+kiln_ref kiln_ir_load(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref fill);
+kiln_ref kiln_ir_pick(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane);
+/* Any formula again, simplified, from a copy of it whose operands have been replaced. */
+kiln_ref kiln_ir_rebuild(kiln_ir *ir, kiln_inst inst);
+
+/* Statements. Those without a builder of their own go through kiln_ir_append(). */
+kiln_ref kiln_ir_var(kiln_ir *ir, kiln_axis_set axes, kiln_ref initial);
+kiln_ref kiln_ir_read(kiln_ir *ir, kiln_ref var);
+void kiln_ir_write(kiln_ir *ir, kiln_ref var, kiln_ref value);
+void kiln_ir_reduce(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_ref axis);
+void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision);
+void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value);
+kiln_ref kiln_ir_loop(kiln_ir *ir, kiln_ref count);
+void kiln_ir_end(kiln_ir *ir);
+
+/* The position of the `end` that closes a `loop`, `if` or `else`. */
+kiln_ref kiln_ir_block_end(const kiln_ir *ir, kiln_ref block);
+/* The value of a formula of constants and scalar parameters, given the words of a launch. */
+kiln_bits kiln_ir_evaluate(const kiln_ir *ir, kiln_ref formula, const uint64_t *words);
+
+#endif

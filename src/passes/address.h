@@ -1,0 +1,42 @@
+/* What can be read from the formula of an index or a mask. These may add formulas to the IR. */
+#ifndef KILN_PASSES_ADDRESS_H
+#define KILN_PASSES_ADDRESS_H
+
+#include "ir/ir.h"
+
+/* Whether `value` is built from `part`, looking through formulas but not at edges. */
+bool kiln_depends_on(const kiln_ir *ir, kiln_ref value, kiln_ref part);
+
+/* `value` with `part` (an axis, a loop counter, any instruction) replaced. Tiles that statements
+ * yield are wrapped in a `pick` when an axis of theirs is replaced. */
+kiln_ref kiln_substitute(kiln_ir *ir, kiln_ref value, kiln_ref part, kiln_ref replacement);
+
+/* If the integer `value` is `stride * variable + rest`, with neither depending on `variable` (an
+ * axis, a loop counter or a program id), the stride in the type of `value`. Otherwise 0. */
+kiln_ref kiln_stride_along(kiln_ir *ir, kiln_ref value, kiln_ref variable);
+
+/* Splits the sum `value` into the terms that vary along any of `axes`, and the rest. */
+void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *along,
+                    kiln_ref *rest);
+
+/* Lists the operands of a tree of `and`s, leaving out `true`. The last entry takes any excess. */
+int kiln_conjuncts(kiln_ir *ir, kiln_ref mask, kiln_ref *conjuncts, int capacity);
+
+/* How a value behaves along an axis, within groups of lanes that start at a multiple of their
+ * length. Each figure is a power of two, at most KILN_UNBOUNDED. */
+typedef struct kiln_lane_facts {
+    int64_t consecutive; /* groups this long count up by one */
+    int64_t constant;    /* groups this long hold one value */
+    int64_t multiple_of; /* divides the first value of each consecutive group */
+} kiln_lane_facts;
+
+enum { KILN_UNBOUNDED = 1 << 30 };
+
+/* With `axis` 0, only `multiple_of` says anything: it divides every value. */
+kiln_lane_facts kiln_facts_along(const kiln_ir *ir, kiln_ref value, kiln_ref axis);
+
+/* The most lanes, up to `limit`, that a load, fetch or store can always move along `axis` as one
+ * aligned vector under one mask, counting the axis's edge. A power of two. */
+int kiln_vector_lanes(const kiln_ir *ir, kiln_ref access, kiln_ref axis, int limit);
+
+#endif

@@ -1,0 +1,22 @@
+/* When values are needed: what a lowering must keep, and what it can leave where it is. */
+#ifndef KILN_PASSES_LIFETIMES_H
+#define KILN_PASSES_LIFETIMES_H
+
+#include "ir/ir.h"
+
+typedef struct kiln_lifetime {
+    /* The first and last statements that use it, directly, through formulas or as an edge; 0 if
+     * none does. For a value that a statement yields, a use in a deeper loop lasts to its `end`. */
+    kiln_ref first_use, last_use;
+    /* For a formula: the latest statement that it is built from, before which it has no value. */
+    kiln_ref ready_after;
+    bool picked; /* some `pick` reads it at other lanes than its user's own */
+    /* For a `read`: its variable keeps that value for as long as it is used, so no copy is needed.
+     * The last use may be a `write` to the variable itself, lane for lane. */
+    bool in_place;
+} kiln_lifetime;
+
+/* One entry per instruction, or NULL if memory ran out. */
+kiln_lifetime *kiln_find_lifetimes(const kiln_ir *ir, kiln_arena *arena);
+
+#endif

@@ -1,0 +1,37 @@
+/* Counted device memory, drawn from a pool. */
+#ifndef KILN_RUNTIME_BUFFER_H
+#define KILN_RUNTIME_BUFFER_H
+
+#include "runtime/device.h"
+
+#include <stdatomic.h>
+
+typedef struct kiln_buffer {
+    kiln_device *device;
+    uint64_t address; /* aligned to 64 bytes, unless it is borrowed */
+    size_t bytes;
+    atomic_int references;
+    /* Another library can see the memory, so Kiln never reuses it for another value, and a user's
+     * kernel writes it in place. */
+    atomic_bool shared;
+    bool read_only;
+    void (*give_back)(void *owner); /* set if the memory is borrowed */
+    void *owner;
+} kiln_buffer;
+
+/* Uninitialised, with one reference. 0 bytes is allowed. */
+kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes);
+/* Memory of another owner, given back once the device is done with it, but not on failure. */
+kiln_buffer *kiln_buffer_borrow(kiln_device *device, uint64_t address, size_t bytes,
+                                void (*give_back)(void *owner), void *owner);
+kiln_buffer *kiln_buffer_retain(kiln_buffer *buffer);
+/* Accepts NULL. It may call an owner back, so hold no lock. */
+void kiln_buffer_release(kiln_buffer *buffer);
+
+/* Ordered with the work of the devices concerned. Host memory is done with on return. */
+kiln_status kiln_buffer_write(kiln_buffer *to, size_t offset, const void *from, size_t bytes);
+kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t bytes);
+kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
+                             size_t from_offset, size_t bytes);
+
+#endif

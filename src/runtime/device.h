@@ -1,0 +1,20 @@
+/* An open device. */
+#ifndef KILN_RUNTIME_DEVICE_H
+#define KILN_RUNTIME_DEVICE_H
+
+#include <kiln/device.h>
+
+#include "drivers/driver.h"
+
+/* These fields never change once it is open. */
+struct kiln_device {
+    const kiln_driver *driver;
+    kiln_queue *queue;
+    int index;
+    kiln_target target;
+    char name[24];
+    kiln_short_text description;
+    struct kiln_pool *pool;
+};
+
+#endif

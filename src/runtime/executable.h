@@ -1,0 +1,33 @@
+/* A kernel for one device, from IR to launch. */
+#ifndef KILN_RUNTIME_EXECUTABLE_H
+#define KILN_RUNTIME_EXECUTABLE_H
+
+#include "ir/ir.h"
+#include "runtime/buffer.h"
+
+/* There is one for each device and IR hash, and it lasts as long as the process. */
+typedef struct kiln_executable kiln_executable;
+
+/* Takes over `ir`, also on failure, and reports its builder's status. Compiles nothing. */
+kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir);
+/* The parameters, in the order that a launch gives them. */
+const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count);
+
+/* Lowers and loads those that need it, through the disk cache, compiling side by side. */
+kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t count);
+
+typedef union kiln_argument {
+    kiln_buffer *buffer;
+    kiln_bits scalar;
+} kiln_argument;
+
+/* The useful work of one launch, for counters and reports. */
+typedef struct kiln_work {
+    uint64_t flops, bytes;
+} kiln_work;
+
+/* Prepares it if need be, and queues it. An empty grid does nothing. */
+kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argument *arguments,
+                                   const int64_t grid[3], kiln_work work);
+
+#endif

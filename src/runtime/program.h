@@ -1,0 +1,70 @@
+/* A program is a list of launches and copies over numbered slots of memory. The scheduler and the
+ * tuner build them; running one schedules nothing. */
+#ifndef KILN_RUNTIME_PROGRAM_H
+#define KILN_RUNTIME_PROGRAM_H
+
+#include "runtime/executable.h"
+
+typedef struct kiln_slot {
+    kiln_device *device;
+    kiln_dtype dtype;
+    size_t bytes;
+    int input;  /* its position among the inputs of a run, or -1 if the run allocates it */
+    int output; /* its position among the outputs, or -1. An input can be an output too. */
+} kiln_slot;
+
+/* Where an argument comes from. */
+typedef struct kiln_binding {
+    enum { KILN_BIND_SLOT, KILN_BIND_LITERAL, KILN_BIND_SCALAR } kind;
+    uint64_t value; /* the slot, the bits themselves, or a position among the run's scalars */
+} kiln_binding;
+
+typedef struct kiln_step {
+    kiln_executable *executable;  /* NULL for a copy */
+    const kiln_binding *bindings; /* one per parameter */
+    int64_t grid[3];
+    kiln_work work;
+    struct {
+        int to, from; /* slots, on any devices */
+        size_t to_offset, from_offset, bytes;
+    } copy;
+} kiln_step;
+
+/* Once finished it never changes, so threads can share it. */
+typedef struct kiln_program {
+    kiln_slot *slots;
+    kiln_step *steps;
+    size_t slot_count, step_count, slot_capacity, step_capacity;
+    struct kiln_program_memory *memory; /* when each slot is first and last used */
+    kiln_arena arena;
+    atomic_int references;
+} kiln_program;
+
+kiln_program *kiln_program_create(void);
+kiln_program *kiln_program_retain(kiln_program *program);
+void kiln_program_release(kiln_program *program);
+
+/* The new slot's number, or -1 on failure. It starts as neither input nor output. */
+int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype dtype,
+                          size_t bytes);
+/* Copies the step and its bindings. */
+kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
+/* Works out the lifetimes of slots, and prepares every kernel. */
+kiln_status kiln_program_finish(kiln_program *program);
+
+/* Borrows the inputs, and gives a reference to each output; on failure to none. Other slots are
+ * allocated at their first use and released after their last. */
+kiln_status kiln_program_run(const kiln_program *program, kiln_buffer *const *inputs,
+                             const kiln_bits *scalars, kiln_buffer **outputs);
+
+/* A program that is run many times. It keeps its temporary memory, and where the driver can, runs
+ * as one recording, amended wherever an address or a scalar has changed. */
+typedef struct kiln_replay kiln_replay;
+
+kiln_replay *kiln_replay_create(kiln_program *program);
+/* As kiln_program_run(): outputs are new buffers each time. Safe from several threads. */
+kiln_status kiln_replay_run(kiln_replay *replay, kiln_buffer *const *inputs,
+                            const kiln_bits *scalars, kiln_buffer **outputs);
+void kiln_replay_free(kiln_replay *replay);
+
+#endif
