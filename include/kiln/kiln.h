@@ -10,7 +10,9 @@
 #include <kiln/creation.h>
 #include <kiln/device.h>
 #include <kiln/elementwise.h>
+#include <kiln/graph_file.h>
 #include <kiln/indexing.h>
+#include <kiln/io.h>
 #include <kiln/jit.h>
 #include <kiln/linalg.h>
 #include <kiln/nn.h>

@@ -1,0 +1,55 @@
+/* Tensors in files: NumPy's .npy, and safetensors checkpoints.
+ *
+ * Errors name the file. KILN_E_IO leaves the system's reason in errno; KILN_E_FORMAT means that
+ * the file is damaged or of another kind. An existing file is replaced only by a complete one. */
+#ifndef KILN_IO_H
+#define KILN_IO_H
+
+#include <kiln/tensor.h>
+
+KILN_BEGIN_DECLARATIONS
+
+/* Reads "a.npy", "model.safetensors:tensor.name", or a safetensors file that holds one tensor.
+ * The content decides the format. Only the bytes of that tensor are read. */
+KILN_API kiln_tensor *kiln_load(kiln_device *device, const char *path);
+
+/* Writes .npy, unless `path` is "FILE.safetensors" or "FILE.safetensors:NAME", which give a
+ * checkpoint of this one tensor, named "tensor" by default. The second form never replaces a
+ * checkpoint that holds other tensors. */
+KILN_API kiln_status kiln_save(const char *path, kiln_tensor *tensor);
+
+/* An open safetensors file. Opening reads and checks its header, and no tensor data. */
+typedef struct kiln_checkpoint kiln_checkpoint;
+
+typedef struct kiln_checkpoint_entry {
+    const char *name;
+    kiln_dtype dtype; /* KILN_AUTO for a type that Kiln lacks, which cannot be loaded */
+    kiln_shape shape;
+} kiln_checkpoint_entry;
+
+typedef struct kiln_metadata {
+    const char *key, *value;
+} kiln_metadata;
+
+KILN_API kiln_checkpoint *kiln_checkpoint_open(const char *path);
+/* Accepts NULL. Loaded tensors stay valid. */
+KILN_API void kiln_checkpoint_close(kiln_checkpoint *checkpoint);
+
+/* Arrays of `*count` items, valid until the checkpoint is closed. Entries are sorted by name. */
+KILN_API const kiln_checkpoint_entry *kiln_checkpoint_entries(const kiln_checkpoint *checkpoint,
+                                                              size_t *count);
+KILN_API const kiln_metadata *kiln_checkpoint_metadata(const kiln_checkpoint *checkpoint,
+                                                       size_t *count);
+
+/* KILN_E_ARGUMENT if no tensor has this name. */
+KILN_API kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, kiln_device *device,
+                                           const char *name);
+
+/* Writes a safetensors file, whatever `path` ends in. Names and metadata are UTF-8. */
+KILN_API kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
+                                          kiln_tensor *const *tensors, size_t count,
+                                          const kiln_metadata *metadata, size_t metadata_count);
+
+KILN_END_DECLARATIONS
+
+#endif
