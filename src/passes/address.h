@@ -4,7 +4,18 @@
 
 #include "ir/ir.h"
 
-/* Whether `value` is built from `part`, looking through formulas but not at edges. */
+typedef struct kiln_ref_set {
+    uint64_t words[KILN_MAX_INSTS / 64];
+} kiln_ref_set;
+
+static inline bool kiln_ref_set_has(const kiln_ref_set *set, kiln_ref ref) {
+    return set->words[ref / 64] >> ref % 64 & 1;
+}
+
+/* Finds `value` and all that it is built from, looking through formulas but not at edges. The set
+ * says nothing of later instructions. */
+void kiln_find_parts(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts);
+/* Whether `part` is one of those. */
 bool kiln_depends_on(const kiln_ir *ir, kiln_ref value, kiln_ref part);
 
 /* `value` with `part` (an axis, a loop counter, any instruction) replaced. Tiles that statements
