@@ -1,0 +1,187 @@
+/* The primitives of generated CUDA kernels: all that touches the hardware, and nothing else does.
+ * The tests' emulator defines KILN_EMULATED and supplies these names for the host. */
+#ifndef KILN_EMULATED
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+typedef u16 f16; /* half types are held as their bits */
+typedef u16 bf16;
+struct __align__(8) u32x2 {
+    u32 x, y;
+};
+struct __align__(16) u32x4 {
+    u32 x, y, z, w;
+};
+
+#define KILN_INLINE static __device__ __forceinline__
+
+/* Shared memory is named by byte offsets from here. */
+extern __shared__ __align__(1024) unsigned char kiln_shared[];
+KILN_INLINE u32 kiln_shared_address(i32 offset) {
+    return (u32)__cvta_generic_to_shared(kiln_shared) + offset;
+}
+
+KILN_INLINE void kiln_barrier() { __syncthreads(); }
+KILN_INLINE void kiln_fence() { __threadfence(); }
+/* The value of the thread whose lane number differs by the bits of `mask`. */
+KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
+    return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+KILN_INLINE f32 kiln_f32_from_bits(u32 bits) { return __uint_as_float(bits); }
+KILN_INLINE u32 kiln_f32_bits(f32 value) { return __float_as_uint(value); }
+KILN_INLINE f64 kiln_f64_from_bits(u64 bits) { return __longlong_as_double((i64)bits); }
+KILN_INLINE u64 kiln_f64_bits(f64 value) { return (u64)__double_as_longlong(value); }
+
+/* Conversions round to nearest even. */
+KILN_INLINE f32 kiln_f16_to_f32(f16 value) {
+    f32 result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value));
+    return result;
+}
+KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
+    f16 result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    return result;
+}
+KILN_INLINE f16 kiln_f64_to_f16(f64 value) {
+    f16 result;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(result) : "d"(value));
+    return result;
+}
+
+#if __CUDA_ARCH__ >= 800
+KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
+    u32 result;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+    return result;
+}
+KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
+    u32 result;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+    return result;
+}
+/* NaN wins. */
+KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#else
+KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
+    return kiln_f32_to_f16(low) | (u32)kiln_f32_to_f16(high) << 16;
+}
+KILN_INLINE u32 kiln_round_to_bf16(f32 value) {
+    u32 bits = kiln_f32_bits(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
+    return kiln_round_to_bf16(low) | kiln_round_to_bf16(high) << 16;
+}
+KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
+KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
+#endif
+
+/* exp2f(), with 0 for a subnormal result. */
+KILN_INLINE f32 kiln_exp2_normal(f32 value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+/* Loads of 1 to 16 aligned bytes that no thread writes. Unless `live`, they give zeros and touch
+ * nothing. A predicate instead of a branch lets all of a tile's loads be in flight at once. */
+#define KILN_IF_LIVE(live, instruction)                                                            \
+    "{ .reg .pred p; setp.ne.b32 p, " live ", 0; @p " instruction "; }"
+KILN_INLINE u32 kiln_load_1(const void *from, bool live) {
+    u32 v = 0;
+    asm(KILN_IF_LIVE("%2", "ld.global.nc.u8 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    return v;
+}
+KILN_INLINE u32 kiln_load_2(const void *from, bool live) {
+    u32 v = 0;
+    asm(KILN_IF_LIVE("%2", "ld.global.nc.u16 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    return v;
+}
+KILN_INLINE u32 kiln_load_4(const void *from, bool live) {
+    u32 v = 0;
+    asm(KILN_IF_LIVE("%2", "ld.global.nc.u32 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    return v;
+}
+KILN_INLINE u32x2 kiln_load_8(const void *from, bool live) {
+    u32x2 v = {0, 0};
+    asm(KILN_IF_LIVE("%3", "ld.global.nc.v2.u32 {%0, %1}, [%2]")
+        : "+r"(v.x), "+r"(v.y)
+        : "l"(from), "r"((u32)live));
+    return v;
+}
+KILN_INLINE u32x4 kiln_load_16(const void *from, bool live) {
+    u32x4 v = {0, 0, 0, 0};
+    asm(KILN_IF_LIVE("%5", "ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]")
+        : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
+        : "l"(from), "r"((u32)live));
+    return v;
+}
+
+/* Starts a copy to shared memory, of zeros unless `live`. The bytes arrive by the time that
+ * kiln_copy_wait<n>() leaves no more than the n latest groups pending. */
+#define KILN_DEFINE_COPY(bytes, cache)                                                             \
+    KILN_INLINE void kiln_copy_##bytes(i32 to, const void *from, bool live) {                      \
+        asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;"                \
+                     :                                                                             \
+                     : "r"(kiln_shared_address(to)), "l"(from), "r"(live ? bytes : 0));            \
+    }
+KILN_DEFINE_COPY(4, "ca")
+KILN_DEFINE_COPY(8, "ca")
+KILN_DEFINE_COPY(16, "cg")
+KILN_INLINE void kiln_copy_commit() { asm volatile("cp.async.commit_group;"); }
+template <int pending> KILN_INLINE void kiln_copy_wait() {
+    asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory");
+}
+
+/* ldmatrix: four 8x8 matrices of 16-bit elements. Lane i names row i % 8 of matrix i / 8. */
+KILN_INLINE u32x4 kiln_load_matrices(i32 row) {
+    u32x4 v;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(kiln_shared_address(row)));
+    return v;
+}
+KILN_INLINE u32x4 kiln_load_matrices_transposed(i32 row) {
+    u32x4 v;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(kiln_shared_address(row)));
+    return v;
+}
+
+/* Rounds the bits of a float to TF32, to nearest with ties away from zero. */
+KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(kiln_f32_from_bits(bits)));
+    return bits;
+}
+
+/* mma.sync: c[16, 8] += a[16, k] * b[k, 8], with the fragments in PTX's order. */
+#define KILN_DEFINE_MMA(type, shape)                                                               \
+    KILN_INLINE void kiln_mma_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, u32 a2,   \
+                                     u32 a3, u32 b0, u32 b1) {                                     \
+        asm volatile("mma.sync.aligned." shape ".row.col.f32." #type "." #type ".f32 "             \
+                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
+                     : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                      \
+                     : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                      \
+    }
+KILN_DEFINE_MMA(f16, "m16n8k16")
+KILN_DEFINE_MMA(bf16, "m16n8k16")
+KILN_DEFINE_MMA(tf32, "m16n8k8")
+
+#endif
