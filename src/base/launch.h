@@ -28,7 +28,8 @@ typedef struct kiln_tensor_map {
     int rank;
     uint64_t sizes[KILN_TENSOR_MAP_RANK], stride_bytes[KILN_TENSOR_MAP_RANK];
     uint32_t box[KILN_TENSOR_MAP_RANK];
-    int swizzle_bytes;
+    int16_t swizzle_bytes;
+    int16_t rounds_to_tf32; /* not a bool, so that there is no padding and maps compare as bytes */
 } kiln_tensor_map;
 
 typedef struct kiln_launch {

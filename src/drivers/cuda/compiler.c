@@ -1,0 +1,80 @@
+/* From CUDA source to a cubin, with NVRTC. */
+#include "base/memory.h"
+#include "drivers/cuda/queue.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct options {
+    int major, minor; /* NVRTC's version */
+    char architecture[48];
+    const char *list[8];
+    int count;
+} options;
+
+static kiln_status choose_options(const kiln_target *target, options *out) {
+    KILN_TRY(kiln_nvrtc_start());
+    *out = (options){0};
+    kiln_nvrtc.nvrtcVersion(&out->major, &out->minor);
+    int version = out->major * 100 + out->minor;
+    snprintf(out->architecture, sizeof out->architecture, "--gpu-architecture=sm_%d%s",
+             target->architecture, target->matrix_units & KILN_MATRIX_WGMMA ? "a" : "");
+    out->list[out->count++] = out->architecture;
+    out->list[out->count++] = "--std=c++17";
+    out->list[out->count++] = "--fmad=false"; /* the IR says where to fuse */
+    /* Leaving out textures and the device runtime shortens every compile. */
+    if (version >= 1204) out->list[out->count++] = "--minimal";
+    /* NVRTC's own cache would repeat ours, and it starts CUDA, which spoils a later fork. */
+    if (version >= 1209) out->list[out->count++] = "--no-cache";
+    return KILN_OK;
+}
+
+kiln_status kiln_cuda_identify(const kiln_target *target, kiln_text *identity) {
+    options chosen;
+    KILN_TRY(choose_options(target, &chosen));
+    const char *setting = getenv("KILN_NVRTC");
+    kiln_text_printf(identity, "nvrtc %d.%d %s", chosen.major, chosen.minor,
+                     setting ? setting : "");
+    for (int i = 0; i < chosen.count; i++) kiln_text_printf(identity, " %s", chosen.list[i]);
+    return identity->failed ? KILN_E_NOMEM : KILN_OK;
+}
+
+/* Appends the log or the cubin, which NVRTC hands over alike. */
+static kiln_status fetch(cu_program program, int (*measure)(cu_program, size_t *),
+                         int (*copy)(cu_program, char *), kiln_text *text) {
+    size_t size = 0;
+    measure(program, &size);
+    char *bytes = kiln_allocate(size + 1, 1);
+    if (!bytes) return KILN_E_NOMEM;
+    int result = copy(program, bytes);
+    kiln_text_append(text, bytes, size);
+    free(bytes);
+    if (result != 0) return kiln_fail(KILN_E_COMPILE, "cuda: NVRTC gave no output (%d)", result);
+    return text->failed ? KILN_E_NOMEM : KILN_OK;
+}
+
+static kiln_status report_failure(cu_program program, const options *chosen) {
+    kiln_text log = {0};
+    kiln_status status =
+        fetch(program, kiln_nvrtc.nvrtcGetProgramLogSize, kiln_nvrtc.nvrtcGetProgramLog, &log);
+    if (status == KILN_OK)
+        status =
+            kiln_fail(KILN_E_COMPILE, "cuda: NVRTC %d.%d failed with %s:\n%.4000s", chosen->major,
+                      chosen->minor, chosen->architecture, kiln_text_chars(&log));
+    kiln_text_free(&log);
+    return status;
+}
+
+kiln_status kiln_cuda_compile(const kiln_target *target, const char *source, kiln_text *binary) {
+    options chosen;
+    KILN_TRY(choose_options(target, &chosen));
+    cu_program program;
+    int result = kiln_nvrtc.nvrtcCreateProgram(&program, source, "kernel.cu", 0, NULL, NULL);
+    if (result != 0) return kiln_fail(KILN_E_COMPILE, "cuda: NVRTC did not start (%d)", result);
+    kiln_status status =
+        kiln_nvrtc.nvrtcCompileProgram(program, chosen.count, chosen.list) == 0
+            ? fetch(program, kiln_nvrtc.nvrtcGetCUBINSize, kiln_nvrtc.nvrtcGetCUBIN, binary)
+            : report_failure(program, &chosen);
+    kiln_nvrtc.nvrtcDestroyProgram(&program);
+    return status;
+}

@@ -1,0 +1,254 @@
+/* The CUDA driver's devices, memory and order of work. */
+#include "drivers/cuda/queue.h"
+
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MAX_VIRTUAL_DEVICES = 64 };
+
+kiln_status kiln_cuda_enter(const kiln_cuda_queue *queue, cu_context *previous) {
+    *previous = NULL;
+    if (kiln_cuda_forked) return kiln_cuda_start();
+    /* These two can fail only as the next call would, which says more. */
+    kiln_cuda.cuCtxGetCurrent(previous);
+    if (*previous != queue->context) kiln_cuda.cuCtxSetCurrent(queue->context);
+    return KILN_OK;
+}
+
+/* A thread that had no context keeps ours, which saves two calls next time. */
+kiln_status kiln_cuda_leave(const kiln_cuda_queue *queue, cu_context previous, kiln_status status) {
+    if (previous && previous != queue->context) kiln_cuda.cuCtxSetCurrent(previous);
+    return status;
+}
+
+static kiln_status count_real_devices(int *devices) {
+    KILN_TRY(kiln_cuda_start());
+    KILN_TRY(kiln_cuda_check(kiln_cuda.cuDeviceGetCount(devices), "count the devices"));
+    return *devices ? KILN_OK : kiln_fail(KILN_E_UNAVAILABLE, "cuda: the driver found no GPU");
+}
+
+static kiln_status count_devices(int *devices) {
+    KILN_TRY(count_real_devices(devices));
+    const char *setting = getenv("KILN_VIRTUAL_DEVICES");
+    if (!setting || !*setting) return KILN_OK;
+    char *end;
+    long wanted = strtol(setting, &end, 10);
+    if (*end || wanted < 1 || wanted > MAX_VIRTUAL_DEVICES)
+        return kiln_fail(KILN_E_ARGUMENT, "KILN_VIRTUAL_DEVICES must be from 1 to %d, not \"%s\"",
+                         MAX_VIRTUAL_DEVICES, setting);
+    *devices = (int)wanted;
+    return KILN_OK;
+}
+
+static int attribute(int device, int which) {
+    int value = 0;
+    kiln_cuda.cuDeviceGetAttribute(&value, which, device);
+    return value;
+}
+
+static kiln_target read_target(int device) {
+    int architecture = attribute(device, KILN_CU_MAJOR) * 10 + attribute(device, KILN_CU_MINOR);
+    return (kiln_target){.language = KILN_LANGUAGE_CUDA,
+                         .processors = attribute(device, KILN_CU_PROCESSORS),
+                         .l1_bytes = (size_t)attribute(device, KILN_CU_L1_BYTES),
+                         .l2_bytes = (size_t)attribute(device, KILN_CU_L2_BYTES),
+                         .architecture = architecture,
+                         .warp_size = attribute(device, KILN_CU_WARP_SIZE),
+                         .max_threads = attribute(device, KILN_CU_MAX_THREADS),
+                         .shared_bytes = (size_t)attribute(device, KILN_CU_SHARED_BYTES),
+                         .matrix_units = (architecture >= 80 ? KILN_MATRIX_MMA : 0) |
+                                         (architecture == 90 ? KILN_MATRIX_WGMMA : 0)};
+}
+
+/* KILN_CUDA_ARCH makes a GPU use only what an older one has. Code is still compiled for it. */
+static kiln_status limit_target(kiln_target *target) {
+    const char *setting = getenv("KILN_CUDA_ARCH");
+    if (!setting || !*setting) return KILN_OK;
+    kiln_target older;
+    if (kiln_target_named(setting, &older) != KILN_OK || older.language != KILN_LANGUAGE_CUDA)
+        return kiln_fail(KILN_E_ARGUMENT, "KILN_CUDA_ARCH must be such as sm_80, not \"%s\"",
+                         setting);
+    target->matrix_units &= older.matrix_units;
+    if (older.shared_bytes < target->shared_bytes) target->shared_bytes = older.shared_bytes;
+    return KILN_OK;
+}
+
+static void describe(int device, const kiln_target *target, kiln_short_text *description) {
+    char name[128] = "NVIDIA GPU";
+    kiln_cuda.cuDeviceGetName(name, sizeof name, device);
+    const char *units = target->matrix_units & KILN_MATRIX_WGMMA ? "wgmma and TMA"
+                        : target->matrix_units & KILN_MATRIX_MMA ? "mma.sync"
+                                                                 : "no tensor cores";
+    snprintf(description->chars, sizeof description->chars, "%s, sm_%d, %d multiprocessors, %s",
+             name, target->architecture, target->processors, units);
+}
+
+static kiln_status start_queue(int device, kiln_cuda_queue *queue) {
+    KILN_TRY(kiln_cuda_check(kiln_cuda.cuDevicePrimaryCtxRetain(&queue->context, device),
+                             "open the device"));
+    queue->shared_bytes = attribute(device, KILN_CU_SHARED_BYTES);
+    queue->maps_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    int result = kiln_cuda.cuStreamCreate(&queue->stream, KILN_CU_NON_BLOCKING);
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "create a stream"));
+}
+
+static kiln_status open_device(int index, kiln_queue **handle, kiln_target *target,
+                               kiln_short_text *description) {
+    int real, device;
+    KILN_TRY(count_real_devices(&real));
+    KILN_TRY(kiln_nvrtc_start()); /* a GPU that nothing can be compiled for does not work */
+    KILN_TRY(kiln_cuda_check(kiln_cuda.cuDeviceGet(&device, index % real), "find the device"));
+    *target = read_target(device);
+    KILN_TRY(limit_target(target));
+    describe(device, target, description);
+    kiln_cuda_queue *queue = kiln_allocate(1, sizeof *queue);
+    if (!queue) return KILN_E_NOMEM;
+    kiln_status status = start_queue(device, queue);
+    if (status == KILN_OK)
+        *handle = (kiln_queue *)queue;
+    else
+        free(queue);
+    return status;
+}
+
+static kiln_status allocate(kiln_queue *handle, size_t bytes, uint64_t *address) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    cu_address allocated = 0;
+    int result = kiln_cuda.cuMemAlloc_v2(&allocated, bytes ? bytes : 1);
+    *address = allocated;
+    /* A size beyond all reason counts as invalid to CUDA. */
+    kiln_status status =
+        result == KILN_CU_OUT_OF_MEMORY || result == KILN_CU_INVALID_VALUE
+            ? kiln_fail(KILN_E_NOMEM, "cuda: out of device memory for %zu bytes", bytes)
+            : kiln_cuda_check(result, "allocate memory");
+    return kiln_cuda_leave(queue, previous, status);
+}
+
+static void free_memory(kiln_queue *handle, uint64_t address, size_t bytes) {
+    (void)bytes;
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    if (!kiln_cuda_enter_quietly(queue, &previous)) return;
+    kiln_cuda.cuStreamSynchronize(queue->stream);
+    kiln_cuda.cuMemFree_v2(address);
+    kiln_cuda_leave(queue, previous, KILN_OK);
+}
+
+static int queue_copy(const kiln_transfer *transfer, cu_stream stream) {
+    uint64_t to = transfer->to, from = transfer->from;
+    if (transfer->direction == KILN_DEVICE_TO_DEVICE)
+        return kiln_cuda.cuMemcpyDtoDAsync_v2(to, from, transfer->bytes, stream);
+    if (transfer->direction == KILN_DEVICE_TO_HOST) {
+        int result =
+            kiln_cuda.cuMemcpyDtoHAsync_v2((void *)(uintptr_t)to, from, transfer->bytes, stream);
+        return result ? result : kiln_cuda.cuStreamSynchronize(stream);
+    }
+    int result =
+        kiln_cuda.cuMemcpyHtoDAsync_v2(to, (const void *)(uintptr_t)from, transfer->bytes, stream);
+    /* CUDA has staged ordinary memory by now, but reads memory that it knows (pinned) later. */
+    unsigned type;
+    bool pinned = kiln_cuda.cuPointerGetAttribute(&type, KILN_CU_MEMORY_TYPE, from) == 0;
+    return result == 0 && pinned ? kiln_cuda.cuStreamSynchronize(stream) : result;
+}
+
+static kiln_status copy(kiln_queue *handle, const kiln_transfer *transfer) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    int result = transfer->bytes ? queue_copy(transfer, queue->stream) : 0;
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "copy memory"));
+}
+
+static kiln_status wait_for_queue(kiln_queue *handle) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    int result = kiln_cuda.cuStreamSynchronize(queue->stream);
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "finish the queued work"));
+}
+
+static int record_event(cu_stream stream, unsigned flags, cu_event *event) {
+    int result = kiln_cuda.cuEventCreate(event, flags);
+    if (result != 0) return result;
+    result = kiln_cuda.cuEventRecord(*event, stream);
+    if (result != 0) kiln_cuda.cuEventDestroy_v2(*event);
+    return result;
+}
+
+static kiln_status place_mark(kiln_queue *handle, kiln_mark **mark) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    cu_event event;
+    int result = record_event(queue->stream, 0, &event);
+    if (result == 0) *mark = (kiln_mark *)event;
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "record an event"));
+}
+
+static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end, double *seconds) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    float milliseconds = 0;
+    int result = kiln_cuda.cuEventSynchronize((cu_event)end);
+    if (result == 0)
+        result = kiln_cuda.cuEventElapsedTime(&milliseconds, (cu_event)start, (cu_event)end);
+    *seconds = milliseconds * 1e-3;
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "time the queued work"));
+}
+
+static void free_mark(kiln_queue *handle, kiln_mark *mark) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    if (!kiln_cuda_enter_quietly(queue, &previous)) return;
+    kiln_cuda.cuEventDestroy_v2((cu_event)mark);
+    kiln_cuda_leave(queue, previous, KILN_OK);
+}
+
+static uint64_t native_stream(kiln_queue *handle) {
+    return (uintptr_t)kiln_as_cuda(handle)->stream;
+}
+
+static kiln_status precede(kiln_queue *handle, uint64_t stream) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    if (stream == native_stream(handle)) return KILN_OK;
+    cu_context previous;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    cu_event event;
+    int result = record_event(queue->stream, KILN_CU_UNTIMED, &event);
+    if (result == 0) {
+        result = kiln_cuda.cuStreamWaitEvent((cu_stream)(uintptr_t)stream, event, 0);
+        kiln_cuda.cuEventDestroy_v2(event);
+    }
+    return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "order two streams"));
+}
+
+const kiln_driver kiln_driver_cuda = {
+    .name = "cuda",
+    .count = count_devices,
+    .open = open_device,
+    .allocate = allocate,
+    .free = free_memory,
+    .identify = kiln_cuda_identify,
+    .compile = kiln_cuda_compile,
+    .load = kiln_cuda_load,
+    .unload = kiln_cuda_unload,
+    .copy = copy,
+    .launch = kiln_cuda_launch,
+    .wait = wait_for_queue,
+    .mark = place_mark,
+    .elapsed = elapsed,
+    .free_mark = free_mark,
+    .record = kiln_cuda_record,
+    .amend = kiln_cuda_amend,
+    .replay = kiln_cuda_replay,
+    .free_recording = kiln_cuda_free_recording,
+    .stream = native_stream,
+    .precede = precede,
+};

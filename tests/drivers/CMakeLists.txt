@@ -1,0 +1,14 @@
+# Holds the CUDA driver's own declarations to NVIDIA's headers.
+
+find_program(KILN_TEST_CXX NAMES g++ c++ REQUIRED)
+find_path(KILN_CUDA_INCLUDE_DIR nvrtc.h
+  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(KILN_CUDA_INCLUDE_DIR)
+  add_test(NAME cuda_declarations COMMAND ${KILN_TEST_CXX} -std=c++17 -fsyntax-only
+    -I${PROJECT_SOURCE_DIR}/src -I${KILN_CUDA_INCLUDE_DIR}
+    ${CMAKE_CURRENT_SOURCE_DIR}/cuda/declarations.cpp)
+elseif(KILN_REQUIRE_ALL)
+  message(FATAL_ERROR "cuda.h and nvrtc.h were not found: set CUDA_HOME to a CUDA toolkit")
+else()
+  message(STATUS "Without cuda.h and nvrtc.h the test cuda_declarations is left out")
+endif()
