@@ -16,8 +16,10 @@
 #include <kiln/jit.h>
 #include <kiln/linalg.h>
 #include <kiln/nn.h>
+#include <kiln/profile.h>
 #include <kiln/reductions.h>
 #include <kiln/tensor.h>
+#include <kiln/tuning.h>
 #include <kiln/views.h>
 
 #endif

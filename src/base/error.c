@@ -6,10 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Fixed, so that reporting a failed allocation needs none. */
-enum { MESSAGE_BYTES = 4096 };
-
-static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local char message[KILN_MESSAGE_BYTES];
 static _Thread_local kiln_error last_error;
 static bool (*_Atomic interrupt_check)(void);
 
@@ -21,7 +18,7 @@ const kiln_error *kiln_last_error(void) {
 }
 
 kiln_status kiln_fail(kiln_status status, const char *format, ...) {
-    char formatted[MESSAGE_BYTES];
+    char formatted[KILN_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(formatted, sizeof formatted, format, arguments);
@@ -36,8 +33,17 @@ kiln_status kiln_earlier_failure(void) {
     return kiln_fail(KILN_E_ARGUMENT, "a handle is NULL");
 }
 
+void kiln_error_save(kiln_saved_error *saved) {
+    saved->status = last_error.status;
+    memcpy(saved->message, message, strlen(message) + 1);
+}
+
+kiln_status kiln_error_restore(const kiln_saved_error *saved) {
+    return kiln_fail(saved->status, "%s", saved->message);
+}
+
 void kiln_warn(const char *format, ...) {
-    char formatted[MESSAGE_BYTES];
+    char formatted[KILN_MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(formatted, sizeof formatted, format, arguments);
