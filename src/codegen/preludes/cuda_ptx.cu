@@ -133,6 +133,21 @@ KILN_INLINE u32x4 kiln_load_16(const void *from, bool live) {
     return v;
 }
 
+/* Stores of the same sizes, which do nothing unless `live`. */
+#define KILN_DEFINE_STORE(bytes, type, instruction, ...)                                           \
+    KILN_INLINE void kiln_store_##bytes(void *to, bool live, type v) {                             \
+        asm volatile(KILN_IF_LIVE("%1", instruction)                                               \
+                     :                                                                             \
+                     : "l"(to), "r"((u32)live), __VA_ARGS__                                        \
+                     : "memory");                                                                  \
+    }
+KILN_DEFINE_STORE(1, u32, "st.global.u8 [%0], %2", "r"(v))
+KILN_DEFINE_STORE(2, u32, "st.global.u16 [%0], %2", "r"(v))
+KILN_DEFINE_STORE(4, u32, "st.global.u32 [%0], %2", "r"(v))
+KILN_DEFINE_STORE(8, u32x2, "st.global.v2.u32 [%0], {%2, %3}", "r"(v.x), "r"(v.y))
+KILN_DEFINE_STORE(16, u32x4, "st.global.v4.u32 [%0], {%2, %3, %4, %5}", "r"(v.x), "r"(v.y),
+                  "r"(v.z), "r"(v.w))
+
 /* Starts a copy to shared memory, of zeros unless `live`. The bytes arrive by the time that
  * kiln_copy_wait<n>() leaves no more than the n latest groups pending. */
 #define KILN_DEFINE_COPY(bytes, cache)                                                             \
