@@ -46,5 +46,6 @@ static inline bool kiln_target_is_gpu(const kiln_target *target) {
 /* A typical target by name, for compiling without the device: "cpu" (this machine), "avx512",
  * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, or "interp". */
 kiln_status kiln_target_named(const char *name, kiln_target *target);
+const char *kiln_isa_name(kiln_isa isa);
 
 #endif

@@ -1,0 +1,153 @@
+/* Asks the processor and Linux about the host. */
+#include "base/machine.h"
+
+#include "base/files.h"
+#include "base/integers.h"
+#include "base/settings.h"
+
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+/* The start of the file folder/name, or nothing if it cannot be read. */
+static kiln_short_text read_start(const char *folder, const char *name) {
+    kiln_short_text text = {""};
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= PATH_MAX) return text;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return text;
+    if (read(descriptor, text.chars, sizeof text.chars - 1) < 0) text.chars[0] = '\0';
+    close(descriptor);
+    return text;
+}
+
+static int64_t read_number(const char *folder, const char *name) {
+    return strtoll(read_start(folder, name).chars, NULL, 10);
+}
+
+/* Version 2 keeps "quota period" in one file, and version 1 in two. "max" and -1 are no limit. */
+static int64_t group_quota(const char *folder) {
+    kiln_short_text both = read_start(folder, "cpu.max");
+    char *rest;
+    int64_t quota = strtoll(both.chars, &rest, 10), period = strtoll(rest, NULL, 10);
+    if (quota <= 0) {
+        quota = read_number(folder, "cpu.cfs_quota_us");
+        period = read_number(folder, "cpu.cfs_period_us");
+    }
+    return quota > 0 && period > 0 ? kiln_divide_up(quota, period) : KILN_MAX_THREADS;
+}
+
+static int64_t inherited_quota(const char *root, const char *controllers, char *group) {
+    int64_t least = KILN_MAX_THREADS;
+    for (;;) {
+        char folder[PATH_MAX];
+        if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) < PATH_MAX)
+            least = kiln_least(least, group_quota(folder));
+        char *last = strrchr(group, '/');
+        if (!last) return least;
+        *last = '\0';
+    }
+}
+
+int kiln_cpu_quota(const char *groups, const char *root) {
+    int64_t least = KILN_MAX_THREADS;
+    for (const char *line = groups; *line; line += strcspn(line, "\n"), line += *line != '\0') {
+        char controllers[64] = "", group[1024];
+        if (sscanf(line, "%*d::%1023[^\n]", group) == 1 ||
+            (sscanf(line, "%*d:%63[^:]:%1023[^\n]", controllers, group) == 2 &&
+             strstr(controllers, "cpu")))
+            least = kiln_least(least, inherited_quota(root, controllers, group));
+    }
+    return (int)least;
+}
+
+static int thread_count;
+
+static void count_threads(void) {
+    cpu_set_t set;
+    int64_t allowed = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
+                                                                  : sysconf(_SC_NPROCESSORS_ONLN);
+    kiln_text groups = {0};
+    (void)kiln_file_read(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &groups);
+    allowed = kiln_clamp(allowed, 1, kiln_cpu_quota(kiln_text_chars(&groups), "/sys/fs/cgroup"));
+    kiln_text_free(&groups);
+    thread_count = kiln_setting_integer("KILN_THREADS", 1, KILN_MAX_THREADS, (int)allowed);
+}
+
+int kiln_thread_count(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, count_threads);
+    return thread_count;
+}
+
+size_t kiln_machine_cache(int level) {
+    enum { MOST_CACHES = 4, USUAL_L1 = 32 << 10, USUAL_L2 = 512 << 10 };
+    for (int i = 0; i < MOST_CACHES; i++) {
+        char folder[64];
+        (void)snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu0/cache/index%d", i);
+        if (read_number(folder, "level") != level) continue;
+        if (strstr(read_start(folder, "type").chars, "Instruction")) continue;
+        int64_t kibibytes = read_number(folder, "size");
+        if (kibibytes > 0) return (size_t)kibibytes << 10;
+    }
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    long bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+    if (bytes > 0) return (size_t)bytes;
+#endif
+    return level == 1 ? USUAL_L1 : USUAL_L2;
+}
+
+#ifdef __x86_64__
+
+kiln_isa kiln_machine_isa(void) {
+    unsigned a, b, features = 0, d;
+    __get_cpuid(1, &a, &b, &features, &d);
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !(features & bit_F16C))
+        return KILN_ISA_GENERIC;
+    bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return wide ? KILN_ISA_AVX512 : KILN_ISA_AVX2;
+}
+
+kiln_short_text kiln_machine_model(void) {
+    const unsigned first_brand_leaf = 0x80000002;
+    unsigned words[4][4] = {0};
+    for (unsigned i = 0; i < 3; i++)
+        __get_cpuid(first_brand_leaf + i, &words[i][0], &words[i][1], &words[i][2], &words[i][3]);
+    const char *brand = (const char *)words;
+    brand += strspn(brand, " ");
+    int length = (int)strlen(brand);
+    while (length && brand[length - 1] == ' ') length--;
+    kiln_short_text model = {"x86-64"};
+    if (length) (void)snprintf(model.chars, sizeof model.chars, "%.*s", length, brand);
+    return model;
+}
+
+#elif defined(__aarch64__)
+
+kiln_isa kiln_machine_isa(void) { return KILN_ISA_NEON; }
+
+kiln_short_text kiln_machine_model(void) {
+    kiln_short_text id = read_start("/sys/devices/system/cpu/cpu0/regs/identification", "midr_el1");
+    unsigned long main_id = strtoul(id.chars, NULL, 16);
+    kiln_short_text model;
+    (void)snprintf(model.chars, sizeof model.chars, "AArch64 maker 0x%02lx part 0x%03lx",
+                   main_id >> 24 & 0xff, main_id >> 4 & 0xfff);
+    return model;
+}
+
+#else
+
+kiln_isa kiln_machine_isa(void) { return KILN_ISA_GENERIC; }
+kiln_short_text kiln_machine_model(void) { return (kiln_short_text){"CPU"}; }
+
+#endif

@@ -1,0 +1,21 @@
+/* What the host offers this process. */
+#ifndef KILN_BASE_MACHINE_H
+#define KILN_BASE_MACHINE_H
+
+#include "base/target.h"
+#include "base/text.h"
+
+enum { KILN_MAX_THREADS = 1024 };
+
+/* $KILN_THREADS, or else what the CPU set and the quota allow. Fixed at the first call. */
+int kiln_thread_count(void);
+/* The tightest quota on a control group or its ancestors, in whole CPUs, or KILN_MAX_THREADS.
+ * `groups` is the text of /proc/self/cgroup, and `root` is where the hierarchies are mounted. */
+int kiln_cpu_quota(const char *groups, const char *root);
+
+kiln_isa kiln_machine_isa(void);
+/* The bytes of one core's data cache at level 1 or 2. */
+size_t kiln_machine_cache(int level);
+kiln_short_text kiln_machine_model(void);
+
+#endif

@@ -1,0 +1,235 @@
+/* The thread pool.
+ *
+ * A job's items are dealt out as one contiguous share per thread, so that a repeated kernel finds
+ * its data in the same core's cache. A thread claims from its own share and then from the others.
+ * The caller works too, and waits only for workers that have joined: one that is slow to wake
+ * costs nothing. Workers are never pinned, so they keep the CPU set that they inherit. */
+#include "base/threads.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+
+#include <kiln/device.h>
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    CACHE_LINE = 64,
+    WORKER_STACK_BYTES = 8 << 20,
+    SPINS_PER_YIELD = 256,
+    OPEN = 1 << 30 /* in pool.joined, while workers may join */
+};
+
+/* How long an idle worker spins before it sleeps. Waking one takes longer than many kernels. */
+static const double SPIN_SECONDS = 500e-6;
+
+typedef struct share {
+    alignas(CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} share;
+
+typedef struct thread_pool {
+    alignas(CACHE_LINE) atomic_bool taken; /* by a caller, who alone then writes the job */
+    bool started;
+    int threads; /* with the caller */
+
+    alignas(CACHE_LINE) atomic_uint generation; /* counts jobs */
+    atomic_int joined;
+    atomic_int sleepers;
+    kiln_task task;
+    void *context;
+    size_t scratch_bytes;
+    int share_count;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+} thread_pool;
+
+static thread_pool pool;
+static share shares[KILN_MAX_THREADS];
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static pthread_key_t scratch_key; /* frees the scratch memory of a thread that ends */
+static _Thread_local struct {
+    void *memory;
+    size_t bytes;
+} scratch;
+
+static void forget_workers(void) { pool = (thread_pool){0}; }
+
+static void set_up(void) {
+    pthread_key_create(&scratch_key, free);
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+void *kiln_thread_scratch(size_t bytes) {
+    if (scratch.memory && bytes <= scratch.bytes) return scratch.memory;
+    pthread_once(&once, set_up);
+    void *grown;
+    if (posix_memalign(&grown, CACHE_LINE, bytes ? bytes : 1) != 0) {
+        kiln_fail(KILN_E_NOMEM, "out of host memory: %zu bytes of scratch wanted", bytes);
+        return NULL;
+    }
+    free(scratch.memory);
+    scratch.memory = grown;
+    scratch.bytes = bytes;
+    pthread_setspecific(scratch_key, grown);
+    return grown;
+}
+
+/* Spins briefly. The yield matters when there are more threads than cores. */
+static void relax(int spins) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    if (spins % SPINS_PER_YIELD == 0) sched_yield();
+}
+
+/* Claims half of what is left each time: long runs at first, and an even finish. */
+static void drain(share *from, void *memory) {
+    int64_t first = atomic_load_explicit(&from->next, memory_order_relaxed);
+    while (first < from->end) {
+        int64_t end = first + kiln_divide_up(from->end - first, 2);
+        if (!atomic_compare_exchange_weak(&from->next, &first, end)) continue;
+        pool.task(pool.context, first, end, memory);
+        first = atomic_load_explicit(&from->next, memory_order_relaxed);
+    }
+}
+
+static void take_part(int thread, void *memory) {
+    for (int i = 0; i < pool.share_count; i++)
+        drain(&shares[(thread + i) % pool.share_count], memory);
+}
+
+static void await_job(unsigned seen) {
+    double deadline = kiln_seconds() + SPIN_SECONDS;
+    for (int spins = 1; pool.generation == seen; spins++) {
+        relax(spins);
+        if (spins % SPINS_PER_YIELD != 0 || kiln_seconds() < deadline) continue;
+        pthread_mutex_lock(&pool.mutex);
+        pool.sleepers++;
+        while (pool.generation == seen) pthread_cond_wait(&pool.wake, &pool.mutex);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.mutex);
+    }
+}
+
+_Noreturn static void *worker(void *own_share) {
+    int thread = (int)((share *)own_share - shares);
+    for (;;) {
+        unsigned seen = pool.generation;
+        if (atomic_fetch_add(&pool.joined, 1) & OPEN) {
+            void *memory = kiln_thread_scratch(pool.scratch_bytes);
+            if (memory) take_part(thread, memory); /* else the others take its share */
+        }
+        pool.joined--;
+        await_job(seen);
+    }
+}
+
+/* Makes do with as many as the system gives. They block signals, which belong to the host. */
+static void start_workers(void) {
+    pthread_mutex_init(&pool.mutex, NULL);
+    pthread_cond_init(&pool.wake, NULL);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
+    for (size_t i = 0; i < KILN_LENGTH(faults); i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    for (pool.threads = 1; pool.threads < kiln_thread_count(); pool.threads++) {
+        pthread_t thread;
+        if (pthread_create(&thread, &attributes, worker, &shares[pool.threads]) != 0) break;
+        pthread_setname_np(thread, "kiln-worker");
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    pool.started = true;
+}
+
+static void deal(int64_t first, int64_t end) {
+    pool.share_count = (int)kiln_least(pool.threads, end - first);
+    for (int i = 0; i < pool.share_count; i++) {
+        atomic_store_explicit(&shares[i].next, first, memory_order_relaxed);
+        first += kiln_divide_up(end - first, pool.share_count - i);
+        shares[i].end = first;
+    }
+}
+
+static void run_dealt_job(void *memory) {
+    pool.joined += OPEN;
+    pool.generation++;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.mutex);
+        pthread_mutex_unlock(&pool.mutex);
+        pthread_cond_broadcast(&pool.wake);
+    }
+    take_part(0, memory);
+    pool.joined -= OPEN;
+    for (int spins = 1; pool.joined; spins++) relax(spins);
+}
+
+kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t scratch_bytes) {
+    void *memory = kiln_thread_scratch(scratch_bytes);
+    if (!memory) return KILN_E_NOMEM;
+    if (count <= 1 || kiln_thread_count() == 1) {
+        if (count > 0) task(context, 0, count, memory);
+        return KILN_OK;
+    }
+    /* While another caller has the workers, get on alone, a piece at a time. */
+    int64_t first = 0, piece = kiln_divide_up(count, 4 * kiln_thread_count());
+    while (atomic_exchange(&pool.taken, true)) {
+        int64_t end = kiln_least(count, first + piece);
+        task(context, first, end, memory);
+        if (end == count) return KILN_OK;
+        first = end;
+    }
+    if (!pool.started) start_workers();
+    pool.task = task;
+    pool.context = context;
+    pool.scratch_bytes = scratch_bytes;
+    deal(first, count);
+    run_dealt_job(memory);
+    atomic_store_explicit(&pool.taken, false, memory_order_release);
+    return KILN_OK;
+}
+
+typedef struct job_list {
+    kiln_status (*job)(void *context, size_t position);
+    void *context;
+    size_t count;
+    pthread_t caller;
+    atomic_size_t next;
+    atomic_bool failed;
+    kiln_saved_error error;
+} job_list;
+
+static void do_jobs(void *context, int64_t first, int64_t end, void *memory) {
+    (void)first, (void)end, (void)memory;
+    job_list *list = context;
+    bool on_caller = pthread_equal(pthread_self(), list->caller);
+    for (size_t position; !list->failed && (position = list->next++) < list->count;) {
+        kiln_status status = on_caller ? kiln_check_interrupt() : KILN_OK;
+        if (status == KILN_OK) status = list->job(list->context, position);
+        if (status != KILN_OK && !atomic_exchange(&list->failed, true))
+            kiln_error_save(&list->error);
+    }
+}
+
+kiln_status kiln_parallel_jobs(kiln_status (*job)(void *context, size_t position), void *context,
+                               size_t count) {
+    job_list list = {.job = job, .context = context, .count = count, .caller = pthread_self()};
+    KILN_TRY(kiln_parallel(do_jobs, &list, kiln_least((int64_t)count, kiln_thread_count()), 0));
+    return list.failed ? kiln_error_restore(&list.error) : KILN_OK;
+}

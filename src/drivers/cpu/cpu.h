@@ -1,0 +1,32 @@
+/* The parts of the CPU driver. */
+#ifndef KILN_DRIVERS_CPU_CPU_H
+#define KILN_DRIVERS_CPU_CPU_H
+
+#include "drivers/driver.h"
+
+#include <limits.h>
+
+/* Host memory, which the interpreter's device uses too. */
+kiln_status kiln_cpu_allocate(kiln_queue *queue, size_t bytes, uint64_t *address);
+void kiln_cpu_free(kiln_queue *queue, uint64_t address, size_t bytes);
+kiln_status kiln_cpu_copy(kiln_queue *queue, const kiln_transfer *transfer);
+kiln_status kiln_cpu_wait(kiln_queue *queue);
+
+/* KILN_E_UNAVAILABLE if there is no C compiler. */
+kiln_status kiln_cpu_identify(const kiln_target *target, kiln_text *identity);
+kiln_status kiln_cpu_compile(const kiln_target *target, const char *source, kiln_text *binary);
+
+/* dlopen() for a shared object in memory. NULL on failure. */
+void *kiln_cpu_open_library(const void *binary, size_t bytes);
+
+/* A private temporary folder. */
+typedef struct kiln_workspace {
+    char path[PATH_MAX];
+    int folder;
+} kiln_workspace;
+
+kiln_status kiln_workspace_create(kiln_workspace *workspace, bool executable);
+/* With the files in it. */
+void kiln_workspace_remove(kiln_workspace *workspace);
+
+#endif

@@ -1,0 +1,99 @@
+/* The CPU as a device. Its work is done by the time a call returns, so a queue has no state. */
+#include "drivers/cpu/cpu.h"
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/memory.h"
+#include "base/threads.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct kiln_function {
+    void *library;
+    kiln_cpu_entry entry;
+};
+
+/* Every index exists. */
+static kiln_status count(int *devices) {
+    *devices = INT_MAX;
+    return KILN_OK;
+}
+
+static kiln_status open_device(int index, kiln_queue **queue, kiln_target *target,
+                               kiln_short_text *description) {
+    (void)index;
+    *queue = NULL;
+    KILN_TRY(kiln_target_named("cpu", target));
+    (void)snprintf(description->chars, sizeof description->chars,
+                   "%.128s, %d thread%s, %s, %zu KiB L1, %zu KiB L2", kiln_machine_model().chars,
+                   target->processors, target->processors == 1 ? "" : "s",
+                   kiln_isa_name(target->isa), target->l1_bytes >> 10, target->l2_bytes >> 10);
+    return KILN_OK;
+}
+
+static void unload(kiln_queue *queue, kiln_function *function) {
+    (void)queue;
+    if (function->library) dlclose(function->library);
+    free(function);
+}
+
+static kiln_status load(kiln_queue *queue, const void *binary, size_t bytes, const char *entry,
+                        kiln_function **out) {
+    kiln_function *function = kiln_allocate(1, sizeof *function);
+    if (!function) return KILN_E_NOMEM;
+    function->library = kiln_cpu_open_library(binary, bytes);
+    if (function->library) function->entry = (kiln_cpu_entry)dlsym(function->library, entry);
+    if (function->entry) {
+        *out = function;
+        return KILN_OK;
+    }
+    if (function->library) kiln_fail(KILN_E_COMPILE, "a compiled kernel has no function %s", entry);
+    unload(queue, function);
+    return kiln_earlier_failure();
+}
+
+typedef struct kernel_call {
+    kiln_cpu_entry entry;
+    const kiln_launch *launch;
+} kernel_call;
+
+static void run_instances(void *context, int64_t first, int64_t end, void *scratch) {
+    const kernel_call *call = context;
+    call->entry(call->launch->words, call->launch->grid, first, end, scratch);
+}
+
+static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
+                                 const kiln_launch *launch) {
+    (void)queue;
+    kernel_call call = {function->entry, launch};
+    int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
+    if (!launch->brief)
+        return kiln_parallel(run_instances, &call, instances, launch->scratch_bytes);
+    void *scratch = kiln_thread_scratch(launch->scratch_bytes);
+    if (!scratch) return KILN_E_NOMEM;
+    run_instances(&call, 0, instances, scratch);
+    return KILN_OK;
+}
+
+kiln_status kiln_cpu_wait(kiln_queue *queue) {
+    (void)queue;
+    return KILN_OK;
+}
+
+const kiln_driver kiln_driver_cpu = {
+    .name = "cpu",
+    .host_memory = true,
+    .count = count,
+    .open = open_device,
+    .allocate = kiln_cpu_allocate,
+    .free = kiln_cpu_free,
+    .identify = kiln_cpu_identify,
+    .compile = kiln_cpu_compile,
+    .load = load,
+    .unload = unload,
+    .copy = kiln_cpu_copy,
+    .launch = launch_kernel,
+    .wait = kiln_cpu_wait,
+};
