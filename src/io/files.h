@@ -1,0 +1,38 @@
+/* Reading files whose claims cannot be trusted, and writing files whole or not at all.
+ * Messages leave out the path: the public entry adds it, once. */
+#ifndef KILN_IO_FILES_H
+#define KILN_IO_FILES_H
+
+#include "io/common.h"
+
+/* KILN_E_IO, as "cannot <action>: <errno's text>". Keeps errno. */
+kiln_status kiln_io_system_failure(const char *action);
+
+typedef struct kiln_input_file {
+    int descriptor;
+    int64_t size;     /* -1 for a pipe or a device, which can only be read in order */
+    int64_t position; /* of the next read; only a file with a size may be repositioned */
+} kiln_input_file;
+
+kiln_status kiln_input_open(kiln_input_file *file, const char *path);
+void kiln_input_close(kiln_input_file *file);
+/* Reads until `bytes` have come or the file ends. Returns how many came, or -1. */
+int64_t kiln_input_read(kiln_input_file *file, void *out, size_t bytes);
+/* The next `bytes` with a zero after them, for free(). Memory is taken only for bytes that exist,
+ * and if some are missing the error says that `part` is cut off. */
+unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part);
+
+/* KILN_E_FORMAT for a file that is not `expected`, saying what its first bytes suggest it is. */
+kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count);
+
+typedef struct kiln_output_file {
+    int descriptor;
+    char *target, *temporary; /* NULL for a pipe or a device, which is written directly */
+} kiln_output_file;
+
+kiln_status kiln_output_open(kiln_output_file *file, const char *path);
+kiln_status kiln_output_write(kiln_output_file *file, const void *data, size_t bytes);
+/* Puts the file in place if `status` is KILN_OK, and discards it if not. Returns the outcome. */
+kiln_status kiln_output_close(kiln_output_file *file, kiln_status status);
+
+#endif

@@ -1,0 +1,115 @@
+/* Reading from files and pipes. */
+#include "io/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { FIRST_PIPE_BYTES = 1 << 16 };
+
+kiln_status kiln_io_system_failure(const char *action) {
+    int reason = errno;
+    kiln_fail(KILN_E_IO, "cannot %s: %s", action, strerror(reason));
+    errno = reason;
+    return KILN_E_IO;
+}
+
+kiln_status kiln_input_open(kiln_input_file *file, const char *path) {
+    *file = (kiln_input_file){.descriptor = open(path, O_RDONLY | O_CLOEXEC), .size = -1};
+    if (file->descriptor < 0) return kiln_io_system_failure("open");
+    struct stat facts;
+    if (fstat(file->descriptor, &facts) == 0 && S_ISREG(facts.st_mode)) file->size = facts.st_size;
+    return KILN_OK;
+}
+
+void kiln_input_close(kiln_input_file *file) {
+    int reason = errno;
+    if (file->descriptor >= 0) close(file->descriptor);
+    file->descriptor = -1;
+    errno = reason;
+}
+
+int64_t kiln_input_read(kiln_input_file *file, void *out, size_t bytes) {
+    size_t done = 0;
+    while (done < bytes) {
+        char *rest = (char *)out + done;
+        ssize_t count = file->size < 0
+                            ? read(file->descriptor, rest, bytes - done)
+                            : pread(file->descriptor, rest, bytes - done, file->position);
+        if (count == 0) break;
+        if (count < 0 && errno == EINTR) continue;
+        if (count < 0) {
+            kiln_io_system_failure("read");
+            return -1;
+        }
+        done += (size_t)count;
+        file->position += count;
+    }
+    return (int64_t)done;
+}
+
+static void report_cut(const char *part, uint64_t needed, uint64_t present) {
+    kiln_fail(KILN_E_FORMAT, "cut off: %s needs %" PRIu64 " bytes, but only %" PRIu64 " are there",
+              part, needed, present);
+}
+
+unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part) {
+    uint64_t left = file->size > file->position ? (uint64_t)(file->size - file->position) : 0;
+    if (file->size >= 0 && bytes > left) {
+        report_cut(part, bytes, left);
+        return NULL;
+    }
+    unsigned char *data = NULL;
+    uint64_t done = 0;
+    for (uint64_t room = file->size < 0 ? FIRST_PIPE_BYTES : bytes;; room *= 2) {
+        if (room > bytes) room = bytes;
+        unsigned char *grown = realloc(data, room + 1);
+        if (!grown) {
+            kiln_fail(KILN_E_NOMEM, "out of memory for the %" PRIu64 " bytes of %s", bytes, part);
+            break;
+        }
+        data = grown;
+        int64_t count = kiln_input_read(file, data + done, room - done);
+        if (count < 0) break;
+        done += (uint64_t)count;
+        if (done < room) {
+            report_cut(part, bytes, done);
+            break;
+        }
+        data[done] = 0;
+        if (done == bytes) return data;
+    }
+    free(data);
+    return NULL;
+}
+
+static const struct {
+    const char *start, *kind;
+} signatures[] = {
+    {"\x93NUMPY", "a .npy file"},
+    {"PK\x03\x04", "a zip archive, such as .npz or a PyTorch .pt file"},
+    {"\x1f\x8b", "a gzip archive"},
+    {"\x89HDF", "an HDF5 file"},
+    {"GGUF", "a GGUF file"},
+    {"\x80\x02", "a Python pickle"},
+    {"\x80\x04", "a Python pickle"},
+    {"\x80\x05", "a Python pickle"},
+    {"version h", "a Git LFS pointer, whose real file has not been fetched"},
+    {"<!DOCTYPE", "a web page"},
+    {"<html", "a web page"},
+};
+
+kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count) {
+    if (count == 0) return kiln_fail(KILN_E_FORMAT, "not %s: the file is empty", expected);
+    for (size_t i = 0; i < KILN_IO_LENGTH(signatures); i++) {
+        size_t length = strlen(signatures[i].start);
+        if (length <= count && memcmp(start, signatures[i].start, length) == 0)
+            return kiln_fail(KILN_E_FORMAT, "not %s: it looks like %s", expected,
+                             signatures[i].kind);
+    }
+    return kiln_fail(KILN_E_FORMAT, "not %s", expected);
+}

@@ -1,0 +1,206 @@
+/* A .npy file is a magic string, a version, the header's length, the header as a Python
+ * dictionary, and the elements. */
+#include "io/npy.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAGIC "\x93NUMPY"
+enum { MAGIC_BYTES = 6, LENGTH_AT = 8, MOST_HEADER_BYTES = 1 << 20, DATA_ALIGNMENT = 64 };
+
+/* NumPy has no bfloat16, so ml_dtypes' arrays are saved as two-byte records. */
+static const char *const type_codes[] = {
+    [KILN_BOOL] = "b1", [KILN_I8] = "i1",   [KILN_I16] = "i2", [KILN_I32] = "i4", [KILN_I64] = "i8",
+    [KILN_U8] = "u1",   [KILN_U16] = "u2",  [KILN_U32] = "u4", [KILN_U64] = "u8", [KILN_F16] = "f2",
+    [KILN_F32] = "f4",  [KILN_BF16] = "V2", [KILN_F64] = "f8",
+};
+
+typedef struct npy_header {
+    kiln_dtype dtype;
+    bool big_endian, fortran_order;
+    kiln_shape shape;
+} npy_header;
+
+static kiln_status expected(const char *what) {
+    return kiln_fail(KILN_E_FORMAT, "damaged .npy header: expected %s", what);
+}
+
+static bool accept(const char **text, const char *token) {
+    *text += strspn(*text, " \t\r\n");
+    if (strncmp(*text, token, strlen(token)) != 0) return false;
+    *text += strlen(token);
+    return true;
+}
+
+static bool accept_string(const char **text, char *out, size_t room) {
+    if (!accept(text, "'") && !accept(text, "\"")) return false;
+    size_t length = 0;
+    while ((*text)[length] >= ' ' && (*text)[length] != (*text)[-1]) length++;
+    if ((*text)[length] != (*text)[-1] || length >= room) return false;
+    memcpy(out, *text, length);
+    out[length] = 0;
+    *text += length + 1;
+    return true;
+}
+
+static kiln_status parse_type(const char **text, npy_header *header) {
+    char name[32] = "";
+    if (accept(text, "[")) return kiln_fail(KILN_E_TYPE, "structured arrays are not supported");
+    if (!accept_string(text, name, sizeof name)) return expected("a type after 'descr'");
+    header->big_endian = name[0] == '>';
+    const char *code = name + (name[0] && strchr("<>|=", name[0]));
+    for (size_t dtype = 0; dtype < KILN_IO_LENGTH(type_codes); dtype++) {
+        header->dtype = (kiln_dtype)dtype;
+        if (strcmp(code, type_codes[dtype]) == 0) return KILN_OK;
+    }
+    return kiln_fail(KILN_E_TYPE,
+                     "the type '%s' is not supported: only booleans, integers and real floats of "
+                     "up to 64 bits are",
+                     name);
+}
+
+static kiln_status parse_order(const char **text, npy_header *header) {
+    header->fortran_order = accept(text, "True");
+    if (header->fortran_order || accept(text, "False")) return KILN_OK;
+    return expected("True or False after 'fortran_order'");
+}
+
+static kiln_status parse_shape(const char **text, npy_header *header) {
+    kiln_shape *shape = &header->shape;
+    if (!accept(text, "(")) return expected("a tuple after 'shape'");
+    for (bool more = true; !accept(text, ")"); more = accept(text, ",")) {
+        if (!more || **text < '0' || **text > '9') return expected("a size in the shape");
+        if (shape->rank == KILN_MAX_RANK)
+            return kiln_fail(KILN_E_LIMIT, "the array has more than %d axes", KILN_MAX_RANK);
+        char *end;
+        errno = 0;
+        shape->dims[shape->rank++] = strtoll(*text, &end, 10);
+        if (errno) return kiln_fail(KILN_E_FORMAT, "a size in the shape overflows 64 bits");
+        *text = end + (*end == 'L'); /* Python 2 marked long integers */
+    }
+    return KILN_OK;
+}
+
+static const struct {
+    const char *key;
+    kiln_status (*parse)(const char **text, npy_header *header);
+} fields[] = {{"descr", parse_type}, {"fortran_order", parse_order}, {"shape", parse_shape}};
+
+static kiln_status parse_header(const char *text, npy_header *header) {
+    const char *all_fields = "'descr', 'fortran_order' and 'shape', once each";
+    unsigned seen = 0;
+    if (!accept(&text, "{")) return expected("a dictionary");
+    for (bool more = true; !accept(&text, "}"); more = accept(&text, ",")) {
+        char key[32];
+        if (!more || !accept_string(&text, key, sizeof key) || !accept(&text, ":"))
+            return expected("a key and a colon");
+        size_t field = 0;
+        while (field < KILN_IO_LENGTH(fields) && strcmp(key, fields[field].key) != 0) field++;
+        if (field == KILN_IO_LENGTH(fields) || seen >> field & 1) return expected(all_fields);
+        seen |= 1U << field;
+        kiln_status status = fields[field].parse(&text, header);
+        if (status != KILN_OK) return status;
+    }
+    if (text[strspn(text, " \t\r\n")]) return expected("only spaces after the dictionary");
+    return seen + 1 == 1U << KILN_IO_LENGTH(fields) ? KILN_OK : expected(all_fields);
+}
+
+static kiln_status read_header(kiln_input_file *file, const unsigned char *start,
+                               npy_header *header) {
+    int major = start[MAGIC_BYTES], minor = start[MAGIC_BYTES + 1];
+    if (major < 1 || major > 3 || minor != 0)
+        return kiln_fail(KILN_E_FORMAT, "unknown .npy version %d.%d", major, minor);
+    size_t high_count = major == 1 ? 1 : 3;
+    unsigned char *high = kiln_input_take(file, high_count, "the header's length");
+    if (!high) return kiln_io_failure();
+    uint64_t length = start[LENGTH_AT] | kiln_io_little_endian(high, high_count) << 8;
+    free(high);
+    if (length > MOST_HEADER_BYTES)
+        return kiln_fail(KILN_E_LIMIT, "the header claims %" PRIu64 " bytes; the limit is %d",
+                         length, MOST_HEADER_BYTES);
+    char *text = (char *)kiln_input_take(file, length, "the header");
+    if (!text) return kiln_io_failure();
+    kiln_status status = parse_header(text, header);
+    free(text);
+    return status;
+}
+
+static void swap_bytes(unsigned char *data, size_t bytes, size_t unit) {
+    for (size_t at = 0; at < bytes; at += unit)
+        for (size_t low = at, high = at + unit - 1; low < high; low++, high--) {
+            unsigned char kept = data[low];
+            data[low] = data[high];
+            data[high] = kept;
+        }
+}
+
+/* Column-major data is the row-major data of the transposed array. */
+static kiln_tensor *upload_transposed(kiln_device *device, const npy_header *header,
+                                      unsigned char *data, size_t bytes) {
+    kiln_shape reversed = {.rank = header->shape.rank};
+    for (int axis = 0; axis < reversed.rank; axis++)
+        reversed.dims[axis] = header->shape.dims[reversed.rank - 1 - axis];
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *stored = kiln_io_upload(device, header->dtype, reversed, data, bytes);
+    return kiln_scope_return(scope, kiln_permute(stored, KILN_ALL_AXES));
+}
+
+bool kiln_npy_recognize(const unsigned char *start, size_t count) {
+    return count >= MAGIC_BYTES && memcmp(start, MAGIC, MAGIC_BYTES) == 0;
+}
+
+kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, kiln_device *device) {
+    npy_header header = {0};
+    if (read_header(file, start, &header) != KILN_OK) return NULL;
+    size_t unit = kiln_dtype_size(header.dtype);
+    int64_t extent = kiln_io_extent(&header.shape, unit);
+    kiln_io_shape_text shape = kiln_io_format_shape(&header.shape);
+    if (extent < 0) {
+        kiln_fail(KILN_E_FORMAT, "the size of shape %s overflows 64 bits", shape.chars);
+        return NULL;
+    }
+    size_t bytes = (size_t)extent;
+    char part[sizeof shape + 32];
+    (void)snprintf(part, sizeof part, "%s %s", kiln_dtype_name(header.dtype), shape.chars);
+    unsigned char *data = kiln_input_take(file, bytes, part);
+    if (!data) return NULL;
+    if (header.big_endian) swap_bytes(data, bytes, unit);
+    kiln_tensor *tensor = header.fortran_order
+                              ? upload_transposed(device, &header, data, bytes)
+                              : kiln_io_upload(device, header.dtype, header.shape, data, bytes);
+    free(data);
+    return tensor;
+}
+
+static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_shape shape) {
+    enum { TEXT_AT = LENGTH_AT + 2 };
+    kiln_io_shape_text sizes = kiln_io_format_shape(&shape);
+    char header[sizeof sizes + 256] = MAGIC "\x01";
+    size_t length = TEXT_AT;
+    length +=
+        (size_t)snprintf(header + length, sizeof header - length,
+                         "{'descr': '%c%s', 'fortran_order': False, 'shape': (%.*s%s), }",
+                         kiln_dtype_size(dtype) == 1 ? '|' : '<', type_codes[dtype],
+                         (int)strlen(sizes.chars) - 2, sizes.chars + 1, shape.rank == 1 ? "," : "");
+    while ((length + 1) % DATA_ALIGNMENT) header[length++] = ' ';
+    header[length++] = '\n';
+    uint16_t text_length = (uint16_t)(length - TEXT_AT);
+    memcpy(header + LENGTH_AT, &text_length, sizeof text_length);
+    return kiln_output_write(file, header, length);
+}
+
+kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor) {
+    size_t bytes;
+    void *data = kiln_io_download(tensor, &bytes);
+    if (!data) return kiln_io_failure();
+    kiln_output_file file;
+    kiln_status status = kiln_output_open(&file, path);
+    if (status == KILN_OK)
+        status = write_header(&file, kiln_tensor_dtype(tensor), kiln_tensor_shape(tensor));
+    if (status == KILN_OK) status = kiln_output_write(&file, data, bytes);
+    free(data);
+    return kiln_output_close(&file, status);
+}

@@ -1,0 +1,15 @@
+/* NumPy's .npy format, versions 1.0 to 3.0. */
+#ifndef KILN_IO_NPY_H
+#define KILN_IO_NPY_H
+
+#include "io/files.h"
+
+/* Enough of a file's start to tell its format, and less than any valid file's header. */
+enum { KILN_IO_START_BYTES = 9 };
+
+bool kiln_npy_recognize(const unsigned char *start, size_t count);
+/* Continues after `start`, the first KILN_IO_START_BYTES of the file. */
+kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, kiln_device *device);
+kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor);
+
+#endif

@@ -1,0 +1,120 @@
+/* kiln_load() and kiln_save(): from one path to a format, a file and a tensor's name. */
+#include "io/npy.h"
+#include "io/safetensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#define CHECKPOINT_SUFFIX ".safetensors"
+
+static bool is_regular_file(const char *path) {
+    struct stat facts;
+    return stat(path, &facts) == 0 && S_ISREG(facts.st_mode);
+}
+
+static bool has_checkpoint_suffix(const char *path) {
+    size_t length = strlen(path), suffix = strlen(CHECKPOINT_SUFFIX);
+    return length >= suffix && strcasecmp(path + length - suffix, CHECKPOINT_SUFFIX) == 0;
+}
+
+/* Cuts `path` at the first colon that follows what `is_file` accepts, and returns the rest.
+ * Both a file's name and a tensor's may hold colons of their own. */
+static const char *cut_name(char *path, bool (*is_file)(const char *)) {
+    for (char *colon = strchr(path, ':'); colon; colon = strchr(colon + 1, ':')) {
+        *colon = 0;
+        if (is_file(path)) return colon + 1;
+        *colon = ':';
+    }
+    return NULL;
+}
+
+/* A NULL name stands for the only tensor. */
+static kiln_tensor *load_from_checkpoint(kiln_device *device, const char *path, const char *name) {
+    kiln_checkpoint *checkpoint = kiln_checkpoint_open(path);
+    if (!checkpoint) return NULL;
+    size_t count;
+    const kiln_checkpoint_entry *entries = kiln_checkpoint_entries(checkpoint, &count);
+    kiln_tensor *tensor = NULL;
+    if (name || count == 1)
+        tensor = kiln_checkpoint_load(checkpoint, device, name ? name : entries[0].name);
+    else if (count == 0)
+        kiln_fail(KILN_E_ARGUMENT, "%s: holds no tensors", path);
+    else
+        kiln_fail(KILN_E_ARGUMENT, "%s: holds %zu tensors; name one, as in %s:%.200s", path, count,
+                  path, entries[0].name);
+    kiln_checkpoint_close(checkpoint);
+    return tensor;
+}
+
+static kiln_tensor *load_file(kiln_device *device, const char *path) {
+    kiln_input_file file;
+    unsigned char start[KILN_IO_START_BYTES] = {0};
+    int64_t count = -1;
+    if (kiln_input_open(&file, path) == KILN_OK)
+        count = kiln_input_read(&file, start, sizeof start);
+    kiln_tensor *tensor = NULL;
+    if (count < 0) {
+        /* The system's reason is recorded. */
+    } else if (kiln_npy_recognize(start, (size_t)count)) {
+        if (count == sizeof start)
+            tensor = kiln_npy_read(&file, start, device);
+        else
+            kiln_fail(KILN_E_FORMAT, "cut off: the file ends inside its header");
+    } else if (!kiln_safetensors_recognize(start, (size_t)count)) {
+        kiln_input_refuse("a .npy or safetensors file", start, (size_t)count);
+    } else if (file.size < 0) {
+        kiln_fail(KILN_E_FORMAT, "safetensors must be read from a file, not from a pipe");
+    } else {
+        kiln_input_close(&file);
+        return load_from_checkpoint(device, path, NULL);
+    }
+    kiln_input_close(&file);
+    if (!tensor) kiln_io_blame(path);
+    return tensor;
+}
+
+kiln_tensor *kiln_load(kiln_device *device, const char *path) {
+    if (!device) return NULL;
+    if (!path) kiln_fail(KILN_E_ARGUMENT, "load: the path is NULL");
+    char *file = path ? kiln_io_copy_text(path) : NULL;
+    if (!file) return NULL;
+    const char *name = NULL;
+    if (!is_regular_file(file)) {
+        name = cut_name(file, is_regular_file);
+        if (!name) name = cut_name(file, has_checkpoint_suffix);
+    }
+    kiln_tensor *tensor = name ? load_from_checkpoint(device, file, name) : load_file(device, file);
+    free(file);
+    return tensor;
+}
+
+/* "FILE:NAME" reads as if it changed one tensor of FILE, so it must not drop the others. */
+static kiln_status check_nothing_is_lost(const char *path, const char *name) {
+    kiln_checkpoint *old = is_regular_file(path) ? kiln_checkpoint_open(path) : NULL;
+    size_t count;
+    const kiln_checkpoint_entry *entries = kiln_checkpoint_entries(old, &count);
+    bool loses = count > 1 || (count == 1 && strcmp(entries[0].name, name) != 0);
+    kiln_checkpoint_close(old);
+    if (!loses) return KILN_OK;
+    return kiln_fail(KILN_E_ARGUMENT,
+                     "%s: holds other tensors, which saving '%.200s' would drop; choose a new file",
+                     path, name);
+}
+
+kiln_status kiln_save(const char *path, kiln_tensor *tensor) {
+    if (!tensor) return kiln_io_failure();
+    if (!path || !*path) return kiln_fail(KILN_E_ARGUMENT, "save: the path is empty");
+    char *file = kiln_io_copy_text(path);
+    if (!file) return KILN_E_NOMEM;
+    const char *name = cut_name(file, has_checkpoint_suffix);
+    kiln_status status = name ? check_nothing_is_lost(file, name) : KILN_OK;
+    if (!name && has_checkpoint_suffix(file)) name = "tensor";
+    if (status == KILN_OK && name)
+        status = kiln_checkpoint_save(file, &name, &tensor, 1, NULL, 0);
+    else if (status == KILN_OK && kiln_npy_write(file, tensor) != KILN_OK)
+        status = kiln_io_blame(file);
+    free(file);
+    return status;
+}

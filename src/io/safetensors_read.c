@@ -1,0 +1,168 @@
+/* Open checkpoints: the header is read and checked at once, and each tensor on request. */
+#include "io/safetensors.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct kiln_checkpoint {
+    char *path;
+    kiln_input_file file;           /* positioned at the start of the data */
+    kiln_safetensors_header header; /* with the tensors sorted by name */
+    kiln_checkpoint_entry *entries;
+};
+
+static int compare_places(const void *left, const void *right) {
+    const kiln_stored_tensor *a = left, *b = right;
+    if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+static int compare_names(const void *left, const void *right) {
+    const kiln_stored_tensor *a = left, *b = right;
+    return strcmp(a->entry.name, b->entry.name);
+}
+
+/* The format demands that the tensors cover the data exactly, so a file can hide nothing. */
+static kiln_status check_places(kiln_safetensors_header *header, int64_t data_bytes) {
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_places);
+    int64_t covered = 0;
+    for (size_t i = 0; i < header->count; i++) {
+        const kiln_stored_tensor *tensor = &header->tensors[i];
+        if (tensor->begin != covered)
+            return kiln_fail(KILN_E_FORMAT, "tensor '%.200s' %s", tensor->entry.name,
+                             tensor->begin < covered ? "overlaps another" : "follows a gap");
+        covered = tensor->end;
+    }
+    if (covered == data_bytes) return KILN_OK;
+    return kiln_fail(KILN_E_FORMAT,
+                     "%s: its tensors need %" PRId64 " bytes, but %" PRId64 " are there",
+                     covered > data_bytes ? "cut off" : "too long", covered, data_bytes);
+}
+
+bool kiln_safetensors_recognize(const unsigned char *start, size_t count) {
+    /* Text has no zeros where the high bytes of the length would be. */
+    return count > KILN_SAFETENSORS_LENGTH_BYTES && start[KILN_SAFETENSORS_LENGTH_BYTES] &&
+           strchr("{ \t\r\n", start[KILN_SAFETENSORS_LENGTH_BYTES]) &&
+           (start[KILN_SAFETENSORS_LENGTH_BYTES] == '{' || start[7] == 0);
+}
+
+static kiln_status read_header(kiln_input_file *file, kiln_safetensors_header *header) {
+    unsigned char start[KILN_SAFETENSORS_LENGTH_BYTES + 1];
+    int64_t count = kiln_input_read(file, start, sizeof start);
+    if (count < 0) return KILN_E_IO;
+    if (!kiln_safetensors_recognize(start, (size_t)count))
+        return kiln_input_refuse("a safetensors file", start, (size_t)count);
+    if (file->size < 0)
+        return kiln_fail(KILN_E_FORMAT, "safetensors must be read from a file, not from a pipe");
+    uint64_t length = kiln_io_little_endian(start, KILN_SAFETENSORS_LENGTH_BYTES);
+    if (length > KILN_SAFETENSORS_MOST_HEADER_BYTES)
+        return kiln_fail(KILN_E_LIMIT, "the header claims %" PRIu64 " bytes; the limit is %d",
+                         length, KILN_SAFETENSORS_MOST_HEADER_BYTES);
+    file->position = KILN_SAFETENSORS_LENGTH_BYTES;
+    char *json = (char *)kiln_input_take(file, length, "the header");
+    if (!json) return kiln_io_failure();
+    kiln_status status = kiln_safetensors_parse(json, length, header);
+    free(json);
+    return status == KILN_OK ? check_places(header, file->size - file->position) : status;
+}
+
+static bool open_file(kiln_checkpoint *checkpoint, const char *path) {
+    kiln_safetensors_header *header = &checkpoint->header;
+    if (kiln_input_open(&checkpoint->file, path) != KILN_OK) return false;
+    if (read_header(&checkpoint->file, header) != KILN_OK) return false;
+    checkpoint->path = kiln_io_copy_text(path);
+    checkpoint->entries = kiln_io_allocate(header->count, sizeof *checkpoint->entries);
+    if (!checkpoint->path || !checkpoint->entries) return false;
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_names);
+    for (size_t i = 0; i < header->count; i++) checkpoint->entries[i] = header->tensors[i].entry;
+    return true;
+}
+
+kiln_checkpoint *kiln_checkpoint_open(const char *path) {
+    if (!path) {
+        kiln_fail(KILN_E_ARGUMENT, "checkpoint_open: the path is NULL");
+        return NULL;
+    }
+    kiln_checkpoint *checkpoint = kiln_io_allocate(1, sizeof *checkpoint);
+    if (checkpoint && open_file(checkpoint, path)) return checkpoint;
+    kiln_checkpoint_close(checkpoint);
+    kiln_io_blame(path);
+    return NULL;
+}
+
+void kiln_checkpoint_close(kiln_checkpoint *checkpoint) {
+    if (!checkpoint) return;
+    kiln_input_close(&checkpoint->file);
+    kiln_safetensors_free(&checkpoint->header);
+    free(checkpoint->entries);
+    free(checkpoint->path);
+    free(checkpoint);
+}
+
+const kiln_checkpoint_entry *kiln_checkpoint_entries(const kiln_checkpoint *checkpoint,
+                                                     size_t *count) {
+    *count = checkpoint ? checkpoint->header.count : 0;
+    return checkpoint ? checkpoint->entries : NULL;
+}
+
+const kiln_metadata *kiln_checkpoint_metadata(const kiln_checkpoint *checkpoint, size_t *count) {
+    *count = checkpoint ? checkpoint->header.metadata_count : 0;
+    return checkpoint ? checkpoint->header.metadata : NULL;
+}
+
+static size_t shared_ends(const char *a, const char *b) {
+    size_t a_length = strlen(a), b_length = strlen(b), head = 0, tail = 0;
+    size_t shorter = a_length < b_length ? a_length : b_length;
+    while (head < shorter && a[head] == b[head]) head++;
+    while (head + tail < shorter && a[a_length - 1 - tail] == b[b_length - 1 - tail]) tail++;
+    return head + tail;
+}
+
+static void report_missing(const kiln_safetensors_header *header, const char *name) {
+    const char *nearest = NULL;
+    for (size_t i = 0; i < header->count; i++) {
+        const char *other = header->tensors[i].entry.name;
+        if (!nearest || shared_ends(name, other) > shared_ends(name, nearest)) nearest = other;
+    }
+    if (nearest)
+        kiln_fail(KILN_E_ARGUMENT,
+                  "no tensor is named '%.200s'; the nearest of its %zu is '%.200s'", name,
+                  header->count, nearest);
+    else
+        kiln_fail(KILN_E_ARGUMENT, "no tensor is named '%.200s'; the file holds none", name);
+}
+
+static kiln_tensor *load(const kiln_checkpoint *checkpoint, kiln_device *device, const char *name) {
+    const kiln_safetensors_header *header = &checkpoint->header;
+    const kiln_stored_tensor key = {.entry.name = name};
+    const kiln_stored_tensor *stored =
+        bsearch(&key, header->tensors, header->count, sizeof key, compare_names);
+    if (!stored) {
+        report_missing(header, name);
+        return NULL;
+    }
+    if (stored->entry.dtype == KILN_AUTO) {
+        kiln_fail(KILN_E_TYPE, "tensor '%.200s' has the type %s, which is not supported", name,
+                  stored->type_name);
+        return NULL;
+    }
+    kiln_input_file file = checkpoint->file; /* a position of its own, as threads may share it */
+    file.position += stored->begin;
+    size_t bytes = (size_t)(stored->end - stored->begin);
+    unsigned char *data = kiln_input_take(&file, bytes, "the tensor");
+    if (!data) return NULL;
+    kiln_tensor *tensor =
+        kiln_io_upload(device, stored->entry.dtype, stored->entry.shape, data, bytes);
+    free(data);
+    return tensor;
+}
+
+kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, kiln_device *device,
+                                  const char *name) {
+    if (!checkpoint || !device) return NULL;
+    if (!name) kiln_fail(KILN_E_ARGUMENT, "the tensor's name is NULL");
+    kiln_tensor *tensor = name ? load(checkpoint, device, name) : NULL;
+    if (!tensor) kiln_io_blame(checkpoint->path);
+    return tensor;
+}
