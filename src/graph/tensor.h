@@ -1,0 +1,34 @@
+/* A tensor is a counted name for a node. A write points the name at another node. */
+#ifndef KILN_GRAPH_TENSOR_H
+#define KILN_GRAPH_TENSOR_H
+
+#include "graph/node.h"
+
+struct kiln_tensor {
+    atomic_size_t references;
+    kiln_node *node; /* guarded by the graph lock */
+    uint64_t trace;  /* the capture during which it was made, or 0 */
+    kiln_device *device;
+    kiln_dtype dtype;
+    kiln_shape shape;
+};
+
+/* Both take over the reference to `node`, also on failure, and pass NULL on. The first result
+ * belongs to the current scope, the second to the caller. */
+kiln_tensor *kiln_tensor_wrap(kiln_node *node);
+kiln_tensor *kiln_tensor_create(kiln_node *node);
+
+/* A reference to the node that this thread sees: during a capture, a stand-in for a tensor from
+ * outside it. */
+kiln_node *kiln_tensor_node(kiln_tensor *tensor);
+/* Points the tensor at `node`, whose reference it takes over, also on failure. */
+kiln_status kiln_tensor_set_node(kiln_tensor *tensor, kiln_node *node);
+
+/* A tensor for a new node over `sources`, which takes its rank, size and dims from `shape`. */
+kiln_tensor *kiln_graph_append(kiln_operation operation, const kiln_shape *shape,
+                               kiln_tensor *const *sources, const void *attributes);
+
+/* How many tensors exist, for tests that look for leaks. */
+size_t kiln_live_tensors(void);
+
+#endif

@@ -1,0 +1,76 @@
+/* Stand-ins and guards of the capture that a thread is making. */
+#include "graph/trace.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static _Thread_local kiln_trace *current;
+
+void kiln_trace_begin(kiln_trace *trace) {
+    static _Atomic uint64_t last_id;
+    trace->id = ++last_id;
+    current = trace;
+}
+
+void kiln_trace_end(kiln_trace *trace) {
+    if (current == trace) current = NULL;
+}
+
+void kiln_trace_free(kiln_trace *trace) {
+    kiln_trace_end(trace);
+    for (size_t i = 0; i < trace->input_count; i++) {
+        kiln_release(trace->inputs[i].original);
+        kiln_release(trace->inputs[i].stand_in);
+        kiln_node_release(trace->inputs[i].first_node);
+    }
+    for (size_t i = 0; i < trace->guard_count; i++) {
+        kiln_release(trace->guards[i].holds);
+        free(trace->guards[i].message);
+    }
+    free(trace->inputs);
+    free(trace->guards);
+    *trace = (kiln_trace){0};
+}
+
+kiln_trace *kiln_trace_current(void) { return current; }
+uint64_t kiln_trace_id(void) { return current ? current->id : 0; }
+
+kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original) {
+    for (size_t i = trace->input_count; i-- > 0;)
+        if (trace->inputs[i].original == original) return &trace->inputs[i];
+
+    if (!KILN_RESERVE(trace->inputs, trace->input_capacity, trace->input_count + 1)) return NULL;
+    kiln_node *node = kiln_node_create((kiln_operation){.kind = KILN_NODE_STAND_IN,
+                                                        .dtype = original->dtype,
+                                                        .device = original->device},
+                                       &original->shape);
+    kiln_tensor *stand_in = kiln_tensor_create(node);
+    if (!stand_in) return NULL;
+    node->scalar = trace->input_count;
+    node->trace = trace->id;
+    node->references++;
+    kiln_trace_input *input = &trace->inputs[trace->input_count++];
+    *input = (kiln_trace_input){kiln_retain(original), stand_in, node, false};
+    return input;
+}
+
+kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor) {
+    kiln_trace *trace = current;
+    if (!trace || !tensor || tensor->trace == trace->id || !tensor->device) return tensor;
+    kiln_trace_input *input = kiln_trace_input_for(trace, tensor);
+    if (!input) return NULL;
+    input->used_directly = true;
+    return input->stand_in;
+}
+
+kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,
+                                 const char *message) {
+    size_t bytes = strlen(message) + 1;
+    if (!KILN_RESERVE(trace->guards, trace->guard_capacity, trace->guard_count + 1))
+        return KILN_E_NOMEM;
+    char *copy = kiln_allocate(bytes, 1);
+    if (!copy) return KILN_E_NOMEM;
+    memcpy(copy, message, bytes);
+    trace->guards[trace->guard_count++] = (kiln_guard){kiln_retain(holds), status, copy};
+    return KILN_OK;
+}

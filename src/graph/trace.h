@@ -1,0 +1,48 @@
+/* What a thread has touched since it began a capture.
+ *
+ * Each tensor from outside the capture, passed in or merely used, gets a stand-in: a tensor with
+ * no value, which takes all reads and writes in its place. The original is left alone. */
+#ifndef KILN_GRAPH_TRACE_H
+#define KILN_GRAPH_TRACE_H
+
+#include "graph/tensor.h"
+
+typedef struct kiln_trace_input {
+    kiln_tensor *original, *stand_in;
+    kiln_node *first_node; /* the stand-in points elsewhere once it has been written */
+    bool used_directly;    /* reached by its own name, so every replay means this very tensor */
+} kiln_trace_input;
+
+/* A kiln_graph_require() that waits for a replay. */
+typedef struct kiln_guard {
+    kiln_tensor *holds;
+    kiln_status status;
+    char *message;
+} kiln_guard;
+
+/* It holds a reference to each tensor and node in it. */
+typedef struct kiln_trace {
+    uint64_t id;
+    kiln_trace_input *inputs;
+    kiln_guard *guards;
+    size_t input_count, input_capacity, guard_count, guard_capacity;
+    uint64_t random_draws;
+} kiln_trace;
+
+/* Makes a zeroed trace this thread's, until it ends. */
+void kiln_trace_begin(kiln_trace *trace);
+void kiln_trace_end(kiln_trace *trace);
+void kiln_trace_free(kiln_trace *trace);
+
+/* This thread's trace and its id, or NULL and 0. */
+kiln_trace *kiln_trace_current(void);
+uint64_t kiln_trace_id(void);
+
+/* The input for an outside tensor, added if it is new. Valid until the next one is. */
+kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original);
+/* The tensor that this thread means by `tensor`. Passes NULL on. */
+kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor);
+kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,
+                                 const char *message);
+
+#endif
