@@ -1,4 +1,6 @@
-/* Making tensors. Of the inputs to an operation, at least one names the device. */
+/* Making tensors. Of the inputs to an operation, at least one names the device. A type of KILN_AUTO
+ * means float32, or int64 where the arguments are integers. A value that an integer type cannot
+ * hold is KILN_E_OVERFLOW. */
 #ifndef KILN_CREATION_H
 #define KILN_CREATION_H
 
@@ -21,7 +23,8 @@ KILN_API kiln_tensor *kiln_zeros(kiln_device *device, kiln_dtype dtype, kiln_sha
 KILN_API kiln_tensor *kiln_ones(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 KILN_API kiln_tensor *kiln_full(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                 double value);
-/* `value`, a scalar or a tensor that broadcasts to `shape`: exact for 64-bit integers too. */
+/* `value`, a scalar or a tensor that broadcasts to `shape`: exact for 64-bit integers too.
+ * Here KILN_AUTO keeps the value's type. */
 KILN_API kiln_tensor *kiln_full_of(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                    kiln_tensor *value);
 /* start, start + step, ... up to but not including stop. */
@@ -29,8 +32,10 @@ KILN_API kiln_tensor *kiln_arange(kiln_device *device, kiln_dtype dtype, double 
                                   double step);
 KILN_API kiln_tensor *kiln_arange_int(kiln_device *device, kiln_dtype dtype, int64_t start,
                                       int64_t stop, int64_t step);
+/* `count` evenly spaced values from start, which reach stop if `endpoint`. */
 KILN_API kiln_tensor *kiln_linspace(kiln_device *device, kiln_dtype dtype, double start,
                                     double stop, int64_t count, bool endpoint);
+/* Ones where column - row equals `diagonal`, and zeros elsewhere. */
 KILN_API kiln_tensor *kiln_eye(kiln_device *device, kiln_dtype dtype, int64_t rows, int64_t columns,
                                int64_t diagonal);
 
@@ -41,7 +46,7 @@ KILN_API void kiln_seed(uint64_t seed);
 KILN_API kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 /* Standard normal. */
 KILN_API kiln_tensor *kiln_randn(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
-/* Uniform integers in [low, high). */
+/* Integers in [low, high), uniform to within (high - low) / 2^64. */
 KILN_API kiln_tensor *kiln_randint(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                    int64_t low, int64_t high);
 /* Uniform within +-sqrt(6 / ((1 + slope^2) * fan_in)); fan_in is the product of all sizes but the

@@ -2,7 +2,7 @@
 #ifndef KILN_INDEXING_H
 #define KILN_INDEXING_H
 
-#include <kiln/tensor.h>
+#include <kiln/views.h>
 
 KILN_BEGIN_DECLARATIONS
 
@@ -29,9 +29,18 @@ KILN_API kiln_status kiln_set_item(kiln_tensor *x, const kiln_subscript *subscri
                                    kiln_tensor *value);
 /* x[...] = value. */
 KILN_API kiln_status kiln_assign(kiln_tensor *x, kiln_tensor *value);
+/* The second half of x += y, given x + y. Stricter than kiln_assign(): the shapes must be equal,
+ * and the cast may not go from float to integer, signed to unsigned, or integer to bool. */
+KILN_API kiln_status kiln_assign_in_place(kiln_tensor *x, kiln_tensor *result);
 
+/* Replaces `axis` with the axes of `indices`. Negative indices count from the end. */
 KILN_API kiln_tensor *kiln_take(kiln_tensor *x, kiln_tensor *indices, int axis);
+/* `indices` has the rank of x, and the two broadcast along the other axes. */
 KILN_API kiln_tensor *kiln_take_along_axis(kiln_tensor *x, kiln_tensor *indices, int axis);
+
+/* The int64 coordinates of the elements that are not zero, as [rank, count], in row-major order.
+ * Like a mask that selects, x is computed at once, and must have fewer than 2^31 elements. */
+KILN_API kiln_tensor *kiln_nonzero(kiln_tensor *x);
 
 KILN_END_DECLARATIONS
 

@@ -19,11 +19,18 @@ KILN_API kiln_tensor *kiln_matmul(kiln_tensor *a, kiln_tensor *b);
 KILN_API kiln_tensor *kiln_matmul_with(kiln_tensor *a, kiln_tensor *b, kiln_dtype accumulator,
                                        kiln_precision precision);
 
-/* NumPy's einsum, with ellipses and implicit output. Operands are contracted in pairs. */
+/* NumPy's einsum, with ellipses and implicit output. Operands are contracted in pairs, in
+ * a greedy order. There may be up to 256. */
 KILN_API kiln_tensor *kiln_einsum(const char *equation, kiln_tensor *const *operands, size_t count);
 KILN_API kiln_tensor *kiln_einsum_with(const char *equation, kiln_tensor *const *operands,
                                        size_t count, kiln_dtype accumulator,
                                        kiln_precision precision);
+
+/* Sums the products over pairs of axes. The result has the other axes of a, then those of b. */
+KILN_API kiln_tensor *kiln_tensordot(kiln_tensor *a, kiln_tensor *b, kiln_axes of_a,
+                                     kiln_axes of_b);
+/* Every element of a times every element of b, as a matrix. */
+KILN_API kiln_tensor *kiln_outer(kiln_tensor *a, kiln_tensor *b);
 
 KILN_END_DECLARATIONS
 

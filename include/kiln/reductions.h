@@ -6,6 +6,7 @@
 
 KILN_BEGIN_DECLARATIONS
 
+/* Bools and integers are summed and multiplied as int64 or uint64, and averaged as float64. */
 KILN_API kiln_tensor *kiln_sum(kiln_tensor *x, kiln_axes axes, bool keepdims);
 KILN_API kiln_tensor *kiln_prod(kiln_tensor *x, kiln_axes axes, bool keepdims);
 KILN_API kiln_tensor *kiln_mean(kiln_tensor *x, kiln_axes axes, bool keepdims);

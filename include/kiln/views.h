@@ -8,9 +8,13 @@ KILN_BEGIN_DECLARATIONS
 
 /* One size may be -1, to be worked out from the rest. */
 KILN_API kiln_tensor *kiln_reshape(kiln_tensor *x, kiln_shape shape);
+/* All elements, in row-major order, along one axis. */
+KILN_API kiln_tensor *kiln_flatten(kiln_tensor *x);
 /* Axis i of the result is axis `order.axes[i]` of x. KILN_ALL_AXES reverses the order. */
 KILN_API kiln_tensor *kiln_permute(kiln_tensor *x, kiln_axes order);
 KILN_API kiln_tensor *kiln_swap_axes(kiln_tensor *x, int first, int second);
+/* Moves one axis to position `to`; the others keep their order. */
+KILN_API kiln_tensor *kiln_move_axis(kiln_tensor *x, int from, int to);
 /* Broadcasts to `shape`, in which -1 keeps a size. */
 KILN_API kiln_tensor *kiln_expand(kiln_tensor *x, kiln_shape shape);
 /* Removes axes of size 1; KILN_ALL_AXES removes each such axis. */
@@ -27,11 +31,19 @@ KILN_API kiln_tensor *kiln_slice(kiln_tensor *x, int axis, int64_t start, int64_
 /* Adds `before.dims[i]` and `after.dims[i]` elements to axis i, filled with the scalar `value`. */
 KILN_API kiln_tensor *kiln_pad(kiln_tensor *x, kiln_shape before, kiln_shape after,
                                kiln_tensor *value);
+/* Join along an existing axis, or a new one, in the promoted type of the parts. */
 KILN_API kiln_tensor *kiln_concat(kiln_tensor *const *parts, size_t count, int axis);
 KILN_API kiln_tensor *kiln_stack(kiln_tensor *const *parts, size_t count, int axis);
 /* Cuts before each of the `count` positions in `cuts`, and so fills `count + 1` parts. */
 KILN_API kiln_status kiln_split(kiln_tensor *x, const int64_t *cuts, size_t count, int axis,
                                 kiln_tensor **parts);
+
+/* Shifts towards the end of `axis`; what falls off comes in at the start. */
+KILN_API kiln_tensor *kiln_roll(kiln_tensor *x, int64_t shift, int axis);
+/* Each element `times` times in a row, along `axis`. */
+KILN_API kiln_tensor *kiln_repeat(kiln_tensor *x, int64_t times, int axis);
+/* The whole of x, `times.dims[i]` times along each axis. The two line up at their last axes. */
+KILN_API kiln_tensor *kiln_tile(kiln_tensor *x, kiln_shape times);
 
 /* result[i] = flat(x)[offset + dot(i, strides)], counted in elements. It must stay in bounds. */
 KILN_API kiln_tensor *kiln_as_strided(kiln_tensor *x, kiln_shape shape, kiln_shape strides,
@@ -40,6 +52,8 @@ KILN_API kiln_tensor *kiln_as_strided(kiln_tensor *x, kiln_shape shape, kiln_sha
 KILN_API kiln_tensor *kiln_windows(kiln_tensor *x, int axis, int64_t size, int64_t stride,
                                    int64_t dilation);
 
+/* Drops two axes, and adds a last one where their indices differ by `offset`: second - first. */
+KILN_API kiln_tensor *kiln_diagonal(kiln_tensor *x, int64_t offset, int first, int second);
 /* Zero above (tril) or below (triu) the given diagonal of the last two axes. */
 KILN_API kiln_tensor *kiln_tril(kiln_tensor *x, int64_t diagonal);
 KILN_API kiln_tensor *kiln_triu(kiln_tensor *x, int64_t diagonal);
