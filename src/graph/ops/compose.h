@@ -1,0 +1,65 @@
+/* The small steps that the operations are written in.
+ *
+ * Like the primitives, they trust their arguments and pass NULL on. A step that would change
+ * nothing makes no node and returns its operand, so a public function ends in kiln_finish(). */
+#ifndef KILN_GRAPH_OPS_COMPOSE_H
+#define KILN_GRAPH_OPS_COMPOSE_H
+
+#include "base/dtype.h"
+#include "base/integers.h"
+#include "graph/ops/checks.h"
+
+/* Closes the scope. The result is never the handle `operand`, which a write to it would change. */
+kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result, const kiln_tensor *operand);
+
+/* Elementwise, on operands of one shape and type. */
+kiln_tensor *kiln_map1(kiln_op op, kiln_tensor *x);
+kiln_tensor *kiln_map2(kiln_op op, kiln_tensor *a, kiln_tensor *b);
+kiln_tensor *kiln_select(kiln_tensor *condition, kiln_tensor *a, kiln_tensor *b);
+/* A constant with the device, type and shape of `x`. */
+kiln_tensor *kiln_like(const kiln_tensor *x, double value);
+kiln_tensor *kiln_like_int(const kiln_tensor *x, int64_t value);
+/* `x op value`, in the type of `x`. */
+kiln_tensor *kiln_map_number(kiln_op op, kiln_tensor *x, double value);
+kiln_tensor *kiln_map_int(kiln_op op, kiln_tensor *x, int64_t value);
+
+kiln_tensor *kiln_cast(kiln_tensor *x, kiln_dtype dtype);
+/* Half types become float32, so that a formula of several steps rounds once. */
+kiln_tensor *kiln_widen(kiln_tensor *x);
+/* The narrowest type of index that can count to `count`. */
+static inline kiln_dtype kiln_index_type(int64_t count) {
+    return count <= INT32_MAX ? KILN_I32 : KILN_I64;
+}
+
+/* A view with no axes yet, from the origin; and one of every element in order. */
+void kiln_view_begin(kiln_view *view);
+void kiln_view_whole(kiln_view *view, const kiln_shape *shape);
+/* Past KILN_MAX_RANK it only counts, so check the rank before using the view. */
+void kiln_view_add_axis(kiln_view *view, int64_t size, int source_axis, int64_t step);
+bool kiln_view_is_whole(const kiln_view *view, const kiln_shape *shape);
+kiln_tensor *kiln_viewed(kiln_tensor *x, const kiln_view *view);
+
+kiln_tensor *kiln_reshaped(kiln_tensor *x, const kiln_shape *shape);
+kiln_tensor *kiln_flattened(kiln_tensor *x);
+kiln_tensor *kiln_broadcast(kiln_tensor *x, const kiln_shape *shape);
+/* `length` elements along `axis`, from `start`. */
+kiln_tensor *kiln_narrowed(kiln_tensor *x, int axis, int64_t start, int64_t length);
+kiln_tensor *kiln_padded(kiln_tensor *x, const int64_t *before, const int64_t *after,
+                         kiln_bits fill);
+/* Without the axes in `mask`, which have size 1. */
+kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask);
+
+/* As kiln_graph_reduce(), but the mask may be empty, and half types give float32. */
+kiln_tensor *kiln_fold(kiln_op op, kiln_tensor *x, uint32_t mask);
+/* Of a float32 or float64 tensor, keeping the axes. */
+kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask);
+/* The product of the sizes in `mask`. */
+int64_t kiln_size_along(const kiln_shape *shape, uint32_t mask);
+/* How far apart neighbours along `axis` are in row-major order. */
+int64_t kiln_stride_of(const kiln_shape *shape, int axis);
+/* The mask of the axes from `first` up to but not including `end`. */
+static inline uint32_t kiln_axis_range(int first, int end) {
+    return (uint32_t)(((uint64_t)1 << end) - ((uint64_t)1 << first));
+}
+
+#endif
