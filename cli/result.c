@@ -1,0 +1,110 @@
+/* The result of `kiln einsum` and `kiln run`. */
+#include "result.h"
+
+#include "values.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { SHOWN_ELEMENTS = 8 };
+
+static const char *output_path(const cli_call *call) {
+    const char *path = cli_value(call, "output");
+    return path && strcmp(path, "-") == 0 ? "/dev/stdout" : path;
+}
+
+cli_outcome cli_claim_output(cli_call *call) {
+    const char *path = output_path(call);
+    struct stat file, standard;
+    if (!path || stat(path, &file) != 0 || fstat(STDOUT_FILENO, &standard) != 0) return CLI_DONE;
+    bool shared = file.st_dev == standard.st_dev && file.st_ino == standard.st_ino;
+    if (!shared || S_ISCHR(file.st_mode)) return CLI_DONE;
+    if (cli_value(call, "json")) return cli_misuse("--json and --output both want standard output");
+    call->text = stderr;
+    return CLI_DONE;
+}
+
+void cli_print_shape(FILE *out, kiln_shape shape) {
+    fputc('[', out);
+    for (int axis = 0; axis < shape.rank; axis++)
+        fprintf(out, "%s%" PRId64, axis ? ", " : "", shape.dims[axis]);
+    fputc(']', out);
+}
+
+void cli_print_count(FILE *out, uint64_t count, const char *noun) {
+    fprintf(out, "%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+kiln_status cli_compute(cli_call *call, kiln_tensor *result) {
+    kiln_reset_counters();
+    double started = kiln_seconds();
+    kiln_status status = kiln_realize(result);
+    if (status == KILN_OK) status = kiln_synchronize(call->device);
+    if (status != KILN_OK) return status;
+    double seconds = kiln_seconds() - started;
+
+    const char *dtype = kiln_dtype_name(kiln_tensor_dtype(result));
+    fprintf(call->text, "%s ", dtype);
+    cli_print_shape(call->text, kiln_tensor_shape(result));
+    fprintf(call->text, " on %s in %.2f ms: ", kiln_device_name(call->device), seconds * 1e3);
+    cli_print_count(call->text, kiln_counter_value(KILN_COUNTER_KERNELS), "kernel");
+    fputs(", ", call->text);
+    cli_print_count(call->text, kiln_counter_value(KILN_COUNTER_COMPILES), "compile");
+    fputc('\n', call->text);
+
+    static const char *const counters[] = {[KILN_COUNTER_KERNELS] = "kernels",
+                                           [KILN_COUNTER_COMPILES] = "compiles",
+                                           [KILN_COUNTER_FLOPS] = "flops",
+                                           [KILN_COUNTER_BYTES_COPIED] = "bytes_copied",
+                                           [KILN_COUNTER_BYTES_ALLOCATED] = "bytes_allocated"};
+    cli_json_text(call->json, "dtype", dtype);
+    cli_json_shape(call->json, "shape", kiln_tensor_shape(result));
+    cli_json_number(call->json, "seconds", seconds);
+    for (size_t i = 0; i < CLI_LENGTH(counters); i++)
+        cli_json_integer(call->json, counters[i], (int64_t)kiln_counter_value((kiln_counter)i));
+    return KILN_OK;
+}
+
+static kiln_status show_first_elements(cli_call *call, kiln_tensor *result) {
+    void *data = cli_read(result);
+    if (!data) return kiln_last_error()->status;
+    kiln_dtype dtype = kiln_tensor_dtype(result);
+    size_t count = (size_t)kiln_tensor_size(result);
+    cli_json_open(call->json, "first_values", '[');
+    for (size_t i = 0; i < count && i < SHOWN_ELEMENTS; i++) {
+        double value = cli_element(dtype, data, i);
+        fprintf(call->text, "%s%.*g", i ? " " : "", dtype >= KILN_F16 ? 7 : 15, value);
+        cli_json_number(call->json, NULL, value);
+    }
+    cli_json_close(call->json, ']');
+    fputs(count > SHOWN_ELEMENTS ? " ... (-o FILE saves them all)\n" : "\n", call->text);
+    free(data);
+    return KILN_OK;
+}
+
+static volatile sig_atomic_t held_signal;
+
+static void hold_signal(int number) { held_signal = number; }
+
+/* A first request to stop waits for the save, so that no partial file is left beside the target. */
+static kiln_status save_undisturbed(const char *path, kiln_tensor *result) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction hold = {.sa_handler = hold_signal, .sa_flags = (int)SA_RESETHAND};
+    struct sigaction before[CLI_LENGTH(signals)];
+    for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &hold, &before[i]);
+    kiln_status status = kiln_save(path, result);
+    for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &before[i], NULL);
+    if (held_signal) raise(held_signal);
+    return status;
+}
+
+kiln_status cli_deliver(cli_call *call, kiln_tensor *result) {
+    const char *path = output_path(call);
+    if (!path) return show_first_elements(call, result);
+    cli_json_text(call->json, "output", path);
+    return save_undisturbed(path, result);
+}
