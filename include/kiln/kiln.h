@@ -9,6 +9,7 @@
 #include <kiln/core.h>
 #include <kiln/creation.h>
 #include <kiln/device.h>
+#include <kiln/dlpack.h>
 #include <kiln/elementwise.h>
 #include <kiln/graph_file.h>
 #include <kiln/indexing.h>

@@ -1,0 +1,85 @@
+/* Capturing a Python function of tensors, and replaying it. */
+#include "extension.h"
+
+#include <stdlib.h>
+
+typedef struct captured {
+    kiln_capture *capture;
+    size_t output_count;
+} captured;
+
+static void free_captured(void *handle) {
+    captured *self = handle;
+    kiln_capture_free(self->capture);
+    free(self);
+}
+
+static bool record(kiln_py_call *call, captured *self, PyObject *function,
+                   const kiln_py_value *inputs) {
+    size_t count = inputs->tensors.count;
+    kiln_tensor **stand_ins = kiln_py_scratch(call, count, sizeof(void *));
+    if (!stand_ins) return false;
+    KILN_PY_UNLOCKED(self->capture = kiln_capture_begin(inputs->tensors.items, count, stand_ins));
+    if (!self->capture || PyErr_Occurred()) return false;
+
+    PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(stand_ins, count));
+    PyObject *results = arguments ? PyObject_CallObject(function, arguments) : NULL;
+    kiln_py_value outputs;
+    if (!kiln_py_hold(call, results) || !kiln_py_convert(call, 'T', results, &outputs))
+        return false;
+    self->output_count = outputs.tensors.count;
+    kiln_status status;
+    KILN_PY_UNLOCKED(
+        status = kiln_capture_end(self->capture, outputs.tensors.items, self->output_count));
+    return status == KILN_OK;
+}
+
+/* capture(function, inputs): `function` takes the stand-ins and gives a tuple of tensors. */
+KILN_PY_FUNCTION(capture) {
+    kiln_py_call call;
+    if (!kiln_py_begin(&call, "jit", "OT", arguments, count)) return kiln_py_end(&call, NULL);
+    captured *self = calloc(1, sizeof *self);
+    if (!self) return kiln_py_end(&call, PyErr_NoMemory());
+    /* Held by the call, so that a capture that fails is abandoned when the call ends. */
+    PyObject *handle = kiln_py_hold(&call, kiln_py_handle('C', self, free_captured));
+    bool recorded = handle && record(&call, self, call.values[0].object, &call.values[1]);
+    return kiln_py_end(&call, recorded ? Py_NewRef(handle) : NULL);
+}
+
+static PyObject *replay(kiln_py_call *call, const captured *self, kiln_tensor *const *inputs,
+                        size_t count) {
+    if (!kiln_capture_matches(self->capture, inputs, count)) Py_RETURN_NONE;
+    kiln_tensor **outputs = kiln_py_scratch(call, self->output_count, sizeof(void *));
+    if (!outputs) return NULL;
+    kiln_status status;
+    KILN_PY_UNLOCKED(status = kiln_capture_replay(self->capture, inputs, count, outputs));
+    return status == KILN_OK ? kiln_py_wrap_all(outputs, self->output_count) : NULL;
+}
+
+/* replay(capture, inputs): the outputs, or None if the inputs are not like the captured ones. */
+KILN_PY_FUNCTION(replay) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    if (!kiln_py_begin(&call, "jit", "CT", arguments, count)) return kiln_py_end(&call, NULL);
+    return kiln_py_end(&call, replay(&call, a[0].handle, a[1].tensors.items, a[1].tensors.count));
+}
+
+/* tensors(inputs): each of them as a tensor. Arrays go to the device of the first tensor. */
+KILN_PY_FUNCTION(tensors) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    if (!kiln_py_begin(&call, "jit", "T", arguments, count)) return kiln_py_end(&call, NULL);
+    return kiln_py_end(&call, kiln_py_wrap_all(a[0].tensors.items, a[0].tensors.count));
+}
+
+static PyObject *py_capturing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(kiln_capturing());
+}
+
+PyMethodDef kiln_py_jit[] = {
+    KILN_PY_ROW(capture, NULL),
+    KILN_PY_ROW(replay, NULL),
+    KILN_PY_ROW(tensors, NULL),
+    {"capturing", py_capturing, METH_NOARGS, NULL},
+    {0},
+};

@@ -1,0 +1,52 @@
+/* The tensor operations: those of operations.def, and the few that do not give one tensor. */
+#include "extension.h"
+
+#define UNARY(name, function, text) KILN_PY_BIND_TENSOR(name, "t", function(a[0].tensor))
+#define BINARY(name, function, text)                                                               \
+    KILN_PY_BIND_TENSOR(name, "oo", function(a[0].tensor, a[1].tensor))
+#define OPERATION KILN_PY_BIND_TENSOR
+#include "operations.def"
+#undef UNARY
+#undef BINARY
+#undef OPERATION
+
+KILN_PY_BIND_STATUS(realize, "T", kiln_realize_all(a[0].tensors.items, a[0].tensors.count))
+KILN_PY_BIND_STATUS(seed, "i", (kiln_seed((uint64_t)a[0].integer), KILN_OK))
+KILN_PY_BIND(promote_types, "dd", kiln_dtype, kiln_promote_types(a[0].dtype, a[1].dtype),
+             result == KILN_AUTO ? NULL : PyUnicode_FromString(kiln_dtype_name(result)))
+
+static PyObject *split(kiln_py_call *call, kiln_tensor *x, PyObject *positions, int axis) {
+    Py_ssize_t length = PyTuple_Size(positions);
+    if (length < 0) return NULL;
+    size_t count = (size_t)length;
+    int64_t *cuts = kiln_py_scratch(call, count, sizeof *cuts);
+    kiln_tensor **parts = cuts ? kiln_py_scratch(call, count + 1, sizeof(void *)) : NULL;
+    if (!parts) return NULL;
+    for (Py_ssize_t i = 0; i < length; i++) {
+        kiln_py_value cut;
+        if (!kiln_py_convert(call, 'i', PyTuple_GetItem(positions, i), &cut)) return NULL;
+        cuts[i] = cut.integer;
+    }
+    kiln_status status;
+    KILN_PY_UNLOCKED(status = kiln_split(x, cuts, count, axis, parts));
+    return status == KILN_OK ? kiln_py_wrap_all(parts, count + 1) : NULL;
+}
+
+KILN_PY_FUNCTION(split) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    bool ready = kiln_py_begin(&call, "split", "tOx", arguments, count);
+    return kiln_py_end(&call, ready ? split(&call, a[0].tensor, a[1].object, a[2].axis) : NULL);
+}
+
+PyMethodDef kiln_py_operations[] = {
+#define UNARY(name, function, text) KILN_PY_ROW(name, #name "($module, x, /)\n--\n\n" text),
+#define BINARY(name, function, text) KILN_PY_ROW(name, #name "($module, a, b, /)\n--\n\n" text),
+#define OPERATION(name, format, expression) KILN_PY_ROW(name, NULL),
+#include "operations.def"
+    KILN_PY_ROW(realize, NULL),
+    KILN_PY_ROW(seed, NULL),
+    KILN_PY_ROW(promote_types, NULL),
+    KILN_PY_ROW(split, NULL),
+    {0},
+};

@@ -1,0 +1,239 @@
+"""The Tensor class. Its operators, indexing and `realize` come from the extension."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+
+from kiln import _core, _devices, _dlpack, _dtypes, _hooks, _math, _numpy, _reductions, _views
+from kiln._arguments import spread
+from kiln._devices import Device
+from kiln._dtypes import DType, DTypeLike
+from kiln._errors import ArgumentError, DTypeError, ShapeError
+from kiln._typing import Shape, TensorLike
+
+
+class Tensor(_core.TensorBase):
+    """A lazy array on a device, with NumPy's operators, broadcasting and indexing.
+
+    Operations only record work, which runs, fused, when a result is needed. Tensors are values:
+    a write to one never changes another, not even one that it is a view of.
+
+    `Tensor(data)` copies anything that NumPy makes an array of, and gives it NumPy's type.
+    """
+
+    __slots__ = ("__weakref__",)
+    __module__ = "kiln"
+
+    def __new__(
+        cls, data: TensorLike, dtype: DTypeLike | None = None, device: str | None = None
+    ) -> Self:
+        if isinstance(data, Tensor):
+            tensor = _core.copy(data) if dtype is None else _core.astype(data, dtype)
+            tensor = tensor if device is None else _core.to(tensor, device)
+        else:
+            tensor = _hooks.operand(data, device, "Tensor", dtype)
+        return super().__new__(cls, tensor)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return _dtypes.BY_NAME[self._dtype_name]
+
+    @property
+    def device(self) -> Device:
+        """Where the tensor is kept and computed."""
+        return _devices.named(self._device_name)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements, once they are computed."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def T(self) -> Tensor:
+        """The axes in reverse order."""
+        return _core.permute(self, None)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
+        return _core.swapaxes(self, -2, -1)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """Computes the tensor and copies it to a new array. `np.from_dlpack` shares instead."""
+        return _numpy.to_array(self)
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+        return _numpy.to_plain_array(self).tolist()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self.size != 1:
+            raise ShapeError(f"item: a tensor of shape {list(self.shape)} is not one number")
+        return _numpy.to_plain_array(self).item()
+
+    def to(self, device: str, /) -> Tensor:
+        """The same values on another device."""
+        return _core.to(self, device)
+
+    def copy(self) -> Tensor:
+        """A tensor with the same values, which later writes to either leave apart. It is free."""
+        return _core.copy(self)
+
+    def reshape(self, *shape: Shape) -> Tensor:
+        """The same elements in another shape. One size may be -1, to be worked out."""
+        return _core.reshape(self, spread(shape))
+
+    def permute(self, *axes: Shape | None) -> Tensor:
+        """Axis i of the result is axis `axes[i]` of this. With no axes the order is reversed."""
+        return _core.permute(self, spread(axes) if axes else None)
+
+    def expand(self, *shape: Shape) -> Tensor:
+        """Repeats the tensor to fill `shape`, in which -1 keeps a size."""
+        return _core.expand(self, spread(shape))
+
+    def flatten(self) -> Tensor:
+        """The elements along one axis, in row-major order."""
+        return _core.reshape(self, -1)
+
+    to_device = to
+    transpose = permute
+    ravel = flatten
+    astype = _math.astype
+    view = _math.bitcast
+    clip = _math.clip
+    dot = _math.dot
+    diagonal = _views.diagonal
+    flip = _views.flip
+    nonzero = _views.nonzero
+    pad = _views.pad
+    repeat = _views.repeat
+    squeeze = _views.squeeze
+    swapaxes = _views.swapaxes
+    take = _views.take
+    unsqueeze = _views.expand_dims
+    all = _reductions.all
+    any = _reductions.any
+    argmax = _reductions.argmax
+    argmin = _reductions.argmin
+    cumprod = _reductions.cumprod
+    cumsum = _reductions.cumsum
+    max = _reductions.max
+    mean = _reductions.mean
+    min = _reductions.min
+    prod = _reductions.prod
+    std = _reductions.std
+    sum = _reductions.sum
+    var = _reductions.var
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise DTypeError("a tensor with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool(_reductions.any(self == value))
+
+    def __divmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: TensorLike) -> tuple[Tensor, Tensor]:
+        return _core.floor_divide(other, self), _core.remainder(other, self)
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ShapeError(
+                f"the truth of a tensor of shape {list(self.shape)} is ambiguous: use any() or all()"
+            )
+        return bool(self.item())
+
+    def _number(self, wanted: str) -> Any:
+        if self.size != 1:
+            raise DTypeError(f"a tensor of shape {list(self.shape)} is not one {wanted}")
+        return self.item()
+
+    def __int__(self) -> int:
+        return int(self._number("int"))
+
+    def __float__(self) -> float:
+        return float(self._number("float"))
+
+    def __index__(self) -> int:
+        if self.ndim != 0 or self.dtype.kind not in "iu":
+            raise DTypeError(f"a tensor of {self.dtype} and shape {list(self.shape)} is no index")
+        return int(self.item())
+
+    def __repr__(self) -> str:
+        values = _numpy.values_text(self, "Tensor(", ", ")
+        shown = values is not None and 0 < self.size <= np.get_printoptions()["threshold"]
+        shape = "" if shown else f"shape={self.shape}, "
+        return f"Tensor({values or '...'}, {shape}dtype={self.dtype}, device='{self.device}')"
+
+    def __str__(self) -> str:
+        return _numpy.values_text(self, "", " ") or repr(self)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number("number"), specification) if specification else str(self)
+
+    def __copy__(self) -> Tensor:
+        return _core.copy(self)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return _core.copy(self)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return Tensor, (self.numpy(), None, str(self.device))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:  # NumPy has already tried the buffer protocol
+            raise ArgumentError(f"NumPy cannot see {self.dtype} on {self.device} without a copy")
+        array = self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return _numpy.call_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: object,
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> Any:
+        return _numpy.call_with_arrays(
+            getattr(function, "_implementation", function), arguments, options
+        )
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Computes the tensor and shares its memory, for another library's `from_dlpack`."""
+        return _dlpack.export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _core.dlpack_device(self._device_name)
+
+
+def realize(*tensors: Tensor) -> None:
+    """Computes several tensors together, so that work they share is done once."""
+    _core.realize(tensors)
+
+
+_core.connect(Tensor, _hooks)
