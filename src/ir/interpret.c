@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
