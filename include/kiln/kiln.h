@@ -15,6 +15,7 @@
 #include <kiln/indexing.h>
 #include <kiln/io.h>
 #include <kiln/jit.h>
+#include <kiln/kernel.h>
 #include <kiln/linalg.h>
 #include <kiln/nn.h>
 #include <kiln/profile.h>

@@ -1,0 +1,58 @@
+/* The order of the passes. */
+#include "passes/passes.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/settings.h"
+#include "ir/text_form.h"
+#include "ir/verify.h"
+
+#include <stdio.h>
+#include <string.h>
+
+typedef struct pass {
+    const char *name;
+    bool (*run)(kiln_ir *);
+} pass;
+
+static const pass common_passes[] = {
+    {"simplify", kiln_pass_simplify},
+    {"dce", kiln_pass_dce},
+};
+
+static bool is_listed(const char *list, const char *name) {
+    while (*list) {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(name) && strncmp(list, name, length) == 0) return true;
+        list += length + (list[length] == ',');
+    }
+    return false;
+}
+
+static void dump(const kiln_ir *ir, const char *wanted, const char *name) {
+    if (!wanted || !(is_listed(wanted, name) || is_listed(wanted, "all"))) return;
+    kiln_text text = {0};
+    kiln_ir_print(ir, &text);
+    (void)fprintf(stderr, "# %s\n%s\n", name, kiln_text_chars(&text));
+    kiln_text_free(&text);
+}
+
+static kiln_status run(kiln_ir *ir, const pass *passes, size_t count) {
+    const char *wanted = kiln_setting("KILN_DUMP");
+    KILN_TRY(ir->status);
+    dump(ir, wanted, "input");
+    KILN_TRY(kiln_ir_verify(ir));
+    for (size_t i = 0; i < count; i++) {
+        bool changed = passes[i].run(ir);
+        KILN_TRY(ir->status);
+        dump(ir, wanted, passes[i].name);
+        if (changed && kiln_ir_verify(ir) != KILN_OK)
+            return kiln_fail(kiln_last_error()->status, "after the pass %s: %s", passes[i].name,
+                             kiln_last_error()->message);
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_run_passes(kiln_ir *ir) {
+    return run(ir, common_passes, KILN_LENGTH(common_passes));
+}
