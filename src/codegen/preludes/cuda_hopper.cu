@@ -1,0 +1,128 @@
+/* The primitives that sm_90a adds to cuda_ptx.cu. Barriers and tiles in shared memory are named by
+ * their byte offsets. */
+#ifndef KILN_EMULATED
+
+struct __align__(128) kiln_map {
+    u64 opaque[16];
+};
+
+/* Makes this thread's stores to shared memory visible to wgmma and the copy engine. */
+KILN_INLINE void kiln_fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/* A barrier among some whole warps. Number 0 is kiln_barrier()'s. */
+KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+
+/* A warp group gives registers up, or waits to be given them. */
+template <int count> KILN_INLINE void kiln_release_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
+}
+template <int count> KILN_INLINE void kiln_claim_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
+}
+
+/* An mbarrier ends a phase once it has had its arrivals, and the bytes that they announced. */
+KILN_INLINE void kiln_mbarrier_init(i32 barrier, i32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(kiln_shared_address(barrier)),
+                 "r"(arrivals)
+                 : "memory");
+}
+KILN_INLINE void kiln_mbarrier_arrive(i32 barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(kiln_shared_address(barrier))
+                 : "memory");
+}
+KILN_INLINE void kiln_mbarrier_announce(i32 barrier, i32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
+                     kiln_shared_address(barrier)),
+                 "r"(bytes)
+                 : "memory");
+}
+/* Waits for the end of a phase of this parity. A new barrier has just ended an odd one. */
+KILN_INLINE void kiln_mbarrier_wait(i32 barrier, i32 parity) {
+    asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+                 " @!p bra again; }" ::"r"(kiln_shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+
+/* Copies of the box that starts at coordinates `c`. What lies outside the array is read as zero
+ * and is not written. A load counts its bytes on `barrier`. */
+#define KILN_DEFINE_BOX_COPIES(rank, coordinates, ...)                                             \
+    KILN_INLINE void kiln_box_load(i32 to, const kiln_map &map, const i32(&c)[rank],               \
+                                   i32 barrier) {                                                  \
+        asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::"           \
+                     "complete_tx::bytes [%0], [%1, {" coordinates                                 \
+                     "}], [%2];" ::"r"(kiln_shared_address(to)),                                   \
+                     "l"(&map), "r"(kiln_shared_address(barrier)), __VA_ARGS__                     \
+                     : "memory");                                                                  \
+    }                                                                                              \
+    KILN_INLINE void kiln_box_store(i32 from, const kiln_map &map, const i32(&c)[rank]) {          \
+        asm volatile("cp.async.bulk.tensor." #rank "d.global.shared::cta.bulk_group "              \
+                     "[%1, {" coordinates "}], [%0];" ::"r"(kiln_shared_address(from)),            \
+                     "l"(&map), "n"(0), __VA_ARGS__                                                \
+                     : "memory");                                                                  \
+    }
+KILN_DEFINE_BOX_COPIES(2, "%3, %4", "r"(c[0]), "r"(c[1]))
+KILN_DEFINE_BOX_COPIES(3, "%3, %4, %5", "r"(c[0]), "r"(c[1]), "r"(c[2]))
+KILN_DEFINE_BOX_COPIES(4, "%3, %4, %5, %6", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]))
+KILN_DEFINE_BOX_COPIES(5, "%3, %4, %5, %6, %7", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]),
+                       "r"(c[4]))
+KILN_INLINE void kiln_box_stores_commit() { asm volatile("cp.async.bulk.commit_group;"); }
+/* Waits until this thread's committed stores are done with shared memory. */
+KILN_INLINE void kiln_box_stores_wait() {
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+/* stmatrix: the reverse of kiln_load_matrices(). */
+#define KILN_DEFINE_STORE_MATRICES(name, modifier)                                                 \
+    KILN_INLINE void name(i32 row, u32x4 v) {                                                      \
+        asm volatile("stmatrix.sync.aligned.m8n8.x4" modifier                                      \
+                     ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(kiln_shared_address(row)),        \
+                     "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)                                        \
+                     : "memory");                                                                  \
+    }
+KILN_DEFINE_STORE_MATRICES(kiln_store_matrices, "")
+KILN_DEFINE_STORE_MATRICES(kiln_store_matrices_transposed, ".trans")
+
+KILN_INLINE void kiln_wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+KILN_INLINE void kiln_wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;"); }
+template <int pending> KILN_INLINE void kiln_wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+/* Keeps the compiler from moving a use of the register across the wgmma step next to this. */
+KILN_INLINE void kiln_pin(f32 &value) { asm volatile("" : "+f"(value)::"memory"); }
+KILN_INLINE void kiln_pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
+
+/* Defines d[64, n] = a[64, k] * b[k, n] + (add ? d : 0), where k is 32 bytes. `b` is a descriptor,
+ * and `a` a descriptor or a fragment. An operand is `across` if M or N is its contiguous axis.
+ * Only the lowering can spell the last three arguments, which depend on n. */
+#define KILN_WGMMA(n, type, add, operands, across)                                                 \
+    "{ .reg .pred p; setp.ne.b32 p, " add                                                          \
+    ", 0; wgmma.mma_async.sync.aligned.m64n" #n KILN_WGMMA_##type(operands ", p, 1, 1",            \
+                                                                  across) "; }"
+#define KILN_WGMMA_f16(operands, across) "k16.f32.f16.f16 " operands across
+#define KILN_WGMMA_bf16(operands, across) "k16.f32.bf16.bf16 " operands across
+#define KILN_WGMMA_tf32(operands, across) "k8.f32.tf32.tf32 " operands
+#define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_across, b_across, add_operand, operands, ...)    \
+    KILN_INLINE void name(f32 *d, u64 a, u64 b, bool add) {                                        \
+        asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #a_across ", " #b_across)     \
+                     : __VA_ARGS__                                                                 \
+                     : "r"((u32)add), "l"(b), "l"(a));                                             \
+    }
+#define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_across, b_across, add_operand, operands, ...)  \
+    KILN_INLINE void name(f32 *d, u32x4 a, u64 b, bool add) {                                      \
+        asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #b_across)                    \
+                     : __VA_ARGS__                                                                 \
+                     : "r"((u32)add), "l"(b), "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));             \
+    }
+
+#endif
+
+/* wgmma's name for a tile that is swizzled in rows of 32, 64 or 128 bytes. Groups of 8 rows follow
+ * one another; `panel_bytes` is the step to the next row's worth of M or N, for a tile `across`.
+ * Adding n / 16 to a descriptor moves it on by n bytes. */
+KILN_INLINE u64 kiln_descriptor(i32 tile, i32 row_bytes, i32 panel_bytes) {
+    u32 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+    u32 low = (kiln_shared_address(tile) & 0x3ffff) >> 4 | panel_bytes >> 4 << 16;
+    return (u64)(swizzle << 30 | 8 * row_bytes >> 4) << 32 | low;
+}

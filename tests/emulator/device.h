@@ -1,0 +1,205 @@
+// Put before a kernel's source, for the host's C++ compiler: CUDA's own names, and the primitives
+// of cuda_ptx.cu and cuda_hopper.cu. It includes no system header, so that compiles stay quick.
+#define KILN_EMULATED
+extern "C" {
+#include "hardware.h"
+}
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define __align__(bytes) alignas(bytes)
+#define KILN_INLINE static inline
+#define UNCHECKED __attribute__((no_sanitize("thread", "alignment")))
+
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+typedef u16 f16;
+typedef u16 bf16;
+struct alignas(8) u32x2 {
+    u32 x, y;
+};
+struct alignas(16) u32x4 {
+    u32 x, y, z, w;
+};
+struct kiln_map {
+    u64 opaque[16];
+};
+
+// The compiler calls these hooks of its sanitizers at each access; their libraries are not linked.
+#pragma GCC visibility push(hidden)
+extern "C" {
+#define HOOKS(bytes)                                                                               \
+    UNCHECKED void __tsan_read##bytes(void *at) { emulated_access(at, bytes, 0); }                 \
+    UNCHECKED void __tsan_write##bytes(void *at) { emulated_access(at, bytes, 1); }
+HOOKS(1)
+HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16) UNCHECKED void __tsan_read_range(void *at, long bytes) {
+    emulated_access(at, bytes, 0);
+}
+UNCHECKED void __tsan_write_range(void *at, long bytes) { emulated_access(at, bytes, 1); }
+UNCHECKED void __tsan_init() {}
+UNCHECKED void __ubsan_handle_type_mismatch_v1(void *, void *at) {
+    emulated_fault("a misaligned access at %p", at);
+}
+}
+#pragma GCC visibility pop
+
+// Launching: the source is followed by EMULATED_ENTRY.
+template <int... i> struct param_positions {};
+template <class... Params, int... i>
+UNCHECKED void call_kernel(void (*kernel)(Params...), void **values, param_positions<i...>) {
+    kernel(*(Params *)values[i]...);
+}
+template <class... Params> UNCHECKED void call_kernel(void (*kernel)(Params...), void **values) {
+    call_kernel(kernel, values, param_positions<__integer_pack(int(sizeof...(Params)))...>());
+}
+template <class... Params> UNCHECKED const int *param_sizes(void (*)(Params...)) {
+    static const int list[] = {sizeof(Params)..., 0};
+    return list;
+}
+#define EMULATED_ENTRY                                                                             \
+    extern "C" void emulated_call(void **values) { call_kernel(kiln_main, values); }               \
+    extern "C" UNCHECKED const int *emulated_sizes() { return param_sizes(kiln_main); }
+
+// CUDA's library.
+#define UNARY(name)                                                                                \
+    extern "C" f32 name##f(f32) noexcept;                                                          \
+    extern "C" f64 name(f64) noexcept;
+#define BINARY(name)                                                                               \
+    extern "C" f32 name##f(f32, f32) noexcept;                                                     \
+    extern "C" f64 name(f64, f64) noexcept;
+// clang-format off
+UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(sqrt) UNARY(exp) UNARY(exp2)
+UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log10) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan)
+UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh)
+UNARY(atanh) UNARY(erf) BINARY(atan2) BINARY(hypot) BINARY(pow) BINARY(fmod) BINARY(copysign)
+BINARY(fmax) BINARY(fmin)
+extern "C" f32 fmaf(f32, f32, f32) noexcept;
+// clang-format on
+extern "C" f64 fma(f64, f64, f64) noexcept;
+extern "C" int printf(const char *, ...);
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a > b ? a : b; }
+KILN_INLINE u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
+KILN_INLINE u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
+
+// Threads take turns, so plain code is atomic.
+template <class T, class V> T atomicExch(T *at, V value) {
+    T old = *at;
+    *at = value;
+    return old;
+}
+template <class T, class V> T atomicAdd(T *at, V value) { return atomicExch(at, *at + value); }
+template <class T, class U, class V> T atomicCAS(T *at, U expected, V value) {
+    if (*at != (T)expected) emulated_pause();
+    return *at == (T)expected ? atomicExch(at, value) : *at;
+}
+
+// cuda_ptx.cu
+KILN_INLINE u32 kiln_shared_address(i32 offset) { return offset; }
+KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0); }
+KILN_INLINE void kiln_fence() {}
+KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
+    return emulated_shuffle(value, threadIdx.x ^ mask);
+}
+KILN_INLINE f32 kiln_f32_from_bits(u32 bits) { return __builtin_bit_cast(f32, bits); }
+KILN_INLINE u32 kiln_f32_bits(f32 value) { return __builtin_bit_cast(u32, value); }
+KILN_INLINE f64 kiln_f64_from_bits(u64 bits) { return __builtin_bit_cast(f64, bits); }
+KILN_INLINE u64 kiln_f64_bits(f64 value) { return __builtin_bit_cast(u64, value); }
+KILN_INLINE f32 kiln_f16_to_f32(f16 value) { return emulated_widen(EMULATED_f16, value); }
+KILN_INLINE f16 kiln_f32_to_f16(f32 value) { return emulated_narrow(EMULATED_f16, value); }
+KILN_INLINE f16 kiln_f64_to_f16(f64 value) { return emulated_narrow(EMULATED_f16, value); }
+KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
+    return emulated_narrow(EMULATED_f16, low) | emulated_narrow(EMULATED_f16, high) << 16;
+}
+KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
+    return emulated_narrow(EMULATED_bf16, low) | emulated_narrow(EMULATED_bf16, high) << 16;
+}
+KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
+KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
+KILN_INLINE f32 kiln_exp2_normal(f32 value) { return value < -126 ? 0 : exp2f(value); }
+KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
+    return emulated_narrow(EMULATED_tf32, kiln_f32_from_bits(bits));
+}
+
+#define ACCESS(bytes, result, element)                                                             \
+    KILN_INLINE void kiln_store_##bytes(void *to, bool live, result value) {                       \
+        if (live) *(element *)to = value;                                                          \
+    }                                                                                              \
+    KILN_INLINE result kiln_load_##bytes(const void *from, bool live) {                            \
+        return live ? *(const element *)from : element{};                                          \
+    }
+#define COPY(bytes)                                                                                \
+    KILN_INLINE void kiln_copy_##bytes(i32 to, const void *from, bool live) {                      \
+        emulated_copy(to, from, bytes, live);                                                      \
+    }
+#define MOVE_MATRICES(suffix, transposed)                                                          \
+    KILN_INLINE u32x4 kiln_load_matrices##suffix(i32 row) {                                        \
+        u32x4 v;                                                                                   \
+        emulated_move_matrices(row, &v.x, transposed, 0);                                          \
+        return v;                                                                                  \
+    }                                                                                              \
+    KILN_INLINE void kiln_store_matrices##suffix(i32 row, u32x4 v) {                               \
+        emulated_move_matrices(row, &v.x, transposed, 1);                                          \
+    }
+#define MMA(type)                                                                                  \
+    UNCHECKED KILN_INLINE void kiln_mma_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, \
+                                               u32 a2, u32 a3, u32 b0, u32 b1) {                   \
+        f32 c[] = {c0, c1, c2, c3};                                                                \
+        u32 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};                                                \
+        emulated_mma(EMULATED_##type, c, a, b);                                                    \
+        c0 = c[0], c1 = c[1], c2 = c[2], c3 = c[3];                                                \
+    }
+// clang-format off
+ACCESS(1, u32, u8) ACCESS(2, u32, u16) ACCESS(4, u32, u32)
+ACCESS(8, u32x2, u32x2) ACCESS(16, u32x4, u32x4)
+COPY(4) COPY(8) COPY(16)
+MOVE_MATRICES(, 0) MOVE_MATRICES(_transposed, 1)
+MMA(f16) MMA(bf16) MMA(tf32)
+KILN_INLINE void kiln_copy_commit() { emulated_copy_commit(); }
+// clang-format on
+template <int pending> void kiln_copy_wait() { emulated_copy_wait(pending); }
+
+// cuda_hopper.cu
+KILN_INLINE void kiln_fence_async() { emulated_fence_async(); }
+KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) { emulated_barrier(number, threads); }
+template <int count> void kiln_release_registers() {}
+template <int count> void kiln_claim_registers() {}
+KILN_INLINE void kiln_mbarrier_init(i32 at, i32 arrivals) { emulated_mbarrier_init(at, arrivals); }
+KILN_INLINE void kiln_mbarrier_arrive(i32 at) { emulated_mbarrier_arrive(at, 0); }
+KILN_INLINE void kiln_mbarrier_announce(i32 at, i32 bytes) { emulated_mbarrier_arrive(at, bytes); }
+KILN_INLINE void kiln_mbarrier_wait(i32 at, i32 parity) { emulated_mbarrier_wait(at, parity); }
+template <int rank> void kiln_box_load(i32 to, const kiln_map &map, const i32 (&c)[rank], i32 at) {
+    emulated_box_load(to, &map, c, rank, at);
+}
+template <int rank> void kiln_box_store(i32 from, const kiln_map &map, const i32 (&c)[rank]) {
+    emulated_box_store(from, &map, c, rank);
+}
+KILN_INLINE void kiln_box_stores_commit() {}
+KILN_INLINE void kiln_box_stores_wait() { emulated_box_stores_wait(); }
+KILN_INLINE void kiln_wgmma_begin() {}
+KILN_INLINE void kiln_wgmma_commit() { emulated_wgmma_commit(); }
+template <int pending> void kiln_wgmma_wait() { emulated_wgmma_wait(pending); }
+template <class T> void kiln_pin(T &) {}
+#define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_across, b_across, ...)                           \
+    KILN_INLINE void name(f32 *d, u64 a, u64 b, bool add) {                                        \
+        emulated_product product = {n, EMULATED_##type, a_across, b_across, add, d, a, b};         \
+        emulated_wgmma(&product);                                                                  \
+    }
+#define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_across, b_across, ...)                         \
+    KILN_INLINE void name(f32 *d, u32x4 a, u64 b, bool add) {                                      \
+        emulated_product product = {n, EMULATED_##type,     0, b_across, add, d, 0,                \
+                                    b, {a.x, a.y, a.z, a.w}};                                      \
+        emulated_wgmma(&product);                                                                  \
+    }
