@@ -6,7 +6,7 @@
 
 #include "drivers/driver.h"
 
-/* These fields never change once it is open. */
+/* Only `next` changes once it is open. */
 struct kiln_device {
     const kiln_driver *driver;
     kiln_queue *queue;
@@ -15,6 +15,7 @@ struct kiln_device {
     char name[24];
     kiln_short_text description;
     struct kiln_pool *pool;
+    kiln_device *_Atomic next; /* among those that are open */
 };
 
 #endif

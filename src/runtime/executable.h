@@ -30,4 +30,14 @@ typedef struct kiln_work {
 kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argument *arguments,
                                    const int64_t grid[3], kiln_work work);
 
+/* For recording a launch on a device that compiles: the driver's command, which points at
+ * `launch`. The executable is prepared, and the grid is not empty. */
+kiln_status kiln_executable_command(const kiln_executable *executable,
+                                    const kiln_argument *arguments, const int64_t grid[3],
+                                    kiln_launch *launch, kiln_command *command);
+
+static inline bool kiln_grid_is_empty(const int64_t grid[3]) {
+    return grid[0] <= 0 || grid[1] <= 0 || grid[2] <= 0;
+}
+
 #endif

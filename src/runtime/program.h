@@ -35,7 +35,8 @@ typedef struct kiln_program {
     kiln_slot *slots;
     kiln_step *steps;
     size_t slot_count, step_count, slot_capacity, step_capacity;
-    struct kiln_program_memory *memory; /* when each slot is first and last used */
+    size_t *last_use;         /* of each slot, as a step's position */
+    size_t first_input_write; /* the step after which a run can no longer be retried */
     kiln_arena arena;
     atomic_int references;
 } kiln_program;
@@ -57,7 +58,17 @@ kiln_status kiln_program_finish(kiln_program *program);
 kiln_status kiln_program_run(const kiln_program *program, kiln_buffer *const *inputs,
                              const kiln_bits *scalars, kiln_buffer **outputs);
 
-/* A program that is run many times. It keeps its temporary memory, and where the driver can, runs
+/* The slots that a step reads or writes, some perhaps twice. Gives their count. */
+int kiln_step_slots(const kiln_step *step, int slots[KILN_MAX_PARAMS]);
+/* A launch's arguments, given a buffer for each slot. Gives their count. */
+int kiln_step_arguments(const kiln_step *step, kiln_buffer *const *buffers,
+                        const kiln_bits *scalars, kiln_argument *arguments);
+
+static inline bool kiln_slot_is_temporary(const kiln_slot *slot) {
+    return slot->input < 0 && slot->output < 0;
+}
+
+/* A program that is run many times. Where the driver can, it keeps its temporary memory and runs
  * as one recording, amended wherever an address or a scalar has changed. */
 typedef struct kiln_replay kiln_replay;
 

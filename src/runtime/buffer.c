@@ -1,0 +1,108 @@
+/* Counted buffers, and copies between them and the host. */
+#include "runtime/buffer.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "runtime/counters.h"
+#include "runtime/pool.h"
+#include "runtime/timeline.h"
+
+#include <stdlib.h>
+
+kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes) {
+    kiln_buffer *buffer = kiln_pool_take(device->pool, bytes);
+    if (!buffer) return NULL;
+    buffer->bytes = bytes;
+    buffer->read_only = false;
+    atomic_init(&buffer->references, 1);
+    atomic_init(&buffer->shared, false);
+    kiln_count(KILN_COUNTER_BYTES_ALLOCATED, bytes);
+    return buffer;
+}
+
+static void keep(void *owner) { (void)owner; }
+
+kiln_buffer *kiln_buffer_borrow(kiln_device *device, uint64_t address, size_t bytes,
+                                void (*give_back)(void *owner), void *owner) {
+    kiln_buffer *buffer = kiln_allocate(1, sizeof *buffer);
+    if (!buffer) return NULL;
+    *buffer = (kiln_buffer){.device = device,
+                            .address = address,
+                            .bytes = bytes,
+                            .references = 1,
+                            .shared = true,
+                            .give_back = give_back ? give_back : keep,
+                            .owner = owner};
+    return buffer;
+}
+
+kiln_buffer *kiln_buffer_retain(kiln_buffer *buffer) {
+    if (buffer) atomic_fetch_add_explicit(&buffer->references, 1, memory_order_relaxed);
+    return buffer;
+}
+
+static void give_back(kiln_buffer *buffer) {
+    kiln_saved_error earlier;
+    kiln_error_save(&earlier);
+    if (kiln_synchronize(buffer->device) != KILN_OK) kiln_error_restore(&earlier);
+    buffer->give_back(buffer->owner);
+    free(buffer);
+}
+
+void kiln_buffer_release(kiln_buffer *buffer) {
+    if (!buffer || atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) != 1)
+        return;
+    if (buffer->give_back)
+        give_back(buffer);
+    else
+        kiln_pool_return(buffer->device->pool, buffer);
+}
+
+static kiln_status check_range(const kiln_buffer *buffer, size_t offset, size_t bytes) {
+    if (offset <= buffer->bytes && bytes <= buffer->bytes - offset) return KILN_OK;
+    return kiln_fail(KILN_E_INTERNAL, "a copy of %zu bytes at %zu leaves a buffer of %zu", bytes,
+                     offset, buffer->bytes);
+}
+
+static kiln_status move(kiln_device *device, kiln_transfer transfer) {
+    if (transfer.bytes == 0) return KILN_OK;
+    kiln_count(KILN_COUNTER_BYTES_COPIED, transfer.bytes);
+    if (!kiln_timeline_enabled()) return device->driver->copy(device->queue, &transfer);
+    kiln_span span = {.category = "copy", .name = "copy", .device = device->name};
+    span.start = kiln_seconds();
+    KILN_TRY(device->driver->copy(device->queue, &transfer));
+    KILN_TRY(kiln_synchronize(device));
+    span.seconds = kiln_seconds() - span.start;
+    span.bytes = transfer.bytes;
+    kiln_timeline_add(&span);
+    return KILN_OK;
+}
+
+kiln_status kiln_buffer_write(kiln_buffer *to, size_t offset, const void *from, size_t bytes) {
+    KILN_TRY(check_range(to, offset, bytes));
+    return move(to->device,
+                (kiln_transfer){KILN_HOST_TO_DEVICE, to->address + offset, (uintptr_t)from, bytes});
+}
+
+kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t bytes) {
+    KILN_TRY(check_range(from, offset, bytes));
+    return move(from->device,
+                (kiln_transfer){KILN_DEVICE_TO_HOST, (uintptr_t)to, from->address + offset, bytes});
+}
+
+kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
+                             size_t from_offset, size_t bytes) {
+    KILN_TRY(check_range(to, to_offset, bytes));
+    KILN_TRY(check_range(from, from_offset, bytes));
+    kiln_transfer transfer = {KILN_DEVICE_TO_DEVICE, to->address + to_offset,
+                              from->address + from_offset, bytes};
+    if (to->device == from->device) return move(to->device, transfer);
+    if (from->device->driver->host_memory)
+        return kiln_buffer_write(to, to_offset, (const void *)transfer.from, bytes);
+    if (to->device->driver->host_memory)
+        return kiln_buffer_read(from, from_offset, (void *)transfer.to, bytes);
+    /* Two queues know nothing of each other's order. */
+    KILN_TRY(kiln_synchronize(from->device));
+    KILN_TRY(move(to->device, transfer));
+    return kiln_synchronize(to->device);
+}

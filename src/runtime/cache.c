@@ -1,0 +1,174 @@
+/* Compiled kernels on disk, a file each. Entries appear by rename, so they need no lock, and they
+ * carry a checksum, so they need no fsync. */
+#include "runtime/cache.h"
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/memory.h"
+#include "base/settings.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* An entry is the binary and then its checksum. Another layout takes another folder. */
+static const char kernel_folder[] = "kernels-v1";
+
+enum { DEFAULT_MEBIBYTES = 512, LARGEST_ENTRY = 1 << 28, HEX_DIGITS = 16 };
+
+static void make_folders(char *path) {
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+    mkdir(path, 0700);
+}
+
+/* What is in it gets run, so nobody else may be able to put it there. */
+static int open_private(char *path) {
+    enum { FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
+    int folder = open(path, FLAGS);
+    if (folder < 0 && errno == ENOENT) {
+        make_folders(path);
+        int cause = errno;
+        folder = open(path, FLAGS);
+        if (folder < 0) errno = cause;
+    }
+    if (folder < 0) return -1;
+    struct stat about;
+    if (fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
+        !(about.st_mode & (S_IWGRP | S_IWOTH)))
+        return folder;
+    close(folder);
+    errno = EPERM;
+    return -1;
+}
+
+static int open_under(const char *root, const char *middle, const char *name, char path[PATH_MAX]) {
+    errno = ENAMETOOLONG;
+    return snprintf(path, PATH_MAX, "%s%s/%s", root, middle, name) < PATH_MAX ? open_private(path)
+                                                                              : -1;
+}
+
+static int open_default(const char *name, char path[PATH_MAX]) {
+    const char *caches = kiln_setting("XDG_CACHE_HOME"), *home = kiln_setting("HOME");
+    int folder = caches && caches[0] == '/' ? open_under(caches, "/kiln", name, path)
+                 : home                     ? open_under(home, "/.cache/kiln", name, path)
+                                            : -1;
+    if (folder >= 0) return folder;
+    char own[32];
+    (void)snprintf(own, sizeof own, "/kiln-cache-%u", (unsigned)geteuid());
+    return open_under(kiln_setting("TMPDIR") ? kiln_setting("TMPDIR") : "/tmp", own, name, path);
+}
+
+int kiln_cache_open(const char *name) {
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    char path[PATH_MAX];
+    const char *chosen = kiln_setting("KILN_CACHE");
+    int folder = chosen ? open_under(chosen, "", name, path) : open_default(name, path);
+    if (folder < 0 && !atomic_flag_test_and_set(&warned))
+        kiln_warn("running without a cache: cannot use %s (%s); set KILN_CACHE to a private folder",
+                  path, errno == EPERM ? "other users can write to it" : strerror(errno));
+    return folder;
+}
+
+typedef struct entry_name {
+    char chars[64]; /* with room for that of a file still being written */
+} entry_name;
+
+static entry_name name_of(kiln_hash key) {
+    entry_name name;
+    (void)snprintf(name.chars, sizeof name.chars, "%016" PRIx64 "%016" PRIx64, key.high, key.low);
+    return name;
+}
+
+/* It starts from the key, so a whole entry under the wrong name counts as damaged too. */
+static kiln_hash checksum(kiln_hash key, const kiln_text *binary) {
+    kiln_hash_bytes(&key, binary->chars, binary->length);
+    return key;
+}
+
+static bool strip_checksum(kiln_hash key, kiln_text *entry) {
+    kiln_hash stored;
+    if (entry->length <= sizeof stored) return false;
+    entry->length -= sizeof stored;
+    memcpy(&stored, entry->chars + entry->length, sizeof stored);
+    entry->chars[entry->length] = '\0';
+    return kiln_hash_equal(stored, checksum(key, entry));
+}
+
+bool kiln_cache_fetch(kiln_hash key, kiln_text *binary) {
+    int folder = kiln_cache_open(kernel_folder);
+    if (folder < 0) return false;
+    entry_name name = name_of(key);
+    bool found =
+        kiln_file_read(folder, name.chars, LARGEST_ENTRY, binary) && strip_checksum(key, binary);
+    if (found)
+        utimensat(folder, name.chars, NULL, 0);
+    else
+        kiln_text_free(binary);
+    close(folder);
+    return found;
+}
+
+typedef struct listed_entry {
+    entry_name name;
+    struct timespec used;
+    size_t bytes;
+} listed_entry;
+
+static int newest_first(const void *left, const void *right) {
+    struct timespec a = ((const listed_entry *)left)->used, b = ((const listed_entry *)right)->used;
+    if (a.tv_sec != b.tv_sec) return a.tv_sec < b.tv_sec ? 1 : -1;
+    return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
+}
+
+/* Each first digit of a name has an equal share of the room, so a store looks at few files. */
+static void trim(DIR *listing, char digit) {
+    size_t mebibytes = (size_t)kiln_setting_integer("KILN_CACHE_MB", 0, 1 << 20, DEFAULT_MEBIBYTES);
+    listed_entry *entries = NULL;
+    size_t count = 0, capacity = 0, total = 0;
+    for (struct dirent *found; (found = readdir(listing));) {
+        struct stat file;
+        size_t length = strlen(found->d_name);
+        if (found->d_name[0] != digit || length >= sizeof(entry_name) ||
+            fstatat(dirfd(listing), found->d_name, &file, AT_SYMLINK_NOFOLLOW) != 0 ||
+            !KILN_RESERVE(entries, capacity, count + 1))
+            continue;
+        entries[count] = (listed_entry){.used = file.st_mtim, .bytes = (size_t)file.st_size};
+        memcpy(entries[count++].name.chars, found->d_name, length);
+    }
+    if (count) qsort(entries, count, sizeof *entries, newest_first);
+    for (size_t i = 0; i < count; i++)
+        if ((total += entries[i].bytes) > (mebibytes << 20) / HEX_DIGITS)
+            unlinkat(dirfd(listing), entries[i].name.chars, 0);
+    free(entries);
+}
+
+void kiln_cache_store(kiln_hash key, const kiln_text *binary) {
+    int folder = kiln_cache_open(kernel_folder);
+    if (folder < 0) return;
+    kiln_hash sum = checksum(key, binary);
+    kiln_text entry = {0};
+    kiln_text_append(&entry, binary->chars, binary->length);
+    kiln_text_append(&entry, (const char *)&sum, sizeof sum);
+    entry_name name = name_of(key);
+    if (!entry.failed) (void)kiln_file_replace(folder, name.chars, entry.chars, entry.length);
+    kiln_text_free(&entry);
+
+    DIR *listing = fdopendir(folder);
+    if (listing) {
+        trim(listing, name.chars[0]);
+        closedir(listing);
+    } else {
+        close(folder);
+    }
+}

@@ -1,0 +1,18 @@
+/* The cache on disk. It only saves time, so nothing here fails: a cache that cannot be used costs
+ * one warning. Any number of processes may share it. */
+#ifndef KILN_RUNTIME_CACHE_H
+#define KILN_RUNTIME_CACHE_H
+
+#include "base/hash.h"
+#include "base/text.h"
+
+/* A descriptor, for the caller to close, of a folder in the cache that only this user can write
+ * to. It is made if need be. -1 if there is none. */
+int kiln_cache_open(const char *name);
+
+/* Fills an empty `binary` and returns true if the key has an undamaged entry. */
+bool kiln_cache_fetch(kiln_hash key, kiln_text *binary);
+/* Drops the entries used longest ago, to stay within $KILN_CACHE_MB. */
+void kiln_cache_store(kiln_hash key, const kiln_text *binary);
+
+#endif

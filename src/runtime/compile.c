@@ -1,0 +1,82 @@
+/* The road from IR to machine code. */
+#include "runtime/compile.h"
+
+#include "base/error.h"
+#include "drivers/driver.h"
+#include "ir/text_form.h"
+#include "passes/passes.h"
+#include "runtime/cache.h"
+#include "runtime/counters.h"
+#include "runtime/timeline.h"
+
+kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {
+    *out = (kiln_lowered){0};
+    KILN_TRY(kiln_run_passes(ir));
+    KILN_TRY(kiln_target_is_gpu(target) ? kiln_lower_gpu(ir, target, out)
+                                        : kiln_lower_cpu(ir, target, out));
+    return out->source.failed ? KILN_E_NOMEM : KILN_OK;
+}
+
+static kiln_status cache_key(const kiln_driver *driver, const kiln_target *target,
+                             const char *source, kiln_hash *key) {
+    kiln_text identity = {0};
+    kiln_status status = driver->identify(target, &identity);
+    *key = (kiln_hash){0};
+    kiln_hash_string(key, kiln_text_chars(&identity));
+    kiln_hash_string(key, source);
+    kiln_text_free(&identity);
+    return status;
+}
+
+kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
+                                kiln_text *binary) {
+    const kiln_driver *driver =
+        target->language == KILN_LANGUAGE_CUDA ? &kiln_driver_cuda : &kiln_driver_cpu;
+    kiln_hash key;
+    KILN_TRY(cache_key(driver, target, source, &key));
+    if (kiln_cache_fetch(key, binary)) return KILN_OK;
+
+    double start = kiln_seconds();
+    kiln_count(KILN_COUNTER_COMPILES, 1);
+    KILN_TRY(driver->compile(target, source, binary));
+    kiln_timeline_add(&(kiln_span){
+        .category = "compile", .name = name, .start = start, .seconds = kiln_seconds() - start});
+    kiln_cache_store(key, binary);
+    return KILN_OK;
+}
+
+static kiln_status emit_code(kiln_ir *ir, const kiln_target *target, kiln_stage stage,
+                             kiln_text *out) {
+    kiln_lowered lowered;
+    kiln_text binary = {0};
+    kiln_status status = kiln_lower(ir, target, &lowered);
+    if (status == KILN_OK && stage == KILN_STAGE_BINARY)
+        status = kiln_compile_source(target, ir->name, kiln_text_chars(&lowered.source), &binary);
+    const kiln_text *wanted = stage == KILN_STAGE_BINARY ? &binary : &lowered.source;
+    if (status == KILN_OK) kiln_text_append(out, kiln_text_chars(wanted), wanted->length);
+    kiln_text_free(&binary);
+    kiln_text_free(&lowered.source);
+    return status;
+}
+
+static kiln_status emit_ir(kiln_ir *ir, kiln_text *out) {
+    KILN_TRY(kiln_run_passes(ir));
+    kiln_ir_print(ir, out);
+    return KILN_OK;
+}
+
+kiln_status kiln_emit(const kiln_ir *ir, const char *target_name, kiln_stage stage,
+                      kiln_text *out) {
+    if (!ir) return kiln_earlier_failure();
+    KILN_TRY(ir->status);
+    kiln_target target;
+    KILN_TRY(kiln_target_named(target_name, &target));
+    if (target.language == KILN_LANGUAGE_IR && stage != KILN_STAGE_IR)
+        return kiln_fail(KILN_E_ARGUMENT, "the target interp runs IR, and has no source or binary");
+    kiln_ir *copy = kiln_ir_clone(ir);
+    if (!copy) return KILN_E_NOMEM;
+    kiln_status status =
+        stage == KILN_STAGE_IR ? emit_ir(copy, out) : emit_code(copy, &target, stage, out);
+    kiln_ir_free(copy);
+    return status == KILN_OK && out->failed ? KILN_E_NOMEM : status;
+}

@@ -1,0 +1,19 @@
+/* From IR to source text and machine code, for a target that need not be present. */
+#ifndef KILN_RUNTIME_COMPILE_H
+#define KILN_RUNTIME_COMPILE_H
+
+#include "codegen/codegen.h"
+
+typedef enum kiln_stage { KILN_STAGE_IR, KILN_STAGE_SOURCE, KILN_STAGE_BINARY } kiln_stage;
+
+/* Appends one stage of a kernel to `out`: the IR after the passes, the source, or the binary.
+ * `target` is a name that kiln_target_named() knows. */
+kiln_status kiln_emit(const kiln_ir *ir, const char *target, kiln_stage stage, kiln_text *out);
+
+/* Runs the passes over `ir` and lowers it. The caller frees out->source, even on failure. */
+kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
+/* Fills an empty `binary` from the kernel cache, or else from the target's compiler. */
+kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
+                                kiln_text *binary);
+
+#endif

@@ -1,0 +1,17 @@
+/* Adding to the process-wide counters. */
+#ifndef KILN_RUNTIME_COUNTERS_H
+#define KILN_RUNTIME_COUNTERS_H
+
+#include <kiln/device.h>
+
+#include <stdatomic.h>
+
+enum { KILN_COUNTER_COUNT = KILN_COUNTER_BYTES_ALLOCATED + 1 };
+
+extern _Atomic uint64_t kiln_counters[KILN_COUNTER_COUNT];
+
+static inline void kiln_count(kiln_counter counter, uint64_t amount) {
+    atomic_fetch_add_explicit(&kiln_counters[counter], amount, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,220 @@
+/* The table of kernels, their preparation, and their launch. */
+#include "runtime/executable.h"
+
+#include "base/error.h"
+#include "base/lock.h"
+#include "base/threads.h"
+#include "ir/interpret.h"
+#include "ir/text_form.h"
+#include "ir/verify.h"
+#include "runtime/compile.h"
+#include "runtime/counters.h"
+#include "runtime/observe.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BUCKETS = 4096 };
+
+/* Sharing out work costs a few microseconds, in which one core does about this much. */
+enum { BRIEF_FLOPS = 800000, FLOPS_PER_BYTE = 4 };
+
+/* What preparing adds. The interpreter needs none of it. */
+typedef struct loaded_kernel {
+    kiln_function *function;
+    kiln_lowered lowered; /* without its source */
+    kiln_ir *ir;          /* as lowered, where a launch needs it */
+} loaded_kernel;
+
+struct kiln_executable {
+    kiln_device *device;
+    kiln_hash hash;
+    kiln_ir *ir; /* as it came */
+    loaded_kernel *_Atomic loaded;
+    kiln_executable *next;
+};
+
+static kiln_lock lock = KILN_LOCK_INITIALIZER;
+static kiln_executable *table[BUCKETS];
+
+static kiln_executable *find_or_add(kiln_device *device, kiln_ir *ir) {
+    kiln_hash hash = kiln_ir_hash(ir);
+    kiln_lock_acquire(&lock);
+    kiln_executable **link = &table[hash.low % BUCKETS];
+    while (*link && ((*link)->device != device || !kiln_hash_equal((*link)->hash, hash)))
+        link = &(*link)->next;
+    if (!*link && (*link = kiln_allocate(1, sizeof **link)))
+        **link = (kiln_executable){.device = device, .hash = hash, .ir = ir};
+    kiln_executable *executable = *link;
+    kiln_lock_release(&lock);
+    return executable;
+}
+
+kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir) {
+    kiln_executable *executable =
+        device && ir && ir->status == KILN_OK ? find_or_add(device, ir) : NULL;
+    if (!executable || executable->ir != ir) kiln_ir_free(ir);
+    return executable;
+}
+
+const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count) {
+    *count = executable->ir->param_count;
+    return executable->ir->params;
+}
+
+static bool is_interpreted(const kiln_executable *executable) {
+    return executable->device->target.language == KILN_LANGUAGE_IR;
+}
+
+static void show_source(const kiln_executable *executable, const kiln_text *source) {
+    (void)fprintf(stderr, "kiln: source of %s for %s:\n%s\n", executable->ir->name,
+                  executable->device->name, kiln_text_chars(source));
+}
+
+/* The IR skips the passes, so that the reference shares no fault with them. */
+static kiln_status check_for_interpreter(const kiln_executable *executable) {
+    KILN_TRY(kiln_ir_verify(executable->ir));
+    if (kiln_debug_level() < 2) return KILN_OK;
+    kiln_text text = {0};
+    kiln_ir_print(executable->ir, &text);
+    show_source(executable, &text);
+    kiln_text_free(&text);
+    return KILN_OK;
+}
+
+static kiln_status compile_and_load(const kiln_executable *executable, loaded_kernel *kernel) {
+    kiln_device *device = executable->device;
+    if (!(kernel->ir = kiln_ir_clone(executable->ir))) return KILN_E_NOMEM;
+    KILN_TRY(kiln_lower(kernel->ir, &device->target, &kernel->lowered));
+    if (kiln_debug_level() >= 2) show_source(executable, &kernel->lowered.source);
+    kiln_text binary = {0};
+    kiln_status status = kiln_compile_source(&device->target, executable->ir->name,
+                                             kiln_text_chars(&kernel->lowered.source), &binary);
+    if (status == KILN_OK)
+        status = device->driver->load(device->queue, binary.chars, binary.length, KILN_ENTRY_NAME,
+                                      &kernel->function);
+    kiln_text_free(&binary);
+    if (!kiln_target_is_gpu(&device->target)) {
+        kiln_ir_free(kernel->ir);
+        kernel->ir = NULL;
+    }
+    return status;
+}
+
+/* Compiling holds no lock, so a fork never meets one. Of two threads that race, the first wins. */
+static kiln_status prepare(kiln_executable *executable) {
+    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel), *none = NULL;
+    if (!kernel) return KILN_E_NOMEM;
+    kiln_status status = is_interpreted(executable) ? check_for_interpreter(executable)
+                                                    : compile_and_load(executable, kernel);
+    kiln_text_free(&kernel->lowered.source);
+    if (status == KILN_OK && atomic_compare_exchange_strong(&executable->loaded, &none, kernel))
+        return KILN_OK;
+    kiln_device *device = executable->device;
+    if (kernel->function) device->driver->unload(device->queue, kernel->function);
+    kiln_ir_free(kernel->ir);
+    free(kernel);
+    return status;
+}
+
+static kiln_status prepare_at(void *executables, size_t position) {
+    return prepare(((kiln_executable **)executables)[position]);
+}
+
+kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t count) {
+    kiln_executable **wanted = kiln_allocate(count, sizeof *wanted);
+    if (!wanted) return KILN_E_NOMEM;
+    size_t wanted_count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (executables[i]->loaded) continue;
+        size_t position = 0;
+        while (position < wanted_count && wanted[position] != executables[i]) position++;
+        if (position == wanted_count) wanted[wanted_count++] = executables[i];
+    }
+    kiln_status status =
+        wanted_count ? kiln_parallel_jobs(prepare_at, wanted, wanted_count) : KILN_OK;
+    free(wanted);
+    return status;
+}
+
+static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64_t *words) {
+    for (int i = 0; i < ir->param_count; i++)
+        words[i] = ir->params[i].is_buffer ? arguments[i].buffer->address : arguments[i].scalar;
+}
+
+/* A launch is large, so only the fields in use are written. */
+kiln_status kiln_executable_command(const kiln_executable *executable,
+                                    const kiln_argument *arguments, const int64_t grid[3],
+                                    kiln_launch *launch, kiln_command *command) {
+    const loaded_kernel *kernel = executable->loaded;
+    fill_words(executable->ir, arguments, launch->words);
+    launch->word_count = executable->ir->param_count;
+    for (int axis = 0; axis < 3; axis++) {
+        launch->grid[axis] = grid[axis];
+        launch->threads[axis] = 1;
+    }
+    launch->scratch_bytes = kernel->lowered.scratch_bytes;
+    launch->map_count = 0;
+    launch->brief = false;
+    *command = (kiln_command){.function = kernel->function, .launch = launch};
+    return kernel->ir ? kiln_complete_gpu_launch(kernel->ir, &kernel->lowered, launch) : KILN_OK;
+}
+
+static kiln_status interpret(const kiln_ir *ir, const kiln_argument *arguments,
+                             const int64_t grid[3]) {
+    uint64_t words[KILN_MAX_PARAMS] = {0};
+    size_t sizes[KILN_MAX_PARAMS] = {0};
+    fill_words(ir, arguments, words);
+    for (int i = 0; i < ir->param_count; i++)
+        if (ir->params[i].is_buffer) sizes[i] = arguments[i].buffer->bytes;
+    return kiln_ir_interpret(ir, words, sizes, grid);
+}
+
+static kiln_status dispatch(const kiln_executable *executable, const kiln_argument *arguments,
+                            const int64_t grid[3], kiln_work work) {
+    if (is_interpreted(executable)) return interpret(executable->ir, arguments, grid);
+    kiln_launch launch;
+    kiln_command command;
+    KILN_TRY(kiln_executable_command(executable, arguments, grid, &launch, &command));
+    /* Work of 0 is unknown, and may be long. */
+    uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
+    launch.brief = effort > 0 && effort < BRIEF_FLOPS;
+    kiln_device *device = executable->device;
+    return device->driver->launch(device->queue, command.function, &launch);
+}
+
+static kiln_status dispatch_observed(const kiln_executable *executable,
+                                     const kiln_argument *arguments, const int64_t grid[3],
+                                     kiln_work work) {
+    kiln_kernel_record record = {.name = executable->ir->name,
+                                 .device = executable->device,
+                                 .grid = {grid[0], grid[1], grid[2]},
+                                 .flops = work.flops,
+                                 .bytes = work.bytes};
+    double start = kiln_seconds();
+    kiln_timer *timer = kiln_timer_start(executable->device);
+    if (!timer) return kiln_earlier_failure();
+    kiln_status status = dispatch(executable, arguments, grid, work);
+    KILN_TRY(kiln_timer_stop(timer, &record.seconds));
+    return status == KILN_OK ? kiln_report_launch(&record, start) : status;
+}
+
+kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argument *arguments,
+                                   const int64_t grid[3], kiln_work work) {
+    if (!executable) return kiln_earlier_failure();
+    if (kiln_grid_is_empty(grid)) return KILN_OK;
+    int64_t instances;
+    if (__builtin_mul_overflow(grid[0], grid[1], &instances) ||
+        __builtin_mul_overflow(instances, grid[2], &instances))
+        return kiln_fail(KILN_E_LIMIT,
+                         "kernel %s: a grid of %" PRId64 " by %" PRId64 " by %" PRId64
+                         " has more than 2^63 instances",
+                         executable->ir->name, grid[0], grid[1], grid[2]);
+    if (!executable->loaded) KILN_TRY(prepare(executable));
+    KILN_TRY(kiln_launches_observed() ? dispatch_observed(executable, arguments, grid, work)
+                                      : dispatch(executable, arguments, grid, work));
+    kiln_count(KILN_COUNTER_KERNELS, 1);
+    kiln_count(KILN_COUNTER_FLOPS, work.flops);
+    return KILN_OK;
+}

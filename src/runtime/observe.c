@@ -1,0 +1,109 @@
+/* Reports of launches, and the profiles that collect them. */
+#include "runtime/observe.h"
+
+#include "base/lock.h"
+#include "base/memory.h"
+#include "base/settings.h"
+#include "runtime/device.h"
+#include "runtime/timeline.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct kiln_profile {
+    pthread_t thread;
+    kiln_kernel_record *records;
+    size_t count, capacity;
+    kiln_profile *next;
+};
+
+static kiln_lock lock = KILN_LOCK_INITIALIZER;
+static kiln_profile *running; /* of all threads, since any thread may end one */
+static atomic_int running_count;
+static _Thread_local bool launches_hidden;
+
+int kiln_debug_level(void) {
+    static atomic_int level = -1;
+    if (level < 0) level = kiln_setting_integer("KILN_DEBUG", 0, 9, 0);
+    return level;
+}
+
+static bool thread_has_profile(void) {
+    kiln_lock_acquire(&lock);
+    const kiln_profile *profile = running;
+    while (profile && !pthread_equal(profile->thread, pthread_self())) profile = profile->next;
+    kiln_lock_release(&lock);
+    return profile != NULL;
+}
+
+bool kiln_launches_observed(void) {
+    return (kiln_debug_level() > 0 || kiln_timeline_enabled() ||
+            (running_count > 0 && thread_has_profile())) &&
+           !launches_hidden;
+}
+
+void kiln_hide_launches(bool hidden) { launches_hidden = hidden; }
+
+static void print_launch(const kiln_kernel_record *record) {
+    char grid[64];
+    (void)snprintf(grid, sizeof grid, "%" PRId64 "x%" PRId64 "x%" PRId64, record->grid[0],
+                   record->grid[1], record->grid[2]);
+    double nanoseconds = record->seconds > 0 ? record->seconds * 1e9 : 1;
+    (void)fprintf(stderr, "kiln: %-6s %-28s grid %-12s %10.1f us %9.1f GFLOPS %8.1f GB/s\n",
+                  record->device->name, record->name, grid, record->seconds * 1e6,
+                  (double)record->flops / nanoseconds, (double)record->bytes / nanoseconds);
+}
+
+kiln_status kiln_report_launch(const kiln_kernel_record *record, double start) {
+    if (kiln_debug_level() > 0) print_launch(record);
+    kiln_timeline_add(&(kiln_span){"kernel", record->name, record->device->name, start,
+                                   record->seconds, record->flops, record->bytes});
+    kiln_status status = KILN_OK;
+    kiln_lock_acquire(&lock);
+    for (kiln_profile *profile = running; profile; profile = profile->next) {
+        if (!pthread_equal(profile->thread, pthread_self())) continue;
+        if (KILN_RESERVE(profile->records, profile->capacity, profile->count + 1))
+            profile->records[profile->count++] = *record;
+        else
+            status = KILN_E_NOMEM;
+    }
+    kiln_lock_release(&lock);
+    return status;
+}
+
+kiln_profile *kiln_profile_begin(void) {
+    kiln_profile *profile = kiln_allocate(1, sizeof *profile);
+    if (!profile) return NULL;
+    profile->thread = pthread_self();
+    kiln_lock_acquire(&lock);
+    profile->next = running;
+    running = profile;
+    running_count++;
+    kiln_lock_release(&lock);
+    return profile;
+}
+
+void kiln_profile_end(kiln_profile *profile) {
+    kiln_lock_acquire(&lock);
+    kiln_profile **link = &running;
+    while (*link && *link != profile) link = &(*link)->next;
+    if (*link) {
+        *link = profile->next;
+        running_count--;
+    }
+    kiln_lock_release(&lock);
+}
+
+size_t kiln_profile_count(const kiln_profile *profile) { return profile ? profile->count : 0; }
+
+const kiln_kernel_record *kiln_profile_at(const kiln_profile *profile, size_t position) {
+    return position < kiln_profile_count(profile) ? &profile->records[position] : NULL;
+}
+
+void kiln_profile_free(kiln_profile *profile) {
+    if (!profile) return;
+    kiln_profile_end(profile);
+    free(profile->records);
+    free(profile);
+}

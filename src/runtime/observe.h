@@ -1,0 +1,18 @@
+/* Who wants to hear of each launch: KILN_DEBUG, the timeline, and profiles. */
+#ifndef KILN_RUNTIME_OBSERVE_H
+#define KILN_RUNTIME_OBSERVE_H
+
+#include <kiln/profile.h>
+
+/* $KILN_DEBUG, or 0. */
+int kiln_debug_level(void);
+
+/* Whether launches must be timed one by one, and reported. */
+bool kiln_launches_observed(void);
+/* The record's name lasts as long as the process. `start` is by kiln_seconds(). */
+kiln_status kiln_report_launch(const kiln_kernel_record *record, double start);
+
+/* This thread's launches go unreported between a call with true and one with false. */
+void kiln_hide_launches(bool hidden);
+
+#endif
