@@ -45,14 +45,14 @@ kiln_status kiln_compile_source(const kiln_target *target, const char *name, con
     return KILN_OK;
 }
 
-static kiln_status emit_code(kiln_ir *ir, const kiln_target *target, kiln_stage stage,
+static kiln_status emit_code(kiln_ir *ir, const kiln_target *target, kiln_emit stage,
                              kiln_text *out) {
     kiln_lowered lowered;
     kiln_text binary = {0};
     kiln_status status = kiln_lower(ir, target, &lowered);
-    if (status == KILN_OK && stage == KILN_STAGE_BINARY)
+    if (status == KILN_OK && stage == KILN_EMIT_BINARY)
         status = kiln_compile_source(target, ir->name, kiln_text_chars(&lowered.source), &binary);
-    const kiln_text *wanted = stage == KILN_STAGE_BINARY ? &binary : &lowered.source;
+    const kiln_text *wanted = stage == KILN_EMIT_BINARY ? &binary : &lowered.source;
     if (status == KILN_OK) kiln_text_append(out, kiln_text_chars(wanted), wanted->length);
     kiln_text_free(&binary);
     kiln_text_free(&lowered.source);
@@ -65,18 +65,18 @@ static kiln_status emit_ir(kiln_ir *ir, kiln_text *out) {
     return KILN_OK;
 }
 
-kiln_status kiln_emit(const kiln_ir *ir, const char *target_name, kiln_stage stage,
-                      kiln_text *out) {
+kiln_status kiln_emit_stage(const kiln_ir *ir, const char *target_name, kiln_emit stage,
+                            kiln_text *out) {
     if (!ir) return kiln_earlier_failure();
     KILN_TRY(ir->status);
     kiln_target target;
     KILN_TRY(kiln_target_named(target_name, &target));
-    if (target.language == KILN_LANGUAGE_IR && stage != KILN_STAGE_IR)
+    if (target.language == KILN_LANGUAGE_IR && stage != KILN_EMIT_IR)
         return kiln_fail(KILN_E_ARGUMENT, "the target interp runs IR, and has no source or binary");
     kiln_ir *copy = kiln_ir_clone(ir);
     if (!copy) return KILN_E_NOMEM;
     kiln_status status =
-        stage == KILN_STAGE_IR ? emit_ir(copy, out) : emit_code(copy, &target, stage, out);
+        stage == KILN_EMIT_IR ? emit_ir(copy, out) : emit_code(copy, &target, stage, out);
     kiln_ir_free(copy);
     return status == KILN_OK && out->failed ? KILN_E_NOMEM : status;
 }

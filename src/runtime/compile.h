@@ -2,13 +2,13 @@
 #ifndef KILN_RUNTIME_COMPILE_H
 #define KILN_RUNTIME_COMPILE_H
 
-#include "codegen/codegen.h"
+#include <kiln/kernel.h>
 
-typedef enum kiln_stage { KILN_STAGE_IR, KILN_STAGE_SOURCE, KILN_STAGE_BINARY } kiln_stage;
+#include "codegen/codegen.h"
 
 /* Appends one stage of a kernel to `out`: the IR after the passes, the source, or the binary.
  * `target` is a name that kiln_target_named() knows. */
-kiln_status kiln_emit(const kiln_ir *ir, const char *target, kiln_stage stage, kiln_text *out);
+kiln_status kiln_emit_stage(const kiln_ir *ir, const char *target, kiln_emit stage, kiln_text *out);
 
 /* Runs the passes over `ir` and lowers it. The caller frees out->source, even on failure. */
 kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
