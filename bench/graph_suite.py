@@ -1,0 +1,158 @@
+"""Checking and timing graph files beside PyTorch."""
+
+import json
+import math
+import statistics
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kiln
+from bench import method
+from bench.method import Captured, Clock
+from bench.problem import Arrays, Problem
+from bench.session import Mode, Session, WrongResult
+from bench.table import Table
+from workloads import oracle
+
+_CHECKED_TERMS, _LEAST_CHECKED, _MOST_CHECKED = 200_000, 2, 2000
+_PEER_SLACK = 16  # Winograd's method rounds more than a direct convolution does
+_COLUMNS = {
+    "Kiln (us)": ".1f",
+    "spread": ".0%",
+    "roofline": ".0%",
+    "peer (us)": ".1f",
+    "peer spread": ".0%",
+    "ratio": ".2f",
+    "tuned ratio": ".2f",
+    "kernels": "d",
+    "extra MB": ".1f",
+    "peer": "14s",
+    "about": "s",
+}
+
+
+class _Judge:
+    """Holds a sample of each result to the oracle, and the whole of it to the first result."""
+
+    def __init__(self, problem: Problem, stored: Arrays, mode: Mode) -> None:
+        evaluator = oracle.Evaluator(problem.graph, stored, mode.rounding)
+        size = math.prod(evaluator.nodes[problem.graph["output"]]["shape"])
+        affordable = _CHECKED_TERMS * size // max(1, problem.work()[0])
+        count = min(max(affordable, _LEAST_CHECKED), _MOST_CHECKED)
+        self._positions = np.append(np.random.default_rng(0).integers(size, size=count), size - 1)
+        self._wanted, self._bound = evaluator.flat(problem.graph["output"], self._positions)
+        self._first: Any = None
+
+    def check(self, side: str, output: Any, slack: float = 1) -> None:
+        """`output` is one of PyTorch's tensors, with its axes in the graph's order."""
+        flat = output.reshape(-1).float()
+        sample = flat[self._positions].cpu().numpy()
+        if wrong := np.count_nonzero(~(abs(sample - self._wanted) <= slack * self._bound)):
+            raise WrongResult(f"{side}: {wrong} of {sample.size} outputs fail the oracle")
+        if self._first is None:
+            self._first = flat
+        difference = float((flat - self._first).abs_().max())
+        if not difference <= 2 * _PEER_SLACK * self._bound.max():
+            raise WrongResult(f"{side} and untuned Kiln differ by {difference:.3g}")
+
+
+def _capture(
+    session: Session, problem: Problem, stored: Arrays, mode: Mode, repeats: int
+) -> dict[str, Captured]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{problem.name}.json")
+        path.write_text(json.dumps(problem.graph))
+        graph = kiln.load_graph(path)
+    inputs = {
+        entry.name: kiln.Tensor(stored[entry.name], device=session.device).astype(mode.dtype)
+        for entry in graph.inputs
+        if not entry.constant
+    }
+    kiln.realize(*inputs.values())
+    return method.capture_forms(session, lambda: graph(inputs, precision=mode.precision), repeats)
+
+
+def _peers(
+    session: Session, problem: Problem, stored: Arrays, mode: Mode, judge: _Judge, repeats: int
+) -> dict[str, Clock]:
+    from bench import pytorch, pytorch_forms
+
+    given = {
+        name: array.item() if array.shape == (1,) else pytorch.tensor(session, array, mode.dtype)
+        for name, array in {**stored, **problem.operands(stored)}.items()
+    }
+    peers = {}
+    for name, call in pytorch_forms.forms(problem, given).items():
+        output = call().permute(problem.output_order) if problem.output_order else call()
+        judge.check(f"PyTorch's {name}", output, _PEER_SLACK)
+        peers[name] = pytorch.clock(session, call, repeats)
+    return peers
+
+
+def _measure(session: Session, problem: Problem, mode: Mode) -> dict[str, Any]:
+    from bench import pytorch
+
+    flops, elements = problem.work()
+    least = session.least_seconds(mode, flops, elements * (4 if mode.dtype == "float32" else 2))
+    repeats = method.graph_repeats(session, least)
+    stored = oracle.make_inputs(problem.graph, session.options.seed)
+    judge = _Judge(problem, stored, mode)
+    forms = _capture(session, problem, stored, mode, repeats)
+    for name, form in forms.items():
+        output = form.output.astype(kiln.float32).numpy()
+        judge.check(f"{name} Kiln", pytorch.tensor(session, output, "float32"))
+    peers = _peers(session, problem, stored, mode, judge, repeats)
+    ours = {name: form.clock for name, form in forms.items()}
+    result = method.race(ours, peers, session.options.seconds)
+    untuned, peer = result.ours["untuned"], result.peers[result.best_peer]
+    # A peer that beats the peak does less arithmetic, so the peak stands in for it in the floor.
+    direct_seconds = max(peer.seconds, flops / session.peak_flops(mode))
+    row = {
+        "Kiln (us)": untuned.seconds * 1e6,
+        "spread": untuned.spread,
+        "roofline": least / untuned.seconds,
+        "peer (us)": peer.seconds * 1e6,
+        "peer spread": peer.spread,
+        "ratio": peer.seconds / untuned.seconds,
+        "ratio within the peak": direct_seconds / untuned.seconds,
+        "kernels": forms["untuned"].kernels,
+        "extra MB": forms["untuned"].extra_bytes / 1e6,
+        "first call (ms)": forms["untuned"].first_seconds * 1e3,
+        "peer": result.best_peer,
+        "all peers (us)": {name: timing.seconds * 1e6 for name, timing in result.peers.items()},
+        "about": problem.graph.get("about", ""),
+    }
+    if "tuned" in forms:
+        row["tuned ratio"] = peer.seconds / result.ours["tuned"].seconds
+    return row
+
+
+def _conclude(table: Table) -> None:
+    rows, mean = table.rows, statistics.geometric_mean
+    table.conclude("geometric mean", mean(row["ratio"] for row in rows), 1.2)
+    lowest = min(row["ratio within the peak"] for row in rows)
+    table.conclude("lowest ratio to the peer, or to the peak if the peer beats that", lowest, 0.7)
+    if "tuned ratio" in rows[0]:
+        shares = (row["ratio"] / row["tuned ratio"] for row in rows)
+        table.conclude("untuned over tuned, geometric mean", mean(shares), 0.8)
+
+
+def run(session: Session, title: str, problems: list[Problem]) -> None:
+    problems = [problem for problem in problems if session.wants(problem.name)]
+    if not problems:
+        return
+    from bench import pytorch  # it takes seconds to load, so only now
+
+    for mode in session.modes("f32,tf32,f16" if session.on_gpu else "f32"):
+        peer = pytorch.configure(session, mode)
+        table = session.table(
+            f"{title} in {mode.name} on {session.device}, beside {peer}", _COLUMNS
+        )
+        for problem in problems:
+            with session.case(f"{problem.name} {mode.name}"):
+                table.add(problem.name, _measure(session, problem, mode))
+        if table.rows:
+            _conclude(table)
