@@ -1,0 +1,191 @@
+/* Loads and stores, each with the cheapest instructions that its index is known to allow. */
+#include "codegen/cpu/lowering.h"
+
+cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
+    const kiln_inst *inst = &c->ir->insts[ref];
+    cpu_access access = {.pointer = kiln_cpu_held(c, inst->args[0])->scalar.text,
+                         .type = inst->type};
+    access.index = kiln_cpu_index_at(c, point, inst->args[1]);
+    access.mask = access.live = kiln_cpu_live(c, point, inst->axes);
+    if (inst->op != KILN_OP_CAS)
+        access.mask = kiln_cpu_binary(&c->w, KILN_OP_AND, access.live,
+                                      kiln_cpu_value_at(c, point, inst->args[2]));
+    return access;
+}
+
+/* Lanes that one masked move can serve: each is at `start` plus its number. */
+typedef struct run {
+    int64_t start;
+    unsigned lanes;
+} run;
+
+enum { MOST_RUNS = 4 };
+
+/* How many runs make up a pattern, or 0 if a gather is faster. */
+static int split_into_runs(const cpu_lowering *c, const cpu_index *index, run *runs) {
+    if (index->varying.text) return 0;
+    int count = 0, limit = (int)kiln_most(1, c->w.lanes / MOST_RUNS);
+    for (int lane = 0; lane < c->w.lanes; lane++) {
+        int64_t start = (int64_t)((uint64_t)index->pattern[lane] - (uint64_t)lane);
+        int found = 0;
+        while (found < count && runs[found].start != start) found++;
+        if (found == limit) return 0;
+        if (found == count) runs[count++] = (run){start, 0};
+        runs[found].lanes |= 1u << lane;
+    }
+    return count;
+}
+
+/* One move of a vector `value`, to or from memory. It gives the C expression that does it. */
+typedef struct move {
+    const cpu_access *access;
+    const char *verb; /* "merge" or "put" */
+    const char *type, *address;
+    cpu_value value, mask;
+    int depth;
+} move;
+
+static move start_move(cpu_lowering *c, const cpu_access *access, const char *verb,
+                       cpu_value value) {
+    cpu_writer *w = &c->w;
+    move m = {.access = access, .verb = verb, .type = kiln_cpu_type_name(access->type, false)};
+    m.address = CPU_FORMAT(w, "%s + %s", access->pointer, access->index.base.text);
+    m.value = kiln_cpu_splat(w, value);
+    m.mask = kiln_cpu_splat(w, access->mask);
+    m.depth = kiln_cpu_deeper(kiln_cpu_deeper(access->index.base.depth, m.value), m.mask);
+    return m;
+}
+
+static const char *move_run(cpu_lowering *c, const move *m, const char *value, run part, int runs) {
+    const char *mask = runs == 1
+                           ? m->mask.text
+                           : CPU_FORMAT(&c->w, "%s & lanes_in(0x%x)", m->mask.text, part.lanes);
+    return CPU_FORMAT(&c->w, "%s_%s(%s, %s + %s, %s)", m->verb, m->type, value, m->address,
+                      kiln_cpu_number(&c->w, part.start).text, mask);
+}
+
+/* The runs of offsets that are known only when the kernel runs, found once for all their users. */
+static const char *find_runs(cpu_lowering *c, cpu_value offsets, cpu_value live) {
+    cpu_writer *w = &c->w;
+    const char *operands = CPU_FORMAT(w, "%s, %s", offsets.text, live.text);
+    kiln_hash key = {0};
+    kiln_hash_string(&key, operands);
+    cpu_value runs;
+    if (kiln_cpu_recall(w, key, &runs)) return runs.text;
+    runs = (cpu_value){.text = kiln_cpu_new_name(w, "runs"),
+                       .depth = kiln_cpu_deeper(kiln_cpu_deeper(w->floor, offsets), live)};
+    kiln_cpu_line_at(
+        w, runs.depth,
+        CPU_FORMAT(w, "runs %s = find_runs(%s, %d);", runs.text, operands, runs.depth < w->depth));
+    kiln_cpu_remember(w, key, runs);
+    return runs.text;
+}
+
+static bool has_near_offsets(const cpu_lowering *c, const cpu_index *index) {
+    for (int lane = 0; lane < c->w.lanes; lane++)
+        if (index->pattern[lane] != (int32_t)index->pattern[lane]) return false;
+    return !index->varying.text || index->varying.type == KILN_I32;
+}
+
+static const char *move_scattered(cpu_lowering *c, move *m) {
+    cpu_writer *w = &c->w;
+    const cpu_index *index = &m->access->index;
+    bool is_near = has_near_offsets(c, index);
+    c->scattered_types |= 1u << m->access->type;
+    cpu_value offsets = kiln_cpu_index_offsets(c, index, is_near ? KILN_I32 : KILN_I64);
+    m->depth = kiln_cpu_deeper(m->depth, offsets);
+    const char *start = CPU_FORMAT(w, "%s(%s, %s", m->type, m->value.text, m->address);
+    if (is_near && !index->varying.text)
+        return CPU_FORMAT(w, "%s_each_%s, %s, %s)", m->verb, start, offsets.text, m->mask.text);
+
+    cpu_value live = kiln_cpu_splat(w, m->access->live);
+    m->depth = kiln_cpu_deeper(m->depth, live);
+    if (is_near)
+        return CPU_FORMAT(w, "%s_runs_%s, %s, &%s, %s)", m->verb, start, offsets.text,
+                          find_runs(c, offsets, live), m->mask.text);
+    cpu_value near = kiln_cpu_define(w, KILN_I32, true, offsets.depth,
+                                     CPU_FORMAT(w, "FROM_FIRST(%s)", offsets.text));
+    cpu_value far = kiln_cpu_define(w, KILN_BOOL, true, offsets.depth,
+                                    CPU_FORMAT(w, "FAR_FROM_FIRST(%s)", offsets.text));
+    return CPU_FORMAT(w,
+                      "bits_of(%s & %s) ? %s_far_%s, &%s, %s) : %s_runs_%s + %s[0], %s, &%s, %s)",
+                      far.text, m->mask.text, m->verb, start, offsets.text, m->mask.text, m->verb,
+                      start, offsets.text, near.text, find_runs(c, near, live), m->mask.text);
+}
+
+static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+    cpu_writer *w = &c->w;
+    const cpu_index *index = &access->index;
+    if (kiln_cpu_index_steps_by(c, index, 1) && kiln_cpu_is(access->mask, true))
+        return kiln_cpu_define_load(w, access->type, true, index->base.depth,
+                                    CPU_FORMAT(w, "AT(%s, %s + %s)",
+                                               kiln_cpu_type_name(access->type, false),
+                                               access->pointer, index->base.text));
+    move m = start_move(c, access, "merge", fill);
+    run runs[MOST_RUNS];
+    int count = split_into_runs(c, index, runs);
+    const char *text = m.value.text;
+    for (int i = 0; i < count; i++) text = move_run(c, &m, text, runs[i], count);
+    bool is_reversed = kiln_cpu_index_steps_by(c, index, -1);
+    if (is_reversed || kiln_cpu_index_steps_by(c, index, 2)) {
+        c->scattered_types |= 1u << access->type;
+        text = CPU_FORMAT(w, "merge_%s_%s(%s, %s, %s)", is_reversed ? "reversed" : "even", m.type,
+                          m.value.text, m.address, m.mask.text);
+    } else if (!count) {
+        text = move_scattered(c, &m);
+    }
+    return kiln_cpu_define_load(w, access->type, true, m.depth, text);
+}
+
+static cpu_value load_scalar(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+    cpu_writer *w = &c->w;
+    cpu_value mask = access->mask, base = access->index.base;
+    const char *text = CPU_FORMAT(w, "%s[%s]", access->pointer, base.text);
+    if (!kiln_cpu_is(mask, true))
+        text = CPU_FORMAT(w, "%s(%s) ? %s : 0", mask.is_vector ? "bits_of" : "", mask.text, text);
+    cpu_value loaded =
+        kiln_cpu_define_load(w, access->type, false, kiln_cpu_deeper(base.depth, mask), text);
+    return kiln_cpu_is(fill, 0) && !mask.is_vector ? loaded
+                                                   : kiln_cpu_select(w, mask, loaded, fill);
+}
+
+cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+    if (access->type == KILN_BOOL) {
+        cpu_access bytes = *access;
+        bytes.type = KILN_U8;
+        fill = kiln_cpu_cast(&c->w, KILN_U8, fill);
+        return kiln_cpu_cast(&c->w, KILN_BOOL, kiln_cpu_load(c, &bytes, fill));
+    }
+    return kiln_cpu_index_steps_by(c, &access->index, 0) ? load_scalar(c, access, fill)
+                                                         : load_vector(c, access, fill);
+}
+
+void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) {
+    cpu_writer *w = &c->w;
+    if (access->type == KILN_BOOL) {
+        cpu_access bytes = *access;
+        bytes.type = KILN_U8;
+        kiln_cpu_store(c, &bytes, kiln_cpu_cast(w, KILN_U8, value));
+        return;
+    }
+    const cpu_index *index = &access->index;
+    cpu_value mask = access->mask;
+    if (kiln_cpu_index_steps_by(c, index, 0) && !value.is_vector) {
+        const char *guard =
+            CPU_FORMAT(w, "if (%s(%s)) ", mask.is_vector ? "bits_of" : "", mask.text);
+        kiln_cpu_line(w, "%s%s[%s] = %s;", kiln_cpu_is(mask, true) ? "" : guard, access->pointer,
+                      index->base.text, value.text);
+        return;
+    }
+    if (kiln_cpu_index_steps_by(c, index, 1) && kiln_cpu_is(mask, true)) {
+        kiln_cpu_line(w, "AT(%s, %s + %s) = %s;", kiln_cpu_type_name(access->type, false),
+                      access->pointer, index->base.text, kiln_cpu_splat(w, value).text);
+        return;
+    }
+    move m = start_move(c, access, "put", value);
+    run runs[MOST_RUNS];
+    int count = split_into_runs(c, index, runs);
+    for (int i = 0; i < count; i++)
+        kiln_cpu_line(w, "%s;", move_run(c, &m, m.value.text, runs[i], count));
+    if (!count) kiln_cpu_line(w, "%s;", move_scattered(c, &m));
+}

@@ -1,0 +1,251 @@
+/* How each elementwise op is spelled in C, for scalars and for vectors. */
+#include "codegen/cpu/writer.h"
+
+#include <math.h>
+
+/* In a pattern $0 to $2 are the operands, $3 is the result's type, $4 an unsigned type of the
+ * operands' size or, for scalars, at least 32 bits, $5 their element type, $6 its suffix in libm,
+ * $7 the op's name and $8 the top bit's number. With no vector pattern, the scalar one is applied
+ * to each lane. */
+typedef struct spelling {
+    const char *scalar, *vector;
+} spelling;
+
+#define BOTH(pattern)                                                                              \
+    { pattern, pattern }
+#define HELPER(scalar, operands)                                                                   \
+    { scalar, "$7_$5(" operands ")" }
+#define WRAPPING(operator) BOTH("($3)(($4)$0 " operator" ($4)$1)")
+#define ORDERING                                                                                   \
+    [KILN_OP_EQ] = HELPER("$0 == $1", "$0, $1"), [KILN_OP_NE] = HELPER("$0 != $1", "$0, $1"),      \
+    [KILN_OP_LT] = HELPER("$0 < $1", "$0, $1"), [KILN_OP_LE] = HELPER("$0 <= $1", "$0, $1"),       \
+    [KILN_OP_SELECT] = HELPER("$0 ? $1 : $2", "$0, $1, $2")
+
+static const spelling on_bools[KILN_OP_COUNT] = {
+    [KILN_OP_NOT] = {"!$0", "$0 ^ ALL_LANES"},
+    [KILN_OP_AND] = BOTH("$0 & $1"),
+    [KILN_OP_OR] = BOTH("$0 | $1"),
+    [KILN_OP_XOR] = BOTH("$0 ^ $1"),
+    [KILN_OP_SELECT] = BOTH("$2 ^ ($0 & ($1 ^ $2))"),
+};
+
+static const spelling on_integers[KILN_OP_COUNT] = {
+    ORDERING,
+    [KILN_OP_NEG] = BOTH("($3)-($4)$0"),
+    [KILN_OP_ABS] = {"$0 < 0 ? ($3)-($4)$0 : $0",
+                     "select_$5(lt_$5($0, splat_$5(0)), ($3)-($4)$0, $0)"},
+    [KILN_OP_ADD] = WRAPPING("+"),
+    [KILN_OP_SUB] = WRAPPING("-"),
+    [KILN_OP_MUL] = WRAPPING("*"),
+    [KILN_OP_DIV] = {"$1 == 0 ? 0 : $1 < 0 && $1 == -1 ? ($3)-($4)$0 : $0 / $1"},
+    [KILN_OP_REM] = {"$1 == 0 || ($1 < 0 && $1 == -1) ? 0 : $0 % $1"},
+    [KILN_OP_INDEX_DIV] = {"$1 > 0 ? ($4)$0 / ($4)$1 : 0"},
+    [KILN_OP_INDEX_MOD] = {"$1 > 0 ? ($4)$0 % ($4)$1 : 0"},
+    [KILN_OP_MAX] = {"$0 > $1 ? $0 : $1", "select_$5(lt_$5($1, $0), $0, $1)"},
+    [KILN_OP_MIN] = {"$0 < $1 ? $0 : $1", "select_$5(lt_$5($0, $1), $0, $1)"},
+    [KILN_OP_POW] = {"integer_power($0, $1, $1 < 0)"},
+    [KILN_OP_NOT] = BOTH("~$0"),
+    [KILN_OP_AND] = BOTH("$0 & $1"),
+    [KILN_OP_OR] = BOTH("$0 | $1"),
+    [KILN_OP_XOR] = BOTH("$0 ^ $1"),
+    [KILN_OP_SHL] = BOTH("($3)(($4)$0 << ($4)($1 & $8))"),
+    [KILN_OP_SHR] = BOTH("($3)$0 >> ($1 & $8)"),
+};
+
+/* The compiler multiplies where the divisor is a positive constant. */
+static const spelling by_constants[KILN_OP_COUNT] = {
+    [KILN_OP_DIV] = BOTH("$0 / $1"),
+    [KILN_OP_REM] = BOTH("$0 % $1"),
+    [KILN_OP_INDEX_DIV] = BOTH("($3)(($4)$0 / ($4)$1)"),
+    [KILN_OP_INDEX_MOD] = BOTH("($3)(($4)$0 % ($4)$1)"),
+};
+
+#define ROUNDING HELPER("__builtin_$7$6($0)", "$0")
+static const spelling on_floats[KILN_OP_COUNT] = {
+    ORDERING,
+    [KILN_OP_NEG] = BOTH("-$0"),
+    [KILN_OP_ABS] = {"__builtin_fabs$6($0)", "($3)(($4)$0 & ~($4)splat_$5(-0.0))"},
+    [KILN_OP_ADD] = BOTH("$0 + $1"),
+    [KILN_OP_SUB] = BOTH("$0 - $1"),
+    [KILN_OP_MUL] = BOTH("$0 * $1"),
+    [KILN_OP_DIV] = BOTH("$0 / $1"),
+    [KILN_OP_FMA] = HELPER("FMA($6, $0, $1, $2)", "$0, $1, $2"),
+    [KILN_OP_REM] = {"__builtin_fmod$6($0, $1)"},
+    [KILN_OP_MAX] = {"$0 > $1 || $0 != $0 ? $0 : $1",
+                     "select_$5(ne_$5($0, $0), $0, greater_$5($0, $1))"},
+    [KILN_OP_MIN] = {"$0 < $1 || $0 != $0 ? $0 : $1",
+                     "select_$5(ne_$5($0, $0), $0, lesser_$5($0, $1))"},
+    [KILN_OP_COPYSIGN] = {"__builtin_copysign$6($0, $1)",
+                          "($3)(($4)$0 ^ ((($4)$0 ^ ($4)$1) & ($4)splat_$5(-0.0)))"},
+    [KILN_OP_FLOOR] = ROUNDING,
+    [KILN_OP_CEIL] = ROUNDING,
+    [KILN_OP_TRUNC] = ROUNDING,
+    [KILN_OP_RINT] = ROUNDING,
+    [KILN_OP_SQRT] = ROUNDING,
+};
+
+/* Where the second operand is known not to be NaN. */
+static const spelling with_numbers[KILN_OP_COUNT] = {
+    [KILN_OP_MAX] = {"$1 > $0 ? $1 : $0", "greater_$5($1, $0)"},
+    [KILN_OP_MIN] = {"$1 < $0 ? $1 : $0", "lesser_$5($1, $0)"},
+};
+
+static const bool in_math_prelude[KILN_OP_COUNT] = {
+    [KILN_OP_EXP] = true,  [KILN_OP_EXP2] = true,  [KILN_OP_EXPM1] = true, [KILN_OP_LOG] = true,
+    [KILN_OP_LOG2] = true, [KILN_OP_LOG1P] = true, [KILN_OP_TANH] = true,  [KILN_OP_ERF] = true,
+    [KILN_OP_POW] = true,  [KILN_OP_SIN] = true,   [KILN_OP_COS] = true,
+};
+
+static kiln_dtype integer_of_size(size_t bytes, bool is_signed) {
+    return (kiln_dtype)((is_signed ? KILN_I8 : KILN_U8) + __builtin_ctzll(bytes));
+}
+
+cpu_value kiln_cpu_splat(cpu_writer *w, cpu_value value) {
+    if (value.is_vector) return value;
+    const char *type = value.type == KILN_BOOL ? "mask" : kiln_cpu_type_name(value.type, false);
+    cpu_value vector = kiln_cpu_define(w, value.type, true, value.depth,
+                                       CPU_FORMAT(w, "splat_%s(%s)", type, value.text));
+    vector.is_constant = value.is_constant;
+    vector.number = value.number;
+    return vector;
+}
+
+/* With only a vector pattern, scalars take it too: a result must not depend on the layout. */
+static cpu_value spell(cpu_writer *w, spelling how, kiln_op op, kiln_dtype type,
+                       const cpu_value *operands) {
+    int arity = kiln_ops[op].arity, depth = 0;
+    bool is_vector = false;
+    for (int k = 0; k < arity; k++) is_vector |= operands[k].is_vector;
+    bool whole = is_vector ? how.vector != NULL : how.scalar == NULL;
+
+    const char *parts[9] = {0};
+    for (int k = 0; k < arity; k++) {
+        cpu_value operand = whole ? kiln_cpu_splat(w, operands[k]) : operands[k];
+        depth = kiln_cpu_deeper(depth, operand);
+        parts[k] =
+            operand.is_vector && !whole ? CPU_FORMAT(w, "%s[lane]", operand.text) : operand.text;
+    }
+    kiln_dtype from = operands[arity - 1].type;
+    size_t size = kiln_dtype_size(from);
+    parts[3] = kiln_cpu_type_name(type, whole);
+    parts[4] = kiln_cpu_type_name(integer_of_size(whole || size > 4 ? size : 4, false), whole);
+    parts[5] = kiln_cpu_type_name(from, false);
+    parts[6] = from == KILN_F32 ? "f" : "";
+    parts[7] = kiln_ops[op].name;
+    parts[8] = CPU_FORMAT(w, "%zu", 8 * size - 1);
+    const char *text = kiln_format_pattern(&w->printer, whole ? how.vector : how.scalar, parts);
+    if (is_vector && !whole)
+        text = CPU_FORMAT(w, "EACH_LANE(%s, %s)", kiln_cpu_type_name(type, true), text);
+    if (whole && !is_vector) text = CPU_FORMAT(w, "%s[0]", text);
+    return kiln_cpu_define(w, type, is_vector, depth, text);
+}
+
+static cpu_value spell_cast(cpu_writer *w, spelling how, kiln_dtype type, cpu_value value) {
+    return spell(w, how, KILN_OP_CAST, type, &value);
+}
+
+/* C's own conversion. Compilers vectorise it only between sizes that are close. */
+static cpu_value convert(cpu_writer *w, kiln_dtype type, cpu_value value) {
+    size_t from = kiln_dtype_size(value.type), to = kiln_dtype_size(type);
+    bool exact = !kiln_dtype_is_float(value.type) && !kiln_dtype_is_float(type);
+    bool near = exact ? to <= 2 * from && from <= 2 * to : from >= 4 && to >= 4;
+    if (value.is_vector && !near) {
+        size_t next = from < to ? 2 * from : from == 4 && !exact ? 4 : from / 2;
+        value = convert(w, integer_of_size(next, true), value);
+        return convert(w, type, value);
+    }
+    if (value.type == type) return value;
+    return spell_cast(w, (spelling){"($3)$0", "CONVERT($0, $3)"}, type, value);
+}
+
+static cpu_value saturate(cpu_writer *w, kiln_dtype type, cpu_value value) {
+    kiln_bits lowest = kiln_bits_lowest(type), highest = kiln_bits_highest(type);
+    cpu_value low = kiln_cpu_constant(w, value.type, kiln_bits_convert(value.type, type, lowest));
+    cpu_value high = kiln_cpu_constant(w, value.type, kiln_bits_convert(value.type, type, highest));
+    cpu_value above_low = kiln_cpu_binary(w, KILN_OP_LT, low, value);
+    cpu_value fits =
+        kiln_cpu_binary(w, KILN_OP_AND, above_low, kiln_cpu_binary(w, KILN_OP_LT, value, high));
+    cpu_value result =
+        convert(w, type, kiln_cpu_select(w, fits, value, kiln_cpu_constant(w, value.type, 0)));
+    result = kiln_cpu_select(w, kiln_cpu_binary(w, KILN_OP_LE, value, low),
+                             kiln_cpu_constant(w, type, lowest), result);
+    return kiln_cpu_select(w, kiln_cpu_binary(w, KILN_OP_LE, high, value),
+                           kiln_cpu_constant(w, type, highest), result);
+}
+
+static cpu_value cast_half(cpu_writer *w, kiln_dtype type, cpu_value value) {
+    w->needs |= CPU_NEEDS_HALVES;
+    if (kiln_dtype_is_half(value.type)) {
+        spelling widen = {NULL, value.type == KILN_F16 ? "widen_f16($0)" : "widen_bf16($0)"};
+        return kiln_cpu_cast(w, type, spell_cast(w, widen, KILN_F32, value));
+    }
+    if (value.type == KILN_F64)
+        value = spell_cast(w, (spelling){"narrow_to_odd($0)", NULL}, KILN_F32, value);
+    spelling narrow = {NULL, type == KILN_F16 ? "narrow_f16($0)" : "narrow_bf16($0)"};
+    return spell_cast(w, narrow, type, kiln_cpu_cast(w, KILN_F32, value));
+}
+
+cpu_value kiln_cpu_cast(cpu_writer *w, kiln_dtype type, cpu_value value) {
+    kiln_dtype from = value.type;
+    if (from == type) return value;
+    if (value.is_constant && !value.is_vector)
+        return kiln_cpu_constant(w, type, kiln_bits_convert(type, from, (kiln_bits)value.number));
+    if (from == KILN_BOOL)
+        return kiln_cpu_select(w, value, kiln_cpu_constant(w, type, kiln_bits_from_double(type, 1)),
+                               kiln_cpu_constant(w, type, 0));
+    if (kiln_dtype_is_half(from) || kiln_dtype_is_half(type)) return cast_half(w, type, value);
+    if (type == KILN_BOOL)
+        return kiln_cpu_binary(w, KILN_OP_NE, value, kiln_cpu_constant(w, from, 0));
+    if (kiln_dtype_is_float(from) && !kiln_dtype_is_float(type)) return saturate(w, type, value);
+    return convert(w, type, value);
+}
+
+static spelling float_spelling(cpu_writer *w, kiln_op op, const cpu_value *operands) {
+    bool binary = kiln_ops[op].arity == 2;
+    if (with_numbers[op].scalar && operands[1].is_constant &&
+        !isnan(kiln_bits_to_double(operands[1].type, (kiln_bits)operands[1].number)))
+        return with_numbers[op];
+    if (on_floats[op].scalar) return on_floats[op];
+    if (!in_math_prelude[op] || operands[0].type != KILN_F32)
+        return (spelling){binary ? "__builtin_$7$6($0, $1)" : "__builtin_$7$6($0)", NULL};
+    w->needs |= CPU_NEEDS_MATH;
+    return (spelling){NULL, binary ? "$7_f32($0, $1)" : "$7_f32($0)"};
+}
+
+/* No vector unit divides integers, but a float64 quotient of two i32 truncates to the right one. */
+static cpu_value divide_indices(cpu_writer *w, kiln_op op, cpu_value a, cpu_value b) {
+    b = kiln_cpu_binary(w, KILN_OP_MAX, b, kiln_cpu_constant(w, KILN_I32, 1));
+    cpu_value dividend = convert(w, KILN_F64, a), divisor = convert(w, KILN_F64, b);
+    cpu_value quotient = convert(w, KILN_I32, kiln_cpu_binary(w, KILN_OP_DIV, dividend, divisor));
+    if (op == KILN_OP_INDEX_DIV) return quotient;
+    return kiln_cpu_binary(w, KILN_OP_SUB, a, kiln_cpu_binary(w, KILN_OP_MUL, quotient, b));
+}
+
+cpu_value kiln_cpu_apply(cpu_writer *w, kiln_op op, kiln_dtype type, const cpu_value *operands) {
+    cpu_value first = operands[0], last = operands[kiln_ops[op].arity - 1];
+    if (op == KILN_OP_CAST) return kiln_cpu_cast(w, type, first);
+    if (op == KILN_OP_BITCAST)
+        return spell(w, (spelling){"BITCAST($3, $5, $0)", "($3)$0"}, op, type, operands);
+    if (op == KILN_OP_SELECT && first.is_constant) return operands[first.number ? 1 : 2];
+    if (last.type == KILN_BOOL) {
+        if (op == KILN_OP_AND && kiln_cpu_is(first, true)) return last;
+        if (op == KILN_OP_AND && kiln_cpu_is(last, true)) return first;
+        return spell(w, on_bools[op], op, type, operands);
+    }
+    if (kiln_dtype_is_float(last.type))
+        return spell(w, float_spelling(w, op, operands), op, type, operands);
+    if (by_constants[op].scalar && last.is_constant && last.number > 0)
+        return spell(w, by_constants[op], op, type, operands);
+    if ((op == KILN_OP_INDEX_DIV || op == KILN_OP_INDEX_MOD) && type == KILN_I32 && first.is_vector)
+        return divide_indices(w, op, first, last);
+    return spell(w, on_integers[op], op, type, operands);
+}
+
+cpu_value kiln_cpu_binary(cpu_writer *w, kiln_op op, cpu_value a, cpu_value b) {
+    kiln_dtype type = kiln_ops[op].flags & KILN_COMPARES ? KILN_BOOL : a.type;
+    return kiln_cpu_apply(w, op, type, (cpu_value[3]){a, b});
+}
+
+cpu_value kiln_cpu_select(cpu_writer *w, cpu_value condition, cpu_value a, cpu_value b) {
+    return kiln_cpu_apply(w, KILN_OP_SELECT, a.type, (cpu_value[]){condition, a, b});
+}

@@ -1,0 +1,262 @@
+/* Tile products. The operand that varies along the sums' vectors is packed into panels, which stay
+ * in the second-level cache; the other is read by rows, where it lies if it can be. A small
+ * function of its own then multiplies a few rows by a panel, with its sums in registers. */
+#include "codegen/cpu/lowering.h"
+
+#include "codegen/cpu/register_tile.h"
+#include "passes/address.h"
+
+#include <inttypes.h>
+
+enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128 };
+
+typedef struct product {
+    const cpu_holding *var;
+    kiln_dtype type;
+    int row, column, depth;
+    kiln_ref left, right;
+    kiln_register_tile registers;
+    const cpu_tile *packed_left; /* NULL if it is read in place */
+    /* C expressions for the right operand: its first element, and its steps between panels and k.
+     */
+    const char *panels, *panel_step, *depth_step;
+    bool has_depth_step; /* else that is the panel's width */
+} product;
+
+static kiln_register_tile register_tile(const cpu_lowering *c, int row, int column) {
+    return kiln_register_tile_for(c->target, kiln_cpu_size(c, row),
+                                  kiln_divide_up(kiln_cpu_size(c, column), c->w.lanes));
+}
+
+cpu_tile *kiln_cpu_new_sums(cpu_lowering *c, kiln_ref var) {
+    kiln_axis_set axes = kiln_ir_axes(c->ir, var);
+    int column = c->ir->hints[KILN_HINT_VECTOR_COLUMNS] ? kiln_cpu_last_axis(axes)
+                                                        : kiln_cpu_inner_axis(c, axes);
+    int rows = register_tile(c, kiln_cpu_first_axis(axes ^ kiln_cpu_bit(column)), column).rows;
+    return kiln_cpu_new_tile(c, kiln_ir_type(c->ir, var), axes, column, rows, false);
+}
+
+static void print_multiply_adds(cpu_lowering *c, const product *p, int vectors) {
+    kiln_printer *out = &c->w.printer;
+    const char *type = kiln_cpu_type_name(p->type, false);
+    for (int j = 0; j < vectors; j++)
+        kiln_print_line(out, "%sv b%d = AT(%s, b + %d);", type, j, type, j * c->w.lanes);
+    for (int i = 0; i < p->registers.rows; i++) {
+        kiln_print_line(out, "%sv x%d = splat_%s(a%d[k]);", type, i, type, i);
+        for (int j = 0; j < vectors; j++)
+            kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j, type, i, j, i,
+                            j);
+    }
+}
+
+static void print_results(cpu_lowering *c, const product *p, int vectors, const char *pattern) {
+    cpu_writer *w = &c->w;
+    for (int i = 0; i < p->registers.rows; i++)
+        for (int j = 0; j < vectors; j++) {
+            const char *place =
+                CPU_FORMAT(w, "AT(%s, sums + %" PRId64 ")", kiln_cpu_type_name(p->type, false),
+                           i * p->var->tile->strides[p->row] + j * w->lanes);
+            const char *operands[] = {CPU_FORMAT(w, "s%d%d", i, j), place};
+            kiln_print_line(&w->printer, "%s", kiln_format_pattern(&w->printer, pattern, operands));
+        }
+}
+
+/* The sums start from zero and join the variable at the end, which keeps long ones accurate. */
+static const char *print_register_kernel(cpu_lowering *c, const product *p, int vectors) {
+    kiln_printer *out = &c->w.printer;
+    const char *name = kiln_cpu_new_name(&c->w, "multiply");
+    const char *type = kiln_cpu_type_name(p->type, false);
+    kiln_print_open(out,
+                    "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
+                    "i64 depth)",
+                    name, type, type, type);
+    for (int i = 0; i < p->registers.rows; i++) {
+        kiln_print_line(out, "const %s *a%d = a[%d] + depth;", type, i, i);
+        for (int j = 0; j < vectors; j++) kiln_print_line(out, "%sv s%d%d = {0};", type, i, j);
+    }
+    kiln_print_line(out, "i64 k = -depth;");
+    kiln_print_open(out, "do");
+    print_multiply_adds(c, p, vectors);
+    kiln_print_line(out, "b += %s;", p->has_depth_step ? "step" : p->depth_step);
+    kiln_print_close(out);
+    kiln_print_line(out, "while (++k);");
+    kiln_print_open(out, "if (adds)");
+    print_results(c, p, vectors, "$0 += $1;");
+    kiln_print_close(out);
+    print_results(c, p, vectors, "$1 = $0;");
+    kiln_print_close(out);
+    return name;
+}
+
+/* The stride of an operand that needs no conversion and no mask, or 0. This may move ir->insts. */
+static kiln_ref stride_in_place(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
+    kiln_inst inst = c->ir->insts[operand];
+    if (inst.op != KILN_OP_LOAD || inst.type != type || !kiln_ir_is_const(c->ir, inst.args[2]) ||
+        !c->ir->insts[inst.args[2]].imm)
+        return 0;
+    return kiln_stride_along(c->ir, inst.args[1], c->ir->axes[axis]);
+}
+
+static bool is_contiguous(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
+    kiln_ref stride = stride_in_place(c, operand, type, axis);
+    return kiln_ir_is_const(c->ir, stride) && c->ir->insts[stride].imm == 1;
+}
+
+static cpu_index address_of(cpu_lowering *c, kiln_ref operand, int axis, cpu_value lane, int depth,
+                            int64_t k) {
+    cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, axis, lane);
+    point = kiln_cpu_at_lane(c, &point, depth, kiln_cpu_number(&c->w, k));
+    return kiln_cpu_index_at(c, &point, c->ir->insts[operand].args[1]);
+}
+
+static const char *buffer_of(const cpu_lowering *c, kiln_ref load) {
+    return kiln_cpu_held(c, c->ir->insts[load].args[0])->scalar.text;
+}
+
+static void add_parts(const kiln_ir *ir, kiln_ref ref, kiln_ref_set *all) {
+    kiln_ref_set parts;
+    kiln_find_parts(ir, ref, &parts);
+    for (kiln_ref i = 0; i <= ref / 64; i++) all->words[i] |= parts.words[i];
+}
+
+/* The condition that a packed tile must be filled again: that the instance or the loop counters
+ * that it was made from have changed. NULL if it is made from anything else that can change. */
+static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axes) {
+    cpu_writer *w = &c->w;
+    const kiln_ir *ir = c->ir;
+    kiln_ref_set parts = {0};
+    add_parts(ir, operand, &parts);
+    for (int axis = ir->axis_count; axis-- > 0;)
+        if (axes & kiln_cpu_bit(axis) || kiln_ref_set_has(&parts, ir->axes[axis]))
+            add_parts(ir, ir->insts[ir->axes[axis]].args[0], &parts);
+    const char *keys[8] = {"0"}, *condition = "0";
+    size_t count = 1;
+    for (kiln_ref ref = 1; ref < ir->count; ref++) {
+        kiln_op op = ir->insts[ref].op;
+        bool varies = op == KILN_OP_PROGRAM_ID || kiln_ops[op].flags & KILN_STATEMENT;
+        if (!varies || !kiln_ref_set_has(&parts, ref)) continue;
+        if ((op != KILN_OP_PROGRAM_ID && op != KILN_OP_LOOP) || count == KILN_LENGTH(keys))
+            return NULL;
+        keys[count++] = kiln_cpu_uniform(c, ref).text;
+    }
+    for (size_t i = count > 1; i < count; i++) {
+        const char *last = kiln_cpu_new_name(w, "packed_for");
+        kiln_cpu_line_at(w, 0, CPU_FORMAT(w, "i64 %s = -1;", last));
+        condition = CPU_FORMAT(w, "%s | changes(&%s, %s)", condition, last, keys[i]);
+    }
+    return condition;
+}
+
+static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
+    const char *condition = is_stale(c, operand, tile->axes);
+    kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
+    kiln_cpu_fill(c, tile, operand, true);
+    kiln_cpu_close(&c->w);
+}
+
+/* A small operand of whole vectors is used too few times to repay packing. */
+static bool may_stay_unpacked(cpu_lowering *c, const product *p) {
+    return kiln_cpu_size(c, p->row) <= MOST_UNPACKED_ROWS &&
+           kiln_cpu_size(c, p->depth) <= MOST_UNPACKED_DEPTH &&
+           is_contiguous(c, p->right, p->type, p->column) &&
+           stride_in_place(c, p->right, p->type, p->depth);
+}
+
+static void prepare_right(cpu_lowering *c, product *p) {
+    cpu_writer *w = &c->w;
+    int width = p->registers.vectors * w->lanes;
+    cpu_tile *panels = kiln_cpu_new_panels(c, p->type, p->column, p->depth, width);
+    p->panels = panels->pointer;
+    p->panel_step = kiln_cpu_number(w, panels->panel_stride).text;
+    p->depth_step = kiln_cpu_number(w, width).text;
+    p->has_depth_step = may_stay_unpacked(c, p);
+    if (!p->has_depth_step) {
+        pack(c, panels, p->right);
+        return;
+    }
+    cpu_value zero = kiln_cpu_number(w, 0);
+    cpu_value first = address_of(c, p->right, p->column, zero, p->depth, 0).base;
+    cpu_value next = address_of(c, p->right, p->column, zero, p->depth, 1).base;
+    const char *ragged = CPU_FORMAT(w, "%s %% LANES", kiln_cpu_extent(c, p->column).text);
+    kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
+    pack(c, panels, p->right);
+    kiln_cpu_close(w);
+    p->panels =
+        CPU_FORMAT(w, "(%s ? %s : %s + %s)", ragged, p->panels, buffer_of(c, p->right), first.text);
+    p->panel_step = CPU_FORMAT(w, "(%s ? %s : %d)", ragged, p->panel_step, width);
+    p->depth_step = CPU_FORMAT(w, "%s ? %d : %s - %s", ragged, width, next.text, first.text);
+}
+
+/* Rows past the edge repeat the last live one, and their sums are dead. */
+static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value first) {
+    cpu_writer *w = &c->w;
+    const char *rows = kiln_cpu_new_name(w, "rows");
+    kiln_cpu_line(w, "const %s *%s[%d];", kiln_cpu_type_name(p->type, false), rows,
+                  p->registers.rows);
+    cpu_value last = kiln_cpu_difference(w, kiln_cpu_extent(c, p->row), kiln_cpu_number(w, 1));
+    cpu_value i =
+        kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), kiln_cpu_number(w, p->registers.rows), 1);
+    cpu_value row = kiln_cpu_least(w, kiln_cpu_sum(w, first, i), last);
+    if (p->packed_left)
+        kiln_cpu_line(w, "%s[%s] = %s + %s * %" PRId64 ";", rows, i.text, p->packed_left->pointer,
+                      row.text, p->packed_left->strides[p->row]);
+    else
+        kiln_cpu_line(w, "%s[%s] = %s + %s;", rows, i.text, buffer_of(c, p->left),
+                      address_of(c, p->left, p->row, row, p->depth, 0).base.text);
+    kiln_cpu_close(w);
+    return rows;
+}
+
+/* Whether some panel can be this many vectors wide. */
+static bool needs_width(const cpu_lowering *c, const product *p, int vectors) {
+    if (c->ir->insts[c->ir->axes[p->column]].args[0]) return true;
+    int64_t all = kiln_divide_up(kiln_cpu_size(c, p->column), c->w.lanes);
+    return vectors == p->registers.vectors || vectors == all % p->registers.vectors;
+}
+
+static void multiply(cpu_lowering *c, const product *p) {
+    cpu_writer *w = &c->w;
+    int width = p->registers.vectors * w->lanes;
+    cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
+    const char *rows = point_at_rows(c, p, row);
+    cpu_value column = kiln_cpu_open_axis(c, p->column, width);
+    cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
+    point = kiln_cpu_at_lane(c, &point, p->column, column);
+    const char *arguments =
+        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s",
+                   kiln_cpu_tile_address(c, &point, p->var->tile),
+                   p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
+                   p->panel_step, p->depth_step, kiln_cpu_extent(c, p->depth).text);
+    cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
+    for (int vectors = p->registers.vectors; vectors; vectors--)
+        if (needs_width(c, p, vectors))
+            kiln_cpu_line(w, "%sif (%s > %d) %s(%s);",
+                          vectors < p->registers.vectors ? "else " : "", left.text,
+                          (vectors - 1) * w->lanes, print_register_kernel(c, p, vectors),
+                          arguments);
+    kiln_cpu_close(w);
+    kiln_cpu_close(w);
+    if (p->var->unset) kiln_cpu_line(w, "%s = 0;", p->var->unset);
+}
+
+void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
+    kiln_inst inst = c->ir->insts[statement];
+    product p = {.var = kiln_cpu_held(c, inst.args[0])};
+    p.type = p.var->tile->type;
+    p.column = p.var->tile->inner;
+    p.row = kiln_cpu_first_axis(p.var->tile->axes ^ kiln_cpu_bit(p.column));
+    p.depth = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst.args[3]));
+    p.registers = register_tile(c, p.row, p.column);
+    bool swapped = kiln_ir_axes(c->ir, inst.args[1]) & kiln_cpu_bit(p.column) ||
+                   kiln_ir_axes(c->ir, inst.args[2]) & kiln_cpu_bit(p.row);
+    p.left = inst.args[swapped ? 2 : 1];
+    p.right = inst.args[swapped ? 1 : 2];
+
+    prepare_right(c, &p);
+    if (!is_contiguous(c, p.left, p.type, p.depth)) {
+        p.packed_left = kiln_cpu_new_tile(c, p.type, kiln_cpu_bit(p.row) | kiln_cpu_bit(p.depth),
+                                          p.depth, c->w.lanes, true);
+        pack(c, p.packed_left, p.left);
+    }
+    multiply(c, &p);
+}

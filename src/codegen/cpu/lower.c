@@ -1,0 +1,264 @@
+/* The CPU lowering's entry: the kernel's function, its variables and its control flow. */
+#include "codegen/codegen.h"
+
+#include "codegen/cpu/lowering.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* A vector holds a register's worth of the widest elements that the kernel's tiles hold. */
+static int element_bytes(const kiln_ir *ir) {
+    int bytes = 4;
+    for (kiln_ref ref = 1; ref < ir->count; ref++) {
+        const kiln_inst *inst = &ir->insts[ref];
+        if (inst->op == KILN_OP_DOT) return (int)kiln_dtype_size(kiln_ir_type(ir, inst->args[0]));
+        bool is_data =
+            inst->type == KILN_F64 || inst->op == KILN_OP_STORE || inst->op == KILN_OP_VAR;
+        if (is_data && inst->axes && kiln_dtype_size(inst->type) == 8) bytes = 8;
+    }
+    return bytes;
+}
+
+static void hold_scalar(cpu_lowering *c, kiln_ref ref, const char *expression) {
+    kiln_cpu_hold(c, ref, NULL,
+                  kiln_cpu_declare(&c->w, kiln_ir_type(c->ir, ref), false, expression));
+}
+
+static void declare_param(cpu_lowering *c, int position) {
+    cpu_writer *w = &c->w;
+    const kiln_param *param = &c->ir->params[position];
+    const char *type = kiln_cpu_type_name(param->type, false);
+    if (param->is_buffer) {
+        const char *name = CPU_FORMAT(w, "buffer_%d", position);
+        kiln_cpu_line(w, "%s *%s = (%s *)words[%d];", type, name, type, position);
+        kiln_cpu_hold(c, param->ref, NULL, (cpu_value){.text = name});
+    } else if (param->type == KILN_F32 || param->type == KILN_F64) {
+        hold_scalar(c, param->ref,
+                    CPU_FORMAT(w, "BITCAST(%s, u%s, words[%d])", type, type + 1, position));
+    } else {
+        hold_scalar(c, param->ref, CPU_FORMAT(w, "words[%d]", position));
+    }
+}
+
+static void open_instances(cpu_lowering *c) {
+    static const char *const ids[] = {"instance % grid[0]", "instance / grid[0] % grid[1]",
+                                      "instance / grid[0] / grid[1]"};
+    kiln_cpu_open(&c->w, "for (u64 instance = first; instance < end; instance++)");
+    for (kiln_ref ref = 1; ref < c->ir->count; ref++) {
+        const kiln_inst *inst = &c->ir->insts[ref];
+        if (inst->op == KILN_OP_PROGRAM_ID) hold_scalar(c, ref, ids[inst->imm]);
+        if (inst->op == KILN_OP_PROGRAM_COUNT)
+            hold_scalar(c, ref, CPU_FORMAT(&c->w, "grid[%d]", (int)inst->imm));
+    }
+}
+
+static void fill_if_live(cpu_lowering *c, const cpu_tile *tile, kiln_ref value) {
+    int64_t stack_bytes = kiln_cpu_open_guard(c, tile->axes);
+    kiln_cpu_fill(c, tile, value, false);
+    kiln_cpu_close_guard(c, stack_bytes);
+}
+
+/* Gives `ref` a place of its own, which starts out as `value`. */
+static void hold_copy(cpu_lowering *c, kiln_ref ref, kiln_ref value) {
+    kiln_axis_set axes = kiln_ir_axes(c->ir, ref);
+    if (!axes) {
+        hold_scalar(c, ref, kiln_cpu_uniform(c, value).text);
+        return;
+    }
+    const cpu_holding *source = kiln_cpu_held(c, value);
+    bool is_alike = source && source->tile && source->tile->axes == axes;
+    int inner = is_alike ? source->tile->inner : kiln_cpu_inner_axis(c, axes);
+    cpu_tile *tile = kiln_cpu_new_tile(c, kiln_ir_type(c->ir, ref), axes, inner, 1, false);
+    fill_if_live(c, tile, value);
+    kiln_cpu_hold(c, ref, tile, (cpu_value){0});
+}
+
+static bool has_dot(const cpu_lowering *c, kiln_ref var) {
+    for (kiln_ref ref = var; ref <= c->lifetimes[var].last_use; ref++)
+        if (c->ir->insts[ref].op == KILN_OP_DOT && c->ir->insts[ref].args[0] == var) return true;
+    return false;
+}
+
+static void lower_var(cpu_lowering *c, kiln_ref var) {
+    kiln_ref initial = c->ir->insts[var].args[0];
+    if (__builtin_popcountll(kiln_ir_axes(c->ir, var)) != 2 || !has_dot(c, var)) {
+        hold_copy(c, var, initial);
+        return;
+    }
+    cpu_tile *tile = kiln_cpu_new_sums(c, var);
+    if (kiln_ir_is_const(c->ir, initial) && c->ir->insts[initial].imm == 0)
+        c->holdings[var].unset = kiln_cpu_declare(&c->w, KILN_BOOL, false, "1").text;
+    else
+        fill_if_live(c, tile, initial);
+    kiln_cpu_hold(c, var, tile, (cpu_value){0});
+}
+
+/* Writes the zeros of a sum that no `dot` has reached. */
+static void settle(cpu_lowering *c, kiln_ref var) {
+    const cpu_holding *held = kiln_cpu_held(c, var);
+    if (!held->unset) return;
+    kiln_cpu_open(&c->w, CPU_FORMAT(&c->w, "if (%s)", held->unset));
+    kiln_cpu_line(&c->w, "%s = 0;", held->unset);
+    fill_if_live(c, held->tile, c->ir->insts[var].args[0]);
+    kiln_cpu_close(&c->w);
+}
+
+static void lower_read(cpu_lowering *c, kiln_ref read) {
+    kiln_ref var = c->ir->insts[read].args[0];
+    const cpu_tile *tile = kiln_cpu_held(c, var)->tile;
+    if (tile && c->lifetimes[read].in_place)
+        kiln_cpu_hold(c, read, tile, (cpu_value){0});
+    else
+        hold_copy(c, read, var);
+}
+
+static void lower_write(cpu_lowering *c, const kiln_inst *inst) {
+    const cpu_holding *var = kiln_cpu_held(c, inst->args[0]);
+    if (var->tile)
+        fill_if_live(c, var->tile, inst->args[1]);
+    else
+        kiln_cpu_line(&c->w, "%s = %s;", var->scalar.text, kiln_cpu_uniform(c, inst->args[1]).text);
+}
+
+static void store_vector(cpu_lowering *c, const cpu_point *point, const void *context) {
+    kiln_ref store = *(const kiln_ref *)context;
+    cpu_value value = kiln_cpu_value_at(c, point, c->ir->insts[store].args[3]);
+    cpu_access access = kiln_cpu_access_at(c, point, store);
+    kiln_cpu_store(c, &access, value);
+}
+
+/* A gather can be transposed away and a scatter cannot, so the store's own index has first say. */
+static void lower_store(cpu_lowering *c, kiln_ref store) {
+    kiln_axis_set axes = kiln_ir_axes(c->ir, store), orderly = 0;
+    for (kiln_axis_set rest = axes; rest; rest &= rest - 1) {
+        int axis = kiln_cpu_first_axis(rest);
+        if (kiln_cpu_access_cost(c, store, axis) <= c->w.lanes &&
+            2 * kiln_cpu_size(c, axis) >= c->w.lanes)
+            orderly |= kiln_cpu_bit(axis);
+    }
+    cpu_roots roots = {{store}};
+    int vector = kiln_cpu_best_axis(c, roots, orderly ? orderly : axes);
+    kiln_cpu_nest(c, roots, axes, vector, store_vector, &store);
+}
+
+static void lower_guarded(cpu_lowering *c, kiln_ref ref, void (*lower)(cpu_lowering *, kiln_ref)) {
+    int64_t stack_bytes = kiln_cpu_open_guard(c, kiln_ir_axes(c->ir, ref));
+    lower(c, ref);
+    kiln_cpu_close_guard(c, stack_bytes);
+}
+
+/* Every byte of the user's format is escaped, so it stays text. */
+static void lower_print(cpu_lowering *c, const kiln_inst *inst) {
+    kiln_text format = {0};
+    for (const char *next = c->ir->strings[inst->imm]; *next; next++)
+        kiln_text_printf(&format, "\\%03o", (unsigned char)*next);
+    if (format.failed) c->w.status = KILN_E_NOMEM;
+    const char *value = inst->args[0] ? kiln_cpu_uniform(c, inst->args[0]).text : "0";
+    kiln_dtype type = inst->args[0] ? kiln_ir_type(c->ir, inst->args[0]) : KILN_I64;
+    kiln_cpu_line(&c->w, "PRINT(\"%s\", (%s)%s);", kiln_text_chars(&format),
+                  kiln_cpu_type_name(type, false), value);
+    kiln_text_free(&format);
+}
+
+static kiln_ref lower_block(cpu_lowering *c, kiln_ref start);
+
+static kiln_ref lower_loop(cpu_lowering *c, kiln_ref loop) {
+    cpu_writer *w = &c->w;
+    kiln_inst inst = c->ir->insts[loop];
+    const char *name = kiln_cpu_new_name(w, "turn"), *type = kiln_cpu_type_name(inst.type, false);
+    kiln_cpu_open(w, inst.args[0]
+                         ? CPU_FORMAT(w, "for (%s %s = 0; %s < %s; %s++)", type, name, name,
+                                      kiln_cpu_uniform(c, inst.args[0]).text, name)
+                         : CPU_FORMAT(w, "for (%s %s = 0;; %s += 1ull)", type, name, name));
+    kiln_cpu_hold(c, loop, NULL, (cpu_value){.text = name, .type = inst.type, .depth = w->depth});
+    return lower_block(c, loop);
+}
+
+/* Values are hoisted to just before a scope, where an `else` could not have them. */
+static kiln_ref lower_if(cpu_lowering *c, kiln_ref ref) {
+    const char *condition = kiln_cpu_uniform(c, c->ir->insts[ref].args[0]).text;
+    kiln_cpu_open(&c->w, CPU_FORMAT(&c->w, "if (%s)", condition));
+    ref = lower_block(c, ref);
+    if (c->w.status || c->ir->insts[ref].op != KILN_OP_ELSE) return ref;
+    kiln_cpu_open(&c->w, CPU_FORMAT(&c->w, "if (!%s)", condition));
+    return lower_block(c, ref);
+}
+
+/* Gives the last instruction that it has dealt with. */
+static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
+    kiln_inst inst = c->ir->insts[ref];
+    kiln_cpu_fence(&c->w);
+    if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_REDUCE) settle(c, inst.args[0]);
+    if (inst.op != KILN_OP_READ) kiln_cpu_keep_shared(c, ref);
+    switch (inst.op) {
+    case KILN_OP_VAR: lower_var(c, ref); break;
+    case KILN_OP_READ: lower_read(c, ref); break;
+    case KILN_OP_WRITE: lower_write(c, &inst); break;
+    case KILN_OP_REDUCE: lower_guarded(c, ref, kiln_cpu_reduce); break;
+    case KILN_OP_DOT: lower_guarded(c, ref, kiln_cpu_dot); break;
+    case KILN_OP_FETCH: hold_copy(c, ref, ref); break;
+    case KILN_OP_STORE: lower_guarded(c, ref, lower_store); break;
+    case KILN_OP_ATOMIC:
+    case KILN_OP_CAS: kiln_cpu_atomic(c, ref); break;
+    case KILN_OP_LOOP: return lower_loop(c, ref);
+    case KILN_OP_IF: return lower_if(c, ref);
+    case KILN_OP_RETURN: kiln_cpu_line(&c->w, "goto next_instance;"); break;
+    case KILN_OP_PRINT: lower_print(c, &inst); break;
+    default: kiln_cpu_line(&c->w, "%s;", kiln_ops[inst.op].name); break;
+    }
+    return ref;
+}
+
+/* Lowers what follows `start` and closes the open scope. Gives the `else` or `end` that it met. */
+static kiln_ref lower_block(cpu_lowering *c, kiln_ref start) {
+    int64_t stack_bytes = c->stack_bytes;
+    kiln_ref ref = start + 1;
+    for (; ref < c->ir->count && !c->w.status; ref++) {
+        kiln_op op = c->ir->insts[ref].op;
+        if (op == KILN_OP_ELSE || op == KILN_OP_END) break;
+        if (kiln_ops[op].flags & KILN_STATEMENT) ref = lower_statement(c, ref);
+    }
+    if (!start) kiln_cpu_line(&c->w, "next_instance:;");
+    kiln_cpu_close_guard(c, stack_bytes);
+    return ref;
+}
+
+static kiln_status print_source(cpu_lowering *c, kiln_text *out) {
+    const kiln_text *functions = &c->w.printer.text, *body = &c->w.scopes[0].text;
+    kiln_cpu_print_prelude(c, out);
+    kiln_text_printf(out,
+                     "\n%svoid " KILN_ENTRY_NAME "(const u64 *words, const i64 *grid, u64 first, "
+                     "u64 end, char *scratch) {\n  char *kept = scratch + %" PRId64 ";\n%s}\n",
+                     kiln_text_chars(functions), c->most_stack_bytes, kiln_text_chars(body));
+    if (!out->failed && !functions->failed && !body->failed) return KILN_OK;
+    kiln_text_free(out);
+    return KILN_E_NOMEM;
+}
+
+static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
+    const kiln_ir *ir = c->ir;
+    c->lifetimes = kiln_find_lifetimes(ir, &c->arena);
+    c->holdings = kiln_arena_zeroed(&c->arena, ir->count, sizeof *c->holdings);
+    if (!c->lifetimes || !c->holdings) return KILN_E_NOMEM;
+    c->w.lanes = c->target->vector_bytes / element_bytes(ir);
+    kiln_cpu_weigh_axes(c);
+    for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
+    open_instances(c);
+    lower_block(c, 0);
+    if (c->w.status || ir->status) return c->w.status ? c->w.status : ir->status;
+    out->scratch_bytes = (size_t)(c->most_stack_bytes + c->kept_bytes);
+    return print_source(c, &out->source);
+}
+
+kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {
+    *out = (kiln_lowered){0};
+    cpu_lowering *c = kiln_allocate(1, sizeof *c);
+    if (!c) return KILN_E_NOMEM;
+    c->ir = ir;
+    c->target = target;
+    kiln_status status = lower_kernel(c, out);
+    kiln_cpu_writer_free(&c->w);
+    kiln_arena_free(&c->arena);
+    free(c);
+    return status;
+}

@@ -1,0 +1,185 @@
+/* What the parts of the CPU lowering share. docs/cpu.md gives the overview.
+ *
+ * Each statement becomes a nest of loops over its axes, one of which runs a vector at a time, and
+ * its formulas are worked out at a point inside that nest. Axes go by their bit in an axis set. */
+#ifndef KILN_CODEGEN_CPU_LOWERING_H
+#define KILN_CODEGEN_CPU_LOWERING_H
+
+#include "base/integers.h"
+#include "base/target.h"
+#include "codegen/cpu/writer.h"
+#include "passes/lifetimes.h"
+
+enum { CPU_MAX_LANES = 16, CPU_NO_AXIS = -1 };
+
+/* An index whose lane l is base + pattern[l] + varying[l]. The more of it that is in the pattern,
+ * the more is known of a memory access before it runs. */
+typedef struct cpu_index {
+    cpu_value base;   /* an i64 scalar */
+    int64_t multiple; /* divides the base */
+    int64_t pattern[CPU_MAX_LANES];
+    cpu_value varying; /* a vector, unless it has no text */
+} cpu_index;
+
+typedef struct cpu_coordinate {
+    cpu_index index;
+    cpu_value live;
+    bool is_plain; /* a loop counter, or a whole vector of a tile's padded row */
+} cpu_coordinate;
+
+/* Where a formula is worked out. A point of zeros serves for those without axes. */
+typedef struct cpu_point {
+    const cpu_coordinate *at[KILN_MAX_AXES];
+    unsigned serial;
+} cpu_point;
+
+/* A tile in scratch memory. The inner axis is contiguous, and padded to whole vectors. */
+typedef struct cpu_tile {
+    const char *pointer;
+    kiln_dtype type;
+    kiln_axis_set axes;
+    int inner;
+    int64_t strides[KILN_MAX_AXES];
+    int64_t panel_width, panel_stride; /* if not 0, the inner axis is cut into panels */
+} cpu_tile;
+
+/* Where an instruction's value is to be found, for as long as the scope stays open. */
+typedef struct cpu_holding {
+    const cpu_tile *tile;
+    cpu_value scalar; /* if it has no axes */
+    int depth;
+    unsigned scope;
+    const char *unset; /* a flag of a sum that is true while its zeros are still to be written */
+    unsigned visit;    /* the last walk that came here */
+} cpu_holding;
+
+typedef struct cpu_lowering {
+    cpu_writer w;
+    kiln_ir *ir;
+    const kiln_target *target;
+    const kiln_lifetime *lifetimes;
+    cpu_holding *holdings;
+    int axis_costs[KILN_MAX_AXES]; /* of the kernel's accesses, when vectors lie along each */
+    /* Scratch memory is a stack, then what is kept from one instance to the next. */
+    int64_t stack_bytes, most_stack_bytes, kept_bytes;
+    unsigned scattered_types, transposed_types; /* sets of the types that need those helpers */
+    kiln_arena arena;
+    cpu_tile spare_tile; /* stands in once memory has run out */
+} cpu_lowering;
+
+/* The formulas that a nest works out. Unused entries are 0. */
+typedef struct cpu_roots {
+    kiln_ref refs[3];
+} cpu_roots;
+
+static inline kiln_axis_set kiln_cpu_bit(int axis) { return (kiln_axis_set)1 << axis; }
+static inline int kiln_cpu_first_axis(kiln_axis_set axes) { return __builtin_ctzll(axes); }
+static inline int kiln_cpu_last_axis(kiln_axis_set axes) { return 63 - __builtin_clzll(axes); }
+static inline int64_t kiln_cpu_size(const cpu_lowering *c, int axis) {
+    return (int64_t)c->ir->insts[c->ir->axes[axis]].imm;
+}
+
+/* values.c */
+cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+cpu_value kiln_cpu_uniform(cpu_lowering *c, kiln_ref ref);
+cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+/* The lanes that are live along all of `axes`. */
+cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes);
+/* How many lanes of the axis are live, or less than 1 if none is. */
+cpu_value kiln_cpu_extent(cpu_lowering *c, int axis);
+/* `point`, with an axis at one live lane. */
+cpu_point kiln_cpu_at_lane(cpu_lowering *c, const cpu_point *point, int axis, cpu_value lane);
+/* With an axis at the vector that starts at `first`, a live multiple of the vector's length. */
+cpu_point kiln_cpu_at_vector(cpu_lowering *c, const cpu_point *point, int axis, cpu_value first,
+                             bool all_live);
+
+/* indices.c */
+cpu_index kiln_cpu_index_of(cpu_lowering *c, cpu_value value);
+cpu_value kiln_cpu_index_value(cpu_lowering *c, const cpu_index *index, kiln_dtype type);
+/* The pattern and the varying part, as one vector. */
+cpu_value kiln_cpu_index_offsets(cpu_lowering *c, const cpu_index *index, kiln_dtype type);
+/* Whether lane l is always base + l * step. */
+bool kiln_cpu_index_steps_by(const cpu_lowering *c, const cpu_index *index, int64_t step);
+cpu_index kiln_cpu_index_sum(cpu_lowering *c, cpu_index a, const cpu_index *b, kiln_dtype type);
+/* `factor` is the same in every lane. */
+cpu_index kiln_cpu_index_scale(cpu_lowering *c, cpu_index a, const cpu_index *factor,
+                               kiln_dtype type);
+/* index_div or index_mod. False, changing nothing, if the result would have no known pattern. */
+bool kiln_cpu_index_divide(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t divisor);
+
+/* access.c */
+typedef struct cpu_access {
+    const char *pointer;
+    kiln_dtype type;
+    cpu_index index;
+    cpu_value live; /* the lanes that are before their edges */
+    cpu_value mask; /* those of them that touch memory */
+} cpu_access;
+
+cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);
+void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
+/* That of a load, fetch, store or atomic. */
+cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+
+/* tiles.c */
+/* Other axes than the inner are padded to a multiple of `rows`. A kept tile outlasts instances. */
+cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes, int inner,
+                            int rows, bool kept);
+/* A kept tile of two axes, laid out as [inner / width][other][width]. */
+cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width);
+cpu_access kiln_cpu_tile_access(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
+/* The C expression of the point's first element's address. */
+const char *kiln_cpu_tile_address(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
+void kiln_cpu_hold(cpu_lowering *c, kiln_ref ref, const cpu_tile *tile, cpu_value scalar);
+/* NULL if the value has to be worked out. */
+const cpu_holding *kiln_cpu_held(const cpu_lowering *c, kiln_ref ref);
+/* The elements of a tile over these axes, unpadded. */
+int64_t kiln_cpu_lanes_of(const cpu_lowering *c, kiln_axis_set axes);
+
+/* estimates.c: guesses that steer choices, and that no result depends on. */
+void kiln_cpu_weigh_axes(cpu_lowering *c);
+/* The axis to lay a tile out along. */
+int kiln_cpu_inner_axis(const cpu_lowering *c, kiln_axis_set axes);
+/* Roughly the cycles for one vector along `axis` of a load, a store or a held tile. */
+int kiln_cpu_access_cost(const cpu_lowering *c, kiln_ref ref, int axis);
+typedef struct cpu_work {
+    int cycles;     /* per vector */
+    int divisions;  /* of indices, that vary along the axis */
+    bool is_costly; /* worth keeping rather than working out again */
+} cpu_work;
+cpu_work kiln_cpu_work_along(cpu_lowering *c, cpu_roots roots, int axis);
+/* The one of `axes` along which vectors do the work fastest. */
+int kiln_cpu_best_axis(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes);
+
+/* nest.c */
+typedef void (*cpu_body)(cpu_lowering *c, const cpu_point *point, const void *context);
+/* Opens a scope that runs if every axis has a live lane, as all of the functions below require.
+ * Closing it frees the tiles made within, given what opening returned. */
+int64_t kiln_cpu_open_guard(cpu_lowering *c, kiln_axis_set axes);
+void kiln_cpu_close_guard(cpu_lowering *c, int64_t stack_bytes);
+/* Opens a loop over the live lanes of an axis. */
+cpu_value kiln_cpu_open_axis(cpu_lowering *c, int axis, int64_t step);
+/* Runs `body` at each live lane of `axes`, but a vector at a time along `vector`. */
+void kiln_cpu_visit(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes, int vector,
+                    cpu_body body, const void *context);
+/* The same from the top, with the order of the loops and the tables that suit `roots`. */
+void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
+                   const void *context);
+/* Holds in tables the costly parts that vary along `inner` alone, for loops round it to share. */
+void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vector);
+/* Sets a tile to a formula, converted to its type. Padded rows allow a transposition. */
+void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool has_padded_rows);
+/* Holds the costly parts of a statement that later statements use too. It needs no guard. */
+void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement);
+
+/* reduce.c, dot.c and atomics.c */
+void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement);
+void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement);
+/* The tile for a variable that some `dot` adds to. */
+cpu_tile *kiln_cpu_new_sums(cpu_lowering *c, kiln_ref var);
+void kiln_cpu_atomic(cpu_lowering *c, kiln_ref statement);
+
+/* prelude.c: all that the functions written so far need before them. */
+void kiln_cpu_print_prelude(const cpu_lowering *c, kiln_text *out);
+
+#endif

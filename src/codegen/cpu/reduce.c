@@ -1,0 +1,146 @@
+/* Reductions: vectors lie either along the axis that is folded, or along one that is kept. */
+#include "codegen/cpu/lowering.h"
+
+enum {
+    ACCUMULATORS = 4,         /* enough to hide the latency of an addition */
+    MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
+    BAND_ROWS = 16            /* as many as the processor can prefetch side by side */
+};
+
+typedef struct reduction {
+    kiln_op op;
+    kiln_ref value;
+    int axis;
+    const cpu_holding *var;
+    cpu_value identity;
+    bool unrolls;
+    cpu_value band; /* the first row of those being folded, if vectors lie along a kept axis */
+} reduction;
+
+static cpu_value new_accumulator(cpu_lowering *c, const reduction *r) {
+    return kiln_cpu_declare(&c->w, r->identity.type, true, kiln_cpu_splat(&c->w, r->identity).text);
+}
+
+static cpu_value copy_of(cpu_lowering *c, cpu_value variable) {
+    return kiln_cpu_declare(&c->w, variable.type, variable.is_vector, variable.text);
+}
+
+static void accumulate(cpu_lowering *c, const reduction *r, const cpu_point *point,
+                       cpu_value accumulator) {
+    cpu_writer *w = &c->w;
+    const kiln_inst *inst = &c->ir->insts[r->value];
+    cpu_value before = copy_of(c, accumulator), after;
+    if (r->op == KILN_OP_ADD && inst->op == KILN_OP_MUL && kiln_dtype_is_float(inst->type) &&
+        !kiln_cpu_held(c, r->value)) {
+        cpu_value a = kiln_cpu_value_at(c, point, inst->args[0]);
+        cpu_value b = kiln_cpu_value_at(c, point, inst->args[1]);
+        after = kiln_cpu_apply(w, KILN_OP_FMA, inst->type, (cpu_value[]){a, b, before});
+    } else {
+        after = kiln_cpu_binary(w, r->op, before, kiln_cpu_value_at(c, point, r->value));
+    }
+    after = kiln_cpu_select(w, point->at[r->axis]->live, after, before);
+    kiln_cpu_line(w, "%s = %s;", accumulator.text, after.text);
+}
+
+static void fold_into_variable(cpu_lowering *c, const reduction *r, const cpu_point *point,
+                               cpu_value part) {
+    cpu_writer *w = &c->w;
+    const char *place = r->var->scalar.text;
+    if (r->var->tile) {
+        const char *address = kiln_cpu_tile_address(c, point, r->var->tile);
+        place = part.is_vector
+                    ? CPU_FORMAT(w, "AT(%s, %s)", kiln_cpu_type_name(part.type, false), address)
+                    : CPU_FORMAT(w, "*(%s)", address);
+    }
+    cpu_value before = kiln_cpu_declare(w, part.type, part.is_vector, place);
+    kiln_cpu_line(w, "%s = %s;", place, kiln_cpu_binary(w, r->op, before, part).text);
+}
+
+static cpu_value fold_lanes(cpu_lowering *c, kiln_op op, cpu_value vector) {
+    cpu_writer *w = &c->w;
+    for (int distance = w->lanes / 2; distance; distance /= 2) {
+        cpu_value swapped = kiln_cpu_define(w, vector.type, true, vector.depth,
+                                            CPU_FORMAT(w, "SWAP(%s, %d)", vector.text, distance));
+        vector = kiln_cpu_binary(w, op, vector, swapped);
+    }
+    return kiln_cpu_define(w, vector.type, false, vector.depth,
+                           CPU_FORMAT(w, "%s[0]", vector.text));
+}
+
+/* Folds the lanes before `end`, a multiple of ACCUMULATORS vectors. */
+static cpu_value fold_interior(cpu_lowering *c, const reduction *r, const cpu_point *point,
+                               cpu_value end) {
+    cpu_writer *w = &c->w;
+    cpu_value totals[ACCUMULATORS];
+    for (int i = 0; i < ACCUMULATORS; i++) totals[i] = new_accumulator(c, r);
+    cpu_value counter = kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), end, ACCUMULATORS * w->lanes);
+    for (int i = 0; i < ACCUMULATORS; i++) {
+        cpu_value first = kiln_cpu_sum(w, counter, kiln_cpu_number(w, i * w->lanes));
+        cpu_point inside = kiln_cpu_at_vector(c, point, r->axis, first, true);
+        accumulate(c, r, &inside, totals[i]);
+    }
+    kiln_cpu_close(w);
+    for (int distance = ACCUMULATORS / 2; distance; distance /= 2)
+        for (int i = 0; i < distance; i++)
+            totals[i] = kiln_cpu_binary(w, r->op, totals[i], totals[i + distance]);
+    return copy_of(c, totals[0]);
+}
+
+static void fold_row(cpu_lowering *c, const cpu_point *point, const void *context) {
+    const reduction *r = context;
+    cpu_writer *w = &c->w;
+    cpu_value extent = kiln_cpu_extent(c, r->axis), total, first;
+    if (r->unrolls) {
+        cpu_value done = kiln_cpu_round_down(w, extent, ACCUMULATORS * w->lanes);
+        total = fold_interior(c, r, point, done);
+        first = kiln_cpu_open_loop(w, done, extent, w->lanes);
+    } else {
+        total = new_accumulator(c, r);
+        first = kiln_cpu_open_axis(c, r->axis, w->lanes);
+    }
+    cpu_point inside = kiln_cpu_at_vector(c, point, r->axis, first, false);
+    accumulate(c, r, &inside, total);
+    kiln_cpu_close(w);
+    fold_into_variable(c, r, point, fold_lanes(c, r->op, copy_of(c, total)));
+}
+
+static void fold_band(cpu_lowering *c, const cpu_point *point, const void *context) {
+    const reduction *r = context;
+    cpu_writer *w = &c->w;
+    cpu_value total = new_accumulator(c, r);
+    cpu_value end = kiln_cpu_least(w, kiln_cpu_sum(w, r->band, kiln_cpu_number(w, BAND_ROWS)),
+                                   kiln_cpu_extent(c, r->axis));
+    cpu_point inside = kiln_cpu_at_lane(c, point, r->axis, kiln_cpu_open_loop(w, r->band, end, 1));
+    accumulate(c, r, &inside, total);
+    kiln_cpu_close(w);
+    fold_into_variable(c, r, point, copy_of(c, total));
+}
+
+void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
+    const kiln_inst *inst = &c->ir->insts[statement];
+    reduction r = {.op = (kiln_op)inst->imm, .value = inst->args[1]};
+    r.axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[2]));
+    r.var = kiln_cpu_held(c, inst->args[0]);
+    kiln_dtype type = kiln_ir_type(c->ir, inst->args[0]);
+    r.identity = kiln_cpu_constant(&c->w, type, kiln_op_identity(r.op, type));
+    /* Negative zero is the one float that changes no sum. */
+    if (r.op == KILN_OP_ADD && kiln_dtype_is_float(type))
+        r.identity = kiln_cpu_constant(&c->w, type, kiln_bits_from_double(type, -0.0));
+
+    cpu_roots roots = {{r.value}};
+    kiln_axis_set kept = kiln_ir_axes(c->ir, inst->args[0]);
+    kiln_axis_set choices = kiln_cpu_bit(r.axis) | (kept ? kiln_cpu_bit(r.var->tile->inner) : 0);
+    int vector = kiln_cpu_best_axis(c, roots, choices);
+    if (vector == r.axis) {
+        if (kiln_cpu_lanes_of(c, kept) > 2) kiln_cpu_tabulate(c, roots, r.axis, true);
+        cpu_work work = kiln_cpu_work_along(c, roots, r.axis);
+        r.unrolls = work.cycles <= MOST_UNROLLED_CYCLES &&
+                    kiln_cpu_size(c, r.axis) >= 2 * ACCUMULATORS * c->w.lanes;
+        kiln_cpu_visit(c, NULL, kept, CPU_NO_AXIS, fold_row, &r);
+        return;
+    }
+    kiln_cpu_tabulate(c, roots, r.axis, false);
+    r.band = kiln_cpu_open_axis(c, r.axis, BAND_ROWS);
+    kiln_cpu_visit(c, NULL, kept, vector, fold_band, &r);
+    kiln_cpu_close(&c->w);
+}

@@ -1,0 +1,17 @@
+/* The block of sums that a `dot` keeps in vector registers. */
+#ifndef KILN_CODEGEN_CPU_REGISTER_TILE_H
+#define KILN_CODEGEN_CPU_REGISTER_TILE_H
+
+#include "base/target.h"
+
+enum { KILN_MOST_REGISTER_ROWS = 8, KILN_MOST_REGISTER_VECTORS = 4 };
+
+typedef struct kiln_register_tile {
+    int rows, vectors;
+    double cycles; /* that it takes to cover the whole tile, for each step along k */
+} kiln_register_tile;
+
+/* The fastest for a tile with so many rows, each of so many vectors. */
+kiln_register_tile kiln_register_tile_for(const kiln_target *target, int64_t rows, int64_t vectors);
+
+#endif

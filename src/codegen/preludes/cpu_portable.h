@@ -1,0 +1,11 @@
+/* Sixteen-byte vectors, whose tests and moves are left to the compiler. */
+PORTABLE_TYPE(i8, i8)
+PORTABLE_TYPE(u8, i8)
+PORTABLE_TYPE(i16, i16)
+PORTABLE_TYPE(u16, i16)
+PORTABLE_TYPE(i32, i32)
+PORTABLE_TYPE(u32, i32)
+PORTABLE_TYPE(f32, i32)
+PORTABLE_TYPE(i64, i64)
+PORTABLE_TYPE(u64, i64)
+PORTABLE_TYPE(f64, i64)

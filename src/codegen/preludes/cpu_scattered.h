@@ -1,0 +1,80 @@
+/* Loads and stores whose lanes are not simply consecutive. The lowering says SCATTERED(T) for
+ * each type that needs them. */
+
+/* A vector of offsets, as a few runs in each of which a lane is `step` past the one before. */
+enum { MOST_RUNS = 4 };
+typedef struct runs {
+    int is_consecutive, step, count; /* the count is 0 if there are too many */
+    i32 start[MOST_RUNS];            /* where lane 0 would be */
+    mask lanes[MOST_RUNS];
+} runs;
+
+INLINE int split_into_runs(runs *found, i32v offsets, mask left, int step, int limit) {
+    i32v starts = (i32v)((u32v)offsets - NUMBERS(u32) * (u32)step);
+    int count = 0;
+    for (; bits_of(left); count++) {
+        if (count == limit) return 0;
+        found->start[count] = starts[__builtin_ctz(bits_of(left))];
+        found->lanes[count] = left & eq_i32(starts, splat_i32(found->start[count]));
+        left ^= found->lanes[count];
+    }
+    found->step = step;
+    return found->count = count;
+}
+
+/* Searching for several runs pays only if the offsets are used more than once. */
+INLINE runs find_runs(i32v offsets, mask live, int search) {
+    runs found;
+    mask apart = ne_u32((u32v)offsets - NUMBERS(u32), splat_u32(offsets[0]));
+    found.is_consecutive = !bits_of(apart & live);
+    found.count = 0;
+    found.start[0] = offsets[0];
+    if (search && !found.is_consecutive &&
+        !split_into_runs(&found, offsets, live, 1, LANES > 8 ? MOST_RUNS : 2))
+        split_into_runs(&found, offsets, live, 2, 2);
+    return found;
+}
+
+/* Offsets of 64 bits as distances from the first, and the lanes that 32 bits cannot reach so. */
+#define FROM_FIRST(offsets) CONVERT((u64v)offsets - (u64)offsets[0], i32v)
+#define FAR_FROM_FIRST(offsets)                                                                    \
+    ne_i32(CONVERT(((u64v)offsets - (u64)offsets[0] + 0x80000000ull) >> 32, i32v), splat_i32(0))
+
+#define EVEN(lane, x) (2 * lane)
+#define SCATTERED(T)                                                                               \
+    INLINE T##v merge_reversed_##T(T##v v, const T *p, mask m) {                                   \
+        words lanes = words_of(m);                                                                 \
+        v = merge_##T(REVERSE(v), p - (LANES - 1), mask_of(REVERSE(lanes)));                       \
+        return REVERSE(v);                                                                         \
+    }                                                                                              \
+    INLINE T##v merge_even_##T(T##v v, const T *p, mask m) {                                       \
+        T##v low = merge_##T(splat_##T(0), p, spread_low(m));                                      \
+        T##v high = merge_##T(splat_##T(0), p + LANES, spread_high(m));                            \
+        return select_##T(m, SHUFFLE(low, high, EVEN, 0), v);                                      \
+    }                                                                                              \
+    INLINE T##v merge_runs_##T(T##v v, const T *p, i32v offsets, const runs *r, mask m) {          \
+        if (r->is_consecutive) return merge_##T(v, p + r->start[0], m);                            \
+        if (!r->count) return merge_each_##T(v, p, offsets, m);                                    \
+        for (int i = 0; i < r->count; i++)                                                         \
+            v = r->step == 1 ? merge_##T(v, p + r->start[i], m & r->lanes[i])                      \
+                             : merge_even_##T(v, p + r->start[i], m & r->lanes[i]);                \
+        return v;                                                                                  \
+    }                                                                                              \
+    OUTLINE void put_each_##T(T##v v, T *p, i32v offsets, mask m) {                                \
+        FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                                \
+    }                                                                                              \
+    INLINE void put_runs_##T(T##v v, T *p, i32v offsets, const runs *r, mask m) {                  \
+        if (r->is_consecutive)                                                                     \
+            put_##T(v, p + r->start[0], m);                                                        \
+        else if (!r->count || r->step != 1)                                                        \
+            put_each_##T(v, p, offsets, m);                                                        \
+        else                                                                                       \
+            for (int i = 0; i < r->count; i++) put_##T(v, p + r->start[i], m & r->lanes[i]);       \
+    }                                                                                              \
+    OUTLINE T##v merge_far_##T(T##v v, const T *p, const i64v *offsets, mask m) {                  \
+        FOR_LANES_OF(m) v[lane] = p[(*offsets)[lane]];                                             \
+        return v;                                                                                  \
+    }                                                                                              \
+    OUTLINE void put_far_##T(T##v v, T *p, const i64v *offsets, mask m) {                          \
+        FOR_LANES_OF(m) p[(*offsets)[lane]] = v[lane];                                             \
+    }

@@ -1,0 +1,174 @@
+/* Types and scalar helpers. Every vector has LANES lanes, whatever its type, and a vector of
+ * words fills a register. The lowering defines LANES, WORD_BITS and EACH(f, x), which lists
+ * f(lane, x) for all lanes. */
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define INLINE static inline __attribute__((always_inline, unused))
+#define OUTLINE static __attribute__((noinline, unused))
+
+#define LANE_NUMBER(lane, x) lane
+#define SAME(lane, x) x
+#define TYPE(T, c_type)                                                                            \
+    typedef c_type T;                                                                              \
+    typedef T T##v __attribute__((vector_size(LANES * sizeof(T))));                                \
+    typedef T##v T##_unaligned __attribute__((aligned(1), may_alias));                             \
+    INLINE T##v splat_##T(T x) { return (T##v){EACH(SAME, x)}; }
+TYPE(i8, signed char)
+TYPE(i16, short)
+TYPE(i32, int)
+TYPE(i64, long long)
+TYPE(u8, unsigned char)
+TYPE(u16, unsigned short)
+TYPE(u32, unsigned)
+TYPE(u64, unsigned long long)
+TYPE(f32, float)
+TYPE(f64, double)
+#if WORD_BITS == 32
+typedef i32v words;
+#else
+typedef i64v words;
+#endif
+
+#define AT(T, address) (*(T##_unaligned *)(address))
+#define NUMBERS(T) ((T##v){EACH(LANE_NUMBER, 0)})
+#define CONVERT __builtin_convertvector
+#define BITCAST(To, From, x)                                                                       \
+    ((union {                                                                                      \
+         From from;                                                                                \
+         To to;                                                                                    \
+     }){x}                                                                                         \
+         .to)
+#define EACH_LANE(Vector, expression)                                                              \
+    ({                                                                                             \
+        Vector each = {0};                                                                         \
+        for (int lane = 0; lane < LANES; lane++) each[lane] = expression;                          \
+        each;                                                                                      \
+    })
+
+/* Lane i of the result is lane source(i, x) of `a` followed by `b`. */
+#ifdef __clang__
+#define SHUFFLE(a, b, source, x) __builtin_shufflevector(a, b, EACH(source, x))
+#else
+#define SHUFFLE(a, b, source, x)                                                                   \
+    __builtin_shuffle(                                                                             \
+        a, b, (__typeof__((a == a)[0]) __attribute__((vector_size(sizeof a)))){EACH(source, x)})
+#endif
+#define PARTNER(lane, distance) (lane ^ distance)
+#define SWAP(v, distance) SHUFFLE(v, v, PARTNER, distance)
+#define REVERSE(v) SWAP(v, (LANES - 1))
+
+/* One step of a transposition: rows swap the blocks that are off their diagonal. */
+#define UPPER(lane, distance) (lane & distance ? LANES + lane - distance : lane) % (2 * LANES)
+#define LOWER(lane, distance) (lane & distance ? LANES + lane : lane + distance) % (2 * LANES)
+#define FOR_ROWS _Pragma("GCC unroll 16") for (int row = 0; row < LANES; row++)
+#define EXCHANGE(T, distance)                                                                      \
+    if (distance < LANES) FOR_ROWS if (!(row & distance)) {                                        \
+            T##v upper = rows[row], lower = rows[row + distance];                                  \
+            rows[row] = SHUFFLE(upper, lower, UPPER, distance);                                    \
+            rows[row + distance] = SHUFFLE(upper, lower, LOWER, distance);                         \
+        }
+/* Rows of the square from `count` on are taken as zeros. */
+#define TRANSPOSE(T)                                                                               \
+    OUTLINE void transpose_##T(T *to, i64 stride, T##v *square, i64 count) {                       \
+        for (; count < LANES; count++) square[count] = splat_##T(0);                               \
+        T##v rows[LANES];                                                                          \
+        FOR_ROWS rows[row] = square[row];                                                          \
+        EXCHANGE(T, 1)                                                                             \
+        EXCHANGE(T, 2)                                                                             \
+        EXCHANGE(T, 4) EXCHANGE(T, 8) FOR_ROWS AT(T, to + row * stride) = rows[row];               \
+    }
+
+INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
+
+INLINE int changes(i64 *last, i64 now) {
+    i64 before = *last;
+    *last = now;
+    return before != now;
+}
+
+int fflush(void *);
+#define PRINT(format, value) (__builtin_printf(format, value), fflush(0))
+
+#define multiply_add_f32 fma_f32
+#define multiply_add_f64 fma_f64
+#define multiply_add_i32(a, b, c) (i32v)((u32v)a * (u32v)b + (u32v)c)
+#define multiply_add_i64(a, b, c) (i64v)((u64v)a * (u64v)b + (u64v)c)
+
+INLINE u64 integer_power(u64 base, u64 exponent, int is_negative) {
+    if (is_negative && base != 1 && base != ~0ull) return 0;
+    u64 result = 1;
+    for (; exponent; exponent >>= 1, base *= base)
+        if (exponent & 1) result *= base;
+    return result;
+}
+
+/* Rounds to odd, so that rounding again to a half type is as good as rounding once. */
+INLINE f32 narrow_to_odd(f64 x) {
+    f32 nearest = (f32)x;
+    if (nearest == x || x != x) return nearest;
+    u32 truncated = BITCAST(u32, f32, nearest) - (__builtin_fabs(nearest) > __builtin_fabs(x));
+    return BITCAST(f32, u32, truncated | 1);
+}
+
+/* The families of operations on a type T, in forms that need nothing of the instruction set. Its
+ * prelude follows: that defines `mask`, and takes each family from here or supplies a faster one.
+ * I is the signed integer of T's size. */
+#define PORTABLE_COMPARE(name, T, operator)                                                        \
+    INLINE mask name##_##T(T##v a, T##v b) { return mask_of(CONVERT(a operator b, words)); }
+#define PORTABLE_TESTS(T, I)                                                                       \
+    PORTABLE_COMPARE(eq, T, ==)                                                                    \
+    PORTABLE_COMPARE(ne, T, !=)                                                                    \
+    PORTABLE_COMPARE(lt, T, <)                                                                     \
+    PORTABLE_COMPARE(le, T, <=)                                                                    \
+    INLINE T##v select_##T(mask m, T##v a, T##v b) {                                               \
+        I##v chosen = CONVERT(words_of(m), I##v);                                                  \
+        return (T##v)((chosen & (I##v)a) | (~chosen & (I##v)b));                                   \
+    }
+
+#define FOR_LANES_OF(m)                                                                            \
+    for (u32 left = bits_of(m), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
+/* `merge` loads and `put` stores the lanes of the mask, and touch no other memory. */
+#define PORTABLE_MOVES(T)                                                                          \
+    OUTLINE T##v merge_some_##T(T##v v, const T *p, mask m) {                                      \
+        FOR_LANES_OF(m) v[lane] = p[lane];                                                         \
+        return v;                                                                                  \
+    }                                                                                              \
+    OUTLINE void put_some_##T(T##v v, T *p, mask m) { FOR_LANES_OF(m) p[lane] = v[lane]; }         \
+    INLINE T##v merge_##T(T##v v, const T *p, mask m) {                                            \
+        if (__builtin_expect(all(m), 1)) return AT(T, p);                                          \
+        return merge_some_##T(v, p, m);                                                            \
+    }                                                                                              \
+    INLINE void put_##T(T##v v, T *p, mask m) {                                                    \
+        if (__builtin_expect(all(m), 1))                                                           \
+            AT(T, p) = v;                                                                          \
+        else                                                                                       \
+            put_some_##T(v, p, m);                                                                 \
+    }
+#define PORTABLE_GATHER(T)                                                                         \
+    OUTLINE T##v merge_each_##T(T##v v, const T *p, i32v offsets, mask m) {                        \
+        FOR_LANES_OF(m) v[lane] = p[offsets[lane]];                                                \
+        return v;                                                                                  \
+    }
+#define PORTABLE_TYPE(T, I) PORTABLE_TESTS(T, I) PORTABLE_MOVES(T) PORTABLE_GATHER(T)
+
+/* `greater` and `lesser` give b if either operand is NaN. */
+#define PORTABLE_ORDER(T)                                                                          \
+    INLINE T##v greater_##T(T##v a, T##v b) { return select_##T(lt_##T(b, a), a, b); }             \
+    INLINE T##v lesser_##T(T##v a, T##v b) { return select_##T(lt_##T(a, b), a, b); }
+#define PORTABLE_FUNCTION(name, T, suffix)                                                         \
+    INLINE T##v name##_##T(T##v x) { return EACH_LANE(T##v, __builtin_##name##suffix(x[lane])); }
+#if defined __FMA__ || defined __ARM_FEATURE_FMA
+#define FMA(suffix, a, b, c) __builtin_fma##suffix(a, b, c)
+#define PORTABLE_FMA(T, suffix) EACH_LANE(T##v, FMA(suffix, a[lane], b[lane], c[lane]))
+#else
+#define FMA(suffix, a, b, c) (a * b + c)
+#define PORTABLE_FMA(T, suffix) (a * b + c)
+#endif
+#define PORTABLE_FLOATS(T, suffix)                                                                 \
+    PORTABLE_ORDER(T)                                                                              \
+    PORTABLE_FUNCTION(sqrt, T, suffix)                                                             \
+    PORTABLE_FUNCTION(floor, T, suffix)                                                            \
+    PORTABLE_FUNCTION(ceil, T, suffix)                                                             \
+    PORTABLE_FUNCTION(trunc, T, suffix)                                                            \
+    PORTABLE_FUNCTION(rint, T, suffix)                                                             \
+    INLINE T##v fma_##T(T##v a, T##v b, T##v c) { return PORTABLE_FMA(T, suffix); }

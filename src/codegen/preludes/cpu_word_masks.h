@@ -1,0 +1,39 @@
+/* Masks for instruction sets without mask registers: each lane is a word of ones or of zeros. */
+typedef words mask;
+#define ALL_LANES ((mask){EACH(SAME, -1)})
+INLINE mask mask_of(words lanes) { return lanes; }
+INLINE words words_of(mask m) { return m; }
+INLINE mask splat_mask(int condition) { return (mask){EACH(SAME, -condition)}; }
+#define IS_IN(lane, bits) -(i32)(bits >> lane & 1)
+INLINE mask lanes_in(u32 bits) { return (mask){EACH(IS_IN, bits)}; }
+INLINE mask first_lanes(i64 count) {
+    return (mask){EACH(LANE_NUMBER, 0)} < (mask){EACH(SAME, (i32)count)};
+}
+
+/* The mask of a vector that holds half of the lanes of `m` at its even places. */
+#define SPREAD(lane, half) (lane % 2 ? LANES : (half * LANES + lane) / 2)
+INLINE mask spread_low(mask m) { return SHUFFLE(m, (m ^ m), SPREAD, 0); }
+INLINE mask spread_high(mask m) { return SHUFFLE(m, (m ^ m), SPREAD, 1); }
+
+#if LANES * WORD_BITS == 256
+INLINE u32 bits_of(mask m) {
+    u32 bits;
+#if WORD_BITS == 32
+    __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(m));
+#else
+    __asm__("vmovmskpd %1, %0" : "=r"(bits) : "x"(m));
+#endif
+    return bits;
+}
+INLINE int all(mask m) { return bits_of(m) == (1 << LANES) - 1; }
+#else
+INLINE u32 bits_of(mask m) {
+    u32 bits = 0;
+    for (int lane = 0; lane < LANES; lane++) bits |= m[lane] & 1 << lane;
+    return bits;
+}
+INLINE int all(mask m) {
+    typedef i64 pair __attribute__((vector_size(16)));
+    return (((pair)m)[0] & ((pair)m)[1]) == -1;
+}
+#endif

@@ -1,0 +1,48 @@
+/* What AVX2 and AVX-512 share. Assembly is spelled alike for every compiler and register width,
+ * which builtins are not, and costs none of the time that <immintrin.h> takes to parse. */
+#define X86_UNARY(name, T, instruction)                                                            \
+    INLINE T##v name##_##T(T##v x) {                                                               \
+        T##v result;                                                                               \
+        __asm__(instruction " %1, %0" : "=v"(result) : "v"(x));                                    \
+        return result;                                                                             \
+    }
+#define X86_BINARY(name, T, instruction)                                                           \
+    INLINE T##v name##_##T(T##v a, T##v b) {                                                       \
+        T##v result;                                                                               \
+        __asm__(instruction " %2, %1, %0" : "=v"(result) : "v"(a), "v"(b));                        \
+        return result;                                                                             \
+    }
+
+/* The compiler has to see an FMA, to choose which operand it overwrites. */
+#define X86_FMA_128(kind) __builtin_ia32_vfmadd##kind(a, b, c)
+#define X86_FMA_256(kind) __builtin_ia32_vfmadd##kind##256(a, b, c)
+#define X86_FMA_512(kind) __builtin_ia32_vfmadd##kind##512_mask(a, b, c, -1, 4)
+#if __has_builtin(__builtin_elementwise_fma)
+#define X86_FMA(kind, bits) __builtin_elementwise_fma(a, b, c)
+#else
+#define X86_FMA(kind, bits) X86_FMA_##bits(kind)
+#endif
+
+#define X86_FLOATS(T, kind, bits, round)                                                           \
+    X86_BINARY(greater, T, "vmax" #kind)                                                           \
+    X86_BINARY(lesser, T, "vmin" #kind)                                                            \
+    X86_UNARY(sqrt, T, "vsqrt" #kind)                                                              \
+    X86_UNARY(rint, T, round #kind " $8,")                                                         \
+    X86_UNARY(floor, T, round #kind " $9,")                                                        \
+    X86_UNARY(ceil, T, round #kind " $10,")                                                        \
+    X86_UNARY(trunc, T, round #kind " $11,")                                                       \
+    INLINE T##v fma_##T(T##v a, T##v b, T##v c) { return X86_FMA(kind, bits); }
+
+#if LANES >= 8
+#define HAS_F16
+INLINE f32v widen_f16(u16v x) {
+    f32v result;
+    __asm__("vcvtph2ps %1, %0" : "=v"(result) : "v"(x));
+    return result;
+}
+INLINE u16v narrow_f16(f32v x) {
+    u16v result;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(result) : "v"(x));
+    return result;
+}
+#endif

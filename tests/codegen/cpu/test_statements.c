@@ -1,0 +1,250 @@
+/* Accesses, variables, reductions, products and control flow, against the interpreter. */
+#include "support/cpu_variants.h"
+
+#include "base/integers.h"
+#include "codegen/codegen.h"
+#include "ir/text_form.h"
+
+#include <string.h>
+
+static unsigned host_and_another(void) {
+    static unsigned turn;
+    return KILN_ON_HOST | 2u << turn++ % 4;
+}
+
+KILN_TEST(edges_touch_no_memory) {
+    static const char *const types[] = {"f32", "f64", "u8", "f16", "bool"};
+    for (size_t i = 0; i < KILN_LENGTH(types); i++) {
+        kiln_cpu_case test = {
+            .ir = kiln_test_format("kernel copy\ninput %s x\noutput %s y\nscalar i32 n\n"
+                                   "%%first = program_id(0) * 100\n%%i = axis(100, n - %%first)\n"
+                                   "store(y, %%first + %%i, true, load(x, %%first + %%i))",
+                                   types[i], types[i]),
+            .launches = {
+                {{3}, {1, 1, 1}}, {{3}, {233, 233, 233}}, {{1}, {64, 64, 64}}, {{2}, {5, 5, -7}}}};
+        kiln_check_cpu_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
+    }
+}
+
+/* Each index is used to load and to store, over 9 rows of `n` lanes, and stays below 4000. */
+KILN_TEST(every_kind_of_index_reaches_its_elements) {
+    static const char *const indices[] = {
+        "%r * 400 + %i * 2 + 721",
+        "3999 - %r * 400 - %i",
+        "%r + %i * 9",
+        "%r * 400 + %i * s",
+        "%r * 400 + index_div(%i, 4) * 16 + index_mod(%i, 4)",
+        "%r * 400 + index_div(%i, 32) * 50 + index_mod(%i, 32)",
+        "%r * 400 + index_div(%i + 3, 7) * 9 + index_mod(%i + 3, 7)",
+        "%r * 400 + index_div(%i, 11) * 40 + index_mod(%i, 11) * 2",
+        "%r * 400 + index_div(%i, s + 8) * 30 + index_mod(%i, s + 8)",
+        "cast.i64(%r) * 400:i64 + cast.i64(%i) * cast.i64(s)",
+        "index_mod(%r, 3) * 900 + index_div(%r, 3) * 300 + %i * 7 + cast.i32(load(x, %i))  + 3",
+    };
+    for (size_t i = 0; i < KILN_LENGTH(indices); i++) {
+        kiln_cpu_case test = {
+            .ir = kiln_test_format("kernel move\ninput f32 x\noutput f32 y\noutput f32 z\n"
+                                   "scalar i32 n\nscalar i32 s\n%%r = axis(9)\n%%i = axis(40, n)\n"
+                                   "%%at = %s\n%%some = rem(%%i + %%r, 5) != 0\n"
+                                   "store(y, %%r * 40 + %%i, true, load(x, %%at, %%some, 9.0))\n"
+                                   "store(z, %%at, %%some, load(x, %%r * 40 + %%i))",
+                                   indices[i]),
+            .launches = {{{1}, {4000, 360, 4000, 40, 1}}, {{1}, {4000, 360, 4000, 21, 3}}}};
+        kiln_check_cpu_case(&test, host_and_another());
+    }
+}
+
+KILN_TEST(masked_lanes_may_lie_anywhere) {
+    kiln_cpu_case test = {
+        .ir = "kernel far\ninput f32 x\noutput f32 y\nscalar i64 s\n%i = axis(37)\n"
+              "%wide = cast.i64(%i)\n%odd = rem(%i, 2) == 1\n"
+              "store(y, select(%odd, %wide, s), %odd, load(x, select(%odd, %wide, s), %odd, 5.0))\n"
+              "store(y, 40 + %i, true, load(x, s, %i < 0, 2.0) + load(x, 35, %odd, 7.0))",
+        .launches = {{{1}, {36, 77, (int64_t)1 << 40}}}};
+    kiln_check_cpu_case(&test, KILN_ON_ALL);
+}
+
+KILN_TEST(copies_transpose) {
+    static const char *const types[] = {"f32", "f64", "u16", "bool"};
+    for (size_t i = 0; i < KILN_LENGTH(types); i++) {
+        kiln_cpu_case test = {
+            .ir = kiln_test_format(
+                "kernel transpose\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
+                "%%r = axis(50, m)\n%%c = axis(40, n)\n"
+                "store(y, %%r * n + %%c, true, load(x, %%c * m + %%r))",
+                types[i], types[i]),
+            .launches = {{{1}, {2000, 2000, 50, 40}},
+                         {{1}, {17 * 33, 17 * 33, 17, 33}},
+                         {{1}, {3, 3, 3, 1}}}};
+        kiln_check_cpu_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
+    }
+}
+
+KILN_TEST(picks_slice_rename_and_reshape) {
+    kiln_cpu_case test = {
+        .ir =
+            "kernel picks\ninput f32 x\noutput f32 y\nscalar i32 n\n"
+            "%r = axis(20)\n%c = axis(20)\n%h = axis(7)\n%flat = axis(400)\n%e = axis(64, n)\n"
+            "%v = var.f32(load(x, %r * 20 + %c), %r, %c)\n%t = read(%v)\n"
+            "write(%v, pick(pick(pick(%t, %r, rem(%c, 7)), %c, 19 - %r) + %t, %c, %c))\n"
+            "%u = read(%v)\nstore(y, %r * 20 + %c, true, %u)\n"
+            "store(y, 400 + %r * 7 + %h, true, pick(%u, %c, %h + 13) - pick(%t, %c, %h))\n"
+            "store(y, 600 + %flat, true, pick(pick(%u, %r, div(%flat, 20)), %c, rem(%flat, 20)))\n"
+            "store(y, 1000, true, pick(pick(%u, %r, 3), %c, n))\n"
+            "store(y, 1001 + %c, %c < n, pick(load(x, 400 - n + %e), %e, %c))",
+        .launches = {{{1}, {400, 1021, 5}}, {{1}, {400, 1021, 19}}}};
+    kiln_check_cpu_case(&test, KILN_ON_ALL);
+}
+
+KILN_TEST(reductions_fold_along_either_axis) {
+    static const struct {
+        const char *type, *op, *value;
+    } kinds[] = {
+        {"f32", "add", "load(x, %r * n + %k) * load(x, %k)"},
+        {"f32", "add", "load(x, %k * m + %r)"},
+        {"f32", "max", "load(x, %r * n + %k) - 9.0"},
+        {"f64", "min", "load(x, %k * m + %r) + 9"},
+        {"i8", "mul", "load(x, %r * n + %k) | 1"},
+        {"u64", "max", "load(x, %r * n + %k)"},
+        {"i32", "add", "load(x, %r)"},
+        {"f32", "add", "load(x, %r * 4 + index_div(%k, 4) * 16 + index_mod(%k, 4), %k + 9 < m)"},
+    };
+    for (size_t i = 0; i < KILN_LENGTH(kinds); i++) {
+        const char *type = kinds[i].type;
+        kiln_cpu_case test = {
+            .ir = kiln_test_format(
+                "kernel fold\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
+                "%%r = axis(40, m)\n%%k = axis(200, n)\n"
+                "%%v = var.%s(load(x, %%r), %%r)\nreduce.%s(%%v, %s, %%k)\n"
+                "%%rows = read(%%v)\nstore(y, %%r, true, %%rows)\n"
+                "%%all = var.%s(1:%s)\nreduce.%s(%%all, %%rows, %%r)\n"
+                "store(y, m, true, read(%%all))",
+                type, type, type, kinds[i].op, kinds[i].value, type, type, kinds[i].op),
+            .launches = {
+                {{1}, {8000, 41, 40, 200}}, {{1}, {19 * 83, 20, 19, 83}}, {{1}, {3, 4, 3, 0}}}};
+        kiln_check_cpu_case(&test, host_and_another());
+    }
+}
+
+KILN_TEST(softmax_works_out_each_exponential_once) {
+    kiln_cpu_case test = {
+        .ir = "kernel softmax\ninput f32 x\noutput f32 y\nscalar i32 n\n"
+              "%k = axis(300, n)\n%at = program_id(0) * n + %k\n%x = load(x, %at)\n"
+              "%top = var.f32(-inf)\nreduce.max(%top, %x, %k)\n"
+              "%e = exp(%x - read(%top))\n%sum = var.f32(0.0)\nreduce.add(%sum, %e, %k)\n"
+              "store(y, %at, true, div(%e, read(%sum)))",
+        .launches = {{{4}, {4 * 277, 4 * 277, 277}}},
+        .ulps = 40};
+    kiln_check_cpu_case(&test, host_and_another());
+
+    kiln_ir *ir = kiln_ir_parse(test.ir);
+    kiln_target target;
+    kiln_lowered lowered;
+    KILN_CHECK_OK(kiln_target_named("avx512", &target));
+    KILN_CHECK_OK(kiln_lower_cpu(ir, &target, &lowered));
+    const char *store = strstr(strstr(lowered.source.chars, KILN_ENTRY_NAME), "buffer_1 +");
+    KILN_CHECK(store && !strstr(store, "exp_f32"));
+    kiln_text_free(&lowered.source);
+    kiln_ir_free(ir);
+}
+
+static void check_product(const char *from, const char *to, const char *sizes[3], const char *a,
+                          const char *b, unsigned variants) {
+    kiln_cpu_case test = {
+        .ir = kiln_test_format(
+            "kernel product\ninput %s a\ninput %s b\noutput %s c\n"
+            "scalar i32 m\nscalar i32 n\nscalar i32 k\n"
+            "%%r0 = program_id(0) * %s\n%%c0 = program_id(1) * %s\n"
+            "%%ra = axis(%s, m - %%r0)\n%%ca = axis(%s, n - %%c0)\n"
+            "%%r = %%r0 + %%ra\n%%c = %%c0 + %%ca\n%%sum = var.%s(0:%s, %%ra, %%ca)\n"
+            "%%turn = loop(div(k + %s - 1, %s))\n%%k0 = %%turn * %s\n"
+            "%%ka = axis(%s, k - %%k0)\n%%k = %%k0 + %%ka\ndot(%%sum, %s, %s, %%ka)\nend\n"
+            "store(c, %%r * n + %%c, true, read(%%sum))",
+            from, from, to, sizes[0], sizes[1], sizes[0], sizes[1], to, to, sizes[2], sizes[2],
+            sizes[2], sizes[2], a, b)};
+    static const int shapes[][3] = {{61, 131, 75}, {70, 32, 20}, {1, 1, 1}, {5, 47, 33}, {4, 3, 0}};
+    for (size_t i = 0; i < KILN_LENGTH(shapes); i++) {
+        int m = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
+        test.launches[i] = (kiln_case_launch){{4, 5}, {kiln_most(1, m * k), k * n, m * n, m, n, k}};
+    }
+    kiln_check_cpu_case(&test, variants);
+}
+
+KILN_TEST(products_take_operands_in_any_layout) {
+    const char *large[] = {"44", "80", "40"}, *small[] = {"20", "32", "32"};
+    const char *a = "load(a, %r * k + %k)", *a_across = "load(a, %k * m + %r)";
+    const char *b = "load(b, %k * n + %c)", *b_across = "load(b, %c * k + %k)";
+    check_product("f32", "f32", large, a, b, KILN_ON_ALL);
+    check_product("f32", "f32", large, b_across, a_across, KILN_ON_ALL);
+    check_product("f32", "f32", small, a, b, host_and_another());
+    check_product("f16", "f32", large, a, b_across, host_and_another());
+    check_product("bf16", "f32", small, a_across, b, host_and_another());
+    check_product("f64", "f64", large, a, b_across, host_and_another());
+    check_product("i8", "i32", large, a, b, host_and_another());
+    check_product("i64", "i64", small, a, b, host_and_another());
+    check_product("f32", "f32", small, "2.0", "load(b, %k)", host_and_another());
+}
+
+KILN_TEST(products_gather_padded_windows) {
+    const char *sizes[] = {"24", "48", "36"};
+    const char *window = "load(b, %c + index_div(%k, 9) * n + index_mod(%k, 3) - 1, "
+                         "1 <= index_mod(%c, 10) + index_mod(%k, 3) & %c + index_mod(%k, 3) <= n)";
+    const char *strided = "load(a, index_div(%r, 6) * 20 + index_mod(%r, 6) * 2 + "
+                          "index_div(%k, 5) * 7 + index_mod(%k, 5), %r + %k < k & 9 < m)";
+    check_product("f32", "f32", sizes, "load(a, %r * k + %k)", window, KILN_ON_ALL);
+    check_product("f32", "f32", sizes, strided, "load(b, %k * n + %c)", host_and_another());
+}
+
+KILN_TEST(sums_may_be_rescaled_between_products) {
+    kiln_cpu_case test = {
+        .ir = "kernel attend\ninput f32 x\noutput f32 y\n"
+              "%m = axis(10)\n%d = axis(24)\n%n = axis(18)\n%out = var.f32(0.0, %m, %d)\n"
+              "%turn = loop(3)\n%scores = var.f32(0.0, %m, %n)\n"
+              "dot(%scores, load(x, %m * 24 + %d), load(x, (%turn * 18 + %n) * 24 + %d), %d)\n"
+              "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n"
+              "write(%out, read(%out) * 2.0)\n"
+              "dot(%out, %s - read(%top), load(x, %n * 24 + %d + program_id(0)), %n)\nend\n"
+              "store(y, program_id(0) * 240 + %d * 10 + %m, true, read(%out))",
+        .launches = {{{4}, {54 * 24, 960}}}};
+    kiln_check_cpu_case(&test, KILN_ON_ALL);
+}
+
+KILN_TEST(control_flow_and_variables_keep_their_order) {
+    kiln_cpu_case test = {
+        .ir = "kernel flow\noutput i32 y\n%i = axis(19)\n%at = program_id(1) * 19 + %i\n"
+              "%a = var.i32(fetch(y, %at), %i)\n%b = var.i32(1, %i)\n%count = "
+              "var.i32(program_id(1))\n"
+              "%turn = loop\n%was = read(%count)\nwrite(%count, %was + 1)\n"
+              "if(%was == 2)\ncontinue\nelse\n%old = read(%a)\nwrite(%a, %old + read(%b))\n"
+              "write(%b, %old)\nend\nif(8 < read(%count))\nbreak\nend\n"
+              "store(y, %at, true, fetch(y, %at) + read(%a) * %turn)\nend\n"
+              "if(program_id(1) == program_count(1) - 2)\nreturn\nend\n"
+              "store(y, %at, 0 < read(%b), fetch(y, program_id(1) * 19 + 18 - %i))",
+        .launches = {{{1, 5}, {95}}}};
+    kiln_check_cpu_case(&test, KILN_ON_ALL);
+}
+
+KILN_TEST(atomics_give_the_old_element) {
+    kiln_cpu_case test = {
+        .ir =
+            "kernel atomics\noutput f32 sums\noutput i32 lock\noutput f16 halves\noutput f32 olds\n"
+            "%i = axis(21)\n%held = cas(lock, 0, fetch(lock, 0), program_id(0))\n"
+            "%old = atomic.add(sums, rem(%i, 4), %i != 3, cast.f32(%i + %held))\n"
+            "store(olds, program_id(0) * 21 + %i, true, %old)\n"
+            "atomic.max(halves, %i, true, cast.f16(%i - 9))\n"
+            "atomic.min(lock, 2, true, atomic(lock, 1, true, 0 - program_id(0)) + cas(lock, 3, 99, "
+            "5))",
+        .launches = {{{6}, {4, 4, 21, 126}}}};
+    kiln_check_cpu_case(&test, KILN_ON_HOST | KILN_ON_NEON | KILN_ON_CLANG);
+}
+
+KILN_TEST(tiles_too_large_are_refused) {
+    kiln_ir *ir = kiln_ir_parse("kernel huge\n%r = axis(20000)\n%c = axis(20000)\n"
+                                "%v = var.f32(1.0, %r, %c)");
+    kiln_target target;
+    kiln_lowered lowered;
+    KILN_CHECK_OK(kiln_target_named("avx2", &target));
+    KILN_CHECK_EQ(kiln_lower_cpu(ir, &target, &lowered), KILN_E_LIMIT);
+    KILN_CHECK_ERROR(KILN_E_LIMIT, "need at least 1526 MiB, and a CPU thread has 256 MiB");
+    kiln_ir_free(ir);
+}
