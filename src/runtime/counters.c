@@ -2,6 +2,7 @@
 #include "runtime/counters.h"
 
 _Atomic uint64_t kiln_counters[KILN_COUNTER_COUNT];
+_Thread_local bool kiln_in_trial;
 
 uint64_t kiln_counter_value(kiln_counter counter) {
     return (unsigned)counter < KILN_COUNTER_COUNT ? kiln_counters[counter] : 0;

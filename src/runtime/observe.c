@@ -4,6 +4,7 @@
 #include "base/lock.h"
 #include "base/memory.h"
 #include "base/settings.h"
+#include "runtime/counters.h"
 #include "runtime/device.h"
 #include "runtime/timeline.h"
 
@@ -21,7 +22,6 @@ struct kiln_profile {
 static kiln_lock lock = KILN_LOCK_INITIALIZER;
 static kiln_profile *running; /* of all threads, since any thread may end one */
 static atomic_int running_count;
-static _Thread_local bool launches_hidden;
 
 int kiln_debug_level(void) {
     static atomic_int level = -1;
@@ -40,10 +40,8 @@ static bool thread_has_profile(void) {
 bool kiln_launches_observed(void) {
     return (kiln_debug_level() > 0 || kiln_timeline_enabled() ||
             (running_count > 0 && thread_has_profile())) &&
-           !launches_hidden;
+           !kiln_in_trial;
 }
-
-void kiln_hide_launches(bool hidden) { launches_hidden = hidden; }
 
 static void print_launch(const kiln_kernel_record *record) {
     char grid[64];

@@ -12,7 +12,4 @@ bool kiln_launches_observed(void);
 /* The record's name lasts as long as the process. `start` is by kiln_seconds(). */
 kiln_status kiln_report_launch(const kiln_kernel_record *record, double start);
 
-/* This thread's launches go unreported between a call with true and one with false. */
-void kiln_hide_launches(bool hidden);
-
 #endif

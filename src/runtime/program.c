@@ -79,12 +79,12 @@ int kiln_step_arguments(const kiln_step *step, kiln_buffer *const *buffers,
     return count;
 }
 
-static bool writes_input(const kiln_program *program, const kiln_step *step) {
-    if (!step->executable) return program->slots[step->copy.to].input >= 0;
+bool kiln_step_writes(const kiln_step *step, int slot) {
+    if (!step->executable) return step->copy.to == slot;
     int count;
     const kiln_param *params = kiln_executable_params(step->executable, &count);
     for (int i = 0; i < count; i++)
-        if (params[i].written && program->slots[step->bindings[i].value].input >= 0) return true;
+        if (params[i].written && step->bindings[i].value == (uint64_t)slot) return true;
     return false;
 }
 
@@ -108,10 +108,12 @@ kiln_status kiln_program_finish(kiln_program *program) {
     program->first_input_write = program->step_count;
     for (size_t i = 0; i < program->step_count; i++) {
         int slots[KILN_MAX_PARAMS];
-        for (int k = kiln_step_slots(&program->steps[i], slots); k-- > 0;)
+        for (int k = kiln_step_slots(&program->steps[i], slots); k-- > 0;) {
             program->last_use[slots[k]] = i;
-        if (i < program->first_input_write && writes_input(program, &program->steps[i]))
-            program->first_input_write = i;
+            if (i < program->first_input_write && program->slots[slots[k]].input >= 0 &&
+                kiln_step_writes(&program->steps[i], slots[k]))
+                program->first_input_write = i;
+        }
     }
     return prepare_kernels(program);
 }

@@ -60,6 +60,7 @@ kiln_status kiln_program_run(const kiln_program *program, kiln_buffer *const *in
 
 /* The slots that a step reads or writes, some perhaps twice. Gives their count. */
 int kiln_step_slots(const kiln_step *step, int slots[KILN_MAX_PARAMS]);
+bool kiln_step_writes(const kiln_step *step, int slot);
 /* A launch's arguments, given a buffer for each slot. Gives their count. */
 int kiln_step_arguments(const kiln_step *step, kiln_buffer *const *buffers,
                         const kiln_bits *scalars, kiln_argument *arguments);
