@@ -1,5 +1,7 @@
 """Kiln: lazy tensors with NumPy's behaviour, compiled to fused kernels for CPUs and GPUs."""
 
+from math import e, inf, nan, pi
+
 from kiln import _core, tuning
 from kiln._core import (
     abs,
@@ -123,6 +125,7 @@ from kiln._errors import (
     FormatError,
     IndexingError,
     InternalError,
+    KernelWarning,
     LimitError,
     OutOfMemoryError,
     RangeError,
@@ -132,8 +135,10 @@ from kiln._errors import (
 )
 from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, save
 from kiln._jit import jit
+from kiln._kernel import Kernel, KernelParameter, Tunables
 from kiln._math import (
     allclose,
+    array_equal,
     astype,
     bitcast,
     clip,
@@ -142,6 +147,7 @@ from kiln._math import (
     isclose,
     matmul,
     outer,
+    positive,
     tensordot,
     where,
 )
@@ -176,6 +182,7 @@ from kiln._reductions import (
     any,
     argmax,
     argmin,
+    count_nonzero,
     cumprod,
     cumsum,
     logsumexp,
@@ -185,6 +192,7 @@ from kiln._reductions import (
     prod,
     std,
     sum,
+    trace,
     var,
 )
 from kiln._tensor import Tensor, realize
@@ -196,9 +204,11 @@ from kiln._views import (
     diagonal,
     expand_dims,
     flip,
+    matrix_transpose,
     moveaxis,
     nonzero,
     pad,
+    ravel,
     repeat,
     reshape,
     roll,
@@ -212,6 +222,7 @@ from kiln._views import (
     transpose,
     tril,
     triu,
+    unstack,
     windows,
 )
 
@@ -228,6 +239,7 @@ arcsinh = asinh
 arctan = atan
 arctan2 = atan2
 arctanh = atanh
+array = Tensor
 concatenate = concat
 invert = bitwise_invert
 left_shift = bitwise_left_shift
@@ -241,30 +253,32 @@ true_divide = divide
 __all__ = [
     "ArgumentError", "AxisError", "CompileError", "Counters", "DType", "DTypeError", "Device",
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
-    "IndexingError", "InternalError", "KernelRecord", "LimitError", "OutOfMemoryError",
-    "RangeError", "ShapeError", "SourceError", "Tensor", "UnavailableError", "abs", "absolute",
-    "acos", "acosh", "add", "all", "allclose", "any", "arange", "arccos", "arccosh", "arcsin",
-    "arcsinh", "arctan", "arctan2", "arctanh", "argmax", "argmin", "array_split", "as_strided",
-    "asarray", "asin", "asinh", "astype", "atan", "atan2", "atanh", "avg_pool1d", "avg_pool2d",
-    "bfloat16", "bitcast", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "ceil", "clip", "concat",
-    "concatenate", "conv1d", "conv2d", "conv_transpose2d", "copysign", "cos", "cosh", "counters",
-    "cumprod", "cumsum", "device", "devices", "diagonal", "divide", "dot", "einsum", "elapsed",
-    "elu", "empty", "empty_like", "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "eye",
-    "flip", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full",
-    "full_like", "gelu", "greater", "greater_equal", "hypot", "int16", "int32", "int64", "int8",
-    "invert", "isclose", "isfinite", "isinf", "isnan", "jit", "kaiming_uniform", "layer_norm",
-    "leaky_relu", "left_shift", "less", "less_equal", "linspace", "load", "load_graph",
-    "load_metadata", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "max", "max_pool1d",
-    "max_pool2d", "maximum", "mean", "min", "minimum", "mod", "moveaxis", "multiply", "negative",
-    "newaxis", "nonzero", "not_equal", "ones", "ones_like", "outer", "pad", "peak_bandwidth",
-    "peak_flops", "permute_dims", "pow", "power", "prod", "profile", "promote_types", "rand",
-    "randint", "randn", "realize", "reciprocal", "relu", "remainder", "repeat", "reset_counters",
-    "reshape", "right_shift", "rint", "roll", "round", "rsqrt", "save", "seed", "sigmoid", "sign",
-    "signbit", "silu", "sin", "sinh", "softmax", "softplus", "split", "sqrt", "square", "squeeze",
-    "stack", "std", "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis", "tan",
-    "tanh", "tensordot", "tile", "timing", "transpose", "tril", "triu", "true_divide", "trunc",
-    "trunc_divide", "tuning", "uint16", "uint32", "uint64", "uint8", "var", "where", "windows",
-    "zeros", "zeros_like",
+    "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
+    "LimitError", "OutOfMemoryError", "RangeError", "ShapeError", "SourceError", "Tensor",
+    "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
+    "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
+    "argmax", "argmin", "array", "array_equal", "array_split", "as_strided", "asarray", "asin",
+    "asinh", "astype", "atan", "atan2", "atanh", "avg_pool1d", "avg_pool2d", "bfloat16", "bitcast",
+    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "bool", "broadcast_to", "ceil", "clip", "concat", "concatenate", "conv1d",
+    "conv2d", "conv_transpose2d", "copysign", "cos", "cosh", "count_nonzero", "counters", "cumprod",
+    "cumsum", "device", "devices", "diagonal", "divide", "dot", "e", "einsum", "elapsed", "elu",
+    "empty", "empty_like", "equal", "erf", "exp", "exp2", "expand_dims", "expm1", "eye", "flip",
+    "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full",
+    "full_like", "gelu", "greater", "greater_equal", "hypot", "inf", "int16", "int32", "int64",
+    "int8", "invert", "isclose", "isfinite", "isinf", "isnan", "jit", "kaiming_uniform",
+    "layer_norm", "leaky_relu", "left_shift", "less", "less_equal", "linspace", "load",
+    "load_graph", "load_metadata", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
+    "matrix_transpose", "max", "max_pool1d", "max_pool2d", "maximum", "mean", "min", "minimum",
+    "mod", "moveaxis", "multiply", "nan", "negative", "newaxis", "nonzero", "not_equal", "ones",
+    "ones_like", "outer", "pad", "peak_bandwidth", "peak_flops", "permute_dims", "pi", "positive",
+    "pow", "power", "prod", "profile", "promote_types", "rand", "randint", "randn", "ravel",
+    "realize", "reciprocal", "relu", "remainder", "repeat", "reset_counters", "reshape",
+    "right_shift", "rint", "roll", "round", "rsqrt", "save", "seed", "sigmoid", "sign", "signbit",
+    "silu", "sin", "sinh", "softmax", "softplus", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "subtract", "sum", "swapaxes", "synchronize", "take", "take_along_axis", "tan", "tanh",
+    "tensordot", "tile", "timing", "trace", "transpose", "tril", "triu", "true_divide", "trunc",
+    "trunc_divide", "tuning", "uint16", "uint32", "uint64", "uint8", "unstack", "var", "where",
+    "windows", "zeros", "zeros_like",
 ]  # fmt: skip

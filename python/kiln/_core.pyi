@@ -264,3 +264,7 @@ elapsed: Callable[..., float]
 peak_flops: Callable[..., float]
 peak_bandwidth: Callable[..., float]
 tuning_budget: Callable[..., float]
+kernel_create: Callable[..., object]
+kernel_describe: Callable[..., tuple[str, bytes, list[Any], list[tuple[str, list[int]]]]]
+kernel_launch: _Action
+kernel_compile: Callable[..., bytes]

@@ -76,6 +76,10 @@ class InternalError(Error, RuntimeError):
     """A bug in Kiln."""
 
 
+class KernelWarning(UserWarning):
+    """Something doubtful in the source of a kernel."""
+
+
 class MissingFileError(FileError, FileNotFoundError):
     pass
 

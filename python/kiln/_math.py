@@ -24,6 +24,11 @@ def bitcast(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
     return _core.bitcast(x, as_dtype(dtype))
 
 
+def positive(x: TensorLike, /) -> Tensor:
+    """+x."""
+    return _core.copy(x)
+
+
 def where(condition: TensorLike, a: TensorLike, b: TensorLike, /) -> Tensor:
     """a where the condition is nonzero, and b elsewhere."""
     return _core.where(condition, a, b)
@@ -50,6 +55,12 @@ def allclose(
 ) -> bool:
     """Whether `isclose` holds throughout."""
     return bool(isclose(a, b, rtol, atol, equal_nan).all())
+
+
+def array_equal(a: TensorLike, b: TensorLike, /) -> bool:
+    """Whether both have the same shape and equal elements."""
+    a, b = _core.tensors((a, b))
+    return a.shape == b.shape and bool((a == b).all())
 
 
 def matmul(

@@ -100,6 +100,16 @@ def all(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tenso
     return _core.all(x, axis, keepdims)
 
 
+def count_nonzero(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are nonzero, as int64."""
+    return _core.sum(_core.astype(x, "bool"), axis, keepdims)
+
+
+def trace(x: TensorLike, /, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum along a `diagonal`."""
+    return _core.sum(_core.diagonal(x, offset, axis1, axis2), -1, False)
+
+
 def logsumexp(x: TensorLike, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     return _core.logsumexp(x, axis, keepdims)

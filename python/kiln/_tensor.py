@@ -21,7 +21,8 @@ class Tensor(_core.TensorBase):
     Operations only record work, which runs, fused, when a result is needed. Tensors are values:
     a write to one never changes another, not even one that it is a view of.
 
-    `Tensor(data)` copies anything that NumPy makes an array of, and gives it NumPy's type.
+    `Tensor(data)` copies anything that NumPy makes an array of, and gives it NumPy's type. A
+    tensor of another library is copied on its own device, unless `device` is given.
     """
 
     __slots__ = ("__weakref__",)
@@ -33,6 +34,8 @@ class Tensor(_core.TensorBase):
         if isinstance(data, Tensor):
             tensor = _core.copy(data) if dtype is None else _core.astype(data, dtype)
             tensor = tensor if device is None else _core.to(tensor, device)
+        elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
+            return cls(_dlpack.from_dlpack(data, copy=True), dtype, device)
         else:
             tensor = _hooks.operand(data, device, "Tensor", dtype)
         return super().__new__(cls, tensor)
@@ -65,7 +68,7 @@ class Tensor(_core.TensorBase):
     @property
     def mT(self) -> Tensor:
         """The last two axes exchanged."""
-        return _core.swapaxes(self, -2, -1)
+        return _views.matrix_transpose(self)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Computes the tensor and copies it to a new array. `np.from_dlpack` shares instead."""
@@ -101,13 +104,13 @@ class Tensor(_core.TensorBase):
         """Repeats the tensor to fill `shape`, in which -1 keeps a size."""
         return _core.expand(self, spread(shape))
 
-    def flatten(self) -> Tensor:
-        """The elements along one axis, in row-major order."""
-        return _core.reshape(self, -1)
+    def round(self) -> Tensor:
+        """The nearest integers; halves go to the even one."""
+        return _core.round(self)
 
     to_device = to
     transpose = permute
-    ravel = flatten
+    flatten = ravel = _views.ravel
     astype = _math.astype
     view = _math.bitcast
     clip = _math.clip
@@ -133,6 +136,7 @@ class Tensor(_core.TensorBase):
     prod = _reductions.prod
     std = _reductions.std
     sum = _reductions.sum
+    trace = _reductions.trace
     var = _reductions.var
 
     def __len__(self) -> int:

@@ -23,6 +23,16 @@ def reshape(x: TensorLike, /, shape: Shape) -> Tensor:
     return _core.reshape(x, shape)
 
 
+def ravel(x: TensorLike, /) -> Tensor:
+    """The elements along one axis, in row-major order."""
+    return _core.reshape(x, -1)
+
+
+def matrix_transpose(x: TensorLike, /) -> Tensor:
+    """The last two axes exchanged."""
+    return _core.swapaxes(x, -2, -1)
+
+
 def transpose(x: TensorLike, /, axes: Axes = None) -> Tensor:
     """Axis i of the result is axis `axes[i]` of x. By default the order is reversed."""
     return _core.permute(x, axes)
@@ -101,6 +111,11 @@ def concat(tensors: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
 def stack(tensors: Iterable[TensorLike], /, axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     return _core.stack(_arguments.items("stack", tensors), axis)
+
+
+def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The inverse of `stack`: one tensor for each index along an axis."""
+    return tuple(moveaxis(x, [axis], 0))
 
 
 def _cut(x: Tensor, sections: Shape, axis: int, *, evenly: bool) -> list[Tensor]:
