@@ -43,7 +43,9 @@ static kiln_bits wild_value(kiln_dtype type, uint64_t *state) {
     uint64_t kind = next_random(state), bits = next_random(state);
     double sign = kind & 4 ? -1 : 1, fraction = (double)(bits >> 11) * 0x1p-53;
     if (type == KILN_BOOL) return bits & 1;
-    if (kind % 4 == 0) return kiln_bits_wrap(type, bits);
+    /* Signalling NaNs are left out: the interpreter quietens them, and libm tells them apart. */
+    if (kind % 4 == 0 && !isnan(kiln_bits_to_double(type, kiln_bits_wrap(type, bits))))
+        return kiln_bits_wrap(type, bits);
     if (kind % 4 == 1) return kiln_bits_from_double(type, sign * edges[bits % KILN_LENGTH(edges)]);
     return kiln_bits_from_double(type, sign * fraction * (kind % 4 == 2 ? 2 : 100));
 }
