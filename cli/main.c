@@ -127,7 +127,12 @@ static cli_outcome dispatch(int argc, char **argv) {
         else
             print_overview(stdout);
     } else {
-        report_error(NULL, cli_misuse("unknown command '%s'", word), false);
+        bool as_json = false;
+        for (int i = 1; i < argc; i++) as_json |= strcmp(argv[i], "--json") == 0;
+        if (word[0] == '-')
+            report_error(NULL, cli_misuse("expected a command before '%s'", word), as_json);
+        else
+            report_error(NULL, cli_misuse("unknown command '%s'", word), as_json);
         return CLI_MISUSED;
     }
     return CLI_DONE;

@@ -57,7 +57,8 @@ static cli_outcome take_option(cli_call *call, int argc, char **argv, int *posit
     const cli_option *option = find_option(call->command, word, &value);
     if (!option) return cli_misuse("unknown option '%s'", word);
     if (!option->value && value) return cli_misuse("--%s takes no value", option->name);
-    if (option->value && !value && *position + 1 < argc) value = argv[++*position];
+    bool value_follows = *position + 1 < argc && strncmp(argv[*position + 1], "--", 2) != 0;
+    if (option->value && !value && value_follows) value = argv[++*position];
     if (option->value && (!value || !*value))
         return cli_misuse("--%s needs a value: %s", option->name, option->value);
     call->given[call->given_count++] = (cli_given){option, value ? value : ""};

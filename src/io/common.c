@@ -1,4 +1,4 @@
-/* Errors, sizes and host copies of tensors, for all formats. */
+/* Errors, memory and sizes, for all formats. */
 #include "io/common.h"
 
 #include <errno.h>
@@ -70,21 +70,4 @@ uint64_t kiln_io_little_endian(const unsigned char *bytes, size_t count) {
     uint64_t value = 0;
     memcpy(&value, bytes, count);
     return value;
-}
-
-kiln_tensor *kiln_io_upload(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
-                            unsigned char *data, size_t bytes) {
-    if (dtype == KILN_BOOL)
-        for (size_t i = 0; i < bytes; i++) data[i] = data[i] != 0;
-    return kiln_from_data(device, dtype, shape, data, bytes);
-}
-
-void *kiln_io_download(kiln_tensor *tensor, size_t *bytes) {
-    size_t count = (size_t)kiln_tensor_size(tensor);
-    size_t unit = kiln_dtype_size(kiln_tensor_dtype(tensor));
-    void *data = kiln_io_allocate(count, unit);
-    *bytes = count * unit;
-    if (data && kiln_read(tensor, data, *bytes) == KILN_OK) return data;
-    free(data);
-    return NULL;
 }

@@ -31,10 +31,4 @@ kiln_io_shape_text kiln_io_format_shape(const kiln_shape *shape);
 
 uint64_t kiln_io_little_endian(const unsigned char *bytes, size_t count);
 
-/* Like kiln_from_data(), but first turns every non-zero byte of a boolean into 1. */
-kiln_tensor *kiln_io_upload(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
-                            unsigned char *data, size_t bytes);
-/* The tensor's row-major bytes, for free(). */
-void *kiln_io_download(kiln_tensor *tensor, size_t *bytes);
-
 #endif

@@ -32,6 +32,8 @@ typedef struct kiln_output_file {
 
 kiln_status kiln_output_open(kiln_output_file *file, const char *path);
 kiln_status kiln_output_write(kiln_output_file *file, const void *data, size_t bytes);
+/* Computes the tensor and writes its row-major elements. */
+kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor);
 /* Puts the file in place if `status` is KILN_OK, and discards it if not. Returns the outcome. */
 kiln_status kiln_output_close(kiln_output_file *file, kiln_status status);
 

@@ -139,12 +139,12 @@ static void swap_bytes(unsigned char *data, size_t bytes, size_t unit) {
 
 /* Column-major data is the row-major data of the transposed array. */
 static kiln_tensor *upload_transposed(kiln_device *device, const npy_header *header,
-                                      unsigned char *data, size_t bytes) {
+                                      const void *data, size_t bytes) {
     kiln_shape reversed = {.rank = header->shape.rank};
     for (int axis = 0; axis < reversed.rank; axis++)
         reversed.dims[axis] = header->shape.dims[reversed.rank - 1 - axis];
     kiln_scope scope = kiln_scope_open();
-    kiln_tensor *stored = kiln_io_upload(device, header->dtype, reversed, data, bytes);
+    kiln_tensor *stored = kiln_from_data(device, header->dtype, reversed, data, bytes);
     return kiln_scope_return(scope, kiln_permute(stored, KILN_ALL_AXES));
 }
 
@@ -170,7 +170,7 @@ kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, ki
     if (header.big_endian) swap_bytes(data, bytes, unit);
     kiln_tensor *tensor = header.fortran_order
                               ? upload_transposed(device, &header, data, bytes)
-                              : kiln_io_upload(device, header.dtype, header.shape, data, bytes);
+                              : kiln_from_data(device, header.dtype, header.shape, data, bytes);
     free(data);
     return tensor;
 }
@@ -193,14 +193,11 @@ static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_s
 }
 
 kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor) {
-    size_t bytes;
-    void *data = kiln_io_download(tensor, &bytes);
-    if (!data) return kiln_io_failure();
+    if (kiln_realize(tensor) != KILN_OK) return kiln_io_failure();
     kiln_output_file file;
     kiln_status status = kiln_output_open(&file, path);
     if (status == KILN_OK)
         status = write_header(&file, kiln_tensor_dtype(tensor), kiln_tensor_shape(tensor));
-    if (status == KILN_OK) status = kiln_output_write(&file, data, bytes);
-    free(data);
+    if (status == KILN_OK) status = kiln_output_write_tensor(&file, tensor);
     return kiln_output_close(&file, status);
 }

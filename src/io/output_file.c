@@ -114,6 +114,30 @@ kiln_status kiln_output_write(kiln_output_file *file, const void *data, size_t b
     return KILN_OK;
 }
 
+static bool is_in_host_memory(const kiln_tensor *tensor) {
+    enum { DLPACK_CPU = 1 };
+    int32_t type, id;
+    const kiln_device *device = kiln_tensor_device(tensor);
+    return device && kiln_device_to_dlpack(device, &type, &id) == KILN_OK && type == DLPACK_CPU;
+}
+
+kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor) {
+    size_t count = (size_t)kiln_tensor_size(tensor);
+    size_t unit = kiln_dtype_size(kiln_tensor_dtype(tensor));
+    if (is_in_host_memory(tensor)) { /* written from where it lies, to need no second copy */
+        struct DLManagedTensorVersioned *loan = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY);
+        if (!loan) return kiln_io_failure();
+        kiln_status status = kiln_output_write(file, kiln_dlpack_data(loan), count * unit);
+        kiln_dlpack_free(loan);
+        return status;
+    }
+    void *data = kiln_io_allocate(count, unit);
+    kiln_status status = data ? kiln_read(tensor, data, count * unit) : KILN_E_NOMEM;
+    if (status == KILN_OK) status = kiln_output_write(file, data, count * unit);
+    free(data);
+    return status;
+}
+
 kiln_status kiln_output_close(kiln_output_file *file, kiln_status status) {
     int reason = errno;
     if (file->descriptor >= 0) {

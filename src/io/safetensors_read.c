@@ -153,7 +153,7 @@ static kiln_tensor *load(const kiln_checkpoint *checkpoint, kiln_device *device,
     unsigned char *data = kiln_input_take(&file, bytes, "the tensor");
     if (!data) return NULL;
     kiln_tensor *tensor =
-        kiln_io_upload(device, stored->entry.dtype, stored->entry.shape, data, bytes);
+        kiln_from_data(device, stored->entry.dtype, stored->entry.shape, data, bytes);
     free(data);
     return tensor;
 }

@@ -50,12 +50,8 @@ static kiln_status write_file(const char *path, const char *json, const layout *
     kiln_output_file file;
     kiln_status status = kiln_output_open(&file, path);
     if (status == KILN_OK) status = write_header(&file, json);
-    for (size_t i = 0; status == KILN_OK && i < contents->count; i++) {
-        size_t bytes;
-        void *data = kiln_io_download(contents->tensors[i], &bytes);
-        status = data ? kiln_output_write(&file, data, bytes) : kiln_io_failure();
-        free(data);
-    }
+    for (size_t i = 0; status == KILN_OK && i < contents->count; i++)
+        status = kiln_output_write_tensor(&file, contents->tensors[i]);
     return kiln_output_close(&file, status);
 }
 
