@@ -34,7 +34,7 @@ _COLUMNS = {
 }
 
 
-class _Judge:
+class Judge:
     """Holds a sample of each result to the oracle, and the whole of it to the first result."""
 
     def __init__(self, problem: Problem, stored: Arrays, mode: Mode) -> None:
@@ -75,8 +75,8 @@ def _capture(
     return method.capture_forms(session, lambda: graph(inputs, precision=mode.precision), repeats)
 
 
-def _peers(
-    session: Session, problem: Problem, stored: Arrays, mode: Mode, judge: _Judge, repeats: int
+def checked_peers(
+    session: Session, problem: Problem, stored: Arrays, mode: Mode, judge: Judge, repeats: int
 ) -> dict[str, Clock]:
     from bench import pytorch, pytorch_forms
 
@@ -99,12 +99,12 @@ def _measure(session: Session, problem: Problem, mode: Mode) -> dict[str, Any]:
     least = session.least_seconds(mode, flops, elements * (4 if mode.dtype == "float32" else 2))
     repeats = method.graph_repeats(session, least)
     stored = oracle.make_inputs(problem.graph, session.options.seed)
-    judge = _Judge(problem, stored, mode)
+    judge = Judge(problem, stored, mode)
     forms = _capture(session, problem, stored, mode, repeats)
     for name, form in forms.items():
         output = form.output.astype(kiln.float32).numpy()
         judge.check(f"{name} Kiln", pytorch.tensor(session, output, "float32"))
-    peers = _peers(session, problem, stored, mode, judge, repeats)
+    peers = checked_peers(session, problem, stored, mode, judge, repeats)
     ours = {name: form.clock for name, form in forms.items()}
     result = method.race(ours, peers, session.options.seconds)
     untuned, peer = result.ours["untuned"], result.peers[result.best_peer]

@@ -1,0 +1,65 @@
+"""What all the Python tests share: the devices, and the `kiln` program."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+import kiln
+from bench.environment import kiln_command
+
+
+def _present(name):
+    try:
+        return kiln.device(name)
+    except kiln.UnavailableError as problem:
+        if name in ("cpu", "interp"):
+            raise
+        pytest.skip(f"no GPU: {problem}")
+
+
+@pytest.fixture(params=["interp", "cpu", "cuda"])
+def device(request):
+    """Each kind of device in turn."""
+    return _present(request.param)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def fast_device(request):
+    """Each kind of device that compiles its kernels."""
+    return _present(request.param)
+
+
+class Program:
+    """Runs `kiln` in a folder, on the CPU unless told otherwise."""
+
+    def __init__(self, folder):
+        self.path, self.folder = kiln_command(), folder
+
+    def __call__(self, *words, status=0, env=None, **options):
+        """The finished process, whose exit status must be `status`."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+        environment = {**os.environ, "KILN_DEVICE": "cpu", **(env or {})}
+        line = [self.path, *map(str, words)]
+        done = subprocess.run(line, cwd=self.folder, env=environment, timeout=300, **options)
+        assert done.returncode == status, (done.stdout, done.stderr)
+        return done
+
+    def report(self, *words, **options):
+        """What it prints with --json."""
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def error(self, *words, status=1, **options):
+        """The one line with which it fails."""
+        done = self(*words, status=status, **options)
+        assert done.stderr.startswith("kiln: ")
+        assert done.stderr.count("\n") == 1
+        return done.stderr
+
+
+@pytest.fixture
+def program(tmp_path, monkeypatch):
+    """The `kiln` program. It and the test both work in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return Program(tmp_path)
