@@ -34,11 +34,11 @@ include(cmake/library.cmake)
 
 # Programs see the public headers alone, and carry the library inside them.
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-if(cli_sources)
-  add_executable(kiln_cli ${cli_sources})
-  set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
-  target_link_libraries(kiln_cli PRIVATE kiln_static kiln_jansson)
-endif()
+add_executable(kiln_cli ${cli_sources})
+set_target_properties(kiln_cli PROPERTIES OUTPUT_NAME kiln)
+target_link_libraries(kiln_cli PRIVATE kiln_static kiln_jansson)
+
+include(cmake/install.cmake)
 
 if(KILN_EXAMPLES)
   file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
@@ -56,8 +56,4 @@ if(KILN_TESTS)
   add_subdirectory(tests)
 endif()
 
-file(GLOB parts CONFIGURE_DEPENDS python/CMakeLists.txt bench/CMakeLists.txt)
-foreach(part IN LISTS parts)
-  get_filename_component(folder ${part} DIRECTORY)
-  add_subdirectory(${folder})
-endforeach()
+add_subdirectory(python)

@@ -1,0 +1,127 @@
+# The everyday commands, over CMake. Each installs what it lacks: see scripts/install-packages.
+
+BUILD ?= build
+VENV ?= .venv
+PREFIX ?= /usr/local
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+BENCH_FLAGS ?=
+
+help_text := \
+  'make            build/bin/kiln, build/lib/libkiln.so and libkiln.a' \
+  'make demo       a fused matmul and a convolution on the best device, checked and timed' \
+  'make test       every test that this machine can run' \
+  'make sanitize   the C tests under AddressSanitizer and UBSan' \
+  'make lint       formatting, static checks, types and include directions' \
+  'make format     reformats the C and Python sources' \
+  'make bench      Kiln beside its peers' \
+  'make venv       .venv, with the Python package and what its tests need' \
+  'make install    headers, libraries and the command, under PREFIX' \
+  'make clean      removes build and .venv'
+
+venv_python := $(VENV)/bin/python
+pip_install := $(venv_python) -m pip install --quiet --disable-pip-version-check --no-compile
+c_files = $(shell find include src cli python examples tests \
+                       -name '*.[ch]' -o -name '*.cu' -o -name '*.cpp')
+
+# Without a CUDA toolkit, NVRTC and its headers come from NVIDIA's wheels.
+toolkits := $(CUDA_HOME) $(CUDA_PATH) /usr/local/cuda /opt/cuda /usr
+ifeq ($(wildcard $(toolkits:=/include/nvrtc.h)),)
+  nvrtc := $(VENV)/cuda
+  export CUDA_HOME := $(abspath $(nvrtc))
+endif
+nvrtc_for_gpu := $(if $(shell command -v nvidia-smi),$(nvrtc))
+
+# $(call configure,FOLDER,OPTIONS)
+configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+with_python := -DKILN_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(venv_python))"
+with_tests := -DKILN_TESTS=ON -DKILN_EXAMPLES=ON -DKILN_REQUIRE_ALL=ON
+with_sanitizers := -DKILN_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
+                   -DCMAKE_C_FLAGS_DEBUG='-Og -g1'
+use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/bin:$$PATH" \
+             KILN_BUILD="$(abspath $(BUILD))"
+# All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
+for_tests := env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_TRACE \
+             KILN_CACHE="$(abspath $(BUILD))/cache"
+ctest := $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+ctest_log := Testing/Temporary/LastTest.log
+
+.PHONY: all demo test sanitize lint format bench venv install clean help
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+all: packages-build
+	$(call configure,$(BUILD))
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln kiln_static kiln_cli
+
+demo: packages-build $(nvrtc_for_gpu)
+	$(call configure,$(BUILD),-DKILN_EXAMPLES=ON)
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln kiln_cli example_demo
+	$(BUILD)/examples/demo
+
+test: packages-build packages-test $(VENV)/test.txt $(nvrtc)
+	$(call configure,$(BUILD),$(with_tests) $(with_python))
+	cmake --build $(BUILD) --parallel $(JOBS)
+	failed=0; \
+	(cd $(BUILD) && $(ctest)) || failed=1; \
+	$(use_build) $(for_tests) $(venv_python) -m pytest -q -rfE --durations=10 \
+	    --junitxml=$(BUILD)/pytest.xml || failed=1; \
+	$(venv_python) scripts/report_skips.py $(BUILD)/$(ctest_log) $(BUILD)/pytest.xml && exit $$failed
+
+sanitize: packages-build packages-test $(venv_python) $(nvrtc)
+	$(call configure,$(BUILD)/sanitize,$(with_tests) $(with_sanitizers))
+	cmake --build $(BUILD)/sanitize --parallel $(JOBS)
+	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
+	    UBSAN_OPTIONS=print_stacktrace=1 $(ctest)
+	$(venv_python) scripts/report_skips.py $(BUILD)/sanitize/$(ctest_log)
+
+lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
+	@echo clang-format; clang-format --dry-run --Werror $(c_files)
+	$(venv_python) scripts/check_includes.py
+	shellcheck .ci/run scripts/install-*
+	$(venv_python) -m ruff check
+	$(venv_python) -m ruff format --check
+	$(venv_python) -m mypy
+	$(call configure,$(BUILD)/lint,$(with_tests) $(with_python))
+	@echo clang-tidy; echo $(filter-out src/codegen/preludes/%,$(filter %.c,$(c_files))) | \
+	    xargs -n 8 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/lint --extra-arg=-fno-caret-diagnostics
+
+format: packages-lint $(VENV)/lint.txt
+	@echo clang-format; clang-format -i $(c_files)
+	$(venv_python) -m ruff format
+
+bench: packages-build packages-bench $(VENV)/test.txt $(nvrtc_for_gpu)
+	$(call configure,$(BUILD),$(with_python))
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
+	$(use_build) $(venv_python) -m bench --tune 3 --json $(BUILD)/bench.json $(BENCH_FLAGS)
+
+venv: packages-build $(VENV)/test.txt
+	$(pip_install) --force-reinstall --no-deps .
+
+install: all
+	cmake --install $(BUILD) --prefix "$(PREFIX)"
+
+clean:
+	rm -rf $(BUILD) $(VENV)
+
+help:
+	@printf '%s\n' $(help_text)
+
+packages-%:
+	@PYTHON="$(PYTHON)" bash scripts/install-packages $*
+
+$(venv_python):
+	@PYTHON="$(PYTHON)" bash scripts/install-packages python
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	    { echo 'Python 3.11 or later is needed: name one, as in make PYTHON=python3.11'; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+# The packages of one extra of pyproject.toml.
+$(VENV)/%.txt: pyproject.toml | $(venv_python)
+	$(venv_python) scripts/list_requirements.py $* > $@.part
+	$(pip_install) --requirement $@.part
+	mv $@.part $@
+
+$(VENV)/cuda: | $(venv_python)
+	bash scripts/install-nvrtc $(venv_python) $@
