@@ -33,7 +33,8 @@ class DType:
         except ImportError:
             message = "NumPy needs the package ml_dtypes for bfloat16; or cast to float32 first"
             raise UnavailableError(message) from None
-        return np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return found
 
     __numpy_dtype__ = dtype
 

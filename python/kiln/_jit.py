@@ -166,7 +166,8 @@ def _remember(captures: dict[Hashable, tuple[_Capture, ...]], key: Hashable, new
     """Adds a capture, and forgets the oldest if there are too many."""
     captures[key] = (new, *captures.pop(key, ()))[:_MAX_CAPTURES]
     if sum(map(len, list(captures.values()))) > _MAX_CAPTURES:
-        captures.pop(list(captures)[0], None)
+        oldest, *_ = captures  # in one step, since other threads may be adding
+        captures.pop(oldest, None)
 
 
 def jit(function: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:

@@ -86,7 +86,7 @@ def einsum(
 
 
 def tensordot(a: TensorLike, b: TensorLike, /, axes: int | Sequence[Shape] = 2) -> Tensor:
-    """Sums products over the last `axes` axes of a and the first of b, or over two lists of axes."""
+    """Sums products over the last `axes` axes of a and the first of b, or over two lists."""
     if isinstance(axes, Sequence) and len(axes) == 2:
         return _core.tensordot(a, b, *axes)
     count = _arguments.integer("tensordot", axes)

@@ -158,9 +158,7 @@ class Tensor(_core.TensorBase):
 
     def __bool__(self) -> bool:
         if self.size != 1:
-            raise ShapeError(
-                f"the truth of a tensor of shape {list(self.shape)} is ambiguous: use any() or all()"
-            )
+            raise ShapeError(f"the truth of shape {list(self.shape)} is ambiguous: use any or all")
         return bool(self.item())
 
     def _number(self, wanted: str) -> Any:
