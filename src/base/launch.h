@@ -17,9 +17,10 @@ enum {
 };
 
 /* Runs instances `first` up to `end` of the grid, numbered with grid axis 0 fastest. `scratch` is
- * private to the thread, aligned to 64 bytes, and holds nothing on entry. */
+ * private to the thread and aligned to 64 bytes. It holds nothing, unless the call `resumes`: then
+ * it is as an earlier call of the same launch left it, with operands that need no packing again. */
 typedef void (*kiln_cpu_entry)(const uint64_t *words, const int64_t grid[3], int64_t first,
-                               int64_t end, void *scratch);
+                               int64_t end, void *scratch, bool resumes);
 
 /* A box of a strided array, for the GPU's copy engine. Axis 0 is contiguous. */
 typedef struct kiln_tensor_map {

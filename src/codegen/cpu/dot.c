@@ -129,7 +129,7 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
     for (int axis = ir->axis_count; axis-- > 0;)
         if (axes & kiln_cpu_bit(axis) || kiln_ref_set_has(&parts, ir->axes[axis]))
             add_parts(ir, ir->insts[ir->axes[axis]].args[0], &parts);
-    const char *keys[8] = {"0"}, *condition = "0";
+    const char *keys[8];
     size_t count = 1;
     for (kiln_ref ref = 1; ref < ir->count; ref++) {
         kiln_op op = ir->insts[ref].op;
@@ -139,11 +139,11 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
             return NULL;
         keys[count++] = kiln_cpu_uniform(c, ref).text;
     }
-    for (size_t i = count > 1; i < count; i++) {
-        const char *last = kiln_cpu_new_name(w, "packed_for");
-        kiln_cpu_line_at(w, 0, CPU_FORMAT(w, "i64 %s = -1;", last));
-        condition = CPU_FORMAT(w, "%s | changes(&%s, %s)", condition, last, keys[i]);
-    }
+    const char *made_for = kiln_cpu_keep_words(c, KILN_LENGTH(keys));
+    kiln_cpu_line_at(w, 0, CPU_FORMAT(w, "if (!resumes) %s[0] = -1;", made_for));
+    const char *condition = CPU_FORMAT(w, "changes(%s, 0)", made_for);
+    for (size_t i = 1; i < count; i++)
+        condition = CPU_FORMAT(w, "%s | changes(%s + %zu, %s)", condition, made_for, i, keys[i]);
     return condition;
 }
 

@@ -97,10 +97,9 @@ static void lower_var(cpu_lowering *c, kiln_ref var) {
 static void settle(cpu_lowering *c, kiln_ref var) {
     const cpu_holding *held = kiln_cpu_held(c, var);
     if (!held->unset) return;
-    kiln_cpu_open(&c->w, CPU_FORMAT(&c->w, "if (%s)", held->unset));
+    kiln_cpu_line(&c->w, "if (%s) __builtin_memset(%s, 0, %" PRId64 ");", held->unset,
+                  held->tile->pointer, held->tile->bytes);
     kiln_cpu_line(&c->w, "%s = 0;", held->unset);
-    fill_if_live(c, held->tile, c->ir->insts[var].args[0]);
-    kiln_cpu_close(&c->w);
 }
 
 static void lower_read(cpu_lowering *c, kiln_ref read) {
@@ -228,7 +227,8 @@ static kiln_status print_source(cpu_lowering *c, kiln_text *out) {
     kiln_cpu_print_prelude(c, out);
     kiln_text_printf(out,
                      "\n%svoid " KILN_ENTRY_NAME "(const u64 *words, const i64 *grid, u64 first, "
-                     "u64 end, char *scratch) {\n  char *kept = scratch + %" PRId64 ";\n%s}\n",
+                     "u64 end, char *scratch, _Bool resumes) {\n  char *kept = scratch + %" PRId64
+                     ";\n%s}\n",
                      kiln_text_chars(functions), c->most_stack_bytes, kiln_text_chars(body));
     if (!out->failed && !functions->failed && !body->failed) return KILN_OK;
     kiln_text_free(out);

@@ -39,6 +39,7 @@ typedef struct cpu_tile {
     kiln_dtype type;
     kiln_axis_set axes;
     int inner;
+    int64_t bytes;
     int64_t strides[KILN_MAX_AXES];
     int64_t panel_width, panel_stride; /* if not 0, the inner axis is cut into panels */
 } cpu_tile;
@@ -127,6 +128,8 @@ cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes
                             int rows, bool kept);
 /* A kept tile of two axes, laid out as [inner / width][other][width]. */
 cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width);
+/* A pointer to so many kept i64. */
+const char *kiln_cpu_keep_words(cpu_lowering *c, int count);
 cpu_access kiln_cpu_tile_access(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
 /* The C expression of the point's first element's address. */
 const char *kiln_cpu_tile_address(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);

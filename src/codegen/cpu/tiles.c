@@ -13,7 +13,8 @@ static cpu_tile *place(cpu_lowering *c, cpu_tile tile, int64_t elements, bool ke
     kiln_cpu_line_at(w, 0,
                      CPU_FORMAT(w, "%s *%s = (%s *)(%s + %" PRId64 ");", type, tile.pointer, type,
                                 kept ? "kept" : "scratch", *used));
-    *used += kiln_round_up(elements * (int64_t)kiln_dtype_size(tile.type), CACHE_LINE);
+    tile.bytes = kiln_round_up(elements * (int64_t)kiln_dtype_size(tile.type), CACHE_LINE);
+    *used += tile.bytes;
     c->most_stack_bytes = kiln_most(c->most_stack_bytes, c->stack_bytes);
     int64_t mebibytes = kiln_divide_up(c->most_stack_bytes + c->kept_bytes, 1 << 20);
     if (mebibytes > MOST_SCRATCH_MEBIBYTES && !w->status)
@@ -51,6 +52,10 @@ cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int o
     tile.strides[other] = width;
     tile.panel_stride = (kiln_round_up(kiln_cpu_size(c, other), c->w.lanes) + 1) * width;
     return place(c, tile, kiln_divide_up(kiln_cpu_size(c, inner), width) * tile.panel_stride, true);
+}
+
+const char *kiln_cpu_keep_words(cpu_lowering *c, int count) {
+    return place(c, (cpu_tile){.type = KILN_I64}, count, true)->pointer;
 }
 
 /* What takes a lane of the inner axis on to its own panel. A vector never spans two. */

@@ -57,17 +57,22 @@ static kiln_status load(kiln_queue *queue, const void *binary, size_t bytes, con
 typedef struct kernel_call {
     kiln_cpu_entry entry;
     const kiln_launch *launch;
+    uint64_t serial;
 } kernel_call;
 
 static void run_instances(void *context, int64_t first, int64_t end, void *scratch) {
     const kernel_call *call = context;
-    call->entry(call->launch->words, call->launch->grid, first, end, scratch);
+    static _Thread_local uint64_t last_serial;
+    bool resumes = last_serial == call->serial;
+    last_serial = call->serial;
+    call->entry(call->launch->words, call->launch->grid, first, end, scratch, resumes);
 }
 
 static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
                                  const kiln_launch *launch) {
     (void)queue;
-    kernel_call call = {function->entry, launch};
+    static _Atomic uint64_t launches;
+    kernel_call call = {function->entry, launch, ++launches};
     int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
     if (!launch->brief)
         return kiln_parallel(run_instances, &call, instances, launch->scratch_bytes);

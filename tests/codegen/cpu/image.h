@@ -16,9 +16,10 @@ typedef struct launch_image {
     uint64_t scratch_bytes;
 } launch_image;
 
-typedef void (*image_entry)(const uint64_t *, const int64_t *, int64_t, int64_t, void *);
+typedef void (*image_entry)(const uint64_t *, const int64_t *, int64_t, int64_t, void *, _Bool);
 
-/* Runs the grid in two calls, with scratch memory that is full of NaNs at the start of each. */
+/* Runs the grid in three calls. Scratch memory is zeros for one, NaNs for the next, and resumed for
+ * the last. */
 static inline int run_image(launch_image *image, image_entry entry) {
     uint64_t words[IMAGE_PARAMS];
     for (int i = 0; i < IMAGE_PARAMS; i++) {
@@ -31,11 +32,11 @@ static inline int run_image(launch_image *image, image_entry entry) {
         mmap(NULL, bytes + IMAGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pages == MAP_FAILED || mprotect(pages + bytes, IMAGE_PAGE, PROT_NONE)) return 1;
     int64_t count = image->grid[0] * image->grid[1] * image->grid[2];
-    int64_t bounds[] = {0, count / 3, count};
-    for (int call = 0; call < 2; call++) {
-        memset(pages, 0xff, bytes);
+    int64_t bounds[] = {0, count / 4, count / 2, count};
+    for (int call = 0; call < 3; call++) {
+        if (call == 1) memset(pages, 0xff, bytes);
         entry(words, image->grid, bounds[call], bounds[call + 1],
-              pages + bytes - image->scratch_bytes);
+              pages + bytes - image->scratch_bytes, call == 2);
     }
     return munmap(pages, bytes + IMAGE_PAGE);
 }
