@@ -107,7 +107,7 @@ def _report_races(session: Session) -> None:
     table = session.table(f"eager calls from Python on {session.device}", _RACE_COLUMNS)
     races = {
         "eager 32x32 matmul": (_eager_matmul, 1.0 if session.on_gpu else 0.5),
-        "ten operations on 16M floats": (_chain, 4.0),
+        "ten ops on 16M floats": (_chain, 4.0),
     }
     targets = []
     for name in filter(session.wants, races):
@@ -126,9 +126,9 @@ def _report_races(session: Session) -> None:
 
 def _report_costs(session: Session) -> None:
     table = session.table(f"the package on {session.device}", {"measured": ".2f", "limit": ".0f"})
-    costs = {"kB grown in a million calls": (_growth_kilobytes, 100)}
+    costs = {"kB grown in 1M calls": (_growth_kilobytes, 100)}
     if not session.on_gpu:
-        costs["ms to import after NumPy"] = _import_milliseconds, 20
+        costs["ms to import"] = _import_milliseconds, 20
         costs["MB of wheel"] = _wheel_megabytes, 3
     for name in filter(session.wants, costs):
         measure, limit = costs[name]

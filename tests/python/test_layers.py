@@ -1,0 +1,103 @@
+"""Activations, normalisation, convolution and pooling, against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kiln
+from against_numpy import BROAD, assert_close, assert_same, sample, tensor
+
+
+def check(name, shapes, device=BROAD, **options):
+    arrays = [sample(shape, seed=seed) for seed, shape in enumerate(shapes)]
+    expected = getattr(F, name)(*map(torch.from_numpy, arrays), **options).numpy()
+    tensors = [tensor(array, device=device) for array in arrays]
+    assert_close(getattr(kiln, name)(*tensors, **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("relu", {}),
+        ("leaky_relu", {"negative_slope": 0.2}),
+        ("elu", {"alpha": 0.5}),
+        ("sigmoid", {}),
+        ("silu", {}),
+        ("softplus", {}),
+        ("gelu", {}),
+        ("gelu", {"approximate": "tanh"}),
+    ],
+)
+def test_activation(name, options):
+    x = np.array([-1e4, -90, -5, -1, -1e-3, 0, 1e-3, 0.5, 3, 25, 90, 1e4, np.nan], np.float32)
+    expected = getattr(F, name)(torch.from_numpy(x).double(), **options).float().numpy()
+    assert_same(getattr(kiln, name)(tensor(x), **options), expected, ulps=8, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_softmax_and_its_kind_do_not_overflow(name, axis):
+    x = sample((5, 7)) * 3 + 500
+    x[1, 2] = -np.inf
+    expected = getattr(torch, name)(torch.from_numpy(x), axis).numpy()
+    assert_same(getattr(kiln, name)(tensor(x), axis), expected, ulps=8, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm"])
+def test_a_normalisation_is_one_kernel(device, name):
+    array = sample((5, 131))
+    x = tensor(array, device=device)
+    kiln.reset_counters()
+    result = getattr(kiln, name)(x).realize()
+    assert kiln.counters().kernels == 1
+    expected = getattr(F, name)(torch.from_numpy(array), -1 if name == "softmax" else [131])
+    assert_close(result, expected.numpy())
+
+
+def test_layer_norm_over_several_axes():
+    x, weight, bias = sample((2, 3, 5)), sample((3, 5), seed=1), sample((3, 5), seed=2)
+    expected = F.layer_norm(
+        torch.from_numpy(x), (3, 5), *map(torch.from_numpy, (weight, bias)), 0.1
+    )
+    assert_close(kiln.layer_norm(tensor(x), (3, 5), weight, bias, 0.1), expected.numpy())
+    assert_close(kiln.layer_norm(tensor(x), None, weight, bias, 0.1, axis=(1, 2)), expected.numpy())
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("name", "shapes", "options"),
+    [
+        ("conv2d", [(2, 3, 7, 5), (4, 3, 3, 2), (4,)], {}),
+        ("conv2d", [(1, 4, 9, 8), (6, 2, 3, 3)], {"stride": (2, 3), "padding": 1, "groups": 2}),
+        ("conv2d", [(3, 7, 7), (3, 1, 3, 3)], {"dilation": 2, "padding": (0, 2), "groups": 3}),
+        ("conv2d", [(1, 2, 5, 6), (2, 2, 2, 4)], {"padding": "same"}),
+        ("conv1d", [(2, 3, 11), (5, 3, 4), (5,)], {"stride": 2, "padding": 3, "dilation": 2}),
+        ("conv_transpose2d", [(2, 3, 4, 5), (3, 2, 3, 2), (2,)], {}),
+        (
+            "conv_transpose2d",
+            [(1, 4, 4, 3), (4, 3, 3, 3)],
+            {"stride": (2, 3), "padding": 1, "output_padding": (1, 2), "groups": 2, "dilation": 2},
+        ),
+    ],
+)
+def test_convolution(name, shapes, options):
+    check(name, shapes, **options)
+
+
+def test_convolution_with_uneven_padding(device):
+    x, w = sample((2, 3, 9, 7)), sample((5, 3, 3, 3), seed=1)
+    expected = F.conv2d(F.pad(torch.from_numpy(x), (2, 0, 0, 1)), torch.from_numpy(w), stride=2)
+    found = kiln.conv2d(tensor(x, device=device), w, stride=2, padding=((0, 1), (2, 0)))
+    assert_close(found, expected.numpy())
+
+
+@pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize(("size", "stride", "padding"), [(2, None, 0), (3, 2, 1), (2, 3, 1)])
+def test_pooling(kind, ceil_mode, size, stride, padding):
+    options = {"kernel_size": size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    other = {"dilation": 2} if kind == "max" else {"count_include_pad": False}
+    for extra in ({}, other):
+        check(f"{kind}_pool2d", [(2, 2, 7, 8)], **options, **extra)
+        check(f"{kind}_pool1d", [(2, 3, 10)], **options, **extra)
