@@ -113,6 +113,34 @@ static const char *move_scattered(cpu_lowering *c, move *m) {
                       start, offsets.text, near.text, find_runs(c, near, live), m->mask.text);
 }
 
+/* A pattern that fits in two vectors, under a mask that is the same in every lane, is those vectors
+ * shuffled. Gives no text for any other. */
+static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+    cpu_writer *w = &c->w;
+    const cpu_index *index = &access->index;
+    if (index->varying.text || access->mask.is_vector) return (cpu_value){0};
+    int64_t lowest = INT64_MAX;
+    for (int lane = 0; lane < w->lanes; lane++) lowest = kiln_least(lowest, index->pattern[lane]);
+    uint64_t used = 0;
+    const char *sources = "";
+    for (int lane = 0; lane < w->lanes; lane++) {
+        uint64_t source = (uint64_t)index->pattern[lane] - (uint64_t)lowest;
+        if (source >= 2 * (uint64_t)w->lanes) return (cpu_value){0};
+        used |= (uint64_t)1 << source;
+        sources = CPU_FORMAT(w, "%s, %d", sources, (int)source);
+    }
+    move m = start_move(c, access, "merge", kiln_cpu_constant(w, access->type, 0));
+    const char *halves[2];
+    for (int half = 0; half < 2; half++) {
+        run part = {lowest + half * w->lanes, used >> half * w->lanes & ((1u << w->lanes) - 1)};
+        halves[half] = part.lanes ? move_run(c, &m, m.value.text, part, 2) : m.value.text;
+    }
+    cpu_value loaded =
+        kiln_cpu_define_load(w, access->type, true, m.depth,
+                             CPU_FORMAT(w, "PERMUTE(%s, %s%s)", halves[0], halves[1], sources));
+    return kiln_cpu_is(fill, 0) ? loaded : kiln_cpu_select(w, access->mask, loaded, fill);
+}
+
 static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &access->index;
@@ -121,9 +149,11 @@ static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_valu
                                     CPU_FORMAT(w, "AT(%s, %s + %s)",
                                                kiln_cpu_type_name(access->type, false),
                                                access->pointer, index->base.text));
-    move m = start_move(c, access, "merge", fill);
     run runs[MOST_RUNS];
     int count = split_into_runs(c, index, runs);
+    cpu_value shuffled = count == 1 ? (cpu_value){0} : load_shuffled(c, access, fill);
+    if (shuffled.text) return shuffled;
+    move m = start_move(c, access, "merge", fill);
     const char *text = m.value.text;
     for (int i = 0; i < count; i++) text = move_run(c, &m, text, runs[i], count);
     bool is_reversed = kiln_cpu_index_steps_by(c, index, -1);

@@ -45,14 +45,14 @@ typedef i64v words;
         each;                                                                                      \
     })
 
-/* Lane i of the result is lane source(i, x) of `a` followed by `b`. */
+/* The listed lanes of `a` followed by `b`; or as lane i, their lane source(i, x). */
 #ifdef __clang__
-#define SHUFFLE(a, b, source, x) __builtin_shufflevector(a, b, EACH(source, x))
+#define PERMUTE __builtin_shufflevector
 #else
-#define SHUFFLE(a, b, source, x)                                                                   \
-    __builtin_shuffle(                                                                             \
-        a, b, (__typeof__((a == a)[0]) __attribute__((vector_size(sizeof a)))){EACH(source, x)})
+#define LANE_LIST(v) __typeof__((v == v)[0]) __attribute__((vector_size(sizeof v)))
+#define PERMUTE(a, b, ...) __builtin_shuffle(a, b, (LANE_LIST(a)){__VA_ARGS__})
 #endif
+#define SHUFFLE(a, b, source, x) PERMUTE(a, b, EACH(source, x))
 #define PARTNER(lane, distance) (lane ^ distance)
 #define SWAP(v, distance) SHUFFLE(v, v, PARTNER, distance)
 #define REVERSE(v) SWAP(v, (LANES - 1))

@@ -54,6 +54,15 @@ KILN_TEST(every_kind_of_index_reaches_its_elements) {
     }
 }
 
+KILN_TEST(patterns_of_nearby_lanes_are_shuffled) {
+    kiln_cpu_case test = {
+        .ir = "kernel near\ninput f32 x\noutput f32 y\n%r = axis(3)\n%i = axis(32)\n"
+              "store(y, %r * 32 + %i, true, load(x, %i * 2 + 1) + load(x, 63 - %i, %r == 1, 9.0) * "
+              "load(x, index_div(%i, 4) + 56) - load(x, index_mod(%i, 4) + %r * 60, %r < 2))",
+        .launches = {{{1}, {64, 96}}}};
+    kiln_check_cpu_case(&test, KILN_ON_ALL);
+}
+
 KILN_TEST(masked_lanes_may_lie_anywhere) {
     kiln_cpu_case test = {
         .ir = "kernel far\ninput f32 x\noutput f32 y\nscalar i64 s\n%i = axis(37)\n"
