@@ -174,6 +174,7 @@ template <int pending> void kiln_copy_wait() { emulated_copy_wait(pending); }
 // cuda_hopper.cu
 KILN_INLINE void kiln_fence_async() { emulated_fence_async(); }
 KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) { emulated_barrier(number, threads); }
+KILN_INLINE i32 kiln_warp_group() { return threadIdx.x / 128; }
 template <int count> void kiln_release_registers() {}
 template <int count> void kiln_claim_registers() {}
 KILN_INLINE void kiln_mbarrier_init(i32 at, i32 arrivals) { emulated_mbarrier_init(at, arrivals); }
@@ -193,13 +194,14 @@ KILN_INLINE void kiln_wgmma_commit() { emulated_wgmma_commit(); }
 template <int pending> void kiln_wgmma_wait() { emulated_wgmma_wait(pending); }
 template <class T> void kiln_pin(T &) {}
 #define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_across, b_across, ...)                           \
-    KILN_INLINE void name(f32 *d, u64 a, u64 b, bool add) {                                        \
-        emulated_product product = {n, EMULATED_##type, a_across, b_across, add, d, a, b};         \
+    KILN_INLINE void name(f32 *upper, f32 *lower, u64 a, u64 b, bool add) {                        \
+        emulated_product product = {n,   EMULATED_##type, a_across, b_across,                      \
+                                    add, {upper, lower},  a,        b};                            \
         emulated_wgmma(&product);                                                                  \
     }
 #define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_across, b_across, ...)                         \
-    KILN_INLINE void name(f32 *d, u32x4 a, u64 b, bool add) {                                      \
-        emulated_product product = {n, EMULATED_##type,     0, b_across, add, d, 0,                \
+    KILN_INLINE void name(f32 *upper, f32 *lower, u32x4 a, u64 b, bool add) {                      \
+        emulated_product product = {n, EMULATED_##type,     0, b_across, add, {upper, lower}, 0,   \
                                     b, {a.x, a.y, a.z, a.w}};                                      \
         emulated_wgmma(&product);                                                                  \
     }

@@ -44,7 +44,7 @@ typedef struct emulated_product {
     int n;
     emulated_type type;
     int a_across, b_across, add;
-    float *d;
+    float *rows[2];
     unsigned long long a, b; /* descriptors; `a` is 0 where there is a fragment */
     unsigned fragment[4];
 } emulated_product;

@@ -64,14 +64,16 @@ static void unpack_fragment(emulated_type type, int lane, const unsigned *words,
 }
 
 /* Adds to a lane's share of 16 rows of the result. Unused depth holds zeros. */
-static void accumulate(int lane, float (*a)[MOST_K], float (*b)[MOST_K], int n, float *d) {
-    for (int i = 0; i < n / 2; i++) {
-        const float *row = a[lane / 4 + i / 2 % 2 * 8],
-                    *column = b[i / 4 * 8 + lane % 4 * 2 + i % 2];
-        double sum = d[i];
-        for (int k = 0; k < MOST_K; k++) sum += (double)row[k] * column[k];
-        d[i] = (float)sum;
-    }
+static void accumulate(int lane, float (*a)[MOST_K], float (*b)[MOST_K], int n,
+                       float *const rows[2], bool add) {
+    for (int half = 0; half < 2; half++)
+        for (int i = 0; i < n / 4; i++) {
+            const float *row = a[lane / 4 + half * 8];
+            const float *column = b[i / 2 * 8 + lane % 4 * 2 + i % 2];
+            double sum = add ? rows[half][i] : 0;
+            for (int k = 0; k < MOST_K; k++) sum += (double)row[k] * column[k];
+            rows[half][i] = (float)sum;
+        }
 }
 
 typedef struct warp_product {
@@ -90,7 +92,8 @@ static void multiply_in_warp(void *const *operands) {
             unpack(type, lanes[lane]->b[i],
                    &b[lane / 4][(lane % 4 + i * 4) * elements_per_word(type)]);
     }
-    for (int lane = 0; lane < WARP; lane++) accumulate(lane, a, b, 8, lanes[lane]->c);
+    for (int lane = 0; lane < WARP; lane++)
+        accumulate(lane, a, b, 8, (float *[]){lanes[lane]->c, lanes[lane]->c + 2}, true);
 }
 
 void emulated_mma(emulated_type type, float *c, const unsigned *a, const unsigned *b) {
@@ -166,10 +169,8 @@ static void finish_product(const emulated_product *threads) {
     visit_operand(threads, true, b);
     for (int i = 0; i < WARP_GROUP && !threads->a; i++)
         unpack_fragment(threads->type, i % WARP, threads[i].fragment, &a[i / WARP * 16]);
-    for (int i = 0; i < WARP_GROUP; i++) {
-        if (!threads->add) memset(threads[i].d, 0, threads->n / 2 * sizeof(float));
-        accumulate(i % WARP, &a[i / WARP * 16], b, threads->n, threads[i].d);
-    }
+    for (int i = 0; i < WARP_GROUP; i++)
+        accumulate(i % WARP, &a[i / WARP * 16], b, threads->n, threads[i].rows, threads->add);
 }
 
 static void commit_products(void *const *operands) {

@@ -13,6 +13,9 @@ KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+/* Coming from a shuffle, it is known to be the same throughout the warp. */
+KILN_INLINE i32 kiln_warp_group() { return __shfl_sync(0xffffffffu, threadIdx.x / 128, 0); }
+
 /* A warp group gives registers up, or waits to be given them. */
 template <int count> KILN_INLINE void kiln_release_registers() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
@@ -93,9 +96,11 @@ template <int pending> KILN_INLINE void kiln_wgmma_wait() {
 KILN_INLINE void kiln_pin(f32 &value) { asm volatile("" : "+f"(value)::"memory"); }
 KILN_INLINE void kiln_pin(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
-/* Defines d[64, n] = a[64, k] * b[k, n] + (add ? d : 0), where k is 32 bytes. `b` is a descriptor,
- * and `a` a descriptor or a fragment. An operand is `across` if M or N is its contiguous axis.
- * Only the lowering can spell the last three arguments, which depend on n. */
+/* Defines d[64, n] = a[64, k] * b[k, n] + (add ? d : 0), where k is 32 bytes. A thread holds parts
+ * of two rows of d. `b` is a descriptor, and `a` a descriptor or a fragment. An operand is `across`
+ * if M or N is its contiguous axis. The last three arguments depend on n: two pieces of the
+ * instruction's text, then KILN_SUMS(i) for every second element i of a row. */
+#define KILN_SUMS(i) "+f"(upper[i]), "+f"(upper[i + 1]), "+f"(lower[i]), "+f"(lower[i + 1])
 #define KILN_WGMMA(n, type, add, operands, across)                                                 \
     "{ .reg .pred p; setp.ne.b32 p, " add                                                          \
     ", 0; wgmma.mma_async.sync.aligned.m64n" #n KILN_WGMMA_##type(operands ", p, 1, 1",            \
@@ -104,13 +109,13 @@ KILN_INLINE void kiln_pin(u32 &value) { asm volatile("" : "+r"(value)::"memory")
 #define KILN_WGMMA_bf16(operands, across) "k16.f32.bf16.bf16 " operands across
 #define KILN_WGMMA_tf32(operands, across) "k8.f32.tf32.tf32 " operands
 #define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_across, b_across, add_operand, operands, ...)    \
-    KILN_INLINE void name(f32 *d, u64 a, u64 b, bool add) {                                        \
+    KILN_INLINE void name(f32 *upper, f32 *lower, u64 a, u64 b, bool add) {                        \
         asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #a_across ", " #b_across)     \
                      : __VA_ARGS__                                                                 \
                      : "r"((u32)add), "l"(b), "l"(a));                                             \
     }
 #define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_across, b_across, add_operand, operands, ...)  \
-    KILN_INLINE void name(f32 *d, u32x4 a, u64 b, bool add) {                                      \
+    KILN_INLINE void name(f32 *upper, f32 *lower, u32x4 a, u64 b, bool add) {                      \
         asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #b_across)                    \
                      : __VA_ARGS__                                                                 \
                      : "r"((u32)add), "l"(b), "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));             \

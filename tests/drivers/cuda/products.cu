@@ -19,10 +19,9 @@ KILN_INLINE u32x4 fragment(i32 tile, i32 outer, bool across, i32 first, i32 k) {
 
 #if WGMMA
 #define SUMS "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-#define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define DEFINE(kind, name, type, a_across, b_across, a)                                            \
-    kind(name, 32, type, a_across, b_across, "%16", SUMS a ", %17", FOUR(0), FOUR(4), FOUR(8),     \
-         FOUR(12))
+    kind(name, 32, type, a_across, b_across, "%16", SUMS a ", %17", KILN_SUMS(0), KILN_SUMS(2),    \
+         KILN_SUMS(4), KILN_SUMS(6))
 DEFINE(KILN_DEFINE_WGMMA_SHARED, from_shared, TYPE, A_ACROSS, B_ACROSS, "%18")
 DEFINE(KILN_DEFINE_WGMMA_FRAGMENT, from_fragment, TYPE, 0, B_ACROSS, "{%18, %19, %20, %21}")
 
@@ -55,17 +54,18 @@ extern "C" __global__ void kiln_main(const __grid_constant__ kiln_map a,
         u32x4 held = fragment(0, 64, A_ACROSS, first, k);
         kiln_wgmma_begin();
         if (k / STEP % 2)
-            from_fragment(d, held, describe(B, 32, B_ACROSS, k), true);
+            from_fragment(d, d + 8, held, describe(B, 32, B_ACROSS, k), true);
         else
-            from_shared(d, describe(0, 64, A_ACROSS, k), describe(B, 32, B_ACROSS, k), k > 0);
+            from_shared(d, d + 8, describe(0, 64, A_ACROSS, k), describe(B, 32, B_ACROSS, k),
+                        k > 0);
         kiln_wgmma_commit();
         kiln_wgmma_wait<0>();
         for (i32 i = 0; i < 16; i++) kiln_pin(d[i]);
     }
     for (i32 n = 0; n < 32; n += 16) {
-        f32 *s = d + n / 2;
-        u32x4 v = {kiln_pack_f16(s[0], s[1]), kiln_pack_f16(s[2], s[3]), kiln_pack_f16(s[4], s[5]),
-                   kiln_pack_f16(s[6], s[7])};
+        f32 *s = d + n / 4;
+        u32x4 v = {kiln_pack_f16(s[0], s[1]), kiln_pack_f16(s[8], s[9]), kiln_pack_f16(s[2], s[3]),
+                   kiln_pack_f16(s[10], s[11])};
         if (A_ACROSS)
             kiln_store_matrices_transposed(
                 C + (n + lane / 16 * 8 + lane % 8) * 128 + (first + (lane & 8)) * 2, v);

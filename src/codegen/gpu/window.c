@@ -1,0 +1,228 @@
+/* Reading a window from the index, mask and edges of an access. */
+#include "codegen/gpu/window.h"
+
+#include "base/integers.h"
+#include "passes/address.h"
+
+#include <inttypes.h>
+
+enum {
+    GRAIN_BYTES = 16, /* of the engine's addresses and strides */
+    MOST_BOX_ROWS = 256,
+    FINE_BITS = 28,   /* the window slides by this many bits of grains along one axis, */
+    COARSE_BITS = 10, /* and by as many more along the other */
+    MOST_CONJUNCTS = 8
+};
+
+static kiln_ref wide(kiln_ir *ir, kiln_ref value) { return kiln_ir_cast(ir, KILN_I64, value); }
+static kiln_ref number(kiln_ir *ir, int64_t value) { return kiln_ir_int(ir, KILN_I64, value); }
+
+static bool is_number(const kiln_ir *ir, kiln_ref ref, int64_t value) {
+    return kiln_ir_is_const(ir, ref) && (int64_t)ir->insts[ref].imm == value;
+}
+
+static bool is_multiple(const kiln_ir *ir, kiln_ref value, int64_t of) {
+    return kiln_facts_along(ir, value, 0).multiple_of % of == 0;
+}
+
+static bool all_parts(const kiln_ir *ir, kiln_ref formula,
+                      bool (*test)(const kiln_ir *, const kiln_inst *)) {
+    kiln_ref_set parts;
+    kiln_find_parts(ir, formula, &parts);
+    for (kiln_ref i = 1; i <= formula; i++)
+        if (kiln_ref_set_has(&parts, i) && !test(ir, &ir->insts[i])) return false;
+    return true;
+}
+
+static bool is_formula_or_counter(const kiln_ir *ir, const kiln_inst *inst) {
+    (void)ir;
+    return !inst->axes && (kiln_ops[inst->op].flags & KILN_FORMULA || inst->op == KILN_OP_LOOP);
+}
+
+static bool is_known_at_launch(const kiln_ir *ir, const kiln_inst *inst) {
+    (void)ir;
+    return inst->op == KILN_OP_CONST || inst->op == KILN_OP_PARAM ||
+           kiln_ops[inst->op].flags & KILN_LANEWISE;
+}
+
+static bool is_known_and_never_negative(const kiln_ir *ir, const kiln_inst *inst) {
+    if (inst->op == KILN_OP_CONST) return (int64_t)inst->imm >= 0;
+    if (inst->op == KILN_OP_PARAM) return ir->params[inst->imm].multiple_of > 1;
+    return inst->op == KILN_OP_ADD || inst->op == KILN_OP_MUL || inst->op == KILN_OP_CAST;
+}
+
+bool kiln_gpu_is_foreseeable(const kiln_ir *ir, kiln_ref formula) {
+    return all_parts(ir, formula, is_formula_or_counter);
+}
+
+/* An i64 known at launch that differs from `value` by a multiple of `grain`, or 0. */
+static kiln_ref congruent(kiln_ir *ir, kiln_ref value, int grain, int depth) {
+    kiln_inst inst = ir->insts[value];
+    if (is_multiple(ir, value, grain)) return number(ir, 0);
+    if (inst.type != KILN_I32 && inst.type != KILN_I64) return 0;
+    if (all_parts(ir, value, is_known_at_launch)) return wide(ir, value);
+    if (depth == 0) return 0;
+    if (inst.op == KILN_OP_CAST) return congruent(ir, inst.args[0], grain, depth - 1);
+    if (inst.op != KILN_OP_ADD && inst.op != KILN_OP_SUB) return 0;
+    kiln_ref a = congruent(ir, inst.args[0], grain, depth - 1);
+    kiln_ref b = congruent(ir, inst.args[1], grain, depth - 1);
+    return a && b ? kiln_ir_binary(ir, inst.op, a, b) : 0;
+}
+
+/* An edge, without the clamps that make no difference to an axis of this size. */
+static kiln_ref unclamped(const kiln_ir *ir, kiln_ref edge, int64_t size) {
+    for (;;) {
+        const kiln_inst *inst = &ir->insts[edge], *bound = &ir->insts[inst->args[1]];
+        bool idle = inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I64;
+        if (inst->op == KILN_OP_MIN || inst->op == KILN_OP_MAX)
+            idle =
+                bound->op == KILN_OP_CONST &&
+                (inst->op == KILN_OP_MIN ? (int64_t)bound->imm >= size : (int64_t)bound->imm <= 0);
+        if (!idle) return edge;
+        edge = inst->args[0];
+    }
+}
+
+/* One axis of a tile. Its live lanes are those below `limit`, an i64, or all if that is 0. */
+typedef struct side {
+    kiln_ref axis, limit;
+    int64_t size;
+} side;
+
+static void tighten(kiln_ir *ir, side *of, kiln_ref limit) {
+    of->limit = of->limit ? kiln_ir_binary(ir, KILN_OP_MIN, of->limit, limit) : limit;
+}
+
+static side side_of(kiln_ir *ir, int axis) {
+    kiln_inst inst = ir->insts[ir->axes[axis]];
+    side found = {.axis = ir->axes[axis], .size = (int64_t)inst.imm};
+    if (inst.args[0]) tighten(ir, &found, wide(ir, unclamped(ir, inst.args[0], found.size)));
+    return found;
+}
+
+static kiln_ref at_first_lane(kiln_ir *ir, kiln_ref value, const side *of) {
+    return kiln_substitute(ir, value, of->axis, kiln_ir_int(ir, KILN_I32, 0));
+}
+
+/* Takes in a condition that says no more than where the side's live lanes end. */
+static bool take_condition(kiln_ir *ir, side *of, kiln_ref condition) {
+    kiln_inst test = ir->insts[condition];
+    kiln_dtype type = kiln_ir_type(ir, test.args[0]);
+    if (test.axes != kiln_ir_axes(ir, of->axis) ||
+        (test.op != KILN_OP_LT && test.op != KILN_OP_LE) || (type != KILN_I32 && type != KILN_I64))
+        return false;
+    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, wide(ir, test.args[1]), wide(ir, test.args[0]));
+    if (!is_number(ir, kiln_stride_along(ir, room, of->axis), -1)) return false;
+    room = at_first_lane(ir, room, of);
+    tighten(ir, of, kiln_ir_binary(ir, KILN_OP_ADD, room, number(ir, test.op == KILN_OP_LE)));
+    return true;
+}
+
+static bool take_mask(kiln_ir *ir, side *columns, side *rows, kiln_ref mask) {
+    kiln_ref conditions[MOST_CONJUNCTS];
+    int count = kiln_conjuncts(ir, mask, conditions, MOST_CONJUNCTS);
+    for (int i = 0; i < count; i++) {
+        if (!kiln_ir_axes(ir, conditions[i]))
+            tighten(ir, rows,
+                    kiln_ir_select(ir, conditions[i], number(ir, rows->size), number(ir, 0)));
+        else if (!take_condition(ir, columns, conditions[i]) &&
+                 !take_condition(ir, rows, conditions[i]))
+            return false;
+    }
+    return true;
+}
+
+/* How many lanes are live, less `slack`: from `least` up to the size. */
+static kiln_ref live_lanes(kiln_ir *ir, const side *of, kiln_ref slack, int64_t least) {
+    if (!of->limit) return number(ir, of->size);
+    kiln_ref live = kiln_ir_binary(ir, KILN_OP_SUB, of->limit, slack);
+    live = kiln_ir_binary(ir, KILN_OP_MAX, live, number(ir, least));
+    return kiln_ir_binary(ir, KILN_OP_MIN, live, number(ir, of->size));
+}
+
+static kiln_ref bit_field(kiln_ir *ir, kiln_ref value, int first, int count) {
+    kiln_ref shifted = kiln_ir_binary(ir, KILN_OP_SHR, value, number(ir, first));
+    return kiln_ir_binary(ir, KILN_OP_AND, shifted, number(ir, ((int64_t)1 << count) - 1));
+}
+
+static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, const side *rows,
+                  kiln_ref first, int grain) {
+    kiln_ref width = live_lanes(ir, columns, window->slack, -grain);
+    kiln_ref height = live_lanes(ir, rows, number(ir, 0), 0);
+    kiln_ref corner = kiln_ir_binary(ir, KILN_OP_MUL, height, window->pitch);
+    corner = kiln_ir_binary(ir, KILN_OP_ADD, kiln_ir_binary(ir, KILN_OP_ADD, corner, width), first);
+    int grain_bits = __builtin_ctz((unsigned)grain);
+    kiln_ref *to = window->coordinates;
+    to[0] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, columns->size), width);
+    to[1] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, rows->size), height);
+    to[2] = bit_field(ir, corner, grain_bits, FINE_BITS);
+    to[3] = bit_field(ir, corner, grain_bits + FINE_BITS, COARSE_BITS);
+    for (int i = 0; i < KILN_WINDOW_RANK; i++) to[i] = kiln_ir_cast(ir, KILN_I32, to[i]);
+}
+
+static kiln_tensor_map map_of(const kiln_shared_tile *tile, const side *columns, const side *rows) {
+    int box_rows = tile->extents[1];
+    if (box_rows > MOST_BOX_ROWS) box_rows = (int)kiln_gcd(box_rows, MOST_BOX_ROWS);
+    uint32_t size = (uint32_t)kiln_dtype_size(tile->type);
+    return (kiln_tensor_map){
+        .dtype = tile->type,
+        .rank = KILN_WINDOW_RANK,
+        .sizes = {(uint64_t)columns->size, (uint64_t)rows->size, 1 << FINE_BITS, 1 << COARSE_BITS},
+        .stride_bytes = {size, 0, GRAIN_BYTES, (uint64_t)GRAIN_BYTES << FINE_BITS},
+        .box = {(uint32_t)tile->swizzle / size, (uint32_t)box_rows, 1, 1},
+        .swizzle_bytes = (int16_t)tile->swizzle};
+}
+
+static bool is_plain_access(const kiln_ir *ir, const kiln_inst *inst) {
+    bool fills_with_zero = inst->op == KILN_OP_LOAD && is_number(ir, inst->args[3], 0);
+    return (fills_with_zero || inst->op == KILN_OP_STORE) &&
+           ir->params[ir->insts[inst->args[0]].imm].multiple_of >= GRAIN_BYTES;
+}
+
+bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const kiln_shared_tile *tile,
+                          kiln_gpu_window *window) {
+    kiln_inst inst = ir->insts[access];
+    if (!tile->swizzle || !is_plain_access(ir, &inst)) return false;
+    int grain = GRAIN_BYTES / (int)kiln_dtype_size(inst.type);
+    side columns = side_of(ir, tile->axes[0]), rows = side_of(ir, tile->axes[1]);
+    kiln_ref index = inst.args[1], pitch = kiln_stride_along(ir, index, rows.axis);
+    if (columns.size % grain || !is_number(ir, kiln_stride_along(ir, index, columns.axis), 1) ||
+        !pitch || !all_parts(ir, pitch, is_known_and_never_negative) ||
+        !is_multiple(ir, pitch, grain) || !take_mask(ir, &columns, &rows, inst.args[2]))
+        return false;
+
+    kiln_ref first = wide(ir, at_first_lane(ir, at_first_lane(ir, index, &columns), &rows));
+    kiln_ref slack = columns.limit ? congruent(ir, columns.limit, grain, 8) : number(ir, 0);
+    if (!slack || !is_multiple(ir, first, grain)) return false;
+    slack = kiln_ir_binary(ir, KILN_OP_AND, slack, number(ir, grain - 1));
+    /* A padded tile would reach into the slack, and the engine stores only whole grains. */
+    if (!is_number(ir, slack, 0) && (tile->extents[0] > columns.size || inst.op == KILN_OP_STORE))
+        return false;
+
+    *window = (kiln_gpu_window){.buffer = inst.args[0],
+                                .pitch = wide(ir, pitch),
+                                .slack = slack,
+                                .map = map_of(tile, &columns, &rows)};
+    slide(ir, window, &columns, &rows, first, grain);
+    for (int i = 0; i < KILN_WINDOW_RANK; i++)
+        if (!kiln_gpu_is_foreseeable(ir, window->coordinates[i])) return false;
+    return ir->status == KILN_OK;
+}
+
+kiln_status kiln_gpu_map_window(const kiln_ir *ir, const kiln_gpu_window *window,
+                                const uint64_t *words, kiln_tensor_map *map) {
+    *map = window->map;
+    uint64_t param = ir->insts[window->buffer].imm, size = map->stride_bytes[0];
+    uint64_t pitch = kiln_ir_evaluate(ir, window->pitch, words);
+    /* An empty buffer has no address, and no lane of it is live. */
+    uint64_t start = words[param] ? words[param] : (uint64_t)1 << 46;
+    if (pitch >= start / size / (map->sizes[1] + 1))
+        return kiln_fail(KILN_E_LIMIT,
+                         "%s: the rows of %s are %" PRIu64
+                         " elements apart, too far for the GPU's copy engine",
+                         ir->name, ir->params[param].name, pitch);
+    map->address = start - (map->sizes[1] * pitch + map->sizes[0]) * size;
+    map->stride_bytes[1] = pitch * size;
+    map->sizes[0] += kiln_ir_evaluate(ir, window->slack, words);
+    return KILN_OK;
+}
