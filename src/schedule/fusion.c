@@ -1,0 +1,246 @@
+/* Works from the last stored item to the first. Each takes into its kernel all that it alone needs,
+ * and all that is cheap, up to a budget; what it leaves out is stored in turn. */
+#include "schedule/fusion.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+
+#include <stdlib.h>
+
+enum {
+    CHEAP = 3, /* operations that are better done twice than stored */
+    DEAR = 100,
+    /* A kernel's items, and its buffers and scalars. Only views and inflated items, which could be
+     * far too large to store, pass the first limits. */
+    SOFT_ITEMS = 160,
+    SOFT_WIDTH = 32,
+    HARD_ITEMS = 400,
+    HARD_WIDTH = 56,
+    INLINE_CONCAT_PARTS = 4,
+    INFLATION = 4
+};
+
+typedef struct facts {
+    int cost;
+    int consumer;      /* its last */
+    int64_t footprint; /* the size of the largest thing that it is made from */
+    uint64_t region;   /* the last that reached it */
+    int private_uses;  /* there, by items that nothing outside it needs */
+} facts;
+
+typedef struct fuser {
+    const kiln_snapshot *snapshot;
+    kiln_fusion *fusion;
+    kiln_standing *standings;
+    facts *facts;
+
+    /* The items of the kernel in hand. */
+    uint64_t region;
+    int pending[HARD_WIDTH + INLINE_CONCAT_PARTS], members[HARD_ITEMS];
+    int pending_count, member_count, boundary_count;
+} fuser;
+
+static bool only_moves(kiln_node_kind kind) {
+    return kind == KILN_NODE_VIEW || kind == KILN_NODE_RESHAPE || kind == KILN_NODE_PAD;
+}
+
+/* How many of an item's sources, from the first, have to be in memory. */
+static int stored_sources(const kiln_item *item) {
+    if (item->kind == KILN_NODE_UPDATE || item->kind == KILN_NODE_TRANSFER) return 1;
+    return item->kind == KILN_NODE_CALL ? item->source_count : 0;
+}
+
+static int job_count_of(const kiln_item *item) {
+    switch (item->kind) {
+    case KILN_NODE_BUFFER:
+    case KILN_NODE_STAND_IN:
+    case KILN_NODE_TRANSFER:
+    case KILN_NODE_CALL:
+    case KILN_NODE_RESULT: return 0;
+    case KILN_NODE_CONCAT: return item->source_count;
+    case KILN_NODE_LAST_WRITER: return 2;
+    default: return item->node->operation.size > 0;
+    }
+}
+
+static bool is_always_stored(const kiln_item *item) {
+    kiln_node_kind kind = item->kind;
+    return item->wanted || job_count_of(item) == 0 || kind == KILN_NODE_UPDATE ||
+           kind == KILN_NODE_SCAN || kind == KILN_NODE_LAST_WRITER ||
+           (kind == KILN_NODE_CONCAT && item->source_count > INLINE_CONCAT_PARTS);
+}
+
+static int own_cost(const kiln_item *item) {
+    switch (item->kind) {
+    case KILN_NODE_MAP: return kiln_ops[item->node->operation.op].flags & KILN_COSTLY ? DEAR : 1;
+    case KILN_NODE_CONCAT: return 1;
+    case KILN_NODE_RANDOM:
+    case KILN_NODE_REDUCE:
+    case KILN_NODE_GATHER: return DEAR;
+    default: return 0;
+    }
+}
+
+/* Given what is stored so far, and the costs of its sources. */
+static void weigh(fuser *self, int position) {
+    const kiln_item *item = &self->snapshot->items[position];
+    int64_t cost = own_cost(item);
+    for (int k = 0; k < item->source_count; k++) {
+        int source = kiln_item_source(self->snapshot, position, k);
+        if (!self->standings[source].stored) cost += self->facts[source].cost;
+    }
+    self->facts[position].cost = (int)kiln_least(cost, DEAR);
+    self->standings[position].worth_storing = cost > CHEAP && !only_moves(item->kind);
+}
+
+static void survey(fuser *self) {
+    const kiln_snapshot *snapshot = self->snapshot;
+    for (int i = 0; i < (int)snapshot->item_count; i++) {
+        const kiln_item *item = &snapshot->items[i];
+        self->standings[i].stored = is_always_stored(item);
+        int64_t size = item->node->operation.size, footprint = 1;
+        for (int k = 0; k < item->source_count; k++) {
+            int source = kiln_item_source(snapshot, i, k);
+            self->standings[source].stored |= k < stored_sources(item);
+            self->facts[source].consumer = i;
+            footprint = kiln_most(footprint, self->facts[source].footprint);
+        }
+        if (item->kind != KILN_NODE_MAP && item->kind != KILN_NODE_CONSTANT &&
+            !only_moves(item->kind))
+            footprint = size;
+        self->facts[i].footprint = kiln_least(footprint, size);
+        self->standings[i].inflated = size / INFLATION > footprint;
+    }
+    for (int i = 0; i < (int)snapshot->item_count; i++) weigh(self, i);
+}
+
+static void reach(fuser *self, int position, bool privately) {
+    facts *about = &self->facts[position];
+    if (about->region != self->region) {
+        about->region = self->region;
+        about->private_uses = 0;
+        self->pending[self->pending_count++] = position;
+    }
+    about->private_uses += privately;
+}
+
+static void take_in(fuser *self, int position, bool privately) {
+    self->members[self->member_count++] = position;
+    for (int k = 0; k < self->snapshot->items[position].source_count; k++)
+        reach(self, kiln_item_source(self->snapshot, position, k), privately);
+}
+
+/* Consumers come later than their sources, so every use of this one has been counted. */
+static int take_latest_pending(fuser *self) {
+    int latest = 0;
+    for (int i = 1; i < self->pending_count; i++)
+        if (self->pending[i] > self->pending[latest]) latest = i;
+    int position = self->pending[latest];
+    self->pending[latest] = self->pending[--self->pending_count];
+    return position;
+}
+
+static bool is_left_out(const fuser *self, int position, bool is_private) {
+    const kiln_standing *standing = &self->standings[position];
+    int width = self->boundary_count + self->pending_count + 1;
+    if (self->member_count == HARD_ITEMS || width >= HARD_WIDTH) return true;
+    if (only_moves(self->snapshot->items[position].kind) || standing->inflated) return false;
+    return self->member_count >= SOFT_ITEMS || width >= SOFT_WIDTH ||
+           (standing->worth_storing && !is_private);
+}
+
+static void grow_region(fuser *self, const kiln_job *job) {
+    self->region++;
+    self->pending_count = self->member_count = self->boundary_count = 0;
+    int top = kiln_job_top(self->snapshot, job);
+    if (top == job->root)
+        take_in(self, top, true);
+    else if (top >= 0)
+        reach(self, top, true);
+    while (self->pending_count) {
+        int position = take_latest_pending(self);
+        const kiln_item *item = &self->snapshot->items[position];
+        kiln_standing *standing = &self->standings[position];
+        bool is_private = self->facts[position].private_uses == item->consumer_count;
+        if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
+            self->boundary_count += standing->stored || item->argument >= 0;
+        } else if (standing->stored || is_left_out(self, position, is_private)) {
+            standing->stored = true;
+            self->boundary_count++;
+        } else {
+            self->boundary_count += item->kind == KILN_NODE_RANDOM;
+            take_in(self, position, is_private);
+        }
+    }
+    for (int i = self->member_count; i-- > 0;) weigh(self, self->members[i]);
+}
+
+/* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
+static int with_epilogue(const fuser *self, int position) {
+    const kiln_snapshot *snapshot = self->snapshot;
+    if (snapshot->items[position].kind != KILN_NODE_REDUCE) return position;
+    while (snapshot->items[position].consumer_count == 1) {
+        int next = self->facts[position].consumer;
+        const kiln_item *item = &snapshot->items[next];
+        bool follows = !self->standings[next].stored &&
+                       (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE);
+        for (int k = 0; follows && k < item->source_count; k++) {
+            int other = kiln_item_source(snapshot, next, k);
+            follows = other == position || self->standings[other].stored ||
+                      self->facts[other].cost <= CHEAP;
+        }
+        if (!follows) break;
+        position = next;
+    }
+    return position;
+}
+
+/* A write can be made in place only once a value that reads its base has been stored. */
+static bool reads_own_base(const fuser *self, const kiln_job *job) {
+    return self->snapshot->items[job->root].kind == KILN_NODE_UPDATE && self->member_count > 0 &&
+           self->facts[kiln_item_source(self->snapshot, job->root, 0)].region == self->region;
+}
+
+static kiln_status add_job(fuser *self, int root, int part) {
+    kiln_fusion *fusion = self->fusion;
+    if (!KILN_RESERVE(fusion->jobs, fusion->job_capacity, fusion->job_count + 1))
+        return KILN_E_NOMEM;
+    kiln_job *job = &fusion->jobs[fusion->job_count++];
+    *job = (kiln_job){.root = root, .part = part};
+    for (;;) {
+        grow_region(self, job);
+        int obstacle = kiln_job_top(self->snapshot, job);
+        if (!reads_own_base(self, job))
+            KILN_TRY(kiln_translate(self->snapshot, self->standings, job, &obstacle));
+        if (obstacle < 0) return KILN_OK;
+        if (self->standings[obstacle].stored)
+            return kiln_fail(KILN_E_INTERNAL, "fusion: an operation does not fit its own kernel");
+        self->standings[with_epilogue(self, obstacle)].stored = true;
+        kiln_formula_free(&job->formula);
+    }
+}
+
+static kiln_status add_jobs(fuser *self) {
+    survey(self);
+    for (int root = (int)self->snapshot->item_count; root-- > 0;) {
+        if (!self->standings[root].stored) continue;
+        for (int part = job_count_of(&self->snapshot->items[root]); part-- > 0;)
+            KILN_TRY(add_job(self, root, part));
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_fuse(const kiln_snapshot *snapshot, kiln_fusion *fusion) {
+    fusion->standings = kiln_allocate(snapshot->item_count, sizeof(kiln_standing));
+    fuser self = {snapshot, fusion, fusion->standings,
+                  .facts = kiln_allocate(snapshot->item_count, sizeof(facts))};
+    kiln_status status = self.standings && self.facts ? add_jobs(&self) : KILN_E_NOMEM;
+    free(self.facts);
+    return status;
+}
+
+void kiln_fusion_free(kiln_fusion *fusion) {
+    for (size_t i = 0; i < fusion->job_count; i++) kiln_formula_free(&fusion->jobs[i].formula);
+    free(fusion->jobs);
+    free(fusion->standings);
+}

@@ -1,0 +1,17 @@
+/* Deciding which items are stored. All others are worked out inside the kernels that need them. */
+#ifndef KILN_SCHEDULE_FUSION_H
+#define KILN_SCHEDULE_FUSION_H
+
+#include "schedule/translate.h"
+
+typedef struct kiln_fusion {
+    kiln_standing *standings; /* one for each item */
+    kiln_job *jobs;           /* the last to run comes first */
+    size_t job_count, job_capacity;
+} kiln_fusion;
+
+/* Fills a zeroed `fusion`. Free it on failure too. */
+kiln_status kiln_fuse(const kiln_snapshot *snapshot, kiln_fusion *fusion);
+void kiln_fusion_free(kiln_fusion *fusion);
+
+#endif
