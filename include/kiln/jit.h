@@ -25,7 +25,8 @@ KILN_API kiln_status kiln_jit_call(kiln_jit *jit, kiln_tensor *const *inputs, si
 /* The two halves of kiln_jit_call(), for callers whose outputs are not known in advance. */
 typedef struct kiln_capture kiln_capture;
 
-/* Starts capturing on this thread. `stand_ins` receives the tensors to compute with. */
+/* Starts capturing on this thread. `stand_ins` receives the tensors to compute with, which the
+ * capture owns until it ends. */
 KILN_API kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
                                           kiln_tensor **stand_ins);
 /* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. */

@@ -23,6 +23,12 @@ void *kiln_allocate(size_t count, size_t size) {
     return memory ? memory : out_of_memory(count, size);
 }
 
+void *kiln_duplicate(const void *items, size_t count, size_t size) {
+    void *copy = kiln_allocate(count, size);
+    if (copy && count) memcpy(copy, items, count * size);
+    return copy;
+}
+
 bool kiln_reserve(void *items, size_t *capacity, size_t needed, size_t size) {
     if (needed <= *capacity) return true;
     size_t count = needed > 2 * *capacity ? needed : 2 * *capacity;

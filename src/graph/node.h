@@ -24,7 +24,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_LAST_WRITER,
     KILN_NODE_TRANSFER,
     KILN_NODE_CALL,  /* a kiln_packed_call; one source for each buffer parameter */
-    KILN_NODE_RESULT /* which parameter of the call that is its source */
+    KILN_NODE_RESULT /* which of the written parameters of its source, a call */
 } kiln_node_kind;
 
 /* All about a node that never changes, apart from `scalar`. */

@@ -197,6 +197,13 @@ kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_te
     return kiln_graph_append(operation, &base->shape, (kiln_tensor *[]){base, value}, packed);
 }
 
+bool kiln_graph_is_update(kiln_tensor *tensor) {
+    kiln_graph_lock();
+    bool is_update = tensor->node->operation.kind == KILN_NODE_UPDATE;
+    kiln_graph_unlock();
+    return is_update;
+}
+
 kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes,
                                kiln_precision precision) {
     if (!x) return NULL;

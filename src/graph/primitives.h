@@ -57,6 +57,7 @@ kiln_tensor *kiln_graph_pad(kiln_tensor *x, const int64_t *before, const int64_t
 kiln_tensor *kiln_graph_concat(kiln_tensor *const *parts, size_t count, int axis);
 /* `base`, with `value` in the elements that `view` names, each of them once. */
 kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_tensor *value);
+bool kiln_graph_is_update(kiln_tensor *tensor);
 
 /* Folds the axes whose bits are set with add, mul, max or min, and keeps them with size 1. The
  * type stays, and is not a half type or bool. The scheduler finds a contraction in the sum of a

@@ -34,16 +34,22 @@ __attribute__((destructor)) static void stop_watching_thread_exits(void) {
     pthread_key_delete(thread_exit);
 }
 
-/* Hands the caller's reference to the innermost scope, if there is one. */
-static kiln_tensor *give_to_scope(kiln_tensor *tensor) {
+kiln_status kiln_give_to_scope(kiln_tensor *const *tensors, size_t count) {
     scopes *own = &open_scopes;
-    if (!tensor || own->depth == 0) return tensor;
+    if (own->depth == 0) return KILN_OK;
     if (!own->tensors) pthread_setspecific(thread_exit, own);
-    if (!KILN_RESERVE(own->tensors, own->capacity, own->count + 1)) {
-        kiln_release(tensor);
-        return NULL;
+    bool has_room = KILN_RESERVE(own->tensors, own->capacity, own->count + count);
+    for (size_t i = 0; i < count; i++) {
+        if (has_room)
+            own->tensors[own->count++] = tensors[i];
+        else
+            kiln_release(tensors[i]);
     }
-    return own->tensors[own->count++] = tensor;
+    return has_room ? KILN_OK : KILN_E_NOMEM;
+}
+
+static kiln_tensor *give_to_scope(kiln_tensor *tensor) {
+    return tensor && kiln_give_to_scope(&tensor, 1) == KILN_OK ? tensor : NULL;
 }
 
 kiln_scope kiln_scope_open(void) {

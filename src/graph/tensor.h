@@ -18,6 +18,9 @@ struct kiln_tensor {
 kiln_tensor *kiln_tensor_wrap(kiln_node *node);
 kiln_tensor *kiln_tensor_create(kiln_node *node);
 
+/* Hands the caller's references to the innermost scope, if there is one; on failure drops them. */
+kiln_status kiln_give_to_scope(kiln_tensor *const *tensors, size_t count);
+
 /* A reference to the node that this thread sees: during a capture, a stand-in for a tensor from
  * outside it. */
 kiln_node *kiln_tensor_node(kiln_tensor *tensor);

@@ -16,17 +16,23 @@ void kiln_trace_end(kiln_trace *trace) {
     if (current == trace) current = NULL;
 }
 
-void kiln_trace_free(kiln_trace *trace) {
-    kiln_trace_end(trace);
+void kiln_trace_release_tensors(kiln_trace *trace) {
     for (size_t i = 0; i < trace->input_count; i++) {
         kiln_release(trace->inputs[i].original);
         kiln_release(trace->inputs[i].stand_in);
         kiln_node_release(trace->inputs[i].first_node);
     }
+    trace->input_count = 0;
     for (size_t i = 0; i < trace->guard_count; i++) {
         kiln_release(trace->guards[i].holds);
-        free(trace->guards[i].message);
+        trace->guards[i].holds = NULL;
     }
+}
+
+void kiln_trace_free(kiln_trace *trace) {
+    kiln_trace_end(trace);
+    kiln_trace_release_tensors(trace);
+    for (size_t i = 0; i < trace->guard_count; i++) free(trace->guards[i].message);
     free(trace->inputs);
     free(trace->guards);
     *trace = (kiln_trace){0};

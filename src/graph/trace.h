@@ -32,6 +32,8 @@ typedef struct kiln_trace {
 /* Makes a zeroed trace this thread's, until it ends. */
 void kiln_trace_begin(kiln_trace *trace);
 void kiln_trace_end(kiln_trace *trace);
+/* Lets go of every tensor, and keeps what the guards say. */
+void kiln_trace_release_tensors(kiln_trace *trace);
 void kiln_trace_free(kiln_trace *trace);
 
 /* This thread's trace and its id, or NULL and 0. */

@@ -78,7 +78,8 @@ typedef struct kiln_param {
     kiln_dtype type;
     bool is_buffer;
     bool written; /* then it overlaps no other buffer, or is only ever `fetch`ed alongside it */
-    /* A promise, which the launcher keeps: of a buffer's address in bytes, or of an integer. */
+    /* A promise, which the launcher keeps: of a buffer's address in bytes, or of an integer. Above
+     * 1, it also says that the integer is not negative. */
     uint32_t multiple_of;
     kiln_ref ref;
 } kiln_param;

@@ -106,3 +106,10 @@ kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *fro
     KILN_TRY(move(to->device, transfer));
     return kiln_synchronize(to->device);
 }
+
+kiln_buffer *kiln_buffer_duplicate(kiln_buffer *buffer, size_t bytes) {
+    kiln_buffer *copy = buffer ? kiln_buffer_create(buffer->device, bytes) : NULL;
+    if (!copy || kiln_buffer_copy(copy, 0, buffer, 0, bytes) == KILN_OK) return copy;
+    kiln_buffer_release(copy);
+    return NULL;
+}

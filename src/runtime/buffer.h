@@ -33,5 +33,7 @@ kiln_status kiln_buffer_write(kiln_buffer *to, size_t offset, const void *from, 
 kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t bytes);
 kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                              size_t from_offset, size_t bytes);
+/* A new buffer with the first `bytes` of this one. Passes NULL on. */
+kiln_buffer *kiln_buffer_duplicate(kiln_buffer *buffer, size_t bytes);
 
 #endif

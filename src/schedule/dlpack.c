@@ -193,11 +193,7 @@ static kiln_buffer *memory_to_lend(kiln_tensor *tensor, kiln_sharing sharing) {
     kiln_buffer *memory = kiln_tensor_memory(tensor, sharing == KILN_SHARE_WRITABLE);
     if (!memory || sharing != KILN_SHARE_COPY) return memory;
     size_t bytes = (size_t)kiln_tensor_size(tensor) * kiln_dtype_size(kiln_tensor_dtype(tensor));
-    kiln_buffer *copy = kiln_buffer_create(memory->device, bytes);
-    if (copy && kiln_buffer_copy(copy, 0, memory, 0, bytes) != KILN_OK) {
-        kiln_buffer_release(copy);
-        copy = NULL;
-    }
+    kiln_buffer *copy = kiln_buffer_duplicate(memory, bytes);
     kiln_buffer_release(memory);
     return copy;
 }

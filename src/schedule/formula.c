@@ -139,6 +139,50 @@ kiln_term_id kiln_term_within(kiln_formula *formula, kiln_term_id mask, kiln_ind
     return mask;
 }
 
+static void use_term(kiln_usage *usage, const kiln_formula *formula, kiln_term_id id);
+
+static void use_index(kiln_usage *usage, const kiln_formula *formula, kiln_index index) {
+    if (usage->indices[index]) return;
+    usage->indices[index] = true;
+    const kiln_index_sum *sum = &formula->indices.sums[index];
+    for (size_t i = 0; i < sum->count; i++) {
+        const kiln_summand *summand = &formula->indices.summands[sum->first + i];
+        if (summand->kind == KILN_SUMMAND_OPAQUE)
+            use_term(usage, formula, summand->operand);
+        else if (summand->kind != KILN_SUMMAND_VARIABLE)
+            use_index(usage, formula, summand->operand);
+    }
+}
+
+static void use_term(kiln_usage *usage, const kiln_formula *formula, kiln_term_id id) {
+    if (!id || usage->terms[id]) return;
+    usage->terms[id] = true;
+    use_index(usage, formula, formula->terms[id].index);
+    for (int k = 0; k < 3; k++) use_term(usage, formula, formula->terms[id].args[k]);
+}
+
+kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_formula *formula, kiln_term_id term) {
+    if (!usage->terms) {
+        usage->terms = kiln_allocate(formula->term_count + formula->indices.sum_count, 1);
+        if (!usage->terms) return KILN_E_NOMEM;
+        usage->indices = usage->terms + formula->term_count;
+    }
+    use_term(usage, formula, term);
+    return KILN_OK;
+}
+
+kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_formula *formula) {
+    KILN_TRY(kiln_usage_add_term(usage, formula, formula->value));
+    use_term(usage, formula, formula->mask);
+    use_index(usage, formula, formula->place);
+    return KILN_OK;
+}
+
+void kiln_usage_free(kiln_usage *usage) {
+    free(usage->terms);
+    *usage = (kiln_usage){0};
+}
+
 /* The half-type value that the term widens, or 0. */
 static kiln_term_id widened_half(const kiln_formula *formula, kiln_term_id id) {
     const kiln_term *term = &formula->terms[id];

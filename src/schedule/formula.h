@@ -82,6 +82,15 @@ static inline bool kiln_formula_spreads(const kiln_formula *formula) {
     return formula->indices.sums[formula->place].variables & formula->depth;
 }
 
+/* The terms and indices that some term needs. Fill a zeroed one, and free it on failure too. */
+typedef struct kiln_usage {
+    bool *terms, *indices;
+} kiln_usage;
+
+kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_formula *formula, kiln_term_id term);
+kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_formula *formula);
+void kiln_usage_free(kiln_usage *usage);
+
 /* A sum of products in which each factor has variables that the other lacks. */
 typedef struct kiln_product {
     kiln_term_id factors[2];   /* in their own type, if they are half types */

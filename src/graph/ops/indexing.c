@@ -124,7 +124,8 @@ static kiln_status set(const char *operation, kiln_tensor *x, const kiln_subscri
     kiln_scope scope = kiln_scope_open();
     kiln_status status = kiln_graph_rebind(x, written(operation, x, subscripts, count, value));
     kiln_scope_close(scope);
-    return status;
+    /* A write to a part runs now, while x's old memory has no other reader and can be reused. */
+    return status == KILN_OK && kiln_graph_is_update(x) ? kiln_realize(x) : status;
 }
 
 kiln_status kiln_set_item(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,

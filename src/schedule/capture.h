@@ -1,0 +1,52 @@
+/* What capture.c, which records a function, leaves for replay.c. */
+#ifndef KILN_SCHEDULE_CAPTURE_H
+#define KILN_SCHEDULE_CAPTURE_H
+
+#include <kiln/jit.h>
+
+#include "graph/trace.h"
+#include "schedule/schedule.h"
+
+typedef struct kiln_signature {
+    kiln_device *device;
+    kiln_dtype dtype;
+    kiln_shape shape;
+} kiln_signature;
+
+/* A tensor that the function was passed, or reached by itself. */
+typedef struct kiln_captured_input {
+    kiln_signature signature;
+    kiln_tensor *fixed; /* the tensor, if every replay means this very one; else NULL */
+    size_t passed_at;   /* its first position among the arguments, unless it is fixed */
+    int argument;       /* its position among the program's inputs, or -1 if it is never read */
+    int result;         /* the output that it becomes, or -1 if it is never written */
+    bool overwritten;   /* the program works in its memory */
+    bool by_kernel;     /* a user's kernel wrote it last, so memory that it shares sees the result */
+} kiln_captured_input;
+
+typedef struct kiln_captured_output {
+    kiln_signature signature;
+    int result;
+} kiln_captured_output;
+
+struct kiln_capture {
+    kiln_trace trace; /* only its guards outlast the capturing */
+    bool has_ended;
+    size_t *input_of; /* for each argument */
+    size_t passed_count, input_count, output_count;
+    kiln_captured_input *inputs;
+    kiln_captured_output *outputs;
+    int *guard_results;
+
+    kiln_schedule schedule;
+    kiln_replay *replay;
+    size_t argument_count;
+    /* The program's inputs that the function made for itself; NULL for all others. */
+    kiln_buffer **constants;
+    /* For each of its scalars, which draw of a replay gives the key. */
+    kiln_bits *draws;
+    size_t scalar_count;
+    uint64_t draw_count;
+};
+
+#endif

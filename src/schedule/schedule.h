@@ -1,0 +1,19 @@
+/* From a snapshot of the graph to the program that evaluates it. */
+#ifndef KILN_SCHEDULE_SCHEDULE_H
+#define KILN_SCHEDULE_SCHEDULE_H
+
+#include "runtime/program.h"
+#include "schedule/snapshot.h"
+
+/* It suits every snapshot with the same hash. The program's inputs and scalars are the snapshot's.
+ */
+typedef struct kiln_schedule {
+    kiln_program *program;
+    const int *output_of; /* for each item, its position among the outputs, or -1; in the program */
+    size_t output_count;
+} kiln_schedule;
+
+/* Compiles what is needed. The caller releases the program, which is NULL on failure. */
+kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule *schedule);
+
+#endif

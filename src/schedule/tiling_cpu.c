@@ -1,0 +1,185 @@
+/* A model of a CPU, in the cycles of one core. */
+#include "schedule/tiling.h"
+
+#include "base/integers.h"
+#include "codegen/cpu/register_tile.h"
+
+#include <math.h>
+
+enum { TINY_TILE = 32, INSTANCE_CYCLES = 60, SECOND_KERNEL_CYCLES = 6000 };
+
+static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
+}
+
+/* How far a size is from the ideal one, by their ratio. */
+static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
+
+static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { IDEAL_TILE = 8192, TILES_PER_THREAD = 8, SQUARE = 64 };
+    double ideal = fmin(IDEAL_TILE, (double)kiln_plan_outputs(plan) /
+                                        (TILES_PER_THREAD * plan->target->processors));
+    for (int64_t most = SQUARE / 2; most <= 4 * IDEAL_TILE; most *= 2)
+        for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 4) {
+            kiln_tiling tiling = {.depth = 1, .splits = 1};
+            tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
+            tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, area / tiling.columns);
+            double covered = (double)(kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS)) *
+                                      tiling.columns);
+            kiln_offer_tiling(tilings, tiling,
+                              distance(covered, ideal) +
+                                  distance(tiling.columns, plan->transposes ? SQUARE : ideal / 8));
+        }
+}
+
+static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { LONGEST_RUN = 1 << 14, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
+    bool spreads = kiln_formula_spreads(plan->formula);
+    int threads = plan->target->processors;
+    int64_t length = kiln_plan_size(plan, KILN_ROLE_DEPTH) * kiln_plan_size(plan, KILN_ROLE_STEPS);
+    for (int64_t most = 1; most <= WIDEST_BAND; most *= 4) {
+        kiln_tiling tiling = {.rows = 1, .splits = 1};
+        tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
+        tiling.depth = plan->folds_runs ? kiln_covering_tile(plan, KILN_ROLE_DEPTH, 16, LONGEST_RUN)
+                                        : kiln_covering_tile(plan, KILN_ROLE_DEPTH, 256, 256);
+        int64_t instances = kiln_tiling_instances(plan, &tiling);
+        kiln_tiling_split(plan, &tiling, instances < threads ? 4 * threads : 1);
+        double points = (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS)) *
+                        (double)length / tiling.splits;
+        /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
+         * be in the cache. */
+        double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
+                                           : 1 + 64.0 / tiling.columns;
+        if (spreads && points > IDEAL_TILE) slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
+        kiln_offer_tiling(tilings, tiling,
+                          waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +
+                              (tiling.splits > 1) * SECOND_KERNEL_CYCLES);
+    }
+}
+
+/* A contraction as the lowering sees it: vectors lie along the right factor's own variables. */
+typedef struct product {
+    const kiln_plan *plan;
+    bool swapped, left_in_place;
+    int64_t rows, columns, depth;
+    int lanes;
+    double left_cycles, right_cycles, store_cycles; /* for each element that is packed or stored */
+} product;
+
+/* To move an element into a buffer that is contiguous along `run`. */
+static double packing_cycles(const product *p, const kiln_factor *factor, int64_t run,
+                             int64_t other_run) {
+    double moves = run > 1         ? 1 + (double)p->lanes / (double)run
+                   : other_run > 1 ? 4 + 2.0 * p->lanes / (double)other_run
+                                   : p->lanes / 2.0 + 1;
+    return (moves + !factor->is_plain) * 2 / p->lanes;
+}
+
+/* To bring an element from beyond the second-level cache. */
+static double fetching_cycles(const product *p, const kiln_factor *factor) {
+    double bytes = (double)p->plan->target->vector_bytes / p->lanes;
+    return (double)factor->footprint * bytes > (double)p->plan->target->l2_bytes / 2 ? bytes / 12 : 0;
+}
+
+static product describe_product(const kiln_plan *plan, bool swapped) {
+    const kiln_term *terms = plan->formula->terms;
+    const kiln_factor *left = &plan->factors[swapped], *right = &plan->factors[!swapped];
+    kiln_dtype sums = terms[plan->reduction].dtype;
+    product p = {plan, swapped, .rows = kiln_plan_size(plan, KILN_ROLE_ROWS + swapped),
+                 .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
+                 .depth = kiln_plan_size(plan, KILN_ROLE_DEPTH),
+                 .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
+    p.left_in_place =
+        left->is_plain && left->depth_run == p.depth && terms[left->term].dtype == sums;
+    p.left_cycles = fetching_cycles(&p, left) * (p.left_in_place ? 0.5 : 1);
+    if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->depth_run, left->own_run);
+    p.right_cycles =
+        fetching_cycles(&p, right) + packing_cycles(&p, right, right->own_run, right->depth_run);
+    p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
+    return p;
+}
+
+/* The size of equal tiles of at most `most`, in whole grains. */
+static int64_t even_tile(int64_t size, int64_t most, int64_t grain) {
+    int64_t tile = kiln_round_up(kiln_divide_up(size, kiln_divide_up(size, most)), grain);
+    return kiln_least(tile, kiln_least(most, size));
+}
+
+static double product_cycles(const product *p, const kiln_tiling *tiling, int64_t rows,
+                             int64_t columns) {
+    enum { CALL_CYCLES = 25 };
+    const kiln_target *target = p->plan->target;
+    int64_t vectors = kiln_divide_up(columns, p->lanes);
+    kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
+    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double calls = (double)(kiln_divide_up(rows, registers.rows) *
+                            kiln_divide_up(vectors, registers.vectors));
+    double cycles = registers.cycles * depth +
+                    turns * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
+
+    /* What passes between two uses of a panel should leave it in the second-level cache. */
+    double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
+    double panels = element * (double)columns * tiling->depth;
+    double others = element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->depth));
+    cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
+
+    double sharing = 1;
+    if (p->depth <= tiling->depth)
+        sharing = fmin((double)kiln_divide_up(p->rows, rows), waves(p->plan, tiling));
+    cycles += depth * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
+    cycles += (double)(rows * columns) * p->store_cycles + INSTANCE_CYCLES;
+    /* Threads run at different speeds, so the last instance holds the others up. */
+    double total = cycles * (waves(p->plan, tiling) + 0.05);
+    if (tiling->splits > 1)
+        total += SECOND_KERNEL_CYCLES + 0.3 * (double)kiln_plan_outputs(p->plan) * tiling->splits;
+    return total;
+}
+
+static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
+                          int64_t most_columns, int64_t most_depth) {
+    const kiln_target *target = p->plan->target;
+    kiln_register_tile grain = kiln_register_tile_for(
+        target, most_rows, kiln_divide_up(kiln_least(most_columns, p->columns), p->lanes));
+    int64_t rows = even_tile(p->rows, most_rows, grain.rows);
+    int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
+    kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
+                          (int32_t)(p->swapped ? rows : columns),
+                          (int32_t)even_tile(p->depth, most_depth, p->lanes), 1, p->swapped};
+    bool is_idle = kiln_tiling_instances(p->plan, &tiling) < target->processors;
+    kiln_tiling_split(p->plan, &tiling, is_idle ? 2 * target->processors : 1);
+    kiln_offer_tiling(tilings, tiling, product_cycles(p, &tiling, rows, columns));
+}
+
+static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
+    for (int swapped = 0; swapped < 2; swapped++) {
+        product p = describe_product(plan, swapped);
+        int64_t all_rows = kiln_clamp(2 * p.rows - 1, 32, MOST_ROWS);
+        int64_t all_columns = kiln_clamp(2 * p.columns - 1, 32, MOST_COLUMNS);
+        int64_t all_depth = kiln_clamp(2 * p.depth - 1, 128, MOST_DEPTH);
+        for (int64_t rows = 32; rows <= all_rows; rows *= 2)
+            for (int64_t columns = 32; columns <= all_columns; columns *= 2)
+                for (int64_t depth = 128; depth <= all_depth; depth *= 2)
+                    offer_product(&p, tilings, rows, columns, depth);
+    }
+}
+
+/* One tiling for each kind of plan, so that small sizes share their kernels. */
+static kiln_tiling tiny_tiling(const kiln_plan *plan) {
+    enum { LINE = 1024 };
+    if (plan->kind == KILN_PLAN_CONTRACTION) return (kiln_tiling){TINY_TILE, TINY_TILE, 128, 1};
+    if (plan->kind == KILN_PLAN_MAP)
+        return (kiln_tiling){TINY_TILE, plan->transposes ? TINY_TILE : LINE, 1, 1};
+    return (kiln_tiling){1, plan->folds_runs ? 16 : 64, plan->folds_runs ? LINE : 256, 1};
+}
+
+void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    if (plan->is_tiny)
+        kiln_offer_tiling(tilings, tiny_tiling(plan), 0);
+    else if (plan->kind == KILN_PLAN_MAP)
+        find_map_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_CONTRACTION)
+        find_product_tilings(plan, tilings);
+    else
+        find_fold_tilings(plan, tilings);
+}
