@@ -22,8 +22,10 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE)
+# Fields that an initializer leaves out are meant to be zero.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # Constants are folded on the host, which must round just as the kernels do.
-add_compile_options(-Wall -Wextra -ffp-contract=off $<$<BOOL:${KILN_WERROR}>:-Werror>)
+add_compile_options(-ffp-contract=off $<$<BOOL:${KILN_WERROR}>:-Werror>)
 if(KILN_SANITIZE)
   add_compile_options(-fsanitize=${KILN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KILN_SANITIZE})

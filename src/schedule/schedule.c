@@ -9,6 +9,8 @@
 
 #include <stdlib.h>
 
+enum { ADDRESS_BITS = 47 }; /* what cannot be had is refused before its kernel is compiled */
+
 typedef struct placement {
     int slot;      /* of a call, the first of those that it writes */
     bool survives; /* something will still refer to it after the run */
@@ -28,8 +30,11 @@ static int source_slot(const builder *self, int item, int which) {
 
 static kiln_status add_slot(builder *self, int item, int *slot) {
     const kiln_operation *operation = kiln_item_operation(self->snapshot, item);
-    *slot = kiln_program_add_slot(self->program, operation->device, operation->dtype,
-                                  (size_t)operation->size * kiln_dtype_size(operation->dtype));
+    size_t bytes = (size_t)operation->size * kiln_dtype_size(operation->dtype);
+    if (bytes >> ADDRESS_BITS)
+        return kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted",
+                         kiln_device_name(operation->device), bytes);
+    *slot = kiln_program_add_slot(self->program, operation->device, operation->dtype, bytes);
     return *slot < 0 ? KILN_E_NOMEM : KILN_OK;
 }
 

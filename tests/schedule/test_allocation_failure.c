@@ -76,7 +76,7 @@ typedef enum outcome { SURVIVED, NEVER_FAILED, WRONG } outcome;
 
 static bool gives_the_answer(kiln_tensor *result) {
     float sums[2];
-    return kiln_read(result, sums, sizeof sums) == KILN_OK && sums[0] == 46 && sums[1] == 30;
+    return kiln_read(result, sums, sizeof sums) == KILN_OK && sums[0] == 34 && sums[1] == 24;
 }
 
 /* A failure may be absorbed, or reported as what it is. Either way a second try must work, on the

@@ -96,7 +96,7 @@ typedef struct term_pair {
     label_set kept; /* the labels that are still needed after it */
 } term_pair;
 
-/* The pair that leaves the least data. Outer products come last. */
+/* The pair that takes the least work and leaves the least data. Outer products come last. */
 static term_pair best_pair(const kiln_equation *equation) {
     label_set sets[MAX_OPERANDS];
     label_uses uses = count_uses(equation, sets);
@@ -109,10 +109,11 @@ static term_pair best_pair(const kiln_equation *equation) {
             bool shares = (a & b) != 0;
             if (best_shares && !shares) continue;
             label_set kept = (a ^ b) | (a & b & uses.thrice);
-            double growth = size_of(equation, kept) - size_of(equation, a) - size_of(equation, b);
-            if (best.second && shares == best_shares && growth >= least) continue;
+            double cost = size_of(equation, a | b) + size_of(equation, kept) - size_of(equation, a) -
+                          size_of(equation, b);
+            if (best.second && shares == best_shares && cost >= least) continue;
             best = (term_pair){first, second, kept};
-            least = growth;
+            least = cost;
             best_shares = shares;
         }
     }
