@@ -38,9 +38,8 @@ def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None
     """x held between the bounds that are given. NaN stays NaN."""
     if min is None and max is None:
         return _core.copy(x)
-    if min is None:
-        return _core.minimum(x, max)  # type: ignore[arg-type]
-    return _core.maximum(x, min) if max is None else _core.clip(x, min, max)
+    # x is a bound that changes nothing, in place of one that is missing.
+    return _core.clip(x, x if min is None else min, x if max is None else max)
 
 
 def isclose(

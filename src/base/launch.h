@@ -42,6 +42,7 @@ typedef struct kiln_launch {
     kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
     int map_count;
     bool brief; /* too little work to be worth waking other CPU threads */
+    bool endless; /* so much that a CPU should look for an interrupt as it goes */
 } kiln_launch;
 
 #endif

@@ -33,6 +33,10 @@ void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *a
 /* Lists the operands of a tree of `and`s, leaving out `true`. The last entry takes any excess. */
 int kiln_conjuncts(kiln_ir *ir, kiln_ref mask, kiln_ref *conjuncts, int capacity);
 
+/* A guess at an index in one lane of ir->axes[axis], and lane 0 of all others. Only differences
+ * between guesses mean anything, and only as advice. */
+int64_t kiln_sample_index(const kiln_ir *ir, kiln_ref index, int axis, int64_t lane);
+
 /* How a value behaves along an axis, within groups of lanes that start at a multiple of their
  * length. Each figure is a power of two, at most KILN_UNBOUNDED. */
 typedef struct kiln_lane_facts {

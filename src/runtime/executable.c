@@ -18,7 +18,7 @@
 enum { BUCKETS = 4096 };
 
 /* Sharing out work costs a few microseconds, in which one core does about this much. */
-enum { BRIEF_FLOPS = 800000, FLOPS_PER_BYTE = 4 };
+enum { BRIEF_FLOPS = 800000, FLOPS_PER_BYTE = 4, ENDLESS_FLOP_BITS = 37 };
 
 /* What preparing adds. The interpreter needs none of it. */
 typedef struct loaded_kernel {
@@ -156,7 +156,7 @@ kiln_status kiln_executable_command(const kiln_executable *executable,
     }
     launch->scratch_bytes = kernel->lowered.scratch_bytes;
     launch->map_count = 0;
-    launch->brief = false;
+    launch->brief = launch->endless = false;
     *command = (kiln_command){.function = kernel->function, .launch = launch};
     return kernel->ir ? kiln_complete_gpu_launch(kernel->ir, &kernel->lowered, launch) : KILN_OK;
 }
@@ -180,6 +180,7 @@ static kiln_status dispatch(const kiln_executable *executable, const kiln_argume
     /* Work of 0 is unknown, and may be long. */
     uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
     launch.brief = effort > 0 && effort < BRIEF_FLOPS;
+    launch.endless = work.may_stop && effort >> ENDLESS_FLOP_BITS;
     kiln_device *device = executable->device;
     return device->driver->launch(device->queue, command.function, &launch);
 }

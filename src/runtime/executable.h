@@ -24,6 +24,7 @@ typedef union kiln_argument {
 /* The useful work of one launch, for counters and reports. */
 typedef struct kiln_work {
     uint64_t flops, bytes;
+    bool may_stop; /* half way, at an interrupt, since running it again does no harm */
 } kiln_work;
 
 /* Prepares it if need be, and queues it. An empty grid does nothing. */

@@ -133,7 +133,9 @@ static kiln_status run_step(const kiln_program *program, size_t position, kiln_b
     if (step->executable) {
         kiln_argument arguments[KILN_MAX_PARAMS];
         kiln_step_arguments(step, buffers, scalars, arguments);
-        KILN_TRY(kiln_executable_launch(step->executable, arguments, step->grid, step->work));
+        kiln_work work = step->work;
+        work.may_stop = position < program->first_input_write;
+        KILN_TRY(kiln_executable_launch(step->executable, arguments, step->grid, work));
     } else {
         KILN_TRY(kiln_buffer_copy(buffers[step->copy.to], step->copy.to_offset,
                                   buffers[step->copy.from], step->copy.from_offset,

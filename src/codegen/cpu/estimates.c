@@ -2,49 +2,16 @@
  * one vector, with made-up values for all that is known only at run time. */
 #include "codegen/cpu/lowering.h"
 
-enum { MOST_SAMPLED_OPS = 512, UNKNOWN_SIZE = 1009, COSTLY_CYCLES = 12, DIVISION_CYCLES = 4 };
+#include "passes/address.h"
 
-typedef struct sampler {
-    const kiln_ir *ir;
-    int64_t lanes[KILN_MAX_AXES];
-    int budget;
-} sampler;
-
-static kiln_bits sample(sampler *s, kiln_ref ref) {
-    const kiln_inst *inst = &s->ir->insts[ref];
-    if (--s->budget < 0 || inst->op == KILN_OP_PROGRAM_ID || inst->op == KILN_OP_LOOP) return 0;
-    if (inst->op == KILN_OP_CONST) return inst->imm;
-    if (inst->op == KILN_OP_AXIS) return (kiln_bits)s->lanes[kiln_cpu_first_axis(inst->axes)];
-    if (inst->op == KILN_OP_PICK) {
-        int64_t *lane = &s->lanes[kiln_cpu_first_axis(kiln_ir_axes(s->ir, inst->args[1]))];
-        int64_t before = *lane;
-        *lane = (int64_t)sample(s, inst->args[2]);
-        kiln_bits value = sample(s, inst->args[0]);
-        *lane = before;
-        return value;
-    }
-    kiln_bits operands[3] = {UNKNOWN_SIZE};
-    if (!(kiln_ops[inst->op].flags & KILN_LANEWISE)) {
-        for (kiln_axis_set axes = inst->axes; axes; axes &= axes - 1)
-            operands[0] += UNKNOWN_SIZE * (kiln_bits)s->lanes[kiln_cpu_first_axis(axes)];
-        return kiln_bits_wrap(inst->type, operands[0]);
-    }
-    int arity = kiln_ops[inst->op].arity;
-    for (int k = 0; k < arity; k++) operands[k] = sample(s, inst->args[k]);
-    return kiln_op_apply(inst->op, inst->type, kiln_ir_type(s->ir, inst->args[arity - 1]),
-                         operands);
-}
+enum { COSTLY_CYCLES = 12, DIVISION_CYCLES = 4 };
 
 static int index_cost(const cpu_lowering *c, kiln_ref index, int axis) {
-    sampler s = {.ir = c->ir};
     int lanes = (int)kiln_least(c->w.lanes, kiln_cpu_size(c, axis));
     int same = 0, next = 0, near = 0;
-    kiln_bits previous = 0;
+    int64_t previous = 0;
     for (int lane = 0; lane < lanes; lane++) {
-        s.lanes[axis] = lane;
-        s.budget = MOST_SAMPLED_OPS;
-        kiln_bits value = sample(&s, index);
-        int64_t step = (int64_t)(value - previous);
+        int64_t value = kiln_sample_index(c->ir, index, axis, lane), step = value - previous;
         same += lane && step == 0;
         next += lane && step == 1;
         near += lane && (step == 2 || step == -1);

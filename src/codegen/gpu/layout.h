@@ -26,9 +26,6 @@ typedef struct kiln_layout {
     kiln_spread spreads[KILN_GPU_MAX_RANK];
 } kiln_layout;
 
-/* Gives the thread bits in the set `bits`, lowest first, the weights `weight`, 2 * weight and so
- * on while those are below `limit`. Returns the bits that it took. */
-unsigned kiln_spread_deal(kiln_spread *spread, unsigned bits, int weight, int limit);
 unsigned kiln_spread_thread_bits(const kiln_spread *spread);
 /* The greatest part that a thread can add, which is also the set of lane bits that threads fix. */
 int kiln_spread_reach(const kiln_spread *spread);
@@ -38,9 +35,6 @@ int kiln_spread_slots(const kiln_spread *spread);
 int kiln_spread_offset(const kiln_spread *spread, int slot);
 /* The slot with that offset, or -1. */
 int kiln_spread_slot(const kiln_spread *spread, int64_t offset);
-/* One more than the last lane that any thread holds, which may be past the extent. */
-int kiln_spread_span(const kiln_spread *spread);
-bool kiln_spread_same_threads(const kiln_spread *a, const kiln_spread *b);
 
 unsigned kiln_layout_thread_bits(const kiln_layout *layout);
 /* Saturates at INT32_MAX. */

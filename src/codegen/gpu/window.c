@@ -160,7 +160,7 @@ static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, con
     for (int i = 0; i < KILN_WINDOW_RANK; i++) to[i] = kiln_ir_cast(ir, KILN_I32, to[i]);
 }
 
-static kiln_tensor_map map_of(const kiln_shared_tile *tile, const side *columns, const side *rows) {
+static kiln_tensor_map map_of(const gpu_shared_tile *tile, const side *columns, const side *rows) {
     int box_rows = tile->extents[1];
     if (box_rows > MOST_BOX_ROWS) box_rows = (int)kiln_gcd(box_rows, MOST_BOX_ROWS);
     uint32_t size = (uint32_t)kiln_dtype_size(tile->type);
@@ -179,7 +179,7 @@ static bool is_plain_access(const kiln_ir *ir, const kiln_inst *inst) {
            ir->params[ir->insts[inst->args[0]].imm].multiple_of >= GRAIN_BYTES;
 }
 
-bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const kiln_shared_tile *tile,
+bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
                           kiln_gpu_window *window) {
     kiln_inst inst = ir->insts[access];
     if (!tile->swizzle || !is_plain_access(ir, &inst)) return false;

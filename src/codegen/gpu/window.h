@@ -7,7 +7,7 @@
 #ifndef KILN_CODEGEN_GPU_WINDOW_H
 #define KILN_CODEGEN_GPU_WINDOW_H
 
-#include "codegen/gpu/emitter.h"
+#include "codegen/gpu/lowering.h"
 
 enum { KILN_WINDOW_RANK = 4 };
 
@@ -23,7 +23,7 @@ typedef struct kiln_gpu_window {
 /* Whether a uniform formula rests on nothing that a statement yields, loop counters apart. */
 bool kiln_gpu_is_foreseeable(const kiln_ir *ir, kiln_ref formula);
 /* False unless `access` is a load or store that can go to or from the swizzled tile. */
-bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const kiln_shared_tile *tile,
+bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
                           kiln_gpu_window *window);
 kiln_status kiln_gpu_map_window(const kiln_ir *ir, const kiln_gpu_window *window,
                                 const uint64_t *words, kiln_tensor_map *map);

@@ -131,3 +131,11 @@ KILN_INLINE u64 kiln_descriptor(i32 tile, i32 row_bytes, i32 panel_bytes) {
     u32 low = (kiln_shared_address(tile) & 0x3ffff) >> 4 | panel_bytes >> 4 << 16;
     return (u64)(swizzle << 30 | 8 * row_bytes >> 4) << 32 | low;
 }
+
+template <int count> KILN_INLINE void kiln_pin_all(f32 (&sums)[count]) {
+    _Pragma("unroll") for (i32 i = 0; i < count; i++) kiln_pin(sums[i]);
+}
+KILN_INLINE u32x4 kiln_pinned(u32x4 v) {
+    kiln_pin(v.x), kiln_pin(v.y), kiln_pin(v.z), kiln_pin(v.w);
+    return v;
+}

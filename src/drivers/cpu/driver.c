@@ -2,9 +2,12 @@
 #include "drivers/cpu/cpu.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "base/threads.h"
+
+#include <kiln/device.h>
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -54,10 +57,13 @@ static kiln_status load(kiln_queue *queue, const void *binary, size_t bytes, con
     return kiln_earlier_failure();
 }
 
+static _Atomic uint64_t launches;
+
 typedef struct kernel_call {
     kiln_cpu_entry entry;
     const kiln_launch *launch;
     uint64_t serial;
+    int64_t done; /* instances of earlier slices */
 } kernel_call;
 
 static void run_instances(void *context, int64_t first, int64_t end, void *scratch) {
@@ -65,15 +71,31 @@ static void run_instances(void *context, int64_t first, int64_t end, void *scrat
     static _Thread_local uint64_t last_serial;
     bool resumes = last_serial == call->serial;
     last_serial = call->serial;
-    call->entry(call->launch->words, call->launch->grid, first, end, scratch, resumes);
+    call->entry(call->launch->words, call->launch->grid, call->done + first, call->done + end, scratch, resumes);
+}
+
+/* Slices grow until each takes long enough that the wait at its end costs little. */
+static kiln_status run_in_slices(kernel_call *call, int64_t instances) {
+    const double long_enough = 0.1;
+    for (int64_t slice = kiln_thread_count(); call->done < instances;) {
+        KILN_TRY(kiln_check_interrupt());
+        int64_t count = kiln_least(slice, instances - call->done);
+        double start = kiln_seconds();
+        /* The check may have run other kernels, which have used the scratch memory. */
+        call->serial = ++launches;
+        KILN_TRY(kiln_parallel(run_instances, call, count, call->launch->scratch_bytes));
+        call->done += count;
+        if (kiln_seconds() - start < long_enough) slice *= 2;
+    }
+    return KILN_OK;
 }
 
 static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
                                  const kiln_launch *launch) {
     (void)queue;
-    static _Atomic uint64_t launches;
     kernel_call call = {function->entry, launch, ++launches};
     int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
+    if (launch->endless) return run_in_slices(&call, instances);
     if (!launch->brief)
         return kiln_parallel(run_instances, &call, instances, launch->scratch_bytes);
     void *scratch = kiln_thread_scratch(launch->scratch_bytes);

@@ -1,0 +1,194 @@
+/* Loads, stores and atomics, each as wide as its index allows. */
+#include "codegen/gpu/lowering.h"
+
+#include "passes/address.h"
+
+#include <inttypes.h>
+
+enum { BATCH_SLOTS = 32, MOST_LOADS_AHEAD = 16 };
+
+const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[access];
+    gpu_sum index = kiln_gpu_index(g, inst->args[1], point);
+    const char *pointer = kiln_gpu_uniform(g, inst->args[0]);
+    if (index.text) pointer = kiln_gpu_let(g, "auto", "%s + %s", pointer, index.text);
+    return index.offset ? GPU_TEXT(g, "(%s + %" PRId64 ")", pointer, index.offset) : pointer;
+}
+
+const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[access];
+    const char *live = kiln_gpu_both(g, point->guard, kiln_gpu_live(g, inst->axes, point));
+    return inst->op == KILN_OP_CAS ? live
+                                   : kiln_gpu_both(g, kiln_gpu_value(g, inst->args[2], point), live);
+}
+
+int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
+    gpu_note *note = &g->notes[access];
+    if (!note->vector_lanes && !(note->vector_lanes = kiln_gpu_allocate(g, KILN_MAX_AXES, 1)))
+        return 1;
+    if (!note->vector_lanes[axis])
+        note->vector_lanes[axis] = (uint8_t)kiln_vector_lanes(
+            g->ir, access, g->ir->axes[axis], GPU_VECTOR_BYTES / gpu_bytes(kiln_ir_type(g->ir, access)));
+    return note->vector_lanes[axis];
+}
+
+/* The vector that holds a point's element. */
+typedef struct vector {
+    int axis, lanes, lane;
+} vector;
+
+static vector vector_at(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    vector best = {0, 1, 0};
+    for (kiln_axis_set axes = kiln_ir_axes(g->ir, access); axes; axes &= axes - 1) {
+        int axis = gpu_first_axis(axes);
+        const gpu_lane *lane = &point->lanes[axis];
+        if (lane->run <= best.lanes) continue;
+        int lanes = (int)kiln_least(lane->run, kiln_gpu_vector_lanes(g, access, axis));
+        if (lanes > best.lanes) best = (vector){axis, lanes, (int)(lane->at.offset % lanes)};
+    }
+    return best;
+}
+
+static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point *point,
+                               vector where) {
+    gpu_point first = *point;
+    first.lanes[where.axis].at.offset -= where.lane;
+    kiln_hash key = kiln_gpu_key(g, (char)where.lanes, access, &first);
+    kiln_hash_word(&key, (uint64_t)where.axis);
+    gpu_sum known;
+    if (kiln_gpu_recall(g, key, &known)) return known.text;
+    int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
+    const char *address = kiln_gpu_address(g, access, &first);
+    const char *live = gpu_condition(kiln_gpu_accesses(g, access, &first));
+    const char *text = g->ir->insts[access].op == KILN_OP_LOAD
+                           ? GPU_TEXT(g, "kiln_load_%d(%s, %s)", bytes, address, live)
+                           : GPU_TEXT(g, "kiln_fetch<%s>(%s, %s)", kiln_gpu_stored_type(bytes),
+                                      address, live);
+    known.text = kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), text);
+    return kiln_gpu_remember(g, key, known).text;
+}
+
+const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[access], *fill = &g->ir->insts[inst->args[3]];
+    vector where = vector_at(g, access, point);
+    const char *value =
+        kiln_gpu_unpack(g, inst->type, load_vector(g, access, point, where), where.lanes, where.lane);
+    if (fill->op == KILN_OP_CONST && !fill->imm) return value;
+    const char *mask = kiln_gpu_value(g, inst->args[2], point);
+    return kiln_gpu_select(g, inst->type, mask, value, kiln_gpu_value(g, inst->args[3], point));
+}
+
+/* The loads that `root` uses at its own lanes, with those that feed an address first. */
+static int find_loads(const gpu_lowering *g, kiln_ref root, kiln_ref *loads) {
+    kiln_ref_set parts = {0};
+    parts.words[root / 64] = (uint64_t)1 << root % 64;
+    int count = 0;
+    for (kiln_ref i = root; i > 0 && count < MOST_LOADS_AHEAD; i--) {
+        const kiln_inst *inst = &g->ir->insts[i];
+        bool is_open = i == root || kiln_ops[inst->op].flags & KILN_FORMULA;
+        if (!kiln_ref_set_has(&parts, i) || !is_open || inst->op == KILN_OP_PICK) continue;
+        if (inst->op == KILN_OP_LOAD) loads[MOST_LOADS_AHEAD - ++count] = i;
+        for (int k = 0; k < kiln_ops[inst->op].arity; k++)
+            parts.words[inst->args[k] / 64] |= (uint64_t)1 << inst->args[k] % 64;
+    }
+    return count;
+}
+
+static void load_slots(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int first, int end,
+                       gpu_point *point) {
+    kiln_ref loads[MOST_LOADS_AHEAD];
+    for (int i = MOST_LOADS_AHEAD - find_loads(g, ref, loads); i < MOST_LOADS_AHEAD; i++)
+        for (int slot = first; slot < end; slot++) {
+            kiln_gpu_place(g, layout, slot, point);
+            load_vector(g, loads[i], point, vector_at(g, loads[i], point));
+        }
+}
+
+void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,
+                    gpu_point *point) {
+    if (slot % BATCH_SLOTS == 0)
+        load_slots(g, ref, layout, slot, (int)kiln_least(slot + BATCH_SLOTS, kiln_layout_slots(layout)),
+                   point);
+    kiln_gpu_place(g, layout, slot, point);
+}
+
+void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, gpu_point *point) {
+    load_slots(g, ref, layout, 0, kiln_layout_slots(layout), point);
+}
+
+void kiln_gpu_order(gpu_lowering *g, bool writes) {
+    if (g->w.has_written || (writes && g->w.has_read)) kiln_gpu_barrier(g);
+    *(writes ? &g->w.has_written : &g->w.has_read) = true;
+}
+
+void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
+    const kiln_inst *inst = &g->ir->insts[store];
+    const kiln_layout *layout = g->notes[store].layout;
+    gpu_point point = {0};
+    kiln_gpu_order(g, true);
+    for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
+        kiln_gpu_visit(g, store, layout, slot, &point);
+        vector where = vector_at(g, store, &point);
+        if (where.lane) continue;
+        const char *value = kiln_gpu_vector(g, inst->args[3], inst->type, &point, where.axis,
+                                            where.lanes, 0);
+        const char *live = kiln_gpu_accesses(g, store, &point);
+        live = gpu_condition(kiln_gpu_both(g, kiln_gpu_leads(g, layout), live));
+        const char *address = kiln_gpu_address(g, store, &point);
+        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", where.lanes * gpu_bytes(inst->type), address, live,
+                 value);
+    }
+}
+
+/* Any update is a loop of compare-and-swap, but the common ones are single instructions. */
+static const char *atomic_call(gpu_lowering *g, const kiln_inst *inst, const char *address,
+                               const char *expected, const char *value) {
+    kiln_op op = (kiln_op)inst->imm;
+    const char *type = gpu_type(inst->type);
+    if (inst->op == KILN_OP_CAS)
+        return GPU_TEXT(g, "kiln_swap_if<%s>(%s, %s, %s)", type, address, expected, value);
+    if (op == KILN_OP_ADD && gpu_bytes(inst->type) >= 4)
+        return GPU_TEXT(g, "kiln_atomic_add(%s, %s)", address, value);
+    const char *update = value;
+    if (op != KILN_OP_NOP) {
+        const char *pattern = op == KILN_OP_ADD ? "$0 + $1" : op == KILN_OP_MAX ? "kiln_max($0, $1)"
+                                                                              : "kiln_min($0, $1)";
+        bool is_half = kiln_dtype_is_half(inst->type);
+        const char *operands[] = {is_half ? GPU_TEXT(g, "kiln_%s_to_f32(old)", type) : "old",
+                                  is_half ? GPU_TEXT(g, "kiln_%s_to_f32(%s)", type, value) : value};
+        update = kiln_format_pattern(&g->w.body, pattern, operands);
+        if (is_half) update = GPU_TEXT(g, "kiln_f32_to_%s(%s)", type, update);
+    }
+    return GPU_TEXT(g, "kiln_update(%s, [=](%s old) -> %s { return %s; })", address, type, type,
+                    update);
+}
+
+void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
+    const kiln_inst *inst = &g->ir->insts[atomic];
+    gpu_note *note = &g->notes[atomic];
+    const char **values = kiln_gpu_new_values(g, atomic);
+    if (!values) return;
+    if (!inst->axes) {
+        GPU_LINE(g, "kiln_fence();");
+        kiln_gpu_barrier(g);
+    }
+    kiln_gpu_order(g, true);
+    gpu_point point = {0};
+    const char *leads = kiln_gpu_leads(g, note->layout), *type = gpu_type(inst->type);
+    for (int slot = 0, slots = kiln_layout_slots(note->layout); slot < slots; slot++) {
+        kiln_gpu_visit(g, atomic, note->layout, slot, &point);
+        const char *address = kiln_gpu_address(g, atomic, &point);
+        const char *second = kiln_gpu_value(g, inst->args[2], &point);
+        const char *call =
+            atomic_call(g, inst, address, second, kiln_gpu_value(g, inst->args[3], &point));
+        const char *live = kiln_gpu_both(g, leads, kiln_gpu_accesses(g, atomic, &point));
+        values[slot] =
+            kiln_gpu_snapshot(g, type, GPU_TEXT(g, "%s ? %s : (%s)0", gpu_condition(live), call, type));
+    }
+    if (!inst->axes) GPU_LINE(g, "kiln_fence();");
+    if (leads && g->lifetimes[atomic].last_use) {
+        /* Only the leading threads know what was there. */
+        kiln_gpu_share(g, atomic);
+        note->values = NULL;
+    }
+}

@@ -1,0 +1,207 @@
+/* The unit that multiplies each dot, and the way that each operand reaches it. */
+#include "codegen/gpu/dot.h"
+
+#include <kiln/linalg.h>
+
+#include "passes/address.h"
+#include "passes/rewriter.h"
+
+enum { STEP_BYTES = 32, WIDEST_SWIZZLE = 128, SMALLEST_BLOCK = 16 };
+
+static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_dot *dot) {
+    const kiln_ir *ir = g->ir;
+    kiln_axis_set axes = kiln_ir_axes(ir, dot->var);
+    kiln_axis_set rows = axes & kiln_ir_axes(ir, inst->args[1]);
+    if (!rows) rows = axes & ~kiln_ir_axes(ir, inst->args[2]);
+    int row = gpu_first_axis(rows), inner = gpu_first_axis(kiln_ir_axes(ir, inst->args[3]));
+    dot->operands[GPU_ROWS] = (gpu_operand){inst->args[1], row, inner};
+    dot->operands[GPU_COLUMNS] = (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
+}
+
+static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent, int inner_extent) {
+    operand->layout = (kiln_layout){2, {{operand->outer, outer_extent}, {operand->inner, inner_extent}}};
+    kiln_gpu_deal(g, &operand->layout, 0, operand->value);
+}
+
+/* A tile lies in shared memory as it does in global memory, if vectors can move it. */
+static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
+    lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->inner));
+    const kiln_spread *outer = &operand->layout.spreads[0], *inner = &operand->layout.spreads[1];
+    bool has_runs = inner->weights[0] > 1 || (!kiln_spread_reach(inner) && outer->weights[0] == 1 &&
+                                              g->ir->insts[operand->value].op == KILN_OP_LOAD &&
+                                              kiln_gpu_vector_lanes(g, operand->value, operand->inner) > 1);
+    bool is_across = !has_runs;
+    if (dot->unit != &kiln_gpu_unit_fma)
+        is_across = kiln_dtype_is_half(dot->type) && !has_runs && outer->weights[0];
+    operand->tile.axes[0] = is_across ? operand->outer : operand->inner;
+    operand->tile.axes[1] = is_across ? operand->inner : operand->outer;
+}
+
+static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
+    if (kiln_gpu_unit_wgmma.accepts(g, dot)) return &kiln_gpu_unit_wgmma;
+    return kiln_gpu_unit_mma.accepts(g, dot) ? &kiln_gpu_unit_mma : &kiln_gpu_unit_fma;
+}
+
+/* Dots that disagree about one variable use plain arithmetic, which suits any layout. */
+static void settle_unit(gpu_lowering *g, kiln_ref ref) {
+    gpu_dot *dot = g->notes[ref].dot;
+    bool agree = true;
+    for (kiln_ref i = dot->var; i < g->count; i++) {
+        const gpu_dot *other = g->notes[i].dot;
+        if (other && other->var == dot->var)
+            agree &= best_unit(g, other) == best_unit(g, dot) &&
+                     other->operands[GPU_ROWS].outer == dot->operands[GPU_ROWS].outer;
+    }
+    dot->unit = agree ? best_unit(g, dot) : &kiln_gpu_unit_fma;
+}
+
+static void lay_out_accumulator(gpu_lowering *g, gpu_dot *dot) {
+    gpu_note *note = &g->notes[dot->var];
+    if (!note->layout) {
+        kiln_layout *layout = kiln_gpu_allocate(g, 1, sizeof *layout);
+        if (!layout) return;
+        int least = dot->unit == &kiln_gpu_unit_fma ? 1 : SMALLEST_BLOCK;
+        for (layout->rank = 0; layout->rank < 2; layout->rank++) {
+            int axis = dot->operands[layout->rank].outer;
+            layout->spreads[layout->rank] =
+                (kiln_spread){axis, (int)kiln_power_of_two_above(kiln_most(gpu_size(g, axis), least))};
+        }
+        dot->unit->spread(g, dot, layout);
+        for (int side = 0; side < 2; side++)
+            if (!g->spreads[layout->spreads[side].axis].extent)
+                g->spreads[layout->spreads[side].axis] = layout->spreads[side];
+        note->layout = layout;
+    }
+    dot->layout = note->layout;
+    if (dot->layout->spreads[GPU_ROWS].axis == dot->operands[GPU_ROWS].outer) return;
+    gpu_operand rows = dot->operands[GPU_COLUMNS];
+    dot->operands[GPU_COLUMNS] = dot->operands[GPU_ROWS];
+    dot->operands[GPU_ROWS] = rows;
+}
+
+void kiln_gpu_plan_accumulators(gpu_lowering *g) {
+    int users = 0; /* dots and reductions */
+    for (kiln_ref i = 1; i < g->count; i++)
+        users += g->ir->insts[i].op == KILN_OP_DOT || g->ir->insts[i].op == KILN_OP_REDUCE;
+    for (kiln_ref i = 1; i < g->count; i++) {
+        const kiln_inst *inst = &g->ir->insts[i];
+        if (inst->op != KILN_OP_DOT) continue;
+        gpu_dot *dot = g->notes[i].dot = kiln_gpu_allocate(g, 1, sizeof *dot);
+        if (!dot) return;
+        *dot = (gpu_dot){inst->args[0], kiln_ir_type(g->ir, inst->args[1]),
+                         inst->imm == KILN_PRECISION_TF32, users > 1};
+        describe_operands(g, inst, dot);
+    }
+    for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++) {
+        gpu_dot *dot = g->notes[i].dot;
+        if (!dot) continue;
+        settle_unit(g, i);
+        g->uses_hopper |= dot->unit == &kiln_gpu_unit_wgmma;
+        for (int side = 0; side < 2; side++) orient(g, dot, &dot->operands[side]);
+        lay_out_accumulator(g, dot);
+    }
+}
+
+static int copy_lanes(gpu_lowering *g, const gpu_operand *operand) {
+    const kiln_inst *inst = &g->ir->insts[operand->value], *fill = &g->ir->insts[inst->args[3]];
+    if (!(g->target->matrix_units & KILN_MATRIX_MMA) || inst->op != KILN_OP_LOAD ||
+        inst->type != operand->tile.type || fill->op != KILN_OP_CONST || fill->imm ||
+        !(inst->axes & gpu_bit(operand->inner)))
+        return 0;
+    int near = operand->tile.axes[0];
+    int lanes = (int)kiln_least(kiln_gpu_vector_lanes(g, operand->value, near),
+                                kiln_spread_run(kiln_layout_find(&operand->layout, near)));
+    return lanes * gpu_bytes(inst->type) >= 4 ? lanes : 0;
+}
+
+static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operand *operand) {
+    gpu_shared_tile *tile = &operand->tile;
+    bool is_plain = dot->unit == &kiln_gpu_unit_fma;
+    tile->type = is_plain ? kiln_ir_type(g->ir, dot->var) : dot->type;
+    tile->rank = 2;
+    int size = gpu_bytes(tile->type), depth = gpu_size(g, operand->inner);
+    int outer = dot->layout->spreads[side].extent;
+    int inner = (int)(is_plain ? kiln_round_up(depth, GPU_VECTOR_BYTES / size)
+                               : kiln_power_of_two_above(kiln_most(depth, STEP_BYTES / size)));
+    tile->extents[!gpu_is_across(operand)] = outer;
+    tile->extents[gpu_is_across(operand)] = inner;
+    if (!is_plain) tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
+    kiln_gpu_measure_tile(tile, GPU_VECTOR_BYTES);
+    lay_out_loader(g, operand, outer, inner);
+    operand->copy_lanes = copy_lanes(g, operand);
+    if (kiln_layout_slots(&operand->layout) > GPU_MOST_SLOTS)
+        g->status = kiln_fail(KILN_E_LIMIT,
+                              "kernel %s: an operand of %d by %d needs more than the %d registers that "
+                              "each of %d threads can have",
+                              g->ir->name, outer, inner, GPU_MOST_SLOTS, g->threads);
+}
+
+/* The last statement that an operand's value, or its being live, rests on. */
+static kiln_ref ready_after(const gpu_lowering *g, const gpu_operand *operand) {
+    int64_t latest = g->lifetimes[operand->value].ready_after;
+    latest = kiln_most(latest, g->lifetimes[g->ir->axes[operand->outer]].ready_after);
+    return (kiln_ref)kiln_most(latest, g->lifetimes[g->ir->axes[operand->inner]].ready_after);
+}
+
+static bool rests_on_registers(const gpu_lowering *g, const gpu_operand *operand) {
+    kiln_ref_set parts;
+    kiln_find_parts(g->ir, operand->value, &parts);
+    for (kiln_ref i = 1; i <= operand->value; i++) {
+        const kiln_inst *inst = &g->ir->insts[i];
+        if (kiln_ref_set_has(&parts, i) && inst->op == KILN_OP_READ && kiln_dtype_is_float(inst->type) &&
+            __builtin_popcountll(inst->axes) == 2)
+            return true;
+    }
+    return false;
+}
+
+static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
+    for (int side = 0; side < 2; side++) {
+        gpu_operand *operand = &dot->operands[side];
+        shape_tile(g, dot, side, operand);
+        kiln_ref latest = ready_after(g, operand);
+        if (side == GPU_ROWS && dot->unit != &kiln_gpu_unit_fma && kiln_dtype_is_half(dot->type) &&
+            rests_on_registers(g, operand)) {
+            operand->route = GPU_ROUTE_REGISTERS;
+        } else if (pipeline && latest <= pipeline->loop &&
+                   pipeline->operand_count < (int)KILN_LENGTH(pipeline->operands)) {
+            operand->route = latest < pipeline->loop ? GPU_ROUTE_ONCE : GPU_ROUTE_STREAMED;
+            pipeline->operands[pipeline->operand_count++] = operand;
+        }
+    }
+    if (pipeline && !pipeline->dot_count++) pipeline->first_dot = dot;
+}
+
+static bool returns_within(const kiln_ir *ir, kiln_ref first, kiln_ref end) {
+    while (first < end && ir->insts[first].op != KILN_OP_RETURN) first++;
+    return first < end;
+}
+
+static gpu_pipeline *new_pipeline(gpu_lowering *g, kiln_ref loop, kiln_ref end) {
+    const kiln_inst *inst = &g->ir->insts[loop];
+    if (inst->op != KILN_OP_LOOP || !inst->args[0] || kiln_loop_has_jumps(g->ir, loop) ||
+        returns_within(g->ir, loop, end))
+        return NULL;
+    gpu_pipeline *pipeline = kiln_gpu_allocate(g, 1, sizeof *pipeline);
+    if (pipeline) *pipeline = (gpu_pipeline){loop, end};
+    return pipeline;
+}
+
+static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipeline *around) {
+    for (kiln_ref i = first; i < end; i++) {
+        if (g->notes[i].dot) route(g, g->notes[i].dot, around);
+        if (g->ir->insts[i].op != KILN_OP_LOOP && g->ir->insts[i].op != KILN_OP_IF) continue;
+        kiln_ref block_end = kiln_ir_block_end(g->ir, i);
+        gpu_pipeline *pipeline = new_pipeline(g, i, block_end);
+        route_block(g, i + 1, block_end, pipeline);
+        if (pipeline && pipeline->operand_count) {
+            g->notes[i].pipeline = pipeline;
+            if (first == 1 && !g->by_engine && !returns_within(g->ir, 1, i) &&
+                kiln_gpu_engine_accepts(g, pipeline))
+                g->by_engine = pipeline;
+        }
+        i = block_end;
+    }
+}
+
+void kiln_gpu_plan_operands(gpu_lowering *g) { route_block(g, 1, g->count, NULL); }

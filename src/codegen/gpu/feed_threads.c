@@ -1,0 +1,150 @@
+/* Operands that the computing threads bring in themselves: by asynchronous copies where a plain load
+ * allows, and otherwise through registers, loaded before a step's product and stored after it. */
+#include "codegen/gpu/dot.h"
+
+#include <inttypes.h>
+
+enum { USUAL_STAGES = 3, MOST_STAGES = 8, TILE_ALIGNMENT = 1024 };
+
+static void start(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
+    const kiln_layout *layout = &operand->layout;
+    if (!operand->copy_lanes) {
+        kiln_gpu_load_all(g, operand->value, layout, point);
+        return;
+    }
+    for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
+        kiln_gpu_place(g, layout, slot, point);
+        if (point->lanes[operand->tile.axes[0]].at.offset % operand->copy_lanes) continue;
+        const char *to = kiln_gpu_shared_offset(g, &operand->tile, point);
+        const char *from = kiln_gpu_address(g, operand->value, point);
+        const char *live = gpu_condition(kiln_gpu_accesses(g, operand->value, point));
+        kiln_gpu_line_if(g, kiln_gpu_writes_at(g, &operand->tile, layout, point),
+                         GPU_TEXT(g, "kiln_copy_%d(%s, %s, %s);",
+                                  operand->copy_lanes * gpu_bytes(operand->tile.type), to, from, live));
+    }
+}
+
+static void finish(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
+    if (!operand->copy_lanes)
+        kiln_gpu_write_shared(g, &operand->tile, operand->value, &operand->layout,
+                              gpu_bit(operand->inner), point);
+}
+
+static bool has_copies(const gpu_lowering *g) { return g->target->matrix_units & KILN_MATRIX_MMA; }
+
+static void commit(gpu_lowering *g) {
+    if (has_copies(g)) GPU_LINE(g, "kiln_copy_commit();");
+}
+
+/* Makes all but the latest groups of copies, and every store, visible to the matrix units. */
+static void publish(gpu_lowering *g, int pending) {
+    if (has_copies(g)) GPU_LINE(g, "kiln_copy_wait<%d>();", pending);
+    if (g->uses_hopper) GPU_LINE(g, "kiln_fence_async();");
+    kiln_gpu_barrier(g);
+}
+
+static int64_t reserve(gpu_lowering *g, const gpu_operand *operand, int stages, kiln_ref until) {
+    return kiln_gpu_reserve(g, operand->tile.bytes * stages,
+                            operand->tile.swizzle ? TILE_ALIGNMENT : GPU_VECTOR_BYTES, until);
+}
+
+static void feed_now(gpu_lowering *g, gpu_operand *const *operands, int count, gpu_route route,
+                     kiln_ref until, const char *guard) {
+    gpu_point point = {.guard = guard};
+    bool any = false;
+    for (int i = 0; i < count; i++) {
+        if (operands[i]->route != route) continue;
+        if (!any) kiln_gpu_barrier(g);
+        any = true;
+        operands[i]->tile.base = GPU_TEXT(g, "%" PRId64, reserve(g, operands[i], 1, until));
+        start(g, operands[i], &point);
+    }
+    if (!any) return;
+    commit(g);
+    for (int i = 0; i < count; i++)
+        if (operands[i]->route == route) finish(g, operands[i], &point);
+    publish(g, 0);
+}
+
+void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot) {
+    feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT,
+             g->w.statement, NULL);
+    dot->unit->multiply(g, dot);
+}
+
+void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {
+    feed_now(g, pipeline->operands, pipeline->operand_count, GPU_ROUTE_ONCE, pipeline->end,
+             kiln_gpu_let(g, "bool", "%s > 0", pipeline->count));
+}
+
+void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
+    int hint = g->ir->hints[KILN_HINT_STAGES];
+    pipeline->stages = (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
+    for (int i = 0; i < pipeline->operand_count; i++)
+        if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
+            pipeline->operands[i]->ring = reserve(g, pipeline->operands[i], pipeline->stages, until);
+}
+
+void kiln_gpu_point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage) {
+    for (int i = 0; i < pipeline->operand_count; i++) {
+        gpu_operand *operand = pipeline->operands[i];
+        if (operand->route == GPU_ROUTE_STREAMED)
+            operand->tile.base = kiln_gpu_let(g, "i32", "%" PRId64 " + %s * %" PRId64, operand->ring,
+                                              stage, operand->tile.bytes);
+    }
+}
+
+static void for_each_stream(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage,
+                            void (*move)(gpu_lowering *, const gpu_operand *, gpu_point *)) {
+    kiln_gpu_point_at_stage(g, pipeline, stage);
+    for (int i = 0; i < pipeline->operand_count; i++)
+        if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
+            move(g, pipeline->operands[i], &pipeline->ahead);
+}
+
+static const char *counter_type(const gpu_lowering *g, const gpu_pipeline *pipeline) {
+    return gpu_type(kiln_ir_type(g->ir, pipeline->loop));
+}
+
+static void start_step(gpu_lowering *g, gpu_pipeline *pipeline, const char *step, const char *stage) {
+    pipeline->ahead = (gpu_point){.guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count),
+                                  pipeline->loop, step};
+    for_each_stream(g, pipeline, stage, start);
+    commit(g);
+}
+
+static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
+    kiln_gpu_reserve_rings(g, pipeline, has_copies(g) ? USUAL_STAGES : 2, pipeline->end);
+    kiln_gpu_barrier(g);
+    const char *step = GPU_TEXT(g, "early%u", pipeline->loop);
+    kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)", counter_type(g, pipeline),
+                              step, step, pipeline->stages - 1, step));
+    start_step(g, pipeline, step, step);
+    for_each_stream(g, pipeline, step, finish);
+    kiln_gpu_close(g);
+    GPU_LINE(g, "i32 stage%u = 0, spare%u = %d;", pipeline->loop, pipeline->loop, pipeline->stages - 1);
+}
+
+/* After the barrier nobody is reading the stage of the step before, so it can be filled again. */
+static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
+    kiln_ref loop = pipeline->loop;
+    publish(g, pipeline->stages - 2);
+    start_step(g, pipeline,
+               kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, pipeline->stages - 1),
+               GPU_TEXT(g, "spare%u", loop));
+    kiln_gpu_point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
+}
+
+static void end_step(gpu_lowering *g, gpu_pipeline *pipeline) {
+    kiln_ref loop = pipeline->loop;
+    for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", loop), finish);
+    GPU_LINE(g, "spare%u = stage%u;", loop, loop);
+    GPU_LINE(g, "if (++stage%u == %d) stage%u = 0;", loop, pipeline->stages, loop);
+}
+
+static void close(gpu_lowering *g, gpu_pipeline *pipeline) {
+    (void)pipeline;
+    if (has_copies(g)) GPU_LINE(g, "kiln_copy_wait<0>();");
+}
+
+const gpu_feeder kiln_gpu_feeder_threads = {open, begin_step, end_step, close};

@@ -1,0 +1,175 @@
+/* The GPU lowering's entry: the kernel's function and its control flow. It is written again if it
+ * turns out to lack a shared copy of some tile, or to need too much shared memory. */
+#include "codegen/gpu/dot.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+extern const char kiln_prelude_cuda_ptx_cu[], kiln_prelude_cuda_hopper_cu[], kiln_prelude_cuda_cu[];
+
+enum { MOST_THRIFT = 6 };
+
+static kiln_ref write_block(gpu_lowering *g, kiln_ref start);
+
+/* A turn of a loop follows the turn before, and a branch may skip a barrier. */
+static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
+    for (kiln_ref i = first; i < end; i++) {
+        kiln_op op = g->ir->insts[i].op;
+        g->w.has_read |= op == KILN_OP_FETCH;
+        g->w.has_written |= op > KILN_OP_FETCH && op <= KILN_OP_CAS;
+    }
+}
+
+static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
+    const kiln_inst *inst = &g->ir->insts[loop];
+    gpu_pipeline *pipeline = g->notes[loop].pipeline;
+    const gpu_feeder *feeder = pipeline == g->by_engine ? &kiln_gpu_feeder_engine : &kiln_gpu_feeder_threads;
+    const char *count = inst->args[0] ? kiln_gpu_uniform(g, inst->args[0]) : NULL;
+    const char **counter = kiln_gpu_new_values(g, loop);
+    if (!counter) return loop;
+    *counter = GPU_TEXT(g, "step%u", loop);
+    if (pipeline) {
+        pipeline->count = count;
+        kiln_gpu_feed_once(g, pipeline);
+        feeder->open(g, pipeline);
+    }
+    kiln_gpu_open(g, GPU_TEXT(g, "%sfor (%s %s = 0; %s; %s++)", pipeline ? "KILN_ROLLED " : "",
+                              gpu_type(inst->type), *counter,
+                              count ? GPU_TEXT(g, "%s < %s", *counter, count) : "", *counter));
+    assume_accesses(g, loop, kiln_ir_block_end(g->ir, loop));
+    if (pipeline) feeder->begin_step(g, pipeline);
+    kiln_ref end = write_block(g, loop);
+    if (pipeline) feeder->end_step(g, pipeline);
+    kiln_gpu_close(g);
+    if (pipeline) feeder->close(g, pipeline);
+    assume_accesses(g, 1, end);
+    return end;
+}
+
+static kiln_ref write_if(gpu_lowering *g, kiln_ref ref) {
+    kiln_gpu_open(g, GPU_TEXT(g, "if (%s)", kiln_gpu_uniform(g, g->ir->insts[ref].args[0])));
+    for (;; kiln_gpu_open(g, "else")) {
+        ref = write_block(g, ref);
+        kiln_gpu_close(g);
+        assume_accesses(g, 1, ref);
+        if (g->status != KILN_OK || g->ir->insts[ref].op != KILN_OP_ELSE) return ref;
+    }
+}
+
+static void write_fetch(gpu_lowering *g, kiln_ref fetch) {
+    const kiln_layout *layout = g->notes[fetch].layout;
+    const char **values = kiln_gpu_new_values(g, fetch);
+    gpu_point point = {0};
+    kiln_gpu_order(g, false);
+    for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots && values; slot++) {
+        kiln_gpu_visit(g, fetch, layout, slot, &point);
+        values[slot] = kiln_gpu_load(g, fetch, &point);
+    }
+}
+
+/* Gives the last instruction that it has dealt with. */
+static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
+    kiln_op op = g->ir->insts[ref].op;
+    g->w.statement = ref;
+    switch (op) {
+    case KILN_OP_VAR: kiln_gpu_declare(g, ref); break;
+    case KILN_OP_READ: kiln_gpu_read(g, ref); break;
+    case KILN_OP_WRITE: kiln_gpu_write(g, ref); break;
+    case KILN_OP_REDUCE: kiln_gpu_reduce(g, ref); break;
+    case KILN_OP_DOT: kiln_gpu_write_dot(g, g->notes[ref].dot); break;
+    case KILN_OP_FETCH: write_fetch(g, ref); break;
+    case KILN_OP_STORE: kiln_gpu_store(g, ref); break;
+    case KILN_OP_ATOMIC:
+    case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
+    case KILN_OP_LOOP: return write_loop(g, ref);
+    case KILN_OP_IF: return write_if(g, ref);
+    case KILN_OP_RETURN: GPU_LINE(g, "goto done;"); break;
+    case KILN_OP_PRINT: break;
+    default: GPU_LINE(g, "%s;", kiln_ops[op].name); break;
+    }
+    if (g->notes[ref].wants_shared && g->status == KILN_OK) kiln_gpu_share(g, ref);
+    return ref;
+}
+
+/* Writes what follows `start`. Gives the `else` or `end` that it met. */
+static kiln_ref write_block(gpu_lowering *g, kiln_ref start) {
+    kiln_ref ref = start + 1;
+    for (; ref < g->count && g->status == KILN_OK; ref++) {
+        kiln_op op = g->ir->insts[ref].op;
+        if (op == KILN_OP_ELSE || op == KILN_OP_END) break;
+        if (kiln_ops[op].flags & KILN_STATEMENT) ref = write_statement(g, ref);
+    }
+    return (kiln_ref)kiln_least(ref, g->count - 1);
+}
+
+static void write_body(gpu_lowering *g) {
+    kiln_gpu_free_writer(&g->w);
+    g->w.head.depth = g->w.body.depth = 1;
+    for (kiln_ref i = 1; i < g->count; i++) {
+        g->notes[i].values = NULL;
+        g->notes[i].shared = NULL;
+    }
+    kiln_print_line(&g->w.head, "const i32 thread = threadIdx.x;");
+    if (g->uses_hopper) kiln_print_line(&g->w.head, "const i32 warp_group = kiln_warp_group();");
+    if (g->by_engine) kiln_gpu_open_roles(g);
+    kiln_gpu_open_instance(g);
+    kiln_gpu_open(g, "");
+    write_block(g, 0);
+    kiln_gpu_close(g);
+    GPU_LINE(g, "done:;");
+    kiln_gpu_close(g);
+    if (g->by_engine) kiln_gpu_close(g);
+}
+
+static void print_source(gpu_lowering *g, kiln_lowered *out) {
+    const gpu_writer *w = &g->w;
+    kiln_text *text = &out->source;
+    kiln_text_printf(text, "%s%s%s\n%s", kiln_prelude_cuda_ptx_cu,
+                     g->uses_hopper ? kiln_prelude_cuda_hopper_cu : "", kiln_prelude_cuda_cu,
+                     kiln_text_chars(&w->definitions));
+    kiln_text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d", kiln_gpu_all_threads(g));
+    if (g->by_engine || g->least_groups) kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
+    kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");
+    for (int i = 0; i < g->ir->param_count; i++)
+        kiln_text_printf(text, "%s %sp%d, ", gpu_type(g->ir->params[i].type),
+                         g->ir->params[i].is_buffer ? "*" : "", i);
+    kiln_gpu_describe_launch(g, text, out);
+    kiln_text_printf(text, ") {\n%s%s}\n", kiln_text_chars(&w->head.text), kiln_text_chars(&w->body.text));
+    if (w->head.text.failed || w->body.text.failed || w->definitions.failed) g->status = KILN_E_NOMEM;
+}
+
+static void lower(gpu_lowering *g, kiln_lowered *out) {
+    kiln_gpu_plan(g);
+    if (g->status == KILN_OK) g->status = g->ir->status;
+    while (g->status == KILN_OK) {
+        write_body(g);
+        if (g->w.again || g->status != KILN_OK) continue;
+        if (g->w.shared_bytes <= (int64_t)g->target->shared_bytes) {
+            print_source(g, out);
+            return;
+        }
+        if (++g->thrift > MOST_THRIFT || !g->has_dot)
+            g->status = kiln_fail(KILN_E_LIMIT,
+                                  "kernel %s: its tiles need %" PRId64
+                                  " bytes of shared memory, but the device has %zu",
+                                  g->ir->name, g->w.shared_bytes, g->target->shared_bytes);
+    }
+}
+
+kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {
+    *out = (kiln_lowered){0};
+    gpu_lowering *g = kiln_allocate(1, sizeof *g);
+    if (!g) return KILN_E_NOMEM;
+    g->ir = ir;
+    g->target = target;
+    g->count = ir->count;
+    g->notes = kiln_allocate(KILN_MAX_INSTS, sizeof *g->notes);
+    g->lifetimes = kiln_find_lifetimes(ir, &g->arena);
+    if (g->notes && g->lifetimes) lower(g, out);
+    kiln_status status = g->notes && g->lifetimes ? g->status : KILN_E_NOMEM;
+    kiln_gpu_free_writer(&g->w);
+    kiln_arena_free(&g->arena);
+    free(g->notes);
+    free(g);
+    return status;
+}

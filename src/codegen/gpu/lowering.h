@@ -1,0 +1,247 @@
+/* The state of one GPU lowering, and what its parts share.
+ *
+ * Every tile is unrolled over the slots of a layout, so generated code is all scalars. A value is
+ * a string: the name of a constant that is in scope, or a literal. Values are remembered until
+ * their block closes, so nothing is worked out twice. A failure sets `status` and all carries on. */
+#ifndef KILN_CODEGEN_GPU_LOWERING_H
+#define KILN_CODEGEN_GPU_LOWERING_H
+
+#include "base/integers.h"
+#include "codegen/codegen.h"
+#include "codegen/gpu/layout.h"
+#include "codegen/printer.h"
+#include "passes/lifetimes.h"
+
+enum { GPU_VECTOR_BYTES = 16, GPU_MOST_SLOTS = 1024, GPU_MOST_BLOCKS = 128 };
+
+/* A tile in shared memory. Its first axis is contiguous. */
+typedef struct gpu_shared_tile {
+    kiln_dtype type;
+    int rank;
+    int axes[KILN_GPU_MAX_RANK], extents[KILN_GPU_MAX_RANK];
+    int pitch; /* bytes from one row to the next */
+    /* If 32, 64 or 128: two axes, cut into panels with rows that many bytes long, whose 16-byte
+     * pieces are permuted as wgmma and TMA expect. */
+    int swizzle;
+    int64_t bytes;
+    const char *base; /* its byte offset, as an expression */
+} gpu_shared_tile;
+
+/* What is known of one instruction. */
+typedef struct gpu_note {
+    const kiln_layout *layout; /* of a statement; a variable's registers are r<ref>[slot] */
+    kiln_ref fold;             /* of a variable that each thread folds alone until it is read */
+    bool wants_shared;         /* a statement's tile is used by threads that do not hold it */
+    uint8_t *vector_lanes;     /* of an access, for each axis; 0 until it is asked for */
+    struct gpu_dot *dot;
+    struct gpu_pipeline *pipeline; /* of a loop that feeds dots */
+
+    /* Of this attempt. */
+    const char **values; /* what a statement yields, or a folded variable starts from, by slot */
+    const gpu_shared_tile *shared;
+} gpu_note;
+
+/* An integer: text + offset. A NULL text is 0. */
+typedef struct gpu_sum {
+    const char *text;
+    int64_t offset;
+} gpu_sum;
+
+typedef struct gpu_writer {
+    kiln_printer body, head; /* the head comes first in the kernel's function */
+    kiln_text definitions;   /* and these before it */
+    struct gpu_known *known;
+    struct gpu_thread_part *parts;
+    size_t known_count, known_capacity, part_count, part_capacity;
+    int buckets[1 << 13];
+    int name_count, nesting;
+
+    struct {
+        int64_t offset, end;
+        kiln_ref until;
+    } blocks[GPU_MOST_BLOCKS]; /* of shared memory */
+    int block_count;
+    int64_t shared_bytes;         /* the most in use at once */
+    bool has_read, has_written;   /* memory that it writes, since the last barrier */
+    kiln_ref statement;           /* being written */
+    bool again;                   /* it found that the plan lacked a shared copy */
+} gpu_writer;
+
+typedef struct gpu_lowering {
+    kiln_ir *ir;
+    const kiln_target *target;
+    kiln_status status;
+    kiln_arena arena;
+    const kiln_lifetime *lifetimes;
+    kiln_ref count;  /* of the instructions that it came with */
+    gpu_note *notes; /* one for each instruction that there can be */
+
+    int threads;                        /* that compute one instance: a power of two */
+    kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
+    int thrift;                         /* how often shared memory has been found too small */
+    bool has_dot, uses_hopper;
+    int least_groups;              /* that should fit a multiprocessor together, or 0 */
+    struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
+
+    gpu_writer w;
+} gpu_lowering;
+
+static inline kiln_axis_set gpu_bit(int axis) { return (kiln_axis_set)1 << axis; }
+static inline int gpu_first_axis(kiln_axis_set axes) { return __builtin_ctzll(axes); }
+static inline int gpu_size(const gpu_lowering *g, int axis) {
+    return (int)g->ir->insts[g->ir->axes[axis]].imm;
+}
+static inline int gpu_thread_bits(const gpu_lowering *g) { return __builtin_ctz(g->threads); }
+static inline const char *gpu_type(kiln_dtype type) { return kiln_dtype_short_name(type); }
+static inline int gpu_bytes(kiln_dtype type) { return (int)kiln_dtype_size(type); }
+
+/* writer.c */
+
+#define GPU_TEXT(g, ...) kiln_format(&(g)->w.body, __VA_ARGS__)
+#define GPU_LINE(g, ...) kiln_print_line(&(g)->w.body, __VA_ARGS__)
+
+void kiln_gpu_free_writer(gpu_writer *w);
+/* Zeroed, for as long as the lowering. NULL, with `status` set, if memory ran out. */
+void *kiln_gpu_allocate(gpu_lowering *g, size_t count, size_t size);
+void kiln_gpu_open(gpu_lowering *g, const char *head);
+void kiln_gpu_close(gpu_lowering *g);
+/* Names a pure expression, unless it has a name already. */
+const char *kiln_gpu_let(gpu_lowering *g, const char *type, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Names the value that an expression has here and now. */
+const char *kiln_gpu_snapshot(gpu_lowering *g, const char *type, const char *expression);
+bool kiln_gpu_recall(const gpu_lowering *g, kiln_hash key, gpu_sum *value);
+gpu_sum kiln_gpu_remember(gpu_lowering *g, kiln_hash key, gpu_sum value);
+/* What the thread adds to its lanes: one name for equal weights, or NULL for none. */
+const char *kiln_gpu_thread_part(gpu_lowering *g, const kiln_spread *spread);
+/* In conditions NULL is true. */
+const char *kiln_gpu_both(gpu_lowering *g, const char *a, const char *b);
+static inline const char *gpu_condition(const char *condition) {
+    return condition ? condition : "true";
+}
+const char *kiln_gpu_total(gpu_lowering *g, gpu_sum sum);
+void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statement);
+/* Among the threads that compute. */
+void kiln_gpu_barrier(gpu_lowering *g);
+
+/* scalars.c */
+
+const char *kiln_gpu_literal(gpu_lowering *g, kiln_dtype type, kiln_bits bits);
+const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value);
+/* Any elementwise op. `from` is the type of the last operand. */
+const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dtype from,
+                           const char *const *operands);
+const char *kiln_gpu_select(gpu_lowering *g, kiln_dtype type, const char *condition,
+                            const char *value, const char *otherwise);
+/* A vector is 1 to 16 bytes of consecutive elements. In registers it is u32, u32x2 or u32x4. */
+const char *kiln_gpu_vector_type(int bytes);
+const char *kiln_gpu_stored_type(int bytes);
+const char *kiln_gpu_vector_of_words(gpu_lowering *g, const char *const *words, int bytes);
+const char *kiln_gpu_pack(gpu_lowering *g, kiln_dtype type, const char *const *values, int lanes);
+const char *kiln_gpu_unpack(gpu_lowering *g, kiln_dtype type, const char *vector, int lanes,
+                            int lane);
+
+/* values.c */
+
+typedef struct gpu_lane {
+    gpu_sum at;
+    int reach; /* the most that its text can be, or -1 if that is unknown */
+    int run;   /* divides the text, and the thread wants this many aligned lanes at once */
+} gpu_lane;
+
+/* Where a formula is worked out. {0} suits a uniform one. */
+typedef struct gpu_point {
+    gpu_lane lanes[KILN_MAX_AXES];
+    const char *guard; /* loads happen only if it holds */
+    kiln_ref loop;     /* to look ahead: this loop's counter is `step` */
+    const char *step;
+} gpu_point;
+
+gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset);
+/* Sets the lanes of the layout's axes. */
+void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point);
+/* The slot in which this thread holds the point, or -1. */
+int kiln_gpu_slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point *point);
+/* Whether the lane is from 0 to below `size`. */
+const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size);
+/* Whether the point is within the sizes and edges of `axes`. */
+const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *point);
+/* Whether this thread is the first of those that hold the same lanes. */
+const char *kiln_gpu_leads(gpu_lowering *g, const kiln_layout *layout);
+/* What tells one kind of fact about `ref` at this point from all others. */
+kiln_hash kiln_gpu_key(const gpu_lowering *g, char kind, kiln_ref ref, const gpu_point *point);
+const char *kiln_gpu_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point);
+const char *kiln_gpu_uniform(gpu_lowering *g, kiln_ref ref);
+gpu_sum kiln_gpu_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point);
+/* The vector of `lanes` values from the point along the axis, cast to `type`, with zeros at the
+ * dead lanes of `zeroed`. */
+const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, const gpu_point *point,
+                            int axis, int lanes, kiln_axis_set zeroed);
+
+/* access.c */
+
+/* The pointer that a load, fetch, store or atomic uses at the point, and whether it does. */
+const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+/* kiln_vector_lanes(), remembered, up to a whole vector. */
+int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis);
+/* The element that a load or fetch gives. */
+const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+/* Call at each slot in turn. Now and then it issues the loads of `ref` for a batch of slots, so
+ * that they are in flight together. It leaves the point at `slot`. */
+void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,
+                    gpu_point *point);
+/* Issues the loads for every slot. */
+void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, gpu_point *point);
+/* Puts a barrier between accesses to written memory that other threads could reorder. */
+void kiln_gpu_order(gpu_lowering *g, bool writes);
+void kiln_gpu_store(gpu_lowering *g, kiln_ref store);
+void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
+
+/* shared.c */
+
+/* The byte offset of shared memory that is free from now to the end of the statement `until`.
+ * Threads may still be reading it, so a barrier comes before the first write. */
+int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref until);
+/* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
+void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
+/* The byte offset of the point's element. */
+const char *kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
+                                   const gpu_point *point);
+const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
+                                 const gpu_point *point);
+/* Whether the point is inside the tile, and this thread is the one to write it. */
+const char *kiln_gpu_writes_at(gpu_lowering *g, const gpu_shared_tile *tile,
+                               const kiln_layout *layout, const gpu_point *point);
+/* Writes the value at every slot, with zeros for the dead lanes of `zeroed`. No barriers. */
+void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_ref ref,
+                           const kiln_layout *layout, kiln_axis_set zeroed, gpu_point *point);
+/* Makes a copy of what a statement has just yielded, for any thread to read. */
+void kiln_gpu_share(gpu_lowering *g, kiln_ref statement);
+
+/* plan.c */
+
+/* Chooses the threads, and a layout for every statement. */
+void kiln_gpu_plan(gpu_lowering *g);
+/* Deals the thread bits that are left to the spreads from `first`, which have their axes and
+ * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. */
+void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula);
+
+/* variables.c */
+
+/* Room for what a statement yields. NULL on failure. */
+const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement);
+void kiln_gpu_declare(gpu_lowering *g, kiln_ref var);
+void kiln_gpu_read(gpu_lowering *g, kiln_ref read);
+void kiln_gpu_write(gpu_lowering *g, kiln_ref write);
+void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce);
+
+/* launch.c */
+
+/* Opens the block in which one instance runs, and names its place in the grid. */
+void kiln_gpu_open_instance(gpu_lowering *g);
+/* Appends the parameters that kiln_complete_gpu_launch() adds, and notes what that needs. */
+void kiln_gpu_describe_launch(gpu_lowering *g, kiln_text *parameters, kiln_lowered *out);
+int kiln_gpu_all_threads(const gpu_lowering *g);
+
+#endif

@@ -1,0 +1,139 @@
+/* Variables, which live in registers, and the reductions into them. */
+#include "codegen/gpu/lowering.h"
+
+#include <inttypes.h>
+
+enum { SLOTS_PER_EXCHANGE = 8 };
+
+const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement) {
+    gpu_note *note = &g->notes[statement];
+    return note->values = kiln_gpu_allocate(g, (size_t)kiln_layout_slots(note->layout), sizeof(char *));
+}
+
+/* Negative zero is the one float that changes no sum. */
+static const char *identity(gpu_lowering *g, const kiln_inst *reduce) {
+    bool is_sum = reduce->imm == KILN_OP_ADD && kiln_dtype_is_float(reduce->type);
+    return kiln_gpu_literal(g, reduce->type,
+                            is_sum ? kiln_bits_from_double(reduce->type, -0.0)
+                                   : kiln_op_identity((kiln_op)reduce->imm, reduce->type));
+}
+
+static const char *combine(gpu_lowering *g, const kiln_inst *reduce, const char *a, const char *b) {
+    return kiln_gpu_apply(g, (kiln_op)reduce->imm, reduce->type, reduce->type, (const char *[]){a, b});
+}
+
+static const char *register_now(gpu_lowering *g, kiln_ref var, int slot) {
+    return kiln_gpu_snapshot(g, gpu_type(kiln_ir_type(g->ir, var)), GPU_TEXT(g, "r%u[%d]", var, slot));
+}
+
+void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
+    const kiln_inst *inst = &g->ir->insts[var];
+    const gpu_note *note = &g->notes[var];
+    const char **values = kiln_gpu_new_values(g, var);
+    int slots = kiln_layout_slots(note->layout);
+    GPU_LINE(g, "%s r%u[%d];", gpu_type(inst->type), var, slots);
+    gpu_point point = {0};
+    for (int slot = 0; slot < slots && values; slot++) {
+        kiln_gpu_visit(g, var, note->layout, slot, &point);
+        values[slot] = kiln_gpu_value(g, inst->args[0], &point);
+        GPU_LINE(g, "r%u[%d] = %s;", var, slot,
+                 note->fold ? identity(g, &g->ir->insts[note->fold]) : values[slot]);
+    }
+}
+
+void kiln_gpu_write(gpu_lowering *g, kiln_ref write) {
+    const kiln_inst *inst = &g->ir->insts[write];
+    const kiln_layout *layout = g->notes[inst->args[0]].layout;
+    gpu_point point = {0};
+    for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
+        kiln_gpu_visit(g, write, layout, slot, &point);
+        const char *value = kiln_gpu_value(g, inst->args[1], &point);
+        GPU_LINE(g, "r%u[%d] = %s;", inst->args[0], slot, value);
+    }
+}
+
+/* Every thread adds up the same parts in the same order, so all get the same total. */
+static void fold_warps(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, const char **values,
+                       int count) {
+    const char *type = gpu_type(reduce->type);
+    int size = gpu_bytes(reduce->type), row = size * g->threads;
+    int64_t base = kiln_gpu_reserve(g, (int64_t)row * count, GPU_VECTOR_BYTES, 0);
+    kiln_gpu_barrier(g);
+    for (int i = 0; i < count; i++)
+        GPU_LINE(g, "KILN_SHARED(%s, %" PRId64 " + thread * %d) = %s;", type, base + i * row, size,
+                 values[i]);
+    kiln_gpu_barrier(g);
+    const char *first = kiln_gpu_let(g, "i32", "(thread & ~%u) * %d", bits, size);
+    for (int i = 0; i < count; i++)
+        for (unsigned other = 0; other <= bits; other++) {
+            if (other & ~bits) continue;
+            const char *part = kiln_gpu_snapshot(
+                g, type,
+                GPU_TEXT(g, "KILN_SHARED(%s, %" PRId64 " + %s)", type, base + i * row + other * size, first));
+            values[i] = other ? combine(g, reduce, values[i], part) : part;
+        }
+}
+
+/* Turns each thread's parts into totals over all the threads that share the folded axis. */
+static void fold_threads(gpu_lowering *g, kiln_ref statement, const char **values, int count) {
+    const kiln_inst *reduce = &g->ir->insts[statement];
+    int axis = gpu_first_axis(kiln_ir_axes(g->ir, reduce->args[2]));
+    unsigned bits = kiln_spread_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
+    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++)
+        for (int i = 0; i < count && bits >> bit & 1; i++) {
+            const char *other = kiln_gpu_snapshot(g, gpu_type(reduce->type),
+                                                  GPU_TEXT(g, "kiln_shuffle(%s, %d)", values[i], 1 << bit));
+            values[i] = combine(g, reduce, values[i], other);
+        }
+    bits &= ~(unsigned)(KILN_GPU_WARP - 1);
+    for (int first = 0; first < count && bits; first += SLOTS_PER_EXCHANGE)
+        fold_warps(g, reduce, bits, values + first, (int)kiln_least(count - first, SLOTS_PER_EXCHANGE));
+}
+
+void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {
+    kiln_ref var = g->ir->insts[read].args[0];
+    const gpu_note *note = &g->notes[var];
+    const char **values = kiln_gpu_new_values(g, read);
+    if (!values) return;
+    int slots = kiln_layout_slots(note->layout);
+    for (int slot = 0; slot < slots; slot++) values[slot] = register_now(g, var, slot);
+    if (!note->fold) return;
+    fold_threads(g, note->fold, values, slots);
+    for (int slot = 0; slot < slots; slot++)
+        values[slot] = combine(g, &g->ir->insts[note->fold], note->values[slot], values[slot]);
+}
+
+static const char *fold_in(gpu_lowering *g, const kiln_inst *reduce, const gpu_point *point,
+                           const char *total) {
+    const kiln_inst *value = &g->ir->insts[reduce->args[1]];
+    const char *more;
+    if (reduce->imm == KILN_OP_ADD && value->op == KILN_OP_MUL && kiln_dtype_is_float(value->type)) {
+        const char *a = kiln_gpu_value(g, value->args[0], point);
+        const char *b = kiln_gpu_value(g, value->args[1], point);
+        more = kiln_gpu_apply(g, KILN_OP_FMA, value->type, value->type, (const char *[]){a, b, total});
+    } else {
+        more = combine(g, reduce, total, kiln_gpu_value(g, reduce->args[1], point));
+    }
+    const char *live = kiln_gpu_live(g, kiln_ir_axes(g->ir, reduce->args[2]), point);
+    return kiln_gpu_select(g, reduce->type, live, more, total);
+}
+
+void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce) {
+    const kiln_inst *inst = &g->ir->insts[reduce];
+    kiln_ref var = inst->args[0];
+    const kiln_layout *layout = g->notes[reduce].layout, *kept = g->notes[var].layout;
+    int count = kiln_layout_slots(kept);
+    const char **parts = kiln_gpu_allocate(g, (size_t)count, sizeof *parts);
+    if (!parts) return;
+    for (int i = 0; i < count; i++) parts[i] = identity(g, inst);
+    gpu_point point = {0};
+    for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
+        kiln_gpu_visit(g, reduce, layout, slot, &point);
+        parts[slot % count] = fold_in(g, inst, &point, parts[slot % count]);
+    }
+    if (!g->notes[var].fold) fold_threads(g, reduce, parts, count);
+    for (int i = 0; i < count; i++) {
+        const char *total = combine(g, inst, register_now(g, var, i), parts[i]);
+        GPU_LINE(g, "r%u[%d] = %s;", var, i, total);
+    }
+}
