@@ -78,12 +78,24 @@ static kiln_status build_batch(search *state, size_t first, size_t end) {
     return status;
 }
 
+static void report_time(const search *state, size_t position) {
+    const int32_t *values = state->task->candidates[position].values;
+    int count = KILN_CHOICE_VALUES;
+    while (count > 1 && !values[count - 1]) count--;
+    kiln_text list = {0};
+    for (int i = 0; i < count; i++) kiln_text_printf(&list, "%s%d", i ? " " : "", (int)values[i]);
+    (void)fprintf(stderr, "kiln: tuning %s: candidate %zu (%s) takes %.0f ns\n", state->task->name,
+                  position, kiln_text_chars(&list), 1e9 * state->entries[position].seconds);
+    kiln_text_free(&list);
+}
+
 static kiln_status try_candidate(search *state, size_t position) {
     KILN_TRY(kiln_check_interrupt());
     entry *tried = &state->entries[position];
     double to_beat = has_winner(state) ? state->progress.best_seconds : INFINITY;
     if (kiln_trial(&state->trials, tried->program, to_beat, &tried->seconds) != KILN_OK)
         return reject(state, position);
+    if (kiln_debug_level() > 0) report_time(state, position);
     if (!has_winner(state)) {
         state->first = position;
         state->progress.first_seconds = tried->seconds;

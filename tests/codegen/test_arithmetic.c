@@ -1,11 +1,11 @@
 /* Every elementwise op on every type, as vectors and as scalars, on values of every kind. */
-#include "support/cpu_variants.h"
+#include "support/ir_cases.h"
 
 #include "ir/ir.h"
 
 /* Each kernel has the inputs a, b and c, and the output `out`, with a row for each formula. */
 static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *formulas, int count,
-                           kiln_cpu_case test, unsigned variants) {
+                           kiln_ir_case test, unsigned variants) {
     enum { SCALARS = 200 };
     int lanes = test.ulps ? 20011 : 2003;
     const char *type = kiln_dtype_short_name(from), *stores = "";
@@ -21,10 +21,10 @@ static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *fo
     test.launches[0] =
         (kiln_case_launch){.numbers = {lanes, lanes, lanes, count * (lanes + SCALARS)}};
     test.ir = kiln_test_format("%s%%i = axis(%d)\n%%at = %%i + 0\n%s", header, lanes, body);
-    kiln_check_cpu_case(&test, variants);
+    kiln_check_ir_case(&test, variants);
     test.ir = kiln_test_format("%s%%i = loop(%d)\n%%at = %%i + %d\n%send\n", header, SCALARS, lanes,
                                body);
-    kiln_check_cpu_case(&test, KILN_ON_HOST);
+    kiln_check_ir_case(&test, KILN_ON_HOST);
 }
 
 static const char *formula_of(kiln_op op, kiln_dtype type) {
@@ -56,7 +56,7 @@ static void check_ops(kiln_dtype type, bool costly, int ulps, unsigned variants)
         formulas[count++] = "index_div(max(%a, 0), max(%b, 1))";
         formulas[count++] = "index_mod(max(%a, 0), max(%b, 1)) + index_div(max(%c, 0), 9)";
     }
-    check_formulas(type, type, formulas, count, (kiln_cpu_case){.ulps = ulps}, variants);
+    check_formulas(type, type, formulas, count, (kiln_ir_case){.ulps = ulps}, variants);
 }
 
 /* Spreads the variants over many kernels, so that each is tried without trying all on all. */
@@ -72,14 +72,15 @@ KILN_TEST(float_ops_give_the_same_bits) {
     check_ops(KILN_F64, false, 0, KILN_ON_HOST | KILN_ON_AVX2 | KILN_ON_NEON);
 }
 
-KILN_TEST(functions_are_within_three_places_of_libm) {
-    check_ops(KILN_F32, true, 3, KILN_ON_ALL);
-    check_ops(KILN_F64, true, 3, KILN_ON_HOST);
+KILN_TEST(functions_are_within_a_few_places_of_libm) {
+    int ulps = kiln_device_get("cuda") ? 4 : 3; /* CUDA documents 4 for powf() and tanf() */
+    check_ops(KILN_F32, true, ulps, KILN_ON_ALL);
+    check_ops(KILN_F64, true, ulps, KILN_ON_HOST);
 }
 
 KILN_TEST(logic_matches_the_interpreter) {
     const char *formulas[] = {"not(%a)", "%a & %b", "%a | %b", "xor(%a, %b)", "select(%a, %b, %c)"};
-    check_formulas(KILN_BOOL, KILN_BOOL, formulas, 5, (kiln_cpu_case){0}, KILN_ON_ALL);
+    check_formulas(KILN_BOOL, KILN_BOOL, formulas, 5, (kiln_ir_case){0}, KILN_ON_ALL);
 }
 
 /* A result is stored as the bits of a u64, or as a u32 to keep the narrower vectors. */
@@ -100,7 +101,7 @@ KILN_TEST(conversions_round_wrap_and_saturate) {
                 if (to != from && (kiln_dtype_size(to) == 8) == (widest == 8))
                     formulas[count++] = as_integer(
                         to, kiln_test_format("cast.%s(%%a)", kiln_dtype_short_name(to)), stored);
-            check_formulas(from, stored, formulas, count, (kiln_cpu_case){0},
+            check_formulas(from, stored, formulas, count, (kiln_ir_case){0},
                            kiln_dtype_is_half(from) && widest == 4 ? KILN_ON_ALL
                                                                    : some_variant(from + widest));
         }

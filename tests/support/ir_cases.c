@@ -1,4 +1,4 @@
-#include "support/cpu_variants.h"
+#include "support/ir_cases.h"
 
 #include "base/integers.h"
 #include "base/machine.h"
@@ -6,6 +6,7 @@
 #include "ir/interpret.h"
 #include "ir/text_form.h"
 #include "runtime/compile.h"
+#include "runtime/executable.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -94,14 +95,14 @@ static image_file interpret(const kiln_ir *ir, const kiln_case_launch *launch, b
     return image;
 }
 
-static bool agrees(const kiln_cpu_case *test, kiln_dtype type, kiln_bits a, kiln_bits b) {
+static bool agrees(const kiln_ir_case *test, kiln_dtype type, kiln_bits a, kiln_bits b) {
     if (a == b || !kiln_dtype_is_float(type)) return a == b;
     double x = kiln_bits_to_double(type, a), y = kiln_bits_to_double(type, b);
     if (isnan(x) || isnan(y)) return isnan(x) && isnan(y);
     return (x == y && !test->wild) || (a > b ? a - b : b - a) <= (uint64_t)test->ulps;
 }
 
-static void compare(const kiln_cpu_case *test, const kiln_ir *ir, const image_file *image,
+static void compare(const kiln_ir_case *test, const kiln_ir *ir, const image_file *image,
                     const char *actual, const char *what) {
     for (int i = 0; i < ir->param_count; i++) {
         kiln_dtype type = ir->params[i].type;
@@ -177,7 +178,7 @@ static size_t compile(const char *text, const kiln_target *target, bool clang, c
     return lowered.scratch_bytes;
 }
 
-static void check_variant(const kiln_cpu_case *test, const kiln_ir *ir, const image_file *images,
+static void check_variant(const kiln_ir_case *test, const kiln_ir *ir, const image_file *images,
                           int count, unsigned variant) {
     static const char *const targets[] = {"cpu", "avx2", "generic", "neon", "cpu"};
     const char *name = targets[__builtin_ctz(variant)], *paths[KILN_CASE_LAUNCHES];
@@ -200,7 +201,30 @@ static void check_variant(const kiln_cpu_case *test, const kiln_ir *ir, const im
                 kiln_test_format("%s, launch %d", variant == KILN_ON_CLANG ? "clang" : name, i));
 }
 
-void kiln_check_cpu_case(const kiln_cpu_case *test, unsigned variants) {
+static void check_on_device(const kiln_ir_case *test, const kiln_ir *ir, const image_file *image,
+                            kiln_device *device) {
+    const launch_image *start = image->start;
+    char *actual = memcpy(kiln_test_allocate(image->bytes, 1), start, image->bytes);
+    kiln_argument arguments[IMAGE_PARAMS];
+    for (int i = 0; i < ir->param_count; i++) {
+        arguments[i].scalar = start->words[i];
+        if (!ir->params[i].is_buffer) continue;
+        size_t bytes = start->guards[i] - start->words[i];
+        arguments[i].buffer = kiln_buffer_create(device, bytes);
+        KILN_CHECK_OK(kiln_buffer_write(arguments[i].buffer, 0, actual + start->words[i], bytes));
+    }
+    KILN_CHECK_OK(kiln_executable_launch(kiln_executable_get(device, kiln_ir_clone(ir)), arguments,
+                                         start->grid, (kiln_work){0}));
+    for (int i = 0; i < ir->param_count; i++) {
+        if (!ir->params[i].is_buffer) continue;
+        kiln_buffer *buffer = arguments[i].buffer;
+        KILN_CHECK_OK(kiln_buffer_read(buffer, 0, actual + start->words[i], buffer->bytes));
+        kiln_buffer_release(buffer);
+    }
+    compare(test, ir, image, actual, kiln_device_name(device));
+}
+
+void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants) {
     kiln_ir *ir = kiln_ir_parse(test->ir);
     if (!ir) KILN_FAIL("%s", kiln_last_error()->message);
     KILN_CHECK(ir->param_count <= KILN_CASE_PARAMS && test->launches[0].numbers[0]);
@@ -208,7 +232,11 @@ void kiln_check_cpu_case(const kiln_cpu_case *test, unsigned variants) {
     int count = 0;
     for (; count < KILN_CASE_LAUNCHES && test->launches[count].numbers[0]; count++)
         images[count] = interpret(ir, &test->launches[count], test->wild);
-    if (getenv("KILN_TEST_ALL_VARIANTS")) variants = KILN_ON_ALL;
+    const char *setting = getenv("KILN_TEST_VARIANTS");
+    if (setting) variants = strcmp(setting, "gpu") == 0 ? 0 : KILN_ON_ALL;
+    kiln_device *gpu = variants ? kiln_device_get("cuda") : kiln_test_device("cuda");
+    for (int i = 0; i < count && gpu && !test->is_sequential; i++)
+        check_on_device(test, ir, &images[i], gpu);
     for (unsigned variant = 1; variant <= variants; variant *= 2)
         if (variants & variant) check_variant(test, ir, images, count, variant);
     kiln_ir_free(ir);

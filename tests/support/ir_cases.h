@@ -1,7 +1,7 @@
-/* Holds the CPU lowering to the interpreter, for each instruction set and compiler. Every buffer
- * ends at an unmapped page. */
-#ifndef KILN_TESTS_CPU_VARIANTS_H
-#define KILN_TESTS_CPU_VARIANTS_H
+/* Holds the lowerings to the interpreter: on a CPU for each instruction set and compiler, with every
+ * buffer ending at an unmapped page, and on the GPU if there is one. */
+#ifndef KILN_TESTS_IR_CASES_H
+#define KILN_TESTS_IR_CASES_H
 
 #include "support/check.h"
 
@@ -12,14 +12,15 @@ typedef struct kiln_case_launch {
     int64_t numbers[KILN_CASE_PARAMS]; /* each buffer's elements, and each scalar's value */
 } kiln_case_launch;
 
-typedef struct kiln_cpu_case {
+typedef struct kiln_ir_case {
     const char *ir;
     kiln_case_launch launches[KILN_CASE_LAUNCHES]; /* up to the first whose first number is 0 */
     /* Buffers hold small whole numbers, whose sums are exact in any order, unless this is set. Then
      * they hold every kind of value, and the sign of a zero is checked too. */
     bool wild;
     int ulps; /* by which a float may differ */
-} kiln_cpu_case;
+    bool is_sequential; /* its results depend on the order of lanes, which a GPU does not keep */
+} kiln_ir_case;
 
 /* The variants, as bits of a set. */
 enum {
@@ -31,8 +32,8 @@ enum {
     KILN_ON_ALL = 31
 };
 
-/* KILN_TEST_ALL_VARIANTS=1 runs all, whatever `variants` says. */
-void kiln_check_cpu_case(const kiln_cpu_case *test, unsigned variants);
+/* Whatever `variants` says, KILN_TEST_VARIANTS=all runs them all, and =gpu none. */
+void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants);
 /* As sprintf(), in memory that lasts until the test ends. */
 const char *kiln_test_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -1,5 +1,5 @@
 /* Accesses, variables, reductions, products and control flow, against the interpreter. */
-#include "support/cpu_variants.h"
+#include "support/ir_cases.h"
 
 #include "base/integers.h"
 #include "codegen/codegen.h"
@@ -15,14 +15,14 @@ static unsigned host_and_another(void) {
 KILN_TEST(edges_touch_no_memory) {
     static const char *const types[] = {"f32", "f64", "u8", "f16", "bool"};
     for (size_t i = 0; i < KILN_LENGTH(types); i++) {
-        kiln_cpu_case test = {
+        kiln_ir_case test = {
             .ir = kiln_test_format("kernel copy\ninput %s x\noutput %s y\nscalar i32 n\n"
                                    "%%first = program_id(0) * 100\n%%i = axis(100, n - %%first)\n"
                                    "store(y, %%first + %%i, true, load(x, %%first + %%i))",
                                    types[i], types[i]),
             .launches = {
                 {{3}, {1, 1, 1}}, {{3}, {233, 233, 233}}, {{1}, {64, 64, 64}}, {{2}, {5, 5, -7}}}};
-        kiln_check_cpu_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
+        kiln_check_ir_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
     }
 }
 
@@ -42,7 +42,7 @@ KILN_TEST(every_kind_of_index_reaches_its_elements) {
         "index_mod(%r, 3) * 900 + index_div(%r, 3) * 300 + %i * 7 + cast.i32(load(x, %i))  + 3",
     };
     for (size_t i = 0; i < KILN_LENGTH(indices); i++) {
-        kiln_cpu_case test = {
+        kiln_ir_case test = {
             .ir = kiln_test_format("kernel move\ninput f32 x\noutput f32 y\noutput f32 z\n"
                                    "scalar i32 n\nscalar i32 s\n%%r = axis(9)\n%%i = axis(40, n)\n"
                                    "%%at = %s\n%%some = rem(%%i + %%r, 5) != 0\n"
@@ -50,33 +50,33 @@ KILN_TEST(every_kind_of_index_reaches_its_elements) {
                                    "store(z, %%at, %%some, load(x, %%r * 40 + %%i))",
                                    indices[i]),
             .launches = {{{1}, {4000, 360, 4000, 40, 1}}, {{1}, {4000, 360, 4000, 21, 3}}}};
-        kiln_check_cpu_case(&test, host_and_another());
+        kiln_check_ir_case(&test, host_and_another());
     }
 }
 
 KILN_TEST(patterns_of_nearby_lanes_are_shuffled) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = "kernel near\ninput f32 x\noutput f32 y\n%r = axis(3)\n%i = axis(32)\n"
               "store(y, %r * 32 + %i, true, load(x, %i * 2 + 1) + load(x, 63 - %i, %r == 1, 9.0) * "
               "load(x, index_div(%i, 4) + 56) - load(x, index_mod(%i, 4) + %r * 60, %r < 2))",
         .launches = {{{1}, {64, 96}}}};
-    kiln_check_cpu_case(&test, KILN_ON_ALL);
+    kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
 KILN_TEST(masked_lanes_may_lie_anywhere) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = "kernel far\ninput f32 x\noutput f32 y\nscalar i64 s\n%i = axis(37)\n"
               "%wide = cast.i64(%i)\n%odd = rem(%i, 2) == 1\n"
               "store(y, select(%odd, %wide, s), %odd, load(x, select(%odd, %wide, s), %odd, 5.0))\n"
               "store(y, 40 + %i, true, load(x, s, %i < 0, 2.0) + load(x, 35, %odd, 7.0))",
         .launches = {{{1}, {36, 77, (int64_t)1 << 40}}}};
-    kiln_check_cpu_case(&test, KILN_ON_ALL);
+    kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
 KILN_TEST(copies_transpose) {
     static const char *const types[] = {"f32", "f64", "u16", "bool"};
     for (size_t i = 0; i < KILN_LENGTH(types); i++) {
-        kiln_cpu_case test = {
+        kiln_ir_case test = {
             .ir = kiln_test_format(
                 "kernel transpose\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
                 "%%r = axis(50, m)\n%%c = axis(40, n)\n"
@@ -85,12 +85,12 @@ KILN_TEST(copies_transpose) {
             .launches = {{{1}, {2000, 2000, 50, 40}},
                          {{1}, {17 * 33, 17 * 33, 17, 33}},
                          {{1}, {3, 3, 3, 1}}}};
-        kiln_check_cpu_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
+        kiln_check_ir_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
     }
 }
 
 KILN_TEST(picks_slice_rename_and_reshape) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir =
             "kernel picks\ninput f32 x\noutput f32 y\nscalar i32 n\n"
             "%r = axis(20)\n%c = axis(20)\n%h = axis(7)\n%flat = axis(400)\n%e = axis(64, n)\n"
@@ -102,7 +102,7 @@ KILN_TEST(picks_slice_rename_and_reshape) {
             "store(y, 1000, true, pick(pick(%u, %r, 3), %c, n))\n"
             "store(y, 1001 + %c, %c < n, pick(load(x, 400 - n + %e), %e, %c))",
         .launches = {{{1}, {400, 1021, 5}}, {{1}, {400, 1021, 19}}}};
-    kiln_check_cpu_case(&test, KILN_ON_ALL);
+    kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
 KILN_TEST(reductions_fold_along_either_axis) {
@@ -120,7 +120,7 @@ KILN_TEST(reductions_fold_along_either_axis) {
     };
     for (size_t i = 0; i < KILN_LENGTH(kinds); i++) {
         const char *type = kinds[i].type;
-        kiln_cpu_case test = {
+        kiln_ir_case test = {
             .ir = kiln_test_format(
                 "kernel fold\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
                 "%%r = axis(40, m)\n%%k = axis(200, n)\n"
@@ -131,12 +131,12 @@ KILN_TEST(reductions_fold_along_either_axis) {
                 type, type, type, kinds[i].op, kinds[i].value, type, type, kinds[i].op),
             .launches = {
                 {{1}, {8000, 41, 40, 200}}, {{1}, {19 * 83, 20, 19, 83}}, {{1}, {3, 4, 3, 0}}}};
-        kiln_check_cpu_case(&test, host_and_another());
+        kiln_check_ir_case(&test, host_and_another());
     }
 }
 
 KILN_TEST(softmax_works_out_each_exponential_once) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = "kernel softmax\ninput f32 x\noutput f32 y\nscalar i32 n\n"
               "%k = axis(300, n)\n%at = program_id(0) * n + %k\n%x = load(x, %at)\n"
               "%top = var.f32(-inf)\nreduce.max(%top, %x, %k)\n"
@@ -144,7 +144,7 @@ KILN_TEST(softmax_works_out_each_exponential_once) {
               "store(y, %at, true, div(%e, read(%sum)))",
         .launches = {{{4}, {4 * 277, 4 * 277, 277}}},
         .ulps = 40};
-    kiln_check_cpu_case(&test, host_and_another());
+    kiln_check_ir_case(&test, host_and_another());
 
     kiln_ir *ir = kiln_ir_parse(test.ir);
     kiln_target target;
@@ -159,7 +159,7 @@ KILN_TEST(softmax_works_out_each_exponential_once) {
 
 static void check_product(const char *from, const char *to, const char *sizes[3], const char *a,
                           const char *b, unsigned variants) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = kiln_test_format(
             "kernel product\ninput %s a\ninput %s b\noutput %s c\n"
             "scalar i32 m\nscalar i32 n\nscalar i32 k\n"
@@ -176,7 +176,7 @@ static void check_product(const char *from, const char *to, const char *sizes[3]
         int m = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
         test.launches[i] = (kiln_case_launch){{4, 5}, {kiln_most(1, m * k), k * n, m * n, m, n, k}};
     }
-    kiln_check_cpu_case(&test, variants);
+    kiln_check_ir_case(&test, variants);
 }
 
 KILN_TEST(products_take_operands_in_any_layout) {
@@ -205,7 +205,7 @@ KILN_TEST(products_gather_padded_windows) {
 }
 
 KILN_TEST(sums_may_be_rescaled_between_products) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = "kernel attend\ninput f32 x\noutput f32 y\n"
               "%m = axis(10)\n%d = axis(24)\n%n = axis(18)\n%out = var.f32(0.0, %m, %d)\n"
               "%turn = loop(3)\n%scores = var.f32(0.0, %m, %n)\n"
@@ -215,11 +215,11 @@ KILN_TEST(sums_may_be_rescaled_between_products) {
               "dot(%out, %s - read(%top), load(x, %n * 24 + %d + program_id(0)), %n)\nend\n"
               "store(y, program_id(0) * 240 + %d * 10 + %m, true, read(%out))",
         .launches = {{{4}, {54 * 24, 960}}}};
-    kiln_check_cpu_case(&test, KILN_ON_ALL);
+    kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
 KILN_TEST(control_flow_and_variables_keep_their_order) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir = "kernel flow\noutput i32 y\n%i = axis(19)\n%at = program_id(1) * 19 + %i\n"
               "%a = var.i32(fetch(y, %at), %i)\n%b = var.i32(1, %i)\n%count = "
               "var.i32(program_id(1))\n"
@@ -230,11 +230,11 @@ KILN_TEST(control_flow_and_variables_keep_their_order) {
               "if(program_id(1) == program_count(1) - 2)\nreturn\nend\n"
               "store(y, %at, 0 < read(%b), fetch(y, program_id(1) * 19 + 18 - %i))",
         .launches = {{{1, 5}, {95}}}};
-    kiln_check_cpu_case(&test, KILN_ON_ALL);
+    kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
 KILN_TEST(atomics_give_the_old_element) {
-    kiln_cpu_case test = {
+    kiln_ir_case test = {
         .ir =
             "kernel atomics\noutput f32 sums\noutput i32 lock\noutput f16 halves\noutput f32 olds\n"
             "%i = axis(21)\n%held = cas(lock, 0, fetch(lock, 0), program_id(0))\n"
@@ -243,8 +243,24 @@ KILN_TEST(atomics_give_the_old_element) {
             "atomic.max(halves, %i, true, cast.f16(%i - 9))\n"
             "atomic.min(lock, 2, true, atomic(lock, 1, true, 0 - program_id(0)) + cas(lock, 3, 99, "
             "5))",
-        .launches = {{{6}, {4, 4, 21, 126}}}};
-    kiln_check_cpu_case(&test, KILN_ON_HOST | KILN_ON_NEON | KILN_ON_CLANG);
+        .launches = {{{6}, {4, 4, 21, 126}}},
+        .is_sequential = true};
+    kiln_check_ir_case(&test, KILN_ON_HOST | KILN_ON_NEON | KILN_ON_CLANG);
+}
+
+KILN_TEST(atomics_and_locks_lose_no_update) {
+    kiln_ir_case test = {
+        .ir = "kernel tally\noutput f32 sums\noutput i32 lock\noutput bf16 tops\noutput i64 olds\n"
+              "output u8 bytes\n%i = axis(21)\n%own = program_id(0) * 21 + %i\n"
+              "atomic.add(sums, rem(%i, 4), %i != 3, cast.f32(%i))\n"
+              "atomic.max(tops, %i, true, cast.bf16(%i - program_id(0)))\n"
+              "atomic.add(bytes, rem(%i, 8), true, 7:u8)\n"
+              "%old = atomic(olds, %own, true, 5:i64)\n"
+              "store(olds, %own, true, %old + fetch(olds, %own))\n"
+              "%turn = loop\nif(atomic(lock, 0, true, 99) != 99)\nbreak\nend\nend\n"
+              "store(lock, 1 + %i, true, fetch(lock, 1 + %i) + %own)\natomic(lock, 0, true, 0)",
+        .launches = {{{40}, {4, 22, 21, 840, 8}}}};
+    kiln_check_ir_case(&test, KILN_ON_HOST);
 }
 
 KILN_TEST(tiles_too_large_are_refused) {
