@@ -50,7 +50,7 @@ const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const
         return kiln_gpu_cast(g, to, KILN_F32,
                              kiln_gpu_let(g, "f32", "kiln_%s_to_f32(%s)", gpu_type(from), value));
     if (kiln_dtype_is_half(to)) {
-        const char *wide = from == KILN_F64 && to == KILN_F16 ? "f64" : "f32";
+        const char *wide = from == KILN_F64 ? "f64" : "f32";
         return kiln_gpu_let(g, type, "kiln_%s_to_%s((%s)%s)", wide, type, wide, value);
     }
     if (to == KILN_BOOL) return kiln_gpu_let(g, type, "%s != 0", value);

@@ -19,6 +19,13 @@ KILN_INLINE u32x4 kiln_place_in_bands(u32 instance, u32 grid0, u32 grid1) {
 
 KILN_INLINE f32 kiln_bf16_to_f32(bf16 value) { return kiln_f32_from_bits((u32)value << 16); }
 KILN_INLINE bf16 kiln_f32_to_bf16(f32 value) { return kiln_pack_bf16(value, 0); }
+/* Rounding to an odd float first keeps the second rounding right. */
+KILN_INLINE bf16 kiln_f64_to_bf16(f64 value) {
+    const f32 near = value;
+    u32 bits = kiln_f32_bits(near);
+    if (near != value && value == value) bits = (bits - (fabs((f64)near) > fabs(value))) | 1;
+    return kiln_f32_to_bf16(kiln_f32_from_bits(bits));
+}
 template <class T, class F> KILN_INLINE T kiln_saturate(F value, T low, T high) {
     return value >= (F)high ? high : value > (F)low ? (T)value : value == value ? low : 0;
 }
