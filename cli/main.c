@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const cli_command *const commands[] = {
-    &cli_devices, &cli_einsum, &cli_run, &cli_sweep, &cli_bench,
+    &cli_devices, &cli_einsum, &cli_run, &cli_sweep, &cli_bench, &cli_compile,
 };
 
 static const int exit_statuses[] = {

@@ -104,7 +104,7 @@ def concat(tensors: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
     """Joins tensors along an axis that they have. With None they are flattened first."""
     parts = _arguments.items("concat", tensors)
     if axis is None:
-        return _core.concat(tuple(_core.reshape(part, -1) for part in parts), 0)
+        return _core.concat(tuple(_core.reshape(part, -1) for part in _core.tensors(parts)), 0)
     return _core.concat(parts, axis)
 
 

@@ -159,6 +159,38 @@ void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *a
     *rest = split.rest;
 }
 
+/* Gives each term a random weight, so that equal sums have equal totals and others almost never. */
+static uint64_t weighted(const kiln_ir *ir, kiln_ref ref, int *budget) {
+    const kiln_inst *inst = &ir->insts[ref];
+    bool is_open = is_index_type(inst->type) && --*budget > 0;
+    if (is_open && inst->op == KILN_OP_CONST) return inst->imm;
+    if (is_open && inst->op == KILN_OP_NEG) return -weighted(ir, inst->args[0], budget);
+    if (is_open && inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I32 && inst->type == KILN_I64)
+        return weighted(ir, inst->args[0], budget);
+    if (is_open && inst->op >= KILN_OP_ADD && inst->op <= KILN_OP_MUL) {
+        uint64_t a = weighted(ir, inst->args[0], budget), b = weighted(ir, inst->args[1], budget);
+        return inst->op == KILN_OP_ADD ? a + b : inst->op == KILN_OP_SUB ? a - b : a * b;
+    }
+    kiln_hash hash = {0};
+    kiln_hash_word(&hash, ref);
+    return hash.low | 1;
+}
+
+static bool are_equal(kiln_ir *ir, kiln_ref a, kiln_ref b, int *budget) {
+    const kiln_inst *x = &ir->insts[a], *y = &ir->insts[b];
+    if (a == b || x->type != y->type || --*budget < 0) return a == b;
+    if (is_index_type(x->type) && weighted(ir, a, budget) == weighted(ir, b, budget)) return true;
+    bool same = x->op == y->op && (kiln_ops[x->op].flags & KILN_LANEWISE || x->op == KILN_OP_LOAD);
+    for (int k = 0; k < kiln_ops[x->op].arity && same; k++) same = are_equal(ir, x->args[k], y->args[k], budget);
+    if (same || x->op != y->op || x->op != KILN_OP_AND) return same;
+    return are_equal(ir, x->args[0], y->args[1], budget) && are_equal(ir, x->args[1], y->args[0], budget);
+}
+
+bool kiln_are_equal_sums(kiln_ir *ir, kiln_ref a, kiln_ref b) {
+    int budget = 4096;
+    return are_equal(ir, a, b, &budget);
+}
+
 int kiln_conjuncts(kiln_ir *ir, kiln_ref mask, kiln_ref *conjuncts, int capacity) {
     if (kiln_ir_is_const(ir, mask) && ir->insts[mask].imm) return 0;
     int count = 1;

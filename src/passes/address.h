@@ -30,6 +30,9 @@ kiln_ref kiln_stride_along(kiln_ir *ir, kiln_ref value, kiln_ref variable);
 void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *along,
                     kiln_ref *rest);
 
+/* Whether two formulas are equal: the same, or sums of the same terms in any grouping. */
+bool kiln_are_equal_sums(kiln_ir *ir, kiln_ref a, kiln_ref b);
+
 /* Lists the operands of a tree of `and`s, leaving out `true`. The last entry takes any excess. */
 int kiln_conjuncts(kiln_ir *ir, kiln_ref mask, kiln_ref *conjuncts, int capacity);
 

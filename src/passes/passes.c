@@ -20,6 +20,20 @@ static const pass common_passes[] = {
     {"dce", kiln_pass_dce},
 };
 
+static const pass tile_passes[] = {
+    {"simplify", kiln_pass_simplify},
+    {"dce", kiln_pass_dce},
+    {"carried_loads", kiln_pass_carried_loads},
+    {"induction", kiln_pass_induction},
+    {"count_loops", kiln_pass_count_loops},
+    {"simplify", kiln_pass_simplify},
+    {"expand_picks", kiln_pass_expand_picks},
+    {"dce", kiln_pass_dce},
+    {"merge_axes", kiln_pass_merge_axes},
+    {"edges", kiln_pass_edges},
+    {"dce", kiln_pass_dce},
+};
+
 static bool is_listed(const char *list, const char *name) {
     while (*list) {
         size_t length = strcspn(list, ",");
@@ -56,3 +70,5 @@ static kiln_status run(kiln_ir *ir, const pass *passes, size_t count) {
 kiln_status kiln_run_passes(kiln_ir *ir) {
     return run(ir, common_passes, KILN_LENGTH(common_passes));
 }
+
+kiln_status kiln_run_tile_passes(kiln_ir *ir) { return run(ir, tile_passes, KILN_LENGTH(tile_passes)); }

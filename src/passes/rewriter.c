@@ -32,6 +32,8 @@ bool kiln_rewrite_begin(kiln_rewriter *rewriter, kiln_ir *from) {
 }
 
 kiln_ref kiln_rewritten(kiln_rewriter *rewriter, kiln_ref ref) {
+    if (ref < rewriter->replaceable && rewriter->replacements[ref])
+        return kiln_rewritten(rewriter, rewriter->replacements[ref]);
     if (!ref || kiln_is_statement(&rewriter->from->insts[ref])) return rewriter->map[ref];
     return kiln_rewrite_copy(rewriter, ref);
 }
@@ -67,6 +69,21 @@ bool kiln_rewrite_finish(kiln_rewriter *rewriter) {
     kiln_ir_free(rewriter->to);
     free(rewriter->map);
     return true;
+}
+
+bool kiln_rewrite_with(kiln_ir *ir, bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements)) {
+    kiln_ref count = ir->count, *replacements = kiln_table_for(ir, sizeof *replacements);
+    kiln_rewriter r;
+    bool changes = replacements && find(ir, count, replacements) && kiln_rewrite_begin(&r, ir);
+    if (changes) {
+        r.replacements = replacements;
+        r.replaceable = count;
+        for (kiln_ref i = 1; i < count; i++)
+            if (kiln_is_statement(&ir->insts[i]) && !replacements[i]) kiln_rewrite_copy(&r, i);
+        kiln_rewrite_finish(&r);
+    }
+    free(replacements);
+    return changes;
 }
 
 bool kiln_loop_has_jumps(const kiln_ir *ir, kiln_ref loop) {

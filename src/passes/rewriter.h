@@ -8,6 +8,8 @@
 typedef struct kiln_rewriter {
     kiln_ir *from, *to;
     kiln_ref *map; /* what stands in `to` for each instruction of `from`, or 0 so far */
+    const kiln_ref *replacements; /* in `from`, for its first `replaceable` instructions */
+    kiln_ref replaceable;
 } kiln_rewriter;
 
 /* Copies the parameters, strings and hints. On failure it sets the status of `from`. */
@@ -21,6 +23,11 @@ kiln_inst kiln_rewritten_inst(kiln_rewriter *rewriter, kiln_ref ref);
 kiln_ref kiln_rewrite_copy(kiln_rewriter *rewriter, kiln_ref ref);
 /* Moves the new IR into the old one's place. Returns true, as a pass does that made a change. */
 bool kiln_rewrite_finish(kiln_rewriter *rewriter);
+
+/* A pass in one step. `find` looks at the first `count` instructions, and may append formulas. It
+ * names what replaces a value, or gives a statement or an axis other operands, even later ones. If
+ * it says that it did, the IR is copied with all that in order. */
+bool kiln_rewrite_with(kiln_ir *ir, bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements));
 
 /* A zeroed table with an entry for each instruction, to free(). On failure it sets the status. */
 void *kiln_table_for(kiln_ir *ir, size_t entry_bytes);

@@ -70,7 +70,8 @@ def test_the_c_reference_is_complete():
 def test_everything_public_has_a_docstring():
     owners = [(kiln, kiln.__all__), (kiln.tuning, kiln.tuning.__all__), (kiln.Tensor, MEMBERS)]
     for owner, names in owners:
-        assert [name for name in names if not inspect.getdoc(getattr(owner, name))] == []
+        named = {name: getattr(owner, name) for name in names if name != "newaxis"}  # it is None
+        assert [name for name, value in named.items() if not inspect.getdoc(value)] == []
 
 
 def test_the_stub_declares_what_the_extension_has():

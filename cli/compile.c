@@ -1,0 +1,119 @@
+/* kiln compile. */
+#include "command.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MOST_READ = (1 << 20) + 1 }; /* one more than a source may have, so that it is refused */
+
+static const cli_option options[] = {
+    {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"},
+    {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, cuda, or as in sm_80"},
+    {"emit", 0, "STAGE", "ir, source (default) or binary"},
+    {"entry", 0, "NAME", "the kernel, if not the __global__ or the last function"},
+    {"output", 'o', "FILE", "write to this file, not to standard output"},
+    {0},
+};
+
+static char *read_source(const char *path) {
+    FILE *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
+    char *text = file ? cli_allocate(MOST_READ + 1, 1) : NULL;
+    size_t length = text ? fread(text, 1, MOST_READ, file) : 0;
+    bool is_read = file && !ferror(file);
+    if (!is_read)
+        kiln_fail(KILN_E_IO, "cannot read %s: %s", path, strerror(errno));
+    else if (text && strlen(text) != length)
+        is_read = !kiln_fail(KILN_E_FORMAT, "%s is not text: it has a zero byte", path);
+    if (file && file != stdin) fclose(file);
+    if (is_read) return text;
+    free(text);
+    return NULL;
+}
+
+/* The defines, followed by the copies of their names. */
+static kiln_define *list_defines(const cli_call *call, size_t *count) {
+    size_t bytes = 0;
+    const char *given;
+    for (*count = 0; (given = cli_value_at(call, "define", (int)*count)); ++*count) bytes += sizeof(kiln_define) + strlen(given) + 1;
+    kiln_define *defines = cli_allocate(bytes, 1);
+    char *name = defines ? (char *)(defines + *count) : NULL;
+    for (size_t i = 0; i < *count && defines; i++) {
+        given = cli_value_at(call, "define", (int)i);
+        size_t length = strcspn(given, "=");
+        defines[i] = (kiln_define){memcpy(name, given, length), given[length] ? given + length + 1 : "1"};
+        name += length + 1;
+    }
+    return defines;
+}
+
+static kiln_kernel *load_kernel(const cli_call *call) {
+    kiln_kernel_options settings = {call->operands[0], cli_value(call, "entry")};
+    char *source = read_source(call->operands[0]);
+    kiln_define *defines = source ? list_defines(call, &settings.define_count) : NULL;
+    settings.defines = defines;
+    kiln_kernel *kernel = defines ? kiln_kernel_create(source, &settings) : NULL;
+    free(source);
+    free(defines);
+    return kernel;
+}
+
+/* An existing file is replaced only by a complete one. A pipe or a device is written directly. */
+static bool save(const char *path, const char *code, size_t bytes) {
+    char resolved[PATH_MAX], temporary[PATH_MAX + 32];
+    const char *target = realpath(path, resolved) ? resolved : path;
+    struct stat about;
+    bool is_direct = stat(target, &about) == 0 && !S_ISREG(about.st_mode);
+    snprintf(temporary, sizeof temporary, "%s.%d.part", target, (int)getpid());
+    FILE *file = fopen(is_direct ? target : temporary, is_direct ? "wb" : "wbx");
+    bool is_saved = file && fwrite(code, 1, bytes, file) == bytes;
+    is_saved = file && fclose(file) == 0 && is_saved && (is_direct || rename(temporary, target) == 0);
+    if (!is_saved) kiln_fail(KILN_E_IO, "cannot write %s: %s", path, strerror(errno));
+    if (!is_saved && file && !is_direct) remove(temporary);
+    return is_saved;
+}
+
+static cli_outcome deliver(cli_call *call, const kiln_kernel *kernel, kiln_emit emit, const char *code, size_t bytes) {
+    const char *path = cli_value(call, "output");
+    if (path && !save(path, code, bytes)) return CLI_FAILED;
+    cli_json_text(call->json, "kernel", kiln_kernel_name(kernel));
+    cli_json_text(call->json, "warnings", kiln_kernel_warnings(kernel));
+    cli_json_integer(call->json, "bytes", (int64_t)bytes);
+    if (path) cli_json_text(call->json, "output", path);
+    if (!path && emit != KILN_EMIT_BINARY) cli_json_text(call->json, "code", code);
+    if (!path) fwrite(code, 1, bytes, call->text);
+    return CLI_DONE;
+}
+
+static cli_outcome run(cli_call *call) {
+    static const char *const stages[] = {[KILN_EMIT_IR] = "ir", [KILN_EMIT_SOURCE] = "source", [KILN_EMIT_BINARY] = "binary"};
+    const char *stage = cli_value(call, "emit"), *target = cli_value(call, "target");
+    kiln_emit emit = stage ? KILN_EMIT_IR : KILN_EMIT_SOURCE;
+    while (stage && emit <= KILN_EMIT_BINARY && strcmp(stage, stages[emit]) != 0) emit++;
+    if (emit > KILN_EMIT_BINARY) return cli_misuse("--emit must be ir, source or binary, not '%s'", stage);
+    if (emit == KILN_EMIT_BINARY && !cli_value(call, "output") && (cli_value(call, "json") || isatty(STDOUT_FILENO)))
+        return cli_misuse("a binary needs --output");
+    kiln_kernel *kernel = load_kernel(call);
+    size_t bytes;
+    char *code = kiln_kernel_compile(kernel, target ? target : "cpu", emit, &bytes);
+    cli_outcome outcome = code ? deliver(call, kernel, emit, code, bytes)
+                          : kiln_last_error()->status == KILN_E_ARGUMENT ? CLI_MISUSED : CLI_FAILED;
+    free(code);
+    kiln_kernel_free(kernel);
+    return outcome;
+}
+
+const cli_command cli_compile = {
+    .name = "compile",
+    .operands = "KERNEL.tc",
+    .summary = "Compile a tile kernel to IR, source or a binary, with no need of its device",
+    .details = "Tunables take their first values, and the source's hints are trusted.\n\n"
+               "  kiln compile matmul.tc -D TYPE=half -D TM=128 --target sm_80 --emit source",
+    .options = options,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,169 @@
+/* The checker and IR builder, which are one walk over the syntax tree.
+ *
+ * A variable is just a name for the formula that was last assigned to it. Only a loop or a branch
+ * that assigns it gives it an IR variable, for as long as that statement lasts. The language's tiles
+ * have shapes and the IR's have named axes, so each tile says which axis stands at each position. */
+#ifndef KILN_LANG_BUILDER_H
+#define KILN_LANG_BUILDER_H
+
+#include "lang/lang.h"
+#include "lang/syntax.h"
+
+enum { LANG_MOST_RANK = 6, LANG_MOST_ELEMENTS = 1 << 20, LANG_NO_BUFFER = -1 };
+
+/* A scalar is a tile of rank 0. */
+typedef struct lang_tile {
+    kiln_ref ref;     /* 0 for no value; of a pointer, its i64 offset in elements */
+    kiln_dtype dtype; /* of a pointer, that of the elements */
+    bool is_pointer;
+    bool is_weak; /* a real constant, which is a float beside anything but a double */
+    int buffer;   /* the parameter that a pointer points into */
+    int rank;
+    int sizes[LANG_MOST_RANK];
+    kiln_ref axes[LANG_MOST_RANK]; /* 0 where it does not vary */
+    kiln_axis_set held;            /* the axes that it has from stored tiles, best left unchanged */
+} lang_tile;
+
+typedef struct lang_variable {
+    const lang_token *name;
+    lang_tile value;
+    bool is_const;
+    int conditional_depth; /* at its declaration */
+    struct lang_variable *outer;
+} lang_variable;
+
+/* A variable that a loop or a branch assigns. */
+typedef struct lang_carried {
+    lang_variable *variable;
+    kiln_ref var;
+    lang_tile stored; /* what `var` is known to hold */
+    struct lang_carried *next;
+} lang_carried;
+
+typedef struct lang_construct {
+    const lang_node *node; /* a loop, an `if`, or a function that may return early */
+    lang_carried *carried;
+    lang_variable *scope;
+    struct lang_construct *outer;
+} lang_construct;
+
+/* A call of a helper, which is built in place. */
+typedef struct lang_frame {
+    const lang_node *function;
+    lang_variable *result, *has_returned; /* if it may return early */
+    struct lang_frame *caller;
+} lang_frame;
+
+typedef struct lang_builder {
+    lang_source *source;
+    const lang_node *file;
+    kiln_ir *ir;
+    const lang_token *stores[KILN_MAX_PARAMS]; /* the first to each parameter */
+    kiln_axis_set shared_axes;                 /* those that any formula may use */
+
+    lang_variable *scope, *globals;
+    lang_construct *construct;
+    lang_frame *frame; /* NULL in the kernel itself */
+    /* In an operand of ?:, && or ||: which lanes want its value, and whether any instance does. */
+    lang_tile wanted;
+    kiln_ref wanted_at_all;
+    int conditional_depth;
+    const lang_token *at; /* for a failure that has no better place */
+    int64_t work;
+    int depth;
+} lang_builder;
+
+#define LANG_FAIL(b, at, ...) kiln_lang_fail((b)->source, at, __VA_ARGS__)
+
+static inline kiln_dtype lang_stored_type(const lang_tile *tile) {
+    return tile->is_pointer ? KILN_I64 : tile->dtype;
+}
+
+/* tiles.c */
+
+/* Counts work against the limits, and notes the place for the IR's lines and for errors. */
+void kiln_lang_step(lang_builder *b, const lang_token *at);
+lang_tile kiln_lang_scalar(const lang_builder *b, kiln_ref ref);
+/* As in "float[64, 32]". */
+const char *kiln_lang_describe(lang_builder *b, const lang_tile *tile);
+void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, int64_t size, kiln_ref axis);
+kiln_axis_set kiln_lang_axes_of(const lang_builder *b, const lang_tile *tile);
+/* An axis of this size that is not among those `taken`. */
+kiln_ref kiln_lang_shared_axis(lang_builder *b, int size, kiln_axis_set taken);
+/* Replaces the lane number at a position, which then has no axis. */
+void kiln_lang_pick(lang_builder *b, lang_tile *tile, int position, kiln_ref lane);
+/* Moves it on to these axes, one for each position. */
+void kiln_lang_rename(lang_builder *b, lang_tile *tile, const kiln_ref *axes);
+/* Broadcasts it to the shape of `model`. */
+void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile, const lang_tile *model);
+/* Broadcasts them to one shape, on the same axes. */
+void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, int count);
+/* Declares an IR variable that starts as the tile, which moves on to its axes. */
+kiln_ref kiln_lang_hold(lang_builder *b, lang_tile *tile);
+
+/* arithmetic.c */
+
+void kiln_lang_need_number(lang_builder *b, const lang_token *at, const lang_tile *tile);
+kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y);
+lang_tile kiln_lang_cast(lang_builder *b, const lang_token *at, lang_tile tile, kiln_dtype dtype);
+/* As an assignment converts it to the type and shape of `target`. */
+lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile tile, const lang_tile *target);
+lang_tile kiln_lang_unary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x);
+lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x, lang_tile y);
+lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile condition, lang_tile x, lang_tile y);
+
+/* shapes.c */
+
+lang_tile kiln_lang_range(lang_builder *b, const lang_node *node);
+lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile tile);
+lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile, int64_t position);
+/* With no `order`, it swaps the first two axes. */
+lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *order);
+lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *sizes);
+
+/* products.c */
+
+/* The value of a product, or of a sum that ends in one; no value for any other node. If it is about
+ * to be assigned to `target`, it is added up in that variable where it can be. */
+lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target, bool adds_to_target);
+
+/* expressions.c */
+
+/* It may have no value. */
+lang_tile kiln_lang_evaluate(lang_builder *b, const lang_node *node);
+lang_tile kiln_lang_value(lang_builder *b, const lang_node *node);
+/* For an operand whose lanes are not the result's, so that no mask of lanes applies to its loads. */
+lang_tile kiln_lang_whole_value(lang_builder *b, const lang_node *node);
+int64_t kiln_lang_integer(lang_builder *b, const lang_node *node);
+/* A tile with no value, of the type and sizes that a declaration or a cast names. */
+lang_tile kiln_lang_declared(lang_builder *b, const lang_node *node);
+lang_variable *kiln_lang_find(lang_builder *b, const lang_token *name);
+/* Refuses an effect in an operand of ?:, && or ||. */
+void kiln_lang_need_certainty(lang_builder *b, const lang_token *at);
+
+/* assignments.c */
+
+/* The masks may be NULL. */
+lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointer, const lang_tile *mask);
+lang_tile kiln_lang_assign(lang_builder *b, const lang_node *node, const lang_tile *mask);
+/* The buffer that a store or an atomic goes to. */
+kiln_ref kiln_lang_written_buffer(lang_builder *b, const lang_token *at, const lang_tile *pointer);
+
+/* builtins.c */
+
+bool kiln_lang_named_constant(lang_builder *b, const lang_token *name, lang_tile *value);
+lang_tile kiln_lang_call(lang_builder *b, const lang_node *node);
+/* Gives their count, if that is from `least` to `most`. */
+int kiln_lang_count_arguments(lang_builder *b, const lang_node *call, int least, int most);
+
+/* printing.c */
+
+void kiln_lang_printf(lang_builder *b, const lang_node *call);
+
+/* statements.c */
+
+lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_tile value, bool is_const);
+void kiln_lang_statement(lang_builder *b, const lang_node *node);
+lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lang_node *call);
+
+#endif

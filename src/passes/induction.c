@@ -1,0 +1,138 @@
+/* Variables that follow from a loop's counter become formulas of it, so that their strides and
+ * alignment can be read; and a loop that tests such a formula gets a count. */
+#include "passes/address.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+/* Whether the formula rests on no statement from the loop on, apart from the counter if allowed. */
+static bool is_known_ahead(const kiln_ir *ir, kiln_ref value, kiln_ref loop, bool may_count) {
+    kiln_ref_set parts;
+    kiln_find_parts(ir, value, &parts);
+    for (kiln_ref i = loop + may_count; i <= value; i++)
+        if (kiln_ref_set_has(&parts, i) && kiln_is_statement(&ir->insts[i])) return false;
+    return true;
+}
+
+/* The loop right after the variable, if every turn of it ends with the variable's one assignment. */
+static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
+    for (*loop = var; *loop < ir->count && ir->insts[*loop].op < KILN_OP_LOOP;) ++*loop;
+    if (*loop == ir->count || ir->insts[*loop].op != KILN_OP_LOOP) return 0;
+    kiln_ref end = kiln_ir_block_end(ir, *loop), write = 0, inner_end = 0;
+    for (kiln_ref i = var + 1; i < end; i++) {
+        const kiln_inst *inst = &ir->insts[i];
+        if (i > *loop && i > inner_end && (inst->op == KILN_OP_LOOP || inst->op == KILN_OP_IF))
+            inner_end = kiln_ir_block_end(ir, i);
+        if (inst->op == KILN_OP_CONTINUE) return 0;
+        if (!kiln_assigns(inst) || inst->args[0] != var) continue;
+        /* One on the way out of the loop is not seen by any later turn. */
+        kiln_ref next = i;
+        while (ir->insts[next].op == KILN_OP_WRITE || !kiln_is_statement(&ir->insts[next])) next++;
+        if (i > *loop && ir->insts[next].op == KILN_OP_BREAK) continue;
+        if (write || inst->op != KILN_OP_WRITE || i < *loop || i < inner_end) return 0;
+        write = i;
+    }
+    return write;
+}
+
+/* The value at the start of a turn, if each turn adds the same to it. */
+static kiln_ref stepped(kiln_ir *ir, kiln_ref read, kiln_ref first, kiln_ref next, kiln_ref loop) {
+    kiln_dtype type = kiln_ir_type(ir, read);
+    if (kiln_stride_along(ir, next, read) != kiln_ir_int(ir, type, 1) || !kiln_dtype_is_integer(type)) return 0;
+    kiln_ref step = kiln_substitute(ir, next, read, kiln_ir_int(ir, type, 0));
+    if (!is_known_ahead(ir, step, loop, false)) return 0;
+    return kiln_ir_binary(ir, KILN_OP_ADD, first, kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, type, loop), step));
+}
+
+/* The formula with its loads made only where `condition` holds. */
+static kiln_ref guarded(kiln_ir *ir, kiln_ref value, kiln_ref condition) {
+    for (kiln_ref i = value; i > 0; i--) {
+        kiln_inst load = ir->insts[i];
+        if (load.op != KILN_OP_LOAD || !kiln_depends_on(ir, value, i)) continue;
+        load.args[2] = kiln_ir_binary(ir, KILN_OP_AND, load.args[2], condition);
+        value = kiln_substitute(ir, value, i, kiln_ir_rebuild(ir, load));
+    }
+    return value;
+}
+
+/* The value at the start of a turn, if the turn before set it from its counter alone. */
+static kiln_ref lagging(kiln_ir *ir, kiln_ref first, kiln_ref next, kiln_ref loop) {
+    if (!is_known_ahead(ir, next, loop, true)) return 0;
+    kiln_ref zero = kiln_ir_int(ir, kiln_ir_type(ir, loop), 0);
+    kiln_ref before = kiln_ir_binary(ir, KILN_OP_ADD, loop, kiln_ir_int(ir, kiln_ir_type(ir, loop), -1));
+    kiln_ref later = kiln_substitute(ir, next, loop, before);
+    if (kiln_are_equal_sums(ir, kiln_substitute(ir, later, loop, zero), first)) return later;
+    kiln_ref is_later = kiln_ir_binary(ir, KILN_OP_LT, zero, loop);
+    return kiln_ir_select(ir, is_later, guarded(ir, later, is_later), first);
+}
+
+static bool solve(kiln_ir *ir, kiln_ref var, kiln_ref *replacements) {
+    kiln_ref loop, write = find_write(ir, var, &loop);
+    bool any = false;
+    for (kiln_ref read = loop; read < write; read++) {
+        if (ir->insts[read].op != KILN_OP_READ || ir->insts[read].args[0] != var) continue;
+        kiln_ref first = ir->insts[var].args[0], next = ir->insts[write].args[1];
+        replacements[read] = stepped(ir, read, first, next, loop);
+        if (!replacements[read]) replacements[read] = lagging(ir, first, next, loop);
+        any |= replacements[read] != 0;
+    }
+    return any;
+}
+
+static bool solve_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
+    bool any = false;
+    for (kiln_ref i = 1; i < count; i++)
+        if (ir->insts[i].op == KILN_OP_VAR) any |= solve(ir, i, replacements);
+    return any;
+}
+
+bool kiln_pass_induction(kiln_ir *ir) {
+    enum { MOST_ROUNDS = 6 }; /* one variable may follow from another */
+    int rounds = 0;
+    while (rounds < MOST_ROUNDS && kiln_rewrite_with(ir, solve_all) && kiln_pass_expand_picks(ir)) rounds++;
+    return rounds;
+}
+
+static kiln_ref next_statement(const kiln_ir *ir, kiln_ref ref) {
+    do ref++;
+    while (!kiln_is_statement(&ir->insts[ref]) || ir->insts[ref].op == KILN_OP_READ);
+    return ref;
+}
+
+/* How many turns pass before `leaves` is true, or 0 if that is not known ahead. */
+static kiln_ref turns_until(kiln_ir *ir, kiln_ref leaves, kiln_ref loop) {
+    kiln_inst negation = ir->insts[leaves], test = ir->insts[negation.args[0]];
+    kiln_dtype type = kiln_ir_type(ir, test.args[0]), counter = kiln_ir_type(ir, loop);
+    if (negation.op != KILN_OP_NOT || (test.op != KILN_OP_LT && test.op != KILN_OP_LE) ||
+        (type != KILN_I32 && type != KILN_I64) || !is_known_ahead(ir, leaves, loop, true))
+        return 0;
+    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]), kiln_ir_cast(ir, KILN_I64, test.args[0]));
+    kiln_ref stride = kiln_stride_along(ir, room, loop);
+    int64_t step = (int64_t)-ir->insts[stride].imm;
+    if (!kiln_ir_is_const(ir, stride) || step <= 0) return 0;
+    room = kiln_substitute(ir, room, loop, kiln_ir_int(ir, counter, 0));
+    room = kiln_ir_binary(ir, KILN_OP_ADD, room, kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
+    room = kiln_ir_binary(ir, KILN_OP_MAX, room, kiln_ir_int(ir, KILN_I64, 0));
+    kiln_ref turns = kiln_ir_binary(ir, KILN_OP_INDEX_DIV, room, kiln_ir_int(ir, KILN_I64, step));
+    return kiln_ir_cast(ir, counter, kiln_ir_binary(ir, KILN_OP_MIN, turns, kiln_ir_int(ir, KILN_I64, (int64_t)kiln_bits_highest(counter))));
+}
+
+static bool count_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
+    (void)replacements;
+    bool any = false;
+    for (kiln_ref loop = 1; loop < count; loop++) {
+        if (ir->insts[loop].op != KILN_OP_LOOP || ir->insts[loop].args[0]) continue;
+        kiln_ref test = next_statement(ir, loop);
+        if (ir->insts[test].op != KILN_OP_IF) continue;
+        kiln_ref jump = next_statement(ir, test);
+        if (ir->insts[jump].op != KILN_OP_BREAK || ir->insts[next_statement(ir, jump)].op != KILN_OP_END) continue;
+        kiln_ref turns = turns_until(ir, ir->insts[test].args[0], loop);
+        if (!turns) continue;
+        kiln_ref never = kiln_ir_const(ir, KILN_BOOL, false);
+        ir->insts[loop].args[0] = turns;
+        ir->insts[test].args[0] = never;
+        any = true;
+    }
+    return any;
+}
+
+bool kiln_pass_count_loops(kiln_ir *ir) { return kiln_rewrite_with(ir, count_all); }
