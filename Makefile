@@ -7,12 +7,14 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_SECONDS ?= 300
 
 help_text := \
   'make            build/bin/kiln, build/lib/libkiln.so and libkiln.a' \
   'make demo       a fused matmul and a convolution on the best device, checked and timed' \
   'make test       every test that this machine can run' \
   'make sanitize   the C tests under AddressSanitizer and UBSan' \
+  'make fuzz       libFuzzer on the tile language, for FUZZ_SECONDS' \
   'make lint       formatting, static checks, types and include directions' \
   'make format     reformats the C and Python sources' \
   'make bench      Kiln beside its peers' \
@@ -39,6 +41,7 @@ with_python := -DKILN_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(venv_python))"
 with_tests := -DKILN_TESTS=ON -DKILN_EXAMPLES=ON -DKILN_REQUIRE_ALL=ON
 with_sanitizers := -DKILN_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
                    -DCMAKE_C_FLAGS_DEBUG='-Og -g1'
+with_fuzzer := -DKILN_SANITIZE=address,undefined,fuzzer-no-link -DCMAKE_BUILD_TYPE=RelWithDebInfo
 use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/bin:$$PATH" \
              KILN_BUILD="$(abspath $(BUILD))"
 # All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
@@ -47,7 +50,7 @@ for_tests := env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_
 ctest := $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log
 
-.PHONY: all demo test sanitize lint format bench venv install clean help
+.PHONY: all demo test sanitize fuzz lint format bench venv install clean help
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -75,6 +78,14 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
 	    UBSAN_OPTIONS=print_stacktrace=1 $(ctest)
 	$(venv_python) scripts/report_skips.py $(BUILD)/sanitize/$(ctest_log)
+
+fuzz: packages-build packages-test
+	$(call configure,$(BUILD)/fuzz,-DKILN_TESTS=ON -DCMAKE_C_COMPILER=clang $(with_fuzzer))
+	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz_language
+	mkdir -p $(BUILD)/fuzz/corpus
+	$(BUILD)/fuzz/bin/fuzz_language -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 \
+	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus \
+	    examples/kernels tests/fuzz/found
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)

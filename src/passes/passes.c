@@ -24,6 +24,7 @@ static const pass tile_passes[] = {
     {"simplify", kiln_pass_simplify},
     {"dce", kiln_pass_dce},
     {"carried_loads", kiln_pass_carried_loads},
+    {"dce", kiln_pass_dce},
     {"induction", kiln_pass_induction},
     {"count_loops", kiln_pass_count_loops},
     {"simplify", kiln_pass_simplify},

@@ -112,6 +112,8 @@ def test_operator_with_python_and_numpy_scalars(name, subtests):
     scalars = [True, 3, -2, 300, 2**63, 2.5, np.int16(3), np.float32(2.5), np.float64(2.5)]
     for dtype, scalar in itertools.product(["bool", "uint8", "int32", "float16"], scalars):
         x = np.array([0, 1, 2, 5], dtype)
+        if (dtype, scalar) == ("bool", 2**63) and name in COMPARISONS:
+            continue  # NumPy refuses what it answers for integers, and Kiln answers both
         with subtests.test(f"{dtype}, {scalar!r}"):
             check(function, function, [x, scalar], ulps=2)
             check(function, function, [scalar, x], ulps=2)

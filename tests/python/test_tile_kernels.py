@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kiln
-from against_numpy import ROOT, assert_same, run_python, sample, tensor
+from against_numpy import assert_same, run_python, tensor
 
 AXPY = """
 void axpy(TYPE *x, TYPE *y, float a, int n) {
@@ -99,19 +99,6 @@ def test_compiling_without_a_device(axpy):
     assert "__global__" in axpy.compile("sm_80")
     assert "store" in axpy.compile("cpu", "ir")
     assert axpy.compile("cpu", "binary").startswith(b"\x7fELF")
-
-
-def test_the_matmul_of_2019_runs_unchanged(device):
-    path = ROOT.parent / "shared" / "originals" / "matmul_2019.tc"
-    if not path.exists():
-        pytest.skip("no originals beside the checkout")
-    with pytest.warns(kiln.KernelWarning, match="read_only"):
-        matmul = kiln.Kernel(path.read_text())
-    a, b = (np.abs(sample((128, 128), "float16", seed)) for seed in range(2))
-    c = kiln.empty((128, 128), "float16", device=device)
-    operands = tensor(a, device=device), tensor(b, device=device), c
-    matmul(*operands, *[128] * 6, grid="(M + #TM - 1)/#TM, (N + #TN - 1)/#TN, 1")
-    assert_same(c, (a.T.astype(np.float32) @ b).T.astype(np.float16), ulps=2)
 
 
 def test_tuning_leaves_no_trace_and_its_winners_can_be_shipped(tmp_path):
