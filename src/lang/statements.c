@@ -160,6 +160,9 @@ static void loop(lang_builder *b, const lang_node *node) {
     kiln_ir_append(b->ir, (kiln_inst){KILN_OP_LOOP, counter});
     read_carried(b, &construct);
     leave_unless(b, node->parts[0]);
+    /* Read again, so that a load that the variable carries comes after the test. */
+    write_carried(b, &construct);
+    read_carried(b, &construct);
     scoped(b, node->parts[1]);
     finish_turn(b, &construct);
     close_construct(b, &construct);

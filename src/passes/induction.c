@@ -65,17 +65,20 @@ static kiln_ref lagging(kiln_ir *ir, kiln_ref first, kiln_ref next, kiln_ref loo
     return kiln_ir_select(ir, is_later, guarded(ir, later, is_later), first);
 }
 
+static bool is_read_of(const kiln_ir *ir, kiln_ref ref, kiln_ref var) {
+    return ir->insts[ref].op == KILN_OP_READ && ir->insts[ref].args[0] == var;
+}
+
 static bool solve(kiln_ir *ir, kiln_ref var, kiln_ref *replacements) {
-    kiln_ref loop, write = find_write(ir, var, &loop);
-    bool any = false;
-    for (kiln_ref read = loop; read < write; read++) {
-        if (ir->insts[read].op != KILN_OP_READ || ir->insts[read].args[0] != var) continue;
-        kiln_ref first = ir->insts[var].args[0], next = ir->insts[write].args[1];
-        replacements[read] = stepped(ir, read, first, next, loop);
-        if (!replacements[read]) replacements[read] = lagging(ir, first, next, loop);
-        any |= replacements[read] != 0;
-    }
-    return any;
+    kiln_ref loop = 0, write = find_write(ir, var, &loop), last = write;
+    while (last > loop && !is_read_of(ir, last, var)) last--;
+    if (last <= loop) return false;
+    kiln_ref first = ir->insts[var].args[0], next = ir->insts[write].args[1];
+    kiln_ref formula = stepped(ir, last, first, next, loop);
+    if (!formula) formula = lagging(ir, first, next, loop);
+    for (kiln_ref i = loop; i <= last; i++)
+        if (is_read_of(ir, i, var)) replacements[i] = formula;
+    return formula;
 }
 
 static bool solve_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {

@@ -27,8 +27,8 @@ static double distance(double size, double ideal) { return fabs(log2(size / idea
 static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { WARPS = 4, GROUPS_PER_PROCESSOR = 4 };
     double threads = (double)plan->target->processors * GROUPS_PER_PROCESSOR * WARPS * WARP;
-    double ideal = plan->reduction_count || plan->transposes ? 16 : 32.0 / (double)plan->widest;
-    ideal = fmax(fmin(ideal, (double)kiln_plan_outputs(plan) / threads), plan->transposes ? 4 : 2);
+    double ideal = plan->reduction_count || plan->transposes ? 4 : 32.0 / (double)plan->widest;
+    ideal = fmax(fmin(ideal, (double)kiln_plan_outputs(plan) / threads), plan->transposes ? 4 : 1);
     for (int64_t each = 1; each <= (plan->reduction_count ? 16 : 32); each *= 2)
         for (int64_t most = 16, area = each * WARPS * WARP; most <= area; most *= 2) {
             kiln_tiling tiling = {.depth = 1, .splits = 1, .warps = WARPS};
@@ -62,6 +62,9 @@ static double fold_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double whole = (double)plan->widest *
                    (double)kiln_plan_size(plan, plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS);
     double scatter = run >= whole ? 1 : 1 + 24 / run;
+    /* Where the runs are short, the lines that they lie in are shared with the next columns. */
+    if (plan->folds_runs && !plan->groups[KILN_ROLE_DEPTH].is_straight && tiling->columns < 4)
+        scatter *= 1.5;
     double idle = waste(plan, KILN_ROLE_DEPTH, tiling->depth) * waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
     double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
     double moving = groups * bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES;
@@ -136,6 +139,8 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
 
     /* Small blocks of sums wait for shared memory. */
     double multiplying = area / p->rate * (1 + 2.5 / sqrt(each));
+    /* One work group alone leaves the arithmetic idle at each of its barriers. */
+    if (p->best == FMA && area > 16384) multiplying *= 1.07;
     if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
     double loading = by_engine ? 0
