@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import torch
 import triton
@@ -14,7 +14,7 @@ VERSION = f"Triton {triton.__version__}"
 
 
 @triton.jit
-def _softmax(x: Any, y: Any, n: Any, width: tl.constexpr) -> None:
+def _softmax(x: tl.tensor, y: tl.tensor, n: tl.tensor, width: tl.constexpr) -> None:
     i = tl.arange(0, width)
     start = tl.program_id(0).to(tl.int64) * n
     row = tl.load(x + start + i, mask=i < n, other=float("-inf"))
@@ -23,7 +23,7 @@ def _softmax(x: Any, y: Any, n: Any, width: tl.constexpr) -> None:
 
 
 @triton.jit
-def _layer_norm(x: Any, scale: Any, shift: Any, y: Any, n: Any, width: tl.constexpr) -> None:
+def _layer_norm(x: tl.tensor, scale: tl.tensor, shift: tl.tensor, y: tl.tensor, n: tl.tensor, width: tl.constexpr) -> None:
     i = tl.arange(0, width)
     start = tl.program_id(0).to(tl.int64) * n
     row = tl.load(x + start + i, mask=i < n, other=0.0)
@@ -35,7 +35,7 @@ def _layer_norm(x: Any, scale: Any, shift: Any, y: Any, n: Any, width: tl.conste
 
 @triton.jit
 def _attention(
-    q: Any, k: Any, v: Any, out: Any, tokens: Any, scale: Any,
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, tokens: tl.tensor, scale: tl.tensor,
     size: tl.constexpr, tm: tl.constexpr, tn: tl.constexpr,
 ) -> None:  # fmt: skip
     """For whole tiles only, which spares Triton the masks that Kiln's kernel has."""
@@ -56,7 +56,7 @@ def _attention(
 
 
 @triton.jit
-def _matmul(a: Any, b: Any, bias: Any, c: Any, m: Any, n: Any, k: Any) -> None:
+def _matmul(a: tl.tensor, b: tl.tensor, bias: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor) -> None:
     rows = (tl.program_id(0) * 128 + tl.arange(0, 128))[:, None]
     columns = (tl.program_id(1) * 128 + tl.arange(0, 128))[None, :]
     sums = tl.zeros((128, 128), tl.float32)

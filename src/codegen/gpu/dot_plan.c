@@ -18,23 +18,42 @@ static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_
     dot->operands[GPU_COLUMNS] = (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
 }
 
-static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent, int inner_extent) {
+/* The spreads of a loader's layout. */
+enum { OUTER, INNER, NEITHER };
+
+static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent, int inner_extent,
+                           const int *runs) {
     operand->layout = (kiln_layout){2, {{operand->outer, outer_extent}, {operand->inner, inner_extent}}};
-    kiln_gpu_deal(g, &operand->layout, 0, operand->value);
+    kiln_gpu_deal(g, &operand->layout, 0, operand->value, runs);
 }
 
-/* A tile lies in shared memory as it does in global memory, if vectors can move it. */
+/* The side along which the loader has vectors, or else, if `or_lanes`, along which a warp lies. */
+static int leading_side(const gpu_operand *operand, bool or_lanes) {
+    const kiln_spread *spreads = operand->layout.spreads;
+    for (int side = INNER; side >= OUTER; side--)
+        if (kiln_spread_reach(&spreads[side]) && kiln_spread_run(&spreads[side]) > 1) return side;
+    for (int side = INNER; side >= OUTER; side--)
+        if (or_lanes && spreads[side].weights[0]) return side;
+    return NEITHER;
+}
+
+/* A tile lies in shared memory as it does in global memory, if vectors can move it. Single halves
+ * are read by a warp along one side, and stored by each thread as vectors along the other. */
 static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
-    lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->inner));
-    const kiln_spread *outer = &operand->layout.spreads[0], *inner = &operand->layout.spreads[1];
-    bool has_runs = inner->weights[0] > 1 || (!kiln_spread_reach(inner) && outer->weights[0] == 1 &&
-                                              g->ir->insts[operand->value].op == KILN_OP_LOAD &&
-                                              kiln_gpu_vector_lanes(g, operand->value, operand->inner) > 1);
-    bool is_across = !has_runs;
-    if (dot->unit != &kiln_gpu_unit_fma)
-        is_across = kiln_dtype_is_half(dot->type) && !has_runs && outer->weights[0];
-    operand->tile.axes[0] = is_across ? operand->outer : operand->inner;
-    operand->tile.axes[1] = is_across ? operand->inner : operand->outer;
+    lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->inner), NULL);
+    int near = leading_side(operand, false);
+    if (near == NEITHER && g->ir->insts[operand->value].op == KILN_OP_LOAD) {
+        if (kiln_gpu_vector_lanes(g, operand->value, operand->outer) > 1) near = OUTER;
+        if (kiln_gpu_vector_lanes(g, operand->value, operand->inner) > 1) near = INNER;
+    }
+    if (dot->unit == &kiln_gpu_unit_fma)
+        near = near == INNER ? INNER : OUTER;
+    else if (!kiln_dtype_is_half(dot->type))
+        near = INNER;
+    else if (near == NEITHER)
+        near = leading_side(operand, true) == INNER ? OUTER : INNER;
+    operand->tile.axes[0] = near == OUTER ? operand->outer : operand->inner;
+    operand->tile.axes[1] = near == OUTER ? operand->inner : operand->outer;
 }
 
 static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
@@ -127,8 +146,15 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
     tile->extents[gpu_is_across(operand)] = inner;
     if (!is_plain) tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
     kiln_gpu_measure_tile(tile, GPU_VECTOR_BYTES);
-    lay_out_loader(g, operand, outer, inner);
-    operand->copy_lanes = copy_lanes(g, operand);
+    lay_out_loader(g, operand, outer, inner, NULL);
+    int near = gpu_is_across(operand) ? OUTER : INNER, runs[2] = {1, 1};
+    bool turns = !is_plain && leading_side(operand, true) == !near;
+    if (turns) {
+        runs[!near] = leading_side(operand, false) == NEITHER ? 1 : kiln_spread_run(&operand->layout.spreads[!near]);
+        runs[near] = GPU_VECTOR_BYTES / size;
+        lay_out_loader(g, operand, outer, inner, runs);
+    }
+    operand->copy_lanes = turns ? 0 : copy_lanes(g, operand);
     if (kiln_layout_slots(&operand->layout) > GPU_MOST_SLOTS)
         g->status = kiln_fail(KILN_E_LIMIT,
                               "kernel %s: an operand of %d by %d needs more than the %d registers that "

@@ -224,8 +224,9 @@ void kiln_gpu_share(gpu_lowering *g, kiln_ref statement);
 /* Chooses the threads, and a layout for every statement. */
 void kiln_gpu_plan(gpu_lowering *g);
 /* Deals the thread bits that are left to the spreads from `first`, which have their axes and
- * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. */
-void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula);
+ * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. `runs`, unless it
+ * is NULL, says how many neighbouring lanes of each a thread is to have. */
+void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula, const int *runs);
 
 /* variables.c */
 

@@ -64,7 +64,7 @@ static int wanted_run(gpu_lowering *g, const access_list *list, int axis) {
     return (int)kiln_least(run, limit);
 }
 
-void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula) {
+void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula, const int *runs) {
     access_list list = find_accesses(g, layout, formula);
     unsigned free_bits = (unsigned)(g->threads - 1) & ~kiln_layout_thread_bits(layout);
     int64_t room = 1; /* lanes for each thread */
@@ -73,7 +73,7 @@ void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref for
     room = kiln_most(room >> __builtin_popcount(free_bits), formula ? MOST_RUN : 1);
     int weights[KILN_GPU_MAX_RANK];
     for (int i = layout->rank; i-- > first;) {
-        weights[i] = (int)kiln_least(wanted_run(g, &list, layout->spreads[i].axis), room);
+        weights[i] = (int)kiln_least(runs ? runs[i] : wanted_run(g, &list, layout->spreads[i].axis), room);
         room /= weights[i];
     }
     for (; free_bits; free_bits &= free_bits - 1) {
@@ -106,7 +106,7 @@ static void extend(gpu_lowering *g, kiln_layout *layout, kiln_axis_set axes) {
     for (; axes; axes &= axes - 1)
         layout->spreads[layout->rank++] =
             (kiln_spread){gpu_first_axis(axes), gpu_size(g, gpu_first_axis(axes))};
-    if (first < layout->rank) kiln_gpu_deal(g, layout, first, 0);
+    if (first < layout->rank) kiln_gpu_deal(g, layout, first, 0, NULL);
     for (int i = first; i < layout->rank; i++)
         if (!g->spreads[layout->spreads[i].axis].extent)
             g->spreads[layout->spreads[i].axis] = layout->spreads[i];
