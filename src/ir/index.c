@@ -277,6 +277,16 @@ kiln_division kiln_index_divide(kiln_indices *table, kiln_index index, int64_t d
     return (kiln_division){kiln_index_add(table, whole.quotient, rest.quotient, 1), rest.remainder};
 }
 
+void kiln_indices_reverse(kiln_indices *table, int variable) {
+    for (kiln_index_sum *sum = table->sums; sum < table->sums + table->sum_count; sum++)
+        for (size_t i = 0; i < sum->count; i++) {
+            kiln_summand *summand = &table->summands[sum->first + i];
+            if (summand->kind != KILN_SUMMAND_VARIABLE || summand->operand != variable) continue;
+            sum->constant += summand->factor * (table->variables[variable].size - 1);
+            summand->factor = -summand->factor;
+        }
+}
+
 int64_t kiln_index_stride(const kiln_indices *table, kiln_index index, int variable) {
     const kiln_index_sum *sum = &table->sums[index];
     for (size_t i = 0; i < sum->count; i++) {

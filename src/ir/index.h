@@ -85,6 +85,9 @@ typedef struct kiln_division {
 /* Rounds down. The divisor is positive. */
 kiln_division kiln_index_divide(kiln_indices *table, kiln_index index, int64_t divisor);
 
+/* Makes the variable count the other way, in every sum. */
+void kiln_indices_reverse(kiln_indices *table, int variable);
+
 /* The factor of the variable's own summand, or 0. */
 int64_t kiln_index_stride(const kiln_indices *table, kiln_index index, int variable);
 

@@ -192,16 +192,21 @@ static kiln_ref fold_in(kiln_emitter *e, const kiln_term *reduction, kiln_ref to
     return total ? kiln_ir_binary(e->ir, reduction->op, total, value) : value;
 }
 
+/* A long window has several totals, so that no step waits for the one before it. */
 static kiln_ref window(kiln_emitter *e, const kiln_term *reduction) {
+    enum { MOST_TOTALS = 4, STEPS_PER_TOTAL = 8 };
+    int64_t steps = kiln_plan_size(e->plan, KILN_ROLE_STEPS);
+    int64_t count = kiln_clamp(steps / STEPS_PER_TOTAL, 1, MOST_TOTALS);
     /* A sum starts from zero here too, so that it gives the same sign of zero as a loop. */
-    kiln_ref total = reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0;
-    for (e->window = 0; e->window < kiln_plan_size(e->plan, KILN_ROLE_STEPS); e->window++) {
+    kiln_ref totals[MOST_TOTALS] = {reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0};
+    for (e->window = 0; e->window < steps; e->window++) {
         e->counts[KILN_ROLE_STEPS] = (kiln_counting){constant(e, e->window)};
         kiln_emit_forget_depth(e);
-        total = fold_in(e, reduction, total);
+        totals[e->window % count] = fold_in(e, reduction, totals[e->window % count]);
     }
     e->window = -1;
-    return total;
+    while (--count) totals[0] = kiln_ir_binary(e->ir, reduction->op, totals[0], totals[count]);
+    return totals[0];
 }
 
 static kiln_ref scalar(kiln_emitter *e, const kiln_term *term) {

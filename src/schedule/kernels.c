@@ -89,40 +89,53 @@ static kiln_status pack(rewriting *self, int side) {
     return kiln_plan_review(&self->plan, formula);
 }
 
-/* Makes `rest` fold the parts, which lie a whole result apart, in place of the sum itself. */
-static void fold_parts(kiln_formula *rest, kiln_term_id reduction, kiln_operand parts,
-                       kiln_index place, int splits) {
-    kiln_indices *indices = &rest->indices;
-    int split = kiln_indices_add_variable(indices, splits);
-    place = kiln_index_add(indices, place, kiln_index_variable(indices, split), parts.size / splits);
-    int operand = kiln_formula_add_operand(rest, parts);
-    if (indices->status != KILN_OK) return;
-    kiln_term_id part = kiln_term_load(rest, operand, place, 0);
-    rest->terms[reduction].args[0] = part;
-    rest->depth = kiln_variable_bit(split);
-}
-
-static kiln_status emit_split(rewriting *self, const kiln_tiling *tiling) {
-    kiln_formula *formula = &self->formula, rest;
+/* Makes the formula store its sum, in parts that the variables of `own` tell apart, and `rest` fold
+ * those parts in place of the sum. Splits lie a whole result apart. */
+static kiln_status divide_sum(rewriting *self, kiln_formula *rest, const kiln_group *own, int splits) {
+    kiln_formula *formula = &self->formula;
     kiln_term_id reduction = self->plan.reduction;
     int64_t size = 1;
-    kiln_index place = 0;
+    kiln_index place = lay_out(&formula->indices, 0, own, own->set, &size);
     for (int role = KILN_ROLE_COLUMNS; role >= KILN_ROLE_OUTER; role--)
         place = lay_out(&formula->indices, place, &self->plan.groups[role], formula->kept, &size);
     kiln_operand parts;
-    KILN_TRY(formula->indices.status);
-    KILN_TRY(add_buffer(self, formula->terms[reduction].dtype, size * tiling->splits, &parts));
-    kiln_status status = kiln_formula_clone(&rest, formula);
+    KILN_TRY(add_buffer(self, formula->terms[reduction].dtype, size * splits, &parts));
+    KILN_TRY(kiln_formula_clone(rest, formula));
     formula->operands[0] = parts;
     formula->value = reduction;
     formula->place = place;
-    if (status == KILN_OK) status = kiln_plan_review(&self->plan, formula);
-    if (status == KILN_OK)
-        status = kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
-    if (status == KILN_OK) {
-        fold_parts(&rest, reduction, parts, place, tiling->splits);
-        status = add_helper(self, &rest);
-    }
+    formula->terms[reduction].variables = formula->kept |= own->set;
+    formula->depth &= ~own->set;
+
+    int split = kiln_indices_add_variable(&rest->indices, splits);
+    place = kiln_index_add(&rest->indices, place, kiln_index_variable(&rest->indices, split), size);
+    int operand = kiln_formula_add_operand(rest, parts);
+    kiln_term_id part = operand ? kiln_term_load(rest, operand, place, 0) : 0;
+    rest->terms[reduction].args[0] = part;
+    rest->depth = own->set | kiln_variable_parts(&rest->indices, split);
+    return rest->indices.status;
+}
+
+static kiln_status emit_split(rewriting *self, const kiln_tiling *tiling) {
+    kiln_formula rest = {0};
+    kiln_status status = divide_sum(self, &rest, &(kiln_group){0}, tiling->splits);
+    if (status == KILN_OK) status = kiln_plan_review(&self->plan, &self->formula);
+    if (status == KILN_OK) status = kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
+    if (status == KILN_OK) status = add_helper(self, &rest);
+    kiln_formula_free(&rest);
+    return status;
+}
+
+static kiln_status add_in_two_stages(kiln_program *program, const kiln_kernel_request *request, const kiln_plan *plan) {
+    rewriting self = {program, .plan = *plan, request->specialized};
+    kiln_formula rest = {0};
+    kiln_kernel_request first = *request;
+    first.formula = &self.formula;
+    kiln_status status = kiln_formula_clone(&self.formula, plan->formula);
+    if (status == KILN_OK) status = divide_sum(&self, &rest, &plan->short_run, 1);
+    if (status == KILN_OK) status = kiln_add_kernels(program, &first);
+    if (status == KILN_OK) status = add_helper(&self, &rest);
+    kiln_formula_free(&self.formula);
     kiln_formula_free(&rest);
     return status;
 }
@@ -218,6 +231,7 @@ static kiln_status add_planned(kiln_program *program, const kiln_kernel_request 
                                kiln_plan *plan) {
     kiln_device *device = program->slots[request->formula->operands[0].slot].device;
     KILN_TRY(kiln_plan_make(plan, request->formula, &device->target));
+    if (plan->short_run.count && kiln_plan_can_split(plan)) return add_in_two_stages(program, request, plan);
     kiln_tilings tilings;
     kiln_find_tilings(plan, &tilings);
     int winner = -1;

@@ -11,6 +11,7 @@ enum {
     LARGEST_WINDOW = 64,
     FEWEST_WINDOWS = 4096,
     SHORT_WINDOW = 8,
+    LONG_SUM = 2048,
     GRAIN_BYTES = 16
 };
 
@@ -133,6 +134,7 @@ static void plan_map(kiln_plan *plan) {
     fill(plan, KILN_ROLE_COLUMNS, &rest, formula->place, is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
     start_rows_for_transposing(plan, &rest);
     int64_t rows = is_gpu ? INT64_MAX : CPU_TILE / kiln_plan_size(plan, KILN_ROLE_COLUMNS);
+    if (plan->reduction_count && !is_gpu) rows *= 8;
     fill(plan, KILN_ROLE_ROWS, &rest, formula->place, plan->is_tiny && !is_gpu ? 1 : rows);
     take_all(plan, KILN_ROLE_OUTER, rest, formula->place);
     take_all(plan, KILN_ROLE_STEPS, formula->depth, 0);
@@ -150,20 +152,47 @@ static bool is_window(const kiln_plan *plan, const kiln_term *load) {
            llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
 }
 
+/* Runs of 4 or 8 that lie close together fill a vector by a few moves. Other short ones would take a
+ * gather, or a new line of the cache each. */
+static void find_short_run(kiln_plan *plan, const kiln_term *load) {
+    enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
+    kiln_group run = {.size = 1};
+    for (kiln_variable_set rest = plan->formula->depth; rest; rest &= ~run.set) {
+        int next = fastest(plan, rest, load->index);
+        if (kiln_index_stride(indices_of(plan), load->index, next) != run.size) break;
+        append(plan, &run, next);
+    }
+    kiln_variable_set rest = plan->formula->depth & ~run.set;
+    int column = fastest(plan, plan->formula->kept, load->index);
+    if (!run.count || run.size >= LONGEST || column == KILN_NO_VARIABLE ||
+        kiln_index_stride(indices_of(plan), load->index, column) != run.size ||
+        kiln_variables_size(indices_of(plan), rest) < VECTOR)
+        return;
+    bool gathers = run.size < VECTOR && run.size != 4 && run.size != 8;
+    if (gathers || kiln_index_stride(indices_of(plan), load->index, fastest(plan, rest, load->index)) >= FAR)
+        plan->short_run = run;
+}
+
 static void plan_fold(kiln_plan *plan, const kiln_term *load) {
     enum { CPU_COLUMNS = 16, CPU_DEPTH = 64, GPU_DEPTH = 256 };
     const kiln_formula *formula = plan->formula;
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_variable_set kept = formula->kept, depth = formula->depth;
     plan->folds_runs = !kept || unit_variable(plan, depth, load->index) >= 0;
+    /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
+    bool is_by_runs = !is_gpu && !plan->folds_runs && unit_variable(plan, kept, load->index) >= 0;
     fill(plan, KILN_ROLE_COLUMNS, &kept, plan->folds_runs ? formula->place : load->index,
-         is_gpu ? INT64_MAX : CPU_COLUMNS);
+         is_gpu ? INT64_MAX : is_by_runs ? 1 : CPU_COLUMNS);
+    while (is_by_runs && kept && plan->groups[KILN_ROLE_COLUMNS].size < CPU_COLUMNS &&
+           kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) == plan->groups[KILN_ROLE_COLUMNS].size)
+        fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
     take_all(plan, KILN_ROLE_OUTER, kept, formula->place);
     if (plan->kind == KILN_PLAN_SCAN) {
         /* A scan runs in the order of its axis, which is the order in which it is stored. */
         take_all(plan, KILN_ROLE_STEPS, depth, formula->place);
         return;
     }
+    if (plan->folds_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
     fill(plan, KILN_ROLE_DEPTH, &depth, load->index, is_gpu ? GPU_DEPTH : CPU_DEPTH);
     take_all(plan, KILN_ROLE_STEPS, depth, load->index);
 }
@@ -258,8 +287,11 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product
     for (int side = 0; side < 2; side++) {
         int which = side ? columns : !columns;
         plan->factors[side].term = product->factors[which];
-        take_all(plan, KILN_ROLE_ROWS + side, product->own[which], formula->place);
         KILN_TRY(find_main_load(formula, product->factors[which], &loads[side]));
+        /* After a long sum, the order of the loads matters more than that of the store. */
+        bool by_load = kiln_variables_size(indices_of(plan), formula->depth) >= LONG_SUM &&
+                       unit_variable(plan, product->own[which], loads[side]->index) >= 0;
+        take_all(plan, KILN_ROLE_ROWS + side, product->own[which], by_load ? loads[side]->index : formula->place);
     }
     take_all(plan, KILN_ROLE_OUTER, formula->kept & ~matrix, formula->place);
     order_depth(plan, loads);
@@ -313,6 +345,20 @@ static kiln_status describe_groups(kiln_plan *plan) {
     }
     for (int side = 0; side < 2 && plan->kind == KILN_PLAN_CONTRACTION; side++)
         KILN_TRY(describe_factor(plan, side));
+    return KILN_OK;
+}
+
+kiln_status kiln_plan_face_forward(kiln_formula *formula) {
+    enum { LONG_FOLD = 64 };
+    if (formula->terms[formula->value].kind == KILN_TERM_SCAN || kiln_formula_spreads(formula) ||
+        kiln_variables_size(&formula->indices, formula->depth) <= LONG_FOLD)
+        return KILN_OK;
+    const kiln_term *load;
+    KILN_TRY(find_main_load(formula, formula->value, &load));
+    if (load->variables != (formula->kept | formula->depth)) return KILN_OK;
+    for (int variable = 0; variable < formula->indices.variable_count; variable++)
+        if (kiln_index_stride(&formula->indices, load->index, variable) < 0)
+            kiln_indices_reverse(&formula->indices, variable);
     return KILN_OK;
 }
 

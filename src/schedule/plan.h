@@ -57,9 +57,14 @@ typedef struct kiln_plan {
     int reduction_count;
     kiln_term_id reduction; /* the last */
     bool folds_runs;        /* memory is contiguous along the depth */
+    /* Folded variables that are contiguous but fill no vector, if they are best kept by a first kernel
+     * and folded by a second. */
+    kiln_group short_run;
     kiln_factor factors[2]; /* with the rows, and with the columns */
 } kiln_plan;
 
+/* Makes a long reduction read its largest operand forwards, and store backwards if it must. */
+kiln_status kiln_plan_face_forward(kiln_formula *formula);
 /* Fills a zeroed plan, which borrows the formula. Free it on failure too. */
 kiln_status kiln_plan_make(kiln_plan *plan, const kiln_formula *formula, const kiln_target *target);
 /* Looks again at a formula that has been amended, and keeps the groups. */

@@ -6,6 +6,7 @@
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
 #include "schedule/kernels.h"
+#include "schedule/plan.h"
 
 #include <stdlib.h>
 
@@ -59,6 +60,7 @@ static kiln_status add_job(builder *self, kiln_job *job) {
     kiln_formula *formula = &job->formula;
     for (size_t i = 0; i < formula->operand_count; i++)
         formula->operands[i].slot = self->placements[formula->operands[i].item].slot;
+    KILN_TRY(kiln_plan_face_forward(formula));
     kiln_node_kind kind = self->snapshot->items[job->root].kind;
     kiln_kernel_request request = {formula, self->snapshot->trace != 0,
                                    kiln_job_top(self->snapshot, job) == job->root ||

@@ -12,6 +12,11 @@ static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
     return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
 }
 
+static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    if (tiling->splits == 1) return 0;
+    return SECOND_KERNEL_CYCLES + 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits;
+}
+
 /* How far a size is from the ideal one, by their ratio. */
 static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
 
@@ -19,6 +24,8 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { IDEAL_TILE = 8192, TILES_PER_THREAD = 8, SQUARE = 64 };
     double ideal = fmin(IDEAL_TILE, (double)kiln_plan_outputs(plan) /
                                         (TILES_PER_THREAD * plan->target->processors));
+    /* A window's weights are gathered once for each tile. */
+    if (plan->reduction_count) ideal = fmin(4 * IDEAL_TILE, 2 * (double)kiln_plan_outputs(plan) / (TILES_PER_THREAD * plan->target->processors));
     for (int64_t most = SQUARE / 2; most <= 4 * IDEAL_TILE; most *= 2)
         for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 4) {
             kiln_tiling tiling = {.depth = 1, .splits = 1};
@@ -28,7 +35,7 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
                                       tiling.columns);
             kiln_offer_tiling(tilings, tiling,
                               distance(covered, ideal) +
-                                  distance(tiling.columns, plan->transposes ? SQUARE : ideal / 8));
+                                  distance(tiling.columns, plan->transposes ? SQUARE : plan->reduction_count ? 4 * SQUARE : ideal / 8));
         }
 }
 
@@ -43,17 +50,17 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         tiling.depth = plan->folds_runs ? kiln_covering_tile(plan, KILN_ROLE_DEPTH, 16, LONGEST_RUN)
                                         : kiln_covering_tile(plan, KILN_ROLE_DEPTH, 256, 256);
         int64_t instances = kiln_tiling_instances(plan, &tiling);
-        kiln_tiling_split(plan, &tiling, instances < threads ? 4 * threads : 1);
+        kiln_tiling_split(plan, &tiling, instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
         double points = (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS)) *
                         (double)length / tiling.splits;
         /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
          * be in the cache. */
         double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
-                                           : 1 + 64.0 / tiling.columns;
+                                           : 1 + 256.0 / tiling.columns;
         if (spreads && points > IDEAL_TILE) slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
         kiln_offer_tiling(tilings, tiling,
                           waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +
-                              (tiling.splits > 1) * SECOND_KERNEL_CYCLES);
+                              second_kernel_cycles(plan, &tiling));
     }
 }
 
@@ -69,16 +76,16 @@ typedef struct product {
 /* To move an element into a buffer that is contiguous along `run`. */
 static double packing_cycles(const product *p, const kiln_factor *factor, int64_t run,
                              int64_t other_run) {
-    double moves = run > 1         ? 1 + (double)p->lanes / (double)run
-                   : other_run > 1 ? 4 + 2.0 * p->lanes / (double)other_run
-                                   : p->lanes / 2.0 + 1;
-    return (moves + !factor->is_plain) * 2 / p->lanes;
+    double along = run > 1 ? 1 + (double)p->lanes / (double)run : p->lanes / 2.0 + 1;
+    double across = 5 + (other_run > 1 ? 1 + (double)p->lanes / (double)other_run : p->lanes / 2.0);
+    return (fmin(along, across) + !factor->is_matrix + !factor->is_plain) * 2 / p->lanes;
 }
 
-/* To bring an element from beyond the second-level cache. */
-static double fetching_cycles(const product *p, const kiln_factor *factor) {
-    double bytes = (double)p->plan->target->vector_bytes / p->lanes;
-    return (double)factor->footprint * bytes > (double)p->plan->target->l2_bytes / 2 ? bytes / 12 : 0;
+/* To bring an element from beyond the second-level cache. Windows that overlap share theirs. */
+static double fetching_cycles(const product *p, const kiln_factor *factor, int64_t own) {
+    double bytes = (double)p->plan->target->vector_bytes / p->lanes, footprint = (double)factor->footprint;
+    if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
+    return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->depth));
 }
 
 static product describe_product(const kiln_plan *plan, bool swapped) {
@@ -89,12 +96,12 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
                  .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
                  .depth = kiln_plan_size(plan, KILN_ROLE_DEPTH),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
-    p.left_in_place =
-        left->is_plain && left->depth_run == p.depth && terms[left->term].dtype == sums;
-    p.left_cycles = fetching_cycles(&p, left) * (p.left_in_place ? 0.5 : 1);
+    bool is_strided = left->is_matrix && left->depth_run < p.depth;
+    p.left_in_place = left->is_plain && terms[left->term].dtype == sums && (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
+    p.left_cycles = fetching_cycles(&p, left, p.rows) * (p.left_in_place ? 0.5 : 1);
     if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->depth_run, left->own_run);
     p.right_cycles =
-        fetching_cycles(&p, right) + packing_cycles(&p, right, right->own_run, right->depth_run);
+        fetching_cycles(&p, right, p.columns) + packing_cycles(&p, right, right->own_run, right->depth_run);
     p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
     return p;
 }
@@ -129,10 +136,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     cycles += depth * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
     cycles += (double)(rows * columns) * p->store_cycles + INSTANCE_CYCLES;
     /* Threads run at different speeds, so the last instance holds the others up. */
-    double total = cycles * (waves(p->plan, tiling) + 0.05);
-    if (tiling->splits > 1)
-        total += SECOND_KERNEL_CYCLES + 0.3 * (double)kiln_plan_outputs(p->plan) * tiling->splits;
-    return total;
+    return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
 }
 
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,

@@ -130,10 +130,23 @@ static kiln_term_id embedded_at(translation *self, int source, const int64_t *or
     return inside == mask || !otherwise ? value : choose(self, inside, value, otherwise);
 }
 
+/* A CPU reads overlapping windows where they lie if they need no masks, which costs less than
+ * packing each window, so a small input is first copied with its padding. */
+static bool repays_padded_copy(const translation *self, int item, const kiln_place *place) {
+    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24 };
+    const kiln_operation *pad = operation_of(self, item);
+    int64_t points = kiln_variables_size(self->indices, self->formula->kept | self->formula->depth);
+    return self->open_reductions && pad->device->target.language == KILN_LANGUAGE_C &&
+           pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES && points >= FEWEST_POINTS &&
+           points / USES >= pad->size &&
+           kiln_variables_size(self->indices, self->indices->sums[place->flat].variables) / WINDOWS >= pad->size;
+}
+
 static kiln_term_id pad_at(translation *self, int item, const kiln_place *place,
                            kiln_term_id mask) {
     const kiln_operation *operation = operation_of(self, item);
     const int64_t *attributes = kiln_attributes(operation);
+    if (repays_padded_copy(self, item, place)) return stop_at(self, item);
     kiln_place own;
     in_own_shape(self, item, place, &own);
     return embedded_at(self, source_of(self, item, 0), attributes + 1, &own, mask,

@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128 };
+enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128, WINDOW_PREFETCH_BYTES = 2048 };
 
 typedef struct product {
     const cpu_holding *var;
@@ -17,6 +17,8 @@ typedef struct product {
     kiln_ref left, right;
     kiln_register_tile registers;
     const cpu_tile *packed_left; /* NULL if it is read in place */
+    const cpu_tile *offsets;     /* of each k in a row, unless those are consecutive */
+    kiln_ref row_index;          /* of a row that is read in place, before those offsets */
     /* C expressions for the right operand: its first element, and its steps between panels and k.
      */
     const char *panels, *panel_step, *depth_step;
@@ -41,8 +43,9 @@ static void print_multiply_adds(cpu_lowering *c, const product *p, int vectors) 
     const char *type = kiln_cpu_type_name(p->type, false);
     for (int j = 0; j < vectors; j++)
         kiln_print_line(out, "%sv b%d = AT(%s, b + %d);", type, j, type, j * c->w.lanes);
+    kiln_print_line(out, "i64 at = %s;", p->offsets ? "offsets[k]" : "k");
     for (int i = 0; i < p->registers.rows; i++) {
-        kiln_print_line(out, "%sv x%d = splat_%s(a%d[k]);", type, i, type, i);
+        kiln_print_line(out, "%sv x%d = splat_%s(a%d[at]);", type, i, type, i);
         for (int j = 0; j < vectors; j++)
             kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j, type, i, j, i,
                             j);
@@ -68,10 +71,11 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
     const char *type = kiln_cpu_type_name(p->type, false);
     kiln_print_open(out,
                     "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
-                    "i64 depth)",
-                    name, type, type, type);
+                    "i64 depth, const %s *offsets)",
+                    name, type, type, type, p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void");
+    if (p->offsets) kiln_print_line(out, "offsets += depth;");
     for (int i = 0; i < p->registers.rows; i++) {
-        kiln_print_line(out, "const %s *a%d = a[%d] + depth;", type, i, i);
+        kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + depth");
         for (int j = 0; j < vectors; j++) kiln_print_line(out, "%sv s%d%d = {0};", type, i, j);
     }
     kiln_print_line(out, "i64 k = -depth;");
@@ -88,13 +92,16 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
     return name;
 }
 
-/* The stride of an operand that needs no conversion and no mask, or 0. This may move ir->insts. */
+/* Whether it is a load that needs no conversion and no mask. */
+static bool is_plain(const cpu_lowering *c, kiln_ref operand, kiln_dtype type) {
+    const kiln_inst *inst = &c->ir->insts[operand], *mask = &c->ir->insts[inst->args[2]];
+    return inst->op == KILN_OP_LOAD && inst->type == type && mask->op == KILN_OP_CONST && mask->imm;
+}
+
+/* The stride of such an operand, or 0. This may move ir->insts. */
 static kiln_ref stride_in_place(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
-    kiln_inst inst = c->ir->insts[operand];
-    if (inst.op != KILN_OP_LOAD || inst.type != type || !kiln_ir_is_const(c->ir, inst.args[2]) ||
-        !c->ir->insts[inst.args[2]].imm)
-        return 0;
-    return kiln_stride_along(c->ir, inst.args[1], c->ir->axes[axis]);
+    if (!is_plain(c, operand, type)) return 0;
+    return kiln_stride_along(c->ir, c->ir->insts[operand].args[1], c->ir->axes[axis]);
 }
 
 static bool is_contiguous(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
@@ -102,11 +109,11 @@ static bool is_contiguous(cpu_lowering *c, kiln_ref operand, kiln_dtype type, in
     return kiln_ir_is_const(c->ir, stride) && c->ir->insts[stride].imm == 1;
 }
 
-static cpu_index address_of(cpu_lowering *c, kiln_ref operand, int axis, cpu_value lane, int depth,
+static cpu_index address_of(cpu_lowering *c, kiln_ref index, int axis, cpu_value lane, int depth,
                             int64_t k) {
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, axis, lane);
     point = kiln_cpu_at_lane(c, &point, depth, kiln_cpu_number(&c->w, k));
-    return kiln_cpu_index_at(c, &point, c->ir->insts[operand].args[1]);
+    return kiln_cpu_index_at(c, &point, index);
 }
 
 static const char *buffer_of(const cpu_lowering *c, kiln_ref load) {
@@ -150,7 +157,13 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
 static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
+    /* Windows move through an image in more streams than the processor follows by itself. */
+    bool is_windowed = false;
+    for (kiln_axis_set axes = tile->axes; axes; axes &= axes - 1)
+        is_windowed |= kiln_cpu_work_along(c, (cpu_roots){{operand}}, kiln_cpu_first_axis(axes)).divisions > 0;
+    c->prefetch_bytes = is_windowed ? WINDOW_PREFETCH_BYTES : 0;
     kiln_cpu_fill(c, tile, operand, true);
+    c->prefetch_bytes = 0;
     kiln_cpu_close(&c->w);
 }
 
@@ -175,8 +188,9 @@ static void prepare_right(cpu_lowering *c, product *p) {
         return;
     }
     cpu_value zero = kiln_cpu_number(w, 0);
-    cpu_value first = address_of(c, p->right, p->column, zero, p->depth, 0).base;
-    cpu_value next = address_of(c, p->right, p->column, zero, p->depth, 1).base;
+    kiln_ref index = c->ir->insts[p->right].args[1];
+    cpu_value first = address_of(c, index, p->column, zero, p->depth, 0).base;
+    cpu_value next = address_of(c, index, p->column, zero, p->depth, 1).base;
     const char *ragged = CPU_FORMAT(w, "%s %% LANES", kiln_cpu_extent(c, p->column).text);
     kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
     pack(c, panels, p->right);
@@ -202,7 +216,7 @@ static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value fi
                       row.text, p->packed_left->strides[p->row]);
     else
         kiln_cpu_line(w, "%s[%s] = %s + %s;", rows, i.text, buffer_of(c, p->left),
-                      address_of(c, p->left, p->row, row, p->depth, 0).base.text);
+                      address_of(c, p->row_index, p->row, row, p->depth, 0).base.text);
     kiln_cpu_close(w);
     return rows;
 }
@@ -223,10 +237,10 @@ static void multiply(cpu_lowering *c, const product *p) {
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
     const char *arguments =
-        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s",
+        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
                    kiln_cpu_tile_address(c, &point, p->var->tile),
                    p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
-                   p->panel_step, p->depth_step, kiln_cpu_extent(c, p->depth).text);
+                   p->panel_step, p->depth_step, kiln_cpu_extent(c, p->depth).text, p->offsets ? p->offsets->pointer : "0");
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
         if (needs_width(c, p, vectors))
@@ -237,6 +251,27 @@ static void multiply(cpu_lowering *c, const product *p) {
     kiln_cpu_close(w);
     kiln_cpu_close(w);
     if (p->var->unset) kiln_cpu_line(w, "%s = 0;", p->var->unset);
+}
+
+/* Its elements are used one at a time, so a table of offsets serves as well as a packed copy. Only
+ * a long stride, whose lines compete for the cache, is worth packing, and only for many columns. */
+static bool read_by_offsets(cpu_lowering *c, product *p) {
+    if (!is_plain(c, p->left, p->type) ||
+        (stride_in_place(c, p->left, p->type, p->depth) && kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
+        return false;
+    kiln_ref along;
+    kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->depth), &along, &p->row_index);
+    if (kiln_ir_axes(c->ir, along) != kiln_cpu_bit(p->depth)) return false;
+    p->offsets = kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->depth), p->depth, 1, true);
+    pack(c, p->offsets, along);
+    return true;
+}
+
+static void prepare_left(cpu_lowering *c, product *p) {
+    p->row_index = c->ir->insts[p->left].args[1];
+    if (is_contiguous(c, p->left, p->type, p->depth) || read_by_offsets(c, p)) return;
+    p->packed_left = kiln_cpu_new_tile(c, p->type, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth), p->depth, c->w.lanes, true);
+    pack(c, p->packed_left, p->left);
 }
 
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
@@ -253,10 +288,6 @@ void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
     p.right = inst.args[swapped ? 1 : 2];
 
     prepare_right(c, &p);
-    if (!is_contiguous(c, p.left, p.type, p.depth)) {
-        p.packed_left = kiln_cpu_new_tile(c, p.type, kiln_cpu_bit(p.row) | kiln_cpu_bit(p.depth),
-                                          p.depth, c->w.lanes, true);
-        pack(c, p.packed_left, p.left);
-    }
+    prepare_left(c, &p);
     multiply(c, &p);
 }

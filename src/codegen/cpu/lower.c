@@ -238,7 +238,8 @@ static kiln_status print_source(cpu_lowering *c, kiln_text *out) {
 static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     const kiln_ir *ir = c->ir;
     c->lifetimes = kiln_find_lifetimes(ir, &c->arena);
-    c->holdings = kiln_arena_zeroed(&c->arena, ir->count, sizeof *c->holdings);
+    /* Lowering a product adds formulas. */
+    c->holdings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->holdings);
     if (!c->lifetimes || !c->holdings) return KILN_E_NOMEM;
     c->w.lanes = c->target->vector_bytes / element_bytes(ir);
     kiln_cpu_weigh_axes(c);
@@ -259,6 +260,7 @@ kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
     kiln_status status = lower_kernel(c, out);
     kiln_cpu_writer_free(&c->w);
     kiln_arena_free(&c->arena);
+    free(c->holdings);
     free(c);
     return status;
 }

@@ -8,7 +8,7 @@
 
 enum {
     MOST_TEMPORARY_LANES = 1 << 17,
-    MOST_TEMPORARIES = 32,
+    MOST_TEMPORARIES = 80,
     FEWEST_SHARING_TURNS = 3, /* of the loops round a table, for it to pay */
     MOST_REPEATED_CYCLES =
         24 /* of a body that is written twice, to leave its masks to the border */
@@ -161,16 +161,27 @@ static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
 
 static bool is_worth_transposing(cpu_lowering *c, const search *s, kiln_ref ref) {
     kiln_op op = c->ir->insts[ref].op;
-    return (op == KILN_OP_LOAD || op == KILN_OP_PICK) && !kiln_cpu_held(c, ref) &&
+    return (op == KILN_OP_LOAD || op == KILN_OP_PICK ? !kiln_cpu_held(c, ref) : op == KILN_OP_READ) &&
            kiln_cpu_lanes_of(c, kiln_ir_axes(c->ir, ref)) <= MOST_TEMPORARY_LANES &&
            kiln_cpu_access_cost(c, ref, s->axis) > c->w.lanes &&
            source_axis(c, ref, s->axis) != s->axis;
 }
 
-static void transpose_gathers(cpu_lowering *c, cpu_roots roots, int vector) {
+/* A transposed copy stands in for a tile only during one nest. */
+typedef struct displaced {
+    kiln_ref refs[MOST_TEMPORARIES];
+    cpu_holding holdings[MOST_TEMPORARIES];
+    int count;
+} displaced;
+
+static void transpose_gathers(cpu_lowering *c, cpu_roots roots, int vector, displaced *before) {
     search s = {is_worth_transposing, .axis = vector};
     search_roots(c, &s, roots);
-    for (int i = 0; i < s.count; i++) hold_in_tile(c, s.found[i], vector, c->w.lanes);
+    for (; before->count < s.count; before->count++) {
+        kiln_ref ref = before->refs[before->count] = s.found[before->count];
+        before->holdings[before->count] = c->holdings[ref];
+        hold_in_tile(c, ref, vector, c->w.lanes);
+    }
 }
 
 typedef struct outer_vectors {
@@ -183,16 +194,10 @@ static void walk_inside(cpu_lowering *c, const cpu_point *point, const void *con
     walk_lanes(c, point, outer->others, &outer->inside);
 }
 
-void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
-                   const void *context) {
+static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, int vector, cpu_body body,
+                      const void *context) {
     cpu_point start = {.serial = ++c->w.serial};
-    if (!axes) {
-        body(c, &start, context);
-        return;
-    }
-    kiln_axis_set others = without(axes, vector);
     bool is_shared = kiln_cpu_lanes_of(c, others) >= FEWEST_SHARING_TURNS;
-    if (others) transpose_gathers(c, roots, vector);
     cpu_work work = kiln_cpu_work_along(c, roots, vector);
     bool is_one_vector = kiln_cpu_size(c, vector) <= c->w.lanes;
     if (is_shared && !is_one_vector) {
@@ -209,6 +214,18 @@ void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vec
     }
     walk_lanes(c, &start, others,
                &(walk){vector, work.cycles <= MOST_REPEATED_CYCLES, body, context});
+}
+
+void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
+                   const void *context) {
+    if (!axes) {
+        body(c, &(cpu_point){.serial = ++c->w.serial}, context);
+        return;
+    }
+    displaced before = {.count = 0};
+    if (without(axes, vector)) transpose_gathers(c, roots, vector, &before);
+    walk_tile(c, roots, without(axes, vector), vector, body, context);
+    while (before.count--) c->holdings[before.refs[before.count]] = before.holdings[before.count];
 }
 
 typedef struct filling {

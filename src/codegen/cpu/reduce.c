@@ -4,7 +4,8 @@
 enum {
     ACCUMULATORS = 4,         /* enough to hide the latency of an addition */
     MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
-    BAND_ROWS = 16            /* as many as the processor can prefetch side by side */
+    WIDE_BAND = 1024, BAND_PREFETCH_BYTES = 1024,
+    BAND_ROWS = 8             /* as many as the processor can prefetch side by side */
 };
 
 typedef struct reduction {
@@ -141,6 +142,8 @@ void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
     }
     kiln_cpu_tabulate(c, roots, r.axis, false);
     r.band = kiln_cpu_open_axis(c, r.axis, BAND_ROWS);
+    c->prefetch_bytes = kiln_cpu_size(c, vector) >= WIDE_BAND ? BAND_PREFETCH_BYTES : 0;
     kiln_cpu_visit(c, NULL, kept, vector, fold_band, &r);
+    c->prefetch_bytes = 0;
     kiln_cpu_close(&c->w);
 }

@@ -5,6 +5,8 @@
 #include "base/target.h"
 
 enum { KILN_MOST_REGISTER_ROWS = 8, KILN_MOST_REGISTER_VECTORS = 4 };
+/* With more columns than this, a strided operand on the left repays packing. */
+enum { KILN_MOST_COLUMNS_IN_PLACE = 64 };
 
 typedef struct kiln_register_tile {
     int rows, vectors;
