@@ -23,7 +23,14 @@ def _softmax(x: tl.tensor, y: tl.tensor, n: tl.tensor, width: tl.constexpr) -> N
 
 
 @triton.jit
-def _layer_norm(x: tl.tensor, scale: tl.tensor, shift: tl.tensor, y: tl.tensor, n: tl.tensor, width: tl.constexpr) -> None:
+def _layer_norm(
+    x: tl.tensor,
+    scale: tl.tensor,
+    shift: tl.tensor,
+    y: tl.tensor,
+    n: tl.tensor,
+    width: tl.constexpr,
+) -> None:
     i = tl.arange(0, width)
     start = tl.program_id(0).to(tl.int64) * n
     row = tl.load(x + start + i, mask=i < n, other=0.0)
@@ -56,7 +63,15 @@ def _attention(
 
 
 @triton.jit
-def _matmul(a: tl.tensor, b: tl.tensor, bias: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor) -> None:
+def _matmul(
+    a: tl.tensor,
+    b: tl.tensor,
+    bias: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+) -> None:
     rows = (tl.program_id(0) * 128 + tl.arange(0, 128))[:, None]
     columns = (tl.program_id(1) * 128 + tl.arange(0, 128))[None, :]
     sums = tl.zeros((128, 128), tl.float32)
@@ -72,7 +87,10 @@ def _matmul(a: tl.tensor, b: tl.tensor, bias: tl.tensor, c: tl.tensor, m: tl.ten
 def by_rows(name: str, *tensors: torch.Tensor) -> Launches:
     rows, n = tensors[0].shape
     launch = {"softmax": _softmax, "layer_norm": _layer_norm}[name][(rows,)]
-    return {f"{warps} warps": functools.partial(launch, *tensors, n, n, num_warps=warps) for warps in (4, 8, 16)}
+    return {
+        f"{warps} warps": functools.partial(launch, *tensors, n, n, num_warps=warps)
+        for warps in (4, 8, 16)
+    }
 
 
 def attention(scale: float, *tensors: torch.Tensor) -> Launches:

@@ -38,13 +38,15 @@ static char *read_source(const char *path) {
 static kiln_define *list_defines(const cli_call *call, size_t *count) {
     size_t bytes = 0;
     const char *given;
-    for (*count = 0; (given = cli_value_at(call, "define", (int)*count)); ++*count) bytes += sizeof(kiln_define) + strlen(given) + 1;
+    for (*count = 0; (given = cli_value_at(call, "define", (int)*count)); ++*count)
+        bytes += sizeof(kiln_define) + strlen(given) + 1;
     kiln_define *defines = cli_allocate(bytes, 1);
     char *name = defines ? (char *)(defines + *count) : NULL;
     for (size_t i = 0; i < *count && defines; i++) {
         given = cli_value_at(call, "define", (int)i);
         size_t length = strcspn(given, "=");
-        defines[i] = (kiln_define){memcpy(name, given, length), given[length] ? given + length + 1 : "1"};
+        defines[i] =
+            (kiln_define){memcpy(name, given, length), given[length] ? given + length + 1 : "1"};
         name += length + 1;
     }
     return defines;
@@ -70,13 +72,15 @@ static bool save(const char *path, const char *code, size_t bytes) {
     snprintf(temporary, sizeof temporary, "%s.%d.part", target, (int)getpid());
     FILE *file = fopen(is_direct ? target : temporary, is_direct ? "wb" : "wbx");
     bool is_saved = file && fwrite(code, 1, bytes, file) == bytes;
-    is_saved = file && fclose(file) == 0 && is_saved && (is_direct || rename(temporary, target) == 0);
+    is_saved =
+        file && fclose(file) == 0 && is_saved && (is_direct || rename(temporary, target) == 0);
     if (!is_saved) kiln_fail(KILN_E_IO, "cannot write %s: %s", path, strerror(errno));
     if (!is_saved && file && !is_direct) remove(temporary);
     return is_saved;
 }
 
-static cli_outcome deliver(cli_call *call, const kiln_kernel *kernel, kiln_emit emit, const char *code, size_t bytes) {
+static cli_outcome deliver(cli_call *call, const kiln_kernel *kernel, kiln_emit emit,
+                           const char *code, size_t bytes) {
     const char *path = cli_value(call, "output");
     if (path && !save(path, code, bytes)) return CLI_FAILED;
     cli_json_text(call->json, "kernel", kiln_kernel_name(kernel));
@@ -89,18 +93,22 @@ static cli_outcome deliver(cli_call *call, const kiln_kernel *kernel, kiln_emit 
 }
 
 static cli_outcome run(cli_call *call) {
-    static const char *const stages[] = {[KILN_EMIT_IR] = "ir", [KILN_EMIT_SOURCE] = "source", [KILN_EMIT_BINARY] = "binary"};
+    static const char *const stages[] = {
+        [KILN_EMIT_IR] = "ir", [KILN_EMIT_SOURCE] = "source", [KILN_EMIT_BINARY] = "binary"};
     const char *stage = cli_value(call, "emit"), *target = cli_value(call, "target");
     kiln_emit emit = stage ? KILN_EMIT_IR : KILN_EMIT_SOURCE;
     while (stage && emit <= KILN_EMIT_BINARY && strcmp(stage, stages[emit]) != 0) emit++;
-    if (emit > KILN_EMIT_BINARY) return cli_misuse("--emit must be ir, source or binary, not '%s'", stage);
-    if (emit == KILN_EMIT_BINARY && !cli_value(call, "output") && (cli_value(call, "json") || isatty(STDOUT_FILENO)))
+    if (emit > KILN_EMIT_BINARY)
+        return cli_misuse("--emit must be ir, source or binary, not '%s'", stage);
+    if (emit == KILN_EMIT_BINARY && !cli_value(call, "output") &&
+        (cli_value(call, "json") || isatty(STDOUT_FILENO)))
         return cli_misuse("a binary needs --output");
     kiln_kernel *kernel = load_kernel(call);
     size_t bytes;
     char *code = kiln_kernel_compile(kernel, target ? target : "cpu", emit, &bytes);
     cli_outcome outcome = code ? deliver(call, kernel, emit, code, bytes)
-                          : kiln_last_error()->status == KILN_E_ARGUMENT ? CLI_MISUSED : CLI_FAILED;
+                          : kiln_last_error()->status == KILN_E_ARGUMENT ? CLI_MISUSED
+                                                                         : CLI_FAILED;
     free(code);
     kiln_kernel_free(kernel);
     return outcome;

@@ -22,7 +22,14 @@ Sides: TypeAlias = tuple[Clock, dict[str, Clock]]
 _ROOT = Path(__file__).parents[2]
 _ORIGINAL = _ROOT.parent / "shared" / "originals" / "matmul_2019.tc"
 _TILES = "(M + #TM - 1) / #TM, (N + #TN - 1) / #TN"
-_COLUMNS = {"Kiln (us)": ".1f", "spread": ".0%", "peer (us)": ".1f", "ratio": ".2f", "target": ".2f", "peer": "s"}
+_COLUMNS = {
+    "Kiln (us)": ".1f",
+    "spread": ".0%",
+    "peer (us)": ".1f",
+    "ratio": ".2f",
+    "target": ".2f",
+    "peer": "s",
+}
 _SEARCH_SECONDS = 15
 
 
@@ -42,7 +49,14 @@ def _check(side: str, found: Array, wanted: Array) -> None:
         raise WrongResult(f"{side} is off by {error:.3g} of the largest value")
 
 
-def _ours(session: Session, kernel: kiln.Kernel, arrays: list[Array], wanted: Array, *numbers: float, grid: str) -> Clock:
+def _ours(
+    session: Session,
+    kernel: kiln.Kernel,
+    arrays: list[Array],
+    wanted: Array,
+    *numbers: float,
+    grid: str,
+) -> Clock:
     """Tunes it, and checks the last of `arrays`, which is its output."""
     tensors = [kiln.Tensor(array, device=session.device) for array in arrays]
     with kiln.tuning.searching(_SEARCH_SECONDS):
@@ -54,7 +68,12 @@ def _ours(session: Session, kernel: kiln.Kernel, arrays: list[Array], wanted: Ar
     return method.kiln_clock(session.device, replay)
 
 
-def _triton(session: Session, arrays: list[Array], wanted: Array, launches: Callable[..., Mapping[str, Callable[[], object]]]) -> dict[str, Clock]:
+def _triton(
+    session: Session,
+    arrays: list[Array],
+    wanted: Array,
+    launches: Callable[..., Mapping[str, Callable[[], object]]],
+) -> dict[str, Clock]:
     from bench import pytorch, triton_peers
 
     tensors, peers = [pytorch.tensor(session, array, array.dtype.name) for array in arrays], {}
@@ -69,12 +88,16 @@ def _triton(session: Session, arrays: list[Array], wanted: Array, launches: Call
 def _matmul(session: Session) -> Sides:
     size, dtype = (4096, "float16") if session.on_gpu else (1024, "float32")
     arrays = _draw(session, dtype, (size, size), (size, size), (size,), (size, size))
-    wanted = np.maximum(arrays[0][:64].astype(np.float32) @ arrays[1].astype(np.float32) + arrays[2], 0)
+    wanted = np.maximum(
+        arrays[0][:64].astype(np.float32) @ arrays[1].astype(np.float32) + arrays[2], 0
+    )
     a, b, bias = (kiln.Tensor(array, device=session.device) for array in arrays[:3])
     built_in = method.Captured(session.device, lambda: kiln.relu(a @ b + bias))
     _check("the built-in matmul", built_in.output.numpy(), wanted)
     kernel = _example("matmul", TYPE=np.dtype(dtype))
-    return _ours(session, kernel, arrays, wanted, size, size, size, grid=_TILES), {f"the built-in, {size} in {dtype}": built_in.clock}
+    return _ours(session, kernel, arrays, wanted, size, size, size, grid=_TILES), {
+        f"the built-in, {size} in {dtype}": built_in.clock
+    }
 
 
 def _original(session: Session) -> Sides:
@@ -87,7 +110,9 @@ def _original(session: Session) -> Sides:
     name = f"cuBLAS of {pytorch.configure(session, MODES['f16']).split(',')[0]}"
     a, b = (pytorch.tensor(session, array, "float16") for array in arrays[:2])
     _check(name, (b.T @ a).cpu().numpy(), wanted)
-    return _ours(session, kernel, arrays, wanted, *[4096] * 6, grid=_TILES), {name: pytorch.clock(session, lambda: b.T @ a)}
+    return _ours(session, kernel, arrays, wanted, *[4096] * 6, grid=_TILES), {
+        name: pytorch.clock(session, lambda: b.T @ a)
+    }
 
 
 def _weights(scores: Array) -> Array:
@@ -100,7 +125,9 @@ def _softmax(session: Session) -> Sides:
     arrays = _draw(session, "float32", *[(16384, 4096)] * 2)
     wanted = _weights(arrays[0][:64].astype(np.float64))
     kernel = _example("softmax", WIDTH=4096, NUM_WARPS=(4, 8, 16))
-    peers = _triton(session, arrays, wanted, lambda peer, *tensors: peer.by_rows("softmax", *tensors))
+    peers = _triton(
+        session, arrays, wanted, lambda peer, *tensors: peer.by_rows("softmax", *tensors)
+    )
     return _ours(session, kernel, arrays, wanted, 4096, grid="16384"), peers
 
 
@@ -109,7 +136,9 @@ def _layer_norm(session: Session) -> Sides:
     centred = arrays[0][:64] - arrays[0][:64].mean(1, np.float64, keepdims=True)
     wanted = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * arrays[1] + arrays[2]
     kernel = _example("layer_norm", WIDTH=4096, NUM_WARPS=(4, 8, 16))
-    peers = _triton(session, arrays, wanted, lambda peer, *tensors: peer.by_rows("layer_norm", *tensors))
+    peers = _triton(
+        session, arrays, wanted, lambda peer, *tensors: peer.by_rows("layer_norm", *tensors)
+    )
     return _ours(session, kernel, arrays, wanted, 4096, 1e-5, grid="16384"), peers
 
 
@@ -118,7 +147,9 @@ def _attention(session: Session) -> Sides:
     q, k, v = (array[:1].astype(np.float32) for array in arrays[:3])
     wanted = _weights(q @ k.transpose(0, 2, 1)) @ v
     peers = _triton(session, arrays, wanted, lambda peer, *tensors: peer.attention(1.0, *tensors))
-    return _ours(session, _example("attention"), arrays, wanted, 4096, 1.0, grid="tokens / #TM, 32"), peers
+    return _ours(
+        session, _example("attention"), arrays, wanted, 4096, 1.0, grid="tokens / #TM, 32"
+    ), peers
 
 
 def _first_launch(session: Session) -> Sides:
@@ -128,7 +159,9 @@ def _first_launch(session: Session) -> Sides:
             line = [sys.executable, "-m", "bench.first_launch", side, session.device]
             return float(subprocess.check_output(line, cwd=_ROOT, env={**os.environ, **caches}))
 
-    return lambda _: seconds("kiln"), {"Triton, both with empty caches": lambda _: seconds("triton")}
+    return lambda _: seconds("kiln"), {
+        "Triton, both with empty caches": lambda _: seconds("triton")
+    }
 
 
 def run(session: Session) -> None:
@@ -145,5 +178,12 @@ def run(session: Session) -> None:
             clock, peers = prepare(session)
             result = method.race({"Kiln": clock}, peers, session.options.seconds)
             ours, peer = result.ours["Kiln"], result.peers[result.best_peer]
-            row = (ours.seconds * 1e6, ours.spread, peer.seconds * 1e6, peer.seconds / ours.seconds, target, result.best_peer)
+            row = (
+                ours.seconds * 1e6,
+                ours.spread,
+                peer.seconds * 1e6,
+                peer.seconds / ours.seconds,
+                target,
+                result.best_peer,
+            )
             table.add(name, dict(zip(_COLUMNS, row, strict=True)))

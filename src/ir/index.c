@@ -24,8 +24,8 @@ static void refuse(kiln_indices *table, const char *what) {
 static int64_t scaled_sum(kiln_indices *table, int64_t a, int64_t b, int64_t factor) {
     const int64_t limit = INT64_MAX / 4;
     int64_t result;
-    if (!__builtin_mul_overflow(b, factor, &result) && !__builtin_add_overflow(a, result, &result) &&
-        result > -limit && result < limit)
+    if (!__builtin_mul_overflow(b, factor, &result) &&
+        !__builtin_add_overflow(a, result, &result) && result > -limit && result < limit)
         return result;
     refuse(table, "more than 61 bits");
     return 0;

@@ -35,7 +35,7 @@ typedef struct kiln_summand {
 
 typedef struct kiln_index_sum {
     int64_t constant, low, high;
-    size_t first, count;       /* of its summands */
+    size_t first, count; /* of its summands */
     kiln_variable_set variables;
     kiln_variable_set tangled; /* those that it depends on other than by a stride */
 } kiln_index_sum;

@@ -66,8 +66,9 @@ static void fail_at(machine *m, const kiln_inst *inst, const char *problem) {
     char line[32] = "";
     int number = inst->line ? inst->line : m->inst->line;
     if (number) (void)snprintf(line, sizeof line, ", line %d", number);
-    m->status = kiln_fail(KILN_E_INDEX, "%s%s, instance (%" PRId64 ", %" PRId64 ", %" PRId64 "): %s",
-                          m->ir->name, line, m->instance[0], m->instance[1], m->instance[2], problem);
+    m->status =
+        kiln_fail(KILN_E_INDEX, "%s%s, instance (%" PRId64 ", %" PRId64 ", %" PRId64 "): %s",
+                  m->ir->name, line, m->instance[0], m->instance[1], m->instance[2], problem);
 }
 
 /* The address that an access names, or NULL if it is masked off or out of bounds. */
@@ -249,8 +250,8 @@ static void run_dot(machine *m) {
     bool swapped = (kiln_ir_axes(ir, a) >> column & 1) || (kiln_ir_axes(ir, b) >> row & 1);
     int64_t rows = m->axes[row].live, depth = m->axes[inner].live;
     kiln_arena scratch = {0};
-    factor *left = kiln_arena_zeroed(&scratch, (size_t)((rows + m->axes[column].live) * depth),
-                                     sizeof *left);
+    factor *left =
+        kiln_arena_zeroed(&scratch, (size_t)((rows + m->axes[column].live) * depth), sizeof *left);
     if (!left) {
         m->status = KILN_E_NOMEM;
         return;

@@ -23,7 +23,8 @@ typedef struct kiln_built_variant {
 } kiln_built_variant;
 
 /* Sets the tunables to one of their combinations. In number 0, each has its first value. */
-void kiln_kernel_configure(const kiln_kernel *kernel, size_t configuration, kiln_lang_variant *variant);
+void kiln_kernel_configure(const kiln_kernel *kernel, size_t configuration,
+                           kiln_lang_variant *variant);
 kiln_ir *kiln_kernel_build(const kiln_kernel *kernel, const kiln_lang_variant *variant);
 
 #endif

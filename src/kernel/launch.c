@@ -30,13 +30,15 @@ static kiln_status take_tensor(launch *self, size_t i, const kiln_kernel_argumen
     const kiln_lang_summary *summary = &self->kernel->summary;
     const kiln_kernel_parameter *parameter = &summary->parameters[i];
     if (given->kind == KILN_ARGUMENT_TENSOR && !given->tensor) return kiln_earlier_failure();
-    kiln_device *device = given->kind == KILN_ARGUMENT_TENSOR ? kiln_tensor_device(given->tensor) : NULL;
+    kiln_device *device =
+        given->kind == KILN_ARGUMENT_TENSOR ? kiln_tensor_device(given->tensor) : NULL;
     if (!device || kiln_tensor_dtype(given->tensor) != parameter->dtype)
-        return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes a tensor of %s, not %s", summary->name, parameter->name,
-                         kiln_dtype_name(parameter->dtype), device ? kiln_dtype_name(kiln_tensor_dtype(given->tensor)) : "a number");
+        return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes a tensor of %s, not %s", summary->name,
+                         parameter->name, kiln_dtype_name(parameter->dtype),
+                         device ? kiln_dtype_name(kiln_tensor_dtype(given->tensor)) : "a number");
     if (self->device && self->device != device)
-        return kiln_fail(KILN_E_ARGUMENT, "%.100s: the tensors are on different devices, %s and %s", summary->name,
-                         self->device->name, device->name);
+        return kiln_fail(KILN_E_ARGUMENT, "%.100s: the tensors are on different devices, %s and %s",
+                         summary->name, self->device->name, device->name);
     self->device = device;
     self->arguments[i] = (kiln_call_argument){given->tensor};
     return KILN_OK;
@@ -48,21 +50,28 @@ static kiln_status take_number(launch *self, size_t i, const kiln_kernel_argumen
     kiln_dtype dtype = parameter->dtype;
     bool is_real = given->kind == KILN_ARGUMENT_REAL;
     if (given->kind == KILN_ARGUMENT_TENSOR || (is_real && !kiln_dtype_is_float(dtype)))
-        return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes one %s, not %s", summary->name, parameter->name,
-                         kiln_dtype_name(dtype), is_real ? "a real number" : "a tensor");
-    kiln_bits bits = is_real ? kiln_bits_from_double(dtype, given->real) : kiln_bits_convert(dtype, KILN_I64, (kiln_bits)given->integer);
+        return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes one %s, not %s", summary->name,
+                         parameter->name, kiln_dtype_name(dtype),
+                         is_real ? "a real number" : "a tensor");
+    kiln_bits bits = is_real ? kiln_bits_from_double(dtype, given->real)
+                             : kiln_bits_convert(dtype, KILN_I64, (kiln_bits)given->integer);
     if (!kiln_dtype_is_float(dtype) && bits != (kiln_bits)given->integer)
-        return kiln_fail(KILN_E_OVERFLOW, "%.100s: %" PRId64 " is out of range for %.100s, which is %s", summary->name,
-                         given->integer, parameter->name, kiln_dtype_name(dtype));
+        return kiln_fail(KILN_E_OVERFLOW,
+                         "%.100s: %" PRId64 " is out of range for %.100s, which is %s",
+                         summary->name, given->integer, parameter->name, kiln_dtype_name(dtype));
     self->arguments[i] = (kiln_call_argument){.scalar = bits};
     return KILN_OK;
 }
 
-static kiln_status take_arguments(launch *self, const kiln_kernel_argument *arguments, size_t count) {
+static kiln_status take_arguments(launch *self, const kiln_kernel_argument *arguments,
+                                  size_t count) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     if (count != summary->parameter_count || (count && !arguments))
-        return kiln_fail(KILN_E_TYPE, "%.100s takes %zu arguments, but was given %zu", summary->name, summary->parameter_count, arguments ? count : 0);
-    for (size_t i = 0; i < count; i++) KILN_TRY((summary->parameters[i].is_pointer ? take_tensor : take_number)(self, i, &arguments[i]));
+        return kiln_fail(KILN_E_TYPE, "%.100s takes %zu arguments, but was given %zu",
+                         summary->name, summary->parameter_count, arguments ? count : 0);
+    for (size_t i = 0; i < count; i++)
+        KILN_TRY((summary->parameters[i].is_pointer ? take_tensor : take_number)(self, i,
+                                                                                 &arguments[i]));
     if (!self->device && !(self->device = kiln_device_get(NULL))) return kiln_earlier_failure();
     return KILN_OK;
 }
@@ -76,14 +85,19 @@ static kiln_status study_arguments(launch *self) {
         uint32_t *multiple = &self->variant.multiples[i];
         int64_t value = (int64_t)self->arguments[i].scalar;
         if (summary->parameters[i].is_pointer && is_gpu) {
-            kiln_buffer *buffer = kiln_capturing() ? NULL : kiln_tensor_memory(self->arguments[i].tensor, false);
+            kiln_buffer *buffer =
+                kiln_capturing() ? NULL : kiln_tensor_memory(self->arguments[i].tensor, false);
             if (!buffer && !kiln_capturing()) return kiln_earlier_failure();
-            if (!buffer || buffer->address % KILN_VECTOR_ALIGNMENT == 0) *multiple = KILN_VECTOR_ALIGNMENT;
+            if (!buffer || buffer->address % KILN_VECTOR_ALIGNMENT == 0)
+                *multiple = KILN_VECTOR_ALIGNMENT;
             kiln_buffer_release(buffer);
-        } else if (!summary->parameters[i].is_pointer && kiln_dtype_is_integer(summary->parameters[i].dtype)) {
+        } else if (!summary->parameters[i].is_pointer &&
+                   kiln_dtype_is_integer(summary->parameters[i].dtype)) {
             if (value == 1) *multiple = 0;
             if (is_gpu && value >= 0 && value % USUAL_MULTIPLE == 0) *multiple = USUAL_MULTIPLE;
-            if (is_gpu && value > 1 && summary->hints[i] > *multiple && value % summary->hints[i] == 0) *multiple = summary->hints[i];
+            if (is_gpu && value > 1 && summary->hints[i] > *multiple &&
+                value % summary->hints[i] == 0)
+                *multiple = summary->hints[i];
         }
     }
     return KILN_OK;
@@ -109,7 +123,8 @@ static kiln_status find_executable(launch *self, bool explains, kiln_executable 
     if (known && (*executable || !explains)) return *executable ? KILN_OK : KILN_E_LIMIT;
 
     *executable = kiln_executable_get(self->device, kiln_kernel_build(kernel, &self->variant));
-    kiln_status status = *executable ? kiln_executables_prepare(executable, 1) : kiln_earlier_failure();
+    kiln_status status =
+        *executable ? kiln_executables_prepare(executable, 1) : kiln_earlier_failure();
     if (known || (status != KILN_OK && status != KILN_E_LIMIT)) return status;
     kiln_built_variant *built = kiln_allocate(1, sizeof *built);
     if (!built) return KILN_E_NOMEM;
@@ -126,7 +141,9 @@ static kiln_status find_grid(launch *self, int64_t grid[3]) {
         memcpy(grid, self->context, 3 * sizeof *grid);
     for (int axis = 0; axis < 3; axis++)
         if (grid[axis] < 0 || grid[axis] > INT32_MAX)
-            return kiln_fail(KILN_E_ARGUMENT, "%.100s: the grid has %" PRId64 " instances along axis %d, but may have 0 to 2^31 - 1",
+            return kiln_fail(KILN_E_ARGUMENT,
+                             "%.100s: the grid has %" PRId64
+                             " instances along axis %d, but may have 0 to 2^31 - 1",
                              self->kernel->summary.name, grid[axis], axis);
     return KILN_OK;
 }
@@ -137,7 +154,8 @@ static kiln_hash tuning_key(const launch *self) {
     kiln_hash key = self->kernel->hash;
     for (size_t i = 0; i < summary->parameter_count; i++) {
         const kiln_call_argument *argument = &self->arguments[i];
-        uint64_t size = argument->tensor ? (uint64_t)kiln_tensor_size(argument->tensor) : argument->scalar;
+        uint64_t size =
+            argument->tensor ? (uint64_t)kiln_tensor_size(argument->tensor) : argument->scalar;
         if (!argument->tensor && !kiln_dtype_is_integer(summary->parameters[i].dtype)) continue;
         kiln_hash_word(&key, summary->retunes[i] || !size ? size : (uint64_t)__builtin_clzll(size));
         kiln_hash_word(&key, self->variant.multiples[i]);
@@ -148,14 +166,18 @@ static kiln_hash tuning_key(const launch *self) {
 static kiln_status fill_trial(launch *self, kiln_program *program) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_binding bindings[KILN_MAX_PARAMS];
-    kiln_step step = {kiln_executable_get(self->device, kiln_kernel_build(self->kernel, &self->variant)), bindings};
+    kiln_step step = {
+        kiln_executable_get(self->device, kiln_kernel_build(self->kernel, &self->variant)),
+        bindings};
     if (!step.executable) return kiln_earlier_failure();
     KILN_TRY(find_grid(self, step.grid));
     for (size_t i = 0; i < summary->parameter_count; i++) {
         bindings[i] = (kiln_binding){KILN_BIND_LITERAL, self->arguments[i].scalar};
         if (!self->arguments[i].tensor) continue;
         kiln_dtype dtype = summary->parameters[i].dtype;
-        int slot = kiln_program_add_slot(program, self->device, dtype, (size_t)kiln_tensor_size(self->arguments[i].tensor) * kiln_dtype_size(dtype));
+        int slot = kiln_program_add_slot(program, self->device, dtype,
+                                         (size_t)kiln_tensor_size(self->arguments[i].tensor) *
+                                             kiln_dtype_size(dtype));
         if (slot < 0) return KILN_E_NOMEM;
         program->slots[slot].input = (int)i;
         bindings[i] = (kiln_binding){KILN_BIND_SLOT, (uint64_t)slot};
@@ -180,30 +202,38 @@ static kiln_status search(launch *self, kiln_hash key, kiln_choice *winner) {
     kiln_choice *candidates = kiln_allocate(count, sizeof *candidates);
     kiln_status status = candidates ? KILN_OK : KILN_E_NOMEM;
     for (size_t i = 0; i < kernel->summary.parameter_count && status == KILN_OK; i++)
-        if (self->arguments[i].tensor && !(inputs[i] = kiln_tensor_memory(self->arguments[i].tensor, false))) status = kiln_earlier_failure();
-    /* A stride that shares no factor with the count spreads a short search over all the tunables. */
+        if (self->arguments[i].tensor &&
+            !(inputs[i] = kiln_tensor_memory(self->arguments[i].tensor, false)))
+            status = kiln_earlier_failure();
+    /* A stride that shares no factor with the count spreads a short search over all the tunables.
+     */
     size_t stride = count * 5 / 8 + 1;
     while (kiln_gcd((int64_t)stride, (int64_t)count) != 1) stride++;
-    for (size_t i = 0; i < count && candidates; i++) candidates[i].values[0] = (int32_t)(i * stride % count);
-    kiln_tuning_task task = {self->device, key, kernel->summary.name, candidates, count, build_trial, self, inputs};
+    for (size_t i = 0; i < count && candidates; i++)
+        candidates[i].values[0] = (int32_t)(i * stride % count);
+    kiln_tuning_task task = {
+        self->device, key, kernel->summary.name, candidates, count, build_trial, self, inputs};
     if (status == KILN_OK) status = kiln_tuner_search(&task, winner);
     for (size_t i = 0; i < kernel->summary.parameter_count; i++) kiln_buffer_release(inputs[i]);
     free(candidates);
     return status;
 }
 
-/* Trials need real values in the kernel's tables and locks, so a capture uses only stored winners. */
+/* Trials need real values in the kernel's tables and locks, so a capture uses only stored winners.
+ */
 static kiln_status choose(launch *self, kiln_executable **executable) {
     size_t count = self->grid ? self->kernel->configuration_count : 1;
     kiln_hash key = count > 1 ? tuning_key(self) : (kiln_hash){0};
     kiln_choice winner;
-    bool has_winner = count > 1 && kiln_tuner_recall(self->device, key, &winner) && (size_t)winner.values[0] < count;
+    bool has_winner = count > 1 && kiln_tuner_recall(self->device, key, &winner) &&
+                      (size_t)winner.values[0] < count;
     if (count > 1 && !has_winner && kiln_tuner_enabled() && !kiln_capturing()) {
         KILN_TRY(search(self, key, &winner));
         has_winner = true;
     }
     for (size_t tried = !has_winner; tried <= count; tried++) {
-        kiln_kernel_configure(self->kernel, tried ? tried - 1 : (size_t)winner.values[0], &self->variant);
+        kiln_kernel_configure(self->kernel, tried ? tried - 1 : (size_t)winner.values[0],
+                              &self->variant);
         kiln_status status = find_executable(self, tried == count, executable);
         if (status != KILN_E_LIMIT) return status;
     }
@@ -219,10 +249,11 @@ static kiln_status run(launch *self) {
     return kiln_graph_call(executable, self->arguments, grid, (kiln_work){0});
 }
 
-kiln_status kiln_kernel_launch_with(kiln_kernel *kernel, const kiln_kernel_argument *arguments, size_t count,
-                                    kiln_grid_function grid, void *context) {
+kiln_status kiln_kernel_launch_with(kiln_kernel *kernel, const kiln_kernel_argument *arguments,
+                                    size_t count, kiln_grid_function grid, void *context) {
     if (!kernel) return kiln_earlier_failure();
-    if (!grid && !context) return kiln_fail(KILN_E_ARGUMENT, "%.100s: the grid is NULL", kernel->summary.name);
+    if (!grid && !context)
+        return kiln_fail(KILN_E_ARGUMENT, "%.100s: the grid is NULL", kernel->summary.name);
     launch self = {kernel, .grid = grid, context};
     KILN_TRY(take_arguments(&self, arguments, count));
     return run(&self);
@@ -240,7 +271,8 @@ static bool value_of_name(void *context, const char *name, bool is_tunable, int6
     const kiln_lang_summary *summary = self->summary;
     for (size_t i = 0; i < summary->parameter_count && !is_tunable; i++) {
         *value = self->arguments[i].integer;
-        if (strcmp(name, summary->parameters[i].name) == 0) return self->arguments[i].kind == KILN_ARGUMENT_INTEGER;
+        if (strcmp(name, summary->parameters[i].name) == 0)
+            return self->arguments[i].kind == KILN_ARGUMENT_INTEGER;
     }
     for (size_t i = 0; i < summary->tunable_count; i++) {
         *value = self->tunables[i];
@@ -255,8 +287,10 @@ static kiln_status grid_of_string(void *context, const int32_t *tunables, int64_
     return kiln_lang_grid(self->text, value_of_name, self, grid);
 }
 
-kiln_status kiln_kernel_launch(kiln_kernel *kernel, const kiln_kernel_argument *arguments, size_t count, const char *grid) {
+kiln_status kiln_kernel_launch(kiln_kernel *kernel, const kiln_kernel_argument *arguments,
+                               size_t count, const char *grid) {
     if (!kernel) return kiln_earlier_failure();
     grid_string string = {grid, &kernel->summary, arguments};
-    return kiln_kernel_launch_with(kernel, arguments, count, grid ? grid_of_string : NULL, grid ? &string : NULL);
+    return kiln_kernel_launch_with(kernel, arguments, count, grid ? grid_of_string : NULL,
+                                   grid ? &string : NULL);
 }

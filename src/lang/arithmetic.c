@@ -2,7 +2,8 @@
 #include "lang/builder.h"
 
 void kiln_lang_need_number(lang_builder *b, const lang_token *at, const lang_tile *tile) {
-    if (tile->is_pointer) LANG_FAIL(b, at, "expected a number, but found %s", kiln_lang_describe(b, tile));
+    if (tile->is_pointer)
+        LANG_FAIL(b, at, "expected a number, but found %s", kiln_lang_describe(b, tile));
 }
 
 static void need_integer(lang_builder *b, const lang_token *at, const lang_tile *tile) {
@@ -19,7 +20,8 @@ kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y) {
     kiln_dtype a = x->is_weak && !y->is_weak ? KILN_F32 : promoted(x->dtype);
     kiln_dtype b = y->is_weak && !x->is_weak ? KILN_F32 : promoted(y->dtype);
     if (a != b && kiln_dtype_is_half(a) && kiln_dtype_is_half(b)) return KILN_F32;
-    if (kiln_dtype_is_float(a) || kiln_dtype_is_float(b) || kiln_dtype_size(a) == kiln_dtype_size(b))
+    if (kiln_dtype_is_float(a) || kiln_dtype_is_float(b) ||
+        kiln_dtype_size(a) == kiln_dtype_size(b))
         return a > b ? a : b;
     return kiln_dtype_size(a) > kiln_dtype_size(b) ? a : b;
 }
@@ -32,9 +34,11 @@ lang_tile kiln_lang_cast(lang_builder *b, const lang_token *at, lang_tile tile, 
     return tile;
 }
 
-lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile tile, const lang_tile *target) {
+lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile tile,
+                            const lang_tile *target) {
     if (tile.is_pointer != target->is_pointer || (tile.is_pointer && tile.dtype != target->dtype))
-        LANG_FAIL(b, at, "expected %s, but found %s", kiln_lang_describe(b, target), kiln_lang_describe(b, &tile));
+        LANG_FAIL(b, at, "expected %s, but found %s", kiln_lang_describe(b, target),
+                  kiln_lang_describe(b, &tile));
     kiln_lang_widen(b, at, &tile, target);
     return tile.is_pointer ? tile : kiln_lang_cast(b, at, tile, target->dtype);
 }
@@ -52,7 +56,8 @@ lang_tile kiln_lang_unary(lang_builder *b, const lang_token *at, kiln_op op, lan
     return result;
 }
 
-static void need_one_buffer(lang_builder *b, const lang_token *at, const lang_tile *x, const lang_tile *y) {
+static void need_one_buffer(lang_builder *b, const lang_token *at, const lang_tile *x,
+                            const lang_tile *y) {
     if (!x->is_pointer || !y->is_pointer || x->buffer != y->buffer || x->dtype != y->dtype)
         LANG_FAIL(b, at, "expected two pointers into the same argument, but found %s and %s",
                   kiln_lang_describe(b, x), kiln_lang_describe(b, y));
@@ -71,7 +76,8 @@ static lang_tile with_offset(const lang_tile *pointer, lang_tile offset) {
     return offset;
 }
 
-static lang_tile on_pointers(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x, lang_tile y) {
+static lang_tile on_pointers(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x,
+                             lang_tile y) {
     if (kiln_ops[op].flags & KILN_COMPARES || (op == KILN_OP_SUB && y.is_pointer)) {
         need_one_buffer(b, at, &x, &y);
         return kiln_lang_binary(b, at, op, offset_of(x), offset_of(y));
@@ -83,7 +89,8 @@ static lang_tile on_pointers(lang_builder *b, const lang_token *at, kiln_op op, 
                                                  kiln_lang_cast(b, at, *step, KILN_I64)));
 }
 
-lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x, lang_tile y) {
+lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x,
+                           lang_tile y) {
     if (x.is_pointer || y.is_pointer) return on_pointers(b, at, op, x, y);
     kiln_dtype dtype = operand_type(op, kiln_lang_common_type(&x, &y));
     if (!(kiln_ops[op].flags & KILN_ON_FLOATS)) {
@@ -92,7 +99,8 @@ lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, la
     }
     if (op == KILN_OP_SHL || op == KILN_OP_SHR) dtype = promoted(x.dtype);
     /* Masks stay masks, so that their parts can be read. */
-    if (kiln_ops[op].flags & KILN_ON_BOOLS && x.dtype == KILN_BOOL && y.dtype == KILN_BOOL) dtype = KILN_BOOL;
+    if (kiln_ops[op].flags & KILN_ON_BOOLS && x.dtype == KILN_BOOL && y.dtype == KILN_BOOL)
+        dtype = KILN_BOOL;
     lang_tile operands[] = {kiln_lang_cast(b, at, x, dtype), kiln_lang_cast(b, at, y, dtype)};
     kiln_lang_align(b, at, operands, 2);
     lang_tile result = operands[0];
@@ -112,13 +120,14 @@ static bool fits(const lang_builder *b, const lang_tile *constant, const lang_ti
     return kiln_bits_convert(inst->type, other->dtype, narrow) == inst->imm;
 }
 
-lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile condition, lang_tile x, lang_tile y) {
+lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile condition, lang_tile x,
+                           lang_tile y) {
     if (x.is_pointer || y.is_pointer) {
         need_one_buffer(b, at, &x, &y);
         return with_offset(&x, kiln_lang_select(b, at, condition, offset_of(x), offset_of(y)));
     }
     kiln_dtype dtype = (x.dtype == y.dtype && x.is_weak == y.is_weak) || fits(b, &y, &x) ? x.dtype
-                       : fits(b, &x, &y) ? y.dtype
+                       : fits(b, &x, &y)                                                 ? y.dtype
                                          : kiln_lang_common_type(&x, &y);
     if (x.is_weak && y.is_weak) dtype = KILN_F32;
     lang_tile operands[] = {kiln_lang_cast(b, at, x, dtype), kiln_lang_cast(b, at, y, dtype),

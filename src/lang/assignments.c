@@ -2,8 +2,10 @@
 #include "lang/builder.h"
 
 static kiln_ref buffer_of(lang_builder *b, const lang_token *at, const lang_tile *pointer) {
-    if (!pointer->is_pointer) LANG_FAIL(b, at, "expected a pointer, but found %s", kiln_lang_describe(b, pointer));
-    if (pointer->buffer == LANG_NO_BUFFER) LANG_FAIL(b, at, "expected a pointer that has been given a value");
+    if (!pointer->is_pointer)
+        LANG_FAIL(b, at, "expected a pointer, but found %s", kiln_lang_describe(b, pointer));
+    if (pointer->buffer == LANG_NO_BUFFER)
+        LANG_FAIL(b, at, "expected a pointer that has been given a value");
     kiln_lang_step(b, at);
     return b->ir->params[pointer->buffer].ref;
 }
@@ -15,13 +17,16 @@ kiln_ref kiln_lang_written_buffer(lang_builder *b, const lang_token *at, const l
     return buffer;
 }
 
-static lang_tile both(lang_builder *b, const lang_token *at, lang_tile mask, const lang_tile *other) {
+static lang_tile both(lang_builder *b, const lang_token *at, lang_tile mask,
+                      const lang_tile *other) {
     return other && other->ref ? kiln_lang_binary(b, at, KILN_OP_AND, mask, *other) : mask;
 }
 
-lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointer, const lang_tile *mask) {
+lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointer,
+                         const lang_tile *mask) {
     kiln_ref buffer = buffer_of(b, at, &pointer);
-    lang_tile parts[] = {pointer, both(b, at, both(b, at, kiln_lang_scalar(b, b->wanted_at_all), &b->wanted), mask)};
+    lang_tile parts[] = {
+        pointer, both(b, at, both(b, at, kiln_lang_scalar(b, b->wanted_at_all), &b->wanted), mask)};
     kiln_lang_align(b, at, parts, 2);
     lang_tile loaded = parts[0];
     loaded.ref = kiln_ir_load(b->ir, buffer, parts[0].ref, parts[1].ref, 0);
@@ -53,15 +58,18 @@ static lang_tile target_pointer(lang_builder *b, const lang_node *target) {
     if (target->kind == NODE_MEMORY) return pointer;
     const lang_node *index = target->parts[1];
     if (!pointer.is_pointer || pointer.rank || index->next || index->kind >= NODE_SLICE)
-        LANG_FAIL(b, target->at, "expected a whole variable, or memory, to assign to: use select() for a part");
+        LANG_FAIL(b, target->at,
+                  "expected a whole variable, or memory, to assign to: use select() for a part");
     return kiln_lang_binary(b, target->at, KILN_OP_ADD, pointer, kiln_lang_whole_value(b, index));
 }
 
 static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *outer_mask) {
     const lang_node *target = node->parts[0];
-    lang_tile mask = both(b, node->at, kiln_lang_scalar(b, kiln_ir_const(b->ir, KILN_BOOL, true)), outer_mask);
+    lang_tile mask =
+        both(b, node->at, kiln_lang_scalar(b, kiln_ir_const(b->ir, KILN_BOOL, true)), outer_mask);
     if (target->kind == NODE_MEMORY && target->parts[1]) {
-        lang_tile own = kiln_lang_cast(b, target->at, kiln_lang_whole_value(b, target->parts[1]), KILN_BOOL);
+        lang_tile own =
+            kiln_lang_cast(b, target->at, kiln_lang_whole_value(b, target->parts[1]), KILN_BOOL);
         mask = both(b, target->at, mask, &own);
     }
     lang_tile pointer = target_pointer(b, target), element = pointer, old = {0};
@@ -80,7 +88,8 @@ static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *
     return node->is_postfix ? old : parts[0];
 }
 
-static lang_tile new_value(lang_builder *b, const lang_node *node, lang_variable *variable, const lang_tile *mask) {
+static lang_tile new_value(lang_builder *b, const lang_node *node, lang_variable *variable,
+                           const lang_tile *mask) {
     if (!mask && kiln_lang_is_among(node->at, " = += ")) {
         lang_tile sum = kiln_lang_product(b, node->parts[1], variable, node->at->length == 2);
         if (sum.ref) return sum;
@@ -94,11 +103,14 @@ lang_tile kiln_lang_assign(lang_builder *b, const lang_node *node, const lang_ti
     if (target->kind == NODE_MEMORY || target->kind == NODE_SUBSCRIPT) return store(b, node, mask);
     lang_variable *variable = target->kind == NODE_NAME ? kiln_lang_find(b, target->at) : NULL;
     if (target->kind == NODE_NAME) kiln_lang_value(b, target);
-    if (!variable || variable->is_const) kiln_lang_expected(b->source, target->at, "a variable that may change, or memory");
+    if (!variable || variable->is_const)
+        kiln_lang_expected(b->source, target->at, "a variable that may change, or memory");
     if (variable->conditional_depth < b->conditional_depth) kiln_lang_need_certainty(b, node->at);
     lang_tile old = variable->value;
     lang_tile value = kiln_lang_convert(b, node->at, new_value(b, node, variable, mask), &old);
-    if (mask) value = kiln_lang_convert(b, node->at, kiln_lang_select(b, node->at, *mask, value, old), &old);
+    if (mask)
+        value =
+            kiln_lang_convert(b, node->at, kiln_lang_select(b, node->at, *mask, value, old), &old);
     variable->value = value;
     return node->is_postfix ? old : value;
 }

@@ -1,8 +1,9 @@
 /* The checker and IR builder, which are one walk over the syntax tree.
  *
  * A variable is just a name for the formula that was last assigned to it. Only a loop or a branch
- * that assigns it gives it an IR variable, for as long as that statement lasts. The language's tiles
- * have shapes and the IR's have named axes, so each tile says which axis stands at each position. */
+ * that assigns it gives it an IR variable, for as long as that statement lasts. The language's
+ * tiles have shapes and the IR's have named axes, so each tile says which axis stands at each
+ * position. */
 #ifndef KILN_LANG_BUILDER_H
 #define KILN_LANG_BUILDER_H
 
@@ -86,7 +87,8 @@ void kiln_lang_step(lang_builder *b, const lang_token *at);
 lang_tile kiln_lang_scalar(const lang_builder *b, kiln_ref ref);
 /* As in "float[64, 32]". */
 const char *kiln_lang_describe(lang_builder *b, const lang_tile *tile);
-void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, int64_t size, kiln_ref axis);
+void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, int64_t size,
+                        kiln_ref axis);
 kiln_axis_set kiln_lang_axes_of(const lang_builder *b, const lang_tile *tile);
 /* An axis of this size that is not among those `taken`. */
 kiln_ref kiln_lang_shared_axis(lang_builder *b, int size, kiln_axis_set taken);
@@ -95,7 +97,8 @@ void kiln_lang_pick(lang_builder *b, lang_tile *tile, int position, kiln_ref lan
 /* Moves it on to these axes, one for each position. */
 void kiln_lang_rename(lang_builder *b, lang_tile *tile, const kiln_ref *axes);
 /* Broadcasts it to the shape of `model`. */
-void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile, const lang_tile *model);
+void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile,
+                     const lang_tile *model);
 /* Broadcasts them to one shape, on the same axes. */
 void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, int count);
 /* Declares an IR variable that starts as the tile, which moves on to its axes. */
@@ -107,32 +110,40 @@ void kiln_lang_need_number(lang_builder *b, const lang_token *at, const lang_til
 kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y);
 lang_tile kiln_lang_cast(lang_builder *b, const lang_token *at, lang_tile tile, kiln_dtype dtype);
 /* As an assignment converts it to the type and shape of `target`. */
-lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile tile, const lang_tile *target);
+lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile tile,
+                            const lang_tile *target);
 lang_tile kiln_lang_unary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x);
-lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x, lang_tile y);
-lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile condition, lang_tile x, lang_tile y);
+lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x,
+                           lang_tile y);
+lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile condition, lang_tile x,
+                           lang_tile y);
 
 /* shapes.c */
 
 lang_tile kiln_lang_range(lang_builder *b, const lang_node *node);
 lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile tile);
-lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile, int64_t position);
+lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile,
+                           int64_t position);
 /* With no `order`, it swaps the first two axes. */
-lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *order);
-lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *sizes);
+lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile,
+                              const lang_node *order);
+lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile,
+                            const lang_node *sizes);
 
 /* products.c */
 
 /* The value of a product, or of a sum that ends in one; no value for any other node. If it is about
  * to be assigned to `target`, it is added up in that variable where it can be. */
-lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target, bool adds_to_target);
+lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target,
+                            bool adds_to_target);
 
 /* expressions.c */
 
 /* It may have no value. */
 lang_tile kiln_lang_evaluate(lang_builder *b, const lang_node *node);
 lang_tile kiln_lang_value(lang_builder *b, const lang_node *node);
-/* For an operand whose lanes are not the result's, so that no mask of lanes applies to its loads. */
+/* For an operand whose lanes are not the result's, so that no mask of lanes applies to its loads.
+ */
 lang_tile kiln_lang_whole_value(lang_builder *b, const lang_node *node);
 int64_t kiln_lang_integer(lang_builder *b, const lang_node *node);
 /* A tile with no value, of the type and sizes that a declaration or a cast names. */
@@ -144,7 +155,8 @@ void kiln_lang_need_certainty(lang_builder *b, const lang_token *at);
 /* assignments.c */
 
 /* The masks may be NULL. */
-lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointer, const lang_tile *mask);
+lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointer,
+                         const lang_tile *mask);
 lang_tile kiln_lang_assign(lang_builder *b, const lang_node *node, const lang_tile *mask);
 /* The buffer that a store or an atomic goes to. */
 kiln_ref kiln_lang_written_buffer(lang_builder *b, const lang_token *at, const lang_tile *pointer);
@@ -162,7 +174,8 @@ void kiln_lang_printf(lang_builder *b, const lang_node *call);
 
 /* statements.c */
 
-lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_tile value, bool is_const);
+lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_tile value,
+                                 bool is_const);
 void kiln_lang_statement(lang_builder *b, const lang_node *node);
 lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lang_node *call);
 

@@ -16,7 +16,8 @@ bool kiln_lang_named_constant(lang_builder *b, const lang_token *name, lang_tile
     for (size_t i = 0; i < KILN_LENGTH(constants); i++) {
         if (!kiln_lang_is_among(name, constants[i].names)) continue;
         kiln_dtype dtype = constants[i].dtype;
-        *value = kiln_lang_scalar(b, kiln_ir_const(b->ir, dtype, kiln_bits_from_double(dtype, constants[i].value)));
+        *value = kiln_lang_scalar(
+            b, kiln_ir_const(b->ir, dtype, kiln_bits_from_double(dtype, constants[i].value)));
         return true;
     }
     return false;
@@ -27,8 +28,10 @@ int kiln_lang_count_arguments(lang_builder *b, const lang_node *call, int least,
     for (const lang_node *argument = call->parts[0]; argument; argument = argument->next) count++;
     if (count >= least && count <= most) return count;
     const char *name = kiln_lang_spelling(b->source, call->at);
-    if (least == most) LANG_FAIL(b, call->at, "expected %d arguments to %s, but found %d", least, name, count);
-    LANG_FAIL(b, call->at, "expected %d to %d arguments to %s, but found %d", least, most, name, count);
+    if (least == most)
+        LANG_FAIL(b, call->at, "expected %d arguments to %s, but found %d", least, name, count);
+    LANG_FAIL(b, call->at, "expected %d to %d arguments to %s, but found %d", least, most, name,
+              count);
 }
 
 static void evaluate_arguments(lang_builder *b, const lang_node *call, lang_tile *values) {
@@ -39,8 +42,10 @@ static void evaluate_arguments(lang_builder *b, const lang_node *call, lang_tile
 
 static lang_tile grid_place(lang_builder *b, const lang_node *call, kiln_op op) {
     int64_t axis = kiln_lang_integer(b, call->parts[0]);
-    if (axis < 0 || axis > 2) kiln_lang_expected(b->source, call->parts[0]->at, "a grid axis from 0 to 2");
-    return kiln_lang_scalar(b, kiln_ir_append(b->ir, (kiln_inst){op, KILN_I32, .imm = (uint64_t)axis}));
+    if (axis < 0 || axis > 2)
+        kiln_lang_expected(b->source, call->parts[0]->at, "a grid axis from 0 to 2");
+    return kiln_lang_scalar(
+        b, kiln_ir_append(b->ir, (kiln_inst){op, KILN_I32, .imm = (uint64_t)axis}));
 }
 
 static lang_tile lanewise(lang_builder *b, const lang_node *call, kiln_op op) {
@@ -76,7 +81,8 @@ static lang_tile reduction(lang_builder *b, const lang_node *call, kiln_op op) {
 static lang_tile rearrangement(lang_builder *b, const lang_node *call, kiln_op op) {
     (void)op;
     lang_tile x = kiln_lang_whole_value(b, call->parts[0]);
-    return (kiln_lang_is(call->at, "trans") ? kiln_lang_transpose : kiln_lang_reshape)(b, call->at, x, call->parts[0]->next);
+    return (kiln_lang_is(call->at, "trans") ? kiln_lang_transpose : kiln_lang_reshape)(
+        b, call->at, x, call->parts[0]->next);
 }
 
 /* Every lane counts, so the statement runs along each axis, even where nothing varies. */
@@ -94,7 +100,8 @@ static lang_tile atomic(lang_builder *b, const lang_node *call, kiln_op op) {
     for (int i = 0; i < x[0].rank; i++) {
         if (!x[0].axes[i] && x[0].sizes[i] > 1)
             x[0].axes[i] = kiln_lang_shared_axis(b, x[0].sizes[i], kiln_lang_axes_of(b, &x[0]));
-        kiln_axis_set varying = kiln_ir_axes(ir, index) | kiln_ir_axes(ir, x[1].ref) | kiln_ir_axes(ir, x[2].ref);
+        kiln_axis_set varying =
+            kiln_ir_axes(ir, index) | kiln_ir_axes(ir, x[1].ref) | kiln_ir_axes(ir, x[2].ref);
         if (!(kiln_ir_axes(ir, x[0].axes[i]) & ~varying)) continue;
         kiln_ref zero = kiln_ir_binary(ir, KILN_OP_MIN, x[0].axes[i], kiln_ir_int(ir, KILN_I32, 0));
         index = kiln_ir_binary(ir, KILN_OP_ADD, index, kiln_ir_cast(ir, KILN_I64, zero));

@@ -3,9 +3,10 @@
 
 kiln_op kiln_lang_operator(const lang_token *symbol, bool *swapped) {
     static const char *const spellings[KILN_OP_COUNT] = {
-        [KILN_OP_ADD] = " + ",  [KILN_OP_SUB] = " - ",  [KILN_OP_MUL] = " * ",  [KILN_OP_DIV] = " / ",
-        [KILN_OP_REM] = " % ",  [KILN_OP_AND] = " & ",  [KILN_OP_OR] = " | ",   [KILN_OP_XOR] = " ^ ",
-        [KILN_OP_SHL] = " << ", [KILN_OP_SHR] = " >> ", [KILN_OP_EQ] = " == ",  [KILN_OP_NE] = " != ",
+        [KILN_OP_ADD] = " + ",  [KILN_OP_SUB] = " - ",   [KILN_OP_MUL] = " * ",
+        [KILN_OP_DIV] = " / ",  [KILN_OP_REM] = " % ",   [KILN_OP_AND] = " & ",
+        [KILN_OP_OR] = " | ",   [KILN_OP_XOR] = " ^ ",   [KILN_OP_SHL] = " << ",
+        [KILN_OP_SHR] = " >> ", [KILN_OP_EQ] = " == ",   [KILN_OP_NE] = " != ",
         [KILN_OP_LT] = " < > ", [KILN_OP_LE] = " <= >= "};
     *swapped = kiln_lang_is_among(symbol, " > >= ");
     for (kiln_op op = KILN_OP_ADD; op <= KILN_OP_LE; op++)
@@ -28,7 +29,7 @@ static _Noreturn void refuse(const evaluator *e, const lang_node *node) {
 static int64_t unary(const evaluator *e, const lang_node *node) {
     if (kiln_lang_is(node->at, "^")) refuse(e, node);
     int64_t value = value_of(e, node->parts[0]);
-    if (kiln_lang_is(node->at, "-")) return (int64_t)-(uint64_t)value;
+    if (kiln_lang_is(node->at, "-")) return (int64_t) - (uint64_t)value;
     return kiln_lang_is(node->at, "!") ? !value : kiln_lang_is(node->at, "~") ? ~value : value;
 }
 

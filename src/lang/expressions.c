@@ -3,14 +3,16 @@
 
 lang_variable *kiln_lang_find(lang_builder *b, const lang_token *name) {
     lang_variable *variable = b->scope;
-    for (int passed = 1; variable && !kiln_lang_same(variable->name, name); variable = variable->outer)
+    for (int passed = 1; variable && !kiln_lang_same(variable->name, name);
+         variable = variable->outer)
         b->work += passed++ % 64 == 0;
     return variable;
 }
 
 void kiln_lang_need_certainty(lang_builder *b, const lang_token *at) {
     if (b->conditional_depth)
-        LANG_FAIL(b, at, "expected no effect in an operand that ?:, && or || may skip: use if, or a mask");
+        LANG_FAIL(b, at,
+                  "expected no effect in an operand that ?:, && or || may skip: use if, or a mask");
 }
 
 lang_tile kiln_lang_value(lang_builder *b, const lang_node *node) {
@@ -30,8 +32,8 @@ lang_tile kiln_lang_whole_value(lang_builder *b, const lang_node *node) {
 int64_t kiln_lang_integer(lang_builder *b, const lang_node *node) {
     lang_tile tile = kiln_lang_whole_value(b, node);
     const kiln_inst *inst = &b->ir->insts[tile.ref];
-    if (tile.rank || tile.is_pointer || kiln_dtype_is_float(tile.dtype) || inst->op != KILN_OP_CONST ||
-        kiln_bits_wrap(KILN_I32, inst->imm) != inst->imm)
+    if (tile.rank || tile.is_pointer || kiln_dtype_is_float(tile.dtype) ||
+        inst->op != KILN_OP_CONST || kiln_bits_wrap(KILN_I32, inst->imm) != inst->imm)
         LANG_FAIL(b, node->at, "expected an int that is known when the kernel is compiled");
     return (int64_t)inst->imm;
 }
@@ -54,7 +56,8 @@ static lang_tile value_where(lang_builder *b, const lang_node *node, lang_tile c
     lang_tile wanted = b->wanted;
     kiln_ref wanted_at_all = b->wanted_at_all;
     if (condition.rank)
-        b->wanted = wanted.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, wanted, condition) : condition;
+        b->wanted =
+            wanted.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, wanted, condition) : condition;
     else
         b->wanted_at_all = kiln_ir_binary(b->ir, KILN_OP_AND, wanted_at_all, condition.ref);
     b->conditional_depth++;
@@ -79,7 +82,8 @@ static lang_tile choice(lang_builder *b, const lang_node *node) {
 static lang_tile logic(lang_builder *b, const lang_node *node) {
     bool is_and = kiln_lang_is(node->at, "&&");
     lang_tile first = truth_of(b, node->parts[0]);
-    lang_tile second = value_where(b, node->parts[1], is_and ? first : negation(b, node->at, first));
+    lang_tile second =
+        value_where(b, node->parts[1], is_and ? first : negation(b, node->at, first));
     return kiln_lang_binary(b, node->at, is_and ? KILN_OP_AND : KILN_OP_OR, first,
                             kiln_lang_cast(b, node->at, second, KILN_BOOL));
 }
@@ -99,10 +103,15 @@ static lang_tile binary(lang_builder *b, const lang_node *node) {
 
 static lang_tile unary(lang_builder *b, const lang_node *node) {
     const lang_token *at = node->at;
-    if (kiln_lang_is(at, "^")) return kiln_lang_transpose(b, at, kiln_lang_whole_value(b, node->parts[0]), NULL);
+    if (kiln_lang_is(at, "^"))
+        return kiln_lang_transpose(b, at, kiln_lang_whole_value(b, node->parts[0]), NULL);
     lang_tile x = kiln_lang_value(b, node->parts[0]);
     if (kiln_lang_is(at, "!")) return negation(b, at, x);
-    return kiln_lang_unary(b, at, kiln_lang_is(at, "-") ? KILN_OP_NEG : kiln_lang_is(at, "~") ? KILN_OP_NOT : KILN_OP_NOP, x);
+    return kiln_lang_unary(b, at,
+                           kiln_lang_is(at, "-")   ? KILN_OP_NEG
+                           : kiln_lang_is(at, "~") ? KILN_OP_NOT
+                                                   : KILN_OP_NOP,
+                           x);
 }
 
 static lang_tile cast(lang_builder *b, const lang_node *node) {
@@ -115,7 +124,8 @@ static lang_tile bitcast(lang_builder *b, const lang_node *node) {
     lang_tile x = kiln_lang_value(b, node->parts[0]);
     kiln_dtype to = node->type.dtype;
     x = kiln_lang_cast(b, node->at, x, x.is_weak && kiln_dtype_size(to) == 4 ? KILN_F32 : x.dtype);
-    if (node->type.is_pointer || kiln_dtype_size(to) != kiln_dtype_size(x.dtype) || to == KILN_BOOL || x.dtype == KILN_BOOL)
+    if (node->type.is_pointer || kiln_dtype_size(to) != kiln_dtype_size(x.dtype) ||
+        to == KILN_BOOL || x.dtype == KILN_BOOL)
         LANG_FAIL(b, node->at, "expected a bitcast between numbers of one size, but found %s to %s",
                   kiln_dtype_name(x.dtype), kiln_dtype_name(to));
     x.ref = kiln_ir_apply(b->ir, KILN_OP_BITCAST, x.dtype = to, &x.ref);
@@ -127,11 +137,13 @@ static lang_tile name(lang_builder *b, const lang_token *at) {
     lang_tile value;
     if (variable) return variable->value;
     if (kiln_lang_named_constant(b, at, &value)) return value;
-    LANG_FAIL(b, at, "expected a name that has been declared, but found '%s'", kiln_lang_spelling(b->source, at));
+    LANG_FAIL(b, at, "expected a name that has been declared, but found '%s'",
+              kiln_lang_spelling(b->source, at));
 }
 
 static lang_tile access(lang_builder *b, const lang_node *node) {
-    if (!node->parts[1]) return kiln_lang_load(b, node->at, kiln_lang_value(b, node->parts[0]), NULL);
+    if (!node->parts[1])
+        return kiln_lang_load(b, node->at, kiln_lang_value(b, node->parts[0]), NULL);
     lang_tile mask = truth_of(b, node->parts[1]), wanted = b->wanted;
     /* The mask covers the loads that make the address too. */
     b->wanted = wanted.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, wanted, mask) : mask;
@@ -146,7 +158,9 @@ static lang_tile subscript(lang_builder *b, const lang_node *node) {
     const lang_node *index = node->parts[1];
     if (!tile.is_pointer || tile.rank || index->next || index->kind >= NODE_SLICE)
         return kiln_lang_subscript(b, node, tile);
-    return kiln_lang_load(b, node->at, kiln_lang_binary(b, node->at, KILN_OP_ADD, tile, kiln_lang_value(b, index)), NULL);
+    return kiln_lang_load(
+        b, node->at, kiln_lang_binary(b, node->at, KILN_OP_ADD, tile, kiln_lang_value(b, index)),
+        NULL);
 }
 
 static lang_tile work_out(lang_builder *b, const lang_node *node) {
@@ -154,7 +168,8 @@ static lang_tile work_out(lang_builder *b, const lang_node *node) {
     if (tile.ref) return tile;
     switch (node->kind) {
     case NODE_NUMBER:
-        return (lang_tile){kiln_ir_const(b->ir, node->type.dtype, node->bits), node->type.dtype, .is_weak = node->is_weak};
+        return (lang_tile){kiln_ir_const(b->ir, node->type.dtype, node->bits), node->type.dtype,
+                           .is_weak = node->is_weak};
     case NODE_NAME: return name(b, node->at);
     case NODE_UNARY: return unary(b, node);
     case NODE_BINARY: return binary(b, node);

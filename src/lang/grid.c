@@ -14,7 +14,8 @@ static int64_t look_up(lang_source *source, const lang_token *name, void *contex
     bool is_tunable = name->place != name->text;
     int64_t value;
     if (!r->names(r->context, kiln_lang_spelling(source, name), is_tunable, &value))
-        kiln_lang_expected(source, name, is_tunable ? "a tunable" : "an integer parameter or a tunable");
+        kiln_lang_expected(source, name,
+                           is_tunable ? "a tunable" : "an integer parameter or a tunable");
     return value;
 }
 
@@ -31,12 +32,16 @@ static void read_grid(lang_source *source, void *context) {
     }
     lang_parser parser = {source, tokens.items};
     int axis = 0;
-    do r->grid[axis++] = kiln_lang_constant(source, kiln_lang_parse_conditional(&parser), look_up, context);
+    do
+        r->grid[axis++] =
+            kiln_lang_constant(source, kiln_lang_parse_conditional(&parser), look_up, context);
     while (axis < 3 && kiln_lang_accept(&parser, ","));
-    if (parser.at->kind != LANG_END) kiln_lang_expected(source, parser.at, "the end of a grid of 1 to 3 sizes");
+    if (parser.at->kind != LANG_END)
+        kiln_lang_expected(source, parser.at, "the end of a grid of 1 to 3 sizes");
 }
 
-kiln_status kiln_lang_grid(const char *text, kiln_grid_names names, void *context, int64_t grid[3]) {
+kiln_status kiln_lang_grid(const char *text, kiln_grid_names names, void *context,
+                           int64_t grid[3]) {
     lang_source source = {"<grid>", text};
     grid[0] = grid[1] = grid[2] = 1;
     return kiln_lang_read(&source, read_grid, &(request){names, context, grid});

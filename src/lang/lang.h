@@ -42,7 +42,8 @@ kiln_status kiln_lang_summarize(const kiln_lang_text *text, kiln_lang_summary *s
 /* IR that has been through the tile passes, or NULL. */
 kiln_ir *kiln_lang_build(const kiln_lang_text *text, const kiln_lang_variant *variant);
 
-/* The value of a name in a grid string, which is a tunable's if it follows a #. False if it has none.
+/* The value of a name in a grid string, which is a tunable's if it follows a #. False if it has
+ * none.
  */
 typedef bool (*kiln_grid_names)(void *context, const char *name, bool is_tunable, int64_t *value);
 kiln_status kiln_lang_grid(const char *text, kiln_grid_names names, void *context, int64_t grid[3]);

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-static const char *const long_symbols[] = {"...", "<<=", ">>=", "<<", ">>", "<=", ">=", "==",
-                                           "!=",  "&&",  "||",  "++", "--", "+=", "-=", "*=",
-                                           "/=",  "%=",  "&=",  "|=", "^=", "##"};
+static const char *const long_symbols[] = {
+    "...", "<<=", ">>=", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
+    "++",  "--",  "+=",  "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##"};
 
 bool kiln_lang_is(const lang_token *token, const char *text) {
     return token->kind != LANG_END && strncmp(token->text, text, (size_t)token->length) == 0 &&
@@ -13,7 +13,8 @@ bool kiln_lang_is(const lang_token *token, const char *text) {
 }
 
 bool kiln_lang_is_among(const lang_token *token, const char *words) {
-    for (const char *word = words + 1; *word && token->kind != LANG_END; word = strchr(word, ' ') + 1)
+    for (const char *word = words + 1; *word && token->kind != LANG_END;
+         word = strchr(word, ' ') + 1)
         if (strncmp(word, token->text, (size_t)token->length) == 0 && word[token->length] == ' ')
             return true;
     return false;
@@ -67,9 +68,10 @@ static void skip_space(lang_source *source, lang_token *token) {
 static int number_length(const char *c) {
     bool is_hex = c[0] == '0' && (c[1] | 0x20) == 'x';
     int length = 1;
-    while (is_digit(c[length]) || is_letter(c[length]) ||
-           (c[length] == '.' && strncmp(c + length, "...", 3) != 0) ||
-           ((c[length] == '+' || c[length] == '-') && (c[length - 1] | 0x20) == (is_hex ? 'p' : 'e')))
+    while (
+        is_digit(c[length]) || is_letter(c[length]) ||
+        (c[length] == '.' && strncmp(c + length, "...", 3) != 0) ||
+        ((c[length] == '+' || c[length] == '-') && (c[length - 1] | 0x20) == (is_hex ? 'p' : 'e')))
         length++;
     return length;
 }
@@ -83,7 +85,8 @@ static int string_length(lang_source *source, const lang_token *token) {
 
 static int symbol_length(const char *c) {
     for (size_t i = 0; i < KILN_LENGTH(long_symbols); i++)
-        if (strncmp(c, long_symbols[i], strlen(long_symbols[i])) == 0) return (int)strlen(long_symbols[i]);
+        if (strncmp(c, long_symbols[i], strlen(long_symbols[i])) == 0)
+            return (int)strlen(long_symbols[i]);
     int length = 1;
     while (*c & 0x80 && (c[length] & 0xc0) == 0x80) length++;
     return length;
@@ -108,7 +111,8 @@ static void read_token(lang_source *source, lang_token *token) {
 lang_tokens kiln_lang_lex(lang_source *source) {
     if (strncmp(source->text, "\xef\xbb\xbf", 3) == 0) source->text += 3;
     lang_tokens tokens = {0};
-    lang_token token = {.line = 1, .starts_line = true, .text = source->text, .place = source->text};
+    lang_token token = {
+        .line = 1, .starts_line = true, .text = source->text, .place = source->text};
     if (strnlen(source->text, LANG_MOST_SOURCE_BYTES + 1) > LANG_MOST_SOURCE_BYTES)
         kiln_lang_fail(source, &token, "the source is longer than the limit of %d bytes",
                        LANG_MOST_SOURCE_BYTES);

@@ -4,8 +4,9 @@
 #include <stdio.h>
 
 /* From the loosest to the tightest. */
-static const char *const binary_levels[] = {" || ", " && ",  " | ",   " ^ ",       " & ",  " == != ",
-                                            " < <= > >= ", " << >> ", " + - ", " * / % @ ", " ... "};
+static const char *const binary_levels[] = {" || ",  " && ",      " | ",         " ^ ",
+                                            " & ",   " == != ",   " < <= > >= ", " << >> ",
+                                            " + - ", " * / % @ ", " ... "};
 
 bool kiln_lang_accept(lang_parser *p, const char *text) {
     bool is_there = kiln_lang_is(p->at, text);
@@ -75,8 +76,9 @@ static lang_node *parse_sizeof(lang_parser *p, const lang_token *word) {
     kiln_lang_expect(p, "(");
     lang_type type = parse_whole_type(p);
     kiln_lang_expect(p, ")");
-    return kiln_lang_node(p, (lang_node){NODE_NUMBER, .at = word, .type = {KILN_I32},
-                                         .bits = type.is_pointer ? 8 : kiln_dtype_size(type.dtype)});
+    return kiln_lang_node(p,
+                          (lang_node){NODE_NUMBER, .at = word, .type = {KILN_I32},
+                                      .bits = type.is_pointer ? 8 : kiln_dtype_size(type.dtype)});
 }
 
 /* In atomic_add(TYPE, TM, TN)(...), the first list says only what the arguments do. */
@@ -102,7 +104,8 @@ static lang_node *parse_primary(lang_parser *p) {
     }
     if (kiln_lang_accept(p, "bitcast")) return parse_bitcast(p, at);
     if (kiln_lang_accept(p, "sizeof")) return parse_sizeof(p, at);
-    if (at->kind != LANG_NAME || kiln_lang_is_reserved(at)) kiln_lang_expected(p->source, at, "an expression");
+    if (at->kind != LANG_NAME || kiln_lang_is_reserved(at))
+        kiln_lang_expected(p->source, at, "an expression");
     p->at++;
     return kiln_lang_accept(p, "(") ? parse_call(p, at) : node_of(p, NODE_NAME, at, NULL, NULL);
 }
@@ -115,7 +118,8 @@ static lang_node *parse_one_subscript(lang_parser *p) {
     if (!kiln_lang_is(at, ":")) slice.parts[0] = kiln_lang_parse_conditional(p);
     if (!kiln_lang_is(p->at, ":")) return slice.parts[0];
     for (int part = 1; part < 3 && kiln_lang_accept(p, ":"); part++)
-        if (!kiln_lang_is_among(p->at, " : , ] ")) slice.parts[part] = kiln_lang_parse_conditional(p);
+        if (!kiln_lang_is_among(p->at, " : , ] "))
+            slice.parts[part] = kiln_lang_parse_conditional(p);
     return kiln_lang_node(p, slice);
 }
 
@@ -129,7 +133,8 @@ static lang_node *parse_postfix(lang_parser *p) {
             kiln_lang_expect(p, "]");
             operand = node_of(p, NODE_SUBSCRIPT, at, operand, first);
         } else if (kiln_lang_is_among(at, " ++ -- ")) {
-            operand = kiln_lang_node(p, (lang_node){NODE_ASSIGN, .at = p->at++, {operand}, .is_postfix = true});
+            operand = kiln_lang_node(
+                p, (lang_node){NODE_ASSIGN, .at = p->at++, {operand}, .is_postfix = true});
         } else {
             return operand;
         }
@@ -150,7 +155,8 @@ static lang_node *parse_cast(lang_parser *p, const lang_token *opener) {
     lang_type type = parse_whole_type(p);
     lang_node *sizes = kiln_lang_accept(p, "[") ? kiln_lang_parse_list(p, "]") : NULL;
     kiln_lang_expect(p, ")");
-    return kiln_lang_node(p, (lang_node){NODE_CAST, .at = opener, {kiln_lang_parse_unary(p), sizes}, .type = type});
+    return kiln_lang_node(
+        p, (lang_node){NODE_CAST, .at = opener, {kiln_lang_parse_unary(p), sizes}, .type = type});
 }
 
 lang_node *kiln_lang_parse_unary(lang_parser *p) {
@@ -163,7 +169,8 @@ lang_node *kiln_lang_parse_unary(lang_parser *p) {
         node = parse_cast(p, p->at++);
     } else if (kiln_lang_is_among(at, " - + ! ~ ^ ++ -- ")) {
         p->at++;
-        node = node_of(p, at->length == 2 ? NODE_ASSIGN : NODE_UNARY, at, kiln_lang_parse_unary(p), NULL);
+        node = node_of(p, at->length == 2 ? NODE_ASSIGN : NODE_UNARY, at, kiln_lang_parse_unary(p),
+                       NULL);
     } else {
         node = parse_postfix(p);
     }

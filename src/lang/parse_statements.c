@@ -5,7 +5,8 @@ static lang_node *parse_statement(lang_parser *p);
 
 static lang_node parse_declarator(lang_parser *p, lang_type type) {
     kiln_lang_parse_qualifiers(p, &type);
-    if (p->at->kind != LANG_NAME || kiln_lang_is_reserved(p->at)) kiln_lang_expected(p->source, p->at, "a name");
+    if (p->at->kind != LANG_NAME || kiln_lang_is_reserved(p->at))
+        kiln_lang_expected(p->source, p->at, "a name");
     lang_node declared = {NODE_DECLARE, .at = p->at++};
     if (kiln_lang_accept(p, "[")) declared.parts[1] = kiln_lang_parse_list(p, "]");
     if (!kiln_lang_is(p->at, "*")) kiln_lang_parse_qualifiers(p, &type);
@@ -40,7 +41,8 @@ static lang_node *parse_simple(lang_parser *p) {
     if (kiln_lang_is(p->at, ";")) return kiln_lang_node(p, (lang_node){NODE_GROUP, .at = p->at++});
     if (kiln_lang_starts_type(p->at)) {
         lang_type type = kiln_lang_parse_type(p);
-        if (type.is_tunable) kiln_lang_fail(p->source, p->at, "expected a tunable to be declared outside functions");
+        if (type.is_tunable)
+            kiln_lang_fail(p->source, p->at, "expected a tunable to be declared outside functions");
         return parse_declarations(p, type, parse_declarator(p, type));
     }
     lang_node *expression = kiln_lang_parse_expression(p);
@@ -101,7 +103,8 @@ static lang_node *parse_do(lang_parser *p, const lang_token *word) {
 
 static lang_node *parse_jump(lang_parser *p, const lang_token *word) {
     lang_node jump = {NODE_JUMP, .at = word};
-    if (kiln_lang_is(word, "return") && !kiln_lang_is(p->at, ";")) jump.parts[0] = kiln_lang_parse_expression(p);
+    if (kiln_lang_is(word, "return") && !kiln_lang_is(p->at, ";"))
+        jump.parts[0] = kiln_lang_parse_expression(p);
     kiln_lang_expect(p, ";");
     return kiln_lang_node(p, jump);
 }
@@ -117,9 +120,9 @@ static lang_node *parse_statement(lang_parser *p) {
     static const struct {
         const char *word;
         lang_node *(*parse)(lang_parser *, const lang_token *);
-    } rules[] = {{"if", parse_if},      {"for", parse_for},       {"while", parse_while},
-                 {"do", parse_do},      {"return", parse_jump},   {"break", parse_jump},
-                 {"@", parse_masked},   {"continue", parse_jump}};
+    } rules[] = {{"if", parse_if},    {"for", parse_for},      {"while", parse_while},
+                 {"do", parse_do},    {"return", parse_jump},  {"break", parse_jump},
+                 {"@", parse_masked}, {"continue", parse_jump}};
     kiln_lang_descend(p);
     lang_node *statement = NULL;
     for (size_t i = 0; i < KILN_LENGTH(rules) && !statement; i++)
@@ -133,7 +136,8 @@ static lang_node *parse_function(lang_parser *p, lang_node function) {
     function.kind = NODE_FUNCTION;
     if (kiln_lang_is(p->at, "void") && kiln_lang_is(p->at + 1, ")")) p->at++;
     for (lang_node **link = &function.parts[0]; !kiln_lang_accept(p, ")"); link = &(*link)->next) {
-        if (function.parts[0] && !kiln_lang_accept(p, ",")) kiln_lang_expected(p->source, p->at, "',' or ')'");
+        if (function.parts[0] && !kiln_lang_accept(p, ","))
+            kiln_lang_expected(p->source, p->at, "',' or ')'");
         *link = kiln_lang_node(p, parse_declarator(p, kiln_lang_parse_type(p)));
     }
     function.parts[1] = parse_block(p);

@@ -8,25 +8,20 @@
 #include <string.h>
 
 static const char *const type_names[KILN_DTYPE_COUNT] = {
-    [KILN_BOOL] = " bool int1 ",
-    [KILN_I8] = " char int8 int8_t ",
-    [KILN_I16] = " short int16 int16_t ",
-    [KILN_I32] = " int int32 int32_t ",
-    [KILN_I64] = " long int64 int64_t ",
-    [KILN_U8] = " uint8 uint8_t ",
-    [KILN_U16] = " uint16 uint16_t ",
-    [KILN_U32] = " uint uint32 uint32_t ",
-    [KILN_U64] = " uint64 uint64_t ",
-    [KILN_F16] = " half float16 fp16 ",
-    [KILN_BF16] = " bfloat16 ",
-    [KILN_F32] = " float float32 fp32 ",
+    [KILN_BOOL] = " bool int1 ",          [KILN_I8] = " char int8 int8_t ",
+    [KILN_I16] = " short int16 int16_t ", [KILN_I32] = " int int32 int32_t ",
+    [KILN_I64] = " long int64 int64_t ",  [KILN_U8] = " uint8 uint8_t ",
+    [KILN_U16] = " uint16 uint16_t ",     [KILN_U32] = " uint uint32 uint32_t ",
+    [KILN_U64] = " uint64 uint64_t ",     [KILN_F16] = " half float16 fp16 ",
+    [KILN_BF16] = " bfloat16 ",           [KILN_F32] = " float float32 fp32 ",
     [KILN_F64] = " double float64 fp64 "};
 
-static const char qualifiers[] =
-    " const tunable static inline volatile __global__ __device__ __constant__ restrict __restrict__ "
-    "read_only write_only __noalias __readonly __writeonly __retune ";
+static const char qualifiers[] = " const tunable static inline volatile __global__ __device__ "
+                                 "__constant__ restrict __restrict__ "
+                                 "read_only write_only __noalias __readonly __writeonly __retune ";
 static const char multiples[] = " align multiple_of __aligned __multipleof ";
-static const char keywords[] = " if else for while do break continue return newaxis sizeof bitcast ";
+static const char keywords[] =
+    " if else for while do break continue return newaxis sizeof bitcast ";
 
 static kiln_dtype named_type(const lang_token *token) {
     kiln_dtype dtype = KILN_F64;

@@ -58,7 +58,8 @@ static const lang_token *read_arguments(preprocessor *p, const macro *m, const l
     size_t count = 0;
     const lang_token *start = rest.first + 1, *at = start;
     for (int depth = 1; depth; at++) {
-        if (at == rest.end) kiln_lang_fail(p->source, use, "expected ')' to close this macro's arguments");
+        if (at == rest.end)
+            kiln_lang_fail(p->source, use, "expected ')' to close this macro's arguments");
         spend(p, use);
         depth += kiln_lang_is(at, "(") - kiln_lang_is(at, ")");
         if (depth > 1 || (depth == 1 && !kiln_lang_is(at, ","))) continue;
@@ -94,9 +95,11 @@ static lang_tokens substitute(preprocessor *p, const macro *m, const lang_token 
         bool joins_left = at > m->body.first && kiln_lang_is(at - 1, "##");
         bool is_pasted = joins_left || (at + 1 < m->body.end && kiln_lang_is(at + 1, "##"));
         size_t which = 0, start = out.count;
-        while (which < m->parameters.count && !kiln_lang_same(&m->parameters.items[which], at)) which++;
+        while (which < m->parameters.count && !kiln_lang_same(&m->parameters.items[which], at))
+            which++;
         if (which == m->parameters.count) {
-            put(p, &out, (lang_token){at->kind, at->length, use->line, .text = at->text, use->place});
+            put(p, &out,
+                (lang_token){at->kind, at->length, use->line, .text = at->text, use->place});
         } else if (is_pasted) {
             for (const lang_token *raw = arguments[which].first; raw < arguments[which].end; raw++)
                 put(p, &out, *raw);
@@ -116,7 +119,8 @@ static bool is_tunable_name(const lang_tokens *out) {
 static void expand(preprocessor *p, span input, lang_tokens *out) {
     if (input.first == input.end) return;
     if (++p->depth > LANG_MOST_NESTING)
-        kiln_lang_fail(p->source, input.first, "macros nest deeper than the limit of %d", LANG_MOST_NESTING);
+        kiln_lang_fail(p->source, input.first, "macros nest deeper than the limit of %d",
+                       LANG_MOST_NESTING);
     for (const lang_token *at = input.first; at < input.end;) {
         lang_token use = *at++;
         macro *m = find_macro(p, &use);
@@ -126,7 +130,8 @@ static void expand(preprocessor *p, span input, lang_tokens *out) {
             macro *named = find_macro(p, m->body.first);
             if (named && named->takes_arguments && !named->is_expanding) m = named;
         }
-        if (!m || m->is_expanding || (m->takes_arguments && !has_arguments) || is_tunable_name(out)) {
+        if (!m || m->is_expanding || (m->takes_arguments && !has_arguments) ||
+            is_tunable_name(out)) {
             put(p, out, use);
             continue;
         }
@@ -143,7 +148,9 @@ static void expand(preprocessor *p, span input, lang_tokens *out) {
 
 /* A directive's line, with an end of its own. */
 static const lang_token *with_end(preprocessor *p, lang_tokens *line, const lang_token *last) {
-    kiln_lang_append(p->source, line, (lang_token){.line = last->line, .text = "", .place = last->place + last->length});
+    kiln_lang_append(
+        p->source, line,
+        (lang_token){.line = last->line, .text = "", .place = last->place + last->length});
     return line->items;
 }
 
@@ -166,9 +173,11 @@ static void define(preprocessor *p, const lang_token *at) {
     m->takes_arguments = kiln_lang_is(at, "(") && !at->follows_space;
     if (m->takes_arguments) {
         for (at++; !kiln_lang_is(at, ")"); at++) {
-            if (m->parameters.count && !kiln_lang_is(at++, ",")) kiln_lang_expected(p->source, at - 1, "',' or ')'");
+            if (m->parameters.count && !kiln_lang_is(at++, ","))
+                kiln_lang_expected(p->source, at - 1, "',' or ')'");
             if (m->parameters.count == MOST_MACRO_PARAMETERS)
-                kiln_lang_fail(p->source, at, "a macro has at most %d parameters", MOST_MACRO_PARAMETERS);
+                kiln_lang_fail(p->source, at, "a macro has at most %d parameters",
+                               MOST_MACRO_PARAMETERS);
             kiln_lang_append(p->source, &m->parameters, *expect_name(p, at));
         }
         at++;
@@ -191,7 +200,8 @@ static bool holds(preprocessor *p, const lang_token *word) {
         if (kiln_lang_is(at, "defined")) {
             bool is_enclosed = kiln_lang_is(at + 1, "(");
             at = expect_name(p, at + 1 + is_enclosed);
-            token = (lang_token){LANG_NUMBER, 1, at->line, .text = find_macro(p, at) ? "1" : "0", at->place};
+            token = (lang_token){LANG_NUMBER, 1, at->line, .text = find_macro(p, at) ? "1" : "0",
+                                 at->place};
             if (is_enclosed && !kiln_lang_is(++at, ")")) kiln_lang_expected(p->source, at, "')'");
         }
         put(p, &line, token);
@@ -199,7 +209,8 @@ static bool holds(preprocessor *p, const lang_token *word) {
     expand(p, whole(&line), &expanded);
     lang_parser parser = {p->source, with_end(p, &expanded, at)};
     const lang_node *expression = kiln_lang_parse_conditional(&parser);
-    if (parser.at->kind != LANG_END) kiln_lang_expected(p->source, parser.at, "the end of the line");
+    if (parser.at->kind != LANG_END)
+        kiln_lang_expected(p->source, parser.at, "the end of the line");
     return kiln_lang_constant(p->source, expression, undefined_name, NULL) != 0;
 }
 
@@ -210,7 +221,8 @@ static bool is_active(const preprocessor *p) {
 static void branch(preprocessor *p, const lang_token *word) {
     if (kiln_lang_is_among(word, " if ifdef ifndef ")) {
         if (p->condition_count == LANG_MOST_NESTING)
-            kiln_lang_fail(p->source, word, "#if nests deeper than the limit of %d", LANG_MOST_NESTING);
+            kiln_lang_fail(p->source, word, "#if nests deeper than the limit of %d",
+                           LANG_MOST_NESTING);
         condition opened = {word, .was_taken = !is_active(p)};
         p->conditions[p->condition_count++] = opened;
     }
@@ -237,9 +249,11 @@ static void directive(preprocessor *p, const lang_token *word) {
         macro *m = find_macro(p, expect_name(p, word + 1));
         if (m) *m = p->macros[--p->macro_count];
     } else if (kiln_lang_is(word, "error")) {
-        kiln_lang_fail(p->source, word, "#%.*s", (int)kiln_least((int64_t)strcspn(word->text, "\r\n"), 200), word->text);
+        kiln_lang_fail(p->source, word, "#%.*s",
+                       (int)kiln_least((int64_t)strcspn(word->text, "\r\n"), 200), word->text);
     } else {
-        kiln_lang_expected(p->source, word, "define, undef, if, ifdef, ifndef, elif, else, endif, error or pragma");
+        kiln_lang_expected(p->source, word,
+                           "define, undef, if, ifdef, ifndef, elif, else, endif, error or pragma");
     }
 }
 
@@ -274,7 +288,8 @@ lang_tokens kiln_lang_preprocess(lang_source *source, const kiln_define *defines
         directive(p, with_end(p, &line, at - 1));
     }
     if (p->condition_count)
-        kiln_lang_fail(source, p->conditions[p->condition_count - 1].opener, "expected an #endif for this");
+        kiln_lang_fail(source, p->conditions[p->condition_count - 1].opener,
+                       "expected an #endif for this");
     kiln_lang_append(source, &out, *at);
     return out;
 }

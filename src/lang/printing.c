@@ -11,7 +11,8 @@ static char *unescaped(lang_builder *b, const lang_token *string) {
     for (const char *c = string->text + 1; c < string->text + string->length - 1; c++) {
         bool is_escape = *c == '\\';
         const char *escape = is_escape ? strchr(escapes, *++c) : NULL;
-        if (is_escape && !escape) LANG_FAIL(b, string, "expected only the escapes \\n, \\t, \\r, \\\\, \\' and \\\"");
+        if (is_escape && !escape)
+            LANG_FAIL(b, string, "expected only the escapes \\n, \\t, \\r, \\\\, \\' and \\\"");
         *to++ = escape ? meanings[escape - escapes] : *c;
     }
     return text;
@@ -19,8 +20,10 @@ static char *unescaped(lang_builder *b, const lang_token *string) {
 
 static void add_print(lang_builder *b, const lang_token *at, const char *format, kiln_ref value) {
     if (!kiln_ir_format_fits(format, value ? kiln_ir_type(b->ir, value) : KILN_AUTO))
-        LANG_FAIL(b, at, "expected one of the conversions d, i, u, o, x, e, f, g and a for each argument");
-    kiln_ir_append(b->ir, (kiln_inst){KILN_OP_PRINT, .args = {value}, .imm = (uint64_t)kiln_ir_string(b->ir, format)});
+        LANG_FAIL(b, at,
+                  "expected one of the conversions d, i, u, o, x, e, f, g and a for each argument");
+    kiln_ir_append(b->ir, (kiln_inst){KILN_OP_PRINT, .args = {value},
+                                      .imm = (uint64_t)kiln_ir_string(b->ir, format)});
 }
 
 /* Prints up to the end of the next conversion, whose length is made to suit, and gives the rest. */
@@ -37,16 +40,21 @@ static const char *print_argument(lang_builder *b, const char *format, const lan
     piece[kept] = *c;
 
     lang_tile value = kiln_lang_value(b, argument);
-    if (value.rank) LANG_FAIL(b, argument->at, "expected one number, but found %s", kiln_lang_describe(b, &value));
-    if (value.dtype == KILN_I32 && *c && strchr("ouxX", *c)) value = kiln_lang_cast(b, argument->at, value, KILN_U32);
-    add_print(b, argument->at, piece, kiln_lang_cast(b, argument->at, value, is_real ? KILN_F64 : KILN_I64).ref);
+    if (value.rank)
+        LANG_FAIL(b, argument->at, "expected one number, but found %s",
+                  kiln_lang_describe(b, &value));
+    if (value.dtype == KILN_I32 && *c && strchr("ouxX", *c))
+        value = kiln_lang_cast(b, argument->at, value, KILN_U32);
+    add_print(b, argument->at, piece,
+              kiln_lang_cast(b, argument->at, value, is_real ? KILN_F64 : KILN_I64).ref);
     return c + 1;
 }
 
 void kiln_lang_printf(lang_builder *b, const lang_node *call) {
     const lang_node *string = call->parts[0];
     kiln_lang_need_certainty(b, call->at);
-    if (string->kind != NODE_STRING) kiln_lang_expected(b->source, string->at, "a format in quotes");
+    if (string->kind != NODE_STRING)
+        kiln_lang_expected(b->source, string->at, "a format in quotes");
     b->work += string->at->length / 64;
     const char *format = unescaped(b, string->at);
     for (const lang_node *argument = string->next; argument; argument = argument->next)

@@ -22,7 +22,8 @@ static bool is_binary(const lang_node *node, const char *symbol) {
 
 static bool is_bare_product(const lang_node *node) {
     const lang_node *first = node->parts[0];
-    return is_binary(node, "@") || (is_call_of_dot(node) && first && first->next && !first->next->next);
+    return is_binary(node, "@") ||
+           (is_call_of_dot(node) && first && first->next && !first->next->next);
 }
 
 /* Converts the operands, and gives the result's type and shape. */
@@ -30,21 +31,27 @@ static lang_tile check(lang_builder *b, product *p) {
     const lang_tile *x = &p->left, *y = &p->right;
     if (x->rank < 2 || x->rank > 3 || y->rank != x->rank || x->sizes[COLUMN] != y->sizes[ROW] ||
         (x->rank == 3 && x->sizes[BATCH] != y->sizes[BATCH]))
-        LANG_FAIL(b, p->at, "expected a product of [M, K] by [K, N], or [M, K, B] by [K, N, B], but found %s by %s",
-                  kiln_lang_describe(b, x), kiln_lang_describe(b, y));
-    kiln_dtype common = kiln_lang_common_type(x, y), operands = x->dtype == y->dtype ? x->dtype : common;
+        LANG_FAIL(
+            b, p->at,
+            "expected a product of [M, K] by [K, N], or [M, K, B] by [K, N, B], but found %s by %s",
+            kiln_lang_describe(b, x), kiln_lang_describe(b, y));
+    kiln_dtype common = kiln_lang_common_type(x, y),
+               operands = x->dtype == y->dtype ? x->dtype : common;
     lang_tile result = {.dtype = kiln_dtype_is_half(common) ? KILN_F32 : common};
     if (kiln_dtype_is_unsigned(common)) operands = result.dtype = common - (KILN_U8 - KILN_I8);
     if (operands == KILN_BOOL) operands = common;
     p->left = kiln_lang_cast(b, p->at, p->left, operands);
     p->right = kiln_lang_cast(b, p->at, p->right, operands);
-    for (int i = 0; i < x->rank; i++) kiln_lang_add_size(b, p->at, &result, (i == COLUMN ? y : x)->sizes[i], 0);
+    for (int i = 0; i < x->rank; i++)
+        kiln_lang_add_size(b, p->at, &result, (i == COLUMN ? y : x)->sizes[i], 0);
     return result;
 }
 
 /* The axis at a position, if the tile has it from a stored one and it is not taken. */
-static kiln_ref held_axis(lang_builder *b, const lang_tile *tile, int position, kiln_axis_set taken) {
-    return kiln_ir_axes(b->ir, tile->axes[position]) & tile->held & ~taken ? tile->axes[position] : 0;
+static kiln_ref held_axis(lang_builder *b, const lang_tile *tile, int position,
+                          kiln_axis_set taken) {
+    return kiln_ir_axes(b->ir, tile->axes[position]) & tile->held & ~taken ? tile->axes[position]
+                                                                           : 0;
 }
 
 static void add_to(lang_builder *b, product p, kiln_ref var, const kiln_ref axes[2]) {
@@ -61,7 +68,8 @@ static lang_tile multiply(lang_builder *b, product p, lang_tile sums) {
     /* An accumulator has two axes, even if a size is 1. */
     lang_tile padded = sums;
     for (int i = 0; i < 2; i++)
-        if (sums.sizes[i] == 1) padded.axes[i] = kiln_lang_shared_axis(b, 1, kiln_lang_axes_of(b, &padded));
+        if (sums.sizes[i] == 1)
+            padded.axes[i] = kiln_lang_shared_axis(b, 1, kiln_lang_axes_of(b, &padded));
     kiln_ref var = kiln_lang_hold(b, &padded);
     add_to(b, p, var, padded.axes);
     padded.ref = kiln_ir_read(b->ir, var);
@@ -73,7 +81,8 @@ static lang_tile multiply(lang_builder *b, product p, lang_tile sums) {
 static lang_tile multiply_batches(lang_builder *b, product p, lang_tile sums) {
     kiln_ir *ir = b->ir;
     lang_tile one = sums;
-    kiln_ref var = kiln_lang_hold(b, &sums), batch = kiln_ir_loop(ir, kiln_ir_int(ir, KILN_I32, sums.sizes[BATCH]));
+    kiln_ref var = kiln_lang_hold(b, &sums),
+             batch = kiln_ir_loop(ir, kiln_ir_int(ir, KILN_I32, sums.sizes[BATCH]));
     lang_tile *parts[] = {&p.left, &p.right, &one};
     for (size_t i = 0; i < KILN_LENGTH(parts); i++) {
         kiln_lang_pick(b, parts[i], BATCH, batch);
@@ -81,7 +90,8 @@ static lang_tile multiply_batches(lang_builder *b, product p, lang_tile sums) {
     }
     one = multiply(b, p, one);
     kiln_lang_rename(b, &one, sums.axes);
-    kiln_ref is_own = kiln_ir_binary(ir, KILN_OP_EQ, sums.axes[BATCH] ? sums.axes[BATCH] : batch, batch);
+    kiln_ref is_own =
+        kiln_ir_binary(ir, KILN_OP_EQ, sums.axes[BATCH] ? sums.axes[BATCH] : batch, batch);
     kiln_ir_write(ir, var, kiln_ir_select(ir, is_own, one.ref, kiln_ir_read(ir, var)));
     kiln_ir_end(ir);
     sums.ref = kiln_ir_read(ir, var);
@@ -94,7 +104,8 @@ static bool is_like(const lang_tile *tile, const lang_tile *model) {
     return same;
 }
 
-static lang_carried *accumulator_of(lang_builder *b, const lang_variable *target, const lang_tile *sums) {
+static lang_carried *accumulator_of(lang_builder *b, const lang_variable *target,
+                                    const lang_tile *sums) {
     lang_carried *carried = b->construct && target ? b->construct->carried : NULL;
     while (carried && carried->variable != target) carried = carried->next;
     bool has_two_axes = sums->rank == 2 && sums->sizes[ROW] > 1 && sums->sizes[COLUMN] > 1;
@@ -102,18 +113,22 @@ static lang_carried *accumulator_of(lang_builder *b, const lang_variable *target
 }
 
 static bool can_start(const lang_tile *start, const lang_tile *sums) {
-    bool fits = !start->is_pointer && start->rank <= sums->rank && kiln_lang_common_type(start, sums) == sums->dtype;
+    bool fits = !start->is_pointer && start->rank <= sums->rank &&
+                kiln_lang_common_type(start, sums) == sums->dtype;
     for (int i = 1; i <= start->rank && fits; i++)
-        fits = start->sizes[start->rank - i] == 1 || start->sizes[start->rank - i] == sums->sizes[sums->rank - i];
+        fits = start->sizes[start->rank - i] == 1 ||
+               start->sizes[start->rank - i] == sums->sizes[sums->rank - i];
     return fits;
 }
 
-static lang_tile accumulate(lang_builder *b, product p, const lang_tile *start, lang_variable *target) {
+static lang_tile accumulate(lang_builder *b, product p, const lang_tile *start,
+                            lang_variable *target) {
     kiln_dtype common = kiln_lang_common_type(&p.left, &p.right);
     lang_tile sums = check(b, &p);
     bool is_signless = kiln_dtype_is_unsigned(common);
     bool starts = start && !is_signless && can_start(start, &sums);
-    sums = kiln_lang_convert(b, p.at, starts ? *start : kiln_lang_scalar(b, kiln_ir_int(b->ir, sums.dtype, 0)), &sums);
+    sums = kiln_lang_convert(
+        b, p.at, starts ? *start : kiln_lang_scalar(b, kiln_ir_int(b->ir, sums.dtype, 0)), &sums);
     lang_carried *carried = starts ? accumulator_of(b, target, &sums) : NULL;
     if (carried) {
         kiln_lang_rename(b, &sums, carried->stored.axes);
@@ -127,7 +142,8 @@ static lang_tile accumulate(lang_builder *b, product p, const lang_tile *start, 
     return start && !starts ? kiln_lang_binary(b, p.at, KILN_OP_ADD, *start, sums) : sums;
 }
 
-lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target, bool adds_to_target) {
+lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target,
+                            bool adds_to_target) {
     lang_tile start = adds_to_target ? target->value : (lang_tile){0};
     if (!adds_to_target && is_binary(node, "+") && is_bare_product(node->parts[1])) {
         start = kiln_lang_value(b, node->parts[0]);
@@ -138,7 +154,8 @@ lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variabl
     if (is_call) kiln_lang_count_arguments(b, node, 2, 3);
     const lang_node *second = is_call ? node->parts[0]->next : node->parts[1];
     product p = {node->at, kiln_lang_whole_value(b, node->parts[0]),
-                 .precision = kiln_lang_is(node->at, "dot_tf32") ? KILN_PRECISION_TF32 : KILN_PRECISION_FULL};
+                 .precision = kiln_lang_is(node->at, "dot_tf32") ? KILN_PRECISION_TF32
+                                                                 : KILN_PRECISION_FULL};
     p.right = kiln_lang_whole_value(b, second);
     if (is_call && second->next) start = kiln_lang_whole_value(b, second->next);
     kiln_lang_step(b, node->at);

@@ -3,7 +3,9 @@
 
 #include <inttypes.h>
 
-static kiln_ref number(lang_builder *b, int64_t value) { return kiln_ir_int(b->ir, KILN_I32, value); }
+static kiln_ref number(lang_builder *b, int64_t value) {
+    return kiln_ir_int(b->ir, KILN_I32, value);
+}
 
 static kiln_ref with(lang_builder *b, kiln_op op, kiln_ref x, int64_t value) {
     return kiln_ir_binary(b->ir, op, x, number(b, value));
@@ -26,7 +28,8 @@ static kiln_ref axis_for(lang_builder *b, int size, kiln_axis_set taken) {
 }
 
 lang_tile kiln_lang_range(lang_builder *b, const lang_node *node) {
-    int64_t first = kiln_lang_integer(b, node->parts[0]), end = kiln_lang_integer(b, node->parts[1]);
+    int64_t first = kiln_lang_integer(b, node->parts[0]),
+            end = kiln_lang_integer(b, node->parts[1]);
     lang_tile range = {.dtype = KILN_I32};
     kiln_lang_add_size(b, node->at, &range, end - first, 0);
     kiln_ref axis = range.axes[0] = axis_for(b, range.sizes[0], 0);
@@ -34,18 +37,22 @@ lang_tile kiln_lang_range(lang_builder *b, const lang_node *node) {
     return range;
 }
 
-lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile, int64_t position) {
+lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile,
+                           int64_t position) {
     if (position < -tile.rank || position >= tile.rank)
-        LANG_FAIL(b, at, "expected an axis of %s, but found %" PRId64, kiln_lang_describe(b, &tile), position);
+        LANG_FAIL(b, at, "expected an axis of %s, but found %" PRId64, kiln_lang_describe(b, &tile),
+                  position);
     int which = (int)(position < 0 ? position + tile.rank : position);
     kiln_dtype given = tile.dtype;
-    tile = kiln_lang_cast(b, at, tile, kiln_dtype_is_half(given) ? KILN_F32 : kiln_lang_common_type(&tile, &tile));
+    tile = kiln_lang_cast(
+        b, at, tile, kiln_dtype_is_half(given) ? KILN_F32 : kiln_lang_common_type(&tile, &tile));
     lang_tile total = tile;
     remove_position(&total, which);
     if (tile.sizes[which] > 1) {
         total.ref = kiln_ir_const(b->ir, tile.dtype, kiln_op_identity(op, tile.dtype));
         kiln_ref var = kiln_lang_hold(b, &total), axes[LANG_MOST_RANK];
-        for (int i = 0; i < tile.rank; i++) axes[i] = i == which ? tile.axes[i] : total.axes[i - (i > which)];
+        for (int i = 0; i < tile.rank; i++)
+            axes[i] = i == which ? tile.axes[i] : total.axes[i - (i > which)];
         if (!axes[which] || kiln_ir_axes(b->ir, axes[which]) & total.held)
             axes[which] = kiln_lang_shared_axis(b, tile.sizes[which], total.held);
         kiln_lang_rename(b, &tile, axes);
@@ -58,7 +65,8 @@ lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, la
 static int64_t bound_of(lang_builder *b, const lang_node *node, int size, int64_t otherwise) {
     int64_t given = node ? kiln_lang_integer(b, node) : otherwise;
     if (node && (given < -size || given > size))
-        LANG_FAIL(b, node->at, "expected a place from %d to %d, but found %" PRId64, -size, size, given);
+        LANG_FAIL(b, node->at, "expected a place from %d to %d, but found %" PRId64, -size, size,
+                  given);
     return node && given < 0 ? given + size : given;
 }
 
@@ -68,11 +76,15 @@ static void slice(lang_builder *b, const lang_node *node, lang_tile *tile, int p
     int64_t first = bound_of(b, node->parts[0], size, step < 0 ? size - 1 : 0);
     int64_t end = bound_of(b, node->parts[1], size, step < 0 ? -1 : size);
     if (step < 0) first = kiln_least(first, size - 1);
-    int64_t count = step > 0 ? kiln_divide_up(end - first, step) : step ? kiln_divide_up(first - end, -step) : 0;
+    int64_t count = step > 0 ? kiln_divide_up(end - first, step)
+                    : step   ? kiln_divide_up(first - end, -step)
+                             : 0;
     if (count < 1) LANG_FAIL(b, node->at, "expected a slice with at least one element");
     if (count == size && step == 1) return;
     kiln_ref axis = tile->axes[position] ? axis_for(b, (int)count, kiln_lang_axes_of(b, tile)) : 0;
-    kiln_lang_pick(b, tile, position, with(b, KILN_OP_ADD, axis ? with(b, KILN_OP_MUL, axis, step) : number(b, 0), first));
+    kiln_lang_pick(
+        b, tile, position,
+        with(b, KILN_OP_ADD, axis ? with(b, KILN_OP_MUL, axis, step) : number(b, 0), first));
     tile->sizes[position] = (int)count;
     tile->axes[position] = axis;
 }
@@ -90,11 +102,13 @@ static void take_one(lang_builder *b, const lang_node *node, lang_tile *tile, in
             LANG_FAIL(b, node->at, "expected an index below %d, but found %" PRId64, size, given);
         lane = number(b, given < 0 ? given + size : given);
     }
-    kiln_lang_pick(b, tile, position, with(b, KILN_OP_MIN, with(b, KILN_OP_MAX, lane, 0), size - 1));
+    kiln_lang_pick(b, tile, position,
+                   with(b, KILN_OP_MIN, with(b, KILN_OP_MAX, lane, 0), size - 1));
     remove_position(tile, position);
 }
 
-static lang_tile with_new_axis(lang_builder *b, const lang_token *at, const lang_tile *tile, int position) {
+static lang_tile with_new_axis(lang_builder *b, const lang_token *at, const lang_tile *tile,
+                               int position) {
     lang_tile wider = without_sizes(*tile);
     for (int i = 0; i <= tile->rank; i++) {
         if (i == position) kiln_lang_add_size(b, at, &wider, 1, 0);
@@ -110,8 +124,8 @@ lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile 
         if (part->kind == NODE_WORD && kiln_lang_is(part->at, "newaxis"))
             tile = with_new_axis(b, part->at, &tile, position++);
         else if (position == tile.rank)
-            LANG_FAIL(b, part->at, "expected at most %d subscripts of %s, apart from newaxis", given.rank,
-                      kiln_lang_describe(b, &given));
+            LANG_FAIL(b, part->at, "expected at most %d subscripts of %s, apart from newaxis",
+                      given.rank, kiln_lang_describe(b, &given));
         else if (part->kind == NODE_SLICE)
             slice(b, part, &tile, position++);
         else if (part->kind != NODE_WORD)
@@ -126,12 +140,18 @@ lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile 
     return tile;
 }
 
-lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *order) {
-    if (tile.rank < 2) LANG_FAIL(b, at, "expected a tile of two axes or more, but found %s", kiln_lang_describe(b, &tile));
+lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile,
+                              const lang_node *order) {
+    if (tile.rank < 2)
+        LANG_FAIL(b, at, "expected a tile of two axes or more, but found %s",
+                  kiln_lang_describe(b, &tile));
     lang_tile result = without_sizes(tile);
     unsigned used = 0;
-    for (const lang_node *part = order; part || result.rank < tile.rank; part = part ? part->next : NULL) {
-        int64_t from = part ? kiln_lang_integer(b, part) : order ? -1 : result.rank ^ (result.rank < 2);
+    for (const lang_node *part = order; part || result.rank < tile.rank;
+         part = part ? part->next : NULL) {
+        int64_t from = part    ? kiln_lang_integer(b, part)
+                       : order ? -1
+                               : result.rank ^ (result.rank < 2);
         if (from < 0 || from >= tile.rank || used >> from & 1)
             LANG_FAIL(b, part ? part->at : at, "expected each of the %d axes once", tile.rank);
         used |= 1u << from;
@@ -146,7 +166,8 @@ static int elements_of(const lang_tile *tile) {
     return elements;
 }
 
-lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile, const lang_node *sizes) {
+lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile,
+                            const lang_node *sizes) {
     lang_tile result = without_sizes(tile);
     kiln_ref flat = number(b, 0);
     for (; sizes; sizes = sizes->next) {
@@ -157,8 +178,8 @@ lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile til
         if (axis) flat = kiln_ir_binary(b->ir, KILN_OP_ADD, with(b, KILN_OP_MUL, flat, size), axis);
     }
     if (elements_of(&result) != elements_of(&tile))
-        LANG_FAIL(b, at, "expected a shape with the %d elements of %s, but found %s", elements_of(&tile),
-                  kiln_lang_describe(b, &tile), kiln_lang_describe(b, &result));
+        LANG_FAIL(b, at, "expected a shape with the %d elements of %s, but found %s",
+                  elements_of(&tile), kiln_lang_describe(b, &tile), kiln_lang_describe(b, &result));
     for (int i = tile.rank; i-- > 0; flat = with(b, KILN_OP_INDEX_DIV, flat, tile.sizes[i]))
         kiln_lang_pick(b, &tile, i, i ? with(b, KILN_OP_INDEX_MOD, flat, tile.sizes[i]) : flat);
     result.ref = tile.ref;

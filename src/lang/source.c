@@ -8,7 +8,8 @@
 
 enum { MOST_SHOWN = 100 }; /* bytes of the line on each side of the caret */
 
-kiln_status kiln_lang_read(lang_source *source, void (*read)(lang_source *, void *), void *context) {
+kiln_status kiln_lang_read(lang_source *source, void (*read)(lang_source *, void *),
+                           void *context) {
     if (setjmp(source->on_error)) {
         kiln_arena_free(&source->arena);
         return kiln_earlier_failure();
@@ -26,12 +27,14 @@ static void describe(const lang_source *source, const lang_token *at, const char
                      const char *message, kiln_text *out) {
     const char *start = at->place;
     int column = 1;
-    for (; start > source->text && start[-1] != '\n'; start--) column += !continues_character(start[-1]);
+    for (; start > source->text && start[-1] != '\n'; start--)
+        column += !continues_character(start[-1]);
     if (at->place - start > MOST_SHOWN) start = at->place - MOST_SHOWN;
     while (start < at->place && continues_character(*start)) start++;
     const char *end = at->place + kiln_least((int64_t)strcspn(at->place, "\r\n"), MOST_SHOWN);
     while (end > at->place && continues_character(*end)) end--;
-    kiln_text_printf(out, "%.200s:%d:%d: %s: %s\n  ", source->file_name, at->line, column, kind, message);
+    kiln_text_printf(out, "%.200s:%d:%d: %s: %s\n  ", source->file_name, at->line, column, kind,
+                     message);
     for (const char *c = start; c < end; c++)
         kiln_text_append(out, (unsigned char)*c < ' ' || *c == 0x7f ? " " : c, 1);
     kiln_text_printf(out, "\n  ");

@@ -3,14 +3,16 @@
 
 enum { MOST_DEPTH = 2 * LANG_MOST_NESTING, MOST_CONSTRUCTS = 100 };
 
-lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_tile value, bool is_const) {
+lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_tile value,
+                                 bool is_const) {
     lang_variable *variable = kiln_lang_allocate(b->source, 1, sizeof *variable);
     *variable = (lang_variable){name, value, is_const, b->conditional_depth, b->scope};
     return b->scope = variable;
 }
 
 /* In a helper, a declaration without sizes takes those of its value. */
-static lang_tile fitted(lang_builder *b, const lang_node *declaration, const lang_token *at, lang_tile value) {
+static lang_tile fitted(lang_builder *b, const lang_node *declaration, const lang_token *at,
+                        lang_tile value) {
     lang_tile target = kiln_lang_declared(b, declaration);
     if (b->frame && !target.rank) kiln_lang_widen(b, at, &target, &value);
     return kiln_lang_convert(b, at, value, &target);
@@ -40,20 +42,25 @@ static void carry(lang_builder *b, lang_construct *construct, lang_variable *var
 static void carry_assigned(lang_builder *b, lang_construct *construct, const lang_node *node) {
     kiln_lang_step(b, node->at);
     lang_variable *variable = NULL;
-    if (node->kind == NODE_ASSIGN && node->parts[0]->kind == NODE_NAME) variable = kiln_lang_find(b, node->parts[0]->at);
+    if (node->kind == NODE_ASSIGN && node->parts[0]->kind == NODE_NAME)
+        variable = kiln_lang_find(b, node->parts[0]->at);
     if (variable && !variable->is_const) carry(b, construct, variable);
-    if (node->kind == NODE_JUMP && kiln_lang_is(node->at, "return") && b->frame && b->frame->has_returned) {
+    if (node->kind == NODE_JUMP && kiln_lang_is(node->at, "return") && b->frame &&
+        b->frame->has_returned) {
         carry(b, construct, b->frame->has_returned);
         carry(b, construct, b->frame->result);
     }
     for (size_t i = 0; i < KILN_LENGTH(node->parts); i++)
-        for (const lang_node *part = node->parts[i]; part; part = part->next) carry_assigned(b, construct, part);
+        for (const lang_node *part = node->parts[i]; part; part = part->next)
+            carry_assigned(b, construct, part);
 }
 
 static void open_construct(lang_builder *b, lang_construct *construct, const lang_node *node) {
     int depth = 0;
     for (const lang_construct *outer = b->construct; outer; outer = outer->outer) depth++;
-    if (depth == MOST_CONSTRUCTS) LANG_FAIL(b, node->at, "loops and branches nest deeper than the limit of %d", MOST_CONSTRUCTS);
+    if (depth == MOST_CONSTRUCTS)
+        LANG_FAIL(b, node->at, "loops and branches nest deeper than the limit of %d",
+                  MOST_CONSTRUCTS);
     *construct = (lang_construct){node, NULL, b->scope, b->construct};
     b->construct = construct;
 }
@@ -70,7 +77,8 @@ static void write_carried(lang_builder *b, const lang_construct *construct) {
         lang_tile value = carried->variable->value, *stored = &carried->stored;
         if (value.is_pointer && stored->buffer == LANG_NO_BUFFER) stored->buffer = value.buffer;
         if (value.is_pointer && value.buffer != stored->buffer && value.buffer != LANG_NO_BUFFER)
-            LANG_FAIL(b, construct->node->at, "expected the pointer %s to stay within one argument throughout this",
+            LANG_FAIL(b, construct->node->at,
+                      "expected the pointer %s to stay within one argument throughout this",
                       kiln_lang_spelling(b->source, carried->variable->name));
         kiln_lang_rename(b, &value, stored->axes);
         if (value.ref != stored->ref) kiln_ir_write(b->ir, carried->var, value.ref);
@@ -91,7 +99,8 @@ static void close_construct(lang_builder *b, lang_construct *construct) {
 static kiln_ref condition_of(lang_builder *b, const lang_node *node) {
     lang_tile condition = kiln_lang_cast(b, node->at, kiln_lang_value(b, node), KILN_BOOL);
     if (kiln_lang_axes_of(b, &condition) || condition.rank)
-        LANG_FAIL(b, node->at, "expected one condition, but found %s: use a mask or select()", kiln_lang_describe(b, &condition));
+        LANG_FAIL(b, node->at, "expected one condition, but found %s: use a mask or select()",
+                  kiln_lang_describe(b, &condition));
     return condition.ref;
 }
 
@@ -154,7 +163,9 @@ static void loop(lang_builder *b, const lang_node *node) {
     bool may_return = false;
     for (const lang_carried *carried = construct.carried; carried; carried = carried->next) {
         const lang_tile *tile = &carried->stored;
-        if (!tile->rank && !tile->is_pointer && (tile->dtype == KILN_I64 || tile->dtype == KILN_U64)) counter = KILN_I64;
+        if (!tile->rank && !tile->is_pointer &&
+            (tile->dtype == KILN_I64 || tile->dtype == KILN_U64))
+            counter = KILN_I64;
         may_return |= b->frame && carried->variable == b->frame->has_returned;
     }
     kiln_ir_append(b->ir, (kiln_inst){KILN_OP_LOOP, counter});
@@ -171,7 +182,8 @@ static void loop(lang_builder *b, const lang_node *node) {
 
 static lang_tile returned(lang_builder *b, const lang_node *function, const lang_node *jump) {
     bool is_void = function->type.dtype == KILN_AUTO;
-    if (is_void != !jump->parts[0]) LANG_FAIL(b, jump->at, "expected %s value to return", is_void ? "no" : "a");
+    if (is_void != !jump->parts[0])
+        LANG_FAIL(b, jump->at, "expected %s value to return", is_void ? "no" : "a");
     if (is_void) return (lang_tile){0};
     lang_tile value = kiln_lang_value(b, jump->parts[0]);
     lang_tile target = {0, function->type.dtype, function->type.is_pointer};
@@ -187,7 +199,9 @@ static void leave_function(lang_builder *b, const lang_node *node) {
         return;
     }
     lang_tile value = returned(b, frame->function, node);
-    if (value.rank) LANG_FAIL(b, node->at, "expected a helper that returns a tile to do so only in its last statement");
+    if (value.rank)
+        LANG_FAIL(b, node->at,
+                  "expected a helper that returns a tile to do so only in its last statement");
     if (value.ref) frame->result->value = value;
     frame->has_returned->value.ref = kiln_ir_const(b->ir, KILN_BOOL, true);
     leave_if(b, frame->has_returned->value.ref);
@@ -198,11 +212,13 @@ static void next_turn(lang_builder *b, const lang_construct *loop) {
     size_t count = 0;
     for (const lang_carried *carried = loop->carried; carried; carried = carried->next) count++;
     lang_tile *before = kiln_lang_allocate(b->source, count, sizeof *before), *saved = before;
-    for (const lang_carried *carried = loop->carried; carried; carried = carried->next) *saved++ = carried->variable->value;
+    for (const lang_carried *carried = loop->carried; carried; carried = carried->next)
+        *saved++ = carried->variable->value;
     finish_turn(b, loop);
     write_carried(b, loop);
     append(b, KILN_OP_CONTINUE, 0);
-    for (const lang_carried *carried = loop->carried; carried; carried = carried->next) carried->variable->value = *before++;
+    for (const lang_carried *carried = loop->carried; carried; carried = carried->next)
+        carried->variable->value = *before++;
 }
 
 static void jump(lang_builder *b, const lang_node *node) {
@@ -219,7 +235,8 @@ static void jump(lang_builder *b, const lang_node *node) {
 
 static void masked(lang_builder *b, const lang_node *node) {
     lang_tile mask = kiln_lang_cast(b, node->at, kiln_lang_value(b, node->parts[0]), KILN_BOOL);
-    if (node->parts[1]->kind != NODE_ASSIGN) kiln_lang_expected(b->source, node->parts[1]->at, "an assignment after the mask");
+    if (node->parts[1]->kind != NODE_ASSIGN)
+        kiln_lang_expected(b->source, node->parts[1]->at, "an assignment after the mask");
     kiln_lang_assign(b, node->parts[1], &mask);
 }
 
@@ -231,7 +248,8 @@ void kiln_lang_statement(lang_builder *b, const lang_node *node) {
     case NODE_DECLARE: declare(b, node); break;
     case NODE_GROUP:
     case NODE_BLOCK:
-        for (const lang_node *part = node->parts[0]; part; part = part->next) kiln_lang_statement(b, part);
+        for (const lang_node *part = node->parts[0]; part; part = part->next)
+            kiln_lang_statement(b, part);
         if (node->kind == NODE_BLOCK) b->scope = scope;
         break;
     case NODE_MASKED: masked(b, node); break;
@@ -243,13 +261,16 @@ void kiln_lang_statement(lang_builder *b, const lang_node *node) {
     b->depth--;
 }
 
-static bool is_return(const lang_node *node) { return node->kind == NODE_JUMP && kiln_lang_is(node->at, "return"); }
+static bool is_return(const lang_node *node) {
+    return node->kind == NODE_JUMP && kiln_lang_is(node->at, "return");
+}
 
 static bool holds_return(lang_builder *b, const lang_node *node) {
     bool found = is_return(node);
     b->work++;
     for (size_t i = 0; i < KILN_LENGTH(node->parts) && node->kind >= NODE_GROUP; i++)
-        for (const lang_node *part = node->parts[i]; part && !found; part = part->next) found = holds_return(b, part);
+        for (const lang_node *part = node->parts[i]; part && !found; part = part->next)
+            found = holds_return(b, part);
     return found;
 }
 
@@ -258,9 +279,11 @@ static lang_tile body_with_returns(lang_builder *b, lang_construct *construct) {
     static const lang_token unnamed = {LANG_NAME, 10, .text = "the result"};
     lang_frame *frame = b->frame;
     const lang_type *type = &frame->function->type;
-    lang_tile result = {0, type->dtype == KILN_AUTO ? KILN_BOOL : type->dtype, type->is_pointer, .buffer = LANG_NO_BUFFER};
+    lang_tile result = {0, type->dtype == KILN_AUTO ? KILN_BOOL : type->dtype, type->is_pointer,
+                        .buffer = LANG_NO_BUFFER};
     frame->result = kiln_lang_declare(b, &unnamed, zeros(b, result), false);
-    frame->has_returned = kiln_lang_declare(b, &unnamed, zeros(b, (lang_tile){.dtype = KILN_BOOL}), false);
+    frame->has_returned =
+        kiln_lang_declare(b, &unnamed, zeros(b, (lang_tile){.dtype = KILN_BOOL}), false);
     carry(b, construct, frame->result);
     kiln_ir_loop(b->ir, kiln_ir_int(b->ir, KILN_I32, 1));
     read_carried(b, construct);
@@ -273,10 +296,12 @@ static lang_tile body(lang_builder *b, const lang_node *function) {
     lang_construct construct;
     open_construct(b, &construct, function);
     for (const lang_node *part = function->parts[1]->parts[0]; part; part = part->next)
-        if ((part->next || !is_return(part)) && holds_return(b, part)) return body_with_returns(b, &construct);
+        if ((part->next || !is_return(part)) && holds_return(b, part))
+            return body_with_returns(b, &construct);
     const lang_node *part = function->parts[1]->parts[0];
     for (; part && !is_return(part); part = part->next) kiln_lang_statement(b, part);
-    if (!part && function->type.dtype != KILN_AUTO) LANG_FAIL(b, function->at, "expected this helper to end by returning a value");
+    if (!part && function->type.dtype != KILN_AUTO)
+        LANG_FAIL(b, function->at, "expected this helper to end by returning a value");
     lang_tile result = part ? returned(b, function, part) : (lang_tile){0};
     b->construct = construct.outer;
     return result;
@@ -284,13 +309,19 @@ static lang_tile body(lang_builder *b, const lang_node *function) {
 
 lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lang_node *call) {
     for (const lang_frame *frame = b->frame; frame; frame = frame->caller)
-        if (frame->function == function) LANG_FAIL(b, call->at, "expected no recursion, since a helper is built in place");
-    if (b->depth > MOST_DEPTH) LANG_FAIL(b, call->at, "with its helpers, this nests deeper than the limit of %d", MOST_DEPTH);
+        if (frame->function == function)
+            LANG_FAIL(b, call->at, "expected no recursion, since a helper is built in place");
+    if (b->depth > MOST_DEPTH)
+        LANG_FAIL(b, call->at, "with its helpers, this nests deeper than the limit of %d",
+                  MOST_DEPTH);
     int count = 0;
-    for (const lang_node *parameter = function->parts[0]; parameter; parameter = parameter->next) count++;
+    for (const lang_node *parameter = function->parts[0]; parameter; parameter = parameter->next)
+        count++;
     kiln_lang_count_arguments(b, call, count, count);
-    lang_tile *values = kiln_lang_allocate(b->source, (size_t)count, sizeof *values), *value = values;
-    for (const lang_node *argument = call->parts[0]; argument; argument = argument->next) *value++ = kiln_lang_value(b, argument);
+    lang_tile *values = kiln_lang_allocate(b->source, (size_t)count, sizeof *values),
+              *value = values;
+    for (const lang_node *argument = call->parts[0]; argument; argument = argument->next)
+        *value++ = kiln_lang_value(b, argument);
 
     lang_variable *scope = b->scope;
     lang_tile wanted = b->wanted;
@@ -299,8 +330,10 @@ lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lan
     b->scope = b->globals;
     b->wanted.ref = 0;
     const lang_node *argument = call->parts[0];
-    for (const lang_node *parameter = function->parts[0]; parameter; parameter = parameter->next, argument = argument->next)
-        kiln_lang_declare(b, parameter->at, fitted(b, parameter, argument->at, *values++), parameter->type.is_const);
+    for (const lang_node *parameter = function->parts[0]; parameter;
+         parameter = parameter->next, argument = argument->next)
+        kiln_lang_declare(b, parameter->at, fitted(b, parameter, argument->at, *values++),
+                          parameter->type.is_const);
     lang_tile result = body(b, function);
     b->frame = frame.caller;
     b->scope = scope;

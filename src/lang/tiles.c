@@ -15,7 +15,8 @@ void kiln_lang_step(lang_builder *b, const lang_token *at) {
     if (b->ir->status == KILN_E_LIMIT) LANG_FAIL(b, at, "%s", kiln_last_error()->message);
     if (b->ir->status != KILN_OK) kiln_lang_give_up(b->source);
     if (++b->work > MOST_WORK || b->ir->count > MOST_INSTRUCTIONS)
-        LANG_FAIL(b, at, "with its helpers written out, the kernel passes the limit of %d instructions",
+        LANG_FAIL(b, at,
+                  "with its helpers written out, the kernel passes the limit of %d instructions",
                   MOST_INSTRUCTIONS);
 }
 
@@ -29,13 +30,15 @@ const char *kiln_lang_describe(lang_builder *b, const lang_tile *tile) {
     kiln_text text = {0};
     kiln_text_printf(&text, "%s%s%s", kiln_dtype_name(tile->dtype), tile->is_pointer ? " *" : "",
                      tile->rank ? kiln_shape_text(&shape).chars : "");
-    const char *kept = text.failed ? NULL : kiln_arena_copy(&b->source->arena, text.chars, text.length + 1);
+    const char *kept =
+        text.failed ? NULL : kiln_arena_copy(&b->source->arena, text.chars, text.length + 1);
     kiln_text_free(&text);
     if (!kept) kiln_lang_give_up(b->source);
     return kept;
 }
 
-void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, int64_t size, kiln_ref axis) {
+void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, int64_t size,
+                        kiln_ref axis) {
     if (size < 1) LANG_FAIL(b, at, "expected a size of at least 1, but this is %" PRId64, size);
     int64_t elements = kiln_least(size, LANG_MOST_ELEMENTS + 1);
     for (int i = 0; i < tile->rank; i++) elements *= tile->sizes[i];
@@ -89,17 +92,20 @@ void kiln_lang_rename(lang_builder *b, lang_tile *tile, const kiln_ref *axes) {
         for (int other = i + 1; other < tile->rank; other++)
             if (axes[i] && tile->axes[other] == axes[i])
                 move_axis(b, tile, other,
-                          kiln_lang_shared_axis(b, tile->sizes[other], wanted | kiln_lang_axes_of(b, tile)));
+                          kiln_lang_shared_axis(b, tile->sizes[other],
+                                                wanted | kiln_lang_axes_of(b, tile)));
         move_axis(b, tile, i, axes[i]);
     }
 }
 
-void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile, const lang_tile *model) {
+void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile,
+                     const lang_tile *model) {
     lang_tile wide = *tile;
     int shift = model->rank - tile->rank;
     bool fits = true;
     for (int i = 0; i < tile->rank; i++)
-        fits &= tile->sizes[i] == 1 || (i + shift >= 0 && tile->sizes[i] == model->sizes[i + shift]);
+        fits &=
+            tile->sizes[i] == 1 || (i + shift >= 0 && tile->sizes[i] == model->sizes[i + shift]);
     if (!fits)
         LANG_FAIL(b, at, "expected a shape that broadcasts to that of %s, but found %s",
                   kiln_lang_describe(b, model), kiln_lang_describe(b, tile));
@@ -110,7 +116,8 @@ void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile, con
     *tile = wide;
 }
 
-static lang_tile common_shape(lang_builder *b, const lang_token *at, const lang_tile *tiles, int count) {
+static lang_tile common_shape(lang_builder *b, const lang_token *at, const lang_tile *tiles,
+                              int count) {
     lang_tile shape = {0};
     int rank = 0;
     for (int k = 0; k < count; k++) rank = (int)kiln_most(rank, tiles[k].rank);
@@ -118,7 +125,8 @@ static lang_tile common_shape(lang_builder *b, const lang_token *at, const lang_
         const lang_tile *setter = NULL;
         for (const lang_tile *tile = tiles; tile < tiles + count; tile++) {
             if (tile->rank < from_end || tile->sizes[tile->rank - from_end] == 1) continue;
-            if (setter && setter->sizes[setter->rank - from_end] != tile->sizes[tile->rank - from_end])
+            if (setter &&
+                setter->sizes[setter->rank - from_end] != tile->sizes[tile->rank - from_end])
                 LANG_FAIL(b, at, "expected shapes that broadcast together, but found %s and %s",
                           kiln_lang_describe(b, setter), kiln_lang_describe(b, tile));
             setter = tile;
@@ -135,7 +143,8 @@ void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, in
     for (int choice = HELD; choice <= NEW; choice++)
         for (const lang_tile *tile = tiles; tile < tiles + count; tile++)
             for (int i = 0; i < shape.rank; i++) {
-                kiln_axis_set own = kiln_ir_axes(b->ir, tile->axes[i]), taken = kiln_lang_axes_of(b, &shape);
+                kiln_axis_set own = kiln_ir_axes(b->ir, tile->axes[i]),
+                              taken = kiln_lang_axes_of(b, &shape);
                 if (shape.axes[i] || !own) continue;
                 if (choice == NEW)
                     shape.axes[i] = kiln_lang_shared_axis(b, shape.sizes[i], taken);

@@ -165,7 +165,8 @@ static uint64_t weighted(const kiln_ir *ir, kiln_ref ref, int *budget) {
     bool is_open = is_index_type(inst->type) && --*budget > 0;
     if (is_open && inst->op == KILN_OP_CONST) return inst->imm;
     if (is_open && inst->op == KILN_OP_NEG) return -weighted(ir, inst->args[0], budget);
-    if (is_open && inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I32 && inst->type == KILN_I64)
+    if (is_open && inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I32 &&
+        inst->type == KILN_I64)
         return weighted(ir, inst->args[0], budget);
     if (is_open && inst->op >= KILN_OP_ADD && inst->op <= KILN_OP_MUL) {
         uint64_t a = weighted(ir, inst->args[0], budget), b = weighted(ir, inst->args[1], budget);
@@ -181,9 +182,11 @@ static bool are_equal(kiln_ir *ir, kiln_ref a, kiln_ref b, int *budget) {
     if (a == b || x->type != y->type || --*budget < 0) return a == b;
     if (is_index_type(x->type) && weighted(ir, a, budget) == weighted(ir, b, budget)) return true;
     bool same = x->op == y->op && (kiln_ops[x->op].flags & KILN_LANEWISE || x->op == KILN_OP_LOAD);
-    for (int k = 0; k < kiln_ops[x->op].arity && same; k++) same = are_equal(ir, x->args[k], y->args[k], budget);
+    for (int k = 0; k < kiln_ops[x->op].arity && same; k++)
+        same = are_equal(ir, x->args[k], y->args[k], budget);
     if (same || x->op != y->op || x->op != KILN_OP_AND) return same;
-    return are_equal(ir, x->args[0], y->args[1], budget) && are_equal(ir, x->args[1], y->args[0], budget);
+    return are_equal(ir, x->args[0], y->args[1], budget) &&
+           are_equal(ir, x->args[1], y->args[0], budget);
 }
 
 bool kiln_are_equal_sums(kiln_ir *ir, kiln_ref a, kiln_ref b) {

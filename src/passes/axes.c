@@ -18,7 +18,9 @@ bool kiln_pass_expand_picks(kiln_ir *ir) {
     return kiln_rewrite_finish(&r);
 }
 
-static int position_of(const kiln_ir *ir, kiln_ref axis) { return __builtin_ctzll(kiln_ir_axes(ir, axis)); }
+static int position_of(const kiln_ir *ir, kiln_ref axis) {
+    return __builtin_ctzll(kiln_ir_axes(ir, axis));
+}
 
 /* Two axes of one size can be one axis, unless something varies along both. */
 static bool merge_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
@@ -29,8 +31,11 @@ static bool merge_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
             beside[__builtin_ctzll(axes)] |= ir->insts[i].axes;
     bool any = false;
     for (kiln_ref i = 1; i < count; i++) {
-        const kiln_inst *pick = &ir->insts[i], *from = &ir->insts[pick->args[1]], *to = &ir->insts[pick->args[2]];
-        if (pick->op != KILN_OP_PICK || to->op != KILN_OP_AXIS || to->imm != from->imm || to->args[0] || from->args[0]) continue;
+        const kiln_inst *pick = &ir->insts[i], *from = &ir->insts[pick->args[1]],
+                        *to = &ir->insts[pick->args[2]];
+        if (pick->op != KILN_OP_PICK || to->op != KILN_OP_AXIS || to->imm != from->imm ||
+            to->args[0] || from->args[0])
+            continue;
         int a = position_of(ir, pick->args[1]), b = position_of(ir, pick->args[2]);
         if (beside[a] & members[b]) continue;
         kiln_axis_set merged = members[a] | members[b], others = beside[a] | beside[b];

@@ -15,14 +15,19 @@ typedef struct carrier {
     kiln_ref parts[PARTS]; /* the new variables; for a `read`, their values */
 } carrier;
 
-static bool gives_value(const kiln_inst *inst) { return inst->op == KILN_OP_VAR || kiln_assigns(inst); }
-static kiln_ref target_of(const kiln_ir *ir, kiln_ref ref) { return ir->insts[ref].op == KILN_OP_VAR ? ref : ir->insts[ref].args[0]; }
+static bool gives_value(const kiln_inst *inst) {
+    return inst->op == KILN_OP_VAR || kiln_assigns(inst);
+}
+static kiln_ref target_of(const kiln_ir *ir, kiln_ref ref) {
+    return ir->insts[ref].op == KILN_OP_VAR ? ref : ir->insts[ref].args[0];
+}
 static kiln_ref assigned(const kiln_inst *inst) { return inst->args[inst->op != KILN_OP_VAR]; }
 
 /* The load that a value converts or renames, or the variable that it is a copy of, or 0. */
 static kiln_ref origin_of(const kiln_ir *ir, kiln_ref value) {
     int casts = 0;
-    for (kiln_op op; (op = ir->insts[value].op) == KILN_OP_PICK || op == KILN_OP_CAST; value = ir->insts[value].args[0])
+    for (kiln_op op; (op = ir->insts[value].op) == KILN_OP_PICK || op == KILN_OP_CAST;
+         value = ir->insts[value].args[0])
         casts += op == KILN_OP_CAST;
     const kiln_inst *inst = &ir->insts[value];
     if (inst->op == KILN_OP_READ) return casts ? 0 : inst->args[0];
@@ -30,7 +35,8 @@ static kiln_ref origin_of(const kiln_ir *ir, kiln_ref value) {
 }
 
 static kiln_ref model_of(const kiln_ir *ir, const carrier *carriers, const kiln_inst *inst) {
-    kiln_ref origin = inst->op == KILN_OP_VAR || inst->op == KILN_OP_WRITE ? origin_of(ir, assigned(inst)) : 0;
+    kiln_ref origin =
+        inst->op == KILN_OP_VAR || inst->op == KILN_OP_WRITE ? origin_of(ir, assigned(inst)) : 0;
     return ir->insts[origin].op == KILN_OP_VAR ? carriers[origin].model : origin;
 }
 
@@ -38,10 +44,12 @@ static kiln_ref model_of(const kiln_ir *ir, const carrier *carriers, const kiln_
 static bool passes_a_store(const kiln_ir *ir, kiln_ref var, kiln_ref first) {
     kiln_ref last = var, loop_end = 0;
     for (kiln_ref i = 1; i < ir->count; i++) {
-        if (ir->insts[i].op == KILN_OP_LOOP && i > loop_end && i > first) loop_end = kiln_ir_block_end(ir, i);
+        if (ir->insts[i].op == KILN_OP_LOOP && i > loop_end && i > first)
+            loop_end = kiln_ir_block_end(ir, i);
         if (ir->insts[i].args[0] != var) continue;
         last = (kiln_ref)kiln_most(i, loop_end);
-        kiln_ref origin = ir->insts[i].op == KILN_OP_WRITE ? origin_of(ir, assigned(&ir->insts[i])) : 0;
+        kiln_ref origin =
+            ir->insts[i].op == KILN_OP_WRITE ? origin_of(ir, assigned(&ir->insts[i])) : 0;
         if (origin && origin < first) return true;
     }
     for (kiln_ref i = first; i < last; i++)
@@ -49,17 +57,21 @@ static bool passes_a_store(const kiln_ir *ir, kiln_ref var, kiln_ref first) {
     return false;
 }
 
-/* Takes every variable that starts as a load, and drops those that turn out to hold anything else. */
+/* Takes every variable that starts as a load, and drops those that turn out to hold anything else.
+ */
 static void find_models(const kiln_ir *ir, carrier *carriers) {
     for (kiln_ref i = 1; i < ir->count; i++) {
         kiln_ref model = ir->insts[i].op == KILN_OP_VAR ? model_of(ir, carriers, &ir->insts[i]) : 0;
-        if (ir->insts[model].op != KILN_OP_FETCH || !passes_a_store(ir, i, model)) carriers[i].model = model;
+        if (ir->insts[model].op != KILN_OP_FETCH || !passes_a_store(ir, i, model))
+            carriers[i].model = model;
     }
     for (bool changed = true; changed;) {
         changed = false;
         for (kiln_ref i = 1; i < ir->count; i++) {
             kiln_ref *own = gives_value(&ir->insts[i]) ? &carriers[target_of(ir, i)].model : NULL;
-            if (!own || !*own || ir->insts[model_of(ir, carriers, &ir->insts[i])].args[0] == ir->insts[*own].args[0]) continue;
+            if (!own || !*own ||
+                ir->insts[model_of(ir, carriers, &ir->insts[i])].args[0] == ir->insts[*own].args[0])
+                continue;
             *own = 0;
             changed = true;
         }
@@ -72,7 +84,8 @@ static bool find_carried(const kiln_ir *ir, carrier *carriers) {
     for (bool changed = true; changed; any |= changed) {
         changed = false;
         for (kiln_ref i = 1, loop_end = 0; i < ir->count; i++) {
-            if (ir->insts[i].op == KILN_OP_LOOP && i > loop_end) loop_end = kiln_ir_block_end(ir, i);
+            if (ir->insts[i].op == KILN_OP_LOOP && i > loop_end)
+                loop_end = kiln_ir_block_end(ir, i);
             carrier *own = gives_value(&ir->insts[i]) ? &carriers[target_of(ir, i)] : NULL;
             if (!own || !own->model || (!own->is_carried && i > loop_end)) continue;
             carrier *source = &carriers[origin_of(ir, assigned(&ir->insts[i]))];
@@ -93,7 +106,8 @@ static kiln_ref part_of(kiln_rewriter *r, const carrier *carriers, kiln_ref valu
     }
     kiln_ref part = part_of(r, carriers, inst->args[0], k);
     if (inst->op == KILN_OP_CAST) return part;
-    return kiln_substitute(r->to, part, kiln_rewritten(r, inst->args[1]), kiln_rewritten(r, inst->args[2]));
+    return kiln_substitute(r->to, part, kiln_rewritten(r, inst->args[1]),
+                           kiln_rewritten(r, inst->args[2]));
 }
 
 static void rewrite(kiln_rewriter *r, carrier *carriers, kiln_ref ref) {
@@ -104,14 +118,16 @@ static void rewrite(kiln_rewriter *r, carrier *carriers, kiln_ref ref) {
         if (inst->op == KILN_OP_READ)
             parts[k] = kiln_ir_read(r->to, var->parts[k]);
         else if (inst->op == KILN_OP_VAR)
-            parts[k] = kiln_ir_var(r->to, kiln_rewritten_axes(r, inst->imm), part_of(r, carriers, assigned(inst), k));
+            parts[k] = kiln_ir_var(r->to, kiln_rewritten_axes(r, inst->imm),
+                                   part_of(r, carriers, assigned(inst), k));
         else
             kiln_ir_write(r->to, var->parts[k], part_of(r, carriers, assigned(inst), k));
     }
     if (inst->op != KILN_OP_READ) return;
     const kiln_inst *model = &r->from->insts[var->model];
     r->to->line = model->line;
-    kiln_ref load = kiln_ir_load(r->to, kiln_rewritten(r, model->args[0]), parts[0], parts[1], parts[2]);
+    kiln_ref load =
+        kiln_ir_load(r->to, kiln_rewritten(r, model->args[0]), parts[0], parts[1], parts[2]);
     r->map[ref] = kiln_ir_cast(r->to, inst->type, load);
 }
 

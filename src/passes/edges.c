@@ -29,7 +29,9 @@ static bool rests_on(const kiln_ir *ir, kiln_ref value, bool loads, kiln_axis_se
 /* The edge that says the same as the condition, or 0. */
 static kiln_ref edge_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis) {
     kiln_inst test = ir->insts[condition];
-    if (test.op != KILN_OP_LT || test.axes != kiln_ir_axes(ir, axis) || kiln_ir_type(ir, test.args[0]) != KILN_I32) return 0;
+    if (test.op != KILN_OP_LT || test.axes != kiln_ir_axes(ir, axis) ||
+        kiln_ir_type(ir, test.args[0]) != KILN_I32)
+        return 0;
     kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, test.args[1], test.args[0]);
     if (kiln_stride_along(ir, room, axis) != kiln_ir_int(ir, KILN_I32, -1)) return 0;
     return kiln_substitute(ir, room, axis, kiln_ir_int(ir, KILN_I32, 0));
@@ -40,13 +42,18 @@ static bool hides_lanes(kiln_ir *ir, kiln_ref count, kiln_ref condition, kiln_re
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     for (kiln_ref i = 1; i < count; i++) {
         kiln_inst inst = ir->insts[i];
-        bool crosses = (inst.op == KILN_OP_REDUCE && inst.args[2] == axis) || (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
-                       (inst.op == KILN_OP_PICK && (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));
+        bool crosses = (inst.op == KILN_OP_REDUCE && inst.args[2] == axis) ||
+                       (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
+                       (inst.op == KILN_OP_PICK &&
+                        (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));
         bool is_effect = inst.op > KILN_OP_FETCH && inst.op <= KILN_OP_CAS && inst.axes & own;
         /* An access that only its mask ties to the axis would no longer end with it. */
-        bool is_access = inst.op == KILN_OP_LOAD || (inst.op >= KILN_OP_FETCH && inst.op <= KILN_OP_CAS);
+        bool is_access =
+            inst.op == KILN_OP_LOAD || (inst.op >= KILN_OP_FETCH && inst.op <= KILN_OP_CAS);
         if (is_access && inst.axes & own && !(kiln_ir_axes(ir, inst.args[1]) & own)) return false;
-        if (crosses || (is_effect && (inst.op == KILN_OP_CAS || !has_conjunct(ir, inst.args[2], condition)))) return false;
+        if (crosses ||
+            (is_effect && (inst.op == KILN_OP_CAS || !has_conjunct(ir, inst.args[2], condition))))
+            return false;
     }
     return true;
 }
@@ -56,7 +63,8 @@ static bool edge_kept_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) 
     for (kiln_ref store = 1; store < count; store++) {
         if (ir->insts[store].op != KILN_OP_STORE) continue;
         kiln_ref conjuncts[MOST_CONJUNCTS];
-        for (int i = kiln_conjuncts(ir, ir->insts[store].args[2], conjuncts, MOST_CONJUNCTS); i-- > 0;) {
+        for (int i = kiln_conjuncts(ir, ir->insts[store].args[2], conjuncts, MOST_CONJUNCTS);
+             i-- > 0;) {
             kiln_axis_set axes = kiln_ir_axes(ir, conjuncts[i]);
             kiln_ref axis = axes ? ir->axes[__builtin_ctzll(axes)] : 0;
             kiln_ref edge = axis && !ir->insts[axis].args[0] ? edge_of(ir, conjuncts[i], axis) : 0;
@@ -76,24 +84,31 @@ static kiln_ref zeroing_mask(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
     if (ir->insts[value].op == KILN_OP_CAST) value = ir->insts[value].args[0];
     const kiln_inst *load = &ir->insts[value], *fill = &ir->insts[load->args[3]];
     bool moves = kiln_ir_axes(ir, load->args[1]) & kiln_ir_axes(ir, axis);
-    return load->op == KILN_OP_LOAD && moves && fill->op == KILN_OP_CONST && !fill->imm ? load->args[2] : 0;
+    return load->op == KILN_OP_LOAD && moves && fill->op == KILN_OP_CONST && !fill->imm
+               ? load->args[2]
+               : 0;
 }
 
 /* Lanes at which both operands are zero add nothing, so the dot gets an axis that ends there. */
 static bool edge_summed_axis(kiln_ir *ir, kiln_ref dot) {
     kiln_inst inst = ir->insts[dot];
-    kiln_ref axis = inst.args[3], masks[] = {zeroing_mask(ir, inst.args[1], axis), zeroing_mask(ir, inst.args[2], axis)};
+    kiln_ref axis = inst.args[3],
+             masks[] = {zeroing_mask(ir, inst.args[1], axis), zeroing_mask(ir, inst.args[2], axis)};
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     if (!masks[0] || !masks[1] || ir->insts[axis].args[0] || ir->axis_count == KILN_MAX_AXES ||
         rests_on(ir, inst.args[1], false, own) || rests_on(ir, inst.args[2], false, own))
         return false;
     kiln_ref conjuncts[MOST_CONJUNCTS];
     for (int i = kiln_conjuncts(ir, masks[0], conjuncts, MOST_CONJUNCTS); i-- > 0;) {
-        kiln_ref edge = has_conjunct(ir, masks[1], conjuncts[i]) ? edge_of(ir, conjuncts[i], axis) : 0;
+        kiln_ref edge =
+            has_conjunct(ir, masks[1], conjuncts[i]) ? edge_of(ir, conjuncts[i], axis) : 0;
         if (!edge) continue;
         inst.args[3] = kiln_ir_axis(ir, (int64_t)ir->insts[axis].imm, edge);
         for (int k = 1; k <= 2; k++)
-            inst.args[k] = kiln_substitute(ir, kiln_substitute(ir, inst.args[k], conjuncts[i], kiln_ir_const(ir, KILN_BOOL, true)), axis, inst.args[3]);
+            inst.args[k] = kiln_substitute(
+                ir,
+                kiln_substitute(ir, inst.args[k], conjuncts[i], kiln_ir_const(ir, KILN_BOOL, true)),
+                axis, inst.args[3]);
         ir->insts[dot] = inst;
         return true;
     }

@@ -13,7 +13,8 @@ static bool is_known_ahead(const kiln_ir *ir, kiln_ref value, kiln_ref loop, boo
     return true;
 }
 
-/* The loop right after the variable, if every turn of it ends with the variable's one assignment. */
+/* The loop right after the variable, if every turn of it ends with the variable's one assignment.
+ */
 static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
     for (*loop = var; *loop < ir->count && ir->insts[*loop].op < KILN_OP_LOOP;) ++*loop;
     if (*loop == ir->count || ir->insts[*loop].op != KILN_OP_LOOP) return 0;
@@ -37,10 +38,13 @@ static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
 /* The value at the start of a turn, if each turn adds the same to it. */
 static kiln_ref stepped(kiln_ir *ir, kiln_ref read, kiln_ref first, kiln_ref next, kiln_ref loop) {
     kiln_dtype type = kiln_ir_type(ir, read);
-    if (kiln_stride_along(ir, next, read) != kiln_ir_int(ir, type, 1) || !kiln_dtype_is_integer(type)) return 0;
+    if (kiln_stride_along(ir, next, read) != kiln_ir_int(ir, type, 1) ||
+        !kiln_dtype_is_integer(type))
+        return 0;
     kiln_ref step = kiln_substitute(ir, next, read, kiln_ir_int(ir, type, 0));
     if (!is_known_ahead(ir, step, loop, false)) return 0;
-    return kiln_ir_binary(ir, KILN_OP_ADD, first, kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, type, loop), step));
+    return kiln_ir_binary(ir, KILN_OP_ADD, first,
+                          kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, type, loop), step));
 }
 
 /* The formula with its loads made only where `condition` holds. */
@@ -58,7 +62,8 @@ static kiln_ref guarded(kiln_ir *ir, kiln_ref value, kiln_ref condition) {
 static kiln_ref lagging(kiln_ir *ir, kiln_ref first, kiln_ref next, kiln_ref loop) {
     if (!is_known_ahead(ir, next, loop, true)) return 0;
     kiln_ref zero = kiln_ir_int(ir, kiln_ir_type(ir, loop), 0);
-    kiln_ref before = kiln_ir_binary(ir, KILN_OP_ADD, loop, kiln_ir_int(ir, kiln_ir_type(ir, loop), -1));
+    kiln_ref before =
+        kiln_ir_binary(ir, KILN_OP_ADD, loop, kiln_ir_int(ir, kiln_ir_type(ir, loop), -1));
     kiln_ref later = kiln_substitute(ir, next, loop, before);
     if (kiln_are_equal_sums(ir, kiln_substitute(ir, later, loop, zero), first)) return later;
     kiln_ref is_later = kiln_ir_binary(ir, KILN_OP_LT, zero, loop);
@@ -91,7 +96,8 @@ static bool solve_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
 bool kiln_pass_induction(kiln_ir *ir) {
     enum { MOST_ROUNDS = 6 }; /* one variable may follow from another */
     int rounds = 0;
-    while (rounds < MOST_ROUNDS && kiln_rewrite_with(ir, solve_all) && kiln_pass_expand_picks(ir)) rounds++;
+    while (rounds < MOST_ROUNDS && kiln_rewrite_with(ir, solve_all) && kiln_pass_expand_picks(ir))
+        rounds++;
     return rounds;
 }
 
@@ -108,15 +114,20 @@ static kiln_ref turns_until(kiln_ir *ir, kiln_ref leaves, kiln_ref loop) {
     if (negation.op != KILN_OP_NOT || (test.op != KILN_OP_LT && test.op != KILN_OP_LE) ||
         (type != KILN_I32 && type != KILN_I64) || !is_known_ahead(ir, leaves, loop, true))
         return 0;
-    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]), kiln_ir_cast(ir, KILN_I64, test.args[0]));
+    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]),
+                                   kiln_ir_cast(ir, KILN_I64, test.args[0]));
     kiln_ref stride = kiln_stride_along(ir, room, loop);
     int64_t step = (int64_t)-ir->insts[stride].imm;
     if (!kiln_ir_is_const(ir, stride) || step <= 0) return 0;
     room = kiln_substitute(ir, room, loop, kiln_ir_int(ir, counter, 0));
-    room = kiln_ir_binary(ir, KILN_OP_ADD, room, kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
+    room = kiln_ir_binary(ir, KILN_OP_ADD, room,
+                          kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
     room = kiln_ir_binary(ir, KILN_OP_MAX, room, kiln_ir_int(ir, KILN_I64, 0));
     kiln_ref turns = kiln_ir_binary(ir, KILN_OP_INDEX_DIV, room, kiln_ir_int(ir, KILN_I64, step));
-    return kiln_ir_cast(ir, counter, kiln_ir_binary(ir, KILN_OP_MIN, turns, kiln_ir_int(ir, KILN_I64, (int64_t)kiln_bits_highest(counter))));
+    return kiln_ir_cast(
+        ir, counter,
+        kiln_ir_binary(ir, KILN_OP_MIN, turns,
+                       kiln_ir_int(ir, KILN_I64, (int64_t)kiln_bits_highest(counter))));
 }
 
 static bool count_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
@@ -127,7 +138,9 @@ static bool count_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
         kiln_ref test = next_statement(ir, loop);
         if (ir->insts[test].op != KILN_OP_IF) continue;
         kiln_ref jump = next_statement(ir, test);
-        if (ir->insts[jump].op != KILN_OP_BREAK || ir->insts[next_statement(ir, jump)].op != KILN_OP_END) continue;
+        if (ir->insts[jump].op != KILN_OP_BREAK ||
+            ir->insts[next_statement(ir, jump)].op != KILN_OP_END)
+            continue;
         kiln_ref turns = turns_until(ir, ir->insts[test].args[0], loop);
         if (!turns) continue;
         kiln_ref never = kiln_ir_const(ir, KILN_BOOL, false);

@@ -72,4 +72,6 @@ kiln_status kiln_run_passes(kiln_ir *ir) {
     return run(ir, common_passes, KILN_LENGTH(common_passes));
 }
 
-kiln_status kiln_run_tile_passes(kiln_ir *ir) { return run(ir, tile_passes, KILN_LENGTH(tile_passes)); }
+kiln_status kiln_run_tile_passes(kiln_ir *ir) {
+    return run(ir, tile_passes, KILN_LENGTH(tile_passes));
+}

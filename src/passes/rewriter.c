@@ -71,7 +71,8 @@ bool kiln_rewrite_finish(kiln_rewriter *rewriter) {
     return true;
 }
 
-bool kiln_rewrite_with(kiln_ir *ir, bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements)) {
+bool kiln_rewrite_with(kiln_ir *ir,
+                       bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements)) {
     kiln_ref count = ir->count, *replacements = kiln_table_for(ir, sizeof *replacements);
     kiln_rewriter r;
     bool changes = replacements && find(ir, count, replacements) && kiln_rewrite_begin(&r, ir);

@@ -27,7 +27,8 @@ bool kiln_rewrite_finish(kiln_rewriter *rewriter);
 /* A pass in one step. `find` looks at the first `count` instructions, and may append formulas. It
  * names what replaces a value, or gives a statement or an axis other operands, even later ones. If
  * it says that it did, the IR is copied with all that in order. */
-bool kiln_rewrite_with(kiln_ir *ir, bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements));
+bool kiln_rewrite_with(kiln_ir *ir,
+                       bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements));
 
 /* A zeroed table with an entry for each instruction, to free(). On failure it sets the status. */
 void *kiln_table_for(kiln_ir *ir, size_t entry_bytes);

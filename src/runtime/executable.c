@@ -68,8 +68,10 @@ static bool is_interpreted(const kiln_executable *executable) {
 }
 
 static void show_source(const kiln_executable *executable, const kiln_text *source) {
+    flockfile(stderr); /* kernels compile side by side, and a long text is written in pieces */
     (void)fprintf(stderr, "kiln: source of %s for %s:\n%s\n", executable->ir->name,
                   executable->device->name, kiln_text_chars(source));
+    funlockfile(stderr);
 }
 
 /* The IR skips the passes, so that the reference shares no fault with them. */

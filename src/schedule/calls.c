@@ -77,7 +77,8 @@ static kiln_status record(kiln_executable *executable, const kiln_call_argument 
     const kiln_param *params = kiln_executable_params(executable, &count);
     for (int i = 0; i < count; i++)
         for (int k = 0; k < i; k++)
-            if (params[i].written && params[k].written && arguments[i].tensor == arguments[k].tensor)
+            if (params[i].written && params[k].written &&
+                arguments[i].tensor == arguments[k].tensor)
                 return kiln_fail(KILN_E_ARGUMENT,
                                  "in a jit function, a kernel cannot store to one tensor as both "
                                  "%s and %s",
@@ -90,7 +91,8 @@ static kiln_status record(kiln_executable *executable, const kiln_call_argument 
         kiln_tensor *target = arguments[i].tensor;
         kiln_operation result = {KILN_NODE_RESULT, .dtype = target->dtype, .device = target->device,
                                  .source_count = 1, .attribute_count = 1};
-        KILN_TRY(kiln_graph_rebind(target, kiln_graph_append(result, &target->shape, &call, &written)));
+        KILN_TRY(
+            kiln_graph_rebind(target, kiln_graph_append(result, &target->shape, &call, &written)));
         written++;
     }
     return KILN_OK;

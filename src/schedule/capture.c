@@ -102,16 +102,17 @@ static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
     for (size_t i = 0; i < trace->input_count; i++) {
         const kiln_trace_input *input = &trace->inputs[i];
         capture->inputs[i] = (kiln_captured_input){
-            signature_of(input->original), input->used_directly ? kiln_retain(input->original) : NULL,
-            .argument = -1, .result = -1,
-            .by_kernel = input->stand_in->node->operation.kind == KILN_NODE_RESULT};
+            signature_of(input->original),
+            input->used_directly ? kiln_retain(input->original) : NULL, .argument = -1,
+            .result = -1, .by_kernel = input->stand_in->node->operation.kind == KILN_NODE_RESULT};
     }
     for (size_t i = capture->passed_count; i-- > 0;)
         capture->inputs[capture->input_of[i]].passed_at = i;
     for (size_t i = 0; i < snapshot->item_count; i++) {
         kiln_item *item = &snapshot->items[i];
         if (item->kind == KILN_NODE_BUFFER)
-            capture->constants[item->argument] = kiln_buffer_retain(snapshot->inputs[item->argument]);
+            capture->constants[item->argument] =
+                kiln_buffer_retain(snapshot->inputs[item->argument]);
         if (item->kind != KILN_NODE_STAND_IN) continue;
         capture->inputs[item->node->scalar].argument = item->argument;
         item->spare = !trace->guard_count && is_written(&trace->inputs[item->node->scalar]);
@@ -131,7 +132,8 @@ static void describe_results(kiln_capture *capture, const roots *all) {
     const kiln_trace *trace = &capture->trace;
     const int *output_of = capture->schedule.output_of, *item = all->items;
     for (size_t i = 0; i < capture->output_count; i++)
-        capture->outputs[i] = (kiln_captured_output){signature_of(all->tensors[i]), output_of[*item++]};
+        capture->outputs[i] =
+            (kiln_captured_output){signature_of(all->tensors[i]), output_of[*item++]};
     for (size_t i = 0; i < trace->guard_count; i++) capture->guard_results[i] = output_of[*item++];
     for (size_t i = 0; i < trace->input_count; i++) {
         kiln_captured_input *input = &capture->inputs[i];

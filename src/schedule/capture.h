@@ -21,7 +21,7 @@ typedef struct kiln_captured_input {
     int argument;       /* its position among the program's inputs, or -1 if it is never read */
     int result;         /* the output that it becomes, or -1 if it is never written */
     bool overwritten;   /* the program works in its memory */
-    bool by_kernel;     /* a user's kernel wrote it last, so memory that it shares sees the result */
+    bool by_kernel; /* a user's kernel wrote it last, so memory that it shares sees the result */
 } kiln_captured_input;
 
 typedef struct kiln_captured_output {

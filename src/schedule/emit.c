@@ -38,13 +38,15 @@ static int64_t tile_count(const kiln_emitter *e, kiln_role role) {
 static void open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     if (!e->plan->groups[role].count) return;
     int64_t size = kiln_plan_size(e->plan, role), tile = tile_of(e->tiling, role), lanes = tile;
-    /* The CPU cuts a product into equal tiles of any size, which share an axis that is large enough.
+    /* The CPU cuts a product into equal tiles of any size, which share an axis that is large
+     * enough.
      */
     bool is_lifted = e->plan->kind == KILN_PLAN_CONTRACTION && !e->specialized &&
                      !e->plan->is_tiny && e->plan->target->language == KILN_LANGUAGE_C;
     if (is_lifted) lanes = kiln_power_of_two_above(kiln_most(tile, 16));
     if (e->specialized && !e->promises) lanes = tile = kiln_least(tile, size);
-    kiln_ref step = is_lifted ? kiln_emit_number(e, kiln_owner(role, TILE), tile) : constant(e, tile);
+    kiln_ref step =
+        is_lifted ? kiln_emit_number(e, kiln_owner(role, TILE), tile) : constant(e, tile);
     bool is_first = !position || (e->specialized && size <= tile);
     kiln_ref base = is_first ? constant(e, 0) : apply(e, KILN_OP_MUL, position, step), edge = 0;
     if (size % tile || !(e->specialized || e->promises)) {
@@ -178,19 +180,20 @@ static void emit_store(kiln_emitter *e, kiln_ref value) {
         return;
     }
     if (!mask) mask = kiln_ir_const(ir, KILN_BOOL, true);
-    kiln_ir_append(ir, (kiln_inst){KILN_OP_ATOMIC, KILN_I32, {buffer, index, mask, value},
-                                   .imm = KILN_OP_MAX});
+    kiln_ir_append(
+        ir,
+        (kiln_inst){KILN_OP_ATOMIC, KILN_I32, {buffer, index, mask, value}, .imm = KILN_OP_MAX});
 }
 
 static void emit_scan(kiln_emitter *e) {
     kiln_ir *ir = e->ir;
     const kiln_term *scan = &e->formula->terms[e->formula->value];
     /* Negative zero leaves the first element as it is. */
-    kiln_ref total = scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
-                         ? kiln_ir_var(ir, kept_axes(e),
-                                       kiln_ir_const(ir, scan->dtype,
-                                                     kiln_bits_from_double(scan->dtype, -0.0)))
-                         : new_total(e, scan);
+    kiln_ref total =
+        scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
+            ? kiln_ir_var(ir, kept_axes(e),
+                          kiln_ir_const(ir, scan->dtype, kiln_bits_from_double(scan->dtype, -0.0)))
+            : new_total(e, scan);
     open_depth(e);
     kiln_ref before = kiln_ir_read(ir, total);
     kiln_ir_write(ir, total, apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
@@ -218,7 +221,8 @@ static bool needs_wide_indices(const kiln_plan *plan, const kiln_tiling *tiling)
     const int64_t limit = 1 << 30;
     const kiln_indices *indices = &plan->formula->indices;
     for (size_t i = 0; i < indices->sum_count; i++)
-        if (plan->usage.indices[i] && kiln_most(indices->sums[i].high, -indices->sums[i].low) >= limit)
+        if (plan->usage.indices[i] &&
+            kiln_most(indices->sums[i].high, -indices->sums[i].low) >= limit)
             return true;
     for (int role = 0; role < KILN_ROLE_COUNT; role++)
         if (kiln_plan_size(plan, role) >= limit) return true;
@@ -258,7 +262,8 @@ static kiln_status emit_step(kiln_emitter *e, kiln_program *program) {
     emit_statements(e);
     KILN_TRY(e->ir->status);
     set_name_and_hints(e);
-    step.executable = kiln_executable_get(program->slots[e->formula->operands[0].slot].device, e->ir);
+    step.executable =
+        kiln_executable_get(program->slots[e->formula->operands[0].slot].device, e->ir);
     e->ir = NULL;
     return step.executable ? kiln_program_add_step(program, &step) : kiln_earlier_failure();
 }
@@ -266,9 +271,13 @@ static kiln_status emit_step(kiln_emitter *e, kiln_program *program) {
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
                              const kiln_tiling *tiling, bool specialized) {
     const kiln_formula *formula = plan->formula;
-    kiln_emitter e = {plan, formula, tiling, kiln_ir_create("kernel"),
+    kiln_emitter e = {plan,
+                      formula,
+                      tiling,
+                      kiln_ir_create("kernel"),
                       needs_wide_indices(plan, tiling) ? KILN_I64 : KILN_I32,
-                      .specialized = specialized || needs_constants(plan), .window = -1};
+                      .specialized = specialized || needs_constants(plan),
+                      .window = -1};
     e.promises = kiln_target_is_gpu(plan->target) && (e.specialized || !plan->is_tiny);
     size_t sums = formula->indices.sum_count;
     e.terms = kiln_allocate(formula->term_count + sums + formula->operand_count, sizeof(kiln_ref));

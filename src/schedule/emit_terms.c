@@ -69,7 +69,7 @@ static kiln_ref whole(kiln_emitter *e, kiln_counting count) {
 /* Where tiles and the divisor are multiples of one another, the base and the lane divide apart, so
  * that only one of them needs working out for each lane and the other for each tile. */
 static kiln_counting divide(kiln_emitter *e, kiln_op op, kiln_counting count, int64_t divisor,
-                         int64_t owner) {
+                            int64_t owner) {
     kiln_ir *ir = e->ir;
     kiln_ref by = kiln_emit_number(e, owner, divisor);
     if (!count.axis || !count.tile || !kiln_ir_is_const(ir, by) ||
@@ -117,9 +117,9 @@ static kiln_ref tangled_part(kiln_emitter *e, const kiln_summand *summand, int64
         value = kiln_ir_cast(ir, e->index_type, kiln_emit_term(e, summand->operand));
     } else {
         value = kiln_emit_index(e, summand->operand);
-        value = kiln_ir_binary(ir,
-                               summand->kind == KILN_SUMMAND_DIV ? KILN_OP_INDEX_DIV : KILN_OP_INDEX_MOD,
-                               value, kiln_emit_number(e, owner, summand->divisor));
+        value = kiln_ir_binary(
+            ir, summand->kind == KILN_SUMMAND_DIV ? KILN_OP_INDEX_DIV : KILN_OP_INDEX_MOD, value,
+            kiln_emit_number(e, owner, summand->divisor));
     }
     return kiln_ir_binary(ir, KILN_OP_MUL, value, kiln_emit_number(e, owner + 1, summand->factor));
 }
@@ -198,7 +198,8 @@ static kiln_ref window(kiln_emitter *e, const kiln_term *reduction) {
     int64_t steps = kiln_plan_size(e->plan, KILN_ROLE_STEPS);
     int64_t count = kiln_clamp(steps / STEPS_PER_TOTAL, 1, MOST_TOTALS);
     /* A sum starts from zero here too, so that it gives the same sign of zero as a loop. */
-    kiln_ref totals[MOST_TOTALS] = {reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0};
+    kiln_ref totals[MOST_TOTALS] = {
+        reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0};
     for (e->window = 0; e->window < steps; e->window++) {
         e->counts[KILN_ROLE_STEPS] = (kiln_counting){constant(e, e->window)};
         kiln_emit_forget_depth(e);

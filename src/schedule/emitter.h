@@ -31,7 +31,9 @@ typedef struct kiln_emitter {
  * two, since sizes that are equal by chance should not give another kernel. */
 kiln_ref kiln_emit_number(kiln_emitter *e, int64_t owner, int64_t value);
 /* The owners of emit.c's numbers, which are negative. */
-static inline int64_t kiln_owner(kiln_role role, int which) { return -1 - 8 * (int64_t)role - which; }
+static inline int64_t kiln_owner(kiln_role role, int which) {
+    return -1 - 8 * (int64_t)role - which;
+}
 
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand);
 kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index);

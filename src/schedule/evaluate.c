@@ -1,4 +1,5 @@
-/* Realizing tensors. The schedules of recent graphs are kept, so a repeat only walks and launches. */
+/* Realizing tensors. The schedules of recent graphs are kept, so a repeat only walks and launches.
+ */
 #include "base/error.h"
 #include "base/lock.h"
 #include "runtime/tuner.h"

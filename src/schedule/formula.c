@@ -97,7 +97,8 @@ kiln_term_id kiln_formula_add(kiln_formula *formula, kiln_term term) {
 }
 
 kiln_term_id kiln_term_constant(kiln_formula *formula, kiln_dtype dtype, kiln_bits bits) {
-    return kiln_formula_add(formula, (kiln_term){KILN_TERM_CONSTANT, .dtype = dtype, .value = bits});
+    return kiln_formula_add(formula,
+                            (kiln_term){KILN_TERM_CONSTANT, .dtype = dtype, .value = bits});
 }
 
 kiln_term_id kiln_term_load(kiln_formula *formula, int operand, kiln_index index,

@@ -93,8 +93,8 @@ void kiln_usage_free(kiln_usage *usage);
 
 /* A sum of products in which each factor has variables that the other lacks. */
 typedef struct kiln_product {
-    kiln_term_id factors[2];   /* in their own type, if they are half types */
-    kiln_variable_set own[2];  /* the kept variables of one factor alone */
+    kiln_term_id factors[2];  /* in their own type, if they are half types */
+    kiln_variable_set own[2]; /* the kept variables of one factor alone */
 } kiln_product;
 
 /* Whether the reduction is such a sum, and large enough to be worth a `dot`. */

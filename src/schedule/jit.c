@@ -51,7 +51,8 @@ static kiln_capture *add_variant(kiln_jit *jit, kiln_tensor *const *inputs, size
     variant *fresh = kiln_allocate(1, sizeof *fresh);
     kiln_tensor **tensors = kiln_allocate(count + jit->output_count, sizeof(kiln_tensor *));
     kiln_scope scope = kiln_scope_open();
-    kiln_status status = fresh && tensors ? record(jit, fresh, inputs, count, tensors) : KILN_E_NOMEM;
+    kiln_status status =
+        fresh && tensors ? record(jit, fresh, inputs, count, tensors) : KILN_E_NOMEM;
     kiln_scope_close(scope);
     free((void *)tensors);
     if (status != KILN_OK) {
@@ -68,12 +69,13 @@ static kiln_capture *add_variant(kiln_jit *jit, kiln_tensor *const *inputs, size
 kiln_status kiln_jit_call(kiln_jit *jit, kiln_tensor *const *inputs, size_t input_count,
                           kiln_tensor **outputs) {
     if (!jit) return kiln_earlier_failure();
-    if (jit->output_count && !outputs) return kiln_fail(KILN_E_ARGUMENT, "jit: the outputs are NULL");
+    if (jit->output_count && !outputs)
+        return kiln_fail(KILN_E_ARGUMENT, "jit: the outputs are NULL");
     for (size_t i = 0; i < jit->output_count; i++) outputs[i] = NULL;
     /* Inside another capture, it becomes part of that one. */
     if (kiln_capturing()) return jit->function(jit->context, inputs, input_count, outputs);
     const variant *known = jit->variants;
     while (known && !kiln_capture_matches(known->capture, inputs, input_count)) known = known->next;
-    return kiln_capture_replay(known ? known->capture : add_variant(jit, inputs, input_count), inputs,
-                               input_count, outputs);
+    return kiln_capture_replay(known ? known->capture : add_variant(jit, inputs, input_count),
+                               inputs, input_count, outputs);
 }

@@ -29,8 +29,8 @@ static kiln_status add_helper(rewriting *self, const kiln_formula *formula) {
 static kiln_status add_buffer(rewriting *self, kiln_dtype dtype, int64_t size,
                               kiln_operand *operand) {
     kiln_device *device = self->program->slots[self->formula.operands[0].slot].device;
-    int slot = kiln_program_add_slot(self->program, device, dtype,
-                                     (size_t)size * kiln_dtype_size(dtype));
+    int slot =
+        kiln_program_add_slot(self->program, device, dtype, (size_t)size * kiln_dtype_size(dtype));
     *operand = (kiln_operand){-1, slot, dtype, size, true};
     return slot < 0 ? KILN_E_NOMEM : KILN_OK;
 }
@@ -91,7 +91,8 @@ static kiln_status pack(rewriting *self, int side) {
 
 /* Makes the formula store its sum, in parts that the variables of `own` tell apart, and `rest` fold
  * those parts in place of the sum. Splits lie a whole result apart. */
-static kiln_status divide_sum(rewriting *self, kiln_formula *rest, const kiln_group *own, int splits) {
+static kiln_status divide_sum(rewriting *self, kiln_formula *rest, const kiln_group *own,
+                              int splits) {
     kiln_formula *formula = &self->formula;
     kiln_term_id reduction = self->plan.reduction;
     int64_t size = 1;
@@ -120,13 +121,15 @@ static kiln_status emit_split(rewriting *self, const kiln_tiling *tiling) {
     kiln_formula rest = {0};
     kiln_status status = divide_sum(self, &rest, &(kiln_group){0}, tiling->splits);
     if (status == KILN_OK) status = kiln_plan_review(&self->plan, &self->formula);
-    if (status == KILN_OK) status = kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
+    if (status == KILN_OK)
+        status = kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
     if (status == KILN_OK) status = add_helper(self, &rest);
     kiln_formula_free(&rest);
     return status;
 }
 
-static kiln_status add_in_two_stages(kiln_program *program, const kiln_kernel_request *request, const kiln_plan *plan) {
+static kiln_status add_in_two_stages(kiln_program *program, const kiln_kernel_request *request,
+                                     const kiln_plan *plan) {
     rewriting self = {program, .plan = *plan, request->specialized};
     kiln_formula rest = {0};
     kiln_kernel_request first = *request;
@@ -150,8 +153,9 @@ static kiln_status rewrite_and_emit(rewriting *self, const kiln_plan *plan,
     KILN_TRY(kiln_plan_review(&self->plan, &self->formula));
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
-    return tiling->splits > 1 ? emit_split(self, tiling)
-                              : kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
+    return tiling->splits > 1
+               ? emit_split(self, tiling)
+               : kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
 }
 
 /* In a trial's program, each operand's slot is its own position. */
@@ -197,8 +201,8 @@ static kiln_program *build_trial(void *source, const kiln_choice *choice) {
 static kiln_short_text describe(const kiln_plan *plan) {
     static const char *const kinds[] = {"map", "reduction", "contraction", "scan"};
     kiln_short_text text;
-    (void)snprintf(text.chars, sizeof text.chars, "%s of %" PRId64 " by %" PRId64, kinds[plan->kind],
-                   kiln_plan_outputs(plan),
+    (void)snprintf(text.chars, sizeof text.chars, "%s of %" PRId64 " by %" PRId64,
+                   kinds[plan->kind], kiln_plan_outputs(plan),
                    kiln_variables_size(&plan->formula->indices, plan->formula->depth));
     return text;
 }
@@ -220,8 +224,15 @@ static kiln_status find_winner(kiln_device *device, const kiln_kernel_request *r
     for (int i = 0; i < tilings->count; i++)
         memcpy(&candidates[i], &tilings->items[i], sizeof(kiln_tiling));
     kiln_short_text name = describe(plan);
-    kiln_tuning_task task = {device, key, name.chars, candidates, (size_t)tilings->count,
-                             build_trial, &(trial_source){plan, device}, NULL, request->scalars};
+    kiln_tuning_task task = {device,
+                             key,
+                             name.chars,
+                             candidates,
+                             (size_t)tilings->count,
+                             build_trial,
+                             &(trial_source){plan, device},
+                             NULL,
+                             request->scalars};
     KILN_TRY(kiln_tuner_search(&task, &choice));
     *winner = position_of(tilings, &choice);
     return KILN_OK;
@@ -231,7 +242,8 @@ static kiln_status add_planned(kiln_program *program, const kiln_kernel_request 
                                kiln_plan *plan) {
     kiln_device *device = program->slots[request->formula->operands[0].slot].device;
     KILN_TRY(kiln_plan_make(plan, request->formula, &device->target));
-    if (plan->short_run.count && kiln_plan_can_split(plan)) return add_in_two_stages(program, request, plan);
+    if (plan->short_run.count && kiln_plan_can_split(plan))
+        return add_in_two_stages(program, request, plan);
     kiln_tilings tilings;
     kiln_find_tilings(plan, &tilings);
     int winner = -1;

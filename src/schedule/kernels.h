@@ -1,4 +1,5 @@
-/* The kernels for one formula: its own, and any helpers that pack a factor or finish a split sum. */
+/* The kernels for one formula: its own, and any helpers that pack a factor or finish a split sum.
+ */
 #ifndef KILN_SCHEDULE_KERNELS_H
 #define KILN_SCHEDULE_KERNELS_H
 

@@ -152,8 +152,8 @@ static bool is_window(const kiln_plan *plan, const kiln_term *load) {
            llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
 }
 
-/* Runs of 4 or 8 that lie close together fill a vector by a few moves. Other short ones would take a
- * gather, or a new line of the cache each. */
+/* Runs of 4 or 8 that lie close together fill a vector by a few moves. Other short ones would take
+ * a gather, or a new line of the cache each. */
 static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
     kiln_group run = {.size = 1};
@@ -169,7 +169,8 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
         kiln_variables_size(indices_of(plan), rest) < VECTOR)
         return;
     bool gathers = run.size < VECTOR && run.size != 4 && run.size != 8;
-    if (gathers || kiln_index_stride(indices_of(plan), load->index, fastest(plan, rest, load->index)) >= FAR)
+    if (gathers ||
+        kiln_index_stride(indices_of(plan), load->index, fastest(plan, rest, load->index)) >= FAR)
         plan->short_run = run;
 }
 
@@ -182,9 +183,12 @@ static void plan_fold(kiln_plan *plan, const kiln_term *load) {
     /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
     bool is_by_runs = !is_gpu && !plan->folds_runs && unit_variable(plan, kept, load->index) >= 0;
     fill(plan, KILN_ROLE_COLUMNS, &kept, plan->folds_runs ? formula->place : load->index,
-         is_gpu ? INT64_MAX : is_by_runs ? 1 : CPU_COLUMNS);
+         is_gpu       ? INT64_MAX
+         : is_by_runs ? 1
+                      : CPU_COLUMNS);
     while (is_by_runs && kept && plan->groups[KILN_ROLE_COLUMNS].size < CPU_COLUMNS &&
-           kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) == plan->groups[KILN_ROLE_COLUMNS].size)
+           kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
+               plan->groups[KILN_ROLE_COLUMNS].size)
         fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
     take_all(plan, KILN_ROLE_OUTER, kept, formula->place);
     if (plan->kind == KILN_PLAN_SCAN) {
@@ -254,7 +258,8 @@ static void take_longest_first(kiln_plan *plan, kiln_variable_set depth) {
     while (depth) {
         int longest = __builtin_ctzll(depth);
         for (kiln_variable_set rest = depth; rest; rest &= rest - 1)
-            if (size_of(indices_of(plan), __builtin_ctzll(rest)) > size_of(indices_of(plan), longest))
+            if (size_of(indices_of(plan), __builtin_ctzll(rest)) >
+                size_of(indices_of(plan), longest))
                 longest = __builtin_ctzll(rest);
         append(plan, &plan->groups[KILN_ROLE_DEPTH], longest);
         depth &= ~kiln_variable_bit(longest);
@@ -267,8 +272,7 @@ static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
                                                            footprint_of(formula, loads[0]));
     bool has_runs = unit_variable(plan, formula->depth, loads[larger]->index) >= 0;
     /* In a window, a kept variable moves by one as well, and has the longer runs. */
-    bool slides = unit_variable(plan, formula->kept, loads[larger]->index) >= 0 &&
-                  has_runs &&
+    bool slides = unit_variable(plan, formula->kept, loads[larger]->index) >= 0 && has_runs &&
                   size_of(indices_of(plan), fastest(plan, formula->depth, loads[larger]->index)) <
                       size_of(indices_of(plan), fastest(plan, formula->kept, loads[larger]->index));
     if (has_runs && !slides)
@@ -277,6 +281,17 @@ static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
         take_longest_first(plan, formula->depth);
     else
         take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[!larger]->index);
+}
+
+/* Columns that are long enough end where the store would jump, as from one image to the next. */
+static void keep_one_image(kiln_plan *plan) {
+    enum { LONG_ENOUGH = 1024 };
+    const kiln_group *all = &plan->groups[KILN_ROLE_COLUMNS];
+    kiln_group first = {.size = 1};
+    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->formula->place);
+         first.count < count;)
+        append(plan, &first, all->variables[first.count]);
+    if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
 }
 
 static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product) {
@@ -291,9 +306,14 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product
         /* After a long sum, the order of the loads matters more than that of the store. */
         bool by_load = kiln_variables_size(indices_of(plan), formula->depth) >= LONG_SUM &&
                        unit_variable(plan, product->own[which], loads[side]->index) >= 0;
-        take_all(plan, KILN_ROLE_ROWS + side, product->own[which], by_load ? loads[side]->index : formula->place);
+        take_all(plan, KILN_ROLE_ROWS + side, product->own[which],
+                 by_load ? loads[side]->index : formula->place);
     }
-    take_all(plan, KILN_ROLE_OUTER, formula->kept & ~matrix, formula->place);
+    if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
+    take_all(plan, KILN_ROLE_OUTER,
+             formula->kept & ~plan->groups[KILN_ROLE_ROWS].set &
+                 ~plan->groups[KILN_ROLE_COLUMNS].set,
+             formula->place);
     order_depth(plan, loads);
     return KILN_OK;
 }
@@ -323,10 +343,12 @@ static kiln_status survey(kiln_plan *plan) {
         bool computes = term->kind == KILN_TERM_APPLY && term->op != KILN_OP_CAST &&
                         (term->dtype != KILN_BOOL || term->op != KILN_OP_AND);
         if (folds || computes)
-            plan->work.flops = capped_sum(
-                plan->work.flops, kiln_variables_size(indices, folds ? formula->kept | formula->depth
-                                                                     : term->variables));
-        if (term->kind == KILN_TERM_LOAD) count_bytes(plan, term->dtype, footprint_of(formula, term));
+            plan->work.flops =
+                capped_sum(plan->work.flops,
+                           kiln_variables_size(indices, folds ? formula->kept | formula->depth
+                                                              : term->variables));
+        if (term->kind == KILN_TERM_LOAD)
+            count_bytes(plan, term->dtype, footprint_of(formula, term));
         plan->reduction_count += folds;
         if (folds) plan->reduction = (kiln_term_id)i;
     }

@@ -57,8 +57,8 @@ typedef struct kiln_plan {
     int reduction_count;
     kiln_term_id reduction; /* the last */
     bool folds_runs;        /* memory is contiguous along the depth */
-    /* Folded variables that are contiguous but fill no vector, if they are best kept by a first kernel
-     * and folded by a second. */
+    /* Folded variables that are contiguous but fill no vector, if they are best kept by a first
+     * kernel and folded by a second. */
     kiln_group short_run;
     kiln_factor factors[2]; /* with the rows, and with the columns */
 } kiln_plan;

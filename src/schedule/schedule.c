@@ -90,8 +90,8 @@ static kiln_status add_call(builder *self, int item) {
         }
         bindings[i] = (kiln_binding){KILN_BIND_SLOT, (uint64_t)slot};
     }
-    kiln_step step = {call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]},
-                      call->work};
+    kiln_step step = {
+        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work};
     return kiln_program_add_step(self->program, &step);
 }
 

@@ -6,8 +6,8 @@
 #include <string.h>
 
 enum {
-    MOST_TURNS = 1024,         /* partial results that one float adds up in a row */
-    MOST_PRODUCTS = 1 << 16,   /* of a contraction, likewise */
+    MOST_TURNS = 1024,           /* partial results that one float adds up in a row */
+    MOST_PRODUCTS = 1 << 16,     /* of a contraction, likewise */
     MOST_HELPER_BYTES = 20 << 20 /* of a packed factor, and of the parts of a split sum */
 };
 

@@ -25,17 +25,22 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     double ideal = fmin(IDEAL_TILE, (double)kiln_plan_outputs(plan) /
                                         (TILES_PER_THREAD * plan->target->processors));
     /* A window's weights are gathered once for each tile. */
-    if (plan->reduction_count) ideal = fmin(4 * IDEAL_TILE, 2 * (double)kiln_plan_outputs(plan) / (TILES_PER_THREAD * plan->target->processors));
+    if (plan->reduction_count)
+        ideal = fmin(4 * IDEAL_TILE, 2 * (double)kiln_plan_outputs(plan) /
+                                         (TILES_PER_THREAD * plan->target->processors));
     for (int64_t most = SQUARE / 2; most <= 4 * IDEAL_TILE; most *= 2)
         for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 4) {
             kiln_tiling tiling = {.depth = 1, .splits = 1};
             tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
             tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, area / tiling.columns);
-            double covered = (double)(kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS)) *
-                                      tiling.columns);
+            double covered =
+                (double)(kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS)) *
+                         tiling.columns);
             kiln_offer_tiling(tilings, tiling,
                               distance(covered, ideal) +
-                                  distance(tiling.columns, plan->transposes ? SQUARE : plan->reduction_count ? 4 * SQUARE : ideal / 8));
+                                  distance(tiling.columns, plan->transposes        ? SQUARE
+                                                           : plan->reduction_count ? 4 * SQUARE
+                                                                                   : ideal / 8));
         }
 }
 
@@ -50,9 +55,11 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         tiling.depth = plan->folds_runs ? kiln_covering_tile(plan, KILN_ROLE_DEPTH, 16, LONGEST_RUN)
                                         : kiln_covering_tile(plan, KILN_ROLE_DEPTH, 256, 256);
         int64_t instances = kiln_tiling_instances(plan, &tiling);
-        kiln_tiling_split(plan, &tiling, instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
-        double points = (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS)) *
-                        (double)length / tiling.splits;
+        kiln_tiling_split(plan, &tiling,
+                          instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
+        double points =
+            (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS)) *
+            (double)length / tiling.splits;
         /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
          * be in the cache. */
         double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
@@ -83,7 +90,8 @@ static double packing_cycles(const product *p, const kiln_factor *factor, int64_
 
 /* To bring an element from beyond the second-level cache. Windows that overlap share theirs. */
 static double fetching_cycles(const product *p, const kiln_factor *factor, int64_t own) {
-    double bytes = (double)p->plan->target->vector_bytes / p->lanes, footprint = (double)factor->footprint;
+    double bytes = (double)p->plan->target->vector_bytes / p->lanes,
+           footprint = (double)factor->footprint;
     if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
     return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->depth));
 }
@@ -92,16 +100,19 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
     const kiln_term *terms = plan->formula->terms;
     const kiln_factor *left = &plan->factors[swapped], *right = &plan->factors[!swapped];
     kiln_dtype sums = terms[plan->reduction].dtype;
-    product p = {plan, swapped, .rows = kiln_plan_size(plan, KILN_ROLE_ROWS + swapped),
+    product p = {plan,
+                 swapped,
+                 .rows = kiln_plan_size(plan, KILN_ROLE_ROWS + swapped),
                  .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
                  .depth = kiln_plan_size(plan, KILN_ROLE_DEPTH),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
     bool is_strided = left->is_matrix && left->depth_run < p.depth;
-    p.left_in_place = left->is_plain && terms[left->term].dtype == sums && (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
+    p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
+                      (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
     p.left_cycles = fetching_cycles(&p, left, p.rows) * (p.left_in_place ? 0.5 : 1);
     if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->depth_run, left->own_run);
-    p.right_cycles =
-        fetching_cycles(&p, right, p.columns) + packing_cycles(&p, right, right->own_run, right->depth_run);
+    p.right_cycles = fetching_cycles(&p, right, p.columns) +
+                     packing_cycles(&p, right, right->own_run, right->depth_run);
     p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
     return p;
 }
@@ -119,16 +130,20 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     int64_t vectors = kiln_divide_up(columns, p->lanes);
     kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
     double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
-    double calls = (double)(kiln_divide_up(rows, registers.rows) *
-                            kiln_divide_up(vectors, registers.vectors));
-    double cycles = registers.cycles * depth +
-                    turns * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
+    double calls =
+        (double)(kiln_divide_up(rows, registers.rows) * kiln_divide_up(vectors, registers.vectors));
+    double cycles =
+        registers.cycles * depth + turns * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
 
     /* What passes between two uses of a panel should leave it in the second-level cache. */
     double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
     double panels = element * (double)columns * tiling->depth;
-    double others = element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->depth));
+    double others =
+        element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->depth));
     cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
+
+    if (panels + others > (double)target->l1_bytes)
+        cycles += 2 * (double)vectors * (double)(rows + tiling->depth);
 
     double sharing = 1;
     if (p->depth <= tiling->depth)

@@ -9,9 +9,9 @@
 
 enum {
     WARP = 32,
-    LATENCY = 600,       /* of a load from memory */
+    LATENCY = 600,        /* of a load from memory */
     KERNEL_CYCLES = 2500, /* from the end of one kernel to the first results of the next */
-    MEMORY_BYTES = 13,   /* a cycle, for each multiprocessor */
+    MEMORY_BYTES = 13,    /* a cycle, for each multiprocessor */
     CACHE_BYTES = 28,
     MOST_THREADS = 2048
 };
@@ -59,20 +59,25 @@ static double fold_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double passes = turns > 1 ? plan->reduction_count + kiln_formula_spreads(plan->formula) : 1;
 
     double run = (double)plan->widest * (plan->folds_runs ? tiling->depth : tiling->columns);
-    double whole = (double)plan->widest *
-                   (double)kiln_plan_size(plan, plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS);
+    double whole =
+        (double)plan->widest *
+        (double)kiln_plan_size(plan, plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS);
     double scatter = run >= whole ? 1 : 1 + 24 / run;
     /* Where the runs are short, the lines that they lie in are shared with the next columns. */
     if (plan->folds_runs && !plan->groups[KILN_ROLE_DEPTH].is_straight && tiling->columns < 4)
         scatter *= 1.5;
-    double idle = waste(plan, KILN_ROLE_DEPTH, tiling->depth) * waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
+    double idle = waste(plan, KILN_ROLE_DEPTH, tiling->depth) *
+                  waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
     double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
     double moving = groups * bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES;
 
     /* Lanes that several threads share cost shuffles, and beyond a warp barriers too. */
-    double sharers = fmax(1, fmin(tiling->depth, threads * (plan->folds_runs ? 1 : 4) / tiling->columns));
-    double folding = plan->reduction_count * (30 * log2(sharers) + (sharers > WARP) * 4 * tiling->warps);
-    double waiting = (turns * passes * LATENCY * (1 + lanes / threads / 64) + folding) * ceil(groups / together);
+    double sharers =
+        fmax(1, fmin(tiling->depth, threads * (plan->folds_runs ? 1 : 4) / tiling->columns));
+    double folding =
+        plan->reduction_count * (30 * log2(sharers) + (sharers > WARP) * 4 * tiling->warps);
+    double waiting =
+        (turns * passes * LATENCY * (1 + lanes / threads / 64) + folding) * ceil(groups / together);
     double issuing = groups * (threads * (12 + folding / 10) + 3 * lanes * turns * passes) / 128;
     return hypot(hypot(moving, waiting), issuing) + second_kernel_cycles(plan, tiling);
 }
@@ -94,7 +99,8 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
                 kiln_tiling tiling = {.rows = 1, .warps = warps};
                 tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
                 tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, 1, lanes / tiling.columns);
-                if (2 * tiling.columns * tiling.depth > lanes || warps == 2) offer_fold(plan, tilings, tiling);
+                if (2 * tiling.columns * tiling.depth > lanes || warps == 2)
+                    offer_fold(plan, tilings, tiling);
             }
 }
 
@@ -111,9 +117,11 @@ static product describe_product(const kiln_plan *plan) {
     const kiln_term *sum = &plan->formula->terms[plan->reduction];
     kiln_dtype type = plan->formula->terms[plan->factors[0].term].dtype;
     unsigned units = plan->target->matrix_units;
-    if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA) return (product){plan, WGMMA, 2, 4096};
+    if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
+        return (product){plan, WGMMA, 2, 4096};
     if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024};
-    if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units) return (product){plan, MMA, 4, 600};
+    if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
+        return (product){plan, MMA, 4, 600};
     double bytes = (double)kiln_dtype_size(sum->dtype);
     return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48};
 }
@@ -130,8 +138,10 @@ static double loading_cycles(const product *p, const kiln_tiling *tiling, int si
 
 static double product_cycles(const product *p, const kiln_tiling *tiling) {
     const kiln_plan *plan = p->plan;
-    double rows = tiling->swapped ? tiling->columns : tiling->rows, area = (double)tiling->rows * tiling->columns;
-    double threads = tiling->warps * WARP, each = area / threads, edge = (double)tiling->rows + tiling->columns;
+    double rows = tiling->swapped ? tiling->columns : tiling->rows,
+           area = (double)tiling->rows * tiling->columns;
+    double threads = tiling->warps * WARP, each = area / threads,
+           edge = (double)tiling->rows + tiling->columns;
     bool is_wgmma = p->best == WGMMA && rows >= 64 && tiling->warps >= 4;
     bool by_engine = is_wgmma;
     for (int side = 0; side < 2; side++)
@@ -146,18 +156,21 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double loading = by_engine ? 0
                                : tiling->rows * loading_cycles(p, tiling, 0) +
                                      tiling->columns * loading_cycles(p, tiling, 1);
-    double step = tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
-                  (by_engine ? 10 : 40);
+    double step =
+        tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
+        (by_engine ? 10 : 40);
 
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = edge * tiling->depth * p->bytes;
-    double together = fmin(floor((double)plan->target->shared_bytes / (stage_bytes * tiling->stages)),
-                           floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
+    double together =
+        fmin(floor((double)plan->target->shared_bytes / (stage_bytes * tiling->stages)),
+             floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
     together = by_engine ? 1 : fmax(1, fmin(together, groups));
     if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
     step = fmax(step, LATENCY / ((tiling->stages - 1) * together));
     double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
-    double ends = area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
+    double ends =
+        area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
     double cycles = groups * (turns * step + ends) + second_kernel_cycles(plan, tiling);
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1)
@@ -176,7 +189,8 @@ static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling t
     if (tiling.stages < 2) return;
     tiling.splits = 1;
     int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);
-    int64_t wanted[] = {1, spare, 2 * spare, 4 * spare, spare ? 1 : 2, spare ? 1 : 3, spare ? 1 : 4};
+    int64_t wanted[] = {
+        1, spare, 2 * spare, 4 * spare, spare ? 1 : 2, spare ? 1 : 3, spare ? 1 : 4};
     for (size_t i = 0; i < KILN_LENGTH(wanted); i++) {
         kiln_tiling_split(plan, &tiling, wanted[i]);
         if (!i || wanted[i] > 1) kiln_offer_tiling(tilings, tiling, product_cycles(p, &tiling));
@@ -188,7 +202,8 @@ static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling til
     int64_t area = (int64_t)tiling.rows * tiling.columns, most_each = p->bytes == 8 ? 64 : 128;
     int unaligned = 0;
     for (int side = 0; side < 2; side++)
-        unaligned |= (!plan->factors[side].is_aligned && kiln_factor_can_be_packed(plan, side)) << side;
+        unaligned |= (!plan->factors[side].is_aligned && kiln_factor_can_be_packed(plan, side))
+                     << side;
     int32_t usual = (int32_t)((p->best == FMA ? 64 : 128) / p->bytes);
     for (tiling.warps = 4; tiling.warps <= 8; tiling.warps *= 2) {
         int64_t each = area / (tiling.warps * WARP);
@@ -208,7 +223,8 @@ static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     for (int32_t height = 16; height <= rows; height *= 2)
         for (int32_t width = 16; width <= columns; width *= 2)
             offer_shape(&p, tilings,
-                        (kiln_tiling){height, width, .swapped = p.best == WGMMA && rows < 64 && width >= 64});
+                        (kiln_tiling){height, width,
+                                      .swapped = p.best == WGMMA && rows < 64 && width >= 64});
 }
 
 /* One tiling for each kind of plan, so that small sizes share their kernels. */
@@ -218,7 +234,8 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
         return (kiln_tiling){4, 32, 1, 1, .warps = 4};
     if (plan->kind != KILN_PLAN_REDUCE) return (kiln_tiling){1, 128, 1, 1, .warps = 4};
     if (!plan->groups[KILN_ROLE_COLUMNS].count) return (kiln_tiling){1, 1, 1024, 1, .warps = 8};
-    return plan->folds_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4} : (kiln_tiling){1, 16, 32, 1, .warps = 4};
+    return plan->folds_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
+                            : (kiln_tiling){1, 16, 32, 1, .warps = 4};
 }
 
 void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {

@@ -137,9 +137,11 @@ static bool repays_padded_copy(const translation *self, int item, const kiln_pla
     const kiln_operation *pad = operation_of(self, item);
     int64_t points = kiln_variables_size(self->indices, self->formula->kept | self->formula->depth);
     return self->open_reductions && pad->device->target.language == KILN_LANGUAGE_C &&
-           pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES && points >= FEWEST_POINTS &&
-           points / USES >= pad->size &&
-           kiln_variables_size(self->indices, self->indices->sums[place->flat].variables) / WINDOWS >= pad->size;
+           pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
+           points >= FEWEST_POINTS && points / USES >= pad->size &&
+           kiln_variables_size(self->indices, self->indices->sums[place->flat].variables) /
+                   WINDOWS >=
+               pad->size;
 }
 
 static kiln_term_id pad_at(translation *self, int item, const kiln_place *place,
@@ -307,11 +309,10 @@ static kiln_term_id reduce_at(translation *self, int item, const kiln_place *pla
     kiln_term_id body = value_at(self, source, &own, 0);
     self->open_reductions--;
     if (operation->op == KILN_OP_ADD) body = with_exact_product(self->formula, body);
-    kiln_term_id reduction =
-        kiln_formula_add(self->formula, (kiln_term){KILN_TERM_REDUCE, operation->op,
-                                                    operation->dtype, .args = {body},
-                                                    .value = (uint64_t)kiln_attributes(operation)[1],
-                                                    self->formula->kept});
+    kiln_term_id reduction = kiln_formula_add(
+        self->formula,
+        (kiln_term){KILN_TERM_REDUCE, operation->op, operation->dtype, .args = {body},
+                    .value = (uint64_t)kiln_attributes(operation)[1], self->formula->kept});
     if (!has_stopped(self)) admit_product(self, item, reduction);
     return reduction;
 }
@@ -388,7 +389,8 @@ static kiln_index place_in_root(translation *self, const kiln_job *job, int top,
     kiln_place own, outer;
     in_own_shape(self, top, place, &own);
     if (root->kind == KILN_NODE_UPDATE) {
-        kiln_place_through_view(self->indices, &own, kiln_unpack_view(root, own.rank), root, &outer);
+        kiln_place_through_view(self->indices, &own, kiln_unpack_view(root, own.rank), root,
+                                &outer);
         return outer.flat;
     }
     int64_t axis = *kiln_attributes(root), start = 0;
@@ -428,8 +430,10 @@ static void attempt(translation *self, const kiln_job *job, int top, const int64
         formula->place = place_in_root(self, job, top, &place);
         formula->value = value_at(self, top, &place, 0);
         if (root->kind == KILN_NODE_SCAN)
-            formula->value = kiln_formula_add(formula, (kiln_term){KILN_TERM_SCAN, root->op,
-                                                                   root->dtype, {formula->value},
+            formula->value = kiln_formula_add(formula, (kiln_term){KILN_TERM_SCAN,
+                                                                   root->op,
+                                                                   root->dtype,
+                                                                   {formula->value},
                                                                    .variables = formula->depth});
     }
 }
@@ -439,7 +443,11 @@ kiln_status kiln_translate(const kiln_snapshot *snapshot, const kiln_standing *s
     kiln_indices *indices = &job->formula.indices;
     int top = kiln_job_top(snapshot, job);
     int64_t size = kiln_item_operation(snapshot, top < 0 ? job->root : top)->size;
-    translation self = {snapshot, standings, &job->formula, indices, job->root,
+    translation self = {snapshot,
+                        standings,
+                        &job->formula,
+                        indices,
+                        job->root,
                         kiln_indices_add_variable(indices, size),
                         .depth_variable = KILN_NO_VARIABLE};
     kiln_status status;

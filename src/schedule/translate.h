@@ -7,9 +7,9 @@
 
 /* What fusion has decided of an item so far. */
 typedef struct kiln_standing {
-    bool stored;      /* it is an input, or kernels of its own write it to memory */
+    bool stored;        /* it is an input, or kernels of its own write it to memory */
     bool worth_storing; /* rather than working it out twice */
-    bool inflated;    /* it is much larger than what it is made from */
+    bool inflated;      /* it is much larger than what it is made from */
 } kiln_standing;
 
 /* One kernel's share of a stored item. A concatenation has a part for each source, and a last

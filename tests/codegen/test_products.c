@@ -16,13 +16,15 @@ typedef struct product {
 
 static const char *product_text(product p) {
     return kiln_test_format(
-        "kernel product\nhint warps %d\ninput %s a multiple_of 16\ninput %s b multiple_of 16\noutput f32 c multiple_of 16\n"
+        "kernel product\nhint warps %d\ninput %s a multiple_of 16\ninput %s b multiple_of "
+        "16\noutput f32 c multiple_of 16\n"
         "scalar i32 m multiple_of 8\nscalar i32 n multiple_of 8\nscalar i32 k multiple_of 8\n"
         "%%r0 = program_id(0) * %d\n%%c0 = program_id(1) * %d\n"
         "%%ra = axis(%d, m - %%r0)\n%%ca = axis(%d, n - %%c0)\n"
         "%%r = %%r0 + %%ra\n%%c = %%c0 + %%ca\n%%sum = var.f32(0.0, %%ra, %%ca)\n"
         "%%turn = loop(div(k + %d - 1, %d))\n%%k0 = %%turn * %d\n"
-        "%%ka = axis(%d, k - %%k0)\n%%k = %%k0 + %%ka\ndot%s(%%sum, load(a, %s), load(b, %s), %%ka)\nend\n"
+        "%%ka = axis(%d, k - %%k0)\n%%k = %%k0 + %%ka\ndot%s(%%sum, load(a, %s), load(b, %s), "
+        "%%ka)\nend\n"
         "store(c, %%r * n + %%c, true, read(%%sum))",
         p.warps, p.type, p.type, p.rows, p.columns, p.rows, p.columns, p.depth, p.depth, p.depth,
         p.depth, p.precision ? ".tf32" : "", p.form[0] == 'n' ? "%r * k + %k" : "%k * m + %r",

@@ -13,7 +13,9 @@ def launch(device):
     def run(kernel, *arguments, grid=1, **defines):
         if isinstance(kernel, str):
             kernel = kiln.Kernel(kernel, defines)
-        given = [kiln.Tensor(x, device=device) if isinstance(x, np.ndarray) else x for x in arguments]
+        given = [
+            kiln.Tensor(x, device=device) if isinstance(x, np.ndarray) else x for x in arguments
+        ]
         kernel(*given, grid=grid)
         pairs = zip(given, kernel.parameters, strict=True)
         written = [x.numpy() for x, parameter in pairs if parameter.is_written]

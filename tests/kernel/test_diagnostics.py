@@ -111,7 +111,9 @@ BEYOND_LIMITS = {
 
 @pytest.mark.parametrize("source", BEYOND_LIMITS.values(), ids=BEYOND_LIMITS)
 def test_a_limit_is_named(source):
-    with pytest.raises(kiln.SourceError, match=r"^<kernel>:\d+:\d+: error: .*(limit of|more than) \d+"):
+    with pytest.raises(
+        kiln.SourceError, match=r"^<kernel>:\d+:\d+: error: .*(limit of|more than) \d+"
+    ):
         kiln.Kernel(source)
 
 
@@ -127,7 +129,9 @@ def test_bad_defines():
 
 
 def test_a_define_replaces_the_values_of_a_tunable():
-    source = "const tunable int A = {1, 2}; const tunable int B = {A + 1};" + in_kernel("*x = A * B;")
+    source = "const tunable int A = {1, 2}; const tunable int B = {A + 1};" + in_kernel(
+        "*x = A * B;"
+    )
     kernel, x = kiln.Kernel(source, {"A": [5, 6]}), kiln.zeros(1, "int32", device="interp")
     kernel(x, 0, grid=1)
     assert (kernel.tunables, x.item()) == ({"A": (5, 6), "B": (6,)}, 30)
@@ -139,7 +143,9 @@ def test_a_tile_too_large_for_a_gpu_says_what_it_needs():
             int i[256, 256] = (0 ... 256)[:, newaxis] * 256 + 0 ... 256;
             *(y + i) = *(x + i) @ *(x + i);
         }"""
-    with pytest.raises(kiln.Error, match=r"need \d+ bytes of shared memory, but the device has 166912"):
+    with pytest.raises(
+        kiln.Error, match=r"need \d+ bytes of shared memory, but the device has 166912"
+    ):
         kiln.Kernel(source).compile("sm_80")
 
 

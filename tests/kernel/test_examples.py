@@ -50,21 +50,27 @@ def test_layer_norm(launch):
     x, (scale, shift) = draw(3, 1000) + 5, draw(2, 1000)
     y = launch(source("layer_norm"), x, scale, shift, blank(3, 1000), 1000, 1e-5, grid=3)
     centred = x - x.mean(1, keepdims=True, dtype=float)
-    assert_allclose(y, centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * scale + shift, atol=1e-5)
+    assert_allclose(
+        y, centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * scale + shift, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize(("m", "n", "k"), [(130, 136, 72), (37, 129, 45)])
 def test_matmul(launch, dtype, m, n, k):
     a, b, bias = draw(m, k, dtype=dtype), draw(k, n, dtype=dtype), draw(n, dtype=dtype)
-    c = launch(source("matmul"), a, b, bias, blank(m, n, dtype=dtype), m, n, k, grid=TILES, TYPE=dtype)
+    c = launch(
+        source("matmul"), a, b, bias, blank(m, n, dtype=dtype), m, n, k, grid=TILES, TYPE=dtype
+    )
     tolerance = 20 * np.finfo(dtype).eps
     assert_allclose(c, np.maximum(a.astype(float) @ b + bias, 0), atol=tolerance, rtol=tolerance)
 
 
 def test_split_k(launch):
     a, b, locks = draw(40, 300), draw(300, 50), np.zeros(8, np.int32)
-    c, locks = launch(source("split_k"), a, b, blank(40, 50), locks, 40, 50, 300, grid=TILES + ", 4")
+    c, locks = launch(
+        source("split_k"), a, b, blank(40, 50), locks, 40, 50, 300, grid=TILES + ", 4"
+    )
     assert_allclose(c, a.astype(float) @ b, atol=2e-5)
     assert not locks.any()
 
@@ -88,7 +94,9 @@ def test_block_sparse(launch, dtype, block):
     dense[pattern] = blocks
     tables = np.array([0, 2, 2, 5], np.int32), np.nonzero(pattern)[1].astype(np.int32)
     c, grid = blank(3 * block, 72, dtype=dtype), "3, (N + #TN - 1) / #TN"
-    c = launch(source("block_sparse"), blocks, *tables, b, c, 72, grid=grid, TYPE=dtype, BLOCK=block)
+    c = launch(
+        source("block_sparse"), blocks, *tables, b, c, 72, grid=grid, TYPE=dtype, BLOCK=block
+    )
     expected = dense.transpose(0, 2, 1, 3).reshape(3 * block, -1) @ b
     assert_allclose(c, expected, atol=60 * np.finfo(dtype).eps)
 
@@ -98,7 +106,9 @@ def test_attention(launch, dtype, head, tile):
     q, k, v = 2 * draw(3, 2, 200, head, dtype=dtype)
     defines = {"TYPE": dtype, "HEAD": head, "TM": tile, "TN": tile}
     grid = "(tokens + #TM - 1) / #TM, 2"
-    out = launch(source("attention"), q, k, v, blank(*q.shape, dtype=dtype), 200, 0.25, grid=grid, **defines)
+    out = launch(
+        source("attention"), q, k, v, blank(*q.shape, dtype=dtype), 200, 0.25, grid=grid, **defines
+    )
     expected = softmax(0.25 * q.astype(float) @ k.transpose(0, 2, 1)) @ v
     assert_allclose(out, expected, atol=max(4 * np.finfo(dtype).eps, 1e-5))
 
@@ -137,7 +147,10 @@ def test_the_matmul_of_2019(launch, original):
 def before_an_unmapped_page(array):
     pages = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + pages), mmap.PAGESIZE, 0) == 0
+    assert (
+        ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + pages), mmap.PAGESIZE, 0)
+        == 0
+    )
     guarded = memory[pages - array.nbytes : pages].view(array.dtype).reshape(array.shape)
     guarded[:] = array
     return guarded

@@ -31,8 +31,11 @@ EXPRESSIONS = {
         (X >= 0) & (X < 5), np.arange(10), np.where(X <= -3, -1, ~X.astype(int) << 1)
     ),
     "(uint8)(int)x + (unsigned)1 + sizeof(half)": X.astype(int) % 256 + 3,
-    "bitcast<float>(bitcast<int>(x) & 0x7fffffff) + min(x, 2) + abs(x)": 2 * abs(X) + np.minimum(X, 2),
-    "(float[2, 6, 10])x[0] + n * 2 ... 12": np.broadcast_to(X[0] + 2 * np.arange(2, 12), (2, 6, 10)),
+    "bitcast<float>(bitcast<int>(x) & 0x7fffffff) + min(x, 2) + abs(x)": 2 * abs(X)
+    + np.minimum(X, 2),
+    "(float[2, 6, 10])x[0] + n * 2 ... 12": np.broadcast_to(
+        X[0] + 2 * np.arange(2, 12), (2, 6, 10)
+    ),
     "tanh(x) + rsqrt(x * x + 1) + expf(x / 9) + log(2.0) + sqrtf(4)": (
         np.tanh(X) + (X * X + 1) ** -0.5 + np.exp(X / 9) + np.log(2) + 2
     ),
@@ -200,7 +203,11 @@ def test_a_false_hint_costs_only_speed(fast_device):
             *(y + 0 ... 512) = *(x + first + 0 ... 512);
         }""")
     values = np.arange(600, dtype=np.float32)
-    x = kiln.from_dlpack(values[1:]) if fast_device == "cpu" else kiln.Tensor(values[1:], device=fast_device)
+    x = (
+        kiln.from_dlpack(values[1:])
+        if fast_device == "cpu"
+        else kiln.Tensor(values[1:], device=fast_device)
+    )
     for first in (8, 3, 1):
         y = kiln.zeros(512, "float32", device=fast_device)
         kernel(x, y, first, grid=1)

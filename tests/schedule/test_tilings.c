@@ -28,13 +28,15 @@ static void check_tilings(kiln_tensor *result, ref_array *expected) {
     kiln_set_tuning(false);
     KILN_CHECK_OK(status);
     KILN_CHECK_EQ(totals.rejected, 0);
-    KILN_CHECK(totals.tried > 0 || strcmp(kiln_device_name(kiln_tensor_device(result)), "interp") == 0);
+    KILN_CHECK(totals.tried > 0 ||
+               strcmp(kiln_device_name(kiln_tensor_device(result)), "interp") == 0);
     REF_CHECK(result, expected);
 }
 
 static void check_matmul(kiln_device *device, kiln_dtype dtype, int m, int n, int k) {
     ref_array *a = data(dtype, KILN_SHAPE(m, k)), *b = data(dtype, KILN_SHAPE(k, n));
-    check_tilings(kiln_matmul(ref_upload(device, a), ref_upload(device, b)), ref_matmul(a, b, KILN_AUTO));
+    check_tilings(kiln_matmul(ref_upload(device, a), ref_upload(device, b)),
+                  ref_matmul(a, b, KILN_AUTO));
 }
 
 KILN_DEVICE_TEST(products_under_every_tiling, device) {
@@ -58,6 +60,7 @@ KILN_DEVICE_TEST(folds_under_every_tiling, device) {
 KILN_DEVICE_TEST(transposes_under_every_tiling, device) {
     for (int size = 200; size <= 201; size++) {
         ref_array *x = data(size % 2 ? KILN_F16 : KILN_F32, KILN_SHAPE(size, 180));
-        check_tilings(kiln_permute(ref_upload(device, x), KILN_AXES(1, 0)), ref_permute(x, (int64_t[]){1, 0}));
+        check_tilings(kiln_permute(ref_upload(device, x), KILN_AXES(1, 0)),
+                      ref_permute(x, (int64_t[]){1, 0}));
     }
 }

@@ -1,5 +1,5 @@
-/* Holds the lowerings to the interpreter: on a CPU for each instruction set and compiler, with every
- * buffer ending at an unmapped page, and on the GPU if there is one. */
+/* Holds the lowerings to the interpreter: on a CPU for each instruction set and compiler, with
+ * every buffer ending at an unmapped page, and on the GPU if there is one. */
 #ifndef KILN_TESTS_IR_CASES_H
 #define KILN_TESTS_IR_CASES_H
 
@@ -18,7 +18,7 @@ typedef struct kiln_ir_case {
     /* Buffers hold small whole numbers, whose sums are exact in any order, unless this is set. Then
      * they hold every kind of value, and the sign of a zero is checked too. */
     bool wild;
-    int ulps; /* by which a float may differ */
+    int ulps;           /* by which a float may differ */
     bool is_sequential; /* its results depend on the order of lanes, which a GPU does not keep */
 } kiln_ir_case;
 

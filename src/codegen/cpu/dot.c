@@ -72,7 +72,8 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
     kiln_print_open(out,
                     "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
                     "i64 depth, const %s *offsets)",
-                    name, type, type, type, p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void");
+                    name, type, type, type,
+                    p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void");
     if (p->offsets) kiln_print_line(out, "offsets += depth;");
     for (int i = 0; i < p->registers.rows; i++) {
         kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + depth");
@@ -160,7 +161,8 @@ static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
     /* Windows move through an image in more streams than the processor follows by itself. */
     bool is_windowed = false;
     for (kiln_axis_set axes = tile->axes; axes; axes &= axes - 1)
-        is_windowed |= kiln_cpu_work_along(c, (cpu_roots){{operand}}, kiln_cpu_first_axis(axes)).divisions > 0;
+        is_windowed |=
+            kiln_cpu_work_along(c, (cpu_roots){{operand}}, kiln_cpu_first_axis(axes)).divisions > 0;
     c->prefetch_bytes = is_windowed ? WINDOW_PREFETCH_BYTES : 0;
     kiln_cpu_fill(c, tile, operand, true);
     c->prefetch_bytes = 0;
@@ -236,11 +238,11 @@ static void multiply(cpu_lowering *c, const product *p) {
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
-    const char *arguments =
-        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
-                   kiln_cpu_tile_address(c, &point, p->var->tile),
-                   p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
-                   p->panel_step, p->depth_step, kiln_cpu_extent(c, p->depth).text, p->offsets ? p->offsets->pointer : "0");
+    const char *arguments = CPU_FORMAT(
+        w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
+        kiln_cpu_tile_address(c, &point, p->var->tile), p->var->unset ? p->var->unset : "0", rows,
+        p->panels, column.text, width, p->panel_step, p->depth_step,
+        kiln_cpu_extent(c, p->depth).text, p->offsets ? p->offsets->pointer : "0");
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
         if (needs_width(c, p, vectors))
@@ -257,12 +259,15 @@ static void multiply(cpu_lowering *c, const product *p) {
  * a long stride, whose lines compete for the cache, is worth packing, and only for many columns. */
 static bool read_by_offsets(cpu_lowering *c, product *p) {
     if (!is_plain(c, p->left, p->type) ||
-        (stride_in_place(c, p->left, p->type, p->depth) && kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
+        (stride_in_place(c, p->left, p->type, p->depth) &&
+         kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
         return false;
     kiln_ref along;
-    kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->depth), &along, &p->row_index);
+    kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->depth), &along,
+                   &p->row_index);
     if (kiln_ir_axes(c->ir, along) != kiln_cpu_bit(p->depth)) return false;
-    p->offsets = kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->depth), p->depth, 1, true);
+    p->offsets =
+        kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->depth), p->depth, 1, true);
     pack(c, p->offsets, along);
     return true;
 }
@@ -270,7 +275,8 @@ static bool read_by_offsets(cpu_lowering *c, product *p) {
 static void prepare_left(cpu_lowering *c, product *p) {
     p->row_index = c->ir->insts[p->left].args[1];
     if (is_contiguous(c, p->left, p->type, p->depth) || read_by_offsets(c, p)) return;
-    p->packed_left = kiln_cpu_new_tile(c, p->type, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth), p->depth, c->w.lanes, true);
+    p->packed_left = kiln_cpu_new_tile(c, p->type, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth),
+                                       p->depth, c->w.lanes, true);
     pack(c, p->packed_left, p->left);
 }
 

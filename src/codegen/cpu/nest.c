@@ -161,7 +161,8 @@ static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
 
 static bool is_worth_transposing(cpu_lowering *c, const search *s, kiln_ref ref) {
     kiln_op op = c->ir->insts[ref].op;
-    return (op == KILN_OP_LOAD || op == KILN_OP_PICK ? !kiln_cpu_held(c, ref) : op == KILN_OP_READ) &&
+    return (op == KILN_OP_LOAD || op == KILN_OP_PICK ? !kiln_cpu_held(c, ref)
+                                                     : op == KILN_OP_READ) &&
            kiln_cpu_lanes_of(c, kiln_ir_axes(c->ir, ref)) <= MOST_TEMPORARY_LANES &&
            kiln_cpu_access_cost(c, ref, s->axis) > c->w.lanes &&
            source_axis(c, ref, s->axis) != s->axis;
@@ -194,8 +195,8 @@ static void walk_inside(cpu_lowering *c, const cpu_point *point, const void *con
     walk_lanes(c, point, outer->others, &outer->inside);
 }
 
-static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, int vector, cpu_body body,
-                      const void *context) {
+static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, int vector,
+                      cpu_body body, const void *context) {
     cpu_point start = {.serial = ++c->w.serial};
     bool is_shared = kiln_cpu_lanes_of(c, others) >= FEWEST_SHARING_TURNS;
     cpu_work work = kiln_cpu_work_along(c, roots, vector);

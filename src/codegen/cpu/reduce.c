@@ -4,8 +4,9 @@
 enum {
     ACCUMULATORS = 4,         /* enough to hide the latency of an addition */
     MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
-    WIDE_BAND = 1024, BAND_PREFETCH_BYTES = 1024,
-    BAND_ROWS = 8             /* as many as the processor can prefetch side by side */
+    WIDE_BAND = 1024,
+    BAND_PREFETCH_BYTES = 1024,
+    BAND_ROWS = 8 /* as many as the processor can prefetch side by side */
 };
 
 typedef struct reduction {

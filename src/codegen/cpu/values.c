@@ -78,9 +78,13 @@ __attribute__((noinline)) static cpu_value load_at(cpu_lowering *c, const cpu_po
                                                    kiln_ref ref) {
     cpu_access access = kiln_cpu_access_at(c, point, ref);
     if (c->prefetch_bytes && !kiln_cpu_index_steps_by(c, &access.index, 0)) {
-        cpu_value first = access.index.varying.text ? kiln_cpu_define(&c->w, KILN_I64, false, access.index.varying.depth, CPU_FORMAT(&c->w, "%s[0]", access.index.varying.text)) : kiln_cpu_number(&c->w, 0);
-        kiln_cpu_line(&c->w, "__builtin_prefetch((char *)(%s + %s + %s) + %d, 0, 2);", access.pointer,
-                      access.index.base.text, first.text, c->prefetch_bytes);
+        cpu_value first =
+            access.index.varying.text
+                ? kiln_cpu_define(&c->w, KILN_I64, false, access.index.varying.depth,
+                                  CPU_FORMAT(&c->w, "%s[0]", access.index.varying.text))
+                : kiln_cpu_number(&c->w, 0);
+        kiln_cpu_line(&c->w, "__builtin_prefetch((char *)(%s + %s + %s) + %d, 0, 2);",
+                      access.pointer, access.index.base.text, first.text, c->prefetch_bytes);
     }
     return kiln_cpu_load(c, &access, kiln_cpu_value_at(c, point, c->ir->insts[ref].args[3]));
 }

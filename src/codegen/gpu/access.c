@@ -18,8 +18,9 @@ const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *
 const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access];
     const char *live = kiln_gpu_both(g, point->guard, kiln_gpu_live(g, inst->axes, point));
-    return inst->op == KILN_OP_CAS ? live
-                                   : kiln_gpu_both(g, kiln_gpu_value(g, inst->args[2], point), live);
+    return inst->op == KILN_OP_CAS
+               ? live
+               : kiln_gpu_both(g, kiln_gpu_value(g, inst->args[2], point), live);
 }
 
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
@@ -27,8 +28,9 @@ int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
     if (!note->vector_lanes && !(note->vector_lanes = kiln_gpu_allocate(g, KILN_MAX_AXES, 1)))
         return 1;
     if (!note->vector_lanes[axis])
-        note->vector_lanes[axis] = (uint8_t)kiln_vector_lanes(
-            g->ir, access, g->ir->axes[axis], GPU_VECTOR_BYTES / gpu_bytes(kiln_ir_type(g->ir, access)));
+        note->vector_lanes[axis] =
+            (uint8_t)kiln_vector_lanes(g->ir, access, g->ir->axes[axis],
+                                       GPU_VECTOR_BYTES / gpu_bytes(kiln_ir_type(g->ir, access)));
     return note->vector_lanes[axis];
 }
 
@@ -60,10 +62,10 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
     int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
     const char *address = kiln_gpu_address(g, access, &first);
     const char *live = gpu_condition(kiln_gpu_accesses(g, access, &first));
-    const char *text = g->ir->insts[access].op == KILN_OP_LOAD
-                           ? GPU_TEXT(g, "kiln_load_%d(%s, %s)", bytes, address, live)
-                           : GPU_TEXT(g, "kiln_fetch<%s>(%s, %s)", kiln_gpu_stored_type(bytes),
-                                      address, live);
+    const char *text =
+        g->ir->insts[access].op == KILN_OP_LOAD
+            ? GPU_TEXT(g, "kiln_load_%d(%s, %s)", bytes, address, live)
+            : GPU_TEXT(g, "kiln_fetch<%s>(%s, %s)", kiln_gpu_stored_type(bytes), address, live);
     known.text = kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), text);
     return kiln_gpu_remember(g, key, known).text;
 }
@@ -71,8 +73,8 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
 const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access], *fill = &g->ir->insts[inst->args[3]];
     vector where = vector_at(g, access, point);
-    const char *value =
-        kiln_gpu_unpack(g, inst->type, load_vector(g, access, point, where), where.lanes, where.lane);
+    const char *value = kiln_gpu_unpack(g, inst->type, load_vector(g, access, point, where),
+                                        where.lanes, where.lane);
     if (fill->op == KILN_OP_CONST && !fill->imm) return value;
     const char *mask = kiln_gpu_value(g, inst->args[2], point);
     return kiln_gpu_select(g, inst->type, mask, value, kiln_gpu_value(g, inst->args[3], point));
@@ -107,8 +109,8 @@ static void load_slots(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout,
 void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,
                     gpu_point *point) {
     if (slot % BATCH_SLOTS == 0)
-        load_slots(g, ref, layout, slot, (int)kiln_least(slot + BATCH_SLOTS, kiln_layout_slots(layout)),
-                   point);
+        load_slots(g, ref, layout, slot,
+                   (int)kiln_least(slot + BATCH_SLOTS, kiln_layout_slots(layout)), point);
     kiln_gpu_place(g, layout, slot, point);
 }
 
@@ -130,13 +132,13 @@ void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
         kiln_gpu_visit(g, store, layout, slot, &point);
         vector where = vector_at(g, store, &point);
         if (where.lane) continue;
-        const char *value = kiln_gpu_vector(g, inst->args[3], inst->type, &point, where.axis,
-                                            where.lanes, 0);
+        const char *value =
+            kiln_gpu_vector(g, inst->args[3], inst->type, &point, where.axis, where.lanes, 0);
         const char *live = kiln_gpu_accesses(g, store, &point);
         live = gpu_condition(kiln_gpu_both(g, kiln_gpu_leads(g, layout), live));
         const char *address = kiln_gpu_address(g, store, &point);
-        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", where.lanes * gpu_bytes(inst->type), address, live,
-                 value);
+        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", where.lanes * gpu_bytes(inst->type), address,
+                 live, value);
     }
 }
 
@@ -151,8 +153,9 @@ static const char *atomic_call(gpu_lowering *g, const kiln_inst *inst, const cha
         return GPU_TEXT(g, "kiln_atomic_add(%s, %s)", address, value);
     const char *update = value;
     if (op != KILN_OP_NOP) {
-        const char *pattern = op == KILN_OP_ADD ? "$0 + $1" : op == KILN_OP_MAX ? "kiln_max($0, $1)"
-                                                                              : "kiln_min($0, $1)";
+        const char *pattern = op == KILN_OP_ADD   ? "$0 + $1"
+                              : op == KILN_OP_MAX ? "kiln_max($0, $1)"
+                                                  : "kiln_min($0, $1)";
         bool is_half = kiln_dtype_is_half(inst->type);
         const char *operands[] = {is_half ? GPU_TEXT(g, "kiln_%s_to_f32(old)", type) : "old",
                                   is_half ? GPU_TEXT(g, "kiln_%s_to_f32(%s)", type, value) : value};
@@ -182,8 +185,8 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
         const char *call =
             atomic_call(g, inst, address, second, kiln_gpu_value(g, inst->args[3], &point));
         const char *live = kiln_gpu_both(g, leads, kiln_gpu_accesses(g, atomic, &point));
-        values[slot] =
-            kiln_gpu_snapshot(g, type, GPU_TEXT(g, "%s ? %s : (%s)0", gpu_condition(live), call, type));
+        values[slot] = kiln_gpu_snapshot(
+            g, type, GPU_TEXT(g, "%s ? %s : (%s)0", gpu_condition(live), call, type));
     }
     if (!inst->axes) GPU_LINE(g, "kiln_fence();");
     if (leads && g->lifetimes[atomic].last_use) {

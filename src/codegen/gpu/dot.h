@@ -61,9 +61,9 @@ typedef struct gpu_pipeline {
     int operand_count, dot_count;
     gpu_operand *operands[KILN_MAX_TENSOR_MAPS]; /* those that go ONCE or STREAMED */
     gpu_dot *first_dot;
-    const char *count;  /* of steps */
-    gpu_point ahead;    /* the step that is being fed */
-    int64_t barriers;   /* the byte offset of the copy engine's */
+    const char *count; /* of steps */
+    gpu_point ahead;   /* the step that is being fed */
+    int64_t barriers;  /* the byte offset of the copy engine's */
 } gpu_pipeline;
 
 /* Moves the STREAMED operands. The loop's counter is named step<loop>. */

@@ -15,15 +15,17 @@ static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_
     if (!rows) rows = axes & ~kiln_ir_axes(ir, inst->args[2]);
     int row = gpu_first_axis(rows), inner = gpu_first_axis(kiln_ir_axes(ir, inst->args[3]));
     dot->operands[GPU_ROWS] = (gpu_operand){inst->args[1], row, inner};
-    dot->operands[GPU_COLUMNS] = (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
+    dot->operands[GPU_COLUMNS] =
+        (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
 }
 
 /* The spreads of a loader's layout. */
 enum { OUTER, INNER, NEITHER };
 
-static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent, int inner_extent,
-                           const int *runs) {
-    operand->layout = (kiln_layout){2, {{operand->outer, outer_extent}, {operand->inner, inner_extent}}};
+static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent,
+                           int inner_extent, const int *runs) {
+    operand->layout =
+        (kiln_layout){2, {{operand->outer, outer_extent}, {operand->inner, inner_extent}}};
     kiln_gpu_deal(g, &operand->layout, 0, operand->value, runs);
 }
 
@@ -82,8 +84,8 @@ static void lay_out_accumulator(gpu_lowering *g, gpu_dot *dot) {
         int least = dot->unit == &kiln_gpu_unit_fma ? 1 : SMALLEST_BLOCK;
         for (layout->rank = 0; layout->rank < 2; layout->rank++) {
             int axis = dot->operands[layout->rank].outer;
-            layout->spreads[layout->rank] =
-                (kiln_spread){axis, (int)kiln_power_of_two_above(kiln_most(gpu_size(g, axis), least))};
+            layout->spreads[layout->rank] = (kiln_spread){
+                axis, (int)kiln_power_of_two_above(kiln_most(gpu_size(g, axis), least))};
         }
         dot->unit->spread(g, dot, layout);
         for (int side = 0; side < 2; side++)
@@ -144,22 +146,26 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
                                : kiln_power_of_two_above(kiln_most(depth, STEP_BYTES / size)));
     tile->extents[!gpu_is_across(operand)] = outer;
     tile->extents[gpu_is_across(operand)] = inner;
-    if (!is_plain) tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
+    if (!is_plain)
+        tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
     kiln_gpu_measure_tile(tile, GPU_VECTOR_BYTES);
     lay_out_loader(g, operand, outer, inner, NULL);
     int near = gpu_is_across(operand) ? OUTER : INNER, runs[2] = {1, 1};
     bool turns = !is_plain && leading_side(operand, true) == !near;
     if (turns) {
-        runs[!near] = leading_side(operand, false) == NEITHER ? 1 : kiln_spread_run(&operand->layout.spreads[!near]);
+        runs[!near] = leading_side(operand, false) == NEITHER
+                          ? 1
+                          : kiln_spread_run(&operand->layout.spreads[!near]);
         runs[near] = GPU_VECTOR_BYTES / size;
         lay_out_loader(g, operand, outer, inner, runs);
     }
     operand->copy_lanes = turns ? 0 : copy_lanes(g, operand);
     if (kiln_layout_slots(&operand->layout) > GPU_MOST_SLOTS)
-        g->status = kiln_fail(KILN_E_LIMIT,
-                              "kernel %s: an operand of %d by %d needs more than the %d registers that "
-                              "each of %d threads can have",
-                              g->ir->name, outer, inner, GPU_MOST_SLOTS, g->threads);
+        g->status =
+            kiln_fail(KILN_E_LIMIT,
+                      "kernel %s: an operand of %d by %d needs more than the %d registers that "
+                      "each of %d threads can have",
+                      g->ir->name, outer, inner, GPU_MOST_SLOTS, g->threads);
 }
 
 /* The last statement that an operand's value, or its being live, rests on. */
@@ -174,8 +180,8 @@ static bool rests_on_registers(const gpu_lowering *g, const gpu_operand *operand
     kiln_find_parts(g->ir, operand->value, &parts);
     for (kiln_ref i = 1; i <= operand->value; i++) {
         const kiln_inst *inst = &g->ir->insts[i];
-        if (kiln_ref_set_has(&parts, i) && inst->op == KILN_OP_READ && kiln_dtype_is_float(inst->type) &&
-            __builtin_popcountll(inst->axes) == 2)
+        if (kiln_ref_set_has(&parts, i) && inst->op == KILN_OP_READ &&
+            kiln_dtype_is_float(inst->type) && __builtin_popcountll(inst->axes) == 2)
             return true;
     }
     return false;

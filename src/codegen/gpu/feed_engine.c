@@ -11,7 +11,8 @@ enum { USUAL_STAGES = 6, WARP_GROUP = 128, BARRIER_BYTES = 8 };
 static bool can_linger(const gpu_lowering *g, const gpu_pipeline *pipeline) {
     const gpu_dot *dot = pipeline->first_dot;
     for (kiln_ref i = pipeline->loop + 1; i < pipeline->end; i++)
-        if (kiln_ops[g->ir->insts[i].op].flags & KILN_STATEMENT && g->notes[i].dot != dot) return false;
+        if (kiln_ops[g->ir->insts[i].op].flags & KILN_STATEMENT && g->notes[i].dot != dot)
+            return false;
     return pipeline->operand_count == 2;
 }
 
@@ -25,7 +26,8 @@ bool kiln_gpu_engine_accepts(gpu_lowering *g, gpu_pipeline *pipeline) {
     for (int i = 0; i < pipeline->operand_count; i++) {
         gpu_operand *operand = pipeline->operands[i];
         if (operand->route != GPU_ROUTE_STREAMED) continue;
-        if (!kiln_gpu_find_window(g->ir, operand->value, &operand->tile, &operand->window)) return false;
+        if (!kiln_gpu_find_window(g->ir, operand->value, &operand->tile, &operand->window))
+            return false;
         streams++;
     }
     pipeline->first_dot->lingers = streams && can_linger(g, pipeline);
@@ -53,9 +55,9 @@ static void load_boxes(gpu_lowering *g, const gpu_pipeline *pipeline, int positi
     int width = (int)operand->window.map.box[0], height = (int)operand->window.map.box[1];
     for (int column = 0; column < tile->extents[0]; column += width)
         for (int row = 0; row < tile->extents[1]; row += height)
-            GPU_LINE(g, "kiln_box_load(%s + %d, map%d, {%s + %d, %s + %d, %s, %s}, %s);", tile->base,
-                     (column / width * tile->extents[1] + row) * tile->swizzle, position, at[0], column,
-                     at[1], row, at[2], at[3], full(g, pipeline, "stage"));
+            GPU_LINE(g, "kiln_box_load(%s + %d, map%d, {%s + %d, %s + %d, %s, %s}, %s);",
+                     tile->base, (column / width * tile->extents[1] + row) * tile->swizzle,
+                     position, at[0], column, at[1], row, at[2], at[3], full(g, pipeline, "stage"));
 }
 
 static void write_producer(gpu_lowering *g, gpu_pipeline *pipeline) {
@@ -84,10 +86,12 @@ static void write_producer(gpu_lowering *g, gpu_pipeline *pipeline) {
 void kiln_gpu_open_roles(gpu_lowering *g) {
     gpu_pipeline *pipeline = g->by_engine;
     kiln_gpu_reserve_rings(g, pipeline, USUAL_STAGES, g->count);
-    pipeline->barriers = kiln_gpu_reserve(g, 2 * BARRIER_BYTES * pipeline->stages, BARRIER_BYTES, g->count);
+    pipeline->barriers =
+        kiln_gpu_reserve(g, 2 * BARRIER_BYTES * pipeline->stages, BARRIER_BYTES, g->count);
     kiln_gpu_open(g, GPU_TEXT(g, "if (thread < %d)", pipeline->stages));
     GPU_LINE(g, "kiln_mbarrier_init(%s, 1);", full(g, pipeline, "thread"));
-    GPU_LINE(g, "kiln_mbarrier_init(%s, %d);", empty(g, pipeline, "thread"), g->threads / KILN_GPU_WARP);
+    GPU_LINE(g, "kiln_mbarrier_init(%s, %d);", empty(g, pipeline, "thread"),
+             g->threads / KILN_GPU_WARP);
     GPU_LINE(g, "kiln_fence_async();");
     kiln_gpu_close(g);
     GPU_LINE(g, "kiln_barrier();");

@@ -1,5 +1,6 @@
-/* Operands that the computing threads bring in themselves: by asynchronous copies where a plain load
- * allows, and otherwise through registers, loaded before a step's product and stored after it. */
+/* Operands that the computing threads bring in themselves: by asynchronous copies where a plain
+ * load allows, and otherwise through registers, loaded before a step's product and stored after it.
+ */
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
@@ -20,7 +21,8 @@ static void start(gpu_lowering *g, const gpu_operand *operand, gpu_point *point)
         const char *live = gpu_condition(kiln_gpu_accesses(g, operand->value, point));
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, &operand->tile, layout, point),
                          GPU_TEXT(g, "kiln_copy_%d(%s, %s, %s);",
-                                  operand->copy_lanes * gpu_bytes(operand->tile.type), to, from, live));
+                                  operand->copy_lanes * gpu_bytes(operand->tile.type), to, from,
+                                  live));
     }
 }
 
@@ -79,18 +81,20 @@ void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {
 
 void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
-    pipeline->stages = (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
+    pipeline->stages =
+        (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
     for (int i = 0; i < pipeline->operand_count; i++)
         if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
-            pipeline->operands[i]->ring = reserve(g, pipeline->operands[i], pipeline->stages, until);
+            pipeline->operands[i]->ring =
+                reserve(g, pipeline->operands[i], pipeline->stages, until);
 }
 
 void kiln_gpu_point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage) {
     for (int i = 0; i < pipeline->operand_count; i++) {
         gpu_operand *operand = pipeline->operands[i];
         if (operand->route == GPU_ROUTE_STREAMED)
-            operand->tile.base = kiln_gpu_let(g, "i32", "%" PRId64 " + %s * %" PRId64, operand->ring,
-                                              stage, operand->tile.bytes);
+            operand->tile.base = kiln_gpu_let(g, "i32", "%" PRId64 " + %s * %" PRId64,
+                                              operand->ring, stage, operand->tile.bytes);
     }
 }
 
@@ -106,9 +110,10 @@ static const char *counter_type(const gpu_lowering *g, const gpu_pipeline *pipel
     return gpu_type(kiln_ir_type(g->ir, pipeline->loop));
 }
 
-static void start_step(gpu_lowering *g, gpu_pipeline *pipeline, const char *step, const char *stage) {
-    pipeline->ahead = (gpu_point){.guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count),
-                                  pipeline->loop, step};
+static void start_step(gpu_lowering *g, gpu_pipeline *pipeline, const char *step,
+                       const char *stage) {
+    pipeline->ahead = (gpu_point){
+        .guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count), pipeline->loop, step};
     for_each_stream(g, pipeline, stage, start);
     commit(g);
 }
@@ -117,21 +122,23 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_gpu_reserve_rings(g, pipeline, has_copies(g) ? USUAL_STAGES : 2, pipeline->end);
     kiln_gpu_barrier(g);
     const char *step = GPU_TEXT(g, "early%u", pipeline->loop);
-    kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)", counter_type(g, pipeline),
-                              step, step, pipeline->stages - 1, step));
+    kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)",
+                              counter_type(g, pipeline), step, step, pipeline->stages - 1, step));
     start_step(g, pipeline, step, step);
     for_each_stream(g, pipeline, step, finish);
     kiln_gpu_close(g);
-    GPU_LINE(g, "i32 stage%u = 0, spare%u = %d;", pipeline->loop, pipeline->loop, pipeline->stages - 1);
+    GPU_LINE(g, "i32 stage%u = 0, spare%u = %d;", pipeline->loop, pipeline->loop,
+             pipeline->stages - 1);
 }
 
 /* After the barrier nobody is reading the stage of the step before, so it can be filled again. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
     publish(g, pipeline->stages - 2);
-    start_step(g, pipeline,
-               kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, pipeline->stages - 1),
-               GPU_TEXT(g, "spare%u", loop));
+    start_step(
+        g, pipeline,
+        kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, pipeline->stages - 1),
+        GPU_TEXT(g, "spare%u", loop));
     kiln_gpu_point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
 }
 

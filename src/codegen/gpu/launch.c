@@ -15,7 +15,9 @@ typedef struct kiln_gpu_launcher {
     kiln_gpu_window windows[KILN_MAX_TENSOR_MAPS];
 } kiln_gpu_launcher;
 
-int kiln_gpu_all_threads(const gpu_lowering *g) { return g->threads + (g->by_engine ? WARP_GROUP : 0); }
+int kiln_gpu_all_threads(const gpu_lowering *g) {
+    return g->threads + (g->by_engine ? WARP_GROUP : 0);
+}
 
 void kiln_gpu_open_instance(gpu_lowering *g) {
     if (g->by_engine)
@@ -36,8 +38,8 @@ void kiln_gpu_describe_launch(gpu_lowering *g, kiln_text *parameters, kiln_lower
         g->status = KILN_E_NOMEM;
         return;
     }
-    *launcher = (kiln_gpu_launcher){kiln_gpu_all_threads(g), g->by_engine ? g->target->processors : 0,
-                                    g->has_dot};
+    *launcher = (kiln_gpu_launcher){kiln_gpu_all_threads(g),
+                                    g->by_engine ? g->target->processors : 0, g->has_dot};
     kiln_text_printf(parameters, "u32 grid0, u32 grid1, u32 grid2");
     for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++) {
         if (g->by_engine->operands[i]->route != GPU_ROUTE_STREAMED) continue;
@@ -53,7 +55,8 @@ kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowe
     const kiln_gpu_launcher *launcher = lowered->gpu;
     int64_t *grid = launch->grid, instances = grid[0] * grid[1] * grid[2];
     if (instances > INT32_MAX)
-        return kiln_fail(KILN_E_LIMIT, "kernel %s: %" PRId64 " instances, but a GPU runs at most 2^31 - 1",
+        return kiln_fail(KILN_E_LIMIT,
+                         "kernel %s: %" PRId64 " instances, but a GPU runs at most 2^31 - 1",
                          ir->name, instances);
     for (int axis = 0; axis < 3; axis++) launch->words[launch->word_count++] = (uint64_t)grid[axis];
     if (launcher->is_linear || grid[1] > MOST_GROUPS || grid[2] > MOST_GROUPS) {

@@ -23,7 +23,8 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const kiln_inst *inst = &g->ir->insts[loop];
     gpu_pipeline *pipeline = g->notes[loop].pipeline;
-    const gpu_feeder *feeder = pipeline == g->by_engine ? &kiln_gpu_feeder_engine : &kiln_gpu_feeder_threads;
+    const gpu_feeder *feeder =
+        pipeline == g->by_engine ? &kiln_gpu_feeder_engine : &kiln_gpu_feeder_threads;
     const char *count = inst->args[0] ? kiln_gpu_uniform(g, inst->args[0]) : NULL;
     const char **counter = kiln_gpu_new_values(g, loop);
     if (!counter) return loop;
@@ -127,15 +128,19 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
     kiln_text_printf(text, "%s%s%s\n%s", kiln_prelude_cuda_ptx_cu,
                      g->uses_hopper ? kiln_prelude_cuda_hopper_cu : "", kiln_prelude_cuda_cu,
                      kiln_text_chars(&w->definitions));
-    kiln_text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d", kiln_gpu_all_threads(g));
-    if (g->by_engine || g->least_groups) kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
+    kiln_text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d",
+                     kiln_gpu_all_threads(g));
+    if (g->by_engine || g->least_groups)
+        kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
     kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");
     for (int i = 0; i < g->ir->param_count; i++)
         kiln_text_printf(text, "%s %sp%d, ", gpu_type(g->ir->params[i].type),
                          g->ir->params[i].is_buffer ? "*" : "", i);
     kiln_gpu_describe_launch(g, text, out);
-    kiln_text_printf(text, ") {\n%s%s}\n", kiln_text_chars(&w->head.text), kiln_text_chars(&w->body.text));
-    if (w->head.text.failed || w->body.text.failed || w->definitions.failed) g->status = KILN_E_NOMEM;
+    kiln_text_printf(text, ") {\n%s%s}\n", kiln_text_chars(&w->head.text),
+                     kiln_text_chars(&w->body.text));
+    if (w->head.text.failed || w->body.text.failed || w->definitions.failed)
+        g->status = KILN_E_NOMEM;
 }
 
 static void lower(gpu_lowering *g, kiln_lowered *out) {

@@ -2,7 +2,8 @@
  *
  * Every tile is unrolled over the slots of a layout, so generated code is all scalars. A value is
  * a string: the name of a constant that is in scope, or a literal. Values are remembered until
- * their block closes, so nothing is worked out twice. A failure sets `status` and all carries on. */
+ * their block closes, so nothing is worked out twice. A failure sets `status` and all carries on.
+ */
 #ifndef KILN_CODEGEN_GPU_LOWERING_H
 #define KILN_CODEGEN_GPU_LOWERING_H
 
@@ -61,10 +62,10 @@ typedef struct gpu_writer {
         kiln_ref until;
     } blocks[GPU_MOST_BLOCKS]; /* of shared memory */
     int block_count;
-    int64_t shared_bytes;         /* the most in use at once */
-    bool has_read, has_written;   /* memory that it writes, since the last barrier */
-    kiln_ref statement;           /* being written */
-    bool again;                   /* it found that the plan lacked a shared copy */
+    int64_t shared_bytes;       /* the most in use at once */
+    bool has_read, has_written; /* memory that it writes, since the last barrier */
+    kiln_ref statement;         /* being written */
+    bool again;                 /* it found that the plan lacked a shared copy */
 } gpu_writer;
 
 typedef struct gpu_lowering {
@@ -80,7 +81,7 @@ typedef struct gpu_lowering {
     kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
     int thrift;                         /* how often shared memory has been found too small */
     bool has_dot, uses_hopper;
-    int least_groups;              /* that should fit a multiprocessor together, or 0 */
+    int least_groups;               /* that should fit a multiprocessor together, or 0 */
     struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
 
     gpu_writer w;
@@ -224,9 +225,10 @@ void kiln_gpu_share(gpu_lowering *g, kiln_ref statement);
 /* Chooses the threads, and a layout for every statement. */
 void kiln_gpu_plan(gpu_lowering *g);
 /* Deals the thread bits that are left to the spreads from `first`, which have their axes and
- * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. `runs`, unless it
- * is NULL, says how many neighbouring lanes of each a thread is to have. */
-void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula, const int *runs);
+ * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. `runs`, unless
+ * it is NULL, says how many neighbouring lanes of each a thread is to have. */
+void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula,
+                   const int *runs);
 
 /* variables.c */
 

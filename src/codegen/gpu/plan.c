@@ -20,7 +20,8 @@ typedef struct access_list {
     int count;
 } access_list;
 
-static access_list find_accesses(const gpu_lowering *g, const kiln_layout *layout, kiln_ref formula) {
+static access_list find_accesses(const gpu_lowering *g, const kiln_layout *layout,
+                                 kiln_ref formula) {
     kiln_axis_set axes = 0;
     for (int i = 0; i < layout->rank; i++) axes |= gpu_bit(layout->spreads[i].axis);
     kiln_ref_set parts;
@@ -28,8 +29,10 @@ static access_list find_accesses(const gpu_lowering *g, const kiln_layout *layou
     access_list list = {0};
     for (kiln_ref i = formula ? formula + 1 : g->count; i-- > 1 && list.count < MOST_WEIGHED;) {
         const kiln_inst *inst = &g->ir->insts[i];
-        bool is_access = inst->op == KILN_OP_LOAD || (inst->op >= KILN_OP_FETCH && inst->op <= KILN_OP_CAS);
-        if (is_access && inst->axes && !(inst->axes & ~axes) && (!formula || kiln_ref_set_has(&parts, i)))
+        bool is_access =
+            inst->op == KILN_OP_LOAD || (inst->op >= KILN_OP_FETCH && inst->op <= KILN_OP_CAS);
+        if (is_access && inst->axes && !(inst->axes & ~axes) &&
+            (!formula || kiln_ref_set_has(&parts, i)))
             list.refs[list.count++] = i;
     }
     return list;
@@ -64,7 +67,8 @@ static int wanted_run(gpu_lowering *g, const access_list *list, int axis) {
     return (int)kiln_least(run, limit);
 }
 
-void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula, const int *runs) {
+void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula,
+                   const int *runs) {
     access_list list = find_accesses(g, layout, formula);
     unsigned free_bits = (unsigned)(g->threads - 1) & ~kiln_layout_thread_bits(layout);
     int64_t room = 1; /* lanes for each thread */
@@ -73,7 +77,8 @@ void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref for
     room = kiln_most(room >> __builtin_popcount(free_bits), formula ? MOST_RUN : 1);
     int weights[KILN_GPU_MAX_RANK];
     for (int i = layout->rank; i-- > first;) {
-        weights[i] = (int)kiln_least(runs ? runs[i] : wanted_run(g, &list, layout->spreads[i].axis), room);
+        weights[i] =
+            (int)kiln_least(runs ? runs[i] : wanted_run(g, &list, layout->spreads[i].axis), room);
         room /= weights[i];
     }
     for (; free_bits; free_bits &= free_bits - 1) {
@@ -83,7 +88,8 @@ void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref for
             if (weights[i] >= layout->spreads[i].extent) continue;
             double cost = scatter(g, &list, layout->spreads[i].axis, weights[i]);
             /* Of equals, a warp takes the last axis, and warps differ in the first. */
-            if (best >= 0 && (cost > least || (cost == least && bit >= KILN_GPU_LANE_BITS))) continue;
+            if (best >= 0 && (cost > least || (cost == least && bit >= KILN_GPU_LANE_BITS)))
+                continue;
             best = i;
             least = cost;
         }
@@ -98,7 +104,8 @@ static void extend(gpu_lowering *g, kiln_layout *layout, kiln_axis_set axes) {
     for (int i = 0; i < layout->rank; i++) axes &= ~gpu_bit(layout->spreads[i].axis);
     for (kiln_axis_set rest = axes; rest; rest &= rest - 1) {
         const kiln_spread *usual = &g->spreads[gpu_first_axis(rest)];
-        if (!usual->extent || kiln_spread_thread_bits(usual) & kiln_layout_thread_bits(layout)) continue;
+        if (!usual->extent || kiln_spread_thread_bits(usual) & kiln_layout_thread_bits(layout))
+            continue;
         layout->spreads[layout->rank++] = *usual;
         axes &= ~gpu_bit(usual->axis);
     }
@@ -177,10 +184,13 @@ static void choose_threads(gpu_lowering *g) {
             g->status = kiln_fail(KILN_E_LIMIT, "kernel %s: on a GPU a tile has at most %d axes",
                                   g->ir->name, KILN_GPU_MAX_RANK);
     }
-    int64_t threads = sums ? kiln_clamp(sums / 64, GROUP, 2 * GROUP)
-                           : kiln_most(kiln_least(largest / 4, GROUP), kiln_least(largest / 16, 4 * GROUP));
-    if (g->ir->hints[KILN_HINT_WARPS] > 0) threads = (int64_t)g->ir->hints[KILN_HINT_WARPS] * KILN_GPU_WARP;
-    g->threads = (int)kiln_clamp(kiln_power_of_two_above(threads), KILN_GPU_WARP, g->target->max_threads);
+    int64_t threads =
+        sums ? kiln_clamp(sums / 64, GROUP, 2 * GROUP)
+             : kiln_most(kiln_least(largest / 4, GROUP), kiln_least(largest / 16, 4 * GROUP));
+    if (g->ir->hints[KILN_HINT_WARPS] > 0)
+        threads = (int64_t)g->ir->hints[KILN_HINT_WARPS] * KILN_GPU_WARP;
+    g->threads =
+        (int)kiln_clamp(kiln_power_of_two_above(threads), KILN_GPU_WARP, g->target->max_threads);
     g->has_dot = sums > 0;
 }
 

@@ -6,10 +6,10 @@
 /* $0 to $2 are the operands, $3 the unsigned type that they wrap in, $4 the greatest shift, and $5
  * the suffix of their math functions. A float op with no pattern is the function of its name. */
 static const char *const common_patterns[KILN_OP_COUNT] = {
-    [KILN_OP_EQ] = "$0 == $1",  [KILN_OP_NE] = "$0 != $1",
-    [KILN_OP_LT] = "$0 < $1",   [KILN_OP_LE] = "$0 <= $1",
-    [KILN_OP_AND] = "$0 & $1",  [KILN_OP_OR] = "$0 | $1",
-    [KILN_OP_XOR] = "$0 ^ $1",  [KILN_OP_SELECT] = "$0 ? $1 : $2",
+    [KILN_OP_EQ] = "$0 == $1",          [KILN_OP_NE] = "$0 != $1",
+    [KILN_OP_LT] = "$0 < $1",           [KILN_OP_LE] = "$0 <= $1",
+    [KILN_OP_AND] = "$0 & $1",          [KILN_OP_OR] = "$0 | $1",
+    [KILN_OP_XOR] = "$0 ^ $1",          [KILN_OP_SELECT] = "$0 ? $1 : $2",
     [KILN_OP_MAX] = "kiln_max($0, $1)", [KILN_OP_MIN] = "kiln_min($0, $1)",
 };
 
@@ -30,8 +30,12 @@ static const char *const integer_patterns[KILN_OP_COUNT] = {
 };
 
 static const char *const float_patterns[KILN_OP_COUNT] = {
-    [KILN_OP_NEG] = "-$0",     [KILN_OP_ABS] = "fabs$5($0)", [KILN_OP_ADD] = "$0 + $1",
-    [KILN_OP_SUB] = "$0 - $1", [KILN_OP_MUL] = "$0 * $1",    [KILN_OP_DIV] = "$0 / $1",
+    [KILN_OP_NEG] = "-$0",
+    [KILN_OP_ABS] = "fabs$5($0)",
+    [KILN_OP_ADD] = "$0 + $1",
+    [KILN_OP_SUB] = "$0 - $1",
+    [KILN_OP_MUL] = "$0 * $1",
+    [KILN_OP_DIV] = "$0 / $1",
     [KILN_OP_REM] = "fmod$5($0, $1)",
 };
 
@@ -88,7 +92,11 @@ const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dt
     if (op == KILN_OP_CAST) return kiln_gpu_cast(g, type, from, operands[0]);
     if (op == KILN_OP_BITCAST) return from_bits(g, type, bits_of(g, from, operands[0]));
     static const char *const shifts[] = {[1] = "7", [2] = "15", [4] = "31", [8] = "63"};
-    const char *all[] = {"", "", "", gpu_bytes(from) == 8 ? "u64" : "u32", shifts[gpu_bytes(from)],
+    const char *all[] = {"",
+                         "",
+                         "",
+                         gpu_bytes(from) == 8 ? "u64" : "u32",
+                         shifts[gpu_bytes(from)],
                          from == KILN_F32 ? "f" : ""};
     for (int k = 0; k < kiln_ops[op].arity; k++) all[k] = operands[k];
     return kiln_gpu_let(g, gpu_type(type), "%s",

@@ -41,15 +41,16 @@ void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes) {
 }
 
 /* The thread's part and the slot's have no bits in common, so each can be swizzled alone. */
-static gpu_sum swizzled_offset(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
+static gpu_sum swizzled_offset(gpu_lowering *g, const gpu_shared_tile *tile,
+                               const gpu_point *point) {
     gpu_sum column = point->lanes[tile->axes[0]].at, row = point->lanes[tile->axes[1]].at;
     int size = gpu_bytes(tile->type), width = tile->swizzle / size, rows = tile->extents[1];
     int64_t fixed =
         (column.offset / width * rows + row.offset) * tile->swizzle + column.offset % width * size;
     int mask = tile->swizzle - GPU_VECTOR_BYTES;
-    const char *own = kiln_gpu_let(g, "i32", "kiln_swizzle(%s * %d, %s, %d, %d)",
-                                   column.text ? column.text : "0", size, row.text ? row.text : "0",
-                                   tile->swizzle, rows);
+    const char *own =
+        kiln_gpu_let(g, "i32", "kiln_swizzle(%s * %d, %s, %d, %d)", column.text ? column.text : "0",
+                     size, row.text ? row.text : "0", tile->swizzle, rows);
     int flips = (int)((fixed ^ fixed >> 3) & mask);
     return (gpu_sum){flips ? kiln_gpu_let(g, "i32", "%s ^ %d", own, flips) : own, fixed & ~mask};
 }
@@ -60,7 +61,8 @@ static gpu_sum plain_offset(gpu_lowering *g, const gpu_shared_tile *tile, const 
     for (int i = 0; i < tile->rank; i++) {
         gpu_sum at = point->lanes[tile->axes[i]].at;
         if (at.text)
-            offset.text = kiln_gpu_let(g, "i32", "%s + %s * %" PRId64, offset.text, at.text, stride);
+            offset.text =
+                kiln_gpu_let(g, "i32", "%s + %s * %" PRId64, offset.text, at.text, stride);
         offset.offset += at.offset * stride;
         stride = i ? stride * tile->extents[i] : tile->pitch;
     }
@@ -77,8 +79,8 @@ const char *kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
 static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
     const char *inside = NULL;
     for (int i = 0; i < tile->rank; i++)
-        inside =
-            kiln_gpu_both(g, inside, kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->extents[i]));
+        inside = kiln_gpu_both(g, inside,
+                               kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->extents[i]));
     return inside;
 }
 
@@ -99,15 +101,16 @@ void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_re
                            const kiln_layout *layout, kiln_axis_set zeroed, gpu_point *point) {
     int near = tile->axes[0], size = gpu_bytes(tile->type), lanes = 1;
     if (tile->rank)
-        lanes = (int)kiln_least(kiln_spread_run(kiln_layout_find(layout, near)), GPU_VECTOR_BYTES / size);
+        lanes = (int)kiln_least(kiln_spread_run(kiln_layout_find(layout, near)),
+                                GPU_VECTOR_BYTES / size);
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_place(g, layout, slot, point);
         if (point->lanes[near].at.offset % lanes) continue;
         const char *value = kiln_gpu_vector(g, ref, tile->type, point, near, lanes, zeroed);
         const char *offset = kiln_gpu_shared_offset(g, tile, point);
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, tile, layout, point),
-                         GPU_TEXT(g, "KILN_SHARED(%s, %s) = %s;", kiln_gpu_stored_type(lanes * size),
-                                  offset, value));
+                         GPU_TEXT(g, "KILN_SHARED(%s, %s) = %s;",
+                                  kiln_gpu_stored_type(lanes * size), offset, value));
     }
 }
 
@@ -121,9 +124,9 @@ void kiln_gpu_share(gpu_lowering *g, kiln_ref statement) {
         tile->extents[tile->rank] = note->layout->spreads[tile->rank].extent;
     }
     kiln_gpu_measure_tile(tile, tile->rank > 1 ? GPU_VECTOR_BYTES : 0);
-    tile->base = GPU_TEXT(g, "%" PRId64,
-                          kiln_gpu_reserve(g, tile->bytes, GPU_VECTOR_BYTES,
-                                           g->lifetimes[statement].last_use));
+    tile->base = GPU_TEXT(
+        g, "%" PRId64,
+        kiln_gpu_reserve(g, tile->bytes, GPU_VECTOR_BYTES, g->lifetimes[statement].last_use));
     kiln_gpu_barrier(g);
     kiln_gpu_write_shared(g, tile, statement, note->layout, 0, &(gpu_point){0});
     kiln_gpu_barrier(g);

@@ -20,7 +20,8 @@ static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layou
     }
     int vector = GPU_VECTOR_BYTES / gpu_bytes(kiln_ir_type(g->ir, dot->var));
     for (int side = 0; side < 2; side++)
-        weights[side] = gpu_is_across(&dot->operands[side]) ? (int)kiln_least(own[side], vector) : 1;
+        weights[side] =
+            gpu_is_across(&dot->operands[side]) ? (int)kiln_least(own[side], vector) : 1;
     for (int bit = 0; bits[0] + bits[1]; bit++) {
         int side = bit >= 3 && bit < KILN_GPU_LANE_BITS ? GPU_ROWS : GPU_COLUMNS;
         if (!bits[side]--) bits[side]++, bits[side = !side]--;
@@ -30,26 +31,30 @@ static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layou
 }
 
 /* Fills `name`[k][slot] for the `count` values of k from the loop's own. */
-static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const char *name, int count) {
+static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const char *name,
+                         int count) {
     const gpu_operand *operand = &dot->operands[side];
     const kiln_spread *spread = &dot->layout->spreads[side];
     kiln_dtype type = operand->tile.type;
     int slots = kiln_spread_slots(spread), size = gpu_bytes(type);
     bool is_across = gpu_is_across(operand);
-    int lanes = is_across ? (int)kiln_least(kiln_spread_run(spread), GPU_VECTOR_BYTES / size) : count;
+    int lanes =
+        is_across ? (int)kiln_least(kiln_spread_run(spread), GPU_VECTOR_BYTES / size) : count;
     GPU_LINE(g, "%s %s[%d][%d];", gpu_type(type), name, count, slots);
     gpu_point point = {0};
     for (int k = 0; k < count; k += is_across ? 1 : lanes)
         for (int slot = 0; slot < slots; slot += is_across ? lanes : 1) {
-            point.lanes[operand->outer] = kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot));
+            point.lanes[operand->outer] =
+                kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot));
             point.lanes[operand->inner].at = (gpu_sum){"k", k};
             const char *offset = kiln_gpu_shared_offset(g, &operand->tile, &point);
             const char *vector_type = kiln_gpu_vector_type(lanes * size);
-            const char *vector =
-                kiln_gpu_snapshot(g, vector_type, GPU_TEXT(g, "KILN_SHARED(%s, %s)", vector_type, offset));
+            const char *vector = kiln_gpu_snapshot(
+                g, vector_type, GPU_TEXT(g, "KILN_SHARED(%s, %s)", vector_type, offset));
             for (int lane = 0; lane < lanes; lane++) {
                 const char *value = kiln_gpu_unpack(g, type, vector, lanes, lane);
-                GPU_LINE(g, "%s[%d][%d] = %s;", name, k + !is_across * lane, slot + is_across * lane, value);
+                GPU_LINE(g, "%s[%d][%d] = %s;", name, k + !is_across * lane,
+                         slot + is_across * lane, value);
             }
         }
 }
@@ -60,7 +65,8 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     bool both_across = gpu_is_across(rows) && gpu_is_across(&dot->operands[GPU_COLUMNS]);
     int count = both_across ? 1 : GPU_VECTOR_BYTES / gpu_bytes(rows->tile.type);
     kiln_gpu_open(g, GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)",
-                              depth <= LONGEST_UNROLLED ? "KILN_UNROLLED" : "KILN_TWICE", depth, count));
+                              depth <= LONGEST_UNROLLED ? "KILN_UNROLLED" : "KILN_TWICE", depth,
+                              count));
     read_operand(g, dot, GPU_ROWS, "rows", count);
     read_operand(g, dot, GPU_COLUMNS, "columns", count);
     GPU_LINE(g, "kiln_add_products(r%u, rows, columns);", dot->var);

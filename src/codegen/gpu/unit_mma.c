@@ -19,7 +19,8 @@ static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layou
     kiln_gpu_spread_fragment(layout);
     int own[2] = {layout->spreads[0].extent, layout->spreads[1].extent};
     for (int bit = KILN_GPU_LANE_BITS; bit < gpu_thread_bits(g); bit++) {
-        bool by_rows = own[GPU_ROWS] > BLOCK && (dot->whole_rows || own[GPU_ROWS] >= own[GPU_COLUMNS]);
+        bool by_rows =
+            own[GPU_ROWS] > BLOCK && (dot->whole_rows || own[GPU_ROWS] >= own[GPU_COLUMNS]);
         int side = by_rows ? GPU_ROWS : GPU_COLUMNS;
         if (own[side] > BLOCK) layout->spreads[side].weights[bit] = own[side] /= 2;
     }
@@ -31,7 +32,8 @@ const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, 
     const char *words[4];
     gpu_point point = {0};
     for (int i = 0; i < 4; i++) {
-        point.lanes[operand->outer] = kiln_gpu_lane(g, &dot->layout->spreads[GPU_ROWS], row + i % 2 * 8);
+        point.lanes[operand->outer] =
+            kiln_gpu_lane(g, &dot->layout->spreads[GPU_ROWS], row + i % 2 * 8);
         point.lanes[operand->inner] = kiln_gpu_lane(g, &pairs, k + i / 2 * 8);
         words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->inner, 2,
                                    gpu_bit(operand->inner));
@@ -59,7 +61,8 @@ static const char *read_fragment(gpu_lowering *g, const gpu_dot *dot, int side, 
 }
 
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
-    const kiln_spread *columns = &dot->layout->spreads[GPU_COLUMNS], *rows = &dot->layout->spreads[GPU_ROWS];
+    const kiln_spread *columns = &dot->layout->spreads[GPU_COLUMNS],
+                      *rows = &dot->layout->spreads[GPU_ROWS];
     int width = kiln_spread_slots(columns), height = kiln_spread_slots(rows);
     const char **right = kiln_gpu_allocate(g, (size_t)width, sizeof *right);
     int depth = gpu_size(g, dot->operands[GPU_ROWS].inner);
@@ -70,8 +73,8 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
             const char *left = read_fragment(g, dot, GPU_ROWS, kiln_spread_offset(rows, i), k);
             for (int j = 0; j < width; j += 4)
                 GPU_LINE(g, "KILN_MMA_BLOCK(%s, r%u, %d, %d, %s, %s);",
-                         dot->type == KILN_F32 ? "tf32" : gpu_type(dot->type), dot->var, i * width + j,
-                         (i + 1) * width + j, left, right[j]);
+                         dot->type == KILN_F32 ? "tf32" : gpu_type(dot->type), dot->var,
+                         i * width + j, (i + 1) * width + j, left, right[j]);
         }
     }
 }

@@ -42,7 +42,8 @@ static const char *define_instruction(gpu_lowering *g, const gpu_dot *dot, int w
     int sums = 2 * width;
     kiln_text_printf(out, "KILN_DEFINE_WGMMA_%s(%s, %d, %s, %d, %d, \"%%%d\", \"{",
                      has_fragment ? "FRAGMENT" : "SHARED", name, 4 * width, gpu_type(dot->type),
-                     !has_fragment && gpu_is_across(rows), gpu_is_across(&dot->operands[GPU_COLUMNS]), sums);
+                     !has_fragment && gpu_is_across(rows),
+                     gpu_is_across(&dot->operands[GPU_COLUMNS]), sums);
     for (int i = 0; i < sums; i++) kiln_text_printf(out, "%%%d%s", i, i + 1 < sums ? ", " : "}, ");
     if (has_fragment)
         kiln_text_printf(out, "{%%%d, %%%d, %%%d, %%%d}", sums + 2, sums + 3, sums + 4, sums + 5);
@@ -64,11 +65,13 @@ static const char *descriptor(gpu_lowering *g, const gpu_dot *dot, int side, int
     for (int bit = GROUP_BITS; bit < gpu_thread_bits(g); bit++)
         base = GPU_TEXT(g, "%s + (warp_group >> %d & 1) * %d", base, bit - GROUP_BITS,
                         dot->layout->spreads[side].weights[bit] * outer_bytes);
-    int bytes = first * outer_bytes +
-                (gpu_is_across(operand) ? k * tile->swizzle : k / width * panel_bytes + k % width * 2);
-    return GPU_TEXT(g, "%s + %d",
-                    kiln_gpu_let(g, "u64", "kiln_descriptor(%s, %d, %d)", base, tile->swizzle, panel_bytes),
-                    bytes / 16);
+    int bytes =
+        first * outer_bytes +
+        (gpu_is_across(operand) ? k * tile->swizzle : k / width * panel_bytes + k % width * 2);
+    return GPU_TEXT(
+        g, "%s + %d",
+        kiln_gpu_let(g, "u64", "kiln_descriptor(%s, %d, %d)", base, tile->swizzle, panel_bytes),
+        bytes / 16);
 }
 
 void kiln_gpu_await_wgmma(gpu_lowering *g, const gpu_dot *dot, int pending) {
@@ -78,16 +81,19 @@ void kiln_gpu_await_wgmma(gpu_lowering *g, const gpu_dot *dot, int pending) {
 
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     const kiln_spread *rows = &dot->layout->spreads[GPU_ROWS];
-    int width = kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]), blocks = kiln_spread_slots(rows) / 2;
+    int width = kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]),
+        blocks = kiln_spread_slots(rows) / 2;
     int count = blocks * (int)kiln_divide_up(gpu_size(g, dot->operands[GPU_ROWS].inner), STEP);
-    const char **left = kiln_gpu_allocate(g, 2 * (size_t)count, sizeof *left), **right = left + count;
+    const char **left = kiln_gpu_allocate(g, 2 * (size_t)count, sizeof *left),
+               **right = left + count;
     if (!left) return;
     bool has_fragments = dot->operands[GPU_ROWS].route == GPU_ROUTE_REGISTERS;
     for (int i = 0; i < count; i++) {
         int row = kiln_spread_offset(rows, i % blocks * 2), k = i / blocks * STEP;
         right[i] = descriptor(g, dot, GPU_COLUMNS, 0, k);
-        left[i] = has_fragments ? kiln_gpu_snapshot(g, "u32x4", GPU_TEXT(g, "kiln_pinned(%s)",
-                                                                         kiln_gpu_row_fragment(g, dot, row, k)))
+        left[i] = has_fragments ? kiln_gpu_snapshot(g, "u32x4",
+                                                    GPU_TEXT(g, "kiln_pinned(%s)",
+                                                             kiln_gpu_row_fragment(g, dot, row, k)))
                                 : descriptor(g, dot, GPU_ROWS, row, k);
     }
     const char *name = define_instruction(g, dot, width);

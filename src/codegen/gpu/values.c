@@ -2,7 +2,8 @@
 #include "codegen/gpu/lowering.h"
 
 gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset) {
-    return (gpu_lane){{kiln_gpu_thread_part(g, spread), offset}, kiln_spread_reach(spread),
+    return (gpu_lane){{kiln_gpu_thread_part(g, spread), offset},
+                      kiln_spread_reach(spread),
                       kiln_spread_run(spread)};
 }
 
@@ -10,7 +11,8 @@ void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_po
     for (int i = 0; i < layout->rank; i++) {
         const kiln_spread *spread = &layout->spreads[i];
         int slots = kiln_spread_slots(spread);
-        point->lanes[spread->axis] = kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot % slots));
+        point->lanes[spread->axis] =
+            kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot % slots));
         slot /= slots;
     }
 }
@@ -29,7 +31,8 @@ int kiln_gpu_slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point
 }
 
 const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size) {
-    if (lane->reach >= 0 && lane->at.offset >= 0 && lane->at.offset + lane->reach < size) return NULL;
+    if (lane->reach >= 0 && lane->at.offset >= 0 && lane->at.offset + lane->reach < size)
+        return NULL;
     return kiln_gpu_let(g, "bool", "(u32)%s < %d", kiln_gpu_total(g, lane->at), size);
 }
 
@@ -178,8 +181,9 @@ static gpu_sum work_out_index(gpu_lowering *g, kiln_ref ref, const gpu_point *po
 gpu_sum kiln_gpu_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     kiln_hash key = kiln_gpu_key(g, 'i', ref, point);
     gpu_sum index;
-    return kiln_gpu_recall(g, key, &index) ? index
-                                           : kiln_gpu_remember(g, key, work_out_index(g, ref, point));
+    return kiln_gpu_recall(g, key, &index)
+               ? index
+               : kiln_gpu_remember(g, key, work_out_index(g, ref, point));
 }
 
 static void list_values(gpu_lowering *g, kiln_ref ref, kiln_dtype type, gpu_point point, int axis,
@@ -205,7 +209,7 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
     /* One instruction narrows two floats. */
     list_values(g, inst->args[0], KILN_F32, *point, axis, lanes, zeroed, values);
     for (int pair = 0; pair < lanes / 2; pair++)
-        values[pair] =
-            GPU_TEXT(g, "kiln_pack_%s(%s, %s)", gpu_type(type), values[2 * pair], values[2 * pair + 1]);
+        values[pair] = GPU_TEXT(g, "kiln_pack_%s(%s, %s)", gpu_type(type), values[2 * pair],
+                                values[2 * pair + 1]);
     return kiln_gpu_vector_of_words(g, values, 2 * lanes);
 }

@@ -7,7 +7,8 @@ enum { SLOTS_PER_EXCHANGE = 8 };
 
 const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement) {
     gpu_note *note = &g->notes[statement];
-    return note->values = kiln_gpu_allocate(g, (size_t)kiln_layout_slots(note->layout), sizeof(char *));
+    return note->values =
+               kiln_gpu_allocate(g, (size_t)kiln_layout_slots(note->layout), sizeof(char *));
 }
 
 /* Negative zero is the one float that changes no sum. */
@@ -19,11 +20,13 @@ static const char *identity(gpu_lowering *g, const kiln_inst *reduce) {
 }
 
 static const char *combine(gpu_lowering *g, const kiln_inst *reduce, const char *a, const char *b) {
-    return kiln_gpu_apply(g, (kiln_op)reduce->imm, reduce->type, reduce->type, (const char *[]){a, b});
+    return kiln_gpu_apply(g, (kiln_op)reduce->imm, reduce->type, reduce->type,
+                          (const char *[]){a, b});
 }
 
 static const char *register_now(gpu_lowering *g, kiln_ref var, int slot) {
-    return kiln_gpu_snapshot(g, gpu_type(kiln_ir_type(g->ir, var)), GPU_TEXT(g, "r%u[%d]", var, slot));
+    return kiln_gpu_snapshot(g, gpu_type(kiln_ir_type(g->ir, var)),
+                             GPU_TEXT(g, "r%u[%d]", var, slot));
 }
 
 void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
@@ -67,9 +70,10 @@ static void fold_warps(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, 
     for (int i = 0; i < count; i++)
         for (unsigned other = 0; other <= bits; other++) {
             if (other & ~bits) continue;
-            const char *part = kiln_gpu_snapshot(
-                g, type,
-                GPU_TEXT(g, "KILN_SHARED(%s, %" PRId64 " + %s)", type, base + i * row + other * size, first));
+            const char *part =
+                kiln_gpu_snapshot(g, type,
+                                  GPU_TEXT(g, "KILN_SHARED(%s, %" PRId64 " + %s)", type,
+                                           base + i * row + other * size, first));
             values[i] = other ? combine(g, reduce, values[i], part) : part;
         }
 }
@@ -81,13 +85,15 @@ static void fold_threads(gpu_lowering *g, kiln_ref statement, const char **value
     unsigned bits = kiln_spread_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
     for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++)
         for (int i = 0; i < count && bits >> bit & 1; i++) {
-            const char *other = kiln_gpu_snapshot(g, gpu_type(reduce->type),
-                                                  GPU_TEXT(g, "kiln_shuffle(%s, %d)", values[i], 1 << bit));
+            const char *other =
+                kiln_gpu_snapshot(g, gpu_type(reduce->type),
+                                  GPU_TEXT(g, "kiln_shuffle(%s, %d)", values[i], 1 << bit));
             values[i] = combine(g, reduce, values[i], other);
         }
     bits &= ~(unsigned)(KILN_GPU_WARP - 1);
     for (int first = 0; first < count && bits; first += SLOTS_PER_EXCHANGE)
-        fold_warps(g, reduce, bits, values + first, (int)kiln_least(count - first, SLOTS_PER_EXCHANGE));
+        fold_warps(g, reduce, bits, values + first,
+                   (int)kiln_least(count - first, SLOTS_PER_EXCHANGE));
 }
 
 void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {
@@ -107,10 +113,12 @@ static const char *fold_in(gpu_lowering *g, const kiln_inst *reduce, const gpu_p
                            const char *total) {
     const kiln_inst *value = &g->ir->insts[reduce->args[1]];
     const char *more;
-    if (reduce->imm == KILN_OP_ADD && value->op == KILN_OP_MUL && kiln_dtype_is_float(value->type)) {
+    if (reduce->imm == KILN_OP_ADD && value->op == KILN_OP_MUL &&
+        kiln_dtype_is_float(value->type)) {
         const char *a = kiln_gpu_value(g, value->args[0], point);
         const char *b = kiln_gpu_value(g, value->args[1], point);
-        more = kiln_gpu_apply(g, KILN_OP_FMA, value->type, value->type, (const char *[]){a, b, total});
+        more =
+            kiln_gpu_apply(g, KILN_OP_FMA, value->type, value->type, (const char *[]){a, b, total});
     } else {
         more = combine(g, reduce, total, kiln_gpu_value(g, reduce->args[1], point));
     }

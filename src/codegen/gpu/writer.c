@@ -67,9 +67,9 @@ gpu_sum kiln_gpu_remember(gpu_lowering *g, kiln_hash key, gpu_sum value) {
     enum { MOST_VALUES = 1 << 20 };
     gpu_writer *w = &g->w;
     if (w->known_count == MOST_VALUES && g->status == KILN_OK)
-        g->status = kiln_fail(KILN_E_LIMIT,
-                              "kernel %s needs more than %d values in each thread: use smaller tiles",
-                              g->ir->name, MOST_VALUES);
+        g->status = kiln_fail(
+            KILN_E_LIMIT, "kernel %s needs more than %d values in each thread: use smaller tiles",
+            g->ir->name, MOST_VALUES);
     if (!KILN_RESERVE(w->known, w->known_capacity, w->known_count + 1)) g->status = KILN_E_NOMEM;
     if (g->status != KILN_OK) return value;
     int *bucket = &w->buckets[bucket_of(w, key)];
@@ -106,8 +106,8 @@ static const char *thread_part_text(gpu_lowering *g, const int *weights) {
         for (end = first + 1; end < KILN_GPU_THREAD_BITS; end++)
             if (weights[end] != 2 * weights[end - 1]) break;
         if (!weights[first]) continue;
-        text = GPU_TEXT(g, "%s%s(thread >> %d & %d) * %d", text ? text : "", text ? " + " : "", first,
-                        (1 << (end - first)) - 1, weights[first]);
+        text = GPU_TEXT(g, "%s%s(thread >> %d & %d) * %d", text ? text : "", text ? " + " : "",
+                        first, (1 << (end - first)) - 1, weights[first]);
     }
     return text;
 }

@@ -41,6 +41,7 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
     ne_i32(CONVERT(((u64v)offsets - (u64)offsets[0] + 0x80000000ull) >> 32, i32v), splat_i32(0))
 
 #define EVEN(lane, x) (2 * lane)
+#define EVEN_THEN_ODD(lane, x) (2 * lane + (2 * lane >= LANES))
 #define SCATTERED(T)                                                                               \
     INLINE T##v merge_reversed_##T(T##v v, const T *p, mask m) {                                   \
         words lanes = words_of(m);                                                                 \
@@ -48,6 +49,8 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
         return REVERSE(v);                                                                         \
     }                                                                                              \
     INLINE T##v merge_even_##T(T##v v, const T *p, mask m) {                                       \
+        /* The second vector starts one early, so that it ends at the last element. */             \
+        if (all(m)) return SHUFFLE(AT(T, p), AT(T, p + LANES - 1), EVEN_THEN_ODD, 0);              \
         T##v low = merge_##T(splat_##T(0), p, spread_low(m));                                      \
         T##v high = merge_##T(splat_##T(0), p + LANES, spread_high(m));                            \
         return select_##T(m, SHUFFLE(low, high, EVEN, 0), v);                                      \

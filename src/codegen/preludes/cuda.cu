@@ -36,9 +36,11 @@ template <class T> KILN_INLINE T kiln_min(T a, T b) { return a < b || a != a ? a
 KILN_INLINE f32 kiln_max(f32 a, f32 b) { return kiln_max_f32(a, b); }
 KILN_INLINE f32 kiln_min(f32 a, f32 b) { return kiln_min_f32(a, b); }
 
-template <class T> KILN_INLINE bool kiln_is_minus_one(T value) { return value < 0 && value == (T)-1; }
+template <class T> KILN_INLINE bool kiln_is_minus_one(T value) {
+    return value < 0 && value == (T)-1;
+}
 template <class T> KILN_INLINE T kiln_quotient(T a, T b) {
-    return b == 0 ? 0 : kiln_is_minus_one(b) ? (T)-(u64)a : a / b;
+    return b == 0 ? 0 : kiln_is_minus_one(b) ? (T) - (u64)a : a / b;
 }
 template <class T> KILN_INLINE T kiln_remainder(T a, T b) {
     return b == 0 || kiln_is_minus_one(b) ? 0 : a % b;
@@ -78,7 +80,8 @@ template <class T> KILN_INLINE T kiln_swap_if(T *at, T expected, T value) {
     u32 *word = (u32 *)((u64)at & ~3ull), shift = (u64)at % 4 * 8;
     const u32 own = (sizeof(T) == 2 ? 0xffffu : 0xffu) << shift;
     for (u32 others = 0;;) {
-        const u32 seen = atomicCAS(word, others | (u32)before << shift, others | (u32)after << shift);
+        const u32 seen =
+            atomicCAS(word, others | (u32)before << shift, others | (u32)after << shift);
         if ((seen & ~own) == others) return kiln_bits<T>{(seen & own) >> shift}.value;
         others = seen & ~own;
     }

@@ -71,7 +71,8 @@ static void run_instances(void *context, int64_t first, int64_t end, void *scrat
     static _Thread_local uint64_t last_serial;
     bool resumes = last_serial == call->serial;
     last_serial = call->serial;
-    call->entry(call->launch->words, call->launch->grid, call->done + first, call->done + end, scratch, resumes);
+    call->entry(call->launch->words, call->launch->grid, call->done + first, call->done + end,
+                scratch, resumes);
 }
 
 /* Slices grow until each takes long enough that the wait at its end costs little. */

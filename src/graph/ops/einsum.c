@@ -109,8 +109,8 @@ static term_pair best_pair(const kiln_equation *equation) {
             bool shares = (a & b) != 0;
             if (best_shares && !shares) continue;
             label_set kept = (a ^ b) | (a & b & uses.thrice);
-            double cost = size_of(equation, a | b) + size_of(equation, kept) - size_of(equation, a) -
-                          size_of(equation, b);
+            double cost = size_of(equation, a | b) + size_of(equation, kept) -
+                          size_of(equation, a) - size_of(equation, b);
             if (best.second && shares == best_shares && cost >= least) continue;
             best = (term_pair){first, second, kept};
             least = cost;
