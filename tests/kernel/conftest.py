@@ -8,7 +8,7 @@ import kiln
 
 @pytest.fixture
 def launch(device):
-    """Launches a kernel, or its source, on each device, and gives what it has made of the arrays."""
+    """Launches a kernel, or its source, on each device, and gives the arrays that it stores to."""
 
     def run(kernel, *arguments, grid=1, **defines):
         if isinstance(kernel, str):
