@@ -85,7 +85,7 @@ fuzz: packages-build packages-test
 	mkdir -p $(BUILD)/fuzz/corpus
 	$(BUILD)/fuzz/bin/fuzz_language -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 \
 	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus \
-	    examples/kernels tests/fuzz/found
+	    examples/kernels
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)

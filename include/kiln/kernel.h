@@ -60,10 +60,16 @@ typedef struct kiln_tunable {
 /* The declared tunables, and every define whose value is an integer. */
 KILN_API const kiln_tunable *kiln_kernel_tunables(const kiln_kernel *kernel, size_t *count);
 
+typedef enum kiln_argument_kind {
+    KILN_ARGUMENT_TENSOR,
+    KILN_ARGUMENT_INTEGER,
+    KILN_ARGUMENT_REAL
+} kiln_argument_kind;
+
 /* A pointer takes a tensor of exactly its type, and sees the elements in row-major order. An
  * integer must fit its parameter, and a real number suits only a float. */
 typedef struct kiln_kernel_argument {
-    enum { KILN_ARGUMENT_TENSOR, KILN_ARGUMENT_INTEGER, KILN_ARGUMENT_REAL } kind;
+    kiln_argument_kind kind;
     kiln_tensor *tensor;
     int64_t integer; /* a uint64 parameter takes its bits */
     double real;

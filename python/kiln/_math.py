@@ -38,8 +38,11 @@ def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None
     """x held between the bounds that are given. NaN stays NaN."""
     if min is None and max is None:
         return _core.copy(x)
-    # x is a bound that changes nothing, in place of one that is missing.
-    return _core.clip(x, x if min is None else min, x if max is None else max)
+    # A bound that changes nothing stands in for one that is missing.
+    low = x if min is None else min
+    if max is None:
+        max = {"b": True, "f": float("inf")}.get(_core.clip(x, low, x).dtype.kind, 2**64 - 1)
+    return _core.clip(x, low, max)
 
 
 def isclose(

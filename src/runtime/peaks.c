@@ -48,7 +48,7 @@ static void write_cpu_kernel(const kiln_target *target, kiln_dtype dtype,
     kiln_text_printf(&kernel->source, "#define VECTOR_BYTES %d\n#define CHAINS %d\n%s",
                      target->vector_bytes, chains, kiln_prelude_peak_cpu_c);
     kernel->launch.grid[0] = target->processors * INSTANCES_PER_THREAD;
-    kernel->launch.scratch_bytes = (size_t)(chains * target->vector_bytes);
+    kernel->launch.scratch_bytes = (size_t)chains * (size_t)target->vector_bytes;
     kernel->flops_per_step = 2.0 * chains * lanes * (double)kernel->launch.grid[0];
 }
 

@@ -179,6 +179,20 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     return tiling->swapped ? 1.1 * cycles : cycles;
 }
 
+/* A long sum may be worth a few more parts, if they leave no multiprocessor idle at the end. */
+static int64_t evenest_splits(const product *p, kiln_tiling tiling) {
+    enum { FEWEST = 5, MOST = 12, LONG_SUM = 4096 };
+    if (kiln_tiling_turns(p->plan, &tiling) * tiling.depth < LONG_SUM) return 1;
+    int64_t best = 1;
+    double least = INFINITY;
+    for (int64_t wanted = FEWEST; wanted <= MOST; wanted++) {
+        kiln_tiling_split(p->plan, &tiling, wanted);
+        double cycles = product_cycles(p, &tiling);
+        if (cycles < least) least = cycles, best = wanted;
+    }
+    return best;
+}
+
 static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
     const kiln_plan *plan = p->plan;
     double stage_bytes = (double)(tiling.rows + tiling.columns + 8) * tiling.depth * p->bytes;
@@ -189,8 +203,9 @@ static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling t
     if (tiling.stages < 2) return;
     tiling.splits = 1;
     int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    int64_t evenest = evenest_splits(p, tiling);
     int64_t wanted[] = {
-        1, spare, 2 * spare, 4 * spare, spare ? 1 : 2, spare ? 1 : 3, spare ? 1 : 4};
+        1, spare, 2 * spare, 4 * spare, spare ? 1 : 2, spare ? 1 : 3, spare ? 1 : 4, evenest};
     for (size_t i = 0; i < KILN_LENGTH(wanted); i++) {
         kiln_tiling_split(plan, &tiling, wanted[i]);
         if (!i || wanted[i] > 1) kiln_offer_tiling(tilings, tiling, product_cycles(p, &tiling));

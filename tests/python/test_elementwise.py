@@ -172,6 +172,8 @@ def test_where_clip_and_isclose():
         check(np.clip, kiln.clip, [x, *bounds])
     for bounds in [(-5, 300), (None, 300), (-5, None), (1.5, 3)]:
         check(np.clip, kiln.clip, [edge_values("uint8"), *bounds])
+    for dtype, low in [("bool", True), ("int64", -3), ("uint64", 3), ("int8", 1.5)]:
+        check(np.clip, kiln.clip, [edge_values(dtype), low, None])
     check(np.isclose, kiln.isclose, [x[:, None], x * np.float32(1 + 1e-6)])
     assert kiln.allclose(tensor(x), x, equal_nan=True)
     assert not kiln.allclose(tensor(x), x)

@@ -28,8 +28,8 @@ static const char libraries[] = "-lm -lgcc";
 static const char *const isa_flags[] = {
     [KILN_ISA_GENERIC] = "",
     [KILN_ISA_AVX2] = "-mavx2 -mfma -mf16c",
-    [KILN_ISA_AVX512] = "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c "
-                        "-mprefer-vector-width=512",
+    [KILN_ISA_AVX512] = ("-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c "
+                         "-mprefer-vector-width=512"),
     [KILN_ISA_NEON] = "",
 };
 

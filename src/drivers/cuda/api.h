@@ -18,7 +18,7 @@ typedef struct CUgraphExec_st *cu_graph_instance;
 typedef struct _nvrtcProgram *cu_program; /* NOLINT: the tag is NVIDIA's */
 
 enum {
-#define KILN_CU_CONSTANT(name, value, theirs) KILN_CU_##name = value,
+#define KILN_CU_CONSTANT(name, value, theirs) KILN_CU_##name = (value),
 #include "drivers/cuda/constants.def"
 #undef KILN_CU_CONSTANT
 };
