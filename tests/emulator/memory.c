@@ -73,7 +73,7 @@ void reset_shared_memory(size_t bytes) {
 }
 
 #define EACH_UNIT(i, offset, bytes)                                                                \
-    for (int i = (offset) / UNIT; (i)*UNIT < (offset) + (bytes); (i)++)
+    for (int(i) = (offset) / UNIT; (i)*UNIT < (offset) + (bytes); (i)++)
 
 void check_shared(int offset, int bytes, int alignment, bool writes) {
     if (offset < 0 || offset > shared_bytes - bytes)
