@@ -26,6 +26,16 @@ static const cli_command *find_command(const char *name) {
     return NULL;
 }
 
+static cli_outcome set_preferences(const cli_call *call) {
+    const char *text = cli_value(call, "local-size");
+    int64_t size[3] = {1, 1, 1};
+    bool is_valid = !text || cli_parse_integers(text, ',', size, 3);
+    for (int axis = 0; axis < 3; axis++) is_valid &= size[axis] >= 1 && size[axis] <= INT32_MAX;
+    if (!is_valid) return cli_misuse("--local-size must be 1 to 3 positive numbers, as in 16,16,4, not '%s'", text);
+    if (text && kiln_set_local_size(call->device, (int)size[0], (int)size[1], (int)size[2]) != KILN_OK) return CLI_FAILED;
+    return cli_value(call, "images") && kiln_set_images(call->device, true) != KILN_OK ? CLI_FAILED : CLI_DONE;
+}
+
 static cli_outcome prepare_computing(cli_call *call) {
     double budget = kiln_tuning_budget();
     if (!cli_get_number(call, "tune-budget", &budget)) return CLI_MISUSED;
@@ -37,7 +47,7 @@ static cli_outcome prepare_computing(cli_call *call) {
     call->device = kiln_device_get(cli_value(call, "device"));
     if (!call->device) return CLI_FAILED;
     cli_json_text(call->json, "device", kiln_device_name(call->device));
-    return CLI_DONE;
+    return set_preferences(call);
 }
 
 static cli_outcome run_command(cli_call *call) {

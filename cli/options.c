@@ -10,6 +10,8 @@
 
 static const cli_option computing_options[] = {
     {"device", 0, "NAME", "one of `kiln devices` (default: $KILN_DEVICE, or the fastest)"},
+    {"local-size", 0, "X,Y,Z", "on opencl and vulkan, the shape of every work group"},
+    {"images", 0, NULL, "on opencl, read operands that group by four as RGBA images"},
     {"tune", 0, NULL, "search for the fastest form of each new kernel, and remember it"},
     {"tune-budget", 0, "SECONDS", "the time that one search may take"},
     {"load-tuning", 0, "FILE", "use the winners in this file"},

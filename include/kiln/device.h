@@ -9,7 +9,7 @@ KILN_BEGIN_DECLARATIONS
 /* A device lives until the process ends, so its handle needs no release. */
 typedef struct kiln_device kiln_device;
 
-/* Opens "cpu", "cuda" or "interp", with an optional index as in "cuda:1". A NULL name gives the
+/* Opens "cpu", "cuda", "opencl", "vulkan" or "interp", with an optional index as in "cuda:1". A NULL name gives the
  * default: $KILN_DEVICE, or else the fastest that works. KILN_E_UNAVAILABLE if it is absent. */
 KILN_API kiln_device *kiln_device_get(const char *name);
 
@@ -21,6 +21,47 @@ KILN_API kiln_device *kiln_device_at(int position);
 KILN_API const char *kiln_device_name(const kiln_device *device);
 /* One line for people: the model and what Kiln uses of it. */
 KILN_API const char *kiln_device_description(const kiln_device *device);
+
+/* What a device may offer, as bits of a set. */
+typedef enum kiln_feature {
+    KILN_FEATURE_FLOAT64 = 1 << 0,
+    KILN_FEATURE_INT64 = 1 << 1,
+    KILN_FEATURE_INT64_ATOMICS = 1 << 2,
+    /* These three matter only to your own shaders: Kiln's kernels can do without them. */
+    KILN_FEATURE_FLOAT16 = 1 << 3,
+    KILN_FEATURE_STORAGE_8 = 1 << 4,
+    KILN_FEATURE_STORAGE_16 = 1 << 5,
+    KILN_FEATURE_SUBNORMALS = 1 << 6, /* without it, a subnormal float may count as zero */
+    KILN_FEATURE_SUBGROUPS = 1 << 7,
+    KILN_FEATURE_MATRICES = 1 << 8, /* tensor cores that Kiln uses */
+    KILN_FEATURE_IMAGES = 1 << 9
+} kiln_feature;
+
+/* Such as "float64", or NULL for what is not one feature. */
+KILN_API const char *kiln_feature_name(kiln_feature feature);
+
+/* A CPU and the interpreter have no work groups, and 0 for their limits. Later versions may add
+ * fields at the end. */
+typedef struct kiln_limits {
+    int max_threads; /* in one work group */
+    int max_local_size[3];
+    int64_t max_groups[3];
+    int subgroup_size;
+    size_t shared_bytes;        /* of one work group */
+    size_t push_constant_bytes; /* Vulkan alone */
+    int max_buffers;            /* of one kernel */
+    uint64_t max_buffer_bytes;
+    unsigned features;
+} kiln_limits;
+
+/* It lasts as long as the process. Passes NULL on. */
+KILN_API const kiln_limits *kiln_device_limits(const kiln_device *device);
+
+/* On OpenCL and Vulkan, gives work groups of this shape to the kernels that Kiln generates from now
+ * on. 0, 0, 0 lets Kiln choose again. KILN_E_LIMIT if it is more than the device allows. */
+KILN_API kiln_status kiln_set_local_size(kiln_device *device, int x, int y, int z);
+/* On OpenCL, whether those kernels read float operands whose last axis groups by four as images. */
+KILN_API kiln_status kiln_set_images(kiln_device *device, bool enabled);
 
 /* Waits for all work queued on the device, and reports any late failure. */
 KILN_API kiln_status kiln_synchronize(kiln_device *device);

@@ -12,6 +12,7 @@
 enum {
     KILN_MAX_PARAMS = 128,
     KILN_MAX_WORDS = KILN_MAX_PARAMS + 32, /* a lowering may add parameters of its own */
+    KILN_MAX_CONSTANTS = 128,
     KILN_MAX_TENSOR_MAPS = 6,
     KILN_TENSOR_MAP_RANK = 5
 };
@@ -33,8 +34,40 @@ typedef struct kiln_tensor_map {
     int16_t rounds_to_tf32; /* not a bool, so that there is no padding and maps compare as bytes */
 } kiln_tensor_map;
 
+/* What a word of a launch is. A scalar's kind is its size in bytes. */
+typedef enum kiln_word_kind {
+    KILN_WORD_LARGEST_SCALAR = 8,
+    KILN_WORD_BUFFER,
+    KILN_WORD_WRITTEN, /* a buffer that the kernel may store to */
+    KILN_WORD_IMAGE    /* a buffer that it reads as rows of KILN_IMAGE_WIDTH texels of 16 bytes */
+} kiln_word_kind;
+
+enum { KILN_IMAGE_WIDTH = 2048 };
+
+typedef struct kiln_specialization {
+    uint32_t id, bytes;
+    kiln_bits bits;
+} kiln_specialization;
+
+/* What a driver needs to know of a kernel, beyond its binary. {0} suits a CPU's. */
+typedef struct kiln_prototype {
+    const char *entry; /* NULL for Kiln's own kernels */
+    int word_count;
+    uint8_t kinds[KILN_MAX_WORDS];
+    int threads[3];
+    int subgroup_size;        /* that the kernel relies on, or 0 */
+    const uint32_t *bindings; /* of each buffer, or NULL if they count from 0 */
+    const kiln_specialization *constants;
+    int constant_count;
+} kiln_prototype;
+
+static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) {
+    return prototype->entry ? prototype->entry : KILN_ENTRY_NAME;
+}
+
 typedef struct kiln_launch {
     uint64_t words[KILN_MAX_WORDS]; /* device addresses, and the bits of scalars */
+    size_t sizes[KILN_MAX_PARAMS];  /* in bytes, of the words that are buffers */
     int word_count;
     int64_t grid[3];      /* instances on a CPU, work groups on a GPU */
     int threads[3];       /* per work group */

@@ -2,6 +2,7 @@
 #include "base/target.h"
 
 #include "base/integers.h"
+#include "base/launch.h"
 #include "base/machine.h"
 #include "base/settings.h"
 
@@ -34,6 +35,14 @@ static const struct {
     {"sm_120", 120, 170, 99, 128, 96, KILN_MATRIX_MMA},
 };
 
+const char *kiln_feature_name(kiln_feature feature) {
+    static const char *const names[] = {"float64",    "int64",      "int64_atomics", "float16", "storage_8",
+                                        "storage_16", "subnormals", "subgroups",     "matrices", "images"};
+    for (size_t i = 0; i < KILN_LENGTH(names); i++)
+        if (feature == 1u << i) return names[i];
+    return NULL;
+}
+
 const char *kiln_isa_name(kiln_isa isa) { return cpus[isa].name; }
 
 static bool find_cpu(const char *name, kiln_target *target) {
@@ -52,6 +61,36 @@ static bool find_cpu(const char *name, kiln_target *target) {
     return false;
 }
 
+void kiln_target_set_cuda_limits(kiln_target *target) {
+    target->features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 | KILN_FEATURE_INT64_ATOMICS |
+                       KILN_FEATURE_FLOAT16 | KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 |
+                       KILN_FEATURE_SUBNORMALS | KILN_FEATURE_SUBGROUPS |
+                       (target->matrix_units ? KILN_FEATURE_MATRICES : 0);
+    for (int axis = 0; axis < 3; axis++) {
+        target->max_local_size[axis] = axis < 2 ? 1024 : 64;
+        target->max_groups[axis] = axis ? 65535 : INT32_MAX;
+    }
+    target->max_buffers = KILN_MAX_PARAMS;
+    target->max_buffer_bytes = PTRDIFF_MAX;
+    target->is_discrete = true;
+}
+
+/* What nearly every desktop GPU offers. */
+static bool find_portable(const char *name, kiln_target *target) {
+    bool is_opencl = strcmp(name, "opencl") == 0;
+    *target = (kiln_target){.language = is_opencl ? KILN_LANGUAGE_OPENCL : KILN_LANGUAGE_GLSL,
+                            .processors = 32,
+                            .warp_size = 32,
+                            .max_threads = 256,
+                            .shared_bytes = 32 << 10,
+                            .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 | KILN_FEATURE_INT64_ATOMICS,
+                            .max_local_size = {256, 256, 64},
+                            .max_groups = {65535, 65535, 65535},
+                            .max_buffers = 32,
+                            .push_constant_bytes = 128};
+    return is_opencl || strcmp(name, "vulkan") == 0;
+}
+
 static bool find_gpu(const char *name, kiln_target *target) {
     for (size_t i = 0; i < KILN_LENGTH(gpus); i++) {
         if (strcmp(name, gpus[i].name) != 0) continue;
@@ -64,6 +103,7 @@ static bool find_gpu(const char *name, kiln_target *target) {
                                 .max_threads = 1024,
                                 .shared_bytes = gpus[i].shared_kibibytes << 10,
                                 .matrix_units = gpus[i].matrix_units};
+        kiln_target_set_cuda_limits(target);
         return true;
     }
     return false;
@@ -98,12 +138,12 @@ kiln_status kiln_target_named(const char *name, kiln_target *target) {
         target->processors = 1;
         return KILN_OK;
     }
-    if (find_cpu(name, target) || find_gpu(strcmp(name, "cuda") == 0 ? "sm_90a" : name, target))
+    if (find_cpu(name, target) || find_gpu(strcmp(name, "cuda") == 0 ? "sm_90a" : name, target) || find_portable(name, target))
         return KILN_OK;
     kiln_text known = {0};
     for (size_t i = 0; i < KILN_LENGTH(cpus); i++) kiln_text_printf(&known, "%s, ", cpus[i].name);
     for (size_t i = 0; i < KILN_LENGTH(gpus); i++) kiln_text_printf(&known, "%s, ", gpus[i].name);
-    kiln_fail(KILN_E_ARGUMENT, "unknown target '%s': expected cpu, cuda, %sor interp", name,
+    kiln_fail(KILN_E_ARGUMENT, "unknown target '%s': expected cpu, cuda, opencl, vulkan, %sor interp", name,
               kiln_text_chars(&known));
     kiln_text_free(&known);
     return KILN_E_ARGUMENT;

@@ -2,12 +2,16 @@
 #ifndef KILN_BASE_TARGET_H
 #define KILN_BASE_TARGET_H
 
-#include <kiln/core.h>
+#include <kiln/device.h>
+
+#include "base/integers.h"
 
 typedef enum kiln_language {
     KILN_LANGUAGE_IR, /* the interpreter runs the IR as it is */
     KILN_LANGUAGE_C,
-    KILN_LANGUAGE_CUDA
+    KILN_LANGUAGE_CUDA,
+    KILN_LANGUAGE_OPENCL,
+    KILN_LANGUAGE_GLSL
 } kiln_language;
 
 typedef enum kiln_isa {
@@ -20,7 +24,8 @@ typedef enum kiln_isa {
 /* Matrix instructions, as bits of a set. */
 typedef enum kiln_matrix_unit {
     KILN_MATRIX_MMA = 1,  /* mma.sync, with ldmatrix and cp.async: sm_80 and later */
-    KILN_MATRIX_WGMMA = 2 /* wgmma, with TMA: sm_90a */
+    KILN_MATRIX_WGMMA = 2, /* wgmma, with TMA: sm_90a */
+    KILN_MATRIX_COOPERATIVE = 4 /* Vulkan's, of 16 by 16 by 16 in float16 */
 } kiln_matrix_unit;
 
 typedef struct kiln_target {
@@ -33,18 +38,39 @@ typedef struct kiln_target {
     int vector_bytes, vector_registers;
 
     /* GPUs */
-    int architecture; /* the compute capability, as in 90 */
+    int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */
     int warp_size, max_threads;
     size_t shared_bytes; /* the most that one work group can have */
     unsigned matrix_units;
+    unsigned features; /* of kiln_feature */
+    int max_local_size[3];
+    int64_t max_groups[3];
+    int max_buffers; /* of one kernel */
+    uint64_t max_buffer_bytes;
+
+    /* OpenCL and Vulkan */
+    int push_constant_bytes;
+    bool is_discrete;        /* a GPU with memory of its own */
+    bool is_cpu;             /* a driver that runs kernels on the host */
+    bool keeps_specials;     /* it can be told to keep NaN, the infinities and signed zeros */
+    uint64_t driver_version; /* changes whenever its binaries may */
 } kiln_target;
 
 static inline bool kiln_target_is_gpu(const kiln_target *target) {
     return target->language >= KILN_LANGUAGE_CUDA;
 }
 
+/* The largest power of two of threads in a line that make a work group. */
+static inline int kiln_target_most_threads(const kiln_target *target) {
+    int64_t most = kiln_least(kiln_least(target->max_threads, target->max_local_size[0]), 1024);
+    return (int)(kiln_power_of_two_above(most + 1) / 2);
+}
+
+/* Sets the limits that every CUDA device has. */
+void kiln_target_set_cuda_limits(kiln_target *target);
+
 /* A typical target by name, for compiling without the device: "cpu" (this machine), "avx512",
- * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, or "interp". */
+ * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, "opencl", "vulkan" or "interp". */
 kiln_status kiln_target_named(const char *name, kiln_target *target);
 const char *kiln_isa_name(kiln_isa isa);
 

@@ -9,6 +9,7 @@
 typedef struct kiln_lowered {
     kiln_text source;     /* whole, with its prelude */
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
+    kiln_prototype prototype;
     /* What else a GPU launch needs. It lives in the IR's arena, and may refer to its formulas. */
     const struct kiln_gpu_launcher *gpu;
 } kiln_lowered;
@@ -19,7 +20,7 @@ kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
 kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
 
 /* `launch` arrives with one word per parameter and the grid of instances, none of it empty. This
- * makes it a GPU's: work groups, threads, shared memory, further words and tensor maps. */
+ * makes it a GPU's: work groups, further words and tensor maps. */
 kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowered,
                                      kiln_launch *launch);
 

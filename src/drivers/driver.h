@@ -31,10 +31,27 @@ typedef struct kiln_command {
     kiln_transfer transfer;
 } kiln_command;
 
+typedef struct kiln_interface_param {
+    bool is_buffer, written;
+    kiln_dtype dtype; /* of a scalar */
+    uint32_t place;   /* on Vulkan: a buffer's binding, or a scalar's offset among the push constants */
+} kiln_interface_param;
+
+/* What a user's shader takes and needs. */
+typedef struct kiln_interface {
+    char entry[128];
+    int64_t threads[3]; /* that it declares, or zeros */
+    uint64_t shared_bytes;
+    unsigned features;
+    int param_count;
+    kiln_interface_param params[KILN_MAX_PARAMS];
+} kiln_interface;
+
 /* Every entry may be called from any thread. */
 typedef struct kiln_driver {
     const char *name; /* "cuda" in the device name "cuda:0" */
     bool host_memory; /* its addresses are the host's pointers */
+    bool compiles_on_load; /* so what load() leaves in `native` is worth keeping */
 
     /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what lacks. */
     kiln_status (*count)(int *devices);
@@ -46,10 +63,12 @@ typedef struct kiln_driver {
     void (*free)(kiln_queue *, uint64_t address, size_t bytes);
 
     /* These two need no device. `identify` appends all that shapes the binary apart from the
-     * source (compiler, version, options), for the cache key, and must be quick. */
+     * source (compiler, version, options), for the cache key, and must be quick. Without them, the
+     * binary is the source itself. */
     kiln_status (*identify)(const kiln_target *, kiln_text *identity);
     kiln_status (*compile)(const kiln_target *, const char *source, kiln_text *binary);
-    kiln_status (*load)(kiln_queue *, const void *binary, size_t bytes, const char *entry,
+    /* `native` is what an earlier load of the same kernel left in it, or else is empty. */
+    kiln_status (*load)(kiln_queue *, const kiln_text *binary, const kiln_prototype *, kiln_text *native,
                         kiln_function **function);
     void (*unload)(kiln_queue *, kiln_function *);
 
@@ -74,9 +93,11 @@ typedef struct kiln_driver {
      * precede() makes later work on their `stream` wait for all that is queued here. */
     uint64_t (*stream)(kiln_queue *);
     kiln_status (*precede)(kiln_queue *, uint64_t stream);
+
+    /* Optional: what a user's source takes. The interface arrives zeroed, but for any entry. */
+    kiln_status (*inspect)(kiln_queue *, const char *source, kiln_interface *);
 } kiln_driver;
 
-extern const kiln_driver kiln_driver_cpu;
-extern const kiln_driver kiln_driver_cuda;
+extern const kiln_driver kiln_driver_cpu, kiln_driver_cuda, kiln_driver_opencl, kiln_driver_vulkan;
 
 #endif

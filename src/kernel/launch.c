@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/primitives.h"
+#include "runtime/preferences.h"
 #include "runtime/tuner.h"
 #include "schedule/snapshot.h"
 
@@ -107,6 +108,7 @@ static kiln_hash variant_key(const launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_hash key = {0};
     kiln_hash_word(&key, (uintptr_t)self->device);
+    kiln_hash_word(&key, kiln_preferences_epoch());
     kiln_hash_bytes(&key, self->variant.tunables, summary->tunable_count * sizeof(int32_t));
     kiln_hash_bytes(&key, self->variant.multiples, summary->parameter_count * sizeof(uint32_t));
     return key;

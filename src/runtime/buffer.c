@@ -90,6 +90,20 @@ kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t 
                 (kiln_transfer){KILN_DEVICE_TO_HOST, (uintptr_t)to, from->address + offset, bytes});
 }
 
+static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buffer *from, size_t from_offset, size_t bytes) {
+    enum { MOST_BYTES = 16 << 20 };
+    size_t room = bytes < MOST_BYTES ? bytes : MOST_BYTES;
+    void *between = kiln_allocate(room, 1);
+    kiln_status status = between ? KILN_OK : KILN_E_NOMEM;
+    for (size_t done = 0; done < bytes && status == KILN_OK; done += room) {
+        size_t part = bytes - done < room ? bytes - done : room;
+        status = kiln_buffer_read(from, from_offset + done, between, part);
+        if (status == KILN_OK) status = kiln_buffer_write(to, to_offset + done, between, part);
+    }
+    free(between);
+    return status;
+}
+
 kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                              size_t from_offset, size_t bytes) {
     KILN_TRY(check_range(to, to_offset, bytes));
@@ -101,6 +115,8 @@ kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *fro
         return kiln_buffer_write(to, to_offset, (const void *)transfer.from, bytes);
     if (to->device->driver->host_memory)
         return kiln_buffer_read(from, from_offset, (void *)transfer.to, bytes);
+    if (to->device->driver != &kiln_driver_cuda || from->device->driver != &kiln_driver_cuda)
+        return copy_through_host(to, to_offset, from, from_offset, bytes);
     /* Two queues know nothing of each other's order. */
     KILN_TRY(kiln_synchronize(from->device));
     KILN_TRY(move(to->device, transfer));

@@ -9,6 +9,8 @@
 #include "runtime/counters.h"
 #include "runtime/timeline.h"
 
+#include <string.h>
+
 kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {
     *out = (kiln_lowered){0};
     KILN_TRY(kiln_run_passes(ir));
@@ -30,8 +32,13 @@ static kiln_status cache_key(const kiln_driver *driver, const kiln_target *targe
 
 kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
                                 kiln_text *binary) {
-    const kiln_driver *driver =
-        target->language == KILN_LANGUAGE_CUDA ? &kiln_driver_cuda : &kiln_driver_cpu;
+    if (target->language == KILN_LANGUAGE_OPENCL) {
+        kiln_text_append(binary, source, strlen(source));
+        return binary->failed ? KILN_E_NOMEM : KILN_OK;
+    }
+    const kiln_driver *driver = target->language == KILN_LANGUAGE_CUDA   ? &kiln_driver_cuda
+                                : target->language == KILN_LANGUAGE_GLSL ? &kiln_driver_vulkan
+                                                                         : &kiln_driver_cpu;
     kiln_hash key;
     KILN_TRY(cache_key(driver, target, source, &key));
     if (kiln_cache_fetch(key, binary)) return KILN_OK;
@@ -43,6 +50,32 @@ kiln_status kiln_compile_source(const kiln_target *target, const char *name, con
         .category = "compile", .name = name, .start = start, .seconds = kiln_seconds() - start});
     kiln_cache_store(key, binary);
     return KILN_OK;
+}
+
+kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype) {
+    kiln_hash hash = {0};
+    kiln_hash_bytes(&hash, binary->chars, binary->length);
+    kiln_hash_string(&hash, kiln_prototype_entry(prototype));
+    kiln_hash_bytes(&hash, prototype->threads, sizeof prototype->threads);
+    for (int i = 0; i < prototype->constant_count; i++)
+        kiln_hash_bytes(&hash, &prototype->constants[i], sizeof(kiln_specialization));
+    return hash;
+}
+
+kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary, const kiln_prototype *prototype,
+                             kiln_function **function) {
+    const kiln_driver *driver = device->driver;
+    if (!driver->compiles_on_load) return driver->load(device->queue, binary, prototype, NULL, function);
+    kiln_hash key = kiln_binary_hash(binary, prototype);
+    kiln_hash_string(&key, device->description.chars);
+    kiln_hash_word(&key, device->target.driver_version);
+    kiln_text native = {0};
+    bool is_new = !kiln_cache_fetch(key, &native);
+    if (is_new && !driver->compile) kiln_count(KILN_COUNTER_COMPILES, 1);
+    kiln_status status = driver->load(device->queue, binary, prototype, &native, function);
+    if (status == KILN_OK && is_new && native.length && !native.failed) kiln_cache_store(key, &native);
+    kiln_text_free(&native);
+    return status;
 }
 
 static kiln_status emit_code(kiln_ir *ir, const kiln_target *target, kiln_emit stage,
@@ -73,6 +106,8 @@ kiln_status kiln_emit_stage(const kiln_ir *ir, const char *target_name, kiln_emi
     KILN_TRY(kiln_target_named(target_name, &target));
     if (target.language == KILN_LANGUAGE_IR && stage != KILN_EMIT_IR)
         return kiln_fail(KILN_E_ARGUMENT, "the target interp runs IR, and has no source or binary");
+    if (target.language == KILN_LANGUAGE_OPENCL && stage == KILN_EMIT_BINARY)
+        return kiln_fail(KILN_E_ARGUMENT, "the target opencl has no binary: each device compiles the source");
     kiln_ir *copy = kiln_ir_clone(ir);
     if (!copy) return KILN_E_NOMEM;
     kiln_status status =

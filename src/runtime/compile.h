@@ -5,6 +5,7 @@
 #include <kiln/kernel.h>
 
 #include "codegen/codegen.h"
+#include "runtime/device.h"
 
 /* Appends one stage of a kernel to `out`: the IR after the passes, the source, or the binary.
  * `target` is a name that kiln_target_named() knows. */
@@ -15,5 +16,11 @@ kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out
 /* Fills an empty `binary` from the kernel cache, or else from the target's compiler. */
 kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
                                 kiln_text *binary);
+
+/* Of all that tells one loaded kernel from another. */
+kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype);
+/* Where the driver compiles as it loads, what it makes goes through the cache too. */
+kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary, const kiln_prototype *prototype,
+                             kiln_function **function);
 
 #endif

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const char interpreter_description[] = "the reference interpreter, with bounds checks";
 
@@ -34,8 +35,15 @@ static const kiln_driver interpreter = {.name = "interp",
                                         .copy = kiln_cpu_copy,
                                         .wait = kiln_cpu_wait};
 
-/* Fastest first. */
-static const kiln_driver *const drivers[] = {&kiln_driver_cuda, &kiln_driver_cpu, &interpreter};
+static const kiln_driver *const drivers[] = {&kiln_driver_cuda, &kiln_driver_opencl, &kiln_driver_vulkan,
+                                             &kiln_driver_cpu, &interpreter};
+
+/* Fastest first. A GPU that shares the host's memory is seldom faster than the CPU, and may lack types. */
+static const struct {
+    const kiln_driver *driver;
+    bool is_discrete;
+} ranking[] = {{&kiln_driver_cuda, true}, {&kiln_driver_opencl, true}, {&kiln_driver_vulkan, true}, {&kiln_driver_cpu},
+               {&kiln_driver_opencl},     {&kiln_driver_vulkan},       {&interpreter}};
 
 static kiln_device *_Atomic first_open;
 
@@ -52,6 +60,23 @@ static kiln_status interpret_if_no_compiler(kiln_device *device) {
     return open_interpreter(device->index, &device->queue, &device->target, &device->description);
 }
 
+static kiln_limits limits_of(const kiln_target *target) {
+    if (!kiln_target_is_gpu(target))
+        return (kiln_limits){.max_buffers = KILN_MAX_PARAMS,
+                             .max_buffer_bytes = PTRDIFF_MAX,
+                             .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 | KILN_FEATURE_INT64_ATOMICS | KILN_FEATURE_SUBNORMALS};
+    kiln_limits limits = {.max_threads = target->max_threads,
+                          .subgroup_size = target->language == KILN_LANGUAGE_OPENCL ? 0 : target->warp_size,
+                          .shared_bytes = target->shared_bytes,
+                          .push_constant_bytes = (size_t)target->push_constant_bytes,
+                          .max_buffers = target->max_buffers,
+                          .max_buffer_bytes = target->max_buffer_bytes,
+                          .features = target->features};
+    memcpy(limits.max_local_size, target->max_local_size, sizeof limits.max_local_size);
+    memcpy(limits.max_groups, target->max_groups, sizeof limits.max_groups);
+    return limits;
+}
+
 static kiln_status start(kiln_device *device) {
     const kiln_driver *driver = device->driver;
     (void)snprintf(device->name, sizeof device->name, device->index ? "%s:%d" : "%s", driver->name,
@@ -62,6 +87,7 @@ static kiln_status start(kiln_device *device) {
         return kiln_fail(KILN_E_UNAVAILABLE, "there is no device %s: this machine has %d of %s",
                          device->name, count, driver->name);
     KILN_TRY(driver->open(device->index, &device->queue, &device->target, &device->description));
+    device->limits = limits_of(&device->target);
     return interpret_if_no_compiler(device);
 }
 
@@ -112,10 +138,15 @@ static kiln_device *get_named(const char *name) {
             return get(drivers[i], index);
     }
     kiln_fail(KILN_E_UNAVAILABLE,
-              "unknown device '%.100s': expected cpu, cuda or interp, with an optional index as in "
-              "cuda:1",
+              "unknown device '%.100s': expected cpu, cuda, opencl, vulkan or interp, with an optional "
+              "index as in cuda:1",
               name);
     return NULL;
+}
+
+/* Starting OpenCL or Vulkan takes far longer than a small job on the CPU, and this does not. */
+static bool machine_has_gpu(void) {
+    return access("/dev/dri", F_OK) == 0 || access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
 }
 
 /* The device at `position` among those that work, or NULL with `seen` as their count. A kind
@@ -125,15 +156,19 @@ static kiln_status walk(int position, kiln_device **found, int *seen) {
     kiln_error_save(&earlier);
     *found = NULL;
     *seen = 0;
-    for (size_t i = 0; i < KILN_LENGTH(drivers) && !*found; i++) {
+    for (size_t i = 0; i < KILN_LENGTH(ranking) && !*found; i++) {
+        const kiln_driver *driver = ranking[i].driver;
+        bool may_be_discrete = driver == &kiln_driver_cuda || machine_has_gpu();
+        if (ranking[i].is_discrete && !may_be_discrete) continue;
         int count = 1;
-        kiln_status status = drivers[i]->host_memory ? KILN_OK : drivers[i]->count(&count);
+        kiln_status status = driver->host_memory ? KILN_OK : driver->count(&count);
         for (int index = 0; status == KILN_OK && index < count && !*found; index++) {
-            kiln_device *device = get(drivers[i], index);
+            kiln_device *device = get(driver, index);
             if (!device) status = kiln_earlier_failure();
-            if (device && (*seen)++ == position) *found = device;
+            if (!device || (device->target.is_discrete && may_be_discrete) != ranking[i].is_discrete) continue;
+            if ((*seen)++ == position) *found = device;
         }
-        if (status == KILN_E_ARGUMENT || (status != KILN_OK && drivers[i]->host_memory))
+        if (status == KILN_E_ARGUMENT || (status != KILN_OK && driver->host_memory))
             return status;
     }
     kiln_error_restore(&earlier);
@@ -176,6 +211,8 @@ const char *kiln_device_name(const kiln_device *device) { return device ? device
 const char *kiln_device_description(const kiln_device *device) {
     return device ? device->description.chars : "";
 }
+
+const kiln_limits *kiln_device_limits(const kiln_device *device) { return device ? &device->limits : NULL; }
 
 kiln_status kiln_synchronize(kiln_device *device) {
     return device ? device->driver->wait(device->queue) : kiln_earlier_failure();

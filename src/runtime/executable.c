@@ -10,10 +10,12 @@
 #include "runtime/compile.h"
 #include "runtime/counters.h"
 #include "runtime/observe.h"
+#include "runtime/preferences.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { BUCKETS = 4096 };
 
@@ -38,8 +40,7 @@ struct kiln_executable {
 static kiln_lock lock = KILN_LOCK_INITIALIZER;
 static kiln_executable *table[BUCKETS];
 
-static kiln_executable *find_or_add(kiln_device *device, kiln_ir *ir) {
-    kiln_hash hash = kiln_ir_hash(ir);
+static kiln_executable *find_or_add(kiln_device *device, kiln_ir *ir, kiln_hash hash) {
     kiln_lock_acquire(&lock);
     kiln_executable **link = &table[hash.low % BUCKETS];
     while (*link && ((*link)->device != device || !kiln_hash_equal((*link)->hash, hash)))
@@ -52,8 +53,11 @@ static kiln_executable *find_or_add(kiln_device *device, kiln_ir *ir) {
 }
 
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir) {
-    kiln_executable *executable =
-        device && ir && ir->status == KILN_OK ? find_or_add(device, ir) : NULL;
+    kiln_executable *executable = NULL;
+    if (device && ir && ir->status == KILN_OK) {
+        kiln_apply_preferences(device, ir);
+        executable = find_or_add(device, ir, kiln_ir_hash(ir));
+    }
     if (!executable || executable->ir != ir) kiln_ir_free(ir);
     return executable;
 }
@@ -88,14 +92,15 @@ static kiln_status check_for_interpreter(const kiln_executable *executable) {
 static kiln_status compile_and_load(const kiln_executable *executable, loaded_kernel *kernel) {
     kiln_device *device = executable->device;
     if (!(kernel->ir = kiln_ir_clone(executable->ir))) return KILN_E_NOMEM;
-    KILN_TRY(kiln_lower(kernel->ir, &device->target, &kernel->lowered));
+    kiln_status status = kiln_lower(kernel->ir, &device->target, &kernel->lowered);
+    if (status == KILN_E_UNAVAILABLE) return kiln_fail(status, "%s: %s", device->name, kiln_last_error()->message);
+    KILN_TRY(status);
     if (kiln_debug_level() >= 2) show_source(executable, &kernel->lowered.source);
     kiln_text binary = {0};
-    kiln_status status = kiln_compile_source(&device->target, executable->ir->name,
+    status = kiln_compile_source(&device->target, executable->ir->name,
                                              kiln_text_chars(&kernel->lowered.source), &binary);
     if (status == KILN_OK)
-        status = device->driver->load(device->queue, binary.chars, binary.length, KILN_ENTRY_NAME,
-                                      &kernel->function);
+        status = kiln_load_binary(device, &binary, &kernel->lowered.prototype, &kernel->function);
     kiln_text_free(&binary);
     if (!kiln_target_is_gpu(&device->target)) {
         kiln_ir_free(kernel->ir);
@@ -105,11 +110,8 @@ static kiln_status compile_and_load(const kiln_executable *executable, loaded_ke
 }
 
 /* Compiling holds no lock, so a fork never meets one. Of two threads that race, the first wins. */
-static kiln_status prepare(kiln_executable *executable) {
-    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel), *none = NULL;
-    if (!kernel) return KILN_E_NOMEM;
-    kiln_status status = is_interpreted(executable) ? check_for_interpreter(executable)
-                                                    : compile_and_load(executable, kernel);
+static kiln_status install(kiln_executable *executable, loaded_kernel *kernel, kiln_status status) {
+    loaded_kernel *none = NULL;
     kiln_text_free(&kernel->lowered.source);
     if (status == KILN_OK && atomic_compare_exchange_strong(&executable->loaded, &none, kernel))
         return KILN_OK;
@@ -118,6 +120,27 @@ static kiln_status prepare(kiln_executable *executable) {
     kiln_ir_free(kernel->ir);
     free(kernel);
     return status;
+}
+
+static kiln_status prepare(kiln_executable *executable) {
+    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
+    if (!kernel) return KILN_E_NOMEM;
+    return install(executable, kernel,
+                   is_interpreted(executable) ? check_for_interpreter(executable) : compile_and_load(executable, kernel));
+}
+
+kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters, const kiln_text *binary,
+                                           const kiln_prototype *prototype) {
+    kiln_executable *executable = NULL;
+    if (parameters && parameters->status == KILN_OK)
+        executable = find_or_add(device, parameters, kiln_binary_hash(binary, prototype));
+    if (!executable || executable->ir != parameters) kiln_ir_free(parameters);
+    if (!executable || executable->loaded) return executable;
+    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
+    if (!kernel) return NULL;
+    memcpy(kernel->lowered.prototype.threads, prototype->threads, sizeof prototype->threads);
+    kiln_status status = kiln_load_binary(device, binary, prototype, &kernel->function);
+    return install(executable, kernel, status) == KILN_OK ? executable : NULL;
 }
 
 static kiln_status prepare_at(void *executables, size_t position) {
@@ -140,9 +163,11 @@ kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t
     return status;
 }
 
-static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64_t *words) {
-    for (int i = 0; i < ir->param_count; i++)
+static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64_t *words, size_t *sizes) {
+    for (int i = 0; i < ir->param_count; i++) {
         words[i] = ir->params[i].is_buffer ? arguments[i].buffer->address : arguments[i].scalar;
+        sizes[i] = ir->params[i].is_buffer ? arguments[i].buffer->bytes : 0;
+    }
 }
 
 /* A launch is large, so only the fields in use are written. */
@@ -150,11 +175,11 @@ kiln_status kiln_executable_command(const kiln_executable *executable,
                                     const kiln_argument *arguments, const int64_t grid[3],
                                     kiln_launch *launch, kiln_command *command) {
     const loaded_kernel *kernel = executable->loaded;
-    fill_words(executable->ir, arguments, launch->words);
+    fill_words(executable->ir, arguments, launch->words, launch->sizes);
     launch->word_count = executable->ir->param_count;
     for (int axis = 0; axis < 3; axis++) {
         launch->grid[axis] = grid[axis];
-        launch->threads[axis] = 1;
+        launch->threads[axis] = kernel->lowered.prototype.threads[axis];
     }
     launch->scratch_bytes = kernel->lowered.scratch_bytes;
     launch->map_count = 0;
@@ -167,9 +192,7 @@ static kiln_status interpret(const kiln_ir *ir, const kiln_argument *arguments,
                              const int64_t grid[3]) {
     uint64_t words[KILN_MAX_PARAMS] = {0};
     size_t sizes[KILN_MAX_PARAMS] = {0};
-    fill_words(ir, arguments, words);
-    for (int i = 0; i < ir->param_count; i++)
-        if (ir->params[i].is_buffer) sizes[i] = arguments[i].buffer->bytes;
+    fill_words(ir, arguments, words, sizes);
     return kiln_ir_interpret(ir, words, sizes, grid);
 }
 

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-extern const char kiln_prelude_peak_cpu_c[], kiln_prelude_peak_cuda_cu[];
+extern const char kiln_prelude_peak_cpu_c[], kiln_prelude_peak_cuda_cu[], kiln_prelude_peak_portable_txt[];
 
 enum { SAMPLES = 8, COPY_BYTES = 256 << 20 };
 
@@ -77,12 +77,26 @@ static void write_gpu_kernel(const kiln_target *target, kiln_dtype dtype, kiln_p
     kernel->flops_per_step = 2.0 * CHAINS * per_thread * THREADS * (double)kernel->launch.grid[0];
 }
 
+static void write_portable_kernel(const kiln_target *target, kiln_dtype dtype, kiln_peak_kernel *kernel) {
+    enum { CHAINS = 8, REPEATS = 16, GROUPS_PER_PROCESSOR = 8, BLOCK_PRODUCTS = 16 * 16 * 16 };
+    int threads = (int)kiln_least(kiln_target_most_threads(target), 256);
+    bool by_blocks = dtype == KILN_F16 && target->matrix_units;
+    kiln_text_printf(&kernel->source, "#define CHAINS %d\n#define REPEATS %d\n#define THREADS %d\n%s%s", CHAINS, REPEATS,
+                     threads, by_blocks ? "#define MATRICES\n" : "", kiln_prelude_peak_portable_txt);
+    kernel->launch.grid[0] = target->processors * GROUPS_PER_PROCESSOR;
+    kernel->launch.threads[0] = threads;
+    kernel->flops_per_step = 2.0 * CHAINS * (by_blocks ? BLOCK_PRODUCTS / target->warp_size : REPEATS) * threads * (double)kernel->launch.grid[0];
+}
+
 void kiln_peak_kernel_for(const kiln_target *target, kiln_dtype dtype, kiln_precision precision,
                           kiln_peak_kernel *kernel) {
     *kernel =
         (kiln_peak_kernel){.launch = {.word_count = 2, .grid = {1, 1, 1}, .threads = {1, 1, 1}}};
+    if (target->language == KILN_LANGUAGE_GLSL) kiln_text_printf(&kernel->source, "#version 450\n");
     kiln_text_printf(&kernel->source, "#define REAL %s\n", dtype == KILN_F64 ? "double" : "float");
-    if (kiln_target_is_gpu(target))
+    if (target->language >= KILN_LANGUAGE_OPENCL)
+        write_portable_kernel(target, dtype, kernel);
+    else if (kiln_target_is_gpu(target))
         write_gpu_kernel(target, dtype, precision, kernel);
     else
         write_cpu_kernel(target, dtype, kernel);
@@ -103,10 +117,15 @@ static kiln_status compiled_flops(kiln_device *device, loaded_peak *peak, kiln_t
                                   double *flops) {
     if (peak->kernel.source.failed) return KILN_E_NOMEM;
     KILN_TRY(kiln_compile_source(&device->target, "peak", peak->kernel.source.chars, binary));
-    KILN_TRY(device->driver->load(device->queue, binary->chars, binary->length, KILN_ENTRY_NAME,
-                                  &peak->function));
-    kiln_status status = steps_per_second(device, launch_steps, peak, flops);
+    kiln_prototype prototype = {.word_count = 2, {4, KILN_WORD_WRITTEN}};
+    KILN_TRY(kiln_load_binary(device, binary, &prototype, &peak->function));
+    /* These take no null pointer for the results, which nobody wants. */
+    bool needs_sink = device->target.language >= KILN_LANGUAGE_OPENCL;
+    kiln_buffer *sink = needs_sink ? kiln_buffer_create(device, sizeof(float)) : NULL;
+    if (sink) peak->kernel.launch.words[1] = sink->address;
+    kiln_status status = needs_sink && !sink ? kiln_earlier_failure() : steps_per_second(device, launch_steps, peak, flops);
     device->driver->unload(device->queue, peak->function);
+    kiln_buffer_release(sink);
     *flops *= peak->kernel.flops_per_step;
     return status;
 }

@@ -25,10 +25,11 @@ struct kiln_replay {
     kiln_arena arena;
 };
 
-/* A single launch is quicker made directly. */
+/* On CUDA a single launch is quicker made directly. */
 static kiln_device *recording_device(const kiln_program *program) {
-    if (program->step_count < 2 || program->slot_count == 0) return NULL;
+    if (program->slot_count == 0) return NULL;
     kiln_device *device = program->slots[0].device;
+    if (program->step_count < 2 && device->target.language == KILN_LANGUAGE_CUDA) return NULL;
     for (size_t i = 1; i < program->slot_count; i++)
         if (program->slots[i].device != device) return NULL;
     return device->driver->record ? device : NULL;

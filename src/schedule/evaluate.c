@@ -2,6 +2,7 @@
  */
 #include "base/error.h"
 #include "base/lock.h"
+#include "runtime/preferences.h"
 #include "runtime/tuner.h"
 #include "schedule/schedule.h"
 
@@ -41,7 +42,7 @@ static void remember(kiln_hash key, const kiln_schedule *schedule) {
 
 static kiln_status find_schedule(const kiln_snapshot *snapshot, kiln_schedule *schedule) {
     kiln_hash key = snapshot->hash;
-    kiln_hash_word(&key, kiln_tuner_epoch());
+    kiln_hash_word(&key, kiln_tuner_epoch() + kiln_preferences_epoch());
     if (recall(key, schedule)) return KILN_OK;
     KILN_TRY(kiln_schedule_make(snapshot, schedule));
     remember(key, schedule);

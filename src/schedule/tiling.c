@@ -88,3 +88,14 @@ void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     else
         kiln_find_cpu_tilings(plan, tilings);
 }
+
+void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads) {
+    enum { MOST_LANES = 64 }; /* of one thread */
+    int64_t most = (int64_t)threads * MOST_LANES;
+    for (int i = 0; i < tilings->count; i++) {
+        kiln_tiling *t = &tilings->items[i];
+        while ((int64_t)t->rows * t->columns > most) *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
+        while (t->depth > 1 && kiln_most(t->rows, t->columns) * t->depth > most) t->depth /= 2;
+        kiln_tiling_split(plan, t, t->splits);
+    }
+}

@@ -24,6 +24,8 @@ typedef struct kiln_tilings {
 
 /* Gives at least one. */
 void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+/* Shrinks those that are too large for work groups of so many threads. */
+void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads);
 /* The turns of the loop over the steps and the tiles of depth, for all splits together. */
 int64_t kiln_tiling_turns(const kiln_plan *plan, const kiln_tiling *tiling);
 

@@ -21,6 +21,8 @@ static double waste(const kiln_plan *plan, kiln_role role, int64_t tile) {
     return (double)kiln_round_up(size, tile) / (double)size;
 }
 
+static bool is_cuda(const kiln_plan *plan) { return plan->target->language == KILN_LANGUAGE_CUDA; }
+
 static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
 
 /* A thread should have a few vectors in flight, unless that leaves multiprocessors idle. */
@@ -93,7 +95,7 @@ static void offer_fold(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling
 
 static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { MOST_LANES = 32 };
-    for (int32_t warps = 2; warps <= 16; warps *= 2)
+    for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16); warps *= 2)
         for (int64_t lanes = warps * WARP; lanes <= MOST_LANES * warps * WARP; lanes *= 2)
             for (int64_t most = 1; most <= lanes; most *= 2) {
                 kiln_tiling tiling = {.rows = 1, .warps = warps};
@@ -117,6 +119,7 @@ static product describe_product(const kiln_plan *plan) {
     const kiln_term *sum = &plan->formula->terms[plan->reduction];
     kiln_dtype type = plan->formula->terms[plan->factors[0].term].dtype;
     unsigned units = plan->target->matrix_units;
+    if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
     if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
         return (product){plan, WGMMA, 2, 4096};
     if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024};
@@ -162,8 +165,10 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
 
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = edge * tiling->depth * p->bytes;
+    /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
+    double all_shared = (double)plan->target->shared_bytes * (is_cuda(plan) ? 1 : 3);
     double together =
-        fmin(floor((double)plan->target->shared_bytes / (stage_bytes * tiling->stages)),
+        fmin(floor(all_shared / (stage_bytes * tiling->stages)),
              floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
     together = by_engine ? 1 : fmax(1, fmin(together, groups));
     if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
@@ -196,10 +201,12 @@ static int64_t evenest_splits(const product *p, kiln_tiling tiling) {
 static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
     const kiln_plan *plan = p->plan;
     double stage_bytes = (double)(tiling.rows + tiling.columns + 8) * tiling.depth * p->bytes;
+    if (!is_cuda(plan)) stage_bytes += 16.0 * (tiling.rows + tiling.columns); /* rows are padded */
     int64_t fitting = (int64_t)((double)plan->target->shared_bytes / stage_bytes);
     bool is_plain = (plan->factors[0].is_aligned || tiling.packs & 1) &&
                     (plan->factors[1].is_aligned || tiling.packs & 2);
-    tiling.stages = (int32_t)kiln_least(fitting, p->best == WGMMA && is_plain ? 6 : 3);
+    int deepest = !is_cuda(plan) ? 2 : p->best == WGMMA && is_plain ? 6 : 3;
+    tiling.stages = (int32_t)kiln_least(fitting, deepest);
     if (tiling.stages < 2) return;
     tiling.splits = 1;
     int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);

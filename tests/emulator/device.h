@@ -119,7 +119,6 @@ KILN_INLINE f64 kiln_f64_from_bits(u64 bits) { return __builtin_bit_cast(f64, bi
 KILN_INLINE u64 kiln_f64_bits(f64 value) { return __builtin_bit_cast(u64, value); }
 KILN_INLINE f32 kiln_f16_to_f32(f16 value) { return emulated_widen(EMULATED_f16, value); }
 KILN_INLINE f16 kiln_f32_to_f16(f32 value) { return emulated_narrow(EMULATED_f16, value); }
-KILN_INLINE f16 kiln_f64_to_f16(f64 value) { return emulated_narrow(EMULATED_f16, value); }
 KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
     return emulated_narrow(EMULATED_f16, low) | emulated_narrow(EMULATED_f16, high) << 16;
 }
@@ -128,7 +127,6 @@ KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
 }
 KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
-KILN_INLINE f32 kiln_exp2_normal(f32 value) { return value < -126 ? 0 : exp2f(value); }
 KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
     return emulated_narrow(EMULATED_tf32, kiln_f32_from_bits(bits));
 }

@@ -224,6 +224,11 @@ static void check_on_device(const kiln_ir_case *test, const kiln_ir *ir, const i
     compare(test, ir, image, actual, kiln_device_name(device));
 }
 
+const char *kiln_case_device(void) {
+    const char *setting = getenv("KILN_TEST_VARIANTS");
+    return setting && strcmp(setting, "all") != 0 ? setting : "cuda";
+}
+
 void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants) {
     kiln_ir *ir = kiln_ir_parse(test->ir);
     if (!ir) KILN_FAIL("%s", kiln_last_error()->message);
@@ -233,8 +238,8 @@ void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants) {
     for (; count < KILN_CASE_LAUNCHES && test->launches[count].numbers[0]; count++)
         images[count] = interpret(ir, &test->launches[count], test->wild);
     const char *setting = getenv("KILN_TEST_VARIANTS");
-    if (setting) variants = strcmp(setting, "gpu") == 0 ? 0 : KILN_ON_ALL;
-    kiln_device *gpu = variants ? kiln_device_get("cuda") : kiln_test_device("cuda");
+    if (setting) variants = strcmp(setting, "all") == 0 ? KILN_ON_ALL : 0;
+    kiln_device *gpu = variants ? kiln_device_get("cuda") : kiln_test_device(kiln_case_device());
     for (int i = 0; i < count && gpu && !test->is_sequential; i++)
         check_on_device(test, ir, &images[i], gpu);
     for (unsigned variant = 1; variant <= variants; variant *= 2)

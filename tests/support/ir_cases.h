@@ -32,8 +32,10 @@ enum {
     KILN_ON_ALL = 31
 };
 
-/* Whatever `variants` says, KILN_TEST_VARIANTS=all runs them all, and =gpu none. */
+/* Whatever `variants` says, KILN_TEST_VARIANTS=all runs them all, and a device's name runs
+ * none, and uses that device as the GPU. */
 void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants);
+const char *kiln_case_device(void);
 /* As sprintf(), in memory that lasts until the test ends. */
 const char *kiln_test_format(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

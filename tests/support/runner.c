@@ -27,7 +27,7 @@ typedef struct test {
 
 enum { MOST_TESTS = 1024 };
 
-static const char *const device_names[] = {"interp", "cpu", "cuda"};
+static const char *const device_names[] = {"interp", "cpu", "cuda", "opencl", "vulkan"};
 static test tests[MOST_TESTS];
 static size_t test_count;
 

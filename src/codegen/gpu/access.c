@@ -1,18 +1,13 @@
 /* Loads, stores and atomics, each as wide as its index allows. */
-#include "codegen/gpu/lowering.h"
+#include "codegen/gpu/dialect.h"
 
 #include "passes/address.h"
-
-#include <inttypes.h>
 
 enum { BATCH_SLOTS = 32, MOST_LOADS_AHEAD = 16 };
 
 const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access];
-    gpu_sum index = kiln_gpu_index(g, inst->args[1], point);
-    const char *pointer = kiln_gpu_uniform(g, inst->args[0]);
-    if (index.text) pointer = kiln_gpu_let(g, "auto", "%s + %s", pointer, index.text);
-    return index.offset ? GPU_TEXT(g, "(%s + %" PRId64 ")", pointer, index.offset) : pointer;
+    return g->dialect->address(g, inst->args[0], kiln_gpu_index(g, inst->args[1], point));
 }
 
 const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
@@ -62,10 +57,9 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
     int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
     const char *address = kiln_gpu_address(g, access, &first);
     const char *live = gpu_condition(kiln_gpu_accesses(g, access, &first));
-    const char *text =
-        g->ir->insts[access].op == KILN_OP_LOAD
-            ? GPU_TEXT(g, "kiln_load_%d(%s, %s)", bytes, address, live)
-            : GPU_TEXT(g, "kiln_fetch<%s>(%s, %s)", kiln_gpu_stored_type(bytes), address, live);
+    const kiln_inst *inst = &g->ir->insts[access];
+    const char *verb = gpu_is_image(g, inst->args[0]) ? "sample" : kiln_ops[inst->op].name;
+    const char *text = GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, address, live);
     known.text = kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), text);
     return kiln_gpu_remember(g, key, known).text;
 }
@@ -139,59 +133,5 @@ void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
         const char *address = kiln_gpu_address(g, store, &point);
         GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", where.lanes * gpu_bytes(inst->type), address,
                  live, value);
-    }
-}
-
-/* Any update is a loop of compare-and-swap, but the common ones are single instructions. */
-static const char *atomic_call(gpu_lowering *g, const kiln_inst *inst, const char *address,
-                               const char *expected, const char *value) {
-    kiln_op op = (kiln_op)inst->imm;
-    const char *type = gpu_type(inst->type);
-    if (inst->op == KILN_OP_CAS)
-        return GPU_TEXT(g, "kiln_swap_if<%s>(%s, %s, %s)", type, address, expected, value);
-    if (op == KILN_OP_ADD && gpu_bytes(inst->type) >= 4)
-        return GPU_TEXT(g, "kiln_atomic_add(%s, %s)", address, value);
-    const char *update = value;
-    if (op != KILN_OP_NOP) {
-        const char *pattern = op == KILN_OP_ADD   ? "$0 + $1"
-                              : op == KILN_OP_MAX ? "kiln_max($0, $1)"
-                                                  : "kiln_min($0, $1)";
-        bool is_half = kiln_dtype_is_half(inst->type);
-        const char *operands[] = {is_half ? GPU_TEXT(g, "kiln_%s_to_f32(old)", type) : "old",
-                                  is_half ? GPU_TEXT(g, "kiln_%s_to_f32(%s)", type, value) : value};
-        update = kiln_format_pattern(&g->w.body, pattern, operands);
-        if (is_half) update = GPU_TEXT(g, "kiln_f32_to_%s(%s)", type, update);
-    }
-    return GPU_TEXT(g, "kiln_update(%s, [=](%s old) -> %s { return %s; })", address, type, type,
-                    update);
-}
-
-void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
-    const kiln_inst *inst = &g->ir->insts[atomic];
-    gpu_note *note = &g->notes[atomic];
-    const char **values = kiln_gpu_new_values(g, atomic);
-    if (!values) return;
-    if (!inst->axes) {
-        GPU_LINE(g, "kiln_fence();");
-        kiln_gpu_barrier(g);
-    }
-    kiln_gpu_order(g, true);
-    gpu_point point = {0};
-    const char *leads = kiln_gpu_leads(g, note->layout), *type = gpu_type(inst->type);
-    for (int slot = 0, slots = kiln_layout_slots(note->layout); slot < slots; slot++) {
-        kiln_gpu_visit(g, atomic, note->layout, slot, &point);
-        const char *address = kiln_gpu_address(g, atomic, &point);
-        const char *second = kiln_gpu_value(g, inst->args[2], &point);
-        const char *call =
-            atomic_call(g, inst, address, second, kiln_gpu_value(g, inst->args[3], &point));
-        const char *live = kiln_gpu_both(g, leads, kiln_gpu_accesses(g, atomic, &point));
-        values[slot] = kiln_gpu_snapshot(
-            g, type, GPU_TEXT(g, "%s ? %s : (%s)0", gpu_condition(live), call, type));
-    }
-    if (!inst->axes) GPU_LINE(g, "kiln_fence();");
-    if (leads && g->lifetimes[atomic].last_use) {
-        /* Only the leading threads know what was there. */
-        kiln_gpu_share(g, atomic);
-        note->values = NULL;
     }
 }

@@ -52,7 +52,7 @@ typedef struct gpu_unit {
     void (*multiply)(gpu_lowering *, const gpu_dot *);
 } gpu_unit;
 
-extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_wgmma;
+extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_wgmma, kiln_gpu_unit_cooperative;
 
 /* A counted loop without jumps, and the operands of the dots that run in each of its steps. */
 typedef struct gpu_pipeline {
@@ -100,9 +100,15 @@ void kiln_gpu_open_roles(gpu_lowering *g);
 
 /* Gives a warp's lanes their places in a 16 by 8 block of sums. */
 void kiln_gpu_spread_fragment(kiln_layout *layout);
+/* Deals blocks of 16 by 16 such sums to the warps. */
+void kiln_gpu_spread_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout);
 /* The four A registers for the 16 rows that start at `row`, and 16 lanes of a half type from `k`.
  */
 const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k);
+
+/* unit_cooperative.c: for a variable that has blocks. Collecting adds them to its registers. */
+void kiln_gpu_clear_blocks(gpu_lowering *g, kiln_ref var, bool declares);
+void kiln_gpu_collect_blocks(gpu_lowering *g, kiln_ref var);
 
 /* unit_wgmma.c: waits until at most `pending` of the dot's steps are unfinished. */
 void kiln_gpu_await_wgmma(gpu_lowering *g, const gpu_dot *dot, int pending);

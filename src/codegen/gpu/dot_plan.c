@@ -60,6 +60,7 @@ static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
 
 static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
     if (kiln_gpu_unit_wgmma.accepts(g, dot)) return &kiln_gpu_unit_wgmma;
+    if (kiln_gpu_unit_cooperative.accepts(g, dot)) return &kiln_gpu_unit_cooperative;
     return kiln_gpu_unit_mma.accepts(g, dot) ? &kiln_gpu_unit_mma : &kiln_gpu_unit_fma;
 }
 
@@ -118,6 +119,7 @@ void kiln_gpu_plan_accumulators(gpu_lowering *g) {
         if (!dot) continue;
         settle_unit(g, i);
         g->uses_hopper |= dot->unit == &kiln_gpu_unit_wgmma;
+        g->uses_matrices |= g->notes[dot->var].has_blocks = dot->unit == &kiln_gpu_unit_cooperative;
         for (int side = 0; side < 2; side++) orient(g, dot, &dot->operands[side]);
         lay_out_accumulator(g, dot);
     }
@@ -146,7 +148,7 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
                                : kiln_power_of_two_above(kiln_most(depth, STEP_BYTES / size)));
     tile->extents[!gpu_is_across(operand)] = outer;
     tile->extents[gpu_is_across(operand)] = inner;
-    if (!is_plain)
+    if (!is_plain && dot->unit != &kiln_gpu_unit_cooperative)
         tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
     kiln_gpu_measure_tile(tile, GPU_VECTOR_BYTES);
     lay_out_loader(g, operand, outer, inner, NULL);
@@ -192,7 +194,7 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
         gpu_operand *operand = &dot->operands[side];
         shape_tile(g, dot, side, operand);
         kiln_ref latest = ready_after(g, operand);
-        if (side == GPU_ROWS && dot->unit != &kiln_gpu_unit_fma && kiln_dtype_is_half(dot->type) &&
+        if (side == GPU_ROWS && operand->tile.swizzle && kiln_dtype_is_half(dot->type) &&
             rests_on_registers(g, operand)) {
             operand->route = GPU_ROUTE_REGISTERS;
         } else if (pipeline && latest <= pipeline->loop &&

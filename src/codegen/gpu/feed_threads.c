@@ -16,7 +16,7 @@ static void start(gpu_lowering *g, const gpu_operand *operand, gpu_point *point)
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_place(g, layout, slot, point);
         if (point->lanes[operand->tile.axes[0]].at.offset % operand->copy_lanes) continue;
-        const char *to = kiln_gpu_shared_offset(g, &operand->tile, point);
+        const char *to = kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, point));
         const char *from = kiln_gpu_address(g, operand->value, point);
         const char *live = gpu_condition(kiln_gpu_accesses(g, operand->value, point));
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, &operand->tile, layout, point),
@@ -81,6 +81,8 @@ void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {
 
 void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
+    /* Without asynchronous copies, a third stage would only wait in shared memory. */
+    if (!has_copies(g)) hint = 2;
     pipeline->stages =
         (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
     for (int i = 0; i < pipeline->operand_count; i++)
@@ -119,7 +121,7 @@ static void start_step(gpu_lowering *g, gpu_pipeline *pipeline, const char *step
 }
 
 static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
-    kiln_gpu_reserve_rings(g, pipeline, has_copies(g) ? USUAL_STAGES : 2, pipeline->end);
+    kiln_gpu_reserve_rings(g, pipeline, USUAL_STAGES, pipeline->end);
     kiln_gpu_barrier(g);
     const char *step = GPU_TEXT(g, "early%u", pipeline->loop);
     kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)",

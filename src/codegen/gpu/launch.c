@@ -8,46 +8,59 @@
 enum { WARP_GROUP = 128, MOST_GROUPS = 65535 };
 
 typedef struct kiln_gpu_launcher {
-    int threads;
     int residents; /* if not 0, so many work groups take turns at all the instances */
     bool is_linear;
+    int64_t longest_line; /* of groups, beyond which a linear grid is folded into a second axis */
     int window_count;
     kiln_gpu_window windows[KILN_MAX_TENSOR_MAPS];
 } kiln_gpu_launcher;
 
-int kiln_gpu_all_threads(const gpu_lowering *g) {
-    return g->threads + (g->by_engine ? WARP_GROUP : 0);
-}
+static bool is_cuda(const gpu_lowering *g) { return g->target->language == KILN_LANGUAGE_CUDA; }
 
 void kiln_gpu_open_instance(gpu_lowering *g) {
-    if (g->by_engine)
+    const char *order = g->has_dot ? "bands" : "rows";
+    if (g->by_engine) {
         kiln_gpu_open(g, "for (u32 instance = blockIdx.x; instance < grid0 * grid1 * grid2; "
                          "instance += gridDim.x)");
-    else
+    } else {
         kiln_gpu_open(g, "");
-    if (g->has_dot)
-        GPU_LINE(g, "const u32x4 place = kiln_place_in_bands(%s, grid0, grid1);",
-                 g->by_engine ? "instance" : "blockIdx.x");
-    else
-        GPU_LINE(g, "const u32x4 place = kiln_place(grid0, grid1);");
+        GPU_LINE(g, "const u32 instance = %s;", is_cuda(g) ? "blockIdx.x" : "kiln_group()");
+    }
+    if (!is_cuda(g)) GPU_LINE(g, "if (instance >= grid0 * grid1 * grid2) return;");
+    GPU_LINE(g, "const u32x4 place = %skiln_place_in_%s(instance, grid0, grid1);",
+             is_cuda(g) && !g->has_dot ? "gridDim.x == grid0 ? u32x4{blockIdx.x, blockIdx.y, blockIdx.z} : " : "",
+             order);
 }
 
-void kiln_gpu_describe_launch(gpu_lowering *g, kiln_text *parameters, kiln_lowered *out) {
+static void describe_words(const gpu_lowering *g, kiln_prototype *prototype) {
+    for (int i = 0; i < g->ir->param_count; i++) {
+        const kiln_param *param = &g->ir->params[i];
+        prototype->kinds[i] = !param->is_buffer             ? (uint8_t)kiln_most(gpu_bytes(param->type), 4)
+                              : param->written              ? KILN_WORD_WRITTEN
+                              : gpu_is_image(g, param->ref) ? KILN_WORD_IMAGE
+                                                            : KILN_WORD_BUFFER;
+    }
+    prototype->word_count = g->ir->param_count;
+    for (int axis = 0; axis < 3; axis++) prototype->kinds[prototype->word_count++] = 4;
+}
+
+void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out) {
     kiln_gpu_launcher *launcher = kiln_arena_zeroed(&g->ir->arena, 1, sizeof *launcher);
     if (!launcher) {
         g->status = KILN_E_NOMEM;
         return;
     }
-    *launcher = (kiln_gpu_launcher){kiln_gpu_all_threads(g),
-                                    g->by_engine ? g->target->processors : 0, g->has_dot};
-    kiln_text_printf(parameters, "u32 grid0, u32 grid1, u32 grid2");
-    for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++) {
-        if (g->by_engine->operands[i]->route != GPU_ROUTE_STREAMED) continue;
-        launcher->windows[launcher->window_count++] = g->by_engine->operands[i]->window;
-        kiln_text_printf(parameters, ", const __grid_constant__ kiln_map map%d", i);
-    }
+    *launcher = (kiln_gpu_launcher){g->by_engine ? g->target->processors : 0,
+                                    g->has_dot || !is_cuda(g), g->target->max_groups[0]};
+    for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++)
+        if (g->by_engine->operands[i]->route == GPU_ROUTE_STREAMED)
+            launcher->windows[launcher->window_count++] = g->by_engine->operands[i]->window;
     out->gpu = launcher;
     out->scratch_bytes = (size_t)g->w.shared_bytes;
+    describe_words(g, &out->prototype);
+    for (int axis = 0; axis < 3; axis++) out->prototype.threads[axis] = g->local_size[axis];
+    out->prototype.threads[0] += g->by_engine ? WARP_GROUP : 0;
+    out->prototype.subgroup_size = g->subgroup_size;
 }
 
 kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowered,
@@ -60,10 +73,11 @@ kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowe
                          ir->name, instances);
     for (int axis = 0; axis < 3; axis++) launch->words[launch->word_count++] = (uint64_t)grid[axis];
     if (launcher->is_linear || grid[1] > MOST_GROUPS || grid[2] > MOST_GROUPS) {
-        grid[0] = launcher->residents ? kiln_least(instances, launcher->residents) : instances;
-        grid[1] = grid[2] = 1;
+        int64_t groups = launcher->residents ? kiln_least(instances, launcher->residents) : instances;
+        grid[1] = kiln_divide_up(groups, launcher->longest_line);
+        grid[0] = kiln_divide_up(groups, grid[1]);
+        grid[2] = 1;
     }
-    launch->threads[0] = launcher->threads;
     for (; launch->map_count < launcher->window_count; launch->map_count++)
         KILN_TRY(kiln_gpu_map_window(ir, &launcher->windows[launch->map_count], launch->words,
                                      &launch->maps[launch->map_count]));

@@ -1,11 +1,10 @@
 /* The GPU lowering's entry: the kernel's function and its control flow. It is written again if it
  * turns out to lack a shared copy of some tile, or to need too much shared memory. */
+#include "codegen/gpu/dialect.h"
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-extern const char kiln_prelude_cuda_ptx_cu[], kiln_prelude_cuda_hopper_cu[], kiln_prelude_cuda_cu[];
 
 enum { MOST_THRIFT = 6 };
 
@@ -84,7 +83,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
-    case KILN_OP_RETURN: GPU_LINE(g, "goto done;"); break;
+    case KILN_OP_RETURN: GPU_LINE(g, g->by_engine ? "goto done;" : "return;"); break;
     case KILN_OP_PRINT: break;
     default: GPU_LINE(g, "%s;", kiln_ops[op].name); break;
     }
@@ -110,14 +109,17 @@ static void write_body(gpu_lowering *g) {
         g->notes[i].values = NULL;
         g->notes[i].shared = NULL;
     }
-    kiln_print_line(&g->w.head, "const i32 thread = threadIdx.x;");
+    if (gpu_has_spare_threads(g))
+        kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_own = kiln_thread() < %d;", g->threads - 1, g->threads);
+    else
+        kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread());");
     if (g->uses_hopper) kiln_print_line(&g->w.head, "const i32 warp_group = kiln_warp_group();");
     if (g->by_engine) kiln_gpu_open_roles(g);
     kiln_gpu_open_instance(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
     kiln_gpu_close(g);
-    GPU_LINE(g, "done:;");
+    if (g->by_engine) GPU_LINE(g, "done:;");
     kiln_gpu_close(g);
     if (g->by_engine) kiln_gpu_close(g);
 }
@@ -125,26 +127,16 @@ static void write_body(gpu_lowering *g) {
 static void print_source(gpu_lowering *g, kiln_lowered *out) {
     const gpu_writer *w = &g->w;
     kiln_text *text = &out->source;
-    kiln_text_printf(text, "%s%s%s\n%s", kiln_prelude_cuda_ptx_cu,
-                     g->uses_hopper ? kiln_prelude_cuda_hopper_cu : "", kiln_prelude_cuda_cu,
-                     kiln_text_chars(&w->definitions));
-    kiln_text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d",
-                     kiln_gpu_all_threads(g));
-    if (g->by_engine || g->least_groups)
-        kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
-    kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");
-    for (int i = 0; i < g->ir->param_count; i++)
-        kiln_text_printf(text, "%s %sp%d, ", gpu_type(g->ir->params[i].type),
-                         g->ir->params[i].is_buffer ? "*" : "", i);
-    kiln_gpu_describe_launch(g, text, out);
-    kiln_text_printf(text, ") {\n%s%s}\n", kiln_text_chars(&w->head.text),
-                     kiln_text_chars(&w->body.text));
+    kiln_gpu_describe_launch(g, out);
+    g->dialect->open_kernel(g, &out->prototype, text);
+    kiln_text_printf(text, "%s%s}\n", kiln_text_chars(&w->head.text), kiln_text_chars(&w->body.text));
     if (w->head.text.failed || w->body.text.failed || w->definitions.failed)
         g->status = KILN_E_NOMEM;
 }
 
 static void lower(gpu_lowering *g, kiln_lowered *out) {
-    kiln_gpu_plan(g);
+    kiln_gpu_find_needs(g);
+    if (g->status == KILN_OK) kiln_gpu_plan(g);
     if (g->status == KILN_OK) g->status = g->ir->status;
     while (g->status == KILN_OK) {
         write_body(g);
@@ -167,6 +159,9 @@ kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
     if (!g) return KILN_E_NOMEM;
     g->ir = ir;
     g->target = target;
+    g->dialect = target->language == KILN_LANGUAGE_CUDA     ? &kiln_gpu_cuda
+                 : target->language == KILN_LANGUAGE_OPENCL ? &kiln_gpu_opencl
+                                                            : &kiln_gpu_glsl;
     g->count = ir->count;
     g->notes = kiln_allocate(KILN_MAX_INSTS, sizeof *g->notes);
     g->lifetimes = kiln_find_lifetimes(ir, &g->arena);

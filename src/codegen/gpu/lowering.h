@@ -34,6 +34,8 @@ typedef struct gpu_note {
     kiln_ref fold;             /* of a variable that each thread folds alone until it is read */
     bool wants_shared;         /* a statement's tile is used by threads that do not hold it */
     uint8_t *vector_lanes;     /* of an access, for each axis; 0 until it is asked for */
+    bool is_image;         /* of a buffer that is read through a sampler */
+    bool has_blocks;       /* of a variable that is partly in cooperative matrices */
     struct gpu_dot *dot;
     struct gpu_pipeline *pipeline; /* of a loop that feeds dots */
 
@@ -71,6 +73,8 @@ typedef struct gpu_writer {
 typedef struct gpu_lowering {
     kiln_ir *ir;
     const kiln_target *target;
+    const struct gpu_dialect *dialect;
+    unsigned needs; /* of kiln_feature */
     kiln_status status;
     kiln_arena arena;
     const kiln_lifetime *lifetimes;
@@ -78,9 +82,11 @@ typedef struct gpu_lowering {
     gpu_note *notes; /* one for each instruction that there can be */
 
     int threads;                        /* that compute one instance: a power of two */
+    int local_size[3]; /* whose threads beyond those repeat the work of others, and store nothing */
+    int subgroup_size; /* of the threads that can shuffle, or 0 */
     kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
     int thrift;                         /* how often shared memory has been found too small */
-    bool has_dot, uses_hopper;
+    bool has_dot, has_images, uses_hopper, uses_matrices;
     int least_groups;               /* that should fit a multiprocessor together, or 0 */
     struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
 
@@ -95,6 +101,12 @@ static inline int gpu_size(const gpu_lowering *g, int axis) {
 static inline int gpu_thread_bits(const gpu_lowering *g) { return __builtin_ctz(g->threads); }
 static inline const char *gpu_type(kiln_dtype type) { return kiln_dtype_short_name(type); }
 static inline int gpu_bytes(kiln_dtype type) { return (int)kiln_dtype_size(type); }
+static inline bool gpu_is_image(const gpu_lowering *g, kiln_ref buffer) {
+    return g->notes[buffer].is_image;
+}
+static inline bool gpu_has_spare_threads(const gpu_lowering *g) {
+    return g->local_size[0] * g->local_size[1] * g->local_size[2] > g->threads;
+}
 
 /* writer.c */
 
@@ -129,6 +141,9 @@ void kiln_gpu_barrier(gpu_lowering *g);
 
 const char *kiln_gpu_literal(gpu_lowering *g, kiln_dtype type, kiln_bits bits);
 const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value);
+/* Expressions of a value's bits, as an unsigned integer, and of the value that low bits hold. */
+const char *kiln_gpu_bits_of(gpu_lowering *g, kiln_dtype type, const char *value);
+const char *kiln_gpu_from_bits(gpu_lowering *g, kiln_dtype type, const char *bits);
 /* Any elementwise op. `from` is the type of the last operand. */
 const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dtype from,
                            const char *const *operands);
@@ -136,7 +151,6 @@ const char *kiln_gpu_select(gpu_lowering *g, kiln_dtype type, const char *condit
                             const char *value, const char *otherwise);
 /* A vector is 1 to 16 bytes of consecutive elements. In registers it is u32, u32x2 or u32x4. */
 const char *kiln_gpu_vector_type(int bytes);
-const char *kiln_gpu_stored_type(int bytes);
 const char *kiln_gpu_vector_of_words(gpu_lowering *g, const char *const *words, int bytes);
 const char *kiln_gpu_pack(gpu_lowering *g, kiln_dtype type, const char *const *values, int lanes);
 const char *kiln_gpu_unpack(gpu_lowering *g, kiln_dtype type, const char *vector, int lanes,
@@ -181,7 +195,7 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
 
 /* access.c */
 
-/* The pointer that a load, fetch, store or atomic uses at the point, and whether it does. */
+/* The address that a load, fetch, store or atomic uses at the point, and whether it does. */
 const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point);
 const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point);
 /* kiln_vector_lanes(), remembered, up to a whole vector. */
@@ -197,6 +211,9 @@ void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout,
 /* Puts a barrier between accesses to written memory that other threads could reorder. */
 void kiln_gpu_order(gpu_lowering *g, bool writes);
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store);
+
+/* atomics.c */
+
 void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
 
 /* shared.c */
@@ -207,8 +224,10 @@ int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref
 /* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
 /* The byte offset of the point's element. */
-const char *kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
-                                   const gpu_point *point);
+gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point);
+/* A vector, and the statement that stores one. */
+const char *kiln_gpu_load_shared(gpu_lowering *g, gpu_sum at, int bytes);
+const char *kiln_gpu_shared_store(gpu_lowering *g, gpu_sum at, int bytes, const char *vector);
 const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
                                  const gpu_point *point);
 /* Whether the point is inside the tile, and this thread is the one to write it. */
@@ -243,8 +262,7 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce);
 
 /* Opens the block in which one instance runs, and names its place in the grid. */
 void kiln_gpu_open_instance(gpu_lowering *g);
-/* Appends the parameters that kiln_complete_gpu_launch() adds, and notes what that needs. */
-void kiln_gpu_describe_launch(gpu_lowering *g, kiln_text *parameters, kiln_lowered *out);
-int kiln_gpu_all_threads(const gpu_lowering *g);
+/* Notes what a driver and kiln_complete_gpu_launch() need. */
+void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out);
 
 #endif

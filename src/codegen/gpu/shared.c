@@ -69,11 +69,19 @@ static gpu_sum plain_offset(gpu_lowering *g, const gpu_shared_tile *tile, const 
     return offset;
 }
 
-const char *kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
-                                   const gpu_point *point) {
+gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
     gpu_sum offset = (tile->swizzle ? swizzled_offset : plain_offset)(g, tile, point);
     offset.text = kiln_gpu_let(g, "i32", "%s + %s", tile->base, offset.text);
-    return kiln_gpu_total(g, offset);
+    return offset;
+}
+
+const char *kiln_gpu_load_shared(gpu_lowering *g, gpu_sum at, int bytes) {
+    return kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes),
+                             GPU_TEXT(g, "kiln_shared_load_%d(%s, %" PRId64 ")", bytes, at.text, at.offset));
+}
+
+const char *kiln_gpu_shared_store(gpu_lowering *g, gpu_sum at, int bytes, const char *vector) {
+    return GPU_TEXT(g, "kiln_shared_store_%d(%s, %" PRId64 ", %s);", bytes, at.text, at.offset, vector);
 }
 
 static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
@@ -86,9 +94,10 @@ static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const
 
 const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
                                  const gpu_point *point) {
-    const char *offset = kiln_gpu_shared_offset(g, tile, point), *type = gpu_type(tile->type);
-    offset = kiln_gpu_select(g, KILN_I32, is_inside(g, tile, point), offset, tile->base);
-    return kiln_gpu_snapshot(g, type, GPU_TEXT(g, "KILN_SHARED(%s, %s)", type, offset));
+    gpu_sum at = kiln_gpu_shared_place(g, tile, point);
+    const char *inside = is_inside(g, tile, point);
+    if (inside) at = (gpu_sum){kiln_gpu_select(g, KILN_I32, inside, kiln_gpu_total(g, at), tile->base)};
+    return kiln_gpu_unpack(g, tile->type, kiln_gpu_load_shared(g, at, gpu_bytes(tile->type)), 1, 0);
 }
 
 const char *kiln_gpu_writes_at(gpu_lowering *g, const gpu_shared_tile *tile,
@@ -107,10 +116,9 @@ void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_re
         kiln_gpu_place(g, layout, slot, point);
         if (point->lanes[near].at.offset % lanes) continue;
         const char *value = kiln_gpu_vector(g, ref, tile->type, point, near, lanes, zeroed);
-        const char *offset = kiln_gpu_shared_offset(g, tile, point);
+        gpu_sum at = kiln_gpu_shared_place(g, tile, point);
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, tile, layout, point),
-                         GPU_TEXT(g, "KILN_SHARED(%s, %s) = %s;",
-                                  kiln_gpu_stored_type(lanes * size), offset, value));
+                         kiln_gpu_shared_store(g, at, lanes * size, value));
     }
 }
 

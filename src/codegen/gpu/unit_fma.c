@@ -30,9 +30,9 @@ static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layou
     }
 }
 
-/* Fills `name`[k][slot] for the `count` values of k from the loop's own. */
+/* Fills `name`[k][slot] for the `count` values of k from `first`. */
 static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const char *name,
-                         int count) {
+                         gpu_sum first, int count) {
     const gpu_operand *operand = &dot->operands[side];
     const kiln_spread *spread = &dot->layout->spreads[side];
     kiln_dtype type = operand->tile.type;
@@ -46,11 +46,9 @@ static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const ch
         for (int slot = 0; slot < slots; slot += is_across ? lanes : 1) {
             point.lanes[operand->outer] =
                 kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot));
-            point.lanes[operand->inner].at = (gpu_sum){"k", k};
-            const char *offset = kiln_gpu_shared_offset(g, &operand->tile, &point);
-            const char *vector_type = kiln_gpu_vector_type(lanes * size);
-            const char *vector = kiln_gpu_snapshot(
-                g, vector_type, GPU_TEXT(g, "KILN_SHARED(%s, %s)", vector_type, offset));
+            point.lanes[operand->inner].at = (gpu_sum){first.text, first.offset + k};
+            const char *vector = kiln_gpu_load_shared(
+                g, kiln_gpu_shared_place(g, &operand->tile, &point), lanes * size);
             for (int lane = 0; lane < lanes; lane++) {
                 const char *value = kiln_gpu_unpack(g, type, vector, lanes, lane);
                 GPU_LINE(g, "%s[%d][%d] = %s;", name, k + !is_across * lane,
@@ -59,18 +57,32 @@ static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const ch
         }
 }
 
+static void add_products(gpu_lowering *g, const gpu_dot *dot, const char *head, gpu_sum first, int count) {
+    kiln_gpu_open(g, head);
+    read_operand(g, dot, GPU_ROWS, "rows", first, count);
+    read_operand(g, dot, GPU_COLUMNS, "columns", first, count);
+    GPU_LINE(g, "KILN_ADD_PRODUCTS(kiln_multiply_add_%s, r%u, %d, %d, %d)",
+             gpu_type(kiln_ir_type(g->ir, dot->var)), dot->var, count,
+             kiln_spread_slots(&dot->layout->spreads[GPU_ROWS]),
+             kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]));
+    kiln_gpu_close(g);
+}
+
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     const gpu_operand *rows = &dot->operands[GPU_ROWS];
     int depth = rows->tile.extents[gpu_is_across(rows)];
     bool both_across = gpu_is_across(rows) && gpu_is_across(&dot->operands[GPU_COLUMNS]);
     int count = both_across ? 1 : GPU_VECTOR_BYTES / gpu_bytes(rows->tile.type);
-    kiln_gpu_open(g, GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)",
-                              depth <= LONGEST_UNROLLED ? "KILN_UNROLLED" : "KILN_TWICE", depth,
-                              count));
-    read_operand(g, dot, GPU_ROWS, "rows", count);
-    read_operand(g, dot, GPU_COLUMNS, "columns", count);
-    GPU_LINE(g, "kiln_add_products(r%u, rows, columns);", dot->var);
-    kiln_gpu_close(g);
+    if (g->target->language == KILN_LANGUAGE_GLSL && !g->target->is_cpu && depth <= LONGEST_UNROLLED) {
+        /* GLSL indexes shared memory by vectors, and only a written constant folds into that. */
+        for (int k = 0; k < depth; k += count) add_products(g, dot, "", (gpu_sum){NULL, k}, count);
+    } else {
+        const char *manner = g->target->is_cpu           ? "KILN_ROLLED"
+                             : depth <= LONGEST_UNROLLED ? "KILN_UNROLLED"
+                                                         : "KILN_TWICE";
+        add_products(g, dot, GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)", manner, depth, count),
+                     (gpu_sum){"k"}, count);
+    }
     /* Two work groups hide each other's barriers, if a thread can do with 128 registers. */
     if (g->threads == 256 && kiln_layout_slots(dot->layout) * gpu_bytes(rows->tile.type) <= 256 &&
         !dot->whole_rows)

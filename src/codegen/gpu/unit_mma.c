@@ -15,7 +15,7 @@ void kiln_gpu_spread_fragment(kiln_layout *layout) {
 }
 
 /* Each further warp halves the longer side, which keeps the reads of shared memory fewest. */
-static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
+void kiln_gpu_spread_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
     kiln_gpu_spread_fragment(layout);
     int own[2] = {layout->spreads[0].extent, layout->spreads[1].extent};
     for (int bit = KILN_GPU_LANE_BITS; bit < gpu_thread_bits(g); bit++) {
@@ -55,7 +55,7 @@ static const char *read_fragment(gpu_lowering *g, const gpu_dot *dot, int side, 
     point.lanes[operand->outer] = kiln_gpu_lane(g, &outer, first);
     point.lanes[operand->inner] = kiln_gpu_lane(g, &inner, k);
     const char *read = GPU_TEXT(g, "kiln_load_matrices%s(%s)", is_across ? "_transposed" : "",
-                                kiln_gpu_shared_offset(g, &operand->tile, &point));
+                                kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, &point)));
     return kiln_gpu_snapshot(g, "u32x4",
                              dot->type == KILN_F32 ? GPU_TEXT(g, "kiln_as_tf32(%s)", read) : read);
 }
@@ -79,4 +79,4 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     }
 }
 
-const gpu_unit kiln_gpu_unit_mma = {accepts, spread, multiply};
+const gpu_unit kiln_gpu_unit_mma = {accepts, kiln_gpu_spread_blocks, multiply};

@@ -33,7 +33,7 @@ int kiln_gpu_slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point
 const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size) {
     if (lane->reach >= 0 && lane->at.offset >= 0 && lane->at.offset + lane->reach < size)
         return NULL;
-    return kiln_gpu_let(g, "bool", "(u32)%s < %d", kiln_gpu_total(g, lane->at), size);
+    return kiln_gpu_let(g, "bool", "to_u32(%s) < %d", kiln_gpu_total(g, lane->at), size);
 }
 
 const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *point) {
@@ -55,7 +55,8 @@ const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *
 
 const char *kiln_gpu_leads(gpu_lowering *g, const kiln_layout *layout) {
     unsigned copies = (unsigned)(g->threads - 1) & ~kiln_layout_thread_bits(layout);
-    return copies ? kiln_gpu_let(g, "bool", "(thread & %u) == 0", copies) : NULL;
+    const char *leads = copies ? kiln_gpu_let(g, "bool", "(thread & %u) == 0", copies) : NULL;
+    return kiln_gpu_both(g, leads, gpu_has_spare_threads(g) ? "is_own" : NULL);
 }
 
 /* Equal values have one name, so a name's address stands for it. */
@@ -102,8 +103,8 @@ static const char *work_out(gpu_lowering *g, kiln_ref ref, const gpu_point *poin
     switch (inst->op) {
     case KILN_OP_CONST: return kiln_gpu_literal(g, inst->type, inst->imm);
     case KILN_OP_PARAM: return GPU_TEXT(g, "p%d", (int)inst->imm);
-    case KILN_OP_PROGRAM_ID: return GPU_TEXT(g, "(i32)place.%c", "xyz"[inst->imm]);
-    case KILN_OP_PROGRAM_COUNT: return GPU_TEXT(g, "(i32)grid%d", (int)inst->imm);
+    case KILN_OP_PROGRAM_ID: return GPU_TEXT(g, "to_i32(place.%c)", "xyz"[inst->imm]);
+    case KILN_OP_PROGRAM_COUNT: return GPU_TEXT(g, "to_i32(grid%d)", (int)inst->imm);
     case KILN_OP_AXIS: return kiln_gpu_total(g, point->lanes[gpu_first_axis(inst->axes)].at);
     case KILN_OP_LOAD: return kiln_gpu_load(g, ref, point);
     case KILN_OP_PICK: return picked_value(g, inst, point);

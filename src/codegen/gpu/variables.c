@@ -1,9 +1,9 @@
 /* Variables, which live in registers, and the reductions into them. */
-#include "codegen/gpu/lowering.h"
+#include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
 
-enum { SLOTS_PER_EXCHANGE = 8 };
+enum { SLOTS_PER_EXCHANGE = 8, BITS_PER_EXCHANGE = 4 };
 
 const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement) {
     gpu_note *note = &g->notes[statement];
@@ -35,6 +35,7 @@ void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
     const char **values = kiln_gpu_new_values(g, var);
     int slots = kiln_layout_slots(note->layout);
     GPU_LINE(g, "%s r%u[%d];", gpu_type(inst->type), var, slots);
+    if (note->has_blocks) kiln_gpu_clear_blocks(g, var, true);
     gpu_point point = {0};
     for (int slot = 0; slot < slots && values; slot++) {
         kiln_gpu_visit(g, var, note->layout, slot, &point);
@@ -53,29 +54,38 @@ void kiln_gpu_write(gpu_lowering *g, kiln_ref write) {
         const char *value = kiln_gpu_value(g, inst->args[1], &point);
         GPU_LINE(g, "r%u[%d] = %s;", inst->args[0], slot, value);
     }
+    if (g->notes[inst->args[0]].has_blocks) kiln_gpu_clear_blocks(g, inst->args[0], false);
 }
 
 /* Every thread adds up the same parts in the same order, so all get the same total. */
-static void fold_warps(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, const char **values,
-                       int count) {
-    const char *type = gpu_type(reduce->type);
-    int size = gpu_bytes(reduce->type), row = size * g->threads;
+static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, const char **values,
+                     int count) {
+    int size = (int)kiln_most(gpu_bytes(reduce->type), 4), row = size * g->threads;
     int64_t base = kiln_gpu_reserve(g, (int64_t)row * count, GPU_VECTOR_BYTES, 0);
+    const char *own = kiln_gpu_let(g, "i32", "thread * %d", size);
     kiln_gpu_barrier(g);
     for (int i = 0; i < count; i++)
-        GPU_LINE(g, "KILN_SHARED(%s, %" PRId64 " + thread * %d) = %s;", type, base + i * row, size,
-                 values[i]);
+        kiln_gpu_line_if(g, gpu_has_spare_threads(g) ? "is_own" : NULL,
+                         kiln_gpu_shared_store(g, (gpu_sum){own, base + i * row}, size,
+                                               kiln_gpu_pack(g, reduce->type, &values[i], 1)));
     kiln_gpu_barrier(g);
     const char *first = kiln_gpu_let(g, "i32", "(thread & ~%u) * %d", bits, size);
     for (int i = 0; i < count; i++)
         for (unsigned other = 0; other <= bits; other++) {
             if (other & ~bits) continue;
-            const char *part =
-                kiln_gpu_snapshot(g, type,
-                                  GPU_TEXT(g, "KILN_SHARED(%s, %" PRId64 " + %s)", type,
-                                           base + i * row + other * size, first));
+            gpu_sum at = {first, base + i * row + other * size};
+            const char *part = kiln_gpu_unpack(g, reduce->type, kiln_gpu_load_shared(g, at, size), 1, 0);
             values[i] = other ? combine(g, reduce, values[i], part) : part;
         }
+}
+
+static const char *shuffled(gpu_lowering *g, kiln_dtype type, const char *value, int mask) {
+    const char *vector = kiln_gpu_pack(g, type, &value, 1), *words[2];
+    int bytes = gpu_bytes(type);
+    for (int i = 0; i <= (bytes == 8); i++)
+        words[i] = kiln_gpu_snapshot(g, "u32", GPU_TEXT(g, "kiln_shuffle_word(%s%s, %d)", vector,
+                                                        bytes < 8 ? "" : i ? ".y" : ".x", mask));
+    return kiln_gpu_unpack(g, type, kiln_gpu_vector_of_words(g, words, bytes), 1, 0);
 }
 
 /* Turns each thread's parts into totals over all the threads that share the folded axis. */
@@ -83,17 +93,17 @@ static void fold_threads(gpu_lowering *g, kiln_ref statement, const char **value
     const kiln_inst *reduce = &g->ir->insts[statement];
     int axis = gpu_first_axis(kiln_ir_axes(g->ir, reduce->args[2]));
     unsigned bits = kiln_spread_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
-    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++)
-        for (int i = 0; i < count && bits >> bit & 1; i++) {
-            const char *other =
-                kiln_gpu_snapshot(g, gpu_type(reduce->type),
-                                  GPU_TEXT(g, "kiln_shuffle(%s, %d)", values[i], 1 << bit));
-            values[i] = combine(g, reduce, values[i], other);
-        }
-    bits &= ~(unsigned)(KILN_GPU_WARP - 1);
-    for (int first = 0; first < count && bits; first += SLOTS_PER_EXCHANGE)
-        fold_warps(g, reduce, bits, values + first,
-                   (int)kiln_least(count - first, SLOTS_PER_EXCHANGE));
+    for (int mask = 1; mask < g->subgroup_size; bits &= ~(unsigned)mask, mask *= 2)
+        for (int i = 0; i < count && bits & (unsigned)mask; i++)
+            values[i] = combine(g, reduce, values[i], shuffled(g, reduce->type, values[i], mask));
+    int batch = (int)kiln_clamp((int64_t)g->target->shared_bytes / 16 / g->threads, 1, SLOTS_PER_EXCHANGE);
+    while (bits) {
+        unsigned later = bits;
+        for (int i = 0; i < BITS_PER_EXCHANGE; i++) later &= later - 1;
+        for (int first = 0; first < count; first += batch)
+            exchange(g, reduce, bits ^ later, values + first, (int)kiln_least(count - first, batch));
+        bits = later;
+    }
 }
 
 void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {
@@ -101,6 +111,7 @@ void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {
     const gpu_note *note = &g->notes[var];
     const char **values = kiln_gpu_new_values(g, read);
     if (!values) return;
+    if (note->has_blocks) kiln_gpu_collect_blocks(g, var);
     int slots = kiln_layout_slots(note->layout);
     for (int slot = 0; slot < slots; slot++) values[slot] = register_now(g, var, slot);
     if (!note->fold) return;

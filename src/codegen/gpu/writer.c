@@ -1,5 +1,5 @@
 /* Blocks of source, and the values that are known inside them. */
-#include "codegen/gpu/lowering.h"
+#include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -80,7 +80,9 @@ gpu_sum kiln_gpu_remember(gpu_lowering *g, kiln_hash key, gpu_sum value) {
 
 const char *kiln_gpu_snapshot(gpu_lowering *g, const char *type, const char *expression) {
     const char *name = GPU_TEXT(g, "v%d", g->w.name_count++);
-    GPU_LINE(g, "const %s %s = %s;", type, name, expression);
+    bool is_float = strcmp(type, "f32") == 0 || strcmp(type, "f64") == 0;
+    const char *pattern = is_float ? g->dialect->float_declaration : g->dialect->declaration;
+    GPU_LINE(g, "%s", kiln_format_pattern(&g->w.body, pattern, (const char *[]){type, name, expression}));
     return name;
 }
 
@@ -132,12 +134,13 @@ const char *kiln_gpu_thread_part(gpu_lowering *g, const kiln_spread *spread) {
 const char *kiln_gpu_both(gpu_lowering *g, const char *a, const char *b) {
     if (!a || strcmp(a, "true") == 0) return b;
     if (!b || strcmp(b, "true") == 0) return a;
-    return kiln_gpu_let(g, "bool", "%s & %s", a, b);
+    return kiln_gpu_let(g, "bool", "%s && %s", a, b);
 }
 
 const char *kiln_gpu_total(gpu_lowering *g, gpu_sum sum) {
     if (sum.text && !sum.offset) return sum.text;
-    return GPU_TEXT(g, "(%s + %" PRId64 ")", sum.text ? sum.text : "0", sum.offset);
+    bool is_wide = sum.offset != (int32_t)sum.offset;
+    return GPU_TEXT(g, "(%s + %" PRId64 "%s)", sum.text ? sum.text : "0", sum.offset, is_wide ? "l" : "");
 }
 
 void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statement) {
@@ -148,6 +151,7 @@ void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statem
 }
 
 void kiln_gpu_barrier(gpu_lowering *g) {
+    if (g->w.has_read || g->w.has_written) GPU_LINE(g, "kiln_order_buffers();");
     if (g->by_engine)
         GPU_LINE(g, "kiln_barrier_among(1, %d);", g->threads);
     else

@@ -52,11 +52,6 @@ KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
     return result;
 }
-KILN_INLINE f16 kiln_f64_to_f16(f64 value) {
-    f16 result;
-    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(result) : "d"(value));
-    return result;
-}
 
 #if __CUDA_ARCH__ >= 800
 KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
@@ -92,12 +87,6 @@ KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
 KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
 #endif
-
-/* exp2f(), with 0 for a subnormal result. */
-KILN_INLINE f32 kiln_exp2_normal(f32 value) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
-    return value;
-}
 
 /* Loads of 1 to 16 aligned bytes that no thread writes. Unless `live`, they give zeros and touch
  * nothing. A predicate instead of a branch lets all of a tile's loads be in flight at once. */

@@ -3,8 +3,7 @@
 #define KILN_DRIVERS_CPU_CPU_H
 
 #include "drivers/driver.h"
-
-#include <limits.h>
+#include "drivers/tools.h"
 
 /* Host memory, which the interpreter's device uses too. */
 kiln_status kiln_cpu_allocate(kiln_queue *queue, size_t bytes, uint64_t *address);
@@ -18,15 +17,5 @@ kiln_status kiln_cpu_compile(const kiln_target *target, const char *source, kiln
 
 /* dlopen() for a shared object in memory. NULL on failure. */
 void *kiln_cpu_open_library(const void *binary, size_t bytes);
-
-/* A private temporary folder. */
-typedef struct kiln_workspace {
-    char path[PATH_MAX];
-    int folder;
-} kiln_workspace;
-
-kiln_status kiln_workspace_create(kiln_workspace *workspace, bool executable);
-/* With the files in it. */
-void kiln_workspace_remove(kiln_workspace *workspace);
 
 #endif

@@ -42,11 +42,13 @@ static void unload(kiln_queue *queue, kiln_function *function) {
     free(function);
 }
 
-static kiln_status load(kiln_queue *queue, const void *binary, size_t bytes, const char *entry,
+static kiln_status load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype, kiln_text *native,
                         kiln_function **out) {
+    (void)native;
+    const char *entry = kiln_prototype_entry(prototype);
     kiln_function *function = kiln_allocate(1, sizeof *function);
     if (!function) return KILN_E_NOMEM;
-    function->library = kiln_cpu_open_library(binary, bytes);
+    function->library = kiln_cpu_open_library(binary->chars, binary->length);
     if (function->library) function->entry = (kiln_cpu_entry)dlsym(function->library, entry);
     if (function->entry) {
         *out = function;

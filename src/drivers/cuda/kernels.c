@@ -29,15 +29,15 @@ static int load_kernel(const kiln_cuda_queue *queue, const void *binary, const c
     return result;
 }
 
-kiln_status kiln_cuda_load(kiln_queue *handle, const void *binary, size_t bytes, const char *entry,
+kiln_status kiln_cuda_load(kiln_queue *handle, const kiln_text *binary, const kiln_prototype *prototype, kiln_text *native,
                            kiln_function **function) {
-    (void)bytes; /* a cubin states its own size */
+    (void)native;
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
     kernel *loaded = kiln_allocate(1, sizeof *loaded);
     if (!loaded) return kiln_cuda_leave(queue, previous, KILN_E_NOMEM);
-    int result = load_kernel(queue, binary, entry, loaded);
+    int result = load_kernel(queue, binary->chars, kiln_prototype_entry(prototype), loaded);
     if (result == 0)
         *function = (kiln_function *)loaded;
     else

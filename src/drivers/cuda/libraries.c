@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "base/text.h"
+#include "drivers/vendor.h"
 
 #include <dlfcn.h>
 #include <glob.h>
@@ -31,16 +32,6 @@ static const char *const nvrtc_symbols[] = {
 };
 #undef KILN_CU_FUNCTION
 
-/* Fills a struct of function pointers in the order of `names`. Gives the first that is missing. */
-static const char *bind_symbols(void *library, const char *const *names, size_t count, void *api) {
-    for (size_t i = 0; i < count; i++) {
-        void *symbol = dlsym(library, names[i]);
-        if (!symbol) return names[i];
-        memcpy((char *)api + i * sizeof symbol, (const void *)&symbol, sizeof symbol);
-    }
-    return NULL;
-}
-
 static void open_driver(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) {
@@ -48,7 +39,7 @@ static void open_driver(void) {
         return;
     }
     const char *missing =
-        bind_symbols(library, driver_symbols, KILN_LENGTH(driver_symbols), &kiln_cuda);
+        kiln_bind_symbols(dlsym, library, driver_symbols, KILN_LENGTH(driver_symbols), &kiln_cuda);
     if (missing)
         NOTE(driver_problem, "the NVIDIA driver lacks %s; Kiln needs one for CUDA %d or later",
              missing, OLDEST_MAJOR);
@@ -171,7 +162,7 @@ static void open_nvrtc(void) {
     }
     if (!library) return;
     const char *missing =
-        bind_symbols(library, nvrtc_symbols, KILN_LENGTH(nvrtc_symbols), &kiln_nvrtc);
+        kiln_bind_symbols(dlsym, library, nvrtc_symbols, KILN_LENGTH(nvrtc_symbols), &kiln_nvrtc);
     if (missing) NOTE(nvrtc_problem, "the NVRTC library lacks %s", missing);
 }
 

@@ -1,12 +1,10 @@
 /* The CUDA driver's devices, memory and order of work. */
 #include "drivers/cuda/queue.h"
 
-#include "base/memory.h"
+#include "drivers/vendor.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-enum { MAX_VIRTUAL_DEVICES = 64 };
 
 kiln_status kiln_cuda_enter(const kiln_cuda_queue *queue, cu_context *previous) {
     *previous = NULL;
@@ -31,15 +29,7 @@ static kiln_status count_real_devices(int *devices) {
 
 static kiln_status count_devices(int *devices) {
     KILN_TRY(count_real_devices(devices));
-    const char *setting = getenv("KILN_VIRTUAL_DEVICES");
-    if (!setting || !*setting) return KILN_OK;
-    char *end;
-    long wanted = strtol(setting, &end, 10);
-    if (*end || wanted < 1 || wanted > MAX_VIRTUAL_DEVICES)
-        return kiln_fail(KILN_E_ARGUMENT, "KILN_VIRTUAL_DEVICES must be from 1 to %d, not \"%s\"",
-                         MAX_VIRTUAL_DEVICES, setting);
-    *devices = (int)wanted;
-    return KILN_OK;
+    return kiln_count_virtual_devices(devices);
 }
 
 static int attribute(int device, int which) {
@@ -104,6 +94,7 @@ static kiln_status open_device(int index, kiln_queue **handle, kiln_target *targ
     KILN_TRY(kiln_cuda_check(kiln_cuda.cuDeviceGet(&device, index % real), "find the device"));
     *target = read_target(device);
     KILN_TRY(limit_target(target));
+    kiln_target_set_cuda_limits(target);
     describe(device, target, description);
     kiln_cuda_queue *queue = kiln_allocate(1, sizeof *queue);
     if (!queue) return KILN_E_NOMEM;

@@ -30,7 +30,7 @@ static inline kiln_function *build(const char *defines, const char *source) {
     static kiln_function *function;
     if (function) driver->unload(queue, function);
     function = NULL;
-    KILN_CHECK_OK(driver->load(queue, binary.chars, binary.length, KILN_ENTRY_NAME, &function));
+    KILN_CHECK_OK(driver->load(queue, &binary, &(kiln_prototype){0}, NULL, &function));
     kiln_text_free(&whole);
     kiln_text_free(&binary);
     return function;

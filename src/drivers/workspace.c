@@ -1,5 +1,5 @@
 /* Temporary folders, in the first of the usual places that allows them. */
-#include "drivers/cpu/cpu.h"
+#include "drivers/tools.h"
 
 #include "base/integers.h"
 #include "base/settings.h"

@@ -1,0 +1,100 @@
+/* GLSL for Vulkan. Buffers are bound in order, and scalars are words of 32 bits: push constants, or
+ * one more buffer if there are too many. */
+#include "codegen/gpu/dialect.h"
+
+#include <inttypes.h>
+
+extern const char kiln_prelude_vulkan_glsl[], kiln_prelude_vulkan_math_glsl[],
+    kiln_prelude_gpu_common_h[];
+
+static bool uses_op(const gpu_lowering *g, kiln_op first, kiln_op last) {
+    for (kiln_ref i = 1; i < g->count; i++)
+        if (g->ir->insts[i].op >= first && g->ir->insts[i].op <= last) return true;
+    return false;
+}
+
+/* The feature, if the kernel has a use for stores of so many bytes. */
+static unsigned narrow_stores(const gpu_lowering *g, int bytes) {
+    unsigned feature = bytes == 1 ? KILN_FEATURE_STORAGE_8 : KILN_FEATURE_STORAGE_16;
+    for (int i = 0; i < g->ir->param_count; i++)
+        if (g->ir->params[i].written && gpu_bytes(g->ir->params[i].type) == bytes)
+            return g->target->features & feature;
+    return 0;
+}
+
+static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
+    kiln_text_printf(text, "#version 450\n#define KILN_SHARED_VECTORS %" PRId64 "\n",
+                     kiln_most(kiln_divide_up(g->w.shared_bytes, GPU_VECTOR_BYTES), 1));
+    kiln_gpu_print_needs(g, text);
+    for (int bytes = 1; bytes <= 2; bytes++)
+        if (narrow_stores(g, bytes)) kiln_text_printf(text, "#define KILN_STORES_%d\n", 8 * bytes);
+    if (prototype->subgroup_size)
+        kiln_text_printf(text, "#define KILN_SUBGROUPS %d\n", prototype->subgroup_size);
+    if (g->uses_matrices) kiln_text_printf(text, "#define KILN_MATRICES\n");
+    if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
+    if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");
+    kiln_text_printf(text, "%s%s", kiln_prelude_vulkan_glsl, kiln_prelude_gpu_common_h);
+    if (!uses_op(g, KILN_OP_COPYSIGN, KILN_OP_HYPOT) && !uses_op(g, KILN_OP_POW, KILN_OP_POW) &&
+        !uses_op(g, KILN_OP_REM, KILN_OP_REM))
+        return;
+    for (int bits = 32; bits <= (g->needs & KILN_FEATURE_FLOAT64 ? 64 : 32); bits *= 2)
+        kiln_text_printf(text, "#define BITS %d\n%s", bits, kiln_prelude_vulkan_math_glsl);
+}
+
+static void print_buffer(const gpu_lowering *g, int param, int binding, kiln_text *text) {
+    const kiln_param *buffer = &g->ir->params[param];
+    int bytes = gpu_bytes(buffer->type);
+    const struct {
+        const char *type;
+        int name;
+        bool is_wanted;
+    } views[] = {
+        {"uint8_t", 1, buffer->written && bytes == 1 && narrow_stores(g, 1)},
+        {"uint16_t", 2, buffer->written && bytes <= 2 && narrow_stores(g, 2)},
+        {"uint", 4, bytes <= 4},
+        {"uvec2", 8, true},
+        {"uvec4", 16, true},
+        {"uint64_t", 64, buffer->written && g->needs & KILN_FEATURE_INT64_ATOMICS},
+    };
+    bool is_reread = uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
+    const char *qualifier = !buffer->written ? "readonly " : is_reread ? "coherent " : "";
+    for (size_t i = 0; i < KILN_LENGTH(views); i++)
+        if (views[i].is_wanted)
+            kiln_text_printf(text, "layout(binding = %d) %sbuffer view%d_%d { %s p%d_%d[]; };\n",
+                             binding, qualifier, param, views[i].name, views[i].type, param,
+                             views[i].name);
+}
+
+static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
+    print_preludes(g, prototype, text);
+    kiln_text_printf(text, "\nlayout(local_size_x = %d, local_size_y = %d, local_size_z = %d) in;\n",
+                     prototype->threads[0], prototype->threads[1], prototype->threads[2]);
+    int binding = 0, bytes = 0;
+    for (int i = 0; i < prototype->word_count; i++)
+        if (prototype->kinds[i] > KILN_WORD_LARGEST_SCALAR)
+            print_buffer(g, i, binding++, text);
+        else
+            bytes += prototype->kinds[i];
+    if (bytes <= g->target->push_constant_bytes)
+        kiln_text_printf(text, "layout(push_constant) uniform");
+    else
+        kiln_text_printf(text, "layout(binding = %d) readonly buffer", binding);
+    kiln_text_printf(text, " scalars { uint words[%d]; };\nvoid main() {\n", bytes / 4);
+    for (int i = 0, at = 0; i < prototype->word_count; i++) {
+        if (prototype->kinds[i] > KILN_WORD_LARGEST_SCALAR) continue;
+        const char *bits = GPU_TEXT(g, "words[%d]", at++);
+        if (prototype->kinds[i] == 8) bits = GPU_TEXT(g, "packUint2x32(uvec2(%s, words[%d]))", bits, at++);
+        kiln_gpu_print_scalar(g, i, bits, text);
+    }
+}
+
+/* `precise` keeps a product and a sum from being fused. */
+const gpu_dialect kiln_gpu_glsl = {
+    .float_declaration = "precise $0 $1 = $2;",
+    .declaration = "const $0 $1 = to_$0($2);",
+    .float_quotient = "kiln_divide($0, $1)",
+    .function_prefix = "kiln_",
+    .f32_suffix = "",
+    .address = kiln_gpu_offset_address,
+    .open_kernel = open_kernel,
+};

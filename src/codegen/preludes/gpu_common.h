@@ -1,0 +1,87 @@
+/* What every GPU dialect can say alike, once its own prelude has given the types and casts. */
+
+/* An instance's place in the grid, from its number. */
+KILN_INLINE u32x4 kiln_place_in_rows(u32 instance, u32 grid0, u32 grid1) {
+    if (instance < grid0) return kiln_u32x4(instance, 0u, 0u, 0u);
+    return kiln_u32x4(instance % grid0, instance / grid0 % grid1, instance / grid0 / grid1, 0u);
+}
+/* Products that run together form a block, not a line, so they share more operands in the cache. */
+KILN_INLINE u32x4 kiln_place_in_bands(u32 instance, u32 grid0, u32 grid1) {
+    const u32 band = min(grid0, 16u), plane = grid0 * grid1, inside = instance % plane;
+    const u32 first = inside / (band * grid1) * band, rest = inside - first * grid1;
+    const u32 width = min(grid0 - first, band);
+    return kiln_u32x4(first + rest % width, rest / width, instance / plane, 0u);
+}
+
+KILN_INLINE f32 kiln_bf16_to_f32(bf16 value) { return kiln_f32_from_bits(to_u32(value) << 16); }
+
+#ifndef KILN_HAS_FLOAT_INSTRUCTIONS
+KILN_INLINE bf16 kiln_f32_to_bf16(f32 value) {
+    const u32 bits = kiln_f32_bits(value);
+    if ((bits & 0x7fffffffu) > 0x7f800000u) return to_bf16(0x7fffu);
+    return to_bf16((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+}
+#define kiln_pack_bf16(low, high)                                                                  \
+    (to_u32(kiln_f32_to_bf16(low)) | to_u32(kiln_f32_to_bf16(high)) << 16)
+#define kiln_pack_f16(low, high)                                                                   \
+    (to_u32(kiln_f32_to_f16(low)) | to_u32(kiln_f32_to_f16(high)) << 16)
+/* NaN wins. */
+KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return kiln_is_nan(b) || a < b ? b : a; }
+KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return kiln_is_nan(b) || a > b ? b : a; }
+#endif
+
+/* The divisor is made harmless before it is used, since a device may work out both sides of a ?:.
+ */
+#define KILN_INTEGER_FUNCTIONS(I, U, to_I, to_U)                                                   \
+    KILN_INLINE U kiln_quotient_##U(U a, U b) {                                                    \
+        return b == 0 ? to_U(0) : a / (b == 0 ? to_U(1) : b);                                      \
+    }                                                                                              \
+    KILN_INLINE U kiln_remainder_##U(U a, U b) { return a % (b == 0 ? to_U(1) : b); }              \
+    KILN_INLINE I kiln_quotient_##I(I a, I b) {                                                    \
+        return b == 0 ? to_I(0) : b == -1 ? to_I(-to_U(a)) : a / (b == 0 || b == -1 ? to_I(1) : b); \
+    }                                                                                              \
+    KILN_INLINE I kiln_remainder_##I(I a, I b) {                                                   \
+        return b == 0 ? to_I(0) : to_I(to_U(a) - to_U(kiln_quotient_##I(a, b)) * to_U(b));         \
+    }                                                                                              \
+    KILN_INLINE U kiln_power_##U(U base, U exponent) {                                             \
+        U result = to_U(1);                                                                        \
+        for (; exponent != 0; exponent >>= 1, base *= base)                                        \
+            if ((exponent & 1) != 0) result *= base;                                               \
+        return result;                                                                             \
+    }                                                                                              \
+    KILN_INLINE I kiln_power_##I(I base, I exponent) {                                             \
+        if (exponent >= 0) return to_I(kiln_power_##U(to_U(base), to_U(exponent)));                \
+        return base != 1 && base != -1 ? to_I(0) : (exponent & 1) != 0 ? base : to_I(1);           \
+    }                                                                                              \
+    KILN_INLINE I kiln_multiply_add_##I(I a, I b, I c) { return to_I(to_U(a) * to_U(b) + to_U(c)); }
+
+KILN_INTEGER_FUNCTIONS(i32, u32, to_i32, to_u32)
+KILN_INLINE f32 kiln_multiply_add_f32(f32 a, f32 b, f32 c) { return KILN_FMA_F32(a, b, c); }
+
+#ifdef KILN_INT64
+KILN_INTEGER_FUNCTIONS(i64, u64, to_i64, to_u64)
+#endif
+
+#ifdef KILN_FLOAT64
+KILN_INLINE f64 kiln_max_f64(f64 a, f64 b) { return kiln_is_nan(b) || a < b ? b : a; }
+KILN_INLINE f64 kiln_min_f64(f64 a, f64 b) { return kiln_is_nan(b) || a > b ? b : a; }
+KILN_INLINE f64 kiln_multiply_add_f64(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+/* Rounding to an odd float first keeps a second rounding right. */
+KILN_INLINE f32 kiln_round_to_odd(f64 value) {
+    const f32 nearest = to_f32(value);
+    if (to_f64(nearest) == value || kiln_is_nan(value)) return nearest;
+    const bool is_beyond = value > 0 ? to_f64(nearest) > value : to_f64(nearest) < value;
+    return kiln_f32_from_bits((kiln_f32_bits(nearest) - to_u32(is_beyond)) | 1u);
+}
+#endif
+
+/* Rows run back and forth, so that neighbouring instructions always share an operand. */
+#define KILN_ADD_PRODUCTS(multiply_add, sums, K, M, N)                                             \
+    KILN_UNROLLED for (i32 h = 0; h < K; h++) {                                                    \
+        KILN_UNROLLED for (i32 i = 0; i < M; i++) {                                                \
+            KILN_UNROLLED for (i32 turn = 0; turn < N; turn++) {                                   \
+                const i32 j = i % 2 != 0 ? N - 1 - turn : turn;                                    \
+                sums[i * N + j] = multiply_add(rows[h][i], columns[h][j], sums[i * N + j]);        \
+            }                                                                                      \
+        }                                                                                          \
+    }

@@ -1,0 +1,185 @@
+/* The GLSL dialect, for Vulkan 1.1. Integers of under 32 bits are held in 32, and half types as
+ * their bits, so a kernel needs no feature but those of the 64-bit types that it uses. */
+#extension GL_EXT_control_flow_attributes : require
+#if defined(KILN_INT64) || defined(KILN_FLOAT64)
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#endif
+#ifdef KILN_INT64_ATOMICS
+#extension GL_EXT_shader_atomic_int64 : require
+#endif
+#ifdef KILN_STORES_8
+#extension GL_EXT_shader_8bit_storage : require
+#endif
+#ifdef KILN_STORES_16
+#extension GL_EXT_shader_16bit_storage : require
+#endif
+#ifdef KILN_SUBGROUPS
+#extension GL_KHR_shader_subgroup_basic : require
+#extension GL_KHR_shader_subgroup_shuffle : require
+#endif
+#ifdef KILN_MATRICES
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#endif
+#ifdef KILN_KEEPS_SPECIALS
+/* SignedZeroInfNanPreserve: without it a driver may assume that there are none. */
+#extension GL_EXT_spirv_intrinsics : require
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
+#endif
+
+#define i8 int
+#define i16 int
+#define i32 int
+#define i64 int64_t
+#define u8 uint
+#define u16 uint
+#define u32 uint
+#define u64 uint64_t
+#define f16 uint
+#define bf16 uint
+#define f32 float
+#define f64 double
+#define u32x2 uvec2
+#define u32x4 uvec4
+#define kiln_u32x2 uvec2
+#define kiln_u32x4 uvec4
+
+#define to_bool bool
+#define to_i8(x) bitfieldExtract(int(x), 0, 8)
+#define to_i16(x) bitfieldExtract(int(x), 0, 16)
+#define to_i32 int
+#define to_i64 int64_t
+#define to_u8(x) (uint(x) & 0xffu)
+#define to_u16(x) (uint(x) & 0xffffu)
+#define to_u32 uint
+#define to_u64 uint64_t
+#define to_f16 to_u16
+#define to_bf16 to_u16
+#define to_f32 float
+#define to_f64 double
+#define to_u32x2 uvec2
+#define to_u32x4 uvec4
+
+#define KILN_INLINE
+#define KILN_FMA_F32 fma
+#define KILN_UNROLLED [[unroll]]
+#define KILN_TWICE
+#define KILN_ROLLED [[dont_unroll]]
+
+#ifdef KILN_SUBGROUPS
+#define kiln_thread() (gl_SubgroupID * KILN_SUBGROUPS + gl_SubgroupInvocationID)
+#define kiln_shuffle_word(value, mask) subgroupShuffleXor(value, mask)
+#else
+#define kiln_thread() gl_LocalInvocationIndex
+#endif
+#define kiln_group() (gl_WorkGroupID.x + gl_NumWorkGroups.x * gl_WorkGroupID.y)
+#define kiln_barrier() barrier()
+#define kiln_order_buffers() groupMemoryBarrier()
+#define kiln_fence() memoryBarrierBuffer()
+
+#define kiln_is_nan isnan
+#define kiln_fabs abs
+#define kiln_floor floor
+#define kiln_ceil ceil
+#define kiln_trunc trunc
+#define kiln_rint roundEven
+#define kiln_fma fma
+#define kiln_f32_from_bits(bits) uintBitsToFloat(uint(bits))
+#define kiln_f32_bits floatBitsToUint
+#define kiln_f64_from_bits(bits) uint64BitsToDouble(uint64_t(bits))
+#define kiln_f64_bits doubleBitsToUint64
+
+/* Vulkan lets a quotient or a root be a few places off. One step of Newton's method mends that, but
+ * needs an fma that is fused. */
+#ifdef KILN_ROUNDS_QUOTIENTS
+float kiln_divide(float a, float b) { precise float q = a / b; return q; }
+float kiln_sqrt(float x) { return sqrt(x); }
+#else
+float kiln_divide(float a, float b) {
+    precise float q = a / b, error = fma(-b, q, a) / b, mended = q + error;
+    return isnan(error) || isinf(error) || error == 0 ? q : mended;
+}
+float kiln_sqrt(float x) {
+    precise float root = sqrt(x), mended = fma(fma(-root, root, x), 0.5 / root, root);
+    return root > 0 && !isinf(root) ? mended : root;
+}
+#endif
+#ifdef KILN_FLOAT64
+double kiln_divide(double a, double b) { precise double q = a / b; return q; }
+double kiln_sqrt(double x) { return sqrt(x); }
+#endif
+
+/* The built-in conversions may flush subnormal halves, and round in any direction. */
+float kiln_f16_to_f32(uint bits) {
+    const float subnormal = float(bits & 0x3ffu) * (1.0 / 16777216.0);
+    if ((bits & 0x7c00u) != 0) return unpackHalf2x16(bits).x;
+    return uintBitsToFloat(floatBitsToUint(subnormal) | (bits & 0x8000u) << 16);
+}
+uint kiln_f32_to_f16(float value) {
+    const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
+    const uint normal = (min(bits, 0x477ff000u) - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13;
+    const uint subnormal = uint(roundEven(min(abs(value), 1.0) * 16777216.0));
+    return sign | (bits > 0x7f800000u ? 0x7e00u : bits >= 0x477ff000u ? 0x7c00u : bits < 0x38800000u ? subnormal : normal);
+}
+
+/* Where there are no narrow stores, the bits of a word are changed without touching the others. */
+#define KILN_STORE_BITS(word, at, mask, v) \
+    atomicAnd(word, ~(mask << (uint(at) & 3u) * 8u)), atomicOr(word, (v & mask) << (uint(at) & 3u) * 8u)
+
+/* Shared memory at the byte offset a + b, where b is a constant. */
+shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
+#define KILN_SHARED_WORD(at) kiln_shared[(at) >> 4][(at) >> 2 & 3]
+#define kiln_shared_load_1(a, b) (KILN_SHARED_WORD(a + b) >> ((a + b) & 3) * 8 & 0xffu)
+#define kiln_shared_load_2(a, b) (KILN_SHARED_WORD(a + b) >> ((a + b) & 3) * 8 & 0xffffu)
+#define kiln_shared_load_4(a, b) KILN_SHARED_WORD(a + b)
+#define kiln_shared_load_8(a, b) uvec2(KILN_SHARED_WORD(a + b), KILN_SHARED_WORD(a + b + 4))
+#define kiln_shared_load_16(a, b) kiln_shared[((a + b % 16) >> 4) + b / 16]
+#define kiln_shared_store_1(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a + b), a + b, 0xffu, v)
+#define kiln_shared_store_2(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a + b), a + b, 0xffffu, v)
+#define kiln_shared_store_4(a, b, v) KILN_SHARED_WORD(a + b) = v
+#define kiln_shared_store_8(a, b, v) KILN_SHARED_WORD(a + b) = v.x, KILN_SHARED_WORD(a + b + 4) = v.y
+#define kiln_shared_store_16(a, b, v) kiln_shared_load_16(a, b) = v
+
+/* An address is a buffer and a byte offset. The buffer p0 is declared once for each width of access,
+ * as p0_4 and so on. Unless `live`, these touch nothing, and a load gives zeros. */
+#define kiln_shift_in_word(p, at) ((at & 3u) * 8u)
+#define kiln_load_1(p, at, live) (live ? p##_4[at >> 2] >> kiln_shift_in_word(p, at) & 0xffu : 0u)
+#define kiln_load_2(p, at, live) (live ? p##_4[at >> 2] >> kiln_shift_in_word(p, at) & 0xffffu : 0u)
+#define kiln_load_4(p, at, live) (live ? p##_4[at >> 2] : 0u)
+#define kiln_load_8(p, at, live) (live ? p##_8[at >> 3] : uvec2(0))
+#define kiln_load_16(p, at, live) (live ? p##_16[at >> 4] : uvec4(0))
+#define kiln_fetch_1 kiln_load_1
+#define kiln_fetch_2 kiln_load_2
+#define kiln_fetch_4 kiln_load_4
+#define kiln_fetch_8 kiln_load_8
+#define kiln_fetch_16 kiln_load_16
+#ifdef KILN_STORES_8
+#define kiln_store_1(p, at, live, v) if (live) p##_1[at] = uint8_t(v)
+#else
+#define kiln_store_1(p, at, live, v) if (live) KILN_STORE_BITS(p##_4[at >> 2], at, 0xffu, v)
+#endif
+#ifdef KILN_STORES_16
+#define kiln_store_2(p, at, live, v) if (live) p##_2[at >> 1] = uint16_t(v)
+#else
+#define kiln_store_2(p, at, live, v) if (live) KILN_STORE_BITS(p##_4[at >> 2], at, 0xffffu, v)
+#endif
+#define kiln_store_4(p, at, live, v) if (live) p##_4[at >> 2] = v
+#define kiln_store_8(p, at, live, v) if (live) p##_8[at >> 3] = v
+#define kiln_store_16(p, at, live, v) if (live) p##_16[at >> 4] = v
+
+/* Atomics give what was there. One of four bytes works on the word that holds its address. */
+#define kiln_swap_if_4(p, at, expected, value) atomicCompSwap(p##_4[at >> 2], expected, value)
+#define kiln_swap_if_8(p, at, expected, value) atomicCompSwap(p##_64[at >> 3], expected, value)
+
+#ifdef KILN_MATRICES
+/* Blocks of 16 by 16, each held by a subgroup. Offsets and pitches count bytes. */
+#define kiln_sums coopmat<float, gl_ScopeSubgroup, 16, 16, gl_MatrixUseAccumulator>
+#define kiln_rows coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA>
+#define kiln_columns coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>
+#define kiln_by_rows gl_CooperativeMatrixLayoutRowMajor
+#define kiln_by_columns gl_CooperativeMatrixLayoutColumnMajor
+#define kiln_load_block(m, a, b, pitch, order) coopMatLoad(m, kiln_shared, (a >> 4) + b / 16, pitch / 16, order)
+#define kiln_store_sums(m, at) \
+    subgroupBarrier(), coopMatStore(m, kiln_shared, at >> 4, 4, kiln_by_rows), subgroupBarrier()
+#endif

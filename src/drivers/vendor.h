@@ -1,0 +1,38 @@
+/* What the drivers that sit on a vendor's library have in common. */
+#ifndef KILN_DRIVERS_VENDOR_H
+#define KILN_DRIVERS_VENDOR_H
+
+#include "base/memory.h"
+
+/* Fills a struct of function pointers in the order of `names`, with find(source, name). Gives the
+ * first name that is missing, or NULL. */
+const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
+                              const char *const *names, size_t count, void *api);
+
+/* Replaces a count of real devices by $KILN_VIRTUAL_DEVICES, if that is set. */
+kiln_status kiln_count_virtual_devices(int *devices);
+
+/* A vendor's threads do not survive fork(). Keep this number on starting its library; the check then
+ * fails in any child. */
+int kiln_fork_generation(void);
+kiln_status kiln_check_not_forked(const char *driver, int generation);
+
+/* Addresses for memory that a library knows only by handles: a position in this table, above an
+ * offset. {0} is empty, and its owner does the locking. */
+typedef struct kiln_handles {
+    struct kiln_handle *items;
+    size_t count, capacity;
+    size_t vacant; /* one more than the position of the first unused item, or 0 */
+} kiln_handles;
+
+enum { KILN_OFFSET_BITS = 40 };
+
+kiln_status kiln_handles_add(kiln_handles *table, void *object, uint64_t *address);
+void *kiln_handles_find(const kiln_handles *table, uint64_t address);
+void kiln_handles_remove(kiln_handles *table, uint64_t address);
+
+static inline uint64_t kiln_handle_offset(uint64_t address) {
+    return address & (((uint64_t)1 << KILN_OFFSET_BITS) - 1);
+}
+
+#endif

@@ -1,0 +1,191 @@
+/* The order of work. Commands gather in a batch while the device is busy, each behind a barrier, and
+ * a ring of batches is in flight. */
+#include "drivers/vulkan/vulkan.h"
+
+#include "drivers/shaderc.h"
+
+#include <stdlib.h>
+
+enum { LONGEST_BATCH = 32 };
+
+static kiln_status report_loss(void) {
+    return kiln_fail(KILN_E_DEVICE, "vulkan: the device was lost, perhaps to a shader that ran too long or "
+                                    "went out of bounds; start the program again");
+}
+
+kiln_status kiln_vk_check(kiln_vk_queue *queue, VkResult result, const char *doing) {
+    if (result == VK_SUCCESS) return KILN_OK;
+    if (result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
+        result == VK_ERROR_TOO_MANY_OBJECTS)
+        return kiln_fail(KILN_E_NOMEM, "vulkan: cannot %s: out of memory", doing);
+    if (result != VK_ERROR_DEVICE_LOST) return kiln_fail(KILN_E_DEVICE, "vulkan: cannot %s: error %d", doing, result);
+    if (queue) queue->is_lost = true;
+    return report_loss();
+}
+
+kiln_status kiln_vk_enter(kiln_vk_queue *queue) {
+    KILN_TRY(kiln_check_not_forked("vulkan", queue->generation));
+    pthread_mutex_lock(&queue->lock);
+    return queue->is_lost ? kiln_vk_leave(queue, report_loss()) : KILN_OK;
+}
+
+kiln_status kiln_vk_leave(kiln_vk_queue *queue, kiln_status status) {
+    pthread_mutex_unlock(&queue->lock);
+    return status;
+}
+
+bool kiln_vk_enter_idle(kiln_vk_queue *queue) {
+    if (queue->generation != kiln_fork_generation()) return false;
+    pthread_mutex_lock(&queue->lock);
+    kiln_saved_error earlier;
+    kiln_error_save(&earlier);
+    if (!queue->is_lost && kiln_vk_finish(queue) != KILN_OK) kiln_error_restore(&earlier);
+    return true;
+}
+
+kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch, VkCommandBufferUsageFlags usage) {
+    VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL, queue->command_pool,
+                                       VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    if (!batch->commands)
+        KILN_TRY(kiln_vk_check(queue, kiln_vk.vkAllocateCommandBuffers(queue->device, &one, &batch->commands), "create a command buffer"));
+    for (; batch->pools_begun; batch->pools_begun--)
+        kiln_vk.vkResetDescriptorPool(queue->device, batch->pools[batch->pools_begun - 1], 0);
+    batch->room = 0;
+    VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
+    return kiln_vk_check(queue, kiln_vk.vkBeginCommandBuffer(batch->commands, &info), "begin a command buffer");
+}
+
+void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch) {
+    if (batch->commands) kiln_vk.vkFreeCommandBuffers(queue->device, queue->command_pool, 1, &batch->commands);
+    for (size_t i = 0; i < batch->pool_count; i++) kiln_vk.vkDestroyDescriptorPool(queue->device, batch->pools[i], NULL);
+    free(batch->pools);
+}
+
+void kiln_vk_barrier(VkCommandBuffer commands) {
+    enum {
+        STAGES = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT,
+        WRITES = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
+        READS = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT
+    };
+    VkMemoryBarrier all = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, WRITES, WRITES | READS};
+    kiln_vk.vkCmdPipelineBarrier(commands, STAGES, STAGES, 0, 1, &all, 0, NULL, 0, NULL);
+}
+
+static kiln_status await(kiln_vk_queue *queue, int turn) {
+    if (!queue->ring[turn].is_pending) return KILN_OK;
+    VkFence *fence = &queue->ring[turn].fence;
+    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkWaitForFences(queue->device, 1, fence, VK_TRUE, UINT64_MAX), "finish the queued work"));
+    queue->ring[turn].is_pending = false;
+    return kiln_vk_check(queue, kiln_vk.vkResetFences(queue->device, 1, fence), "reset a fence");
+}
+
+kiln_status kiln_vk_gather(kiln_vk_queue *queue, kiln_vk_batch **batch) {
+    *batch = &queue->ring[queue->turn].batch;
+    if (!queue->gathered) {
+        KILN_TRY(await(queue, queue->turn));
+        KILN_TRY(kiln_vk_begin(queue, *batch, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT));
+    }
+    queue->gathered++;
+    return KILN_OK;
+}
+
+kiln_status kiln_vk_submit(kiln_vk_queue *queue, VkCommandBuffer recorded) {
+    if (!queue->gathered && !recorded) return KILN_OK;
+    KILN_TRY(await(queue, queue->turn));
+    VkCommandBuffer buffers[2];
+    VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .pCommandBuffers = buffers};
+    if (queue->gathered) buffers[info.commandBufferCount++] = queue->ring[queue->turn].batch.commands;
+    if (recorded) buffers[info.commandBufferCount++] = recorded;
+    VkFence *fence = &queue->ring[queue->turn].fence;
+    VkResult result = queue->gathered ? kiln_vk.vkEndCommandBuffer(buffers[0]) : VK_SUCCESS;
+    if (result == VK_SUCCESS && !*fence)
+        result = kiln_vk.vkCreateFence(queue->device, &(VkFenceCreateInfo){VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, NULL, fence);
+    if (result == VK_SUCCESS) result = kiln_vk.vkQueueSubmit(queue->queue, 1, &info, *fence);
+    /* Tensors already count on the work that has been dropped. */
+    queue->is_lost |= result != VK_SUCCESS && queue->gathered;
+    queue->gathered = 0;
+    KILN_TRY(kiln_vk_check(queue, result, "submit work"));
+    queue->ring[queue->turn].is_pending = true;
+    queue->turn = (queue->turn + 1) % KILN_VK_SUBMISSIONS;
+    return KILN_OK;
+}
+
+kiln_status kiln_vk_feed(kiln_vk_queue *queue) {
+    int last = (queue->turn + KILN_VK_SUBMISSIONS - 1) % KILN_VK_SUBMISSIONS;
+    bool is_busy = queue->ring[last].is_pending &&
+                   kiln_vk.vkGetFenceStatus(queue->device, queue->ring[last].fence) == VK_NOT_READY;
+    return is_busy && queue->gathered < LONGEST_BATCH ? KILN_OK : kiln_vk_submit(queue, NULL);
+}
+
+kiln_status kiln_vk_finish(kiln_vk_queue *queue) {
+    KILN_TRY(kiln_vk_submit(queue, NULL));
+    for (int age = 0; age < KILN_VK_SUBMISSIONS; age++) KILN_TRY(await(queue, (queue->turn + age) % KILN_VK_SUBMISSIONS));
+    return KILN_OK;
+}
+
+static kiln_status wait_for_queue(kiln_queue *handle) {
+    kiln_vk_queue *queue = kiln_as_vulkan(handle);
+    KILN_TRY(kiln_vk_enter(queue));
+    return kiln_vk_leave(queue, kiln_vk_finish(queue));
+}
+
+/* A mark is a pool of one timestamp. */
+static kiln_status write_timestamp(kiln_vk_queue *queue, kiln_mark **mark) {
+    if (!queue->timestamp_bits) return kiln_fail(KILN_E_UNAVAILABLE, "vulkan: the device has no clock");
+    kiln_vk_batch *batch;
+    KILN_TRY(kiln_vk_gather(queue, &batch));
+    VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, 1};
+    VkQueryPool pool;
+    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkCreateQueryPool(queue->device, &info, NULL, &pool), "create a timestamp"));
+    kiln_vk.vkCmdResetQueryPool(batch->commands, pool, 0, 1);
+    kiln_vk.vkCmdWriteTimestamp(batch->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 0);
+    *mark = (kiln_mark *)pool;
+    return KILN_OK;
+}
+
+static kiln_status place_mark(kiln_queue *handle, kiln_mark **mark) {
+    kiln_vk_queue *queue = kiln_as_vulkan(handle);
+    KILN_TRY(kiln_vk_enter(queue));
+    return kiln_vk_leave(queue, write_timestamp(queue, mark));
+}
+
+static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end, double *seconds) {
+    kiln_vk_queue *queue = kiln_as_vulkan(handle);
+    KILN_TRY(wait_for_queue(handle));
+    uint64_t ticks[2];
+    for (int i = 0; i < 2; i++)
+        KILN_TRY(kiln_vk_check(NULL, kiln_vk.vkGetQueryPoolResults(queue->device, (VkQueryPool)(i ? end : start), 0, 1, sizeof *ticks, &ticks[i], sizeof *ticks, VK_QUERY_RESULT_64_BIT), "read a timestamp"));
+    uint64_t passed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - queue->timestamp_bits);
+    *seconds = (double)passed * queue->limits.timestampPeriod * 1e-9;
+    return KILN_OK;
+}
+
+static void free_mark(kiln_queue *handle, kiln_mark *mark) {
+    kiln_vk_queue *queue = kiln_as_vulkan(handle);
+    if (!kiln_vk_enter_idle(queue)) return;
+    kiln_vk.vkDestroyQueryPool(queue->device, (VkQueryPool)mark, NULL);
+    kiln_vk_leave(queue, KILN_OK);
+}
+
+const kiln_driver kiln_driver_vulkan = {
+    .name = "vulkan",
+    .compiles_on_load = true,
+    .count = kiln_vk_count,
+    .open = kiln_vk_open,
+    .allocate = kiln_vk_allocate,
+    .free = kiln_vk_free,
+    .identify = kiln_shaderc_identify,
+    .compile = kiln_shaderc_compile,
+    .load = kiln_vk_load,
+    .unload = kiln_vk_unload,
+    .copy = kiln_vk_copy,
+    .launch = kiln_vk_launch,
+    .wait = wait_for_queue,
+    .mark = place_mark,
+    .elapsed = elapsed,
+    .free_mark = free_mark,
+    .record = kiln_vk_record,
+    .amend = kiln_vk_amend,
+    .replay = kiln_vk_replay,
+    .free_recording = kiln_vk_free_recording,
+};
