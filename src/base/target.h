@@ -50,6 +50,7 @@ typedef struct kiln_target {
 
     /* OpenCL and Vulkan */
     int push_constant_bytes;
+    int max_subgroups; /* in a work group that relies on their size; 0 for any number */
     bool is_discrete;        /* a GPU with memory of its own */
     bool is_cpu;             /* a driver that runs kernels on the host */
     bool keeps_specials;     /* it can be told to keep NaN, the infinities and signed zeros */

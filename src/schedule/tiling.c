@@ -8,6 +8,7 @@
 enum {
     MOST_TURNS = 1024,           /* partial results that one float adds up in a row */
     MOST_PRODUCTS = 1 << 16,     /* of a contraction, likewise */
+    FEW_OUTPUTS = 1 << 16,
     MOST_HELPER_BYTES = 20 << 20 /* of a packed factor, and of the parts of a split sum */
 };
 
@@ -35,8 +36,10 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
     tiling->splits = 1;
     if (!kiln_plan_can_split(plan)) return;
     int64_t turns = kiln_tiling_turns(plan, tiling);
+    /* A GPU adds each product to the one sum. With few outputs, more parts cost it nothing. */
+    bool is_cheap = kiln_target_is_gpu(plan->target) && kiln_plan_outputs(plan) <= FEW_OUTPUTS;
     int64_t most_turns = plan->kind == KILN_PLAN_CONTRACTION
-                             ? kiln_divide_up(MOST_PRODUCTS, tiling->depth)
+                             ? kiln_divide_up(MOST_PRODUCTS >> 3 * is_cheap, tiling->depth)
                              : MOST_TURNS;
     int64_t part_bytes = kiln_plan_outputs(plan) *
                          (int64_t)kiln_dtype_size(plan->formula->terms[plan->reduction].dtype);
@@ -59,8 +62,11 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
     const kiln_term *term = &formula->terms[factor->term];
     int64_t size = kiln_variables_size(&formula->indices, term->variables | formula->depth);
-    return size <= factor->footprint &&
-           (factor->is_matrix || size * (int64_t)kiln_dtype_size(term->dtype) <= MOST_HELPER_BYTES);
+    int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype), depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
+    /* Padding the rows of a thin matrix would multiply its size. */
+    bool may_be_large = factor->is_matrix && kiln_least(depth, size / depth) >= 16 &&
+                        (!kiln_target_is_gpu(plan->target) || (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
+    return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
 }
 
 int32_t kiln_covering_tile(const kiln_plan *plan, kiln_role role, int64_t least, int64_t most) {

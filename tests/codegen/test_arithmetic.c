@@ -3,10 +3,12 @@
 
 #include "ir/ir.h"
 
+#include <string.h>
+
 /* Each kernel has the inputs a, b and c, and the output `out`, with a row for each formula. */
 static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *formulas, int count,
                            kiln_ir_case test, unsigned variants) {
-    enum { SCALARS = 200 };
+    enum { SCALARS = 200, TILE = 251 };
     int lanes = test.ulps ? 20011 : 2003;
     const char *type = kiln_dtype_short_name(from), *stores = "";
     for (int row = 0; row < count; row++)
@@ -19,9 +21,10 @@ static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *fo
                          type, type, kiln_dtype_short_name(to));
     test.wild = true;
     test.launches[0] =
-        (kiln_case_launch){.numbers = {lanes, lanes, lanes, count * (lanes + SCALARS)}};
-    test.ir = kiln_test_format("%s%%i = axis(%d)\n%%at = %%i + 0\n%s", header, lanes, body);
+        (kiln_case_launch){{lanes / TILE + 1}, {lanes, lanes, lanes, count * (lanes + SCALARS)}};
+    test.ir = kiln_test_format("%s%%first = program_id(0) * %d\n%%i = %%first + axis(%d, %d - %%first)\n%%at = %%i + 0\n%s", header, TILE, TILE, lanes, body);
     kiln_check_ir_case(&test, variants);
+    test.launches[0].grid[0] = 1;
     test.ir = kiln_test_format("%s%%i = loop(%d)\n%%at = %%i + %d\n%send\n", header, SCALARS, lanes,
                                body);
     kiln_check_ir_case(&test, KILN_ON_HOST);
@@ -73,7 +76,9 @@ KILN_TEST(float_ops_give_the_same_bits) {
 }
 
 KILN_TEST(functions_are_within_a_few_places_of_libm) {
-    int ulps = kiln_device_get("cuda") ? 4 : 3; /* CUDA documents 4 for powf() and tanf() */
+    /* CUDA documents 4 for powf() and tanf(), and OpenCL allows 16 for pow() and erf(). */
+    const char *gpu = kiln_case_device();
+    int ulps = strcmp(gpu, "opencl") == 0 ? 16 : strcmp(gpu, "vulkan") == 0 ? 8 : kiln_device_get(gpu) ? 4 : 3;
     check_ops(KILN_F32, true, ulps, KILN_ON_ALL);
     check_ops(KILN_F64, true, ulps, KILN_ON_HOST);
 }

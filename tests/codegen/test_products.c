@@ -61,18 +61,22 @@ KILN_TEST(float_products_in_every_form) {
 }
 
 /* The scores stay in registers between the two products. */
-static const char attention[] =
-    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 turns\n"
-    "%m = axis(128)\n%d = axis(32)\n%e = axis(32)\n%n = axis(64)\n%out = var.f32(0.0, %m, %e)\n"
-    "%turn = loop(turns)\n%scores = var.f32(0.0, %m, %n)\n%key = (%turn * 64 + %n) * 32\n"
-    "dot(%scores, load(x, (%m + program_id(0)) * 32 + %d), load(x, %key + %d), %d)\n"
-    "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n"
-    "write(%out, read(%out) * 2.0)\n"
-    "dot(%out, cast.f16(%s - read(%top)), load(x, %key + %e), %n)\nend\n"
-    "store(y, (program_id(0) * 128 + %m) * 32 + %e, true, read(%out))";
+#define ATTENTION(rows) \
+    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 turns\n" \
+    "%m = axis(" #rows ")\n%d = axis(32)\n%e = axis(32)\n%n = axis(64)\n" \
+    "%out = var.f32(0.0, %m, %e)\n" \
+    "%turn = loop(turns)\n%scores = var.f32(0.0, %m, %n)\n%key = (%turn * 64 + %n) * 32\n" \
+    "dot(%scores, load(x, (%m + program_id(0)) * 32 + %d), load(x, %key + %d), %d)\n" \
+    "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n" \
+    "write(%out, read(%out) * 2.0)\n" \
+    "dot(%out, cast.f16(%s - read(%top)), load(x, %key + %e), %n)\nend\n" \
+    "store(y, (program_id(0) * " #rows " + %m) * 32 + %e, true, read(%out))"
+static const char attention[] = ATTENTION(128);
 
+/* Without CUDA's matrix instructions they pass through shared memory, which has room for fewer. */
 KILN_TEST(one_product_feeds_the_next) {
-    kiln_ir_case test = {attention, {{{2}, {5 * 64 * 32, 2 * 128 * 32, 5}}}};
+    kiln_ir_case test = {strcmp(kiln_case_device(), "cuda") == 0 ? attention : ATTENTION(64),
+                         {{{2}, {5 * 64 * 32, 2 * 128 * 32, 5}}}};
     kiln_check_ir_case(&test, KILN_ON_HOST);
 }
 
@@ -96,7 +100,7 @@ KILN_TEST(each_architecture_gets_its_best_instructions) {
     const char *single = product_text((product){"f32", 128, 128, 16, 8, "nt"});
     check_route(half, "sm_90a", "kiln_box_load");
     check_route(half, "sm_80", "KILN_MMA_BLOCK(bf16");
-    check_route(product_text((product){"f16", 64, 64, 16, 4, "nn"}), "sm_75", "kiln_add_products");
+    check_route(product_text((product){"f16", 64, 64, 16, 4, "nn"}), "sm_75", "KILN_ADD_PRODUCTS");
     check_route(single, "sm_90a", "kiln_copy_16");
     check_route(single, "sm_80", "kiln_copy_16");
     check_route(product_text((product){"f32", 64, 64, 32, 4, "nt", KILN_PRECISION_TF32}), "sm_80",

@@ -10,6 +10,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <spawn.h>
@@ -51,6 +52,18 @@ static kiln_bits wild_value(kiln_dtype type, uint64_t *state) {
     return kiln_bits_from_double(type, sign * fraction * (kind % 4 == 2 ? 2 : 100));
 }
 
+/* Whether the GPU under test may take this value for zero. */
+static bool may_vanish(kiln_dtype type, kiln_bits bits) {
+    if (strcmp(kiln_case_device(), "cuda") == 0 || (type != KILN_F32 && type != KILN_BF16)) return false;
+    const kiln_limits *limits = kiln_device_limits(kiln_test_device(kiln_case_device()));
+    return !(limits->features & KILN_FEATURE_SUBNORMALS) && fabs(kiln_bits_to_double(type, bits)) < FLT_MIN;
+}
+
+static kiln_bits wild_input(kiln_dtype type, uint64_t *state) {
+    kiln_bits bits = wild_value(type, state);
+    return may_vanish(type, bits) ? kiln_bits_from_double(type, kiln_bits_to_double(type, bits) * 0) : bits;
+}
+
 typedef struct image_file {
     launch_image *start, *expected;
     size_t bytes;
@@ -86,7 +99,7 @@ static image_file interpret(const kiln_ir *ir, const kiln_case_launch *launch, b
         for (size_t at = 0; at < sizes[i]; at += kiln_dtype_size(type))
             kiln_bits_store(
                 type, (char *)image.start + words[i] + at,
-                wild ? wild_value(type, &state)
+                wild ? wild_input(type, &state)
                      : kiln_bits_from_double(type, (double)(next_random(&state) % 7) - 3));
         words[i] += (uintptr_t)image.expected;
     }
@@ -99,6 +112,7 @@ static bool agrees(const kiln_ir_case *test, kiln_dtype type, kiln_bits a, kiln_
     if (a == b || !kiln_dtype_is_float(type)) return a == b;
     double x = kiln_bits_to_double(type, a), y = kiln_bits_to_double(type, b);
     if (isnan(x) || isnan(y)) return isnan(x) && isnan(y);
+    if (may_vanish(type, a) && may_vanish(type, b) && (x != 0 || y != 0)) return true;
     return (x == y && !test->wild) || (a > b ? a - b : b - a) <= (uint64_t)test->ulps;
 }
 

@@ -36,7 +36,6 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
 const gpu_dialect kiln_gpu_cuda = {
     .float_declaration = "const $0 $1 = $2;",
     .declaration = "const $0 $1 = $2;",
-    .float_quotient = "$0 / $1",
     .function_prefix = "",
     .f32_suffix = "f",
     .has_atomic_add = true,

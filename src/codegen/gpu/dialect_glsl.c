@@ -92,7 +92,8 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
 const gpu_dialect kiln_gpu_glsl = {
     .float_declaration = "precise $0 $1 = $2;",
     .declaration = "const $0 $1 = to_$0($2);",
-    .float_quotient = "kiln_divide($0, $1)",
+    .float_patterns = {[KILN_OP_DIV] = "kiln_divide($0, $1)"},
+    .unknown_zero = "grid0 >> 31",
     .function_prefix = "kiln_",
     .f32_suffix = "",
     .address = kiln_gpu_offset_address,

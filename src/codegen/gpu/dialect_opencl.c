@@ -50,7 +50,7 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
 const gpu_dialect kiln_gpu_opencl = {
     .float_declaration = "const $0 $1 = $2;",
     .declaration = "const $0 $1 = $2;",
-    .float_quotient = "$0 / $1",
+    .float_patterns = {[KILN_OP_TANH] = "kiln_tanh_$5($0)"},
     .function_prefix = "",
     .f32_suffix = "",
     .address = address,

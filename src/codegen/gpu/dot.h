@@ -29,6 +29,10 @@ static inline bool gpu_is_across(const gpu_operand *operand) {
     return operand->tile.axes[0] == operand->outer;
 }
 
+static inline int gpu_tile_depth(const gpu_operand *operand) {
+    return operand->tile.extents[gpu_is_across(operand)];
+}
+
 /* These index both a dot's operands and the spreads of its variable's layout. */
 enum { GPU_COLUMNS, GPU_ROWS };
 

@@ -143,6 +143,7 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
     tile->type = is_plain ? kiln_ir_type(g->ir, dot->var) : dot->type;
     tile->rank = 2;
     int size = gpu_bytes(tile->type), depth = gpu_size(g, operand->inner);
+    if (g->slice_depth) depth = (int)kiln_least(depth, g->slice_depth);
     int outer = dot->layout->spreads[side].extent;
     int inner = (int)(is_plain ? kiln_round_up(depth, GPU_VECTOR_BYTES / size)
                                : kiln_power_of_two_above(kiln_most(depth, STEP_BYTES / size)));
@@ -193,6 +194,7 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
     for (int side = 0; side < 2; side++) {
         gpu_operand *operand = &dot->operands[side];
         shape_tile(g, dot, side, operand);
+        operand->route = GPU_ROUTE_AT_DOT;
         kiln_ref latest = ready_after(g, operand);
         if (side == GPU_ROWS && operand->tile.swizzle && kiln_dtype_is_half(dot->type) &&
             rests_on_registers(g, operand)) {
@@ -226,7 +228,8 @@ static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipel
         if (g->notes[i].dot) route(g, g->notes[i].dot, around);
         if (g->ir->insts[i].op != KILN_OP_LOOP && g->ir->insts[i].op != KILN_OP_IF) continue;
         kiln_ref block_end = kiln_ir_block_end(g->ir, i);
-        gpu_pipeline *pipeline = new_pipeline(g, i, block_end);
+        gpu_pipeline *pipeline = g->slice_depth ? NULL : new_pipeline(g, i, block_end);
+        g->notes[i].pipeline = NULL;
         route_block(g, i + 1, block_end, pipeline);
         if (pipeline && pipeline->operand_count) {
             g->notes[i].pipeline = pipeline;

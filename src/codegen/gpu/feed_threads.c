@@ -68,10 +68,20 @@ static void feed_now(gpu_lowering *g, gpu_operand *const *operands, int count, g
     publish(g, 0);
 }
 
+static void start_slice_at(gpu_dot *dot, int first) {
+    for (gpu_operand *operand = dot->operands; operand < dot->operands + 2; operand++)
+        operand->layout.spreads[1].origin = operand->tile.origins[gpu_is_across(operand)] = first;
+}
+
 void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot) {
-    feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT,
-             g->w.statement, NULL);
-    dot->unit->multiply(g, dot);
+    int depth = gpu_size(g, dot->operands[0].inner);
+    for (int first = 0; first < depth; first += gpu_tile_depth(&dot->operands[0])) {
+        start_slice_at(dot, first);
+        feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT, g->w.statement, NULL);
+        start_slice_at(dot, 0);
+        dot->unit->multiply(g, dot);
+        for (int side = 0; side < 2 && g->slice_depth; side++) kiln_gpu_release_latest(g);
+    }
 }
 
 void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {

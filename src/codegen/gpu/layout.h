@@ -17,6 +17,7 @@ typedef struct kiln_spread {
     int axis;   /* a position in ir->axes */
     int extent; /* the lanes to cover: the axis's size, or more where a matrix unit pads it */
     int weights[KILN_GPU_THREAD_BITS]; /* what each bit of the thread's number adds to the lane */
+    int origin; /* the first lane, where it covers only a slice of the axis */
 } kiln_spread;
 
 /* A tile: the product of spreads that share no thread bit, copied over the bits that none uses.

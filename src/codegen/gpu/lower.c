@@ -2,11 +2,12 @@
  * turns out to lack a shared copy of some tile, or to need too much shared memory. */
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/dot.h"
+#include "passes/rewriter.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_THRIFT = 6 };
+enum { MOST_THRIFT = 6, THICKEST_SLICE = 32, THINNEST_SLICE = 4 };
 
 static kiln_ref write_block(gpu_lowering *g, kiln_ref start);
 
@@ -17,6 +18,11 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
         g->w.has_read |= op == KILN_OP_FETCH;
         g->w.has_written |= op > KILN_OP_FETCH && op <= KILN_OP_CAS;
     }
+}
+
+/* PoCL loses the values of threads that jump out of the code between two barriers. */
+static void gather_for_jump(gpu_lowering *g) {
+    if (g->dialect == &kiln_gpu_opencl && g->target->is_cpu) kiln_gpu_barrier(g);
 }
 
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
@@ -40,6 +46,7 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     if (pipeline) feeder->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
     if (pipeline) feeder->end_step(g, pipeline);
+    if (kiln_loop_has_jumps(g->ir, loop)) gather_for_jump(g);
     kiln_gpu_close(g);
     if (pipeline) feeder->close(g, pipeline);
     assume_accesses(g, 1, end);
@@ -71,6 +78,7 @@ static void write_fetch(gpu_lowering *g, kiln_ref fetch) {
 static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     kiln_op op = g->ir->insts[ref].op;
     g->w.statement = ref;
+    if (op >= KILN_OP_BREAK && op <= KILN_OP_RETURN) gather_for_jump(g);
     switch (op) {
     case KILN_OP_VAR: kiln_gpu_declare(g, ref); break;
     case KILN_OP_READ: kiln_gpu_read(g, ref); break;
@@ -134,6 +142,16 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
         g->status = KILN_E_NOMEM;
 }
 
+/* Fewer stages; and where shared memory is scarce, no pipeline and ever thinner slices. */
+static bool economize(gpu_lowering *g) {
+    if (!g->has_dot) return false;
+    if (g->dialect == &kiln_gpu_cuda) return ++g->thrift <= MOST_THRIFT;
+    g->slice_depth = g->slice_depth ? g->slice_depth / 2 : THICKEST_SLICE;
+    if (g->slice_depth < THINNEST_SLICE) return false;
+    kiln_gpu_plan_operands(g);
+    return true;
+}
+
 static void lower(gpu_lowering *g, kiln_lowered *out) {
     kiln_gpu_find_needs(g);
     if (g->status == KILN_OK) kiln_gpu_plan(g);
@@ -145,7 +163,7 @@ static void lower(gpu_lowering *g, kiln_lowered *out) {
             print_source(g, out);
             return;
         }
-        if (++g->thrift > MOST_THRIFT || !g->has_dot)
+        if (!economize(g))
             g->status = kiln_fail(KILN_E_LIMIT,
                                   "kernel %s: its tiles need %" PRId64
                                   " bytes of shared memory, but the device has %zu",

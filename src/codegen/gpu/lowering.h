@@ -20,6 +20,7 @@ typedef struct gpu_shared_tile {
     kiln_dtype type;
     int rank;
     int axes[KILN_GPU_MAX_RANK], extents[KILN_GPU_MAX_RANK];
+    int origins[KILN_GPU_MAX_RANK]; /* the first lane that it holds */
     int pitch; /* bytes from one row to the next */
     /* If 32, 64 or 128: two axes, cut into panels with rows that many bytes long, whose 16-byte
      * pieces are permuted as wgmma and TMA expect. */
@@ -86,6 +87,7 @@ typedef struct gpu_lowering {
     int subgroup_size; /* of the threads that can shuffle, or 0 */
     kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
     int thrift;                         /* how often shared memory has been found too small */
+    int slice_depth; /* if not 0, products are fed and multiplied this much at a time */
     bool has_dot, has_images, uses_hopper, uses_matrices;
     int least_groups;               /* that should fit a multiprocessor together, or 0 */
     struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
@@ -221,6 +223,7 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
 /* The byte offset of shared memory that is free from now to the end of the statement `until`.
  * Threads may still be reading it, so a barrier comes before the first write. */
 int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref until);
+static inline void kiln_gpu_release_latest(gpu_lowering *g) { g->w.block_count -= g->w.block_count > 0; }
 /* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
 /* The byte offset of the point's element. */

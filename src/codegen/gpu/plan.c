@@ -203,7 +203,7 @@ static void shape_work_group(gpu_lowering *g) {
                                      1 << KILN_GPU_THREAD_BITS);
     int size = g->target->warp_size;
     if (g->target->features & KILN_FEATURE_SUBGROUPS && g->local_size[0] % size == 0 &&
-        !gpu_has_spare_threads(g))
+        !gpu_has_spare_threads(g) && (!g->target->max_subgroups || g->threads <= size * g->target->max_subgroups))
         g->subgroup_size = size;
 }
 

@@ -2,6 +2,7 @@
 #include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* $0 to $2 are the operands, $3 the conversion to the unsigned type that they wrap in, $4 the greatest
  * shift, and $5 the type of at least 32 bits whose functions serve them. A float op with no pattern is
@@ -44,6 +45,7 @@ static const char *const float_patterns[KILN_OP_COUNT] = {
     [KILN_OP_ADD] = "$0 + $1",
     [KILN_OP_SUB] = "$0 - $1",
     [KILN_OP_MUL] = "$0 * $1",
+    [KILN_OP_DIV] = "$0 / $1",
     [KILN_OP_MAX] = "kiln_max_$5($0, $1)",
     [KILN_OP_MIN] = "kiln_min_$5($0, $1)",
 };
@@ -103,11 +105,17 @@ static const char *pattern_for(gpu_lowering *g, kiln_op op, kiln_dtype from) {
     if (common_patterns[op]) return common_patterns[op];
     if (from == KILN_BOOL) return logic_patterns[op];
     if (!kiln_dtype_is_float(from)) return integer_patterns[op];
-    if (op == KILN_OP_DIV) return g->dialect->float_quotient;
+    if (g->dialect->float_patterns[op]) return g->dialect->float_patterns[op];
     if (float_patterns[op]) return float_patterns[op];
     const char *name = op == KILN_OP_ABS ? "fabs" : op == KILN_OP_REM ? "fmod" : kiln_ops[op].name;
     return GPU_TEXT(g, "%s%s%s(%s)", g->dialect->function_prefix, name,
                     from == KILN_F32 ? g->dialect->f32_suffix : "", arguments[kiln_ops[op].arity]);
+}
+
+/* Some drivers take x + 0 for x and x * 0 for 0, whatever they are told. */
+static const char *hide_zero(gpu_lowering *g, kiln_dtype type, const char *value) {
+    if (!g->dialect->unknown_zero || strcmp(value, kiln_gpu_literal(g, type, 0)) != 0) return value;
+    return from_bits(g, type, g->dialect->unknown_zero);
 }
 
 const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dtype from,
@@ -118,7 +126,7 @@ const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dt
     kiln_dtype widened = gpu_bytes(from) >= 4 ? from : kiln_dtype_is_signed(from) ? KILN_I32 : KILN_U32;
     const char *all[] = {"", "", "", gpu_bytes(from) == 8 ? "to_u64" : "to_u32",
                          shifts[gpu_bytes(from)], gpu_type(widened)};
-    for (int k = 0; k < kiln_ops[op].arity; k++) all[k] = operands[k];
+    for (int k = 0; k < kiln_ops[op].arity; k++) all[k] = kiln_dtype_is_float(from) ? hide_zero(g, from, operands[k]) : operands[k];
     return kiln_gpu_let(g, gpu_type(type), "%s",
                         kiln_format_pattern(&g->w.body, pattern_for(g, op, from), all));
 }

@@ -63,7 +63,7 @@ static gpu_sum plain_offset(gpu_lowering *g, const gpu_shared_tile *tile, const 
         if (at.text)
             offset.text =
                 kiln_gpu_let(g, "i32", "%s + %s * %" PRId64, offset.text, at.text, stride);
-        offset.offset += at.offset * stride;
+        offset.offset += (at.offset - tile->origins[i]) * stride;
         stride = i ? stride * tile->extents[i] : tile->pitch;
     }
     return offset;
@@ -88,7 +88,7 @@ static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const
     const char *inside = NULL;
     for (int i = 0; i < tile->rank; i++)
         inside = kiln_gpu_both(g, inside,
-                               kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->extents[i]));
+                               kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->origins[i] + tile->extents[i]));
     return inside;
 }
 

@@ -36,7 +36,7 @@ static const char *read_block(gpu_lowering *g, const gpu_dot *dot, int side, int
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     int width = kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]) / COLUMN_SLOTS;
     const char **right = kiln_gpu_allocate(g, (size_t)width, sizeof *right);
-    for (int k = 0; k < gpu_size(g, dot->operands[GPU_ROWS].inner) && right; k += BLOCK) {
+    for (int k = 0; k < gpu_tile_depth(&dot->operands[GPU_ROWS]) && right; k += BLOCK) {
         for (int j = 0; j < width; j++) right[j] = read_block(g, dot, GPU_COLUMNS, j * COLUMN_SLOTS, k);
         for (int first = 0; first < block_count(dot->layout); first += width) {
             const char *left = read_block(g, dot, GPU_ROWS, first / width * ROW_SLOTS, k);

@@ -70,7 +70,7 @@ static void add_products(gpu_lowering *g, const gpu_dot *dot, const char *head, 
 
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     const gpu_operand *rows = &dot->operands[GPU_ROWS];
-    int depth = rows->tile.extents[gpu_is_across(rows)];
+    int depth = gpu_tile_depth(rows);
     bool both_across = gpu_is_across(rows) && gpu_is_across(&dot->operands[GPU_COLUMNS]);
     int count = both_across ? 1 : GPU_VECTOR_BYTES / gpu_bytes(rows->tile.type);
     if (g->target->language == KILN_LANGUAGE_GLSL && !g->target->is_cpu && depth <= LONGEST_UNROLLED) {

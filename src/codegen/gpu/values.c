@@ -2,7 +2,7 @@
 #include "codegen/gpu/lowering.h"
 
 gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset) {
-    return (gpu_lane){{kiln_gpu_thread_part(g, spread), offset},
+    return (gpu_lane){{kiln_gpu_thread_part(g, spread), spread->origin + offset},
                       kiln_spread_reach(spread),
                       kiln_spread_run(spread)};
 }

@@ -40,6 +40,10 @@ KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
     return bits;
 }
 
+/* Activations count on reaching 1, and OpenCL's may stay a place short. */
+#define kiln_tanh_f32(x) (fabs(x) > 9.1f ? copysign(1.0f, x) : tanh(x))
+#define kiln_tanh_f64(x) (fabs(x) > 19.1 ? copysign(1.0, x) : tanh(x))
+
 #ifdef KILN_INT64
 typedef long i64;
 typedef ulong u64;

@@ -5,7 +5,8 @@
 #define R float
 #define BY_TYPE(narrow, wide) (narrow)
 bool has_sign(R x) { return floatBitsToInt(x) < 0; }
-R with_sign(R x, bool negative) { return uintBitsToFloat(floatBitsToUint(x) & 0x7fffffffu | (negative ? 0x80000000u : 0u)); }
+/* Not by and, or and two masks, which LLVM 15 under lavapipe can merge wrongly on AVX-512. */
+R with_sign(R x, bool negative) { return uintBitsToFloat(floatBitsToUint(x) + (has_sign(x) != negative ? 0x80000000u : 0u)); }
 R upper_half(R x) { return uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u); }
 #define POWER_OF_TWO(n) intBitsToFloat((n + 127) << 23)
 

@@ -140,6 +140,7 @@ static kiln_target read_target(const survey *s) {
         .max_buffers = (int)kiln_least(limits->maxPerStageDescriptorStorageBuffers, KILN_MAX_PARAMS),
         .max_buffer_bytes = limits->maxStorageBufferRange,
         .push_constant_bytes = (int)limits->maxPushConstantsSize,
+        .max_subgroups = (int)kiln_least(s->sizes.maxComputeWorkgroupSubgroups, INT16_MAX),
         .is_discrete = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
         .is_cpu = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
         .keeps_specials = s->floats.shaderSignedZeroInfNanPreserveFloat32,
