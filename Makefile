@@ -46,7 +46,9 @@ use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/b
              KILN_BUILD="$(abspath $(BUILD))"
 # All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
 for_tests := env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_TRACE \
-             KILN_CACHE="$(abspath $(BUILD))/cache"
+             KILN_CACHE="$(abspath $(BUILD))/cache" POCL_CACHE_DIR="$(abspath $(BUILD))/pocl" \
+             VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation \
+             VK_LAYER_SETTINGS_PATH="$(abspath tests/drivers/vulkan)"
 ctest := $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log
 
@@ -68,7 +70,7 @@ test: packages-build packages-test $(VENV)/test.txt $(nvrtc)
 	cmake --build $(BUILD) --parallel $(JOBS)
 	failed=0; \
 	(cd $(BUILD) && $(ctest)) || failed=1; \
-	$(use_build) $(for_tests) $(venv_python) -m pytest -q -rfE --durations=10 \
+	$(use_build) $(for_tests) $(venv_python) -m pytest -n $(JOBS) -q -rfE --durations=10 \
 	    --junitxml=$(BUILD)/pytest.xml || failed=1; \
 	$(venv_python) scripts/report_skips.py $(BUILD)/$(ctest_log) $(BUILD)/pytest.xml && exit $$failed
 

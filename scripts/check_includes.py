@@ -17,6 +17,7 @@ LAYERS = {
     "graph": ["runtime"],
     "schedule": ["graph"],
     "kernel": ["lang", "schedule"],
+    "shader": ["schedule"],
     "io": [],
 }
 # These see the public headers and their own files alone.

@@ -14,18 +14,24 @@ def _present(name):
     try:
         return kiln.device(name)
     except kiln.UnavailableError as problem:
-        if name in ("cpu", "interp"):
+        if name != "cuda":
             raise
         pytest.skip(f"no GPU: {problem}")
 
 
-@pytest.fixture(params=["interp", "cpu", "cuda"])
+@pytest.fixture
+def present():
+    """Gives a device by its name, or skips the test if that is a GPU that is absent."""
+    return _present
+
+
+@pytest.fixture(params=["interp", "cpu", "cuda", "opencl", "vulkan"])
 def device(request):
     """Each kind of device in turn."""
     return _present(request.param)
 
 
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", "cuda", "opencl", "vulkan"])
 def fast_device(request):
     """Each kind of device that compiles its kernels."""
     return _present(request.param)

@@ -20,6 +20,7 @@
 #include <kiln/nn.h>
 #include <kiln/profile.h>
 #include <kiln/reductions.h>
+#include <kiln/shader.h>
 #include <kiln/tensor.h>
 #include <kiln/tuning.h>
 #include <kiln/views.h>

@@ -70,7 +70,7 @@ typedef union kiln_py_value {
     const char *text;         /* c: str or bytes */
     kiln_precision precision; /* p: its name */
     kiln_window window;       /* w: its eight integers */
-    void *handle;     /* C, G, K: a capture, a graph file or a kernel, from kiln_py_handle() */
+    void *handle;     /* C, G, K, H, Q: a capture, graph file, kernel, shader or sequence */
     PyObject *object; /* O: as it is */
 } kiln_py_value;
 
@@ -131,7 +131,7 @@ static inline PyObject *kiln_py_none(kiln_status status) {
 /* Each topic's functions and slots. Every table ends with a row of zeros. */
 
 extern PyMethodDef kiln_py_operations[], kiln_py_devices[], kiln_py_exchange[], kiln_py_files[],
-    kiln_py_jit[], kiln_py_kernel[], kiln_py_measuring[];
+    kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[], kiln_py_measuring[];
 extern const PyType_Slot kiln_py_operator_slots[], kiln_py_indexing_slots[], kiln_py_buffer_slots[];
 
 #endif

@@ -94,7 +94,7 @@ from kiln._creation import (
     zeros,
     zeros_like,
 )
-from kiln._devices import Device, device, devices, synchronize
+from kiln._devices import Device, Limits, device, devices, synchronize
 from kiln._dlpack import from_dlpack
 from kiln._dtypes import (
     DType,
@@ -195,6 +195,7 @@ from kiln._reductions import (
     trace,
     var,
 )
+from kiln._shader import Sequence, Shader
 from kiln._tensor import Tensor, realize
 from kiln._views import (
     array_split,
@@ -254,7 +255,8 @@ __all__ = [
     "ArgumentError", "AxisError", "CompileError", "Counters", "DType", "DTypeError", "Device",
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
-    "LimitError", "OutOfMemoryError", "RangeError", "ShapeError", "SourceError", "Tensor",
+    "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
+    "SourceError", "Tensor",
     "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "argmax", "argmin", "array", "array_equal", "array_split", "as_strided", "asarray", "asin",

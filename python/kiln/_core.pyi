@@ -268,3 +268,13 @@ kernel_create: Callable[..., object]
 kernel_describe: Callable[..., tuple[str, bytes, list[Any], list[tuple[str, list[int]]]]]
 kernel_launch: _Action
 kernel_compile: Callable[..., bytes]
+device_limits: Callable[..., tuple[Any, ...]]
+set_local_size: _Action
+set_images: _Action
+shader_create: Callable[..., object]
+shader_local_size: Callable[..., tuple[int, int, int]]
+shader_launch: _Action
+sequence_create: Callable[..., object]
+sequence_dispatch: _Action
+sequence_run: _Action
+sequence_clear: _Action

@@ -48,6 +48,8 @@ typedef struct kiln_target {
     int max_buffers; /* of one kernel */
     uint64_t max_buffer_bytes;
 
+    bool is_for_user; /* the source is a user's, who expects the compiler's usual options */
+
     /* OpenCL and Vulkan */
     int push_constant_bytes;
     int max_subgroups; /* in a work group that relies on their size; 0 for any number */

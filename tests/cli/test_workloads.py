@@ -54,6 +54,11 @@ def test_workload(program, fast_device, path):
     assert report["bytes_allocated"] - 4 * np.prod(report["shape"]) < MOST_EXTRA_BYTES
 
 
+@pytest.mark.parametrize("path", WORKLOADS, ids=lambda path: path.stem)
+def test_workload_with_images(program, path):
+    run_and_judge(program, oracle.load_case(str(path)), "opencl", "--images")
+
+
 @pytest.mark.parametrize("name", ["cifar_conv", "cifar_conv_backward"])
 def test_the_process_holds_little_beyond_inputs_and_output(program, name):
     graph = oracle.load_case(name)

@@ -12,3 +12,12 @@ elseif(KILN_REQUIRE_ALL)
 else()
   message(STATUS "Without cuda.h and nvrtc.h the test cuda_declarations is left out")
 endif()
+
+# The lowering's own tests, on the other two dialects.
+foreach(device opencl vulkan)
+  foreach(part arithmetic statements products)
+    add_test(NAME ${device}_${part} COMMAND test_codegen_${part})
+    set_tests_properties(${device}_${part} PROPERTIES
+      ENVIRONMENT KILN_TEST_VARIANTS=${device} LABELS dialects TIMEOUT 600)
+  endforeach()
+endforeach()
