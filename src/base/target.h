@@ -55,6 +55,7 @@ typedef struct kiln_target {
     int max_subgroups; /* in a work group that relies on their size; 0 for any number */
     bool is_discrete;        /* a GPU with memory of its own */
     bool is_cpu;             /* a driver that runs kernels on the host */
+    bool has_addresses;      /* on Vulkan, Kiln's kernels use pointers, and so escape the limits on buffers */
     bool keeps_specials;     /* it can be told to keep NaN, the infinities and signed zeros */
     uint64_t driver_version; /* changes whenever its binaries may */
 } kiln_target;

@@ -65,7 +65,7 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype), depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
     /* Padding the rows of a thin matrix would multiply its size. */
     bool may_be_large = factor->is_matrix && kiln_least(depth, size / depth) >= 16 &&
-                        (!kiln_target_is_gpu(plan->target) || (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
+                        (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses || (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
 }
 

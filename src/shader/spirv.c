@@ -15,7 +15,7 @@ enum {
 };
 enum { SPEC_ID = 1, BUFFER_BLOCK = 3, ARRAY_STRIDE = 6, MATRIX_STRIDE = 7, BUILT_IN = 11, NON_WRITABLE = 24, BINDING = 33, SET = 34, OFFSET = 35 };
 enum { UNIFORM_CONSTANT = 0, UNIFORM = 2, WORKGROUP = 4, PUSH_CONSTANT = 9, STORAGE_BUFFER = 12 };
-enum { HEADER_WORDS = 5, COMPUTE = 5, LOCAL_SIZE = 17, WORKGROUP_SIZE = 25, DEEPEST = 16 };
+enum { HEADER_WORDS = 5, COMPUTE = 5, LOCAL_SIZE = 17, WORKGROUP_SIZE = 25, DEEPEST = 16, HIGHEST_BINDING = 1023 };
 
 /* What is known of one id. */
 typedef struct fact {
@@ -167,6 +167,8 @@ static kiln_status add_buffer(const module *m, const fact *variable, const fact 
     if (variable->set || opcode(type->definition) != OP_STRUCT || (storage != STORAGE_BUFFER && !type->is_buffer_block))
         return kiln_fail(KILN_E_TYPE, "the shader's set %u, binding %u cannot be bound: each must be one storage buffer, in set 0",
                          variable->set, variable->binding);
+    if (variable->binding > HIGHEST_BINDING)
+        return kiln_fail(KILN_E_LIMIT, "the shader has binding %u, but the highest may be %d", variable->binding, HIGHEST_BINDING);
     bool written = !variable->read_only && type->read_only < length(type->definition) - 2;
     kiln_interface *interface = m->interface;
     for (kiln_interface_param *same = interface->params; same < interface->params + interface->param_count; same++) {

@@ -21,3 +21,9 @@ foreach(device opencl vulkan)
       ENVIRONMENT KILN_TEST_VARIANTS=${device} LABELS dialects TIMEOUT 600)
   endforeach()
 endforeach()
+
+# As on a Vulkan device without addresses, subgroups or narrow stores.
+add_test(NAME plain_vulkan_statements COMMAND test_codegen_statements)
+add_test(NAME plain_vulkan_random_programs COMMAND test_schedule_random_programs /vulkan)
+set_tests_properties(plain_vulkan_statements plain_vulkan_random_programs PROPERTIES
+  ENVIRONMENT "KILN_TEST_VARIANTS=vulkan;KILN_VULKAN_PLAIN=1" LABELS dialects TIMEOUT 600)

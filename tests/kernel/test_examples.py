@@ -102,7 +102,9 @@ def test_block_sparse(launch, dtype, block):
 
 
 @pytest.mark.parametrize(("dtype", "head", "tile"), [(np.float16, 64, 128), (np.float32, 24, 32)])
-def test_attention(launch, dtype, head, tile):
+def test_attention(launch, device, dtype, head, tile):
+    if device in ("opencl", "vulkan"):
+        tile = min(tile, 64)  # the scores pass through shared memory
     q, k, v = 2 * draw(3, 2, 200, head, dtype=dtype)
     defines = {"TYPE": dtype, "HEAD": head, "TM": tile, "TN": tile}
     grid = "(tokens + #TM - 1) / #TM, 2"
@@ -113,10 +115,11 @@ def test_attention(launch, dtype, head, tile):
     assert_allclose(out, expected, atol=max(4 * np.finfo(dtype).eps, 1e-5))
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "avx2", "neon"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "avx2", "neon", "vulkan"])
 def test_every_example_compiles_without_its_device(target):
     for path in EXAMPLES:
-        assert kiln.Kernel(path.read_text()).compile(target, "binary").startswith(b"\x7fELF"), path
+        magic = b"\x03\x02\x23\x07" if target == "vulkan" else b"\x7fELF"
+        assert kiln.Kernel(path.read_text()).compile(target, "binary").startswith(magic), path
     assert len(EXAMPLES) == 8
 
 

@@ -15,11 +15,11 @@ import kiln
 from against_numpy import NUMPY_TYPES, ROOT, TYPES, assert_same, sample, tensor
 
 
-@pytest.fixture
-def torch_device(fast_device):
-    if fast_device == "cuda" and not torch.cuda.is_available():
+@pytest.fixture(params=["cpu", "cuda"])
+def torch_device(request, present):
+    if present(request.param) == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU that PyTorch can use")
-    return fast_device
+    return request.param
 
 
 def test_declarations_match_the_dlpack_header():

@@ -113,6 +113,10 @@ def test_a_write_does_not_reach_earlier_results(f32):
 
 
 def test_more_than_two_billion_elements(fast_device):
+    if "llvmpipe" in fast_device.description:
+        with pytest.raises(kiln.OutOfMemoryError):  # it has 2 GiB in all
+            kiln.zeros((65537, 32768), kiln.uint8, device=fast_device).realize()
+        return
     x = kiln.zeros((65537, 32768), kiln.uint8, device=fast_device).realize()
     x[-1, -1] = 9
     x.realize()

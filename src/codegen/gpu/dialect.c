@@ -12,6 +12,7 @@ static unsigned needs_of(const kiln_inst *inst) {
 
 void kiln_gpu_find_needs(gpu_lowering *g) {
     for (kiln_ref i = 1; i < g->count; i++) g->needs |= needs_of(&g->ir->insts[i]);
+    if (g->target->has_addresses) g->needs |= KILN_FEATURE_INT64;
     unsigned lacking = g->needs & ~g->target->features;
     if (lacking)
         g->status = kiln_fail(KILN_E_UNAVAILABLE, "kernel %s needs %s, which the device lacks",
@@ -37,7 +38,7 @@ void kiln_gpu_print_scalar(gpu_lowering *g, int word, const char *bits, kiln_tex
         kiln_text_printf(text, "  const u32 grid%d = %s;\n", word - g->ir->param_count, bits);
         return;
     }
-    kiln_dtype type = g->ir->params[word].type;
+    kiln_dtype type = g->ir->params[word].is_buffer ? KILN_U64 : g->ir->params[word].type;
     kiln_text_printf(text, "  const %s p%d = %s;\n", gpu_type(type), word,
                      kiln_gpu_from_bits(g, type, bits));
 }

@@ -28,7 +28,7 @@ void kiln_gpu_find_needs(gpu_lowering *g);
 void kiln_gpu_print_needs(const gpu_lowering *g, kiln_text *text);
 /* An address as a buffer and a byte offset. */
 const char *kiln_gpu_offset_address(gpu_lowering *g, kiln_ref buffer, gpu_sum index);
-/* Declares the scalar parameter, or size of the grid, that is this word of a launch. */
+/* Declares the scalar, address or size of the grid, that is this word of a launch. */
 void kiln_gpu_print_scalar(gpu_lowering *g, int word, const char *bits, kiln_text *text);
 
 #endif

@@ -1,16 +1,18 @@
-/* GLSL for Vulkan. Buffers are bound in order, and scalars are words of 32 bits: push constants, or
- * one more buffer if there are too many. */
+/* GLSL for Vulkan. Buffers are addresses where the device has them, and are bound in order where not.
+ * Scalars and addresses are words of 32 bits: push constants, or one more buffer if there are too many. */
 #include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
 
-extern const char kiln_prelude_vulkan_glsl[], kiln_prelude_vulkan_math_glsl[],
+extern const char kiln_prelude_vulkan_glsl[], kiln_prelude_vulkan_math_glsl[], kiln_prelude_vulkan_pointers_glsl[], kiln_prelude_vulkan_bindings_glsl[],
     kiln_prelude_gpu_common_h[];
 
-static bool uses_op(const gpu_lowering *g, kiln_op first, kiln_op last) {
-    for (kiln_ref i = 1; i < g->count; i++)
-        if (g->ir->insts[i].op >= first && g->ir->insts[i].op <= last) return true;
-    return false;
+static const char *address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
+    if (!g->target->has_addresses) return kiln_gpu_offset_address(g, buffer, index);
+    int size = gpu_bytes(kiln_ir_type(g->ir, buffer));
+    const char *pointer = kiln_gpu_uniform(g, buffer);
+    if (index.text) pointer = kiln_gpu_let(g, "u64", "%s + to_u64(to_i64(%s) * %d)", pointer, index.text, size);
+    return GPU_TEXT(g, "(%s + %" PRIu64 "ul)", pointer, (uint64_t)index.offset * (uint64_t)size);
 }
 
 /* The feature, if the kernel has a use for stores of so many bytes. */
@@ -30,12 +32,16 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
         if (narrow_stores(g, bytes)) kiln_text_printf(text, "#define KILN_STORES_%d\n", 8 * bytes);
     if (prototype->subgroup_size)
         kiln_text_printf(text, "#define KILN_SUBGROUPS %d\n", prototype->subgroup_size);
+    if (prototype->takes_addresses) kiln_text_printf(text, "#extension GL_EXT_buffer_reference : require\n");
     if (g->uses_matrices) kiln_text_printf(text, "#define KILN_MATRICES\n");
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
     if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");
-    kiln_text_printf(text, "%s%s", kiln_prelude_vulkan_glsl, kiln_prelude_gpu_common_h);
-    if (!uses_op(g, KILN_OP_COPYSIGN, KILN_OP_HYPOT) && !uses_op(g, KILN_OP_POW, KILN_OP_POW) &&
-        !uses_op(g, KILN_OP_REM, KILN_OP_REM))
+    bool is_reread = gpu_uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || gpu_uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
+    kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", is_reread ? "coherent" : "", kiln_prelude_vulkan_glsl,
+                     prototype->takes_addresses ? kiln_prelude_vulkan_pointers_glsl : kiln_prelude_vulkan_bindings_glsl,
+                     kiln_prelude_gpu_common_h);
+    if (!gpu_uses_op(g, KILN_OP_COPYSIGN, KILN_OP_HYPOT) && !gpu_uses_op(g, KILN_OP_POW, KILN_OP_POW) &&
+        !gpu_uses_op(g, KILN_OP_REM, KILN_OP_REM))
         return;
     for (int bits = 32; bits <= (g->needs & KILN_FEATURE_FLOAT64 ? 64 : 32); bits *= 2)
         kiln_text_printf(text, "#define BITS %d\n%s", bits, kiln_prelude_vulkan_math_glsl);
@@ -56,8 +62,7 @@ static void print_buffer(const gpu_lowering *g, int param, int binding, kiln_tex
         {"uvec4", 16, true},
         {"uint64_t", 64, buffer->written && g->needs & KILN_FEATURE_INT64_ATOMICS},
     };
-    bool is_reread = uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
-    const char *qualifier = !buffer->written ? "readonly " : is_reread ? "coherent " : "";
+    const char *qualifier = buffer->written ? "KILN_WRITTEN " : "readonly ";
     for (size_t i = 0; i < KILN_LENGTH(views); i++)
         if (views[i].is_wanted)
             kiln_text_printf(text, "layout(binding = %d) %sbuffer view%d_%d { %s p%d_%d[]; };\n",
@@ -71,19 +76,19 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
                      prototype->threads[0], prototype->threads[1], prototype->threads[2]);
     int binding = 0, bytes = 0;
     for (int i = 0; i < prototype->word_count; i++)
-        if (prototype->kinds[i] > KILN_WORD_LARGEST_SCALAR)
-            print_buffer(g, i, binding++, text);
+        if (kiln_pushed_bytes(prototype, i))
+            bytes += kiln_pushed_bytes(prototype, i);
         else
-            bytes += prototype->kinds[i];
+            print_buffer(g, i, binding++, text);
     if (bytes <= g->target->push_constant_bytes)
         kiln_text_printf(text, "layout(push_constant) uniform");
     else
         kiln_text_printf(text, "layout(binding = %d) readonly buffer", binding);
     kiln_text_printf(text, " scalars { uint words[%d]; };\nvoid main() {\n", bytes / 4);
     for (int i = 0, at = 0; i < prototype->word_count; i++) {
-        if (prototype->kinds[i] > KILN_WORD_LARGEST_SCALAR) continue;
+        if (!kiln_pushed_bytes(prototype, i)) continue;
         const char *bits = GPU_TEXT(g, "words[%d]", at++);
-        if (prototype->kinds[i] == 8) bits = GPU_TEXT(g, "packUint2x32(uvec2(%s, words[%d]))", bits, at++);
+        if (kiln_pushed_bytes(prototype, i) == 8) bits = GPU_TEXT(g, "packUint2x32(uvec2(%s, words[%d]))", bits, at++);
         kiln_gpu_print_scalar(g, i, bits, text);
     }
 }
@@ -96,6 +101,6 @@ const gpu_dialect kiln_gpu_glsl = {
     .unknown_zero = "grid0 >> 31",
     .function_prefix = "kiln_",
     .f32_suffix = "",
-    .address = kiln_gpu_offset_address,
+    .address = address,
     .open_kernel = open_kernel,
 };

@@ -2,7 +2,6 @@
  * turns out to lack a shared copy of some tile, or to need too much shared memory. */
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/dot.h"
-#include "passes/rewriter.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -18,11 +17,6 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
         g->w.has_read |= op == KILN_OP_FETCH;
         g->w.has_written |= op > KILN_OP_FETCH && op <= KILN_OP_CAS;
     }
-}
-
-/* PoCL loses the values of threads that jump out of the code between two barriers. */
-static void gather_for_jump(gpu_lowering *g) {
-    if (g->dialect == &kiln_gpu_opencl && g->target->is_cpu) kiln_gpu_barrier(g);
 }
 
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
@@ -46,7 +40,6 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     if (pipeline) feeder->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
     if (pipeline) feeder->end_step(g, pipeline);
-    if (kiln_loop_has_jumps(g->ir, loop)) gather_for_jump(g);
     kiln_gpu_close(g);
     if (pipeline) feeder->close(g, pipeline);
     assume_accesses(g, 1, end);
@@ -78,7 +71,6 @@ static void write_fetch(gpu_lowering *g, kiln_ref fetch) {
 static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     kiln_op op = g->ir->insts[ref].op;
     g->w.statement = ref;
-    if (op >= KILN_OP_BREAK && op <= KILN_OP_RETURN) gather_for_jump(g);
     switch (op) {
     case KILN_OP_VAR: kiln_gpu_declare(g, ref); break;
     case KILN_OP_READ: kiln_gpu_read(g, ref); break;

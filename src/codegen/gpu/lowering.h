@@ -106,6 +106,11 @@ static inline int gpu_bytes(kiln_dtype type) { return (int)kiln_dtype_size(type)
 static inline bool gpu_is_image(const gpu_lowering *g, kiln_ref buffer) {
     return g->notes[buffer].is_image;
 }
+static inline bool gpu_uses_op(const gpu_lowering *g, kiln_op first, kiln_op last) {
+    for (kiln_ref i = 1; i < g->count; i++)
+        if (g->ir->insts[i].op >= first && g->ir->insts[i].op <= last) return true;
+    return false;
+}
 static inline bool gpu_has_spare_threads(const gpu_lowering *g) {
     return g->local_size[0] * g->local_size[1] * g->local_size[2] > g->threads;
 }

@@ -2,6 +2,7 @@
 #include "drivers/vulkan/vulkan.h"
 
 #include "base/hash.h"
+#include "base/settings.h"
 #include "drivers/shaderc.h"
 
 #include <stdio.h>
@@ -10,7 +11,7 @@
 
 typedef enum extension {
     STORAGE_16, STORAGE_8, NARROW_ARITHMETIC, INT64_ATOMICS, FLOAT_ATOMICS, FLOAT_CONTROLS, MEMORY_MODEL,
-    SCALAR_LAYOUT, SUBGROUP_TYPES, SUBGROUP_SIZE, DOT_PRODUCTS, MATRICES, NVIDIA_CORES, AMD_CORES, EXTENSIONS
+    SCALAR_LAYOUT, SUBGROUP_TYPES, SUBGROUP_SIZE, DOT_PRODUCTS, ADDRESSES, MATRICES, NVIDIA_CORES, AMD_CORES, EXTENSIONS
 } extension;
 
 /* Each with the structure of its features, if it has one. */
@@ -29,6 +30,7 @@ static const struct {
     [SUBGROUP_TYPES] = {"VK_KHR_shader_subgroup_extended_types", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SUBGROUP_EXTENDED_TYPES_FEATURES},
     [SUBGROUP_SIZE] = {"VK_EXT_subgroup_size_control", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT},
     [DOT_PRODUCTS] = {"VK_KHR_shader_integer_dot_product", 1000280000},
+    [ADDRESSES] = {"VK_KHR_buffer_device_address", VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_BUFFER_DEVICE_ADDRESS_FEATURES},
     [MATRICES] = {"VK_KHR_cooperative_matrix", 1000506000},
     [NVIDIA_CORES] = {"VK_NV_shader_sm_builtins"},
     [AMD_CORES] = {"VK_AMD_shader_core_properties"},
@@ -63,6 +65,8 @@ static kiln_status find_extensions(survey *s) {
     for (uint32_t i = 0; i < count; i++)
         for (int k = 0; k < EXTENSIONS; k++) s->has[k] |= strcmp(all[i].extensionName, extensions[k].name) == 0;
     free(all);
+    static const extension faster[] = {STORAGE_16, STORAGE_8, SUBGROUP_SIZE, ADDRESSES, MATRICES};
+    for (size_t i = 0; i < KILN_LENGTH(faster) && kiln_setting("KILN_VULKAN_PLAIN"); i++) s->has[faster[i]] = false;
     return KILN_OK;
 }
 
@@ -79,6 +83,7 @@ static void ask(survey *s) {
     kiln_vk.vkGetPhysicalDeviceFeatures2(s->physical, &s->core);
     /* These check every access, which costs time. */
     s->core.features.robustBufferAccess = s->features[MATRICES].on[1] = VK_FALSE;
+    s->features[ADDRESSES].on[1] = s->features[ADDRESSES].on[2] = VK_FALSE; /* for debuggers and device groups */
 
     void **head = &s->about.pNext;
     s->about.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
@@ -143,6 +148,7 @@ static kiln_target read_target(const survey *s) {
         .max_subgroups = (int)kiln_least(s->sizes.maxComputeWorkgroupSubgroups, INT16_MAX),
         .is_discrete = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
         .is_cpu = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+        .has_addresses = s->features[ADDRESSES].on[0] && s->core.features.shaderInt64,
         .keeps_specials = s->floats.shaderSignedZeroInfNanPreserveFloat32,
         .driver_version = version.low};
     for (int axis = 0; axis < 3; axis++) {
@@ -169,6 +175,8 @@ static kiln_status create_device(const survey *s, kiln_vk_queue *queue) {
         if (s->has[k]) names[info.enabledExtensionCount++] = extensions[k].name;
     KILN_TRY(kiln_vk_check(NULL, kiln_vk.vkCreateDevice(s->physical, &info, NULL, &queue->device), "open the device"));
     kiln_vk.vkGetDeviceQueue(queue->device, family, 0, &queue->queue);
+    if (s->features[ADDRESSES].on[0])
+        queue->address_of = (PFN_vkGetBufferDeviceAddress)kiln_vk.vkGetDeviceProcAddr(queue->device, "vkGetBufferDeviceAddressKHR");
     VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, family};
     VkResult result = kiln_vk.vkCreateCommandPool(queue->device, &pool, NULL, &queue->command_pool);

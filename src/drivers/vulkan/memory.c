@@ -33,7 +33,8 @@ static kiln_status create_chunk(kiln_vk_queue *queue, VkMemoryRequirements needs
     if (type < 0) type = find_type(queue, needs.memoryTypeBits, wanted);
     if (type < 0) return kiln_fail(KILN_E_DEVICE, "vulkan: the device has no suitable memory");
     kiln_vk_chunk made = {.references = 1};
-    VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, NULL, needs.size, (uint32_t)type};
+    VkMemoryAllocateFlagsInfo addressed = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO, NULL, VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, queue->address_of ? &addressed : NULL, needs.size, (uint32_t)type};
     KILN_TRY(kiln_vk_check(queue, kiln_vk.vkAllocateMemory(queue->device, &info, NULL, &made.memory), "allocate a buffer"));
     if ((*chunk = kiln_duplicate(&made, 1, sizeof made))) return KILN_OK;
     kiln_vk.vkFreeMemory(queue->device, made.memory, NULL);
@@ -74,11 +75,14 @@ kiln_status kiln_vk_create_block(kiln_vk_queue *queue, size_t bytes, bool on_hos
     VkBufferCreateInfo info = {VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                .size = (VkDeviceSize)kiln_round_up(kiln_most((int64_t)bytes, 1), 16),
                                VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    if (queue->address_of) info.usage |= VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT;
     VkBuffer buffer;
     KILN_TRY(kiln_vk_check(queue, kiln_vk.vkCreateBuffer(queue->device, &info, NULL, &buffer), "create a buffer"));
     *block = (kiln_vk_block){buffer};
     kiln_status status = give_memory(queue, on_host, block);
     if (status != KILN_OK) destroy_block(queue, block);
+    if (status == KILN_OK && queue->address_of)
+        block->address = queue->address_of(queue->device, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, buffer});
     return status;
 }
 
@@ -107,16 +111,12 @@ void kiln_vk_free(kiln_queue *handle, uint64_t address, size_t bytes) {
     kiln_vk_leave(queue, KILN_OK);
 }
 
-VkBuffer kiln_vk_buffer(const kiln_vk_queue *queue, uint64_t address) {
-    return ((const kiln_vk_block *)kiln_handles_find(&queue->blocks, address))->buffer;
-}
-
 void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch, const kiln_transfer *copy) {
     bool uploads = copy->direction == KILN_HOST_TO_DEVICE, downloads = copy->direction == KILN_DEVICE_TO_HOST;
     VkBufferCopy region = {uploads ? 0 : kiln_handle_offset(copy->from), downloads ? 0 : kiln_handle_offset(copy->to), copy->bytes};
     kiln_vk_barrier(batch->commands);
-    kiln_vk.vkCmdCopyBuffer(batch->commands, uploads ? queue->staging.buffer : kiln_vk_buffer(queue, copy->from),
-                            downloads ? queue->staging.buffer : kiln_vk_buffer(queue, copy->to), 1, &region);
+    kiln_vk.vkCmdCopyBuffer(batch->commands, uploads ? queue->staging.buffer : kiln_vk_block_at(queue, copy->from)->buffer,
+                            downloads ? queue->staging.buffer : kiln_vk_block_at(queue, copy->to)->buffer, 1, &region);
     VkMemoryBarrier to_host = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, VK_ACCESS_TRANSFER_WRITE_BIT, VK_ACCESS_HOST_READ_BIT};
     if (downloads)
         kiln_vk.vkCmdPipelineBarrier(batch->commands, VK_PIPELINE_STAGE_TRANSFER_BIT, VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &to_host, 0, NULL, 0, NULL);
@@ -146,7 +146,7 @@ static kiln_status queue_copy(kiln_vk_queue *queue, const kiln_transfer *copy) {
     KILN_TRY(kiln_vk_gather(queue, &batch));
     if (is_inline) {
         kiln_vk_barrier(batch->commands);
-        kiln_vk.vkCmdUpdateBuffer(batch->commands, kiln_vk_buffer(queue, copy->to), kiln_handle_offset(copy->to), copy->bytes, (const void *)copy->from);
+        kiln_vk.vkCmdUpdateBuffer(batch->commands, kiln_vk_block_at(queue, copy->to)->buffer, kiln_handle_offset(copy->to), copy->bytes, (const void *)copy->from);
     } else {
         kiln_vk_write_copy(queue, batch, copy);
     }

@@ -10,17 +10,17 @@ typedef struct pipeline {
     VkDescriptorSetLayout set_layout;
     VkPipelineLayout layout;
     VkPipeline handle;
-    uint8_t kinds[KILN_MAX_WORDS];
+    kiln_prototype prototype; /* of which only the words are used */
     uint32_t bindings[MOST_BINDINGS], binding_count;
     uint32_t scalar_bytes;
     bool spills; /* its scalars are in the last buffer, not in push constants */
 } pipeline;
 
 static kiln_status create_layout(const kiln_vk_queue *queue, const kiln_prototype *prototype, pipeline *self) {
-    memcpy(self->kinds, prototype->kinds, sizeof self->kinds);
+    self->prototype = *prototype;
     for (int i = 0; i < prototype->word_count; i++)
-        if (prototype->kinds[i] <= KILN_WORD_LARGEST_SCALAR)
-            self->scalar_bytes += prototype->kinds[i];
+        if (kiln_pushed_bytes(prototype, i))
+            self->scalar_bytes += (uint32_t)kiln_pushed_bytes(prototype, i);
         else
             self->binding_count++;
     self->spills = self->scalar_bytes > queue->limits.maxPushConstantsSize;
@@ -146,15 +146,17 @@ kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch, con
     char scalars[SCALAR_BYTES], *end = scalars;
     int count = 0;
     for (int i = 0; i < launch->word_count; i++) {
-        if (self->kinds[i] <= KILN_WORD_LARGEST_SCALAR) {
-            end = mempcpy(end, &launch->words[i], self->kinds[i]);
+        size_t pushed = (size_t)kiln_pushed_bytes(&self->prototype, i);
+        if (pushed) {
+            bool is_buffer = self->prototype.kinds[i] > KILN_WORD_LARGEST_SCALAR;
+            end = mempcpy(end, is_buffer ? &kiln_vk_block_at(queue, launch->words[i])->address : &launch->words[i], pushed);
             continue;
         }
         VkDeviceSize range = (VkDeviceSize)kiln_round_up(kiln_most((int64_t)launch->sizes[i], 1), 4);
         if (range > queue->limits.maxStorageBufferRange)
             return kiln_fail(KILN_E_LIMIT, "vulkan: a buffer has %zu bytes, but the device's limit for a kernel is %u",
                              launch->sizes[i], queue->limits.maxStorageBufferRange);
-        buffers[count++] = (VkDescriptorBufferInfo){kiln_vk_buffer(queue, launch->words[i]), 0, range};
+        buffers[count++] = (VkDescriptorBufferInfo){kiln_vk_block_at(queue, launch->words[i])->buffer, 0, range};
     }
     if (self->spills) {
         if (!queue->scalars.buffer) KILN_TRY(kiln_vk_create_block(queue, SCALAR_BYTES, false, &queue->scalars));

@@ -23,6 +23,7 @@ typedef struct kiln_vk_block {
     VkBuffer buffer;
     struct kiln_vk_chunk *chunk; /* the allocation that it lies in */
     void *mapped;
+    VkDeviceAddress address;
 } kiln_vk_block;
 
 /* A command buffer, and the descriptor sets that it uses. */
@@ -43,6 +44,7 @@ typedef struct kiln_vk_queue {
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceMemoryProperties memory;
     uint32_t timestamp_bits;
+    PFN_vkGetBufferDeviceAddress address_of; /* NULL if the device has no addresses */
     int generation;
 
     pthread_mutex_t lock; /* of all that follows, and of the queue and the command pool */
@@ -104,7 +106,9 @@ kiln_status kiln_vk_create_block(kiln_vk_queue *queue, size_t bytes, bool on_hos
 kiln_status kiln_vk_allocate(kiln_queue *queue, size_t bytes, uint64_t *address);
 void kiln_vk_free(kiln_queue *queue, uint64_t address, size_t bytes);
 kiln_status kiln_vk_copy(kiln_queue *queue, const kiln_transfer *transfer);
-VkBuffer kiln_vk_buffer(const kiln_vk_queue *queue, uint64_t address);
+static inline const kiln_vk_block *kiln_vk_block_at(const kiln_vk_queue *queue, uint64_t address) {
+    return kiln_handles_find(&queue->blocks, address);
+}
 /* Of a copy within the device. */
 void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch, const kiln_transfer *transfer);
 
