@@ -104,9 +104,10 @@ format: packages-lint $(VENV)/lint.txt
 	@echo clang-format; clang-format -i $(c_files)
 	$(venv_python) -m ruff format
 
-bench: packages-build packages-bench $(VENV)/test.txt $(nvrtc_for_gpu)
+bench: packages-build packages-test packages-bench $(VENV)/test.txt $(nvrtc_for_gpu)
 	$(call configure,$(BUILD),$(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
+	$(pip_install) kp || echo 'Going on without Kompute, which builds from source and needs the network.'
 	$(use_build) $(venv_python) -m bench --tune 3 --json $(BUILD)/bench.json $(BENCH_FLAGS)
 
 venv: packages-build $(VENV)/test.txt

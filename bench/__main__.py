@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench import environment, suites
 
+PORTABLE = ("opencl", "vulkan")  # these have a suite of their own
 EXAMPLES = """examples:
   python -m bench matmul -k '^1024 nn'
   python -m bench workloads generated --device cuda --dtype f16 -k conv
@@ -26,7 +27,7 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(names)} (default: all)")
     add("-k", dest="pattern", default="", help="only cases whose name matches this expression")
-    add("--device", help="a comma-separated list (default: cpu, and cuda if present)")
+    add("--device", help="a comma-separated list (default: the first of each kind that is present)")
     add("--dtype", help="a comma-separated list of f32, tf32, f16, bf16 (default: the suite's)")
     add("--size", help="of matmul: a comma-separated list of N or MxNxK")
     add("--seconds", type=float, default=0.6, help="spent timing each case (default 0.6)")
@@ -59,9 +60,9 @@ def main() -> int:
     import kiln
     from bench.session import Session
 
-    present = [name for name in kiln.devices() if name in ("cpu", "cuda")]
     try:
-        devices = [kiln.device(name) for name in (arguments.device or ",".join(present)).split(",")]
+        names = arguments.device.split(",") if arguments.device else kiln.devices()
+        devices = [kiln.device(n) for n in names if arguments.device or n in ("cpu", "cuda", *PORTABLE)]
     except kiln.Error as problem:
         sys.exit(f"bench: {problem}")
     sessions = []
@@ -70,7 +71,8 @@ def main() -> int:
             print(f"Kiln {kiln.__version__} on {device}: {device.description}", flush=True)
             sessions.append(Session(device, arguments))
             for name in arguments.suites:
-                importlib.import_module(f"bench.suites.{name}").run(sessions[-1])
+                if (name == "portable") == device.startswith(PORTABLE):
+                    importlib.import_module(f"bench.suites.{name}").run(sessions[-1])
     finally:
         if arguments.json:
             Session.save(sessions, arguments.json)

@@ -99,6 +99,19 @@ def host_clock(call: Callable[[], object]) -> Clock:
     return clock
 
 
+def finishing_clock(call: Callable[[], object], wait: Callable[[], object]) -> Clock:
+    """Calls that only queue work, by the host's clock, up to the end of the last one's."""
+    queue = host_clock(call)
+
+    def clock(calls: int) -> float:
+        start = time.perf_counter()
+        queue(calls)
+        wait()
+        return (time.perf_counter() - start) / calls
+
+    return clock
+
+
 def kiln_clock(device: str, call: Callable[[], object], repeats: int = 1) -> Clock:
     """By the device's own clock, for a `call` that does the work `repeats` times."""
 

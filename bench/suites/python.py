@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,24 +44,11 @@ def _resident_kilobytes() -> float:
 
 def _growth_kilobytes(session: Session) -> float:
     a = kiln.rand(32, 32, device=session.device).realize()
-    clock = _finishing_clock(lambda: (a @ a).realize(), kiln.synchronize)
+    clock = method.finishing_clock(lambda: (a @ a).realize(), kiln.synchronize)
     clock(10_000)
     before = _resident_kilobytes()
     clock(1_000_000)
     return _resident_kilobytes() - before
-
-
-def _finishing_clock(call: Callable[[], object], wait: Callable[[], object]) -> Clock:
-    """Eager calls by the host's clock, up to the end of the last one's work."""
-    queue = method.host_clock(call)
-
-    def clock(calls: int) -> float:
-        start = time.perf_counter()
-        queue(calls)
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    return clock
 
 
 def _check(found: Any, wanted: Any) -> None:
@@ -83,8 +68,8 @@ def _eager_matmul(session: Session) -> tuple[Clock, dict[str, Clock]]:
     for product in (a @ b).numpy(), (c @ d).cpu().numpy():
         _check(product, arrays[0] @ arrays[1])
     wait = torch.cuda.synchronize if session.on_gpu else lambda: None
-    ours = _finishing_clock(lambda: (a @ b).realize(), kiln.synchronize)
-    return ours, {peer: _finishing_clock(lambda: c @ d, wait)}
+    ours = method.finishing_clock(lambda: (a @ b).realize(), kiln.synchronize)
+    return ours, {peer: method.finishing_clock(lambda: c @ d, wait)}
 
 
 def _ten_operations(library: Any, x: Any) -> Any:
@@ -99,7 +84,7 @@ def _chain(session: Session) -> tuple[Clock, dict[str, Clock]]:
     _check(_ten_operations(kiln, x).numpy(), _ten_operations(np, array))
     if kiln.counters().kernels != 1:
         raise WrongResult(f"the chain took {kiln.counters().kernels} kernels")
-    ours = _finishing_clock(lambda: _ten_operations(kiln, x).realize(), kiln.synchronize)
+    ours = method.finishing_clock(lambda: _ten_operations(kiln, x).realize(), kiln.synchronize)
     return ours, {f"NumPy {np.__version__}": method.host_clock(lambda: _ten_operations(np, array))}
 
 

@@ -59,6 +59,7 @@ typedef struct kiln_prototype {
     bool has_jumps;           /* break, continue or return */
     bool takes_addresses;     /* on Vulkan, its buffers are not bound, but passed as 8-byte scalars */
     const uint32_t *bindings; /* of each buffer, or NULL if they count from 0 */
+    const char *macros; /* on OpenCL: -D options, or NULL */
     const kiln_specialization *constants;
     int constant_count;
 } kiln_prototype;

@@ -95,7 +95,7 @@ typedef struct kiln_driver {
     kiln_status (*precede)(kiln_queue *, uint64_t stream);
 
     /* Optional: what a user's source takes. The interface arrives zeroed, but for any entry. */
-    kiln_status (*inspect)(kiln_queue *, const char *source, kiln_interface *);
+    kiln_status (*inspect)(kiln_queue *, const char *source, const char *macros, kiln_interface *);
 } kiln_driver;
 
 extern const kiln_driver kiln_driver_cpu, kiln_driver_cuda, kiln_driver_opencl, kiln_driver_vulkan;

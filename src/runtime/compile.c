@@ -56,6 +56,7 @@ kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *protot
     kiln_hash hash = {0};
     kiln_hash_bytes(&hash, binary->chars, binary->length);
     kiln_hash_string(&hash, kiln_prototype_entry(prototype));
+    kiln_hash_string(&hash, prototype->macros ? prototype->macros : "");
     kiln_hash_bytes(&hash, prototype->threads, sizeof prototype->threads);
     for (int i = 0; i < prototype->constant_count; i++)
         kiln_hash_bytes(&hash, &prototype->constants[i], sizeof(kiln_specialization));

@@ -21,26 +21,29 @@ static const struct {
 typedef struct building {
     kiln_shader *shader;
     kiln_constants constants;
-    kiln_text source, binary;
+    kiln_text source, macros, binary;
 } building;
 
-/* A real is written in hexadecimal, which no locale changes. */
-static kiln_status define_constants(building *b) {
+/* NVIDIA's OpenCL ignores #line, so there they are options. A real is written in hexadecimal, which no
+ * locale changes. */
+static kiln_status define_constants(building *b, bool as_options) {
+    kiln_text *text = as_options ? &b->macros : &b->source;
     for (size_t i = 0; i < b->constants.given_count; i++) {
         const kiln_kernel_argument *given = &b->constants.given[i];
         float real = (float)given->real;
+        kiln_text_printf(text, as_options ? " -DKILN_CONSTANT_%zu=" : "\n#define KILN_CONSTANT_%zu ", i);
         if (given->kind == KILN_ARGUMENT_INTEGER) {
-            kiln_text_printf(&b->source, "#define KILN_CONSTANT_%zu (%" PRId64 ")\n", i, given->integer);
+            kiln_text_printf(text, "(%" PRId64 ")", given->integer);
         } else if (given->kind == KILN_ARGUMENT_REAL && isfinite(real)) {
             int exponent;
             long mantissa = lrintf(ldexpf(frexpf(fabsf(real), &exponent), 24));
-            kiln_text_printf(&b->source, "#define KILN_CONSTANT_%zu (%s0x%lxp%df)\n", i, signbit(real) ? "-" : "", mantissa, exponent - 24);
+            kiln_text_printf(text, "(%s0x%lxp%df)", signbit(real) ? "-" : "", mantissa, exponent - 24);
         } else {
             return kiln_fail(KILN_E_ARGUMENT, "specialisation constant %zu must be a finite number", i);
         }
     }
-    kiln_text_printf(&b->source, "#line 1\n");
-    return KILN_OK;
+    if (!as_options) kiln_text_printf(text, "\n#line 1\n");
+    return text->failed ? KILN_E_NOMEM : KILN_OK;
 }
 
 static kiln_status take_spirv(building *b, const void *source, size_t bytes) {
@@ -58,13 +61,13 @@ static kiln_status compile(building *b, kiln_shader_language language, const cha
     if (bytes && !source[bytes - 1]) bytes--; /* as sizeof counts a string */
     if (memchr(source, 0, bytes)) return kiln_fail(KILN_E_SOURCE, "the source is not text: it holds a zero byte");
     size_t mark = bytes >= 3 && memcmp(source, byte_order_mark, 3) == 0 ? 3 : 0;
-    if (language != KILN_SHADER_GLSL) KILN_TRY(define_constants(b));
+    if (language != KILN_SHADER_GLSL) KILN_TRY(define_constants(b, language == KILN_SHADER_OPENCL));
     kiln_text_append(&b->source, source + mark, bytes - mark);
     kiln_text_printf(&b->source, "\n");
     if (b->source.failed) return KILN_E_NOMEM;
     if (language == KILN_SHADER_CUDA) return kiln_cuda_inspect(&device->target, b->source.chars, &b->binary, &b->shader->interface);
     KILN_TRY(kiln_compile_source(&device->target, "shader", b->source.chars, &b->binary));
-    return device->driver->inspect ? device->driver->inspect(device->queue, b->source.chars, &b->shader->interface) : KILN_OK;
+    return device->driver->inspect ? device->driver->inspect(device->queue, b->source.chars, b->macros.chars, &b->shader->interface) : KILN_OK;
 }
 
 static kiln_status check_needs(kiln_shader *shader, const int *wanted) {
@@ -120,7 +123,7 @@ static kiln_status load(building *b) {
     bool is_vulkan = shader->device->target.language == KILN_LANGUAGE_GLSL;
     if (is_vulkan) KILN_TRY(count_pushed_words(shader));
     uint32_t bindings[KILN_MAX_PARAMS];
-    kiln_prototype prototype = {interface->entry, .bindings = bindings, b->constants.items, b->constants.count};
+    kiln_prototype prototype = {interface->entry, .bindings = bindings, b->macros.chars, b->constants.items, b->constants.count};
     memcpy(prototype.threads, shader->local_size, sizeof prototype.threads);
     kiln_ir *ir = kiln_ir_create("shader");
     if (!ir) return KILN_E_NOMEM;
@@ -161,6 +164,7 @@ kiln_shader *kiln_shader_create(kiln_device *device, kiln_shader_language langua
     b.shader->device = device;
     kiln_status status = build(&b, language, source, bytes, options);
     kiln_text_free(&b.source);
+    kiln_text_free(&b.macros);
     kiln_text_free(&b.binary);
     if (status == KILN_OK) return b.shader;
     free(b.shader);

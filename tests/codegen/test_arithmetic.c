@@ -71,7 +71,8 @@ KILN_TEST(integer_ops_match_the_interpreter) {
 }
 
 KILN_TEST(float_ops_give_the_same_bits) {
-    check_ops(KILN_F32, false, 0, KILN_ON_ALL);
+    /* Vulkan has no exact quotient or root. */
+    check_ops(KILN_F32, false, strcmp(kiln_case_device(), "vulkan") == 0, KILN_ON_ALL);
     check_ops(KILN_F64, false, 0, KILN_ON_HOST | KILN_ON_AVX2 | KILN_ON_NEON);
 }
 

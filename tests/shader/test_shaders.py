@@ -175,9 +175,10 @@ def test_what_the_device_cannot_do_is_named():
     with pytest.raises(kiln.ArgumentError, match="GLSL runs on vulkan, not on cpu"):
         kiln.Shader(AXPY["glsl"], "glsl", "cpu")
     with pytest.raises(kiln.DTypeError, match="argument 0 is __local"):
-        kiln.Shader("kernel void f(local float *s) {}", "opencl")
+        kiln.Shader("kernel void f(local float *s, global float *y) { *y = *s; }", "opencl")
+    two = "kernel void first(global int *p) { *p = 1; } kernel void second(global int *p) { *p = 2; }"
     with pytest.raises(kiln.ArgumentError, match="which are: .*second"):
-        kiln.Shader("kernel void first() {} kernel void second() {}", "opencl")
+        kiln.Shader(two, "opencl")
 
 
 def test_damaged_spirv_is_refused():

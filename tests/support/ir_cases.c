@@ -112,7 +112,7 @@ static bool agrees(const kiln_ir_case *test, kiln_dtype type, kiln_bits a, kiln_
     if (a == b || !kiln_dtype_is_float(type)) return a == b;
     double x = kiln_bits_to_double(type, a), y = kiln_bits_to_double(type, b);
     if (isnan(x) || isnan(y)) return isnan(x) && isnan(y);
-    if (may_vanish(type, a) && may_vanish(type, b) && (x != 0 || y != 0)) return true;
+    if (x != y && may_vanish(type, kiln_bits_from_double(type, x - y))) return true;
     return (x == y && !test->wild) || (a > b ? a - b : b - a) <= (uint64_t)test->ulps;
 }
 

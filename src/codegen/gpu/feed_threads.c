@@ -143,14 +143,16 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
              pipeline->stages - 1);
 }
 
-/* After the barrier nobody is reading the stage of the step before, so it can be filled again. */
+/* After the barrier nobody is reading the stage of the step before, so it can be filled again. Loads
+ * into registers start before it, or a compiler would put them off until they are stored. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
-    publish(g, pipeline->stages - 2);
+    if (has_copies(g)) publish(g, pipeline->stages - 2);
     start_step(
         g, pipeline,
         kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, pipeline->stages - 1),
         GPU_TEXT(g, "spare%u", loop));
+    if (!has_copies(g)) publish(g, 0);
     kiln_gpu_point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
 }
 

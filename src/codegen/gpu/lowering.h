@@ -209,6 +209,8 @@ const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point 
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis);
 /* The element that a load or fetch gives. */
 const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+/* The vector that a load gives from the point along the axis, or NULL if it is not loaded as one. */
+const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis, int lanes);
 /* Call at each slot in turn. Now and then it issues the loads of `ref` for a batch of slots, so
  * that they are in flight together. It leaves the point at `slot`. */
 void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,

@@ -59,13 +59,15 @@ const char *kiln_gpu_literal(gpu_lowering *g, kiln_dtype type, kiln_bits bits) {
 }
 
 static const char *saturated(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value) {
+    /* NVIDIA's Vulkan converts 2^63 to u64 wrongly. A float that large is even. */
+    const char *within = to == KILN_U64 ? "$0 < 4e18f ? to_u64(to_i64($0)) : to_u64(to_i64($0 * 0.5f)) << 1" : "to_$4($0)";
     const char *parts[] = {value, kiln_gpu_literal(g, to, kiln_bits_lowest(to)),
-                           kiln_gpu_literal(g, to, kiln_bits_highest(to)), gpu_type(from),
-                           gpu_type(to)};
+                           kiln_gpu_literal(g, to, kiln_bits_highest(to)), gpu_type(from), gpu_type(to), NULL};
+    parts[5] = kiln_format_pattern(&g->w.body, within, parts);
     return kiln_gpu_let(
         g, gpu_type(to), "%s",
         kiln_format_pattern(&g->w.body,
-                            "kiln_is_nan($0) ? to_$4(0) : $0 >= to_$3($2) ? $2 : $0 > to_$3($1) ? to_$4($0) : $1",
+                            "kiln_is_nan($0) ? to_$4(0) : $0 >= to_$3($2) ? $2 : $0 > to_$3($1) ? ($5) : $1",
                             parts));
 }
 

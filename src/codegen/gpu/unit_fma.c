@@ -73,13 +73,14 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     int depth = gpu_tile_depth(rows);
     bool both_across = gpu_is_across(rows) && gpu_is_across(&dot->operands[GPU_COLUMNS]);
     int count = both_across ? 1 : GPU_VECTOR_BYTES / gpu_bytes(rows->tile.type);
+    bool unrolls = depth <= LONGEST_UNROLLED && !g->slice_depth; /* slices are unrolled already */
     bool is_glsl = g->target->language == KILN_LANGUAGE_GLSL;
-    if (is_glsl && !g->target->is_cpu && depth <= LONGEST_UNROLLED) {
+    if (is_glsl && !g->target->is_cpu && unrolls) {
         /* GLSL indexes shared memory by vectors, and only a written constant folds into that. */
         for (int k = 0; k < depth; k += count) add_products(g, dot, "", (gpu_sum){NULL, k}, count);
     } else {
         const char *manner = is_glsl && g->target->is_cpu ? "KILN_ROLLED"
-                             : depth <= LONGEST_UNROLLED ? "KILN_UNROLLED"
+                             : unrolls ? "KILN_UNROLLED"
                                                          : "KILN_TWICE";
         add_products(g, dot, GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)", manner, depth, count),
                      (gpu_sum){"k"}, count);

@@ -187,10 +187,15 @@ gpu_sum kiln_gpu_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
                : kiln_gpu_remember(g, key, work_out_index(g, ref, point));
 }
 
+static bool loads_or_zeros(const gpu_lowering *g, const kiln_inst *inst) {
+    const kiln_inst *fill = &g->ir->insts[inst->args[3]];
+    return inst->op == KILN_OP_LOAD && fill->op == KILN_OP_CONST && !fill->imm;
+}
+
 static void list_values(gpu_lowering *g, kiln_ref ref, kiln_dtype type, gpu_point point, int axis,
                         int lanes, kiln_axis_set zeroed, const char **values) {
-    const kiln_inst *inst = &g->ir->insts[ref], *fill = &g->ir->insts[inst->args[3]];
-    if (inst->op == KILN_OP_LOAD && fill->op == KILN_OP_CONST && !fill->imm) zeroed &= ~inst->axes;
+    const kiln_inst *inst = &g->ir->insts[ref];
+    if (loads_or_zeros(g, inst)) zeroed &= ~inst->axes;
     for (int lane = 0; lane < lanes; lane++, point.lanes[axis].at.offset++) {
         const char *value = kiln_gpu_cast(g, type, inst->type, kiln_gpu_value(g, ref, &point));
         values[lane] = kiln_gpu_select(g, type, kiln_gpu_live(g, zeroed, &point), value,
@@ -202,6 +207,9 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
                             int axis, int lanes, kiln_axis_set zeroed) {
     const char *values[GPU_VECTOR_BYTES];
     const kiln_inst *inst = &g->ir->insts[ref];
+    bool is_as_loaded = loads_or_zeros(g, inst) && inst->type == type && type != KILN_BOOL && !(zeroed & ~inst->axes);
+    const char *whole = is_as_loaded ? kiln_gpu_load_whole(g, ref, point, axis, lanes) : NULL;
+    if (whole) return whole;
     if (lanes == 1 || inst->op != KILN_OP_CAST || inst->type != type || !kiln_dtype_is_half(type) ||
         kiln_ir_type(g->ir, inst->args[0]) != KILN_F32) {
         list_values(g, ref, type, *point, axis, lanes, zeroed, values);

@@ -96,7 +96,9 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 float kiln_divide(float a, float b) { precise float q = a / b; return q; }
 float kiln_sqrt(float x) { return sqrt(x); }
 #else
-float kiln_divide(float a, float b) {
+float kiln_divide(float dividend, float divisor) {
+    /* The reciprocal of a huge divisor would count as zero. */
+    precise float scale = abs(divisor) > 1e37 ? 0.0625 : 1, a = dividend * scale, b = divisor * scale;
     precise float q = a / b, error = fma(-b, q, a) / b, mended = q + error;
     return isnan(error) || isinf(error) || error == 0 ? q : mended;
 }
@@ -120,7 +122,8 @@ uint kiln_f32_to_f16(float value) {
     const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
     const uint normal = (min(bits, 0x477ff000u) - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13;
     const uint subnormal = uint(roundEven(min(abs(value), 1.0) * 16777216.0));
-    return sign | (bits > 0x7f800000u ? 0x7e00u : bits >= 0x477ff000u ? 0x7c00u : bits < 0x38800000u ? subnormal : normal);
+    const uint number = bits < 0x38800000u ? subnormal : normal;
+    return sign | (bits > 0x7f800000u ? 0x7e00u : number);
 }
 
 /* Where there are no narrow stores, the bits of a word are changed without touching the others. */

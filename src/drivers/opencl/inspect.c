@@ -57,9 +57,9 @@ static kiln_status read_program(const kiln_cl_queue *queue, cl_program program, 
     return status;
 }
 
-kiln_status kiln_cl_inspect(kiln_queue *handle, const char *source, kiln_interface *interface) {
+kiln_status kiln_cl_inspect(kiln_queue *handle, const char *source, const char *macros, kiln_interface *interface) {
     cl_program program;
-    KILN_TRY(kiln_cl_build(kiln_as_opencl(handle), source, "-cl-kernel-arg-info", &program));
+    KILN_TRY(kiln_cl_build(kiln_as_opencl(handle), source, macros, "-cl-kernel-arg-info", &program));
     kiln_status status = read_program(kiln_as_opencl(handle), program, interface);
     kiln_cl.clReleaseProgram(program);
     return status;

@@ -1,7 +1,6 @@
 /* Building and launching kernels. */
 #include "drivers/opencl/opencl.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct kernel {
@@ -9,11 +8,13 @@ typedef struct kernel {
     kiln_prototype prototype;
 } kernel;
 
-static cl_int build(const kiln_cl_queue *queue, cl_program program, const char *options) {
-    char all[128];
-    (void)snprintf(all, sizeof all, "-cl-std=CL1.2 -w %s %s",
-                   queue->rounds_quotients ? "-cl-fp32-correctly-rounded-divide-sqrt" : "", options);
-    return kiln_cl.clBuildProgram(program, 1, &queue->device, all, NULL, NULL);
+static cl_int build(const kiln_cl_queue *queue, cl_program program, const char *macros, const char *options) {
+    kiln_text all = {0};
+    kiln_text_printf(&all, "-cl-std=CL1.2 -w %s %s %s", queue->rounds_quotients ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
+                     macros ? macros : "", options);
+    cl_int result = all.failed ? CL_OUT_OF_HOST_MEMORY : kiln_cl.clBuildProgram(program, 1, &queue->device, all.chars, NULL, NULL);
+    kiln_text_free(&all);
+    return result;
 }
 
 static kiln_status report_log(const kiln_cl_queue *queue, cl_program program) {
@@ -27,14 +28,15 @@ static kiln_status report_log(const kiln_cl_queue *queue, cl_program program) {
     return KILN_E_COMPILE;
 }
 
-kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *options,
+kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros, const char *options,
                           cl_program *program) {
     KILN_TRY(kiln_cl_usable(queue));
     cl_int result;
     *program = kiln_cl.clCreateProgramWithSource(queue->context, 1, &source, NULL, &result);
     KILN_TRY(kiln_cl_check(result, "create a program"));
-    if (build(queue, *program, options) == CL_SUCCESS) return KILN_OK;
-    kiln_status status = report_log(queue, *program);
+    result = build(queue, *program, macros, options);
+    if (result == CL_SUCCESS) return KILN_OK;
+    kiln_status status = result == CL_OUT_OF_HOST_MEMORY ? kiln_cl_check(result, "compile") : report_log(queue, *program);
     kiln_cl.clReleaseProgram(*program);
     return status;
 }
@@ -43,7 +45,7 @@ static cl_program from_binary(const kiln_cl_queue *queue, const kiln_text *nativ
     const unsigned char *bytes = (const unsigned char *)native->chars;
     cl_program program = kiln_cl.clCreateProgramWithBinary(queue->context, 1, &queue->device,
                                                            &native->length, &bytes, NULL, NULL);
-    if (!program || build(queue, program, "") == CL_SUCCESS) return program;
+    if (!program || build(queue, program, NULL, "") == CL_SUCCESS) return program;
     kiln_cl.clReleaseProgram(program);
     return NULL;
 }
@@ -64,7 +66,7 @@ kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source, const kiln
     cl_program program = native->length ? from_binary(queue, native) : NULL;
     /* PoCL 3 loses values at a barrier once LLVM has rearranged the jumps around it. */
     const char *options = queue->is_cpu && prototype->has_jumps ? "-cl-opt-disable" : "";
-    if (!program) KILN_TRY(kiln_cl_build(queue, source->chars, options, &program));
+    if (!program) KILN_TRY(kiln_cl_build(queue, source->chars, prototype->macros, options, &program));
     /* PoCL has a cache of its own, and would compile a second time to give a binary. */
     if (!native->length && !queue->is_cpu) save_binary(program, native);
     cl_int result;

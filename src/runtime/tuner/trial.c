@@ -186,7 +186,9 @@ static kiln_status check_and_time(trial *run, double to_beat, double *seconds) {
     kiln_replay_free(replay);
     KILN_TRY(status);
     KILN_TRY(check_results(run));
-    if (*seconds > trial_seconds && *seconds > hopeless * to_beat) return KILN_OK;
+    /* A driver that runs on the CPU may compile at the first launch. */
+    bool is_warm = !run->candidate->slot_count || !run->candidate->slots[0].device->target.is_cpu;
+    if (is_warm && *seconds > trial_seconds && *seconds > hopeless * to_beat) return KILN_OK;
 
     /* A kernel that changes its inputs may not be safe to run on what it leaves. */
     int repeats = run->writes_inputs ? 1 : (int)fmin(MOST_REPEATS, 1 + sample_seconds / *seconds);
