@@ -62,7 +62,9 @@ def main() -> int:
 
     try:
         names = arguments.device.split(",") if arguments.device else kiln.devices()
-        devices = [kiln.device(n) for n in names if arguments.device or n in ("cpu", "cuda", *PORTABLE)]
+        devices = [
+            kiln.device(n) for n in names if arguments.device or n in ("cpu", "cuda", *PORTABLE)
+        ]
     except kiln.Error as problem:
         sys.exit(f"bench: {problem}")
     sessions = []

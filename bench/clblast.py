@@ -56,7 +56,9 @@ class Product:
         n = c_size_t(len(self._result))
         a, b, c = ((buffer, c_size_t(0), n) for buffer in self._buffers)
         forms = _ROW_MAJOR, _NOT_TRANSPOSED, _NOT_TRANSPOSED
-        if self._sgemm(*forms, n, n, n, c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None):
+        if self._sgemm(
+            *forms, n, n, n, c_float(1), *a, *b, c_float(0), *c, byref(self._queue), None
+        ):
             raise WrongResult("CLBlast failed")
 
     def wait(self) -> None:

@@ -12,7 +12,8 @@ enum { MOST_READ = (1 << 20) + 1 }; /* one more than a source may have, so that 
 
 static const cli_option options[] = {
     {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"},
-    {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, cuda, or as in sm_80"},
+    {"target", 0, "NAME",
+     "cpu (default), avx512, avx2, neon, generic, opencl, vulkan, cuda, or as in sm_80"},
     {"emit", 0, "STAGE", "ir, source (default) or binary"},
     {"entry", 0, "NAME", "the kernel, if not the __global__ or the last function"},
     {"output", 'o', "FILE", "write to this file, not to standard output"},

@@ -31,9 +31,14 @@ static cli_outcome set_preferences(const cli_call *call) {
     int64_t size[3] = {1, 1, 1};
     bool is_valid = !text || cli_parse_integers(text, ',', size, 3);
     for (int axis = 0; axis < 3; axis++) is_valid &= size[axis] >= 1 && size[axis] <= INT32_MAX;
-    if (!is_valid) return cli_misuse("--local-size must be 1 to 3 positive numbers, as in 16,16,4, not '%s'", text);
-    if (text && kiln_set_local_size(call->device, (int)size[0], (int)size[1], (int)size[2]) != KILN_OK) return CLI_FAILED;
-    return cli_value(call, "images") && kiln_set_images(call->device, true) != KILN_OK ? CLI_FAILED : CLI_DONE;
+    if (!is_valid)
+        return cli_misuse("--local-size must be 1 to 3 positive numbers, as in 16,16,4, not '%s'",
+                          text);
+    if (text &&
+        kiln_set_local_size(call->device, (int)size[0], (int)size[1], (int)size[2]) != KILN_OK)
+        return CLI_FAILED;
+    return cli_value(call, "images") && kiln_set_images(call->device, true) != KILN_OK ? CLI_FAILED
+                                                                                       : CLI_DONE;
 }
 
 static cli_outcome prepare_computing(cli_call *call) {

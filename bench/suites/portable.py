@@ -57,7 +57,9 @@ def _float32_peers(device: kiln.Device, a: Array, b: Array) -> Peers:
         _check("CLBlast", product.result(), a, b)
         yield "CLBlast", 1, {"CLBlast": method.finishing_clock(product, product.wait)}
     if device.startswith("vulkan"):
-        shaders = dict(vulkan_benchmark.contenders(*(kiln.Tensor(m, device=device) for m in (a, b))))
+        shaders = dict(
+            vulkan_benchmark.contenders(*(kiln.Tensor(m, device=device) for m in (a, b)))
+        )
         del shaders["kiln"]
         for name, multiply in shaders.items():
             _check(name, multiply().numpy(), a, b)
@@ -110,7 +112,11 @@ def _products(session: Session, size: int, dtype: str) -> tuple[dict[str, Clock]
 
 def run(session: Session) -> None:
     device = session.device
-    size = int((session.options.size or ("4096" if "cuda" in kiln.devices() else "512")).split(",")[0].split("x")[0])
+    size = int(
+        (session.options.size or ("4096" if "cuda" in kiln.devices() else "512"))
+        .split(",")[0]
+        .split("x")[0]
+    )
     cases = {f"f32 {size}": functools.partial(_products, session, size, "float32")}
     if "matrices" in device.limits.features and "cuda" in kiln.devices():
         cases[f"f16 {size}"] = functools.partial(_products, session, size, "float16")

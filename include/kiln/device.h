@@ -9,8 +9,9 @@ KILN_BEGIN_DECLARATIONS
 /* A device lives until the process ends, so its handle needs no release. */
 typedef struct kiln_device kiln_device;
 
-/* Opens "cpu", "cuda", "opencl", "vulkan" or "interp", with an optional index as in "cuda:1". A NULL name gives the
- * default: $KILN_DEVICE, or else the fastest that works. KILN_E_UNAVAILABLE if it is absent. */
+/* Opens "cpu", "cuda", "opencl", "vulkan" or "interp", with an optional index as in "cuda:1". A
+ * NULL name gives the default: $KILN_DEVICE, or else the fastest that works. KILN_E_UNAVAILABLE if
+ * it is absent. */
 KILN_API kiln_device *kiln_device_get(const char *name);
 
 /* The devices that work on this machine, fastest first. */

@@ -20,8 +20,8 @@ typedef struct kiln_shader_options {
     const char *entry; /* by default the only kernel */
     /* For source that declares none, where the default is one thread. 0 stands for 1. */
     int local_size[3];
-    /* Numbers. The one at position n is the specialisation constant with id n, converted to the type
-     * that the shader declares; in OpenCL C and CUDA it is the macro KILN_CONSTANT_n. */
+    /* Numbers. The one at position n is the specialisation constant with id n, converted to the
+     * type that the shader declares; in OpenCL C and CUDA it is the macro KILN_CONSTANT_n. */
     const kiln_kernel_argument *constants;
     size_t constant_count;
 } kiln_shader_options;
@@ -38,8 +38,9 @@ KILN_API void kiln_shader_free(kiln_shader *shader);
 KILN_API const int *kiln_shader_local_size(const kiln_shader *shader);
 
 typedef struct kiln_dispatch {
-    /* On Vulkan the one at position n has set 0 and binding n. Elsewhere they are the pointer arguments,
-     * in order. The shader sees their elements in row-major order, whatever their type. */
+    /* On Vulkan the one at position n has set 0 and binding n. Elsewhere they are the pointer
+     * arguments, in order. The shader sees their elements in row-major order, whatever their type.
+     */
     kiln_tensor *const *buffers;
     size_t buffer_count;
     int64_t groups[3];
@@ -58,11 +59,12 @@ typedef struct kiln_sequence kiln_sequence;
 KILN_API kiln_sequence *kiln_sequence_create(kiln_device *device);
 /* Accepts NULL. Work that is queued goes on. */
 KILN_API void kiln_sequence_free(kiln_sequence *sequence);
-/* Checks and records a dispatch, and retains its tensors. After a run, it starts a new recording. */
+/* Checks and records a dispatch, and retains its tensors. After a run, it starts a new recording.
+ */
 KILN_API kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader,
                                             const kiln_dispatch *dispatch);
-/* Runs the recording on the values that its tensors have now. If not `waits`, it returns once the work
- * is queued; reading a tensor still sees the result. */
+/* Runs the recording on the values that its tensors have now. If not `waits`, it returns once the
+ * work is queued; reading a tensor still sees the result. */
 KILN_API kiln_status kiln_sequence_run(kiln_sequence *sequence, bool waits);
 /* Forgets the recording. */
 KILN_API void kiln_sequence_clear(kiln_sequence *sequence);

@@ -15,15 +15,20 @@ static PyObject *describe_all(int count) {
 static PyObject *describe_limits(const kiln_limits *of) {
     PyObject *features = PyList_New(0);
     for (unsigned bit = 1; features && bit <= of->features; bit *= 2)
-        if (of->features & bit) kiln_py_append(&features, PyUnicode_FromString(kiln_feature_name(bit)));
-    return Py_BuildValue("(i(iii)(LLL)inniKN)", of->max_threads, of->max_local_size[0], of->max_local_size[1],
-                         of->max_local_size[2], (long long)of->max_groups[0], (long long)of->max_groups[1],
-                         (long long)of->max_groups[2], of->subgroup_size, (Py_ssize_t)of->shared_bytes,
-                         (Py_ssize_t)of->push_constant_bytes, of->max_buffers, (unsigned long long)of->max_buffer_bytes, features);
+        if (of->features & bit)
+            kiln_py_append(&features, PyUnicode_FromString(kiln_feature_name(bit)));
+    return Py_BuildValue("(i(iii)(LLL)inniKN)", of->max_threads, of->max_local_size[0],
+                         of->max_local_size[1], of->max_local_size[2], (long long)of->max_groups[0],
+                         (long long)of->max_groups[1], (long long)of->max_groups[2],
+                         of->subgroup_size, (Py_ssize_t)of->shared_bytes,
+                         (Py_ssize_t)of->push_constant_bytes, of->max_buffers,
+                         (unsigned long long)of->max_buffer_bytes, features);
 }
 
-KILN_PY_BIND(device_limits, "D", const kiln_limits *, kiln_device_limits(a[0].device), describe_limits(result))
-KILN_PY_BIND_STATUS(set_local_size, "Dxxx", kiln_set_local_size(a[0].device, a[1].axis, a[2].axis, a[3].axis))
+KILN_PY_BIND(device_limits, "D", const kiln_limits *, kiln_device_limits(a[0].device),
+             describe_limits(result))
+KILN_PY_BIND_STATUS(set_local_size, "Dxxx",
+                    kiln_set_local_size(a[0].device, a[1].axis, a[2].axis, a[3].axis))
 KILN_PY_BIND_STATUS(set_images, "Db", kiln_set_images(a[0].device, a[1].flag))
 KILN_PY_BIND(device, "D", kiln_device *, a[0].device, describe(result))
 KILN_PY_BIND(devices, "", int, kiln_device_count(), describe_all(result))

@@ -70,8 +70,8 @@ typedef union kiln_py_value {
     const char *text;         /* c: str or bytes */
     kiln_precision precision; /* p: its name */
     kiln_window window;       /* w: its eight integers */
-    void *handle;     /* C, G, K, H, Q: a capture, graph file, kernel, shader or sequence */
-    PyObject *object; /* O: as it is */
+    void *handle;             /* C, G, K, H, Q: a capture, graph file, kernel, shader or sequence */
+    PyObject *object;         /* O: as it is */
 } kiln_py_value;
 
 enum { KILN_PY_MAX_ARGUMENTS = 8 };

@@ -55,11 +55,11 @@ typedef struct kiln_prototype {
     int word_count;
     uint8_t kinds[KILN_MAX_WORDS];
     int threads[3];
-    int subgroup_size;        /* that the kernel relies on, or 0 */
-    bool has_jumps;           /* break, continue or return */
-    bool takes_addresses;     /* on Vulkan, its buffers are not bound, but passed as 8-byte scalars */
+    int subgroup_size;    /* that the kernel relies on, or 0 */
+    bool has_jumps;       /* break, continue or return */
+    bool takes_addresses; /* on Vulkan, its buffers are not bound, but passed as 8-byte scalars */
     const uint32_t *bindings; /* of each buffer, or NULL if they count from 0 */
-    const char *macros; /* on OpenCL: -D options, or NULL */
+    const char *macros;       /* on OpenCL: -D options, or NULL */
     const kiln_specialization *constants;
     int constant_count;
 } kiln_prototype;
@@ -70,7 +70,8 @@ static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) 
 
 /* Of a word on Vulkan; 0 for a buffer that is bound. */
 static inline int kiln_pushed_bytes(const kiln_prototype *prototype, int word) {
-    return prototype->kinds[word] <= KILN_WORD_LARGEST_SCALAR ? prototype->kinds[word] : 8 * prototype->takes_addresses;
+    return prototype->kinds[word] <= KILN_WORD_LARGEST_SCALAR ? prototype->kinds[word]
+                                                              : 8 * prototype->takes_addresses;
 }
 
 typedef struct kiln_launch {

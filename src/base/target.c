@@ -36,8 +36,9 @@ static const struct {
 };
 
 const char *kiln_feature_name(kiln_feature feature) {
-    static const char *const names[] = {"float64",    "int64",      "int64_atomics", "float16", "storage_8",
-                                        "storage_16", "subnormals", "subgroups",     "matrices", "images"};
+    static const char *const names[] = {"float64",   "int64",      "int64_atomics", "float16",
+                                        "storage_8", "storage_16", "subnormals",    "subgroups",
+                                        "matrices",  "images"};
     for (size_t i = 0; i < KILN_LENGTH(names); i++)
         if (feature == 1u << i) return names[i];
     return NULL;
@@ -83,7 +84,8 @@ static bool find_portable(const char *name, kiln_target *target) {
                             .warp_size = 32,
                             .max_threads = 256,
                             .shared_bytes = 32 << 10,
-                            .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 | KILN_FEATURE_INT64_ATOMICS,
+                            .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 |
+                                        KILN_FEATURE_INT64_ATOMICS,
                             .max_local_size = {256, 256, 64},
                             .max_groups = {65535, 65535, 65535},
                             .max_buffers = 32,
@@ -138,12 +140,14 @@ kiln_status kiln_target_named(const char *name, kiln_target *target) {
         target->processors = 1;
         return KILN_OK;
     }
-    if (find_cpu(name, target) || find_gpu(strcmp(name, "cuda") == 0 ? "sm_90a" : name, target) || find_portable(name, target))
+    if (find_cpu(name, target) || find_gpu(strcmp(name, "cuda") == 0 ? "sm_90a" : name, target) ||
+        find_portable(name, target))
         return KILN_OK;
     kiln_text known = {0};
     for (size_t i = 0; i < KILN_LENGTH(cpus); i++) kiln_text_printf(&known, "%s, ", cpus[i].name);
     for (size_t i = 0; i < KILN_LENGTH(gpus); i++) kiln_text_printf(&known, "%s, ", gpus[i].name);
-    kiln_fail(KILN_E_ARGUMENT, "unknown target '%s': expected cpu, cuda, opencl, vulkan, %sor interp", name,
+    kiln_fail(KILN_E_ARGUMENT,
+              "unknown target '%s': expected cpu, cuda, opencl, vulkan, %sor interp", name,
               kiln_text_chars(&known));
     kiln_text_free(&known);
     return KILN_E_ARGUMENT;

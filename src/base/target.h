@@ -23,8 +23,8 @@ typedef enum kiln_isa {
 
 /* Matrix instructions, as bits of a set. */
 typedef enum kiln_matrix_unit {
-    KILN_MATRIX_MMA = 1,  /* mma.sync, with ldmatrix and cp.async: sm_80 and later */
-    KILN_MATRIX_WGMMA = 2, /* wgmma, with TMA: sm_90a */
+    KILN_MATRIX_MMA = 1,        /* mma.sync, with ldmatrix and cp.async: sm_80 and later */
+    KILN_MATRIX_WGMMA = 2,      /* wgmma, with TMA: sm_90a */
     KILN_MATRIX_COOPERATIVE = 4 /* Vulkan's, of 16 by 16 by 16 in float16 */
 } kiln_matrix_unit;
 
@@ -52,11 +52,13 @@ typedef struct kiln_target {
 
     /* OpenCL and Vulkan */
     int push_constant_bytes;
-    int max_subgroups; /* in a work group that relies on their size; 0 for any number */
+    int max_subgroups;       /* in a work group that relies on their size; 0 for any number */
     bool is_discrete;        /* a GPU with memory of its own */
     bool is_cpu;             /* a driver that runs kernels on the host */
-    bool has_addresses;      /* on Vulkan, Kiln's kernels use pointers, and so escape the limits on buffers */
+    bool has_addresses;      /* on Vulkan, Kiln's kernels use pointers, and so escape the limits on
+                                buffers */
     bool keeps_specials;     /* it can be told to keep NaN, the infinities and signed zeros */
+    bool rounds_halves;      /* and to round to the nearest float16, subnormal or not */
     uint64_t driver_version; /* changes whenever its binaries may */
 } kiln_target;
 
@@ -74,7 +76,8 @@ static inline int kiln_target_most_threads(const kiln_target *target) {
 void kiln_target_set_cuda_limits(kiln_target *target);
 
 /* A typical target by name, for compiling without the device: "cpu" (this machine), "avx512",
- * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, "opencl", "vulkan" or "interp". */
+ * "avx2", "neon", "generic", "cuda" (the same as "sm_90a"), "sm_80" and so on, "opencl", "vulkan"
+ * or "interp". */
 kiln_status kiln_target_named(const char *name, kiln_target *target);
 const char *kiln_isa_name(kiln_isa isa);
 

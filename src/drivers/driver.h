@@ -34,7 +34,8 @@ typedef struct kiln_command {
 typedef struct kiln_interface_param {
     bool is_buffer, written;
     kiln_dtype dtype; /* of a scalar */
-    uint32_t place;   /* on Vulkan: a buffer's binding, or a scalar's offset among the push constants */
+    uint32_t
+        place; /* on Vulkan: a buffer's binding, or a scalar's offset among the push constants */
 } kiln_interface_param;
 
 /* What a user's shader takes and needs. */
@@ -49,8 +50,8 @@ typedef struct kiln_interface {
 
 /* Every entry may be called from any thread. */
 typedef struct kiln_driver {
-    const char *name; /* "cuda" in the device name "cuda:0" */
-    bool host_memory; /* its addresses are the host's pointers */
+    const char *name;      /* "cuda" in the device name "cuda:0" */
+    bool host_memory;      /* its addresses are the host's pointers */
     bool compiles_on_load; /* so what load() leaves in `native` is worth keeping */
 
     /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what lacks. */
@@ -68,8 +69,8 @@ typedef struct kiln_driver {
     kiln_status (*identify)(const kiln_target *, kiln_text *identity);
     kiln_status (*compile)(const kiln_target *, const char *source, kiln_text *binary);
     /* `native` is what an earlier load of the same kernel left in it, or else is empty. */
-    kiln_status (*load)(kiln_queue *, const kiln_text *binary, const kiln_prototype *, kiln_text *native,
-                        kiln_function **function);
+    kiln_status (*load)(kiln_queue *, const kiln_text *binary, const kiln_prototype *,
+                        kiln_text *native, kiln_function **function);
     void (*unload)(kiln_queue *, kiln_function *);
 
     /* These queue work and may return early, though host memory is done with on return.

@@ -24,7 +24,8 @@ static const char *environment(const kiln_target *target) {
 static kiln_status start_compiler(const kiln_target *target, kiln_tool *tool) {
     *tool = (kiln_tool){.title = "the GLSL compiler"};
     KILN_TRY(start(tool, "glslc", "KILN_GLSLC", "glslc"));
-    kiln_tool_add(tool, target->architecture >= 12 ? "-w --target-env=vulkan1.2" : "-w --target-env=vulkan1.1");
+    kiln_tool_add(tool, target->architecture >= 12 ? "-w --target-env=vulkan1.2"
+                                                   : "-w --target-env=vulkan1.1");
     return tool->status;
 }
 
@@ -40,7 +41,8 @@ kiln_status kiln_shaderc_compile(const kiln_target *target, const char *source, 
     kiln_tool tool;
     kiln_status status = start_compiler(target, &tool);
     if (status == KILN_OK)
-        status = kiln_tool_run(&tool, &(kiln_tool_input){"shader.comp", source, strlen(source)}, binary);
+        status =
+            kiln_tool_run(&tool, &(kiln_tool_input){"shader.comp", source, strlen(source)}, binary);
     kiln_arena_free(&tool.arena);
     return status;
 }
@@ -48,10 +50,12 @@ kiln_status kiln_shaderc_compile(const kiln_target *target, const char *source, 
 kiln_status kiln_spirv_validate(const kiln_target *target, const void *binary, size_t bytes) {
     kiln_tool tool = {.title = "the SPIR-V validator"};
     kiln_status status = start(&tool, "spirv-val", "KILN_SPIRV_VAL", "spirv-tools");
-    kiln_tool_add(&tool, target->architecture >= 12 ? "--scalar-block-layout --target-env" : "--target-env");
+    kiln_tool_add(&tool, target->architecture >= 12 ? "--scalar-block-layout --target-env"
+                                                    : "--target-env");
     kiln_tool_add(&tool, environment(target));
     if (status == KILN_OK)
         status = kiln_tool_run(&tool, &(kiln_tool_input){"shader.spv", binary, bytes}, NULL);
     kiln_arena_free(&tool.arena);
-    return status == KILN_E_COMPILE ? kiln_fail(KILN_E_FORMAT, "%s", kiln_last_error()->message) : status;
+    return status == KILN_E_COMPILE ? kiln_fail(KILN_E_FORMAT, "%s", kiln_last_error()->message)
+                                    : status;
 }

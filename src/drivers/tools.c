@@ -115,7 +115,8 @@ static int spawn(const kiln_tool *tool, char **environment, const char *log, pid
 }
 
 /* The folder means nothing to a reader, so it is cut out of what the tool said. */
-static kiln_status report_failure(const kiln_tool *tool, int ending, const char *folder, kiln_text *log) {
+static kiln_status report_failure(const kiln_tool *tool, int ending, const char *folder,
+                                  kiln_text *log) {
     /* Ctrl-C reaches the tool too. */
     if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGINT)
         return kiln_fail(KILN_E_INTERRUPTED, "interrupted");
@@ -124,12 +125,12 @@ static kiln_status report_failure(const kiln_tool *tool, int ending, const char 
         memmove(at, at + strlen(folder), strlen(at + strlen(folder)) + 1);
     return kiln_fail(KILN_E_COMPILE, "%s '%s' failed (%s %d)%s%.*s", tool->title, tool->words[0],
                      WIFSIGNALED(ending) ? "signal" : "exit status",
-                     WIFSIGNALED(ending) ? WTERMSIG(ending) : WEXITSTATUS(ending), log->length ? ":\n" : "",
-                     LONGEST_QUOTE, kiln_text_chars(log));
+                     WIFSIGNALED(ending) ? WTERMSIG(ending) : WEXITSTATUS(ending),
+                     log->length ? ":\n" : "", LONGEST_QUOTE, kiln_text_chars(log));
 }
 
-static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool, const kiln_tool_input *given,
-                          kiln_text *result) {
+static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool,
+                          const kiln_tool_input *given, kiln_text *result) {
     const char *folder = join(tool, workspace->path, "/");
     if (!folder) return KILN_E_NOMEM;
     const char *input = join(tool, folder, given->name), *output = join(tool, folder, "output");
@@ -153,12 +154,14 @@ static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool, cons
     /* A host that reaps children itself hides the status, and then the output alone tells. */
     int ending = 0;
     while (waitpid(child, &ending, 0) < 0 && errno == EINTR) continue;
-    if (ending == 0 && result && kiln_file_read(AT_FDCWD, output, LARGEST_OUTPUT, result)) return KILN_OK;
+    if (ending == 0 && result && kiln_file_read(AT_FDCWD, output, LARGEST_OUTPUT, result))
+        return KILN_OK;
     if (result && result->failed) return KILN_E_NOMEM;
     kiln_text said = {0};
     bool is_silent = kiln_file_read(AT_FDCWD, log, LARGEST_OUTPUT, &said) && !said.length;
     if (said.length > 2 * LONGEST_QUOTE) said.chars[said.length = 2 * LONGEST_QUOTE] = '\0';
-    kiln_status status = ending == 0 && !result && is_silent ? KILN_OK : report_failure(tool, ending, folder, &said);
+    kiln_status status =
+        ending == 0 && !result && is_silent ? KILN_OK : report_failure(tool, ending, folder, &said);
     kiln_text_free(&said);
     return status;
 }

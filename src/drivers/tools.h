@@ -43,8 +43,8 @@ typedef struct kiln_tool_input {
     const char *last_words; /* to follow the files, or NULL */
 } kiln_tool_input;
 
-/* Gives it the input's file, and "-o" with another unless `output` is NULL; then it must say nothing.
- * KILN_E_COMPILE quotes what it said. */
+/* Gives it the input's file, and "-o" with another unless `output` is NULL; then it must say
+ * nothing. KILN_E_COMPILE quotes what it said. */
 kiln_status kiln_tool_run(kiln_tool *tool, const kiln_tool_input *input, kiln_text *output);
 
 #endif

@@ -12,8 +12,8 @@ const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
 /* Replaces a count of real devices by $KILN_VIRTUAL_DEVICES, if that is set. */
 kiln_status kiln_count_virtual_devices(int *devices);
 
-/* A vendor's threads do not survive fork(). Keep this number on starting its library; the check then
- * fails in any child. */
+/* A vendor's threads do not survive fork(). Keep this number on starting its library; the check
+ * then fails in any child. */
 int kiln_fork_generation(void);
 kiln_status kiln_check_not_forked(const char *driver, int generation);
 

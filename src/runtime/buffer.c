@@ -90,7 +90,8 @@ kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t 
                 (kiln_transfer){KILN_DEVICE_TO_HOST, (uintptr_t)to, from->address + offset, bytes});
 }
 
-static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buffer *from, size_t from_offset, size_t bytes) {
+static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
+                                     size_t from_offset, size_t bytes) {
     enum { MOST_BYTES = 16 << 20 };
     size_t room = bytes < MOST_BYTES ? bytes : MOST_BYTES;
     void *between = kiln_allocate(room, 1);

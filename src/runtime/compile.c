@@ -63,10 +63,11 @@ kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *protot
     return hash;
 }
 
-kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary, const kiln_prototype *prototype,
-                             kiln_function **function) {
+kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary,
+                             const kiln_prototype *prototype, kiln_function **function) {
     const kiln_driver *driver = device->driver;
-    if (!driver->compiles_on_load) return driver->load(device->queue, binary, prototype, NULL, function);
+    if (!driver->compiles_on_load)
+        return driver->load(device->queue, binary, prototype, NULL, function);
     kiln_hash key = kiln_binary_hash(binary, prototype);
     kiln_hash_string(&key, device->description.chars);
     kiln_hash_word(&key, device->target.driver_version);
@@ -74,7 +75,8 @@ kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary, const
     bool is_new = !kiln_cache_fetch(key, &native);
     if (is_new && !driver->compile) kiln_count(KILN_COUNTER_COMPILES, 1);
     kiln_status status = driver->load(device->queue, binary, prototype, &native, function);
-    if (status == KILN_OK && is_new && native.length && !native.failed) kiln_cache_store(key, &native);
+    if (status == KILN_OK && is_new && native.length && !native.failed)
+        kiln_cache_store(key, &native);
     kiln_text_free(&native);
     return status;
 }
@@ -108,7 +110,8 @@ kiln_status kiln_emit_stage(const kiln_ir *ir, const char *target_name, kiln_emi
     if (target.language == KILN_LANGUAGE_IR && stage != KILN_EMIT_IR)
         return kiln_fail(KILN_E_ARGUMENT, "the target interp runs IR, and has no source or binary");
     if (target.language == KILN_LANGUAGE_OPENCL && stage == KILN_EMIT_BINARY)
-        return kiln_fail(KILN_E_ARGUMENT, "the target opencl has no binary: each device compiles the source");
+        return kiln_fail(KILN_E_ARGUMENT,
+                         "the target opencl has no binary: each device compiles the source");
     kiln_ir *copy = kiln_ir_clone(ir);
     if (!copy) return KILN_E_NOMEM;
     kiln_status status =

@@ -20,7 +20,7 @@ kiln_status kiln_compile_source(const kiln_target *target, const char *name, con
 /* Of all that tells one loaded kernel from another. */
 kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype);
 /* Where the driver compiles as it loads, what it makes goes through the cache too. */
-kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary, const kiln_prototype *prototype,
-                             kiln_function **function);
+kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary,
+                             const kiln_prototype *prototype, kiln_function **function);
 
 #endif

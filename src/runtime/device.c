@@ -35,15 +35,21 @@ static const kiln_driver interpreter = {.name = "interp",
                                         .copy = kiln_cpu_copy,
                                         .wait = kiln_cpu_wait};
 
-static const kiln_driver *const drivers[] = {&kiln_driver_cuda, &kiln_driver_opencl, &kiln_driver_vulkan,
-                                             &kiln_driver_cpu, &interpreter};
+static const kiln_driver *const drivers[] = {&kiln_driver_cuda, &kiln_driver_opencl,
+                                             &kiln_driver_vulkan, &kiln_driver_cpu, &interpreter};
 
-/* Fastest first. A GPU that shares the host's memory is seldom faster than the CPU, and may lack types. */
+/* Fastest first. A GPU that shares the host's memory is seldom faster than the CPU, and may lack
+ * types. */
 static const struct {
     const kiln_driver *driver;
     bool is_discrete;
-} ranking[] = {{&kiln_driver_cuda, true}, {&kiln_driver_opencl, true}, {&kiln_driver_vulkan, true}, {&kiln_driver_cpu},
-               {&kiln_driver_opencl},     {&kiln_driver_vulkan},       {&interpreter}};
+} ranking[] = {{&kiln_driver_cuda, true},
+               {&kiln_driver_opencl, true},
+               {&kiln_driver_vulkan, true},
+               {&kiln_driver_cpu},
+               {&kiln_driver_opencl},
+               {&kiln_driver_vulkan},
+               {&interpreter}};
 
 static kiln_device *_Atomic first_open;
 
@@ -64,9 +70,11 @@ static kiln_limits limits_of(const kiln_target *target) {
     if (!kiln_target_is_gpu(target))
         return (kiln_limits){.max_buffers = KILN_MAX_PARAMS,
                              .max_buffer_bytes = PTRDIFF_MAX,
-                             .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 | KILN_FEATURE_INT64_ATOMICS | KILN_FEATURE_SUBNORMALS};
+                             .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 |
+                                         KILN_FEATURE_INT64_ATOMICS | KILN_FEATURE_SUBNORMALS};
     kiln_limits limits = {.max_threads = target->max_threads,
-                          .subgroup_size = target->language == KILN_LANGUAGE_OPENCL ? 0 : target->warp_size,
+                          .subgroup_size =
+                              target->language == KILN_LANGUAGE_OPENCL ? 0 : target->warp_size,
                           .shared_bytes = target->shared_bytes,
                           .push_constant_bytes = (size_t)target->push_constant_bytes,
                           .max_buffers = target->max_buffers,
@@ -137,16 +145,18 @@ static kiln_device *get_named(const char *name) {
             parse_index(name + length, &index))
             return get(drivers[i], index);
     }
-    kiln_fail(KILN_E_UNAVAILABLE,
-              "unknown device '%.100s': expected cpu, cuda, opencl, vulkan or interp, with an optional "
-              "index as in cuda:1",
-              name);
+    kiln_fail(
+        KILN_E_UNAVAILABLE,
+        "unknown device '%.100s': expected cpu, cuda, opencl, vulkan or interp, with an optional "
+        "index as in cuda:1",
+        name);
     return NULL;
 }
 
 /* Starting OpenCL or Vulkan takes far longer than a small job on the CPU, and this does not. */
 static bool machine_has_gpu(void) {
-    return access("/dev/dri", F_OK) == 0 || access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0;
+    return access("/dev/dri", F_OK) == 0 || access("/dev/nvidiactl", F_OK) == 0 ||
+           access("/dev/dxg", F_OK) == 0;
 }
 
 /* The device at `position` among those that work, or NULL with `seen` as their count. A kind
@@ -165,11 +175,12 @@ static kiln_status walk(int position, kiln_device **found, int *seen) {
         for (int index = 0; status == KILN_OK && index < count && !*found; index++) {
             kiln_device *device = get(driver, index);
             if (!device) status = kiln_earlier_failure();
-            if (!device || (device->target.is_discrete && may_be_discrete) != ranking[i].is_discrete) continue;
+            if (!device ||
+                (device->target.is_discrete && may_be_discrete) != ranking[i].is_discrete)
+                continue;
             if ((*seen)++ == position) *found = device;
         }
-        if (status == KILN_E_ARGUMENT || (status != KILN_OK && driver->host_memory))
-            return status;
+        if (status == KILN_E_ARGUMENT || (status != KILN_OK && driver->host_memory)) return status;
     }
     kiln_error_restore(&earlier);
     return KILN_OK;
@@ -212,7 +223,9 @@ const char *kiln_device_description(const kiln_device *device) {
     return device ? device->description.chars : "";
 }
 
-const kiln_limits *kiln_device_limits(const kiln_device *device) { return device ? &device->limits : NULL; }
+const kiln_limits *kiln_device_limits(const kiln_device *device) {
+    return device ? &device->limits : NULL;
+}
 
 kiln_status kiln_synchronize(kiln_device *device) {
     return device ? device->driver->wait(device->queue) : kiln_earlier_failure();

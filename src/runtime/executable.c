@@ -93,12 +93,13 @@ static kiln_status compile_and_load(const kiln_executable *executable, loaded_ke
     kiln_device *device = executable->device;
     if (!(kernel->ir = kiln_ir_clone(executable->ir))) return KILN_E_NOMEM;
     kiln_status status = kiln_lower(kernel->ir, &device->target, &kernel->lowered);
-    if (status == KILN_E_UNAVAILABLE) return kiln_fail(status, "%s: %s", device->name, kiln_last_error()->message);
+    if (status == KILN_E_UNAVAILABLE)
+        return kiln_fail(status, "%s: %s", device->name, kiln_last_error()->message);
     KILN_TRY(status);
     if (kiln_debug_level() >= 2) show_source(executable, &kernel->lowered.source);
     kiln_text binary = {0};
     status = kiln_compile_source(&device->target, executable->ir->name,
-                                             kiln_text_chars(&kernel->lowered.source), &binary);
+                                 kiln_text_chars(&kernel->lowered.source), &binary);
     if (status == KILN_OK)
         status = kiln_load_binary(device, &binary, &kernel->lowered.prototype, &kernel->function);
     kiln_text_free(&binary);
@@ -126,10 +127,12 @@ static kiln_status prepare(kiln_executable *executable) {
     loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
     if (!kernel) return KILN_E_NOMEM;
     return install(executable, kernel,
-                   is_interpreted(executable) ? check_for_interpreter(executable) : compile_and_load(executable, kernel));
+                   is_interpreted(executable) ? check_for_interpreter(executable)
+                                              : compile_and_load(executable, kernel));
 }
 
-kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters, const kiln_text *binary,
+kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters,
+                                           const kiln_text *binary,
                                            const kiln_prototype *prototype) {
     kiln_executable *executable = NULL;
     if (parameters && parameters->status == KILN_OK)
@@ -163,7 +166,8 @@ kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t
     return status;
 }
 
-static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64_t *words, size_t *sizes) {
+static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64_t *words,
+                       size_t *sizes) {
     for (int i = 0; i < ir->param_count; i++) {
         words[i] = ir->params[i].is_buffer ? arguments[i].buffer->address : arguments[i].scalar;
         sizes[i] = ir->params[i].is_buffer ? arguments[i].buffer->bytes : 0;

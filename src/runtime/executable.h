@@ -11,7 +11,8 @@ typedef struct kiln_executable kiln_executable;
 /* Takes over `ir`, also on failure, and reports its builder's status. Compiles nothing. */
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir);
 /* The same for a user's own shader, which is loaded at once. Its IR has only parameters. */
-kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters, const kiln_text *binary,
+kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters,
+                                           const kiln_text *binary,
                                            const kiln_prototype *prototype);
 /* The parameters, in the order that a launch gives them. */
 const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count);

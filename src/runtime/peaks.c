@@ -9,7 +9,8 @@
 
 #include <math.h>
 
-extern const char kiln_prelude_peak_cpu_c[], kiln_prelude_peak_cuda_cu[], kiln_prelude_peak_portable_txt[];
+extern const char kiln_prelude_peak_cpu_c[], kiln_prelude_peak_cuda_cu[],
+    kiln_prelude_peak_portable_txt[];
 
 enum { SAMPLES = 8, COPY_BYTES = 256 << 20 };
 
@@ -77,15 +78,19 @@ static void write_gpu_kernel(const kiln_target *target, kiln_dtype dtype, kiln_p
     kernel->flops_per_step = 2.0 * CHAINS * per_thread * THREADS * (double)kernel->launch.grid[0];
 }
 
-static void write_portable_kernel(const kiln_target *target, kiln_dtype dtype, kiln_peak_kernel *kernel) {
+static void write_portable_kernel(const kiln_target *target, kiln_dtype dtype,
+                                  kiln_peak_kernel *kernel) {
     enum { CHAINS = 8, REPEATS = 16, GROUPS_PER_PROCESSOR = 8, BLOCK_PRODUCTS = 16 * 16 * 16 };
     int threads = (int)kiln_least(kiln_target_most_threads(target), 256);
     bool by_blocks = dtype == KILN_F16 && target->matrix_units;
-    kiln_text_printf(&kernel->source, "#define CHAINS %d\n#define REPEATS %d\n#define THREADS %d\n%s%s", CHAINS, REPEATS,
-                     threads, by_blocks ? "#define MATRICES\n" : "", kiln_prelude_peak_portable_txt);
+    kiln_text_printf(
+        &kernel->source, "#define CHAINS %d\n#define REPEATS %d\n#define THREADS %d\n%s%s", CHAINS,
+        REPEATS, threads, by_blocks ? "#define MATRICES\n" : "", kiln_prelude_peak_portable_txt);
     kernel->launch.grid[0] = target->processors * GROUPS_PER_PROCESSOR;
     kernel->launch.threads[0] = threads;
-    kernel->flops_per_step = 2.0 * CHAINS * (by_blocks ? BLOCK_PRODUCTS / target->warp_size : REPEATS) * threads * (double)kernel->launch.grid[0];
+    kernel->flops_per_step = 2.0 * CHAINS *
+                             (by_blocks ? BLOCK_PRODUCTS / target->warp_size : REPEATS) * threads *
+                             (double)kernel->launch.grid[0];
 }
 
 void kiln_peak_kernel_for(const kiln_target *target, kiln_dtype dtype, kiln_precision precision,
@@ -123,7 +128,8 @@ static kiln_status compiled_flops(kiln_device *device, loaded_peak *peak, kiln_t
     bool needs_sink = device->target.language >= KILN_LANGUAGE_OPENCL;
     kiln_buffer *sink = needs_sink ? kiln_buffer_create(device, sizeof(float)) : NULL;
     if (sink) peak->kernel.launch.words[1] = sink->address;
-    kiln_status status = needs_sink && !sink ? kiln_earlier_failure() : steps_per_second(device, launch_steps, peak, flops);
+    kiln_status status = needs_sink && !sink ? kiln_earlier_failure()
+                                             : steps_per_second(device, launch_steps, peak, flops);
     device->driver->unload(device->queue, peak->function);
     kiln_buffer_release(sink);
     *flops *= peak->kernel.flops_per_step;

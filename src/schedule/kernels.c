@@ -247,7 +247,8 @@ static kiln_status add_planned(kiln_program *program, const kiln_kernel_request 
         return add_in_two_stages(program, request, plan);
     kiln_tilings tilings;
     kiln_find_tilings(plan, &tilings);
-    if (kiln_preferred_threads(device)) kiln_fit_tilings(plan, &tilings, kiln_preferred_threads(device));
+    if (kiln_preferred_threads(device))
+        kiln_fit_tilings(plan, &tilings, kiln_preferred_threads(device));
     int winner = -1;
     if (request->tunable && tilings.count > 1)
         KILN_TRY(find_winner(device, request, plan, &tilings, &winner));

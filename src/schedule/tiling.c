@@ -6,8 +6,8 @@
 #include <string.h>
 
 enum {
-    MOST_TURNS = 1024,           /* partial results that one float adds up in a row */
-    MOST_PRODUCTS = 1 << 16,     /* of a contraction, likewise */
+    MOST_TURNS = 1024,       /* partial results that one float adds up in a row */
+    MOST_PRODUCTS = 1 << 16, /* of a contraction, likewise */
     FEW_OUTPUTS = 1 << 16,
     MOST_HELPER_BYTES = 20 << 20 /* of a packed factor, and of the parts of a split sum */
 };
@@ -62,10 +62,12 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
     const kiln_term *term = &formula->terms[factor->term];
     int64_t size = kiln_variables_size(&formula->indices, term->variables | formula->depth);
-    int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype), depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
+    int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype),
+            depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
     /* Padding the rows of a thin matrix would multiply its size. */
     bool may_be_large = factor->is_matrix && kiln_least(depth, size / depth) >= 16 &&
-                        (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses || (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
+                        (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses ||
+                         (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
 }
 
@@ -100,7 +102,8 @@ void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads)
     int64_t most = (int64_t)threads * MOST_LANES;
     for (int i = 0; i < tilings->count; i++) {
         kiln_tiling *t = &tilings->items[i];
-        while ((int64_t)t->rows * t->columns > most) *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
+        while ((int64_t)t->rows * t->columns > most)
+            *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
         while (t->depth > 1 && kiln_most(t->rows, t->columns) * t->depth > most) t->depth /= 2;
         kiln_tiling_split(plan, t, t->splits);
     }

@@ -95,7 +95,8 @@ static void offer_fold(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling
 
 static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { MOST_LANES = 32 };
-    for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16); warps *= 2)
+    for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16);
+         warps *= 2)
         for (int64_t lanes = warps * WARP; lanes <= MOST_LANES * warps * WARP; lanes *= 2)
             for (int64_t most = 1; most <= lanes; most *= 2) {
                 kiln_tiling tiling = {.rows = 1, .warps = warps};
@@ -163,13 +164,17 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
         tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
         (by_engine ? 10 : 40);
 
+    /* Vulkan's compilers put off loads that would hold many registers, and then wait for them. */
+    if (plan->target->language == KILN_LANGUAGE_GLSL &&
+        edge * tiling->depth * p->bytes / threads > 64 && p->best == FMA)
+        step *= 1.4;
+
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = edge * tiling->depth * p->bytes;
     /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
     double all_shared = (double)plan->target->shared_bytes * (is_cuda(plan) ? 1 : 3);
-    double together =
-        fmin(floor(all_shared / (stage_bytes * tiling->stages)),
-             floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
+    double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
+                           floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
     together = by_engine ? 1 : fmax(1, fmin(together, groups));
     if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
     step = fmax(step, LATENCY / ((tiling->stages - 1) * together));

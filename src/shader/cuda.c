@@ -1,5 +1,5 @@
-/* What a user's CUDA kernel takes. NVRTC does not say, so the source is compiled a second time, with a
- * probe that makes the compiler write the answer into the binary. */
+/* What a user's CUDA kernel takes. NVRTC does not say, so the source is compiled a second time,
+ * with a probe that makes the compiler write the answer into the binary. */
 #include "shader/shader.h"
 
 #include "base/error.h"
@@ -11,12 +11,14 @@
 
 extern const char kiln_prelude_cuda_probe_cu[];
 
-/* The name in the source: that of a C++ function outside any namespace is _Z, a length, and the name. */
+/* The name in the source: that of a C++ function outside any namespace is _Z, a length, and the
+ * name. */
 static kiln_short_text plain_name(const char *linked) {
     char *name = (char *)linked;
     long length = strncmp(linked, "_Z", 2) == 0 ? strtol(linked + 2, &name, 10) : 0;
     kiln_short_text plain;
-    (void)snprintf(plain.chars, sizeof plain.chars, "%.*s", length > 0 ? (int)length : 200, length > 0 ? name : linked);
+    (void)snprintf(plain.chars, sizeof plain.chars, "%.*s", length > 0 ? (int)length : 200,
+                   length > 0 ? name : linked);
     return plain;
 }
 
@@ -25,14 +27,17 @@ static kiln_status find_entry(const kiln_text *binary, kiln_interface *interface
     static const char section[] = ".nv.constant0.";
     const char *end = binary->chars + binary->length, *chosen = NULL;
     bool is_ambiguous = false;
-    for (const char *at = binary->chars; (at = memmem(at, (size_t)(end - at), section, strlen(section)));) {
+    for (const char *at = binary->chars;
+         (at = memmem(at, (size_t)(end - at), section, strlen(section)));) {
         at += strlen(section);
         if (interface->entry[0] && strcmp(plain_name(at).chars, interface->entry) != 0) continue;
         is_ambiguous |= chosen && strcmp(chosen, at) != 0;
         chosen = at;
     }
     if (!chosen || is_ambiguous || strlen(chosen) >= sizeof interface->entry)
-        return kiln_fail(KILN_E_ARGUMENT, "the entry must name one __global__ function of the source, outside any namespace, but %s",
+        return kiln_fail(KILN_E_ARGUMENT,
+                         "the entry must name one __global__ function of the source, outside any "
+                         "namespace, but %s",
                          is_ambiguous ? "there are several" : "there is none");
     memcpy(interface->entry, chosen, strlen(chosen) + 1);
     return KILN_OK;
@@ -41,29 +46,34 @@ static kiln_status find_entry(const kiln_text *binary, kiln_interface *interface
 static kiln_status read_letters(const kiln_text *probed, kiln_interface *interface) {
     static const char mark[] = "kiln-takes:";
     const char *letters = memmem(probed->chars, probed->length, mark, sizeof mark);
-    if (!letters) return kiln_fail(KILN_E_INTERNAL, "cuda: the compiler left out the kernel's description");
+    if (!letters)
+        return kiln_fail(KILN_E_INTERNAL, "cuda: the compiler left out the kernel's description");
     letters += sizeof mark;
     if (strlen(letters) > KILN_MAX_PARAMS)
         return kiln_fail(KILN_E_LIMIT, "the kernel has more than %d arguments", KILN_MAX_PARAMS);
     for (; *letters; letters++) {
         if (*letters == '?')
-            return kiln_fail(KILN_E_TYPE, "%s: argument %d may be a pointer, or a number of a built-in type",
+            return kiln_fail(KILN_E_TYPE,
+                             "%s: argument %d may be a pointer, or a number of a built-in type",
                              plain_name(interface->entry).chars, interface->param_count);
         bool is_buffer = *letters >= 'a';
-        interface->params[interface->param_count++] =
-            (kiln_interface_param){is_buffer, *letters == 'w', is_buffer ? KILN_AUTO : (kiln_dtype)(*letters - 'A')};
+        interface->params[interface->param_count++] = (kiln_interface_param){
+            is_buffer, *letters == 'w', is_buffer ? KILN_AUTO : (kiln_dtype)(*letters - 'A')};
     }
     return KILN_OK;
 }
 
-kiln_status kiln_cuda_inspect(const kiln_target *device, const char *source, kiln_text *binary, kiln_interface *interface) {
+kiln_status kiln_cuda_inspect(const kiln_target *device, const char *source, kiln_text *binary,
+                              kiln_interface *interface) {
     kiln_target target = *device;
     target.is_for_user = true;
     KILN_TRY(kiln_compile_source(&target, "shader", source, binary));
     KILN_TRY(find_entry(binary, interface));
     kiln_text longer = {0}, probed = {0};
-    kiln_text_printf(&longer, "%s\n#define KILN_ENTRY %s\n%s", source, plain_name(interface->entry).chars, kiln_prelude_cuda_probe_cu);
-    kiln_status status = longer.failed ? KILN_E_NOMEM : kiln_compile_source(&target, "probe", longer.chars, &probed);
+    kiln_text_printf(&longer, "%s\n#define KILN_ENTRY %s\n%s", source,
+                     plain_name(interface->entry).chars, kiln_prelude_cuda_probe_cu);
+    kiln_status status =
+        longer.failed ? KILN_E_NOMEM : kiln_compile_source(&target, "probe", longer.chars, &probed);
     if (status == KILN_OK) status = read_letters(&probed, interface);
     kiln_text_free(&longer);
     kiln_text_free(&probed);

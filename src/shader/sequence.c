@@ -1,4 +1,5 @@
-/* A sequence is a program whose inputs are its tensors, replayed as one recording of the driver's. */
+/* A sequence is a program whose inputs are its tensors, replayed as one recording of the driver's.
+ */
 #include "shader/shader.h"
 
 #include <kiln/jit.h>
@@ -36,7 +37,8 @@ kiln_sequence *kiln_sequence_create(kiln_device *device) {
 
 static void forget(recording *self) {
     kiln_replay_free(self->replay);
-    for (size_t i = 0; self->program && i < self->program->slot_count; i++) kiln_release(self->members[i].tensor);
+    for (size_t i = 0; self->program && i < self->program->slot_count; i++)
+        kiln_release(self->members[i].tensor);
     kiln_program_release(self->program);
     free(self->members);
     free(self->buffers);
@@ -60,14 +62,16 @@ static int slot_of(recording *self, kiln_tensor *tensor) {
     size_t count = program->slot_count;
     for (size_t i = 0; i < count; i++)
         if (self->members[i].tensor == tensor) return (int)i;
-    if (!KILN_RESERVE(self->members, self->member_capacity, count + 1) || !KILN_RESERVE(self->buffers, self->buffer_capacity, count + 1) ||
+    if (!KILN_RESERVE(self->members, self->member_capacity, count + 1) ||
+        !KILN_RESERVE(self->buffers, self->buffer_capacity, count + 1) ||
         kiln_program_add_slot(program, kiln_tensor_device(tensor), KILN_U8, 0) < 0)
         return -1;
     self->members[count] = (member){kiln_retain(tensor)};
     return program->slots[count].input = (int)count;
 }
 
-static kiln_status append(recording *self, kiln_executable *executable, const kiln_call_argument *arguments, const int64_t groups[3]) {
+static kiln_status append(recording *self, kiln_executable *executable,
+                          const kiln_call_argument *arguments, const int64_t groups[3]) {
     if (self->has_run) forget(self);
     if (!self->program && !(self->program = kiln_program_create())) return KILN_E_NOMEM;
     int count;
@@ -81,13 +85,16 @@ static kiln_status append(recording *self, kiln_executable *executable, const ki
         self->members[slot].written |= params[i].written;
         bindings[i] = (kiln_binding){KILN_BIND_SLOT, (uint64_t)slot};
     }
-    return kiln_program_add_step(self->program, &(kiln_step){executable, bindings, {groups[0], groups[1], groups[2]}});
+    return kiln_program_add_step(
+        self->program, &(kiln_step){executable, bindings, {groups[0], groups[1], groups[2]}});
 }
 
-kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader, const kiln_dispatch *dispatch) {
+kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader,
+                                   const kiln_dispatch *dispatch) {
     if (!sequence) return kiln_earlier_failure();
     if (shader && shader->device != sequence->device)
-        return kiln_fail(KILN_E_ARGUMENT, "the shader is on %s, but the sequence is on %s", shader->device->name, sequence->device->name);
+        return kiln_fail(KILN_E_ARGUMENT, "the shader is on %s, but the sequence is on %s",
+                         shader->device->name, sequence->device->name);
     kiln_call_argument arguments[KILN_MAX_PARAMS];
     KILN_TRY(kiln_shader_arguments(shader, dispatch, arguments));
     pthread_mutex_lock(&sequence->lock);
@@ -98,14 +105,16 @@ kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader,
 
 /* Inside kiln_jit each dispatch joins the capture. */
 static kiln_status capture(const recording *self) {
-    for (const kiln_step *step = self->program->steps; step < self->program->steps + self->program->step_count; step++) {
+    for (const kiln_step *step = self->program->steps;
+         step < self->program->steps + self->program->step_count; step++) {
         int count;
         kiln_executable_params(step->executable, &count);
         kiln_call_argument arguments[KILN_MAX_PARAMS];
         for (int i = 0; i < count; i++) {
             uint64_t value = step->bindings[i].value;
-            arguments[i] = step->bindings[i].kind == KILN_BIND_SLOT ? (kiln_call_argument){self->members[value].tensor}
-                                                                    : (kiln_call_argument){.scalar = value};
+            arguments[i] = step->bindings[i].kind == KILN_BIND_SLOT
+                               ? (kiln_call_argument){self->members[value].tensor}
+                               : (kiln_call_argument){.scalar = value};
         }
         KILN_TRY(kiln_graph_call(step->executable, arguments, step->grid, step->work));
     }
@@ -117,9 +126,11 @@ static kiln_status gather_memory(recording *self) {
     for (int written = 1; written >= 0; written--)
         for (size_t i = 0; i < self->program->slot_count; i++) {
             if (self->members[i].written != written) continue;
-            if (!(self->buffers[i] = kiln_tensor_memory(self->members[i].tensor, written))) return kiln_earlier_failure();
+            if (!(self->buffers[i] = kiln_tensor_memory(self->members[i].tensor, written)))
+                return kiln_earlier_failure();
             if (written && self->buffers[i]->read_only)
-                return kiln_fail(KILN_E_ARGUMENT, "a shader stores to a tensor whose memory is read-only");
+                return kiln_fail(KILN_E_ARGUMENT,
+                                 "a shader stores to a tensor whose memory is read-only");
         }
     return KILN_OK;
 }
@@ -144,5 +155,6 @@ kiln_status kiln_sequence_run(kiln_sequence *sequence, bool waits) {
     pthread_mutex_lock(&sequence->lock);
     kiln_status status = run(&sequence->now);
     pthread_mutex_unlock(&sequence->lock);
-    return status == KILN_OK && waits && !kiln_capturing() ? kiln_synchronize(sequence->device) : status;
+    return status == KILN_OK && waits && !kiln_capturing() ? kiln_synchronize(sequence->device)
+                                                           : status;
 }

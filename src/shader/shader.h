@@ -27,14 +27,15 @@ typedef struct kiln_constants {
 /* dispatch.c */
 
 /* The bits of a number as this type. `what` and `position` name it in an error. */
-kiln_status kiln_shader_number(const kiln_kernel_argument *given, kiln_dtype dtype, const char *what,
-                               size_t position, kiln_bits *bits);
+kiln_status kiln_shader_number(const kiln_kernel_argument *given, kiln_dtype dtype,
+                               const char *what, size_t position, kiln_bits *bits);
 /* Checks a dispatch, and gives an argument for each parameter of the executable. */
 kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch *dispatch,
                                   kiln_call_argument *arguments);
 
 /* spirv.c: reads a module that is known to be valid. */
-kiln_status kiln_spirv_inspect(const kiln_text *binary, kiln_constants *constants, kiln_interface *interface);
+kiln_status kiln_spirv_inspect(const kiln_text *binary, kiln_constants *constants,
+                               kiln_interface *interface);
 
 /* cuda.c: compiles, and finds what the kernel takes. The interface gets the entry's linked name. */
 kiln_status kiln_cuda_inspect(const kiln_target *target, const char *source, kiln_text *binary,

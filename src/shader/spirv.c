@@ -7,21 +7,58 @@
 #include <string.h>
 
 enum {
-    OP_ENTRY_POINT = 15, OP_EXECUTION_MODE = 16, OP_CAPABILITY = 17, OP_BOOL = 20, OP_INT = 21, OP_FLOAT = 22,
-    OP_VECTOR = 23, OP_MATRIX = 24, OP_ARRAY = 28, OP_STRUCT = 30, OP_POINTER = 32, OP_CONSTANT = 43,
-    OP_COMPOSITE = 44, OP_SPEC_TRUE = 48, OP_SPEC_FALSE = 49, OP_SPEC_CONSTANT = 50, OP_SPEC_COMPOSITE = 51,
-    OP_SPEC_OP = 52, OP_FUNCTION = 54, OP_VARIABLE = 59, OP_DECORATE = 71, OP_MEMBER_DECORATE = 72,
-    OP_ADD = 128, OP_MULTIPLY = 132
+    OP_ENTRY_POINT = 15,
+    OP_EXECUTION_MODE = 16,
+    OP_CAPABILITY = 17,
+    OP_BOOL = 20,
+    OP_INT = 21,
+    OP_FLOAT = 22,
+    OP_VECTOR = 23,
+    OP_MATRIX = 24,
+    OP_ARRAY = 28,
+    OP_STRUCT = 30,
+    OP_POINTER = 32,
+    OP_CONSTANT = 43,
+    OP_COMPOSITE = 44,
+    OP_SPEC_TRUE = 48,
+    OP_SPEC_FALSE = 49,
+    OP_SPEC_CONSTANT = 50,
+    OP_SPEC_COMPOSITE = 51,
+    OP_SPEC_OP = 52,
+    OP_FUNCTION = 54,
+    OP_VARIABLE = 59,
+    OP_DECORATE = 71,
+    OP_MEMBER_DECORATE = 72,
+    OP_ADD = 128,
+    OP_MULTIPLY = 132
 };
-enum { SPEC_ID = 1, BUFFER_BLOCK = 3, ARRAY_STRIDE = 6, MATRIX_STRIDE = 7, BUILT_IN = 11, NON_WRITABLE = 24, BINDING = 33, SET = 34, OFFSET = 35 };
+enum {
+    SPEC_ID = 1,
+    BUFFER_BLOCK = 3,
+    ARRAY_STRIDE = 6,
+    MATRIX_STRIDE = 7,
+    BUILT_IN = 11,
+    NON_WRITABLE = 24,
+    BINDING = 33,
+    SET = 34,
+    OFFSET = 35
+};
 enum { UNIFORM_CONSTANT = 0, UNIFORM = 2, WORKGROUP = 4, PUSH_CONSTANT = 9, STORAGE_BUFFER = 12 };
-enum { HEADER_WORDS = 5, COMPUTE = 5, LOCAL_SIZE = 17, WORKGROUP_SIZE = 25, DEEPEST = 16, HIGHEST_BINDING = 1023 };
+enum {
+    HEADER_WORDS = 5,
+    COMPUTE = 5,
+    LOCAL_SIZE = 17,
+    WORKGROUP_SIZE = 25,
+    DEEPEST = 16,
+    HIGHEST_BINDING = 1023
+};
 
 /* What is known of one id. */
 typedef struct fact {
     const uint32_t *definition;
     double number; /* a constant's value, or a type's size in bytes */
-    uint32_t spec_id, binding, set, stride, read_only; /* the last counts a structure's members too */
+    uint32_t spec_id, binding, set, stride,
+        read_only; /* the last counts a structure's members too */
     bool has_spec_id, is_buffer_block, is_local_size, is_used;
 } fact;
 
@@ -48,30 +85,35 @@ static void note_decoration(fact *about, const uint32_t *words) {
     }
 }
 
-static uint32_t member_decoration(const module *m, uint32_t structure, uint32_t member, uint32_t which) {
+static uint32_t member_decoration(const module *m, uint32_t structure, uint32_t member,
+                                  uint32_t which) {
     for (const uint32_t *words = m->first; words < m->end; words += length(words))
-        if (opcode(words) == OP_MEMBER_DECORATE && words[1] == structure && words[2] == member && words[3] == which)
+        if (opcode(words) == OP_MEMBER_DECORATE && words[1] == structure && words[2] == member &&
+            words[3] == which)
             return words[4];
     return 0;
 }
 
 static kiln_status note_capability(kiln_interface *interface, uint32_t capability) {
     enum { DEVICE_ADDRESSES = 5347 };
-    static const uint32_t features[][2] = {{9, KILN_FEATURE_FLOAT16},        {10, KILN_FEATURE_FLOAT64},
-                                           {11, KILN_FEATURE_INT64},         {12, KILN_FEATURE_INT64_ATOMICS},
-                                           {4433, KILN_FEATURE_STORAGE_16},  {4448, KILN_FEATURE_STORAGE_8},
-                                           {6022, KILN_FEATURE_MATRICES}};
+    static const uint32_t features[][2] = {
+        {9, KILN_FEATURE_FLOAT16},       {10, KILN_FEATURE_FLOAT64},
+        {11, KILN_FEATURE_INT64},        {12, KILN_FEATURE_INT64_ATOMICS},
+        {4433, KILN_FEATURE_STORAGE_16}, {4448, KILN_FEATURE_STORAGE_8},
+        {6022, KILN_FEATURE_MATRICES}};
     for (size_t i = 0; i < KILN_LENGTH(features); i++)
         if (features[i][0] == capability) interface->features |= features[i][1];
     if (capability != DEVICE_ADDRESSES) return KILN_OK;
-    return kiln_fail(KILN_E_UNAVAILABLE, "the shader uses buffer references, which Kiln does not offer");
+    return kiln_fail(KILN_E_UNAVAILABLE,
+                     "the shader uses buffer references, which Kiln does not offer");
 }
 
 static kiln_status note_entry(module *m, const uint32_t *words) {
     const char *name = (const char *)&words[3];
     char *wanted = m->interface->entry;
     if (words[1] != COMPUTE || m->entry || (*wanted && strcmp(name, wanted) != 0)) return KILN_OK;
-    if (strlen(name) >= sizeof m->interface->entry) return kiln_fail(KILN_E_LIMIT, "the shader's entry has too long a name");
+    if (strlen(name) >= sizeof m->interface->entry)
+        return kiln_fail(KILN_E_LIMIT, "the shader's entry has too long a name");
     memcpy(wanted, name, strlen(name) + 1);
     m->entry = words[2];
     return KILN_OK;
@@ -80,17 +122,23 @@ static kiln_status note_entry(module *m, const uint32_t *words) {
 /* KILN_AUTO for what is no scalar. A bool takes 32 bits. */
 static kiln_dtype scalar_type(const uint32_t *type) {
     if (opcode(type) == OP_BOOL) return KILN_U32;
-    if (opcode(type) == OP_FLOAT) return type[2] == 16 ? KILN_F16 : type[2] == 32 ? KILN_F32 : KILN_F64;
-    return opcode(type) == OP_INT ? (kiln_dtype)((type[3] ? KILN_I8 : KILN_U8) + __builtin_ctz(type[2] / 8)) : KILN_AUTO;
+    if (opcode(type) == OP_FLOAT)
+        return type[2] == 16 ? KILN_F16 : type[2] == 32 ? KILN_F32 : KILN_F64;
+    return opcode(type) == OP_INT
+               ? (kiln_dtype)((type[3] ? KILN_I8 : KILN_U8) + __builtin_ctz(type[2] / 8))
+               : KILN_AUTO;
 }
 
 static void note_type(module *m, const uint32_t *words) {
     fact *type = &m->facts[words[1]];
     type->definition = words;
     if (scalar_type(words) != KILN_AUTO) type->number = (double)kiln_dtype_size(scalar_type(words));
-    if (opcode(words) == OP_VECTOR || opcode(words) == OP_MATRIX) type->number = m->facts[words[2]].number * words[3];
-    if (opcode(words) == OP_ARRAY) type->number = m->facts[words[2]].number * m->facts[words[3]].number;
-    for (uint32_t i = 2; opcode(words) == OP_STRUCT && i < length(words); i++) type->number += m->facts[words[i]].number;
+    if (opcode(words) == OP_VECTOR || opcode(words) == OP_MATRIX)
+        type->number = m->facts[words[2]].number * words[3];
+    if (opcode(words) == OP_ARRAY)
+        type->number = m->facts[words[2]].number * m->facts[words[3]].number;
+    for (uint32_t i = 2; opcode(words) == OP_STRUCT && i < length(words); i++)
+        type->number += m->facts[words[i]].number;
 }
 
 static kiln_status note_constant(module *m, const uint32_t *words) {
@@ -100,7 +148,8 @@ static kiln_status note_constant(module *m, const uint32_t *words) {
     if (!constant->has_spec_id || constant->spec_id >= constants->given_count) return KILN_OK;
     kiln_dtype dtype = scalar_type(m->facts[words[1]].definition);
     kiln_specialization item = {constant->spec_id, (uint32_t)kiln_dtype_size(dtype)};
-    KILN_TRY(kiln_shader_number(&constants->given[item.id], dtype, "specialisation constant", item.id, &item.bits));
+    KILN_TRY(kiln_shader_number(&constants->given[item.id], dtype, "specialisation constant",
+                                item.id, &item.bits));
     constant->number = (uint32_t)item.bits;
     for (int i = 0; i < constants->count; i++)
         if (constants->items[i].id == item.id) return KILN_OK;
@@ -124,12 +173,15 @@ static kiln_status note(module *m, const uint32_t *words) {
     case OP_SPEC_CONSTANT: return note_constant(m, words);
     case OP_COMPOSITE:
     case OP_SPEC_COMPOSITE:
-        for (int axis = 0; axis < 3 && m->facts[words[2]].is_local_size && length(words) == 6; axis++)
+        for (int axis = 0; axis < 3 && m->facts[words[2]].is_local_size && length(words) == 6;
+             axis++)
             m->interface->threads[axis] = (int64_t)m->facts[words[3 + axis]].number;
         break;
     case OP_SPEC_OP: /* enough for the usual sizes of shared arrays */
-        if (words[3] == OP_ADD) m->facts[words[2]].number = m->facts[words[4]].number + m->facts[words[5]].number;
-        if (words[3] == OP_MULTIPLY) m->facts[words[2]].number = m->facts[words[4]].number * m->facts[words[5]].number;
+        if (words[3] == OP_ADD)
+            m->facts[words[2]].number = m->facts[words[4]].number + m->facts[words[5]].number;
+        if (words[3] == OP_MULTIPLY)
+            m->facts[words[2]].number = m->facts[words[4]].number * m->facts[words[5]].number;
         break;
     default:
         if (opcode(words) >= OP_BOOL && opcode(words) <= OP_POINTER) note_type(m, words);
@@ -139,17 +191,23 @@ static kiln_status note(module *m, const uint32_t *words) {
 
 static kiln_status add_param(kiln_interface *interface, kiln_interface_param param) {
     if (interface->param_count == KILN_MAX_PARAMS)
-        return kiln_fail(KILN_E_LIMIT, "the shader has more than %d buffers and push constants", KILN_MAX_PARAMS);
+        return kiln_fail(KILN_E_LIMIT, "the shader has more than %d buffers and push constants",
+                         KILN_MAX_PARAMS);
     interface->params[interface->param_count++] = param;
     return KILN_OK;
 }
 
 /* Every scalar within the type, in order. `columns` is the stride of any matrix. */
-static kiln_status add_scalars(const module *m, uint32_t id, uint32_t offset, uint32_t columns, int depth) {
+static kiln_status add_scalars(const module *m, uint32_t id, uint32_t offset, uint32_t columns,
+                               int depth) {
     const uint32_t *type = m->facts[id].definition;
-    if (scalar_type(type) != KILN_AUTO) return add_param(m->interface, (kiln_interface_param){.dtype = scalar_type(type), offset});
+    if (scalar_type(type) != KILN_AUTO)
+        return add_param(m->interface, (kiln_interface_param){.dtype = scalar_type(type), offset});
     if (depth == DEEPEST || !(m->facts[id].number >= 1))
-        return kiln_fail(KILN_E_TYPE, "push constants must be numbers, in at most %d levels of arrays and structures", DEEPEST);
+        return kiln_fail(
+            KILN_E_TYPE,
+            "push constants must be numbers, in at most %d levels of arrays and structures",
+            DEEPEST);
     if (opcode(type) == OP_STRUCT) {
         for (uint32_t i = 0; i < length(type) - 2; i++)
             KILN_TRY(add_scalars(m, type[2 + i], offset + member_decoration(m, id, i, OFFSET),
@@ -157,21 +215,29 @@ static kiln_status add_scalars(const module *m, uint32_t id, uint32_t offset, ui
         return KILN_OK;
     }
     bool is_array = opcode(type) == OP_ARRAY;
-    uint32_t stride = is_array ? m->facts[id].stride : opcode(type) == OP_MATRIX ? columns : (uint32_t)m->facts[type[2]].number;
+    uint32_t stride = is_array                    ? m->facts[id].stride
+                      : opcode(type) == OP_MATRIX ? columns
+                                                  : (uint32_t)m->facts[type[2]].number;
     for (uint32_t i = 0; i < (is_array ? m->facts[type[3]].number : type[3]); i++)
         KILN_TRY(add_scalars(m, type[2], offset + i * stride, columns, depth + 1));
     return KILN_OK;
 }
 
-static kiln_status add_buffer(const module *m, const fact *variable, const fact *type, uint32_t storage) {
-    if (variable->set || opcode(type->definition) != OP_STRUCT || (storage != STORAGE_BUFFER && !type->is_buffer_block))
-        return kiln_fail(KILN_E_TYPE, "the shader's set %u, binding %u cannot be bound: each must be one storage buffer, in set 0",
+static kiln_status add_buffer(const module *m, const fact *variable, const fact *type,
+                              uint32_t storage) {
+    if (variable->set || opcode(type->definition) != OP_STRUCT ||
+        (storage != STORAGE_BUFFER && !type->is_buffer_block))
+        return kiln_fail(KILN_E_TYPE,
+                         "the shader's set %u, binding %u cannot be bound: each must be one "
+                         "storage buffer, in set 0",
                          variable->set, variable->binding);
     if (variable->binding > HIGHEST_BINDING)
-        return kiln_fail(KILN_E_LIMIT, "the shader has binding %u, but the highest may be %d", variable->binding, HIGHEST_BINDING);
+        return kiln_fail(KILN_E_LIMIT, "the shader has binding %u, but the highest may be %d",
+                         variable->binding, HIGHEST_BINDING);
     bool written = !variable->read_only && type->read_only < length(type->definition) - 2;
     kiln_interface *interface = m->interface;
-    for (kiln_interface_param *same = interface->params; same < interface->params + interface->param_count; same++) {
+    for (kiln_interface_param *same = interface->params;
+         same < interface->params + interface->param_count; same++) {
         if (!same->is_buffer || same->place != variable->binding) continue;
         same->written |= written;
         return KILN_OK;
@@ -184,26 +250,39 @@ static kiln_status add_variable(const module *m, const uint32_t *words) {
     const fact *variable = &m->facts[words[2]];
     if (storage == PUSH_CONSTANT) return add_scalars(m, type, 0, 0, 0);
     if (!variable->is_used) return KILN_OK;
-    if (storage == WORKGROUP) m->interface->shared_bytes += m->facts[type].number < 1e12 ? (uint64_t)m->facts[type].number : (uint64_t)1e12;
+    if (storage == WORKGROUP)
+        m->interface->shared_bytes +=
+            m->facts[type].number < 1e12 ? (uint64_t)m->facts[type].number : (uint64_t)1e12;
     bool is_bound = storage == UNIFORM_CONSTANT || storage == UNIFORM || storage == STORAGE_BUFFER;
     return is_bound ? add_buffer(m, variable, &m->facts[type], storage) : KILN_OK;
 }
 
 static kiln_status read_module(module *m) {
     const uint32_t *code = m->first;
-    for (; code < m->end && opcode(code) != OP_FUNCTION; code += length(code)) KILN_TRY(note(m, code));
-    if (!m->entry) return kiln_fail(KILN_E_ARGUMENT, "the module has no compute shader%s%s", *m->interface->entry ? " named " : "", m->interface->entry);
+    for (; code < m->end && opcode(code) != OP_FUNCTION; code += length(code))
+        KILN_TRY(note(m, code));
+    if (!m->entry)
+        return kiln_fail(KILN_E_ARGUMENT, "the module has no compute shader%s%s",
+                         *m->interface->entry ? " named " : "", m->interface->entry);
     /* A literal may pass for an id here, which only makes an unused binding required. */
     for (const uint32_t *word = code; word < m->end; word++)
         if (*word < m->bound) m->facts[*word].is_used = true;
     for (const uint32_t *words = m->first; words < code; words += length(words))
-        if (opcode(words) == OP_VARIABLE && opcode(m->facts[words[1]].definition) == OP_POINTER) KILN_TRY(add_variable(m, words));
+        if (opcode(words) == OP_VARIABLE && opcode(m->facts[words[1]].definition) == OP_POINTER)
+            KILN_TRY(add_variable(m, words));
     return KILN_OK;
 }
 
-kiln_status kiln_spirv_inspect(const kiln_text *binary, kiln_constants *constants, kiln_interface *interface) {
+kiln_status kiln_spirv_inspect(const kiln_text *binary, kiln_constants *constants,
+                               kiln_interface *interface) {
     const uint32_t *words = (const uint32_t *)binary->chars;
-    module m = {words + HEADER_WORDS, words + binary->length / 4, kiln_allocate(words[3], sizeof(fact)), words[3], 0, constants, interface};
+    module m = {words + HEADER_WORDS,
+                words + binary->length / 4,
+                kiln_allocate(words[3], sizeof(fact)),
+                words[3],
+                0,
+                constants,
+                interface};
     kiln_status status = m.facts ? read_module(&m) : KILN_E_NOMEM;
     free(m.facts);
     return status;

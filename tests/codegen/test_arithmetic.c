@@ -22,7 +22,9 @@ static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *fo
     test.wild = true;
     test.launches[0] =
         (kiln_case_launch){{lanes / TILE + 1}, {lanes, lanes, lanes, count * (lanes + SCALARS)}};
-    test.ir = kiln_test_format("%s%%first = program_id(0) * %d\n%%i = %%first + axis(%d, %d - %%first)\n%%at = %%i + 0\n%s", header, TILE, TILE, lanes, body);
+    test.ir = kiln_test_format("%s%%first = program_id(0) * %d\n%%i = %%first + axis(%d, %d - "
+                               "%%first)\n%%at = %%i + 0\n%s",
+                               header, TILE, TILE, lanes, body);
     kiln_check_ir_case(&test, variants);
     test.launches[0].grid[0] = 1;
     test.ir = kiln_test_format("%s%%i = loop(%d)\n%%at = %%i + %d\n%send\n", header, SCALARS, lanes,
@@ -79,7 +81,10 @@ KILN_TEST(float_ops_give_the_same_bits) {
 KILN_TEST(functions_are_within_a_few_places_of_libm) {
     /* CUDA documents 4 for powf() and tanf(), and OpenCL allows 16 for pow() and erf(). */
     const char *gpu = kiln_case_device();
-    int ulps = strcmp(gpu, "opencl") == 0 ? 16 : strcmp(gpu, "vulkan") == 0 ? 8 : kiln_device_get(gpu) ? 4 : 3;
+    int ulps = strcmp(gpu, "opencl") == 0   ? 16
+               : strcmp(gpu, "vulkan") == 0 ? 8
+               : kiln_device_get(gpu)       ? 4
+                                            : 3;
     check_ops(KILN_F32, true, ulps, KILN_ON_ALL);
     check_ops(KILN_F64, true, ulps, KILN_ON_HOST);
 }

@@ -61,15 +61,15 @@ KILN_TEST(float_products_in_every_form) {
 }
 
 /* The scores stay in registers between the two products. */
-#define ATTENTION(rows) \
-    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 turns\n" \
-    "%m = axis(" #rows ")\n%d = axis(32)\n%e = axis(32)\n%n = axis(64)\n" \
-    "%out = var.f32(0.0, %m, %e)\n" \
-    "%turn = loop(turns)\n%scores = var.f32(0.0, %m, %n)\n%key = (%turn * 64 + %n) * 32\n" \
-    "dot(%scores, load(x, (%m + program_id(0)) * 32 + %d), load(x, %key + %d), %d)\n" \
-    "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n" \
-    "write(%out, read(%out) * 2.0)\n" \
-    "dot(%out, cast.f16(%s - read(%top)), load(x, %key + %e), %n)\nend\n" \
+#define ATTENTION(rows)                                                                            \
+    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 turns\n"   \
+    "%m = axis(" #rows ")\n%d = axis(32)\n%e = axis(32)\n%n = axis(64)\n"                          \
+    "%out = var.f32(0.0, %m, %e)\n"                                                                \
+    "%turn = loop(turns)\n%scores = var.f32(0.0, %m, %n)\n%key = (%turn * 64 + %n) * 32\n"         \
+    "dot(%scores, load(x, (%m + program_id(0)) * 32 + %d), load(x, %key + %d), %d)\n"              \
+    "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n"                     \
+    "write(%out, read(%out) * 2.0)\n"                                                              \
+    "dot(%out, cast.f16(%s - read(%top)), load(x, %key + %e), %n)\nend\n"                          \
     "store(y, (program_id(0) * " #rows " + %m) * 32 + %e, true, read(%out))"
 static const char attention[] = ATTENTION(128);
 

@@ -109,7 +109,9 @@ def test_a_forked_child_gets_an_error(portable):
             os._exit(0)
         print(os.wait()[1], x.sum().item())
     """
-    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, text=True, timeout=60
+    )
     assert "forked" in done.stdout
     assert done.stdout.endswith("\n0 8.0\n")
 

@@ -19,7 +19,8 @@ static kiln_status inspect_cuda(const char *source, kiln_interface *interface) {
 KILN_TEST(the_arguments_of_a_cuda_kernel_are_found) {
     static const char source[] =
         "typedef unsigned short count;\nextern \"C\" __global__ void other(int2 pair) {}\n"
-        "__global__ void scale(const float4 *__restrict__ x, count n, float *y, double by) { *y = x->x * by; }";
+        "__global__ void scale(const float4 *__restrict__ x, count n, float *y, double by) { *y = "
+        "x->x * by; }";
     kiln_interface found = {"scale"};
     KILN_CHECK_OK(inspect_cuda(source, &found));
     KILN_CHECK_TEXT(found.entry, "_Z5scalePK6float4tPfd");
@@ -38,7 +39,8 @@ static kiln_status compile_for(const kiln_target *target, const char *text) {
     kiln_lowered lowered;
     kiln_text binary = {0};
     kiln_status status = kiln_lower(ir, target, &lowered);
-    if (status == KILN_OK) status = kiln_compile_source(target, ir->name, lowered.source.chars, &binary);
+    if (status == KILN_OK)
+        status = kiln_compile_source(target, ir->name, lowered.source.chars, &binary);
     kiln_text_free(&binary);
     kiln_text_free(&lowered.source);
     kiln_ir_free(ir);

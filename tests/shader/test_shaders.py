@@ -176,7 +176,9 @@ def test_what_the_device_cannot_do_is_named():
         kiln.Shader(AXPY["glsl"], "glsl", "cpu")
     with pytest.raises(kiln.DTypeError, match="argument 0 is __local"):
         kiln.Shader("kernel void f(local float *s, global float *y) { *y = *s; }", "opencl")
-    two = "kernel void first(global int *p) { *p = 1; } kernel void second(global int *p) { *p = 2; }"
+    two = (
+        "kernel void first(global int *p) { *p = 1; } kernel void second(global int *p) { *p = 2; }"
+    )
     with pytest.raises(kiln.ArgumentError, match="which are: .*second"):
         kiln.Shader(two, "opencl")
 

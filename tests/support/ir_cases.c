@@ -54,14 +54,17 @@ static kiln_bits wild_value(kiln_dtype type, uint64_t *state) {
 
 /* Whether the GPU under test may take this value for zero. */
 static bool may_vanish(kiln_dtype type, kiln_bits bits) {
-    if (strcmp(kiln_case_device(), "cuda") == 0 || (type != KILN_F32 && type != KILN_BF16)) return false;
+    if (strcmp(kiln_case_device(), "cuda") == 0 || (type != KILN_F32 && type != KILN_BF16))
+        return false;
     const kiln_limits *limits = kiln_device_limits(kiln_test_device(kiln_case_device()));
-    return !(limits->features & KILN_FEATURE_SUBNORMALS) && fabs(kiln_bits_to_double(type, bits)) < FLT_MIN;
+    return !(limits->features & KILN_FEATURE_SUBNORMALS) &&
+           fabs(kiln_bits_to_double(type, bits)) < FLT_MIN;
 }
 
 static kiln_bits wild_input(kiln_dtype type, uint64_t *state) {
     kiln_bits bits = wild_value(type, state);
-    return may_vanish(type, bits) ? kiln_bits_from_double(type, kiln_bits_to_double(type, bits) * 0) : bits;
+    return may_vanish(type, bits) ? kiln_bits_from_double(type, kiln_bits_to_double(type, bits) * 0)
+                                  : bits;
 }
 
 typedef struct image_file {

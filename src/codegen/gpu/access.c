@@ -74,9 +74,12 @@ const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *poi
     return kiln_gpu_select(g, inst->type, mask, value, kiln_gpu_value(g, inst->args[3], point));
 }
 
-const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis, int lanes) {
+const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis,
+                                int lanes) {
     vector where = vector_at(g, load, point);
-    return where.axis == axis && where.lanes == lanes && !where.lane ? load_vector(g, load, point, where) : NULL;
+    return where.axis == axis && where.lanes == lanes && !where.lane
+               ? load_vector(g, load, point, where)
+               : NULL;
 }
 
 /* The loads that `root` uses at its own lanes, with those that feed an address first. */

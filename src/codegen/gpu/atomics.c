@@ -11,8 +11,10 @@ static const char *updated(gpu_lowering *g, const kiln_inst *inst, const char *o
         return kiln_gpu_select(g, type, same, value, old);
     }
     if (inst->imm == KILN_OP_NOP) return value;
-    const char *operands[] = {kiln_gpu_cast(g, wide, type, old), kiln_gpu_cast(g, wide, type, value)};
-    return kiln_gpu_cast(g, type, wide, kiln_gpu_apply(g, (kiln_op)inst->imm, wide, wide, operands));
+    const char *operands[] = {kiln_gpu_cast(g, wide, type, old),
+                              kiln_gpu_cast(g, wide, type, value)};
+    return kiln_gpu_cast(g, type, wide,
+                         kiln_gpu_apply(g, (kiln_op)inst->imm, wide, wide, operands));
 }
 
 /* An element of under four bytes is changed within its word. The first try guesses that it is 0. */
@@ -31,7 +33,8 @@ static const char *swap_until_done(gpu_lowering *g, const kiln_inst *inst, const
         bits = GPU_TEXT(g, "%s ^ to_u32(%s ^ %s) << %s", seen, kiln_gpu_bits_of(g, inst->type, old),
                         bits, shift);
     const char *found = kiln_gpu_snapshot(
-        g, word, GPU_TEXT(g, "kiln_swap_if_%d(%s, %s, %s)", bytes == 8 ? 8 : 4, address, seen, bits));
+        g, word,
+        GPU_TEXT(g, "kiln_swap_if_%d(%s, %s, %s)", bytes == 8 ? 8 : 4, address, seen, bits));
     GPU_LINE(g, "if (%s == %s) break;", found, seen);
     GPU_LINE(g, "%s = %s;", seen, found);
     kiln_gpu_close(g);
@@ -59,11 +62,11 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
         const char *value = kiln_gpu_value(g, inst->args[3], &point);
         const char *live =
             gpu_condition(kiln_gpu_both(g, leads, kiln_gpu_accesses(g, atomic, &point)));
-        values[slot] = kiln_gpu_snapshot(
-            g, type,
-            is_native
-                ? GPU_TEXT(g, "%s ? kiln_atomic_add(%s, %s) : to_%s(0)", live, address, value, type)
-                : swap_until_done(g, inst, address, live, second, value));
+        values[slot] =
+            kiln_gpu_snapshot(g, type,
+                              is_native ? GPU_TEXT(g, "%s ? kiln_atomic_add(%s, %s) : to_%s(0)",
+                                                   live, address, value, type)
+                                        : swap_until_done(g, inst, address, live, second, value));
     }
     if (!inst->axes) GPU_LINE(g, "kiln_fence();");
     if (leads && g->lifetimes[atomic].last_use) {

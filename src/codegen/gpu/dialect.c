@@ -28,7 +28,8 @@ void kiln_gpu_print_needs(const gpu_lowering *g, kiln_text *text) {
 
 const char *kiln_gpu_offset_address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
     int size = gpu_bytes(kiln_ir_type(g->ir, buffer));
-    const char *base = index.text ? kiln_gpu_let(g, "u32", "to_u32(%s) * %du", index.text, size) : "0u";
+    const char *base =
+        index.text ? kiln_gpu_let(g, "u32", "to_u32(%s) * %du", index.text, size) : "0u";
     return GPU_TEXT(g, "%s, (%s + %uu)", kiln_gpu_uniform(g, buffer), base,
                     (uint32_t)index.offset * (uint32_t)size);
 }

@@ -9,7 +9,8 @@ typedef struct gpu_dialect {
     /* Patterns of a value's type, name and expression: for floats, and for all else. */
     const char *float_declaration, *declaration;
     const char *float_patterns[KILN_OP_COUNT]; /* in place of the usual, in scalars.c */
-    const char *unknown_zero; /* the bits 0, in a form that the compiler cannot see through, or NULL */
+    const char
+        *unknown_zero; /* the bits 0, in a form that the compiler cannot see through, or NULL */
     const char *function_prefix, *f32_suffix; /* around the name of a function of <math.h> */
     bool has_atomic_add;
     /* The arguments by which the prelude's accesses know an element of a buffer. */

@@ -1,17 +1,20 @@
-/* GLSL for Vulkan. Buffers are addresses where the device has them, and are bound in order where not.
- * Scalars and addresses are words of 32 bits: push constants, or one more buffer if there are too many. */
+/* GLSL for Vulkan. Buffers are addresses where the device has them, and are bound in order where
+ * not. Scalars and addresses are words of 32 bits: push constants, or one more buffer if there are
+ * too many. */
 #include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
 
-extern const char kiln_prelude_vulkan_glsl[], kiln_prelude_vulkan_math_glsl[], kiln_prelude_vulkan_pointers_glsl[], kiln_prelude_vulkan_bindings_glsl[],
+extern const char kiln_prelude_vulkan_glsl[], kiln_prelude_vulkan_math_glsl[],
+    kiln_prelude_vulkan_pointers_glsl[], kiln_prelude_vulkan_bindings_glsl[],
     kiln_prelude_gpu_common_h[];
 
 static const char *address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
     if (!g->target->has_addresses) return kiln_gpu_offset_address(g, buffer, index);
     int size = gpu_bytes(kiln_ir_type(g->ir, buffer));
     const char *pointer = kiln_gpu_uniform(g, buffer);
-    if (index.text) pointer = kiln_gpu_let(g, "u64", "%s + to_u64(to_i64(%s) * %d)", pointer, index.text, size);
+    if (index.text)
+        pointer = kiln_gpu_let(g, "u64", "%s + to_u64(to_i64(%s) * %d)", pointer, index.text, size);
     return GPU_TEXT(g, "(%s + %" PRIu64 "ul)", pointer, (uint64_t)index.offset * (uint64_t)size);
 }
 
@@ -24,7 +27,8 @@ static unsigned narrow_stores(const gpu_lowering *g, int bytes) {
     return 0;
 }
 
-static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
+static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototype,
+                           kiln_text *text) {
     kiln_text_printf(text, "#version 450\n#define KILN_SHARED_VECTORS %" PRId64 "\n",
                      kiln_most(kiln_divide_up(g->w.shared_bytes, GPU_VECTOR_BYTES), 1));
     kiln_gpu_print_needs(g, text);
@@ -32,16 +36,22 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
         if (narrow_stores(g, bytes)) kiln_text_printf(text, "#define KILN_STORES_%d\n", 8 * bytes);
     if (prototype->subgroup_size)
         kiln_text_printf(text, "#define KILN_SUBGROUPS %d\n", prototype->subgroup_size);
-    if (prototype->takes_addresses) kiln_text_printf(text, "#extension GL_EXT_buffer_reference : require\n");
+    if (prototype->takes_addresses)
+        kiln_text_printf(text, "#extension GL_EXT_buffer_reference : require\n");
     if (g->uses_matrices) kiln_text_printf(text, "#define KILN_MATRICES\n");
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
+    if (g->uses_matrices && g->target->rounds_halves)
+        kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");
     if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");
-    bool is_reread = gpu_uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || gpu_uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
-    kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", is_reread ? "coherent" : "", kiln_prelude_vulkan_glsl,
-                     prototype->takes_addresses ? kiln_prelude_vulkan_pointers_glsl : kiln_prelude_vulkan_bindings_glsl,
+    bool is_reread =
+        gpu_uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || gpu_uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
+    kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", is_reread ? "coherent" : "",
+                     kiln_prelude_vulkan_glsl,
+                     prototype->takes_addresses ? kiln_prelude_vulkan_pointers_glsl
+                                                : kiln_prelude_vulkan_bindings_glsl,
                      kiln_prelude_gpu_common_h);
-    if (!gpu_uses_op(g, KILN_OP_COPYSIGN, KILN_OP_HYPOT) && !gpu_uses_op(g, KILN_OP_POW, KILN_OP_POW) &&
-        !gpu_uses_op(g, KILN_OP_REM, KILN_OP_REM))
+    if (!gpu_uses_op(g, KILN_OP_COPYSIGN, KILN_OP_HYPOT) &&
+        !gpu_uses_op(g, KILN_OP_POW, KILN_OP_POW) && !gpu_uses_op(g, KILN_OP_REM, KILN_OP_REM))
         return;
     for (int bits = 32; bits <= (g->needs & KILN_FEATURE_FLOAT64 ? 64 : 32); bits *= 2)
         kiln_text_printf(text, "#define BITS %d\n%s", bits, kiln_prelude_vulkan_math_glsl);
@@ -72,7 +82,8 @@ static void print_buffer(const gpu_lowering *g, int param, int binding, kiln_tex
 
 static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
     print_preludes(g, prototype, text);
-    kiln_text_printf(text, "\nlayout(local_size_x = %d, local_size_y = %d, local_size_z = %d) in;\n",
+    kiln_text_printf(text,
+                     "\nlayout(local_size_x = %d, local_size_y = %d, local_size_z = %d) in;\n",
                      prototype->threads[0], prototype->threads[1], prototype->threads[2]);
     int binding = 0, bytes = 0;
     for (int i = 0; i < prototype->word_count; i++)
@@ -88,7 +99,8 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
     for (int i = 0, at = 0; i < prototype->word_count; i++) {
         if (!kiln_pushed_bytes(prototype, i)) continue;
         const char *bits = GPU_TEXT(g, "words[%d]", at++);
-        if (kiln_pushed_bytes(prototype, i) == 8) bits = GPU_TEXT(g, "packUint2x32(uvec2(%s, words[%d]))", bits, at++);
+        if (kiln_pushed_bytes(prototype, i) == 8)
+            bits = GPU_TEXT(g, "packUint2x32(uvec2(%s, words[%d]))", bits, at++);
         kiln_gpu_print_scalar(g, i, bits, text);
     }
 }

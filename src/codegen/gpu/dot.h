@@ -56,7 +56,8 @@ typedef struct gpu_unit {
     void (*multiply)(gpu_lowering *, const gpu_dot *);
 } gpu_unit;
 
-extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_wgmma, kiln_gpu_unit_cooperative;
+extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_wgmma,
+    kiln_gpu_unit_cooperative;
 
 /* A counted loop without jumps, and the operands of the dots that run in each of its steps. */
 typedef struct gpu_pipeline {

@@ -77,7 +77,8 @@ void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot) {
     int depth = gpu_size(g, dot->operands[0].inner);
     for (int first = 0; first < depth; first += gpu_tile_depth(&dot->operands[0])) {
         start_slice_at(dot, first);
-        feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT, g->w.statement, NULL);
+        feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT,
+                 g->w.statement, NULL);
         start_slice_at(dot, 0);
         dot->unit->multiply(g, dot);
         for (int side = 0; side < 2 && g->slice_depth; side++) kiln_gpu_release_latest(g);
@@ -143,8 +144,8 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
              pipeline->stages - 1);
 }
 
-/* After the barrier nobody is reading the stage of the step before, so it can be filled again. Loads
- * into registers start before it, or a compiler would put them off until they are stored. */
+/* After the barrier nobody is reading the stage of the step before, so it can be filled again.
+ * Loads into registers start before it, or a compiler would put them off until they are stored. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
     if (has_copies(g)) publish(g, pipeline->stages - 2);

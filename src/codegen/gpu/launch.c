@@ -28,15 +28,17 @@ void kiln_gpu_open_instance(gpu_lowering *g) {
     }
     if (!is_cuda(g)) GPU_LINE(g, "if (instance >= grid0 * grid1 * grid2) return;");
     GPU_LINE(g, "const u32x4 place = %skiln_place_in_%s(instance, grid0, grid1);",
-             is_cuda(g) && !g->has_dot ? "gridDim.x == grid0 ? u32x4{blockIdx.x, blockIdx.y, blockIdx.z} : " : "",
+             is_cuda(g) && !g->has_dot
+                 ? "gridDim.x == grid0 ? u32x4{blockIdx.x, blockIdx.y, blockIdx.z} : "
+                 : "",
              order);
 }
 
 static void describe_words(const gpu_lowering *g, kiln_prototype *prototype) {
     for (int i = 0; i < g->ir->param_count; i++) {
         const kiln_param *param = &g->ir->params[i];
-        prototype->kinds[i] = !param->is_buffer             ? (uint8_t)kiln_most(gpu_bytes(param->type), 4)
-                              : param->written              ? KILN_WORD_WRITTEN
+        prototype->kinds[i] = !param->is_buffer ? (uint8_t)kiln_most(gpu_bytes(param->type), 4)
+                              : param->written  ? KILN_WORD_WRITTEN
                               : gpu_is_image(g, param->ref) ? KILN_WORD_IMAGE
                                                             : KILN_WORD_BUFFER;
     }
@@ -75,7 +77,8 @@ kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowe
                          ir->name, instances);
     for (int axis = 0; axis < 3; axis++) launch->words[launch->word_count++] = (uint64_t)grid[axis];
     if (launcher->is_linear || grid[1] > MOST_GROUPS || grid[2] > MOST_GROUPS) {
-        int64_t groups = launcher->residents ? kiln_least(instances, launcher->residents) : instances;
+        int64_t groups =
+            launcher->residents ? kiln_least(instances, launcher->residents) : instances;
         grid[1] = kiln_divide_up(groups, launcher->longest_line);
         grid[0] = kiln_divide_up(groups, grid[1]);
         grid[2] = 1;

@@ -110,7 +110,10 @@ static void write_body(gpu_lowering *g) {
         g->notes[i].shared = NULL;
     }
     if (gpu_has_spare_threads(g))
-        kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_own = kiln_thread() < %d;", g->threads - 1, g->threads);
+        kiln_print_line(&g->w.head,
+                        "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_own = "
+                        "kiln_thread() < %d;",
+                        g->threads - 1, g->threads);
     else
         kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread());");
     if (g->uses_hopper) kiln_print_line(&g->w.head, "const i32 warp_group = kiln_warp_group();");
@@ -129,7 +132,8 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
     kiln_text *text = &out->source;
     kiln_gpu_describe_launch(g, out);
     g->dialect->open_kernel(g, &out->prototype, text);
-    kiln_text_printf(text, "%s%s}\n", kiln_text_chars(&w->head.text), kiln_text_chars(&w->body.text));
+    kiln_text_printf(text, "%s%s}\n", kiln_text_chars(&w->head.text),
+                     kiln_text_chars(&w->body.text));
     if (w->head.text.failed || w->body.text.failed || w->definitions.failed)
         g->status = KILN_E_NOMEM;
 }

@@ -21,7 +21,7 @@ typedef struct gpu_shared_tile {
     int rank;
     int axes[KILN_GPU_MAX_RANK], extents[KILN_GPU_MAX_RANK];
     int origins[KILN_GPU_MAX_RANK]; /* the first lane that it holds */
-    int pitch; /* bytes from one row to the next */
+    int pitch;                      /* bytes from one row to the next */
     /* If 32, 64 or 128: two axes, cut into panels with rows that many bytes long, whose 16-byte
      * pieces are permuted as wgmma and TMA expect. */
     int swizzle;
@@ -35,8 +35,8 @@ typedef struct gpu_note {
     kiln_ref fold;             /* of a variable that each thread folds alone until it is read */
     bool wants_shared;         /* a statement's tile is used by threads that do not hold it */
     uint8_t *vector_lanes;     /* of an access, for each axis; 0 until it is asked for */
-    bool is_image;         /* of a buffer that is read through a sampler */
-    bool has_blocks;       /* of a variable that is partly in cooperative matrices */
+    bool is_image;             /* of a buffer that is read through a sampler */
+    bool has_blocks;           /* of a variable that is partly in cooperative matrices */
     struct gpu_dot *dot;
     struct gpu_pipeline *pipeline; /* of a loop that feeds dots */
 
@@ -82,7 +82,7 @@ typedef struct gpu_lowering {
     kiln_ref count;  /* of the instructions that it came with */
     gpu_note *notes; /* one for each instruction that there can be */
 
-    int threads;                        /* that compute one instance: a power of two */
+    int threads;       /* that compute one instance: a power of two */
     int local_size[3]; /* whose threads beyond those repeat the work of others, and store nothing */
     int subgroup_size; /* of the threads that can shuffle, or 0 */
     kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
@@ -209,8 +209,10 @@ const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point 
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis);
 /* The element that a load or fetch gives. */
 const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point);
-/* The vector that a load gives from the point along the axis, or NULL if it is not loaded as one. */
-const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis, int lanes);
+/* The vector that a load gives from the point along the axis, or NULL if it is not loaded as one.
+ */
+const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis,
+                                int lanes);
 /* Call at each slot in turn. Now and then it issues the loads of `ref` for a batch of slots, so
  * that they are in flight together. It leaves the point at `slot`. */
 void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,
@@ -230,7 +232,9 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
 /* The byte offset of shared memory that is free from now to the end of the statement `until`.
  * Threads may still be reading it, so a barrier comes before the first write. */
 int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref until);
-static inline void kiln_gpu_release_latest(gpu_lowering *g) { g->w.block_count -= g->w.block_count > 0; }
+static inline void kiln_gpu_release_latest(gpu_lowering *g) {
+    g->w.block_count -= g->w.block_count > 0;
+}
 /* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
 /* The byte offset of the point's element. */

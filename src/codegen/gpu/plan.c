@@ -189,21 +189,24 @@ static void choose_threads(gpu_lowering *g) {
              : kiln_most(kiln_least(largest / 4, GROUP), kiln_least(largest / 16, 4 * GROUP));
     if (g->ir->hints[KILN_HINT_WARPS] > 0)
         threads = (int64_t)g->ir->hints[KILN_HINT_WARPS] * KILN_GPU_WARP;
-    g->threads =
-        (int)kiln_least(kiln_most(kiln_power_of_two_above(threads), KILN_GPU_WARP), kiln_target_most_threads(g->target));
+    g->threads = (int)kiln_least(kiln_most(kiln_power_of_two_above(threads), KILN_GPU_WARP),
+                                 kiln_target_most_threads(g->target));
     g->has_dot = sums > 0;
 }
 
 /* A work group that the user has chosen computes with the largest power of two of its threads. */
 static void shape_work_group(gpu_lowering *g) {
     const int32_t *chosen = &g->ir->hints[KILN_HINT_LOCAL_X];
-    for (int axis = 0; axis < 3; axis++) g->local_size[axis] = chosen[0] ? chosen[axis] : axis ? 1 : g->threads;
+    for (int axis = 0; axis < 3; axis++)
+        g->local_size[axis] = chosen[0] ? chosen[axis] : axis ? 1 : g->threads;
     if (chosen[0])
-        g->threads = (int)kiln_least(kiln_power_of_two_above(chosen[0] * chosen[1] * chosen[2] + 1) / 2,
-                                     1 << KILN_GPU_THREAD_BITS);
+        g->threads =
+            (int)kiln_least(kiln_power_of_two_above(chosen[0] * chosen[1] * chosen[2] + 1) / 2,
+                            1 << KILN_GPU_THREAD_BITS);
     int size = g->target->warp_size;
     if (g->target->features & KILN_FEATURE_SUBGROUPS && g->local_size[0] % size == 0 &&
-        !gpu_has_spare_threads(g) && (!g->target->max_subgroups || g->threads <= size * g->target->max_subgroups))
+        !gpu_has_spare_threads(g) &&
+        (!g->target->max_subgroups || g->threads <= size * g->target->max_subgroups))
         g->subgroup_size = size;
 }
 
@@ -216,7 +219,8 @@ static void choose_images(gpu_lowering *g) {
         if (inst->op != KILN_OP_LOAD || !kiln_dtype_is_float(inst->type)) continue;
         gpu_note *buffer = &g->notes[inst->args[0]];
         for (kiln_axis_set axes = inst->axes; axes && !buffer->is_image; axes &= axes - 1)
-            count += buffer->is_image = kiln_gpu_vector_lanes(g, i, gpu_first_axis(axes)) >= CHANNELS;
+            count += buffer->is_image =
+                kiln_gpu_vector_lanes(g, i, gpu_first_axis(axes)) >= CHANNELS;
     }
     g->has_images = count > 0;
 }

@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* $0 to $2 are the operands, $3 the conversion to the unsigned type that they wrap in, $4 the greatest
- * shift, and $5 the type of at least 32 bits whose functions serve them. A float op with no pattern is
- * the function of its name. */
+/* $0 to $2 are the operands, $3 the conversion to the unsigned type that they wrap in, $4 the
+ * greatest shift, and $5 the type of at least 32 bits whose functions serve them. A float op with
+ * no pattern is the function of its name. */
 static const char *const common_patterns[KILN_OP_COUNT] = {
     [KILN_OP_EQ] = "$0 == $1", [KILN_OP_NE] = "$0 != $1",         [KILN_OP_LT] = "$0 < $1",
     [KILN_OP_LE] = "$0 <= $1", [KILN_OP_SELECT] = "$0 ? $1 : $2",
@@ -55,20 +55,28 @@ const char *kiln_gpu_literal(gpu_lowering *g, kiln_dtype type, kiln_bits bits) {
     if (type == KILN_I32 && bits <= INT32_MAX) return GPU_TEXT(g, "%d", (int)bits);
     bool is_wide = gpu_bytes(type) == 8;
     return kiln_gpu_from_bits(
-        g, type, GPU_TEXT(g, "0x%" PRIx64 "u%s", is_wide ? bits : (uint32_t)bits, is_wide ? "l" : ""));
+        g, type,
+        GPU_TEXT(g, "0x%" PRIx64 "u%s", is_wide ? bits : (uint32_t)bits, is_wide ? "l" : ""));
 }
 
 static const char *saturated(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value) {
     /* NVIDIA's Vulkan converts 2^63 to u64 wrongly. A float that large is even. */
-    const char *within = to == KILN_U64 ? "$0 < 4e18f ? to_u64(to_i64($0)) : to_u64(to_i64($0 * 0.5f)) << 1" : "to_$4($0)";
-    const char *parts[] = {value, kiln_gpu_literal(g, to, kiln_bits_lowest(to)),
-                           kiln_gpu_literal(g, to, kiln_bits_highest(to)), gpu_type(from), gpu_type(to), NULL};
+    const char *within = to == KILN_U64
+                             ? "$0 < 4e18f ? to_u64(to_i64($0)) : to_u64(to_i64($0 * 0.5f)) << 1"
+                             : "to_$4($0)";
+    const char *parts[] = {value,
+                           kiln_gpu_literal(g, to, kiln_bits_lowest(to)),
+                           kiln_gpu_literal(g, to, kiln_bits_highest(to)),
+                           gpu_type(from),
+                           gpu_type(to),
+                           NULL};
     parts[5] = kiln_format_pattern(&g->w.body, within, parts);
     return kiln_gpu_let(
         g, gpu_type(to), "%s",
-        kiln_format_pattern(&g->w.body,
-                            "kiln_is_nan($0) ? to_$4(0) : $0 >= to_$3($2) ? $2 : $0 > to_$3($1) ? ($5) : $1",
-                            parts));
+        kiln_format_pattern(
+            &g->w.body,
+            "kiln_is_nan($0) ? to_$4(0) : $0 >= to_$3($2) ? $2 : $0 > to_$3($1) ? ($5) : $1",
+            parts));
 }
 
 const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value) {
@@ -125,10 +133,17 @@ const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dt
     if (op == KILN_OP_CAST) return kiln_gpu_cast(g, type, from, operands[0]);
     if (op == KILN_OP_BITCAST) return from_bits(g, type, kiln_gpu_bits_of(g, from, operands[0]));
     static const char *const shifts[] = {[1] = "7", [2] = "15", [4] = "31", [8] = "63"};
-    kiln_dtype widened = gpu_bytes(from) >= 4 ? from : kiln_dtype_is_signed(from) ? KILN_I32 : KILN_U32;
-    const char *all[] = {"", "", "", gpu_bytes(from) == 8 ? "to_u64" : "to_u32",
-                         shifts[gpu_bytes(from)], gpu_type(widened)};
-    for (int k = 0; k < kiln_ops[op].arity; k++) all[k] = kiln_dtype_is_float(from) ? hide_zero(g, from, operands[k]) : operands[k];
+    kiln_dtype widened = gpu_bytes(from) >= 4         ? from
+                         : kiln_dtype_is_signed(from) ? KILN_I32
+                                                      : KILN_U32;
+    const char *all[] = {"",
+                         "",
+                         "",
+                         gpu_bytes(from) == 8 ? "to_u64" : "to_u32",
+                         shifts[gpu_bytes(from)],
+                         gpu_type(widened)};
+    for (int k = 0; k < kiln_ops[op].arity; k++)
+        all[k] = kiln_dtype_is_float(from) ? hide_zero(g, from, operands[k]) : operands[k];
     return kiln_gpu_let(g, gpu_type(type), "%s",
                         kiln_format_pattern(&g->w.body, pattern_for(g, op, from), all));
 }
@@ -146,14 +161,16 @@ const char *kiln_gpu_vector_type(int bytes) {
 const char *kiln_gpu_vector_of_words(gpu_lowering *g, const char *const *words, int bytes) {
     if (bytes <= 4) return kiln_gpu_let(g, "u32", "%s", words[0]);
     if (bytes == 8) return kiln_gpu_let(g, "u32x2", "kiln_u32x2(%s, %s)", words[0], words[1]);
-    return kiln_gpu_let(g, "u32x4", "kiln_u32x4(%s, %s, %s, %s)", words[0], words[1], words[2], words[3]);
+    return kiln_gpu_let(g, "u32x4", "kiln_u32x4(%s, %s, %s, %s)", words[0], words[1], words[2],
+                        words[3]);
 }
 
 const char *kiln_gpu_pack(gpu_lowering *g, kiln_dtype type, const char *const *values, int lanes) {
     const char *words[4] = {0};
     int size = gpu_bytes(type);
     for (int lane = 0; lane < lanes; lane++) {
-        const char *bits = kiln_gpu_bits_of(g, type, values[lane]), **word = &words[lane * size / 4];
+        const char *bits = kiln_gpu_bits_of(g, type, values[lane]),
+                   **word = &words[lane * size / 4];
         int shift = lane * size % 4 * 8;
         *word = shift ? GPU_TEXT(g, "%s | to_u32(%s) << %d", *word, bits, shift)
                       : GPU_TEXT(g, "to_u32(%s)", bits);
@@ -167,6 +184,7 @@ const char *kiln_gpu_unpack(gpu_lowering *g, kiln_dtype type, const char *vector
     static const char *const members[] = {".x", ".y", ".z", ".w"};
     int size = gpu_bytes(type), word = lane * size / 4, shift = lane * size % 4 * 8;
     const char *bits = GPU_TEXT(g, "%s%s", vector, lanes * size > 4 ? members[word] : "");
-    if (size == 8) bits = GPU_TEXT(g, "to_u64(%s) | to_u64(%s%s) << 32", bits, vector, members[word + 1]);
+    if (size == 8)
+        bits = GPU_TEXT(g, "to_u64(%s) | to_u64(%s%s) << 32", bits, vector, members[word + 1]);
     return from_bits(g, type, shift ? GPU_TEXT(g, "%s >> %d", bits, shift) : bits);
 }

@@ -69,26 +69,30 @@ static gpu_sum plain_offset(gpu_lowering *g, const gpu_shared_tile *tile, const 
     return offset;
 }
 
-gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
+gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile,
+                              const gpu_point *point) {
     gpu_sum offset = (tile->swizzle ? swizzled_offset : plain_offset)(g, tile, point);
     offset.text = kiln_gpu_let(g, "i32", "%s + %s", tile->base, offset.text);
     return offset;
 }
 
 const char *kiln_gpu_load_shared(gpu_lowering *g, gpu_sum at, int bytes) {
-    return kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes),
-                             GPU_TEXT(g, "kiln_shared_load_%d(%s, %" PRId64 ")", bytes, at.text, at.offset));
+    return kiln_gpu_snapshot(
+        g, kiln_gpu_vector_type(bytes),
+        GPU_TEXT(g, "kiln_shared_load_%d(%s, %" PRId64 ")", bytes, at.text, at.offset));
 }
 
 const char *kiln_gpu_shared_store(gpu_lowering *g, gpu_sum at, int bytes, const char *vector) {
-    return GPU_TEXT(g, "kiln_shared_store_%d(%s, %" PRId64 ", %s);", bytes, at.text, at.offset, vector);
+    return GPU_TEXT(g, "kiln_shared_store_%d(%s, %" PRId64 ", %s);", bytes, at.text, at.offset,
+                    vector);
 }
 
 static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
     const char *inside = NULL;
     for (int i = 0; i < tile->rank; i++)
-        inside = kiln_gpu_both(g, inside,
-                               kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->origins[i] + tile->extents[i]));
+        inside = kiln_gpu_both(
+            g, inside,
+            kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->origins[i] + tile->extents[i]));
     return inside;
 }
 
@@ -96,7 +100,8 @@ const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
                                  const gpu_point *point) {
     gpu_sum at = kiln_gpu_shared_place(g, tile, point);
     const char *inside = is_inside(g, tile, point);
-    if (inside) at = (gpu_sum){kiln_gpu_select(g, KILN_I32, inside, kiln_gpu_total(g, at), tile->base)};
+    if (inside)
+        at = (gpu_sum){kiln_gpu_select(g, KILN_I32, inside, kiln_gpu_total(g, at), tile->base)};
     return kiln_gpu_unpack(g, tile->type, kiln_gpu_load_shared(g, at, gpu_bytes(tile->type)), 1, 0);
 }
 

@@ -1,6 +1,6 @@
-/* Products through Vulkan's cooperative matrices. Their layout is the driver's secret, so a variable
- * is the sum of its registers and of blocks c<var>[], which pass through shared memory into the
- * registers when it is read. */
+/* Products through Vulkan's cooperative matrices. Their layout is the driver's secret, so a
+ * variable is the sum of its registers and of blocks c<var>[], which pass through shared memory
+ * into the registers when it is read. */
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
@@ -37,7 +37,8 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     int width = kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]) / COLUMN_SLOTS;
     const char **right = kiln_gpu_allocate(g, (size_t)width, sizeof *right);
     for (int k = 0; k < gpu_tile_depth(&dot->operands[GPU_ROWS]) && right; k += BLOCK) {
-        for (int j = 0; j < width; j++) right[j] = read_block(g, dot, GPU_COLUMNS, j * COLUMN_SLOTS, k);
+        for (int j = 0; j < width; j++)
+            right[j] = read_block(g, dot, GPU_COLUMNS, j * COLUMN_SLOTS, k);
         for (int first = 0; first < block_count(dot->layout); first += width) {
             const char *left = read_block(g, dot, GPU_ROWS, first / width * ROW_SLOTS, k);
             for (int j = 0; j < width; j++)
@@ -57,10 +58,12 @@ void kiln_gpu_clear_blocks(gpu_lowering *g, kiln_ref var, bool declares) {
 void kiln_gpu_collect_blocks(gpu_lowering *g, kiln_ref var) {
     const kiln_layout *layout = g->notes[var].layout;
     int slots = kiln_spread_slots(&layout->spreads[GPU_COLUMNS]), width = slots / COLUMN_SLOTS;
-    int64_t base = kiln_gpu_reserve(g, (int64_t)g->threads / KILN_GPU_WARP * BLOCK_BYTES,
-                                    GPU_VECTOR_BYTES, 0);
-    const char *block = kiln_gpu_let(g, "i32", "%" PRId64 " + (thread >> 5) * %d", base, BLOCK_BYTES);
-    const char *own = kiln_gpu_let(g, "i32", "%s + (thread >> 2 & 7) * 64 + (thread & 3) * 8", block);
+    int64_t base =
+        kiln_gpu_reserve(g, (int64_t)g->threads / KILN_GPU_WARP * BLOCK_BYTES, GPU_VECTOR_BYTES, 0);
+    const char *block =
+        kiln_gpu_let(g, "i32", "%" PRId64 " + (thread >> 5) * %d", base, BLOCK_BYTES);
+    const char *own =
+        kiln_gpu_let(g, "i32", "%s + (thread >> 2 & 7) * 64 + (thread & 3) * 8", block);
     kiln_gpu_barrier(g);
     for (int i = 0; i < block_count(layout); i++) {
         GPU_LINE(g, "kiln_store_sums(c%u[%d], %s);", var, i, block);

@@ -57,7 +57,8 @@ static void read_operand(gpu_lowering *g, const gpu_dot *dot, int side, const ch
         }
 }
 
-static void add_products(gpu_lowering *g, const gpu_dot *dot, const char *head, gpu_sum first, int count) {
+static void add_products(gpu_lowering *g, const gpu_dot *dot, const char *head, gpu_sum first,
+                         int count) {
     kiln_gpu_open(g, head);
     read_operand(g, dot, GPU_ROWS, "rows", first, count);
     read_operand(g, dot, GPU_COLUMNS, "columns", first, count);
@@ -80,9 +81,10 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
         for (int k = 0; k < depth; k += count) add_products(g, dot, "", (gpu_sum){NULL, k}, count);
     } else {
         const char *manner = is_glsl && g->target->is_cpu ? "KILN_ROLLED"
-                             : unrolls ? "KILN_UNROLLED"
-                                                         : "KILN_TWICE";
-        add_products(g, dot, GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)", manner, depth, count),
+                             : unrolls                    ? "KILN_UNROLLED"
+                                                          : "KILN_TWICE";
+        add_products(g, dot,
+                     GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)", manner, depth, count),
                      (gpu_sum){"k"}, count);
     }
     /* Two work groups hide each other's barriers, if a thread can do with 128 registers. */

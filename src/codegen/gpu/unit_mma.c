@@ -54,8 +54,9 @@ static const char *read_fragment(gpu_lowering *g, const gpu_dot *dot, int side, 
     gpu_point point = {0};
     point.lanes[operand->outer] = kiln_gpu_lane(g, &outer, first);
     point.lanes[operand->inner] = kiln_gpu_lane(g, &inner, k);
-    const char *read = GPU_TEXT(g, "kiln_load_matrices%s(%s)", is_across ? "_transposed" : "",
-                                kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, &point)));
+    const char *read =
+        GPU_TEXT(g, "kiln_load_matrices%s(%s)", is_across ? "_transposed" : "",
+                 kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, &point)));
     return kiln_gpu_snapshot(g, "u32x4",
                              dot->type == KILN_F32 ? GPU_TEXT(g, "kiln_as_tf32(%s)", read) : read);
 }

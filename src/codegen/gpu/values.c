@@ -207,7 +207,8 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
                             int axis, int lanes, kiln_axis_set zeroed) {
     const char *values[GPU_VECTOR_BYTES];
     const kiln_inst *inst = &g->ir->insts[ref];
-    bool is_as_loaded = loads_or_zeros(g, inst) && inst->type == type && type != KILN_BOOL && !(zeroed & ~inst->axes);
+    bool is_as_loaded = loads_or_zeros(g, inst) && inst->type == type && type != KILN_BOOL &&
+                        !(zeroed & ~inst->axes);
     const char *whole = is_as_loaded ? kiln_gpu_load_whole(g, ref, point, axis, lanes) : NULL;
     if (whole) return whole;
     if (lanes == 1 || inst->op != KILN_OP_CAST || inst->type != type || !kiln_dtype_is_half(type) ||

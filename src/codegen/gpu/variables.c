@@ -74,7 +74,8 @@ static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, co
         for (unsigned other = 0; other <= bits; other++) {
             if (other & ~bits) continue;
             gpu_sum at = {first, base + i * row + other * size};
-            const char *part = kiln_gpu_unpack(g, reduce->type, kiln_gpu_load_shared(g, at, size), 1, 0);
+            const char *part =
+                kiln_gpu_unpack(g, reduce->type, kiln_gpu_load_shared(g, at, size), 1, 0);
             values[i] = other ? combine(g, reduce, values[i], part) : part;
         }
 }
@@ -83,8 +84,12 @@ static const char *shuffled(gpu_lowering *g, kiln_dtype type, const char *value,
     const char *vector = kiln_gpu_pack(g, type, &value, 1), *words[2];
     int bytes = gpu_bytes(type);
     for (int i = 0; i <= (bytes == 8); i++)
-        words[i] = kiln_gpu_snapshot(g, "u32", GPU_TEXT(g, "kiln_shuffle_word(%s%s, %d)", vector,
-                                                        bytes < 8 ? "" : i ? ".y" : ".x", mask));
+        words[i] = kiln_gpu_snapshot(g, "u32",
+                                     GPU_TEXT(g, "kiln_shuffle_word(%s%s, %d)", vector,
+                                              bytes < 8 ? ""
+                                              : i       ? ".y"
+                                                        : ".x",
+                                              mask));
     return kiln_gpu_unpack(g, type, kiln_gpu_vector_of_words(g, words, bytes), 1, 0);
 }
 
@@ -96,12 +101,14 @@ static void fold_threads(gpu_lowering *g, kiln_ref statement, const char **value
     for (int mask = 1; mask < g->subgroup_size; bits &= ~(unsigned)mask, mask *= 2)
         for (int i = 0; i < count && bits & (unsigned)mask; i++)
             values[i] = combine(g, reduce, values[i], shuffled(g, reduce->type, values[i], mask));
-    int batch = (int)kiln_clamp((int64_t)g->target->shared_bytes / 16 / g->threads, 1, SLOTS_PER_EXCHANGE);
+    int batch =
+        (int)kiln_clamp((int64_t)g->target->shared_bytes / 16 / g->threads, 1, SLOTS_PER_EXCHANGE);
     while (bits) {
         unsigned later = bits;
         for (int i = 0; i < BITS_PER_EXCHANGE; i++) later &= later - 1;
         for (int first = 0; first < count; first += batch)
-            exchange(g, reduce, bits ^ later, values + first, (int)kiln_least(count - first, batch));
+            exchange(g, reduce, bits ^ later, values + first,
+                     (int)kiln_least(count - first, batch));
         bits = later;
     }
 }

@@ -82,7 +82,8 @@ const char *kiln_gpu_snapshot(gpu_lowering *g, const char *type, const char *exp
     const char *name = GPU_TEXT(g, "v%d", g->w.name_count++);
     bool is_float = strcmp(type, "f32") == 0 || strcmp(type, "f64") == 0;
     const char *pattern = is_float ? g->dialect->float_declaration : g->dialect->declaration;
-    GPU_LINE(g, "%s", kiln_format_pattern(&g->w.body, pattern, (const char *[]){type, name, expression}));
+    GPU_LINE(g, "%s",
+             kiln_format_pattern(&g->w.body, pattern, (const char *[]){type, name, expression}));
     return name;
 }
 
@@ -140,7 +141,8 @@ const char *kiln_gpu_both(gpu_lowering *g, const char *a, const char *b) {
 const char *kiln_gpu_total(gpu_lowering *g, gpu_sum sum) {
     if (sum.text && !sum.offset) return sum.text;
     bool is_wide = sum.offset != (int32_t)sum.offset;
-    return GPU_TEXT(g, "(%s + %" PRId64 "%s)", sum.text ? sum.text : "0", sum.offset, is_wide ? "l" : "");
+    return GPU_TEXT(g, "(%s + %" PRId64 "%s)", sum.text ? sum.text : "0", sum.offset,
+                    is_wide ? "l" : "");
 }
 
 void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statement) {

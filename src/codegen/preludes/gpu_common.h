@@ -38,7 +38,9 @@ KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return kiln_is_nan(b) || a > b ? b 
     }                                                                                              \
     KILN_INLINE U kiln_remainder_##U(U a, U b) { return a % (b == 0 ? to_U(1) : b); }              \
     KILN_INLINE I kiln_quotient_##I(I a, I b) {                                                    \
-        return b == 0 ? to_I(0) : b == -1 ? to_I(-to_U(a)) : a / (b == 0 || b == -1 ? to_I(1) : b); \
+        return b == 0    ? to_I(0)                                                                 \
+               : b == -1 ? to_I(-to_U(a))                                                          \
+                         : a / (b == 0 || b == -1 ? to_I(1) : b);                                  \
     }                                                                                              \
     KILN_INLINE I kiln_remainder_##I(I a, I b) {                                                   \
         return b == 0 ? to_I(0) : to_I(to_U(a) - to_U(kiln_quotient_##I(a, b)) * to_U(b));         \

@@ -118,13 +118,20 @@ float kiln_f16_to_f32(uint bits) {
     if ((bits & 0x7c00u) != 0) return unpackHalf2x16(bits).x;
     return uintBitsToFloat(floatBitsToUint(subnormal) | (bits & 0x8000u) << 16);
 }
+#ifdef KILN_ROUNDS_HALVES
+/* RoundingModeRTE and DenormPreserve. The long way below costs a product registers that it needs. */
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
+uint kiln_f32_to_f16(float value) { return packFloat2x16(f16vec2(value, 0)); }
+#else
 uint kiln_f32_to_f16(float value) {
     const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
-    const uint normal = (min(bits, 0x477ff000u) - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13;
+    const uint held = min(bits, 0x47800000u), normal = (held - 0x38000000u + 0xfffu + (held >> 13 & 1u)) >> 13;
     const uint subnormal = uint(roundEven(min(abs(value), 1.0) * 16777216.0));
     const uint number = bits < 0x38800000u ? subnormal : normal;
     return sign | (bits > 0x7f800000u ? 0x7e00u : number);
 }
+#endif
 
 /* Where there are no narrow stores, the bits of a word are changed without touching the others. */
 #define KILN_STORE_BITS(word, at, mask, v) \

@@ -42,8 +42,8 @@ static void unload(kiln_queue *queue, kiln_function *function) {
     free(function);
 }
 
-static kiln_status load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype, kiln_text *native,
-                        kiln_function **out) {
+static kiln_status load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype,
+                        kiln_text *native, kiln_function **out) {
     (void)native;
     const char *entry = kiln_prototype_entry(prototype);
     kiln_function *function = kiln_allocate(1, sizeof *function);

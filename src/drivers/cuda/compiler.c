@@ -21,7 +21,8 @@ static kiln_status choose_options(const kiln_target *target, options *out) {
              target->architecture, target->matrix_units & KILN_MATRIX_WGMMA ? "a" : "");
     out->list[out->count++] = out->architecture;
     out->list[out->count++] = "--std=c++17";
-    if (!target->is_for_user) out->list[out->count++] = "--fmad=false"; /* the IR says where to fuse */
+    if (!target->is_for_user)
+        out->list[out->count++] = "--fmad=false"; /* the IR says where to fuse */
     /* Leaving out textures and the device runtime shortens every compile. */
     if (version >= 1204 && !target->is_for_user) out->list[out->count++] = "--minimal";
     /* NVRTC's own cache would repeat ours, and it starts CUDA, which spoils a later fork. */

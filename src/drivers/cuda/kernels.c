@@ -29,7 +29,8 @@ static int load_kernel(const kiln_cuda_queue *queue, const void *binary, const c
     return result;
 }
 
-kiln_status kiln_cuda_load(kiln_queue *handle, const kiln_text *binary, const kiln_prototype *prototype, kiln_text *native,
+kiln_status kiln_cuda_load(kiln_queue *handle, const kiln_text *binary,
+                           const kiln_prototype *prototype, kiln_text *native,
                            kiln_function **function) {
     (void)native;
     kiln_cuda_queue *queue = kiln_as_cuda(handle);

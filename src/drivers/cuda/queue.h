@@ -49,7 +49,8 @@ kiln_status kiln_cuda_identify(const kiln_target *target, kiln_text *identity);
 kiln_status kiln_cuda_compile(const kiln_target *target, const char *source, kiln_text *binary);
 
 /* kernels.c */
-kiln_status kiln_cuda_load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype, kiln_text *native,
+kiln_status kiln_cuda_load(kiln_queue *queue, const kiln_text *binary,
+                           const kiln_prototype *prototype, kiln_text *native,
                            kiln_function **function);
 void kiln_cuda_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cuda_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);

@@ -22,14 +22,17 @@ kiln_status kiln_cl_check(cl_int result, const char *doing) {
     switch (result) {
     case CL_SUCCESS: return KILN_OK;
     case CL_MEM_OBJECT_ALLOCATION_FAILURE:
-    case CL_OUT_OF_HOST_MEMORY: return kiln_fail(KILN_E_NOMEM, "opencl: cannot %s: out of memory", doing);
+    case CL_OUT_OF_HOST_MEMORY:
+        return kiln_fail(KILN_E_NOMEM, "opencl: cannot %s: out of memory", doing);
     case CL_INVALID_WORK_GROUP_SIZE:
     case CL_INVALID_WORK_ITEM_SIZE:
-        return kiln_fail(KILN_E_LIMIT, "opencl: cannot %s: its work group is too large for it", doing);
+        return kiln_fail(KILN_E_LIMIT, "opencl: cannot %s: its work group is too large for it",
+                         doing);
     case CL_OUT_OF_RESOURCES:
     case CL_INVALID_COMMAND_QUEUE:
-        return kiln_fail(KILN_E_DEVICE, "opencl: cannot %s: the device is lost or out of resources (%d)",
-                         doing, result);
+        return kiln_fail(KILN_E_DEVICE,
+                         "opencl: cannot %s: the device is lost or out of resources (%d)", doing,
+                         result);
     default: return kiln_fail(KILN_E_DEVICE, "opencl: cannot %s: error %d", doing, result);
     }
 }
@@ -69,8 +72,8 @@ static void list_devices(void) {
     cl_uint platform_count = 0, count = 0, more;
     if (kiln_cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return;
     for (cl_uint i = 0; i < platform_count && i < MOST_PLATFORMS && count < MOST_DEVICES; i++)
-        if (kiln_cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES - count, all + count,
-                                   &more) == CL_SUCCESS)
+        if (kiln_cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES - count,
+                                   all + count, &more) == CL_SUCCESS)
             count = (cl_uint)kiln_least(count + more, MOST_DEVICES);
     for (int rank = 0; rank < RANKS; rank++)
         for (cl_uint i = 0; i < count; i++)
@@ -86,12 +89,14 @@ static void start(void) {
     found.generation = kiln_fork_generation();
     void *library = dlopen("libOpenCL.so.1", RTLD_NOW);
     if (!library || kiln_bind_symbols(dlsym, library, names, KILN_LENGTH(names), &kiln_cl)) {
-        found.problem = "no loader for OpenCL 1.2 (libOpenCL.so.1) was found: install ocl-icd-libopencl1";
+        found.problem =
+            "no loader for OpenCL 1.2 (libOpenCL.so.1) was found: install ocl-icd-libopencl1";
         return;
     }
     list_devices();
     if (!found.count)
-        found.problem = "no driver offers a device: install your GPU's, or pocl-opencl-icd for the CPU";
+        found.problem =
+            "no driver offers a device: install your GPU's, or pocl-opencl-icd for the CPU";
 }
 
 static kiln_status count_devices(int *devices) {
@@ -110,7 +115,8 @@ static unsigned read_features(cl_device_id device) {
            has_extension(device, "cl_khr_fp64") * KILN_FEATURE_FLOAT64 |
            has_extension(device, "cl_khr_fp16") * KILN_FEATURE_FLOAT16 |
            has_extension(device, "cl_khr_int64_base_atomics") * KILN_FEATURE_INT64_ATOMICS |
-           (number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM ? KILN_FEATURE_SUBNORMALS : 0) |
+           (number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM ? KILN_FEATURE_SUBNORMALS
+                                                                      : 0) |
            (number(device, CL_DEVICE_IMAGE_SUPPORT) ? KILN_FEATURE_IMAGES : 0);
 }
 
@@ -120,17 +126,19 @@ static kiln_target read_target(cl_device_id device) {
     int64_t shared = (int64_t)number(device, CL_DEVICE_LOCAL_MEM_SIZE) - DRIVER_SHARED_BYTES;
     kiln_hash version = {0};
     kiln_hash_string(&version, text(device, CL_DRIVER_VERSION).chars);
-    kiln_target target = {.language = KILN_LANGUAGE_OPENCL,
-                          .processors = (int)number(device, CL_DEVICE_MAX_COMPUTE_UNITS),
-                          .warp_size = 32,
-                          .max_threads = (int)number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
-                          .shared_bytes = (size_t)kiln_clamp(shared, 0, MOST_SHARED_BYTES),
-                          .features = read_features(device),
-                          .max_buffers = (int)kiln_least((int64_t)number(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16, KILN_MAX_PARAMS),
-                          .max_buffer_bytes = number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-                          .is_discrete = rank_of(device) == 0,
-                          .is_cpu = rank_of(device) == 2,
-                          .driver_version = version.low};
+    kiln_target target = {
+        .language = KILN_LANGUAGE_OPENCL,
+        .processors = (int)number(device, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .warp_size = 32,
+        .max_threads = (int)number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
+        .shared_bytes = (size_t)kiln_clamp(shared, 0, MOST_SHARED_BYTES),
+        .features = read_features(device),
+        .max_buffers = (int)kiln_least((int64_t)number(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16,
+                                       KILN_MAX_PARAMS),
+        .max_buffer_bytes = number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        .is_discrete = rank_of(device) == 0,
+        .is_cpu = rank_of(device) == 2,
+        .driver_version = version.low};
     size_t sizes[MOST_AXES] = {1, 1, 1};
     kiln_cl.clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
     /* OpenCL states no limit on groups. These keep a count of threads within 32 bits. */
@@ -145,21 +153,23 @@ static kiln_status open_device(int index, kiln_queue **handle, kiln_target *targ
                                kiln_short_text *description) {
     cl_device_id device = found.devices[index % found.count];
     *target = read_target(device);
-    (void)snprintf(description->chars, sizeof description->chars, "%.160s, OpenCL, %d compute units",
-                   text(device, CL_DEVICE_NAME).chars, target->processors);
+    (void)snprintf(description->chars, sizeof description->chars,
+                   "%.160s, OpenCL, %d compute units", text(device, CL_DEVICE_NAME).chars,
+                   target->processors);
     kiln_cl_queue *queue = kiln_allocate(1, sizeof *queue);
     if (!queue) return KILN_E_NOMEM;
-    *queue = (kiln_cl_queue){
-        .device = device,
-        .generation = found.generation,
-        .is_cpu = target->is_cpu,
-        .rounds_quotients = number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
-        .max_buffer_bytes = target->max_buffer_bytes,
-        .max_image_rows = number(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT),
-        .lock = PTHREAD_MUTEX_INITIALIZER};
+    *queue = (kiln_cl_queue){.device = device,
+                             .generation = found.generation,
+                             .is_cpu = target->is_cpu,
+                             .rounds_quotients = number(device, CL_DEVICE_SINGLE_FP_CONFIG) &
+                                                 CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
+                             .max_buffer_bytes = target->max_buffer_bytes,
+                             .max_image_rows = number(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT),
+                             .lock = PTHREAD_MUTEX_INITIALIZER};
     cl_int result;
     queue->context = kiln_cl.clCreateContext(NULL, 1, &device, NULL, NULL, &result);
-    if (queue->context) queue->commands = kiln_cl.clCreateCommandQueue(queue->context, device, 0, &result);
+    if (queue->context)
+        queue->commands = kiln_cl.clCreateCommandQueue(queue->context, device, 0, &result);
     if (queue->commands) {
         *handle = (kiln_queue *)queue;
         return KILN_OK;
@@ -171,7 +181,8 @@ static kiln_status open_device(int index, kiln_queue **handle, kiln_target *targ
 
 static kiln_status wait_for_queue(kiln_queue *handle) {
     KILN_TRY(kiln_cl_usable(kiln_as_opencl(handle)));
-    return kiln_cl_check(kiln_cl.clFinish(kiln_as_opencl(handle)->commands), "finish the queued work");
+    return kiln_cl_check(kiln_cl.clFinish(kiln_as_opencl(handle)->commands),
+                         "finish the queued work");
 }
 
 const kiln_driver kiln_driver_opencl = {

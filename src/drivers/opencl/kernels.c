@@ -8,11 +8,15 @@ typedef struct kernel {
     kiln_prototype prototype;
 } kernel;
 
-static cl_int build(const kiln_cl_queue *queue, cl_program program, const char *macros, const char *options) {
+static cl_int build(const kiln_cl_queue *queue, cl_program program, const char *macros,
+                    const char *options) {
     kiln_text all = {0};
-    kiln_text_printf(&all, "-cl-std=CL1.2 -w %s %s %s", queue->rounds_quotients ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
+    kiln_text_printf(&all, "-cl-std=CL1.2 -w %s %s %s",
+                     queue->rounds_quotients ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
                      macros ? macros : "", options);
-    cl_int result = all.failed ? CL_OUT_OF_HOST_MEMORY : kiln_cl.clBuildProgram(program, 1, &queue->device, all.chars, NULL, NULL);
+    cl_int result = all.failed
+                        ? CL_OUT_OF_HOST_MEMORY
+                        : kiln_cl.clBuildProgram(program, 1, &queue->device, all.chars, NULL, NULL);
     kiln_text_free(&all);
     return result;
 }
@@ -28,15 +32,16 @@ static kiln_status report_log(const kiln_cl_queue *queue, cl_program program) {
     return KILN_E_COMPILE;
 }
 
-kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros, const char *options,
-                          cl_program *program) {
+kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros,
+                          const char *options, cl_program *program) {
     KILN_TRY(kiln_cl_usable(queue));
     cl_int result;
     *program = kiln_cl.clCreateProgramWithSource(queue->context, 1, &source, NULL, &result);
     KILN_TRY(kiln_cl_check(result, "create a program"));
     result = build(queue, *program, macros, options);
     if (result == CL_SUCCESS) return KILN_OK;
-    kiln_status status = result == CL_OUT_OF_HOST_MEMORY ? kiln_cl_check(result, "compile") : report_log(queue, *program);
+    kiln_status status = result == CL_OUT_OF_HOST_MEMORY ? kiln_cl_check(result, "compile")
+                                                         : report_log(queue, *program);
     kiln_cl.clReleaseProgram(*program);
     return status;
 }
@@ -54,23 +59,27 @@ static void save_binary(cl_program program, kiln_text *native) {
     size_t bytes = 0;
     kiln_cl.clGetProgramInfo(program, CL_PROGRAM_BINARY_SIZES, sizeof bytes, &bytes, NULL);
     char *binary = bytes ? malloc(bytes) : NULL;
-    if (binary && kiln_cl.clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary, (void *)&binary, NULL) == CL_SUCCESS)
+    if (binary && kiln_cl.clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof binary,
+                                           (void *)&binary, NULL) == CL_SUCCESS)
         kiln_text_append(native, binary, bytes);
     free(binary);
 }
 
-kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source, const kiln_prototype *prototype,
-                         kiln_text *native, kiln_function **function) {
+kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source,
+                         const kiln_prototype *prototype, kiln_text *native,
+                         kiln_function **function) {
     kiln_cl_queue *queue = kiln_as_opencl(handle);
     KILN_TRY(kiln_cl_usable(queue));
     cl_program program = native->length ? from_binary(queue, native) : NULL;
     /* PoCL 3 loses values at a barrier once LLVM has rearranged the jumps around it. */
     const char *options = queue->is_cpu && prototype->has_jumps ? "-cl-opt-disable" : "";
-    if (!program) KILN_TRY(kiln_cl_build(queue, source->chars, prototype->macros, options, &program));
+    if (!program)
+        KILN_TRY(kiln_cl_build(queue, source->chars, prototype->macros, options, &program));
     /* PoCL has a cache of its own, and would compile a second time to give a binary. */
     if (!native->length && !queue->is_cpu) save_binary(program, native);
     cl_int result;
-    kernel made = {kiln_cl.clCreateKernel(program, kiln_prototype_entry(prototype), &result), *prototype};
+    kernel made = {kiln_cl.clCreateKernel(program, kiln_prototype_entry(prototype), &result),
+                   *prototype};
     kiln_cl.clReleaseProgram(program);
     KILN_TRY(kiln_cl_check(result, "load a kernel"));
     if ((*function = kiln_duplicate(&made, 1, sizeof made))) return KILN_OK;
@@ -84,23 +93,27 @@ void kiln_cl_unload(kiln_queue *handle, kiln_function *function) {
     free(function);
 }
 
-static kiln_status queue_launch(kiln_cl_queue *queue, const kernel *self, const kiln_launch *launch) {
+static kiln_status queue_launch(kiln_cl_queue *queue, const kernel *self,
+                                const kiln_launch *launch) {
     for (int i = 0; i < launch->word_count; i++) {
         kiln_word_kind kind = self->prototype.kinds[i];
         bool is_scalar = kind <= KILN_WORD_LARGEST_SCALAR;
         cl_mem object;
-        if (!is_scalar) KILN_TRY(kiln_cl_argument(queue, launch->words[i], launch->sizes[i], kind, &object));
-        KILN_TRY(kiln_cl_check(
-            kiln_cl.clSetKernelArg(self->handle, (cl_uint)i, is_scalar ? kind : sizeof(cl_mem),
-                                   is_scalar ? (const void *)&launch->words[i] : (const void *)&object),
-            "pass an argument"));
+        if (!is_scalar)
+            KILN_TRY(kiln_cl_argument(queue, launch->words[i], launch->sizes[i], kind, &object));
+        KILN_TRY(kiln_cl_check(kiln_cl.clSetKernelArg(self->handle, (cl_uint)i,
+                                                      is_scalar ? kind : sizeof(cl_mem),
+                                                      is_scalar ? (const void *)&launch->words[i]
+                                                                : (const void *)&object),
+                               "pass an argument"));
     }
     size_t local[3], global[3];
     for (int axis = 0; axis < 3; axis++) {
         local[axis] = (size_t)launch->threads[axis];
         global[axis] = local[axis] * (size_t)launch->grid[axis];
     }
-    cl_int result = kiln_cl.clEnqueueNDRangeKernel(queue->commands, self->handle, 3, NULL, global, local, 0, NULL, NULL);
+    cl_int result = kiln_cl.clEnqueueNDRangeKernel(queue->commands, self->handle, 3, NULL, global,
+                                                   local, 0, NULL, NULL);
     return kiln_cl_check(result ? result : kiln_cl.clFlush(queue->commands), "launch a kernel");
 }
 

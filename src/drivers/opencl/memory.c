@@ -15,8 +15,9 @@ kiln_status kiln_cl_allocate(kiln_queue *handle, size_t bytes, uint64_t *address
     kiln_cl_queue *queue = kiln_as_opencl(handle);
     KILN_TRY(kiln_cl_usable(queue));
     if (bytes > queue->max_buffer_bytes)
-        return kiln_fail(KILN_E_NOMEM, "opencl: no memory for %zu bytes: a buffer may have at most %zu",
-                         bytes, queue->max_buffer_bytes);
+        return kiln_fail(KILN_E_NOMEM,
+                         "opencl: no memory for %zu bytes: a buffer may have at most %zu", bytes,
+                         queue->max_buffer_bytes);
     block *made = kiln_allocate(1, sizeof *made);
     if (!made) return KILN_E_NOMEM;
     made->texels = (size_t)kiln_most(kiln_divide_up((int64_t)bytes, TEXEL_BYTES), 1);
@@ -58,33 +59,37 @@ static cl_mem buffer_at(kiln_cl_queue *queue, uint64_t address, bool is_written)
 static cl_int queue_copy(kiln_cl_queue *queue, const kiln_transfer *copy) {
     size_t to = kiln_handle_offset(copy->to), from = kiln_handle_offset(copy->from);
     if (copy->direction == KILN_HOST_TO_DEVICE)
-        return kiln_cl.clEnqueueWriteBuffer(queue->commands, buffer_at(queue, copy->to, true), CL_TRUE,
-                                            to, copy->bytes, (const void *)copy->from, 0, NULL, NULL);
+        return kiln_cl.clEnqueueWriteBuffer(queue->commands, buffer_at(queue, copy->to, true),
+                                            CL_TRUE, to, copy->bytes, (const void *)copy->from, 0,
+                                            NULL, NULL);
     cl_mem source = buffer_at(queue, copy->from, false);
     if (copy->direction == KILN_DEVICE_TO_HOST)
         return kiln_cl.clEnqueueReadBuffer(queue->commands, source, CL_TRUE, from, copy->bytes,
                                            (void *)copy->to, 0, NULL, NULL);
-    return kiln_cl.clEnqueueCopyBuffer(queue->commands, source, buffer_at(queue, copy->to, true), from,
-                                       to, copy->bytes, 0, NULL, NULL);
+    return kiln_cl.clEnqueueCopyBuffer(queue->commands, source, buffer_at(queue, copy->to, true),
+                                       from, to, copy->bytes, 0, NULL, NULL);
 }
 
 kiln_status kiln_cl_copy(kiln_queue *handle, const kiln_transfer *transfer) {
     KILN_TRY(kiln_cl_usable(kiln_as_opencl(handle)));
-    return kiln_cl_check(transfer->bytes ? queue_copy(kiln_as_opencl(handle), transfer) : 0, "copy memory");
+    return kiln_cl_check(transfer->bytes ? queue_copy(kiln_as_opencl(handle), transfer) : 0,
+                         "copy memory");
 }
 
 static kiln_status create_image(const kiln_cl_queue *queue, block *owner, size_t bytes) {
     size_t most = queue->max_image_rows * KILN_IMAGE_WIDTH;
     if (bytes > most * TEXEL_BYTES)
-        return kiln_fail(KILN_E_LIMIT, "opencl: an operand has %zu bytes, but an image holds at most %zu",
-                         bytes, most * TEXEL_BYTES);
+        return kiln_fail(KILN_E_LIMIT,
+                         "opencl: an operand has %zu bytes, but an image holds at most %zu", bytes,
+                         most * TEXEL_BYTES);
     if (owner->image) return KILN_OK;
     int64_t texels = kiln_least((int64_t)owner->texels, (int64_t)most);
     cl_image_desc shape = {CL_MEM_OBJECT_IMAGE2D, (size_t)kiln_least(texels, KILN_IMAGE_WIDTH),
                            (size_t)kiln_divide_up(texels, KILN_IMAGE_WIDTH)};
     cl_int result;
     owner->image = kiln_cl.clCreateImage(queue->context, CL_MEM_READ_ONLY,
-                                         &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT32}, &shape, NULL, &result);
+                                         &(cl_image_format){CL_RGBA, CL_UNSIGNED_INT32}, &shape,
+                                         NULL, &result);
     return kiln_cl_check(result, "create an image");
 }
 
@@ -94,11 +99,11 @@ static kiln_status mirror(const kiln_cl_queue *queue, block *owner, size_t texel
     const size_t regions[2][3] = {{KILN_IMAGE_WIDTH, rows, 1}, {texels % KILN_IMAGE_WIDTH, 1, 1}};
     for (size_t i = 0; i < 2; i++)
         if (regions[i][0] && regions[i][1])
-            KILN_TRY(kiln_cl_check(
-                kiln_cl.clEnqueueCopyBufferToImage(queue->commands, owner->buffer, owner->image,
-                                                   i * rows * KILN_IMAGE_WIDTH * TEXEL_BYTES,
-                                                   (size_t[]){0, i * rows, 0}, regions[i], 0, NULL, NULL),
-                "fill an image"));
+            KILN_TRY(kiln_cl_check(kiln_cl.clEnqueueCopyBufferToImage(
+                                       queue->commands, owner->buffer, owner->image,
+                                       i * rows * KILN_IMAGE_WIDTH * TEXEL_BYTES,
+                                       (size_t[]){0, i * rows, 0}, regions[i], 0, NULL, NULL),
+                                   "fill an image"));
     owner->mirrored = texels;
     return KILN_OK;
 }

@@ -50,16 +50,18 @@ kiln_status kiln_cl_argument(kiln_cl_queue *queue, uint64_t address, size_t byte
 
 /* kernels.c */
 
-kiln_status kiln_cl_load(kiln_queue *queue, const kiln_text *source, const kiln_prototype *prototype,
-                         kiln_text *native, kiln_function **function);
+kiln_status kiln_cl_load(kiln_queue *queue, const kiln_text *source,
+                         const kiln_prototype *prototype, kiln_text *native,
+                         kiln_function **function);
 void kiln_cl_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cl_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
 /* From source, with the options that all kernels get and these. */
-kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros, const char *options,
-                          cl_program *program);
+kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros,
+                          const char *options, cl_program *program);
 
 /* inspect.c */
 
-kiln_status kiln_cl_inspect(kiln_queue *queue, const char *source, const char *macros, kiln_interface *interface);
+kiln_status kiln_cl_inspect(kiln_queue *queue, const char *source, const char *macros,
+                            kiln_interface *interface);
 
 #endif

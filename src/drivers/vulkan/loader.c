@@ -28,7 +28,8 @@ int kiln_vk_family(VkPhysicalDevice physical, uint32_t *timestamp_bits) {
 static void list_devices(void) {
     static const VkPhysicalDeviceType fastest_first[] = {
         VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-        VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER, VK_PHYSICAL_DEVICE_TYPE_CPU};
+        VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER,
+        VK_PHYSICAL_DEVICE_TYPE_CPU};
     VkPhysicalDevice all[MOST_DEVICES];
     uint32_t count = MOST_DEVICES, timestamp_bits;
     if (kiln_vk.vkEnumeratePhysicalDevices(found.instance, &count, all) < 0) return;
@@ -56,11 +57,14 @@ static void start(void) {
     }
     VkApplicationInfo application = {VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "Kiln",
                                      .apiVersion = VK_API_VERSION_1_2};
-    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
-    PFN_vkCreateInstance create = (PFN_vkCreateInstance)kiln_vk.vkGetInstanceProcAddr(NULL, "vkCreateInstance");
+    VkInstanceCreateInfo info = {VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                 .pApplicationInfo = &application};
+    PFN_vkCreateInstance create =
+        (PFN_vkCreateInstance)kiln_vk.vkGetInstanceProcAddr(NULL, "vkCreateInstance");
     if (create(&info, NULL, &found.instance) == VK_SUCCESS) list_devices();
     if (!found.count)
-        found.problem = "no driver offers a device for Vulkan 1.1: install your GPU's, or mesa-vulkan-drivers";
+        found.problem =
+            "no driver offers a device for Vulkan 1.1: install your GPU's, or mesa-vulkan-drivers";
 }
 
 kiln_status kiln_vk_count(int *devices) {
@@ -87,7 +91,8 @@ typedef struct matrix_form {
 bool kiln_vk_has_matrices(VkPhysicalDevice physical) {
     enum { MOST_FORMS = 128, FORM_STRUCTURE = 1000506001, FLOAT16 = 0, FLOAT32 = 1, SUBGROUP = 3 };
     typedef VkResult (*lister)(VkPhysicalDevice, uint32_t *, matrix_form *);
-    lister list = (lister)kiln_vk.vkGetInstanceProcAddr(found.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    lister list = (lister)kiln_vk.vkGetInstanceProcAddr(
+        found.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
     matrix_form forms[MOST_FORMS];
     for (int i = 0; i < MOST_FORMS; i++) forms[i] = (matrix_form){(VkStructureType)FORM_STRUCTURE};
     uint32_t count = MOST_FORMS;

@@ -1,5 +1,5 @@
-/* The order of work. Commands gather in a batch while the device is busy, each behind a barrier, and
- * a ring of batches is in flight. */
+/* The order of work. Commands gather in a batch while the device is busy, each behind a barrier,
+ * and a ring of batches is in flight. */
 #include "drivers/vulkan/vulkan.h"
 
 #include "drivers/shaderc.h"
@@ -9,8 +9,9 @@
 enum { LONGEST_BATCH = 32 };
 
 static kiln_status report_loss(void) {
-    return kiln_fail(KILN_E_DEVICE, "vulkan: the device was lost, perhaps to a shader that ran too long or "
-                                    "went out of bounds; start the program again");
+    return kiln_fail(KILN_E_DEVICE,
+                     "vulkan: the device was lost, perhaps to a shader that ran too long or "
+                     "went out of bounds; start the program again");
 }
 
 kiln_status kiln_vk_check(kiln_vk_queue *queue, VkResult result, const char *doing) {
@@ -18,7 +19,8 @@ kiln_status kiln_vk_check(kiln_vk_queue *queue, VkResult result, const char *doi
     if (result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY ||
         result == VK_ERROR_TOO_MANY_OBJECTS)
         return kiln_fail(KILN_E_NOMEM, "vulkan: cannot %s: out of memory", doing);
-    if (result != VK_ERROR_DEVICE_LOST) return kiln_fail(KILN_E_DEVICE, "vulkan: cannot %s: error %d", doing, result);
+    if (result != VK_ERROR_DEVICE_LOST)
+        return kiln_fail(KILN_E_DEVICE, "vulkan: cannot %s: error %d", doing, result);
     if (queue) queue->is_lost = true;
     return report_loss();
 }
@@ -43,21 +45,27 @@ bool kiln_vk_enter_idle(kiln_vk_queue *queue) {
     return true;
 }
 
-kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch, VkCommandBufferUsageFlags usage) {
-    VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL, queue->command_pool,
-                                       VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch,
+                          VkCommandBufferUsageFlags usage) {
+    VkCommandBufferAllocateInfo one = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, NULL,
+                                       queue->command_pool, VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
     if (!batch->commands)
-        KILN_TRY(kiln_vk_check(queue, kiln_vk.vkAllocateCommandBuffers(queue->device, &one, &batch->commands), "create a command buffer"));
+        KILN_TRY(kiln_vk_check(
+            queue, kiln_vk.vkAllocateCommandBuffers(queue->device, &one, &batch->commands),
+            "create a command buffer"));
     for (; batch->pools_begun; batch->pools_begun--)
         kiln_vk.vkResetDescriptorPool(queue->device, batch->pools[batch->pools_begun - 1], 0);
     batch->room = 0;
     VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
-    return kiln_vk_check(queue, kiln_vk.vkBeginCommandBuffer(batch->commands, &info), "begin a command buffer");
+    return kiln_vk_check(queue, kiln_vk.vkBeginCommandBuffer(batch->commands, &info),
+                         "begin a command buffer");
 }
 
 void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch) {
-    if (batch->commands) kiln_vk.vkFreeCommandBuffers(queue->device, queue->command_pool, 1, &batch->commands);
-    for (size_t i = 0; i < batch->pool_count; i++) kiln_vk.vkDestroyDescriptorPool(queue->device, batch->pools[i], NULL);
+    if (batch->commands)
+        kiln_vk.vkFreeCommandBuffers(queue->device, queue->command_pool, 1, &batch->commands);
+    for (size_t i = 0; i < batch->pool_count; i++)
+        kiln_vk.vkDestroyDescriptorPool(queue->device, batch->pools[i], NULL);
     free(batch->pools);
 }
 
@@ -74,7 +82,9 @@ void kiln_vk_barrier(VkCommandBuffer commands) {
 static kiln_status await(kiln_vk_queue *queue, int turn) {
     if (!queue->ring[turn].is_pending) return KILN_OK;
     VkFence *fence = &queue->ring[turn].fence;
-    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkWaitForFences(queue->device, 1, fence, VK_TRUE, UINT64_MAX), "finish the queued work"));
+    KILN_TRY(kiln_vk_check(queue,
+                           kiln_vk.vkWaitForFences(queue->device, 1, fence, VK_TRUE, UINT64_MAX),
+                           "finish the queued work"));
     queue->ring[turn].is_pending = false;
     return kiln_vk_check(queue, kiln_vk.vkResetFences(queue->device, 1, fence), "reset a fence");
 }
@@ -94,12 +104,14 @@ kiln_status kiln_vk_submit(kiln_vk_queue *queue, VkCommandBuffer recorded) {
     KILN_TRY(await(queue, queue->turn));
     VkCommandBuffer buffers[2];
     VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .pCommandBuffers = buffers};
-    if (queue->gathered) buffers[info.commandBufferCount++] = queue->ring[queue->turn].batch.commands;
+    if (queue->gathered)
+        buffers[info.commandBufferCount++] = queue->ring[queue->turn].batch.commands;
     if (recorded) buffers[info.commandBufferCount++] = recorded;
     VkFence *fence = &queue->ring[queue->turn].fence;
     VkResult result = queue->gathered ? kiln_vk.vkEndCommandBuffer(buffers[0]) : VK_SUCCESS;
     if (result == VK_SUCCESS && !*fence)
-        result = kiln_vk.vkCreateFence(queue->device, &(VkFenceCreateInfo){VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, NULL, fence);
+        result = kiln_vk.vkCreateFence(
+            queue->device, &(VkFenceCreateInfo){VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, NULL, fence);
     if (result == VK_SUCCESS) result = kiln_vk.vkQueueSubmit(queue->queue, 1, &info, *fence);
     /* Tensors already count on the work that has been dropped. */
     queue->is_lost |= result != VK_SUCCESS && queue->gathered;
@@ -119,7 +131,8 @@ kiln_status kiln_vk_feed(kiln_vk_queue *queue) {
 
 kiln_status kiln_vk_finish(kiln_vk_queue *queue) {
     KILN_TRY(kiln_vk_submit(queue, NULL));
-    for (int age = 0; age < KILN_VK_SUBMISSIONS; age++) KILN_TRY(await(queue, (queue->turn + age) % KILN_VK_SUBMISSIONS));
+    for (int age = 0; age < KILN_VK_SUBMISSIONS; age++)
+        KILN_TRY(await(queue, (queue->turn + age) % KILN_VK_SUBMISSIONS));
     return KILN_OK;
 }
 
@@ -131,12 +144,15 @@ static kiln_status wait_for_queue(kiln_queue *handle) {
 
 /* A mark is a pool of one timestamp. */
 static kiln_status write_timestamp(kiln_vk_queue *queue, kiln_mark **mark) {
-    if (!queue->timestamp_bits) return kiln_fail(KILN_E_UNAVAILABLE, "vulkan: the device has no clock");
+    if (!queue->timestamp_bits)
+        return kiln_fail(KILN_E_UNAVAILABLE, "vulkan: the device has no clock");
     kiln_vk_batch *batch;
     KILN_TRY(kiln_vk_gather(queue, &batch));
-    VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO, .queryType = VK_QUERY_TYPE_TIMESTAMP, 1};
+    VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                  .queryType = VK_QUERY_TYPE_TIMESTAMP, 1};
     VkQueryPool pool;
-    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkCreateQueryPool(queue->device, &info, NULL, &pool), "create a timestamp"));
+    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkCreateQueryPool(queue->device, &info, NULL, &pool),
+                           "create a timestamp"));
     kiln_vk.vkCmdResetQueryPool(batch->commands, pool, 0, 1);
     kiln_vk.vkCmdWriteTimestamp(batch->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 0);
     *mark = (kiln_mark *)pool;
@@ -154,7 +170,11 @@ static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end,
     KILN_TRY(wait_for_queue(handle));
     uint64_t ticks[2];
     for (int i = 0; i < 2; i++)
-        KILN_TRY(kiln_vk_check(NULL, kiln_vk.vkGetQueryPoolResults(queue->device, (VkQueryPool)(i ? end : start), 0, 1, sizeof *ticks, &ticks[i], sizeof *ticks, VK_QUERY_RESULT_64_BIT), "read a timestamp"));
+        KILN_TRY(kiln_vk_check(NULL,
+                               kiln_vk.vkGetQueryPoolResults(
+                                   queue->device, (VkQueryPool)(i ? end : start), 0, 1,
+                                   sizeof *ticks, &ticks[i], sizeof *ticks, VK_QUERY_RESULT_64_BIT),
+                               "read a timestamp"));
     uint64_t passed = (ticks[1] - ticks[0]) & UINT64_MAX >> (64 - queue->timestamp_bits);
     *seconds = (double)passed * queue->limits.timestampPeriod * 1e-9;
     return KILN_OK;

@@ -17,8 +17,10 @@ typedef struct recording {
     kiln_vk_batch batch;
 } recording;
 
-static kiln_status write_command(kiln_vk_queue *queue, kiln_vk_batch *batch, const kiln_command *command) {
-    if (command->function) return kiln_vk_write_launch(queue, batch, command->function, command->launch);
+static kiln_status write_command(kiln_vk_queue *queue, kiln_vk_batch *batch,
+                                 const kiln_command *command) {
+    if (command->function)
+        return kiln_vk_write_launch(queue, batch, command->function, command->launch);
     kiln_vk_write_copy(queue, batch, &command->transfer);
     return KILN_OK;
 }
@@ -36,7 +38,8 @@ kiln_status kiln_vk_launch(kiln_queue *handle, kiln_function *function, const ki
     return kiln_vk_leave(queue, status == KILN_OK ? kiln_vk_feed(queue) : status);
 }
 
-kiln_status kiln_vk_amend(kiln_queue *handle, kiln_recording *amended, size_t position, const kiln_command *command) {
+kiln_status kiln_vk_amend(kiln_queue *handle, kiln_recording *amended, size_t position,
+                          const kiln_command *command) {
     (void)handle;
     recording *self = (recording *)amended;
     step *changed = &self->steps[position];
@@ -46,7 +49,8 @@ kiln_status kiln_vk_amend(kiln_queue *handle, kiln_recording *amended, size_t po
     return KILN_OK;
 }
 
-kiln_status kiln_vk_record(kiln_queue *handle, const kiln_command *commands, size_t count, kiln_recording **out) {
+kiln_status kiln_vk_record(kiln_queue *handle, const kiln_command *commands, size_t count,
+                           kiln_recording **out) {
     recording made = {kiln_allocate(count, sizeof(step)), count};
     if (!made.steps || !(*out = kiln_duplicate(&made, 1, sizeof made))) {
         free(made.steps);
@@ -61,8 +65,10 @@ static kiln_status build(kiln_vk_queue *queue, recording *self) {
     if (self->batch.commands) KILN_TRY(kiln_vk_finish(queue)); /* it may be in flight */
     KILN_TRY(kiln_vk_begin(queue, &self->batch, VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT));
     kiln_status status = KILN_OK;
-    for (size_t i = 0; i < self->count && status == KILN_OK; i++) status = write_command(queue, &self->batch, &self->steps[i].command);
-    KILN_TRY(kiln_vk_check(queue, kiln_vk.vkEndCommandBuffer(self->batch.commands), "record commands"));
+    for (size_t i = 0; i < self->count && status == KILN_OK; i++)
+        status = write_command(queue, &self->batch, &self->steps[i].command);
+    KILN_TRY(
+        kiln_vk_check(queue, kiln_vk.vkEndCommandBuffer(self->batch.commands), "record commands"));
     self->is_built = status == KILN_OK;
     self->destroyed = queue->destroyed;
     return status;
@@ -71,7 +77,8 @@ static kiln_status build(kiln_vk_queue *queue, recording *self) {
 static kiln_status replay(kiln_vk_queue *queue, recording *self) {
     if (self->has_changed) {
         self->has_changed = self->is_built = false;
-        for (size_t i = 0; i < self->count; i++) KILN_TRY(gather_command(queue, &self->steps[i].command));
+        for (size_t i = 0; i < self->count; i++)
+            KILN_TRY(gather_command(queue, &self->steps[i].command));
         return kiln_vk_submit(queue, NULL);
     }
     /* A new buffer may have the address of one that has gone. */

@@ -76,19 +76,22 @@ bool kiln_vk_has_matrices(VkPhysicalDevice physical);
 
 /* device.c */
 
-kiln_status kiln_vk_open(int index, kiln_queue **queue, kiln_target *target, kiln_short_text *description);
+kiln_status kiln_vk_open(int index, kiln_queue **queue, kiln_target *target,
+                         kiln_short_text *description);
 
 /* queue.c. Apart from the entries and these two, all expect the lock to be held. */
 
 kiln_status kiln_vk_enter(kiln_vk_queue *queue);
 /* Gives back `status`. */
 kiln_status kiln_vk_leave(kiln_vk_queue *queue, kiln_status status);
-/* Enters and finishes, for entries that free something: they must record no failure. False after a fork. */
+/* Enters and finishes, for entries that free something: they must record no failure. False after a
+ * fork. */
 bool kiln_vk_enter_idle(kiln_vk_queue *queue);
 /* `queue` may be NULL; else it remembers a lost device. */
 kiln_status kiln_vk_check(kiln_vk_queue *queue, VkResult result, const char *doing);
 
-kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch, VkCommandBufferUsageFlags usage);
+kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch,
+                          VkCommandBufferUsageFlags usage);
 void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch);
 /* Makes what follows wait for all earlier commands, and see what they wrote. */
 void kiln_vk_barrier(VkCommandBuffer commands);
@@ -102,7 +105,8 @@ kiln_status kiln_vk_finish(kiln_vk_queue *queue);
 
 /* memory.c */
 
-kiln_status kiln_vk_create_block(kiln_vk_queue *queue, size_t bytes, bool on_host, kiln_vk_block *block);
+kiln_status kiln_vk_create_block(kiln_vk_queue *queue, size_t bytes, bool on_host,
+                                 kiln_vk_block *block);
 kiln_status kiln_vk_allocate(kiln_queue *queue, size_t bytes, uint64_t *address);
 void kiln_vk_free(kiln_queue *queue, uint64_t address, size_t bytes);
 kiln_status kiln_vk_copy(kiln_queue *queue, const kiln_transfer *transfer);
@@ -110,15 +114,17 @@ static inline const kiln_vk_block *kiln_vk_block_at(const kiln_vk_queue *queue, 
     return kiln_handles_find(&queue->blocks, address);
 }
 /* Of a copy within the device. */
-void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch, const kiln_transfer *transfer);
+void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch,
+                        const kiln_transfer *transfer);
 
 /* pipelines.c */
 
-kiln_status kiln_vk_load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype,
-                         kiln_text *native, kiln_function **function);
+kiln_status kiln_vk_load(kiln_queue *queue, const kiln_text *binary,
+                         const kiln_prototype *prototype, kiln_text *native,
+                         kiln_function **function);
 void kiln_vk_unload(kiln_queue *queue, kiln_function *function);
-kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch, const kiln_function *function,
-                                 const kiln_launch *launch);
+kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch,
+                                 const kiln_function *function, const kiln_launch *launch);
 
 /* recordings.c */
 

@@ -1,5 +1,5 @@
-/* What the Vulkan driver does when the device fails, and that its validation is really on. Each test
- * spoils the driver, so it runs in a process of its own. */
+/* What the Vulkan driver does when the device fails, and that its validation is really on. Each
+ * test spoils the driver, so it runs in a process of its own. */
 #include "support/check.h"
 
 #include "drivers/vulkan/vulkan.h"
@@ -22,7 +22,8 @@ static int ending_of(bool (*body)(kiln_device *)) {
     return ending;
 }
 
-static VkResult lose_device(VkQueue queue, uint32_t count, const VkSubmitInfo *work, VkFence fence) {
+static VkResult lose_device(VkQueue queue, uint32_t count, const VkSubmitInfo *work,
+                            VkFence fence) {
     (void)queue, (void)count, (void)work, (void)fence;
     return VK_ERROR_DEVICE_LOST;
 }
@@ -38,9 +39,12 @@ static bool outlives_a_loss(kiln_device *device) {
     kiln_vk.vkQueueSubmit = lose_device;
     bool is_reported = says_lost(kiln_read(kiln_add(x, x), values, sizeof values));
     kiln_vk.vkQueueSubmit = real;
-    bool stays_lost = says_lost(kiln_synchronize(device)) && says_lost(kiln_read(x, values, sizeof values));
-    kiln_tensor *y = kiln_from_data(kiln_device_get("interp"), KILN_F32, KILN_SHAPE(2), values, sizeof values);
-    return is_reported && stays_lost && kiln_read(kiln_add(y, y), values, sizeof values) == KILN_OK && values[1] == 4;
+    bool stays_lost =
+        says_lost(kiln_synchronize(device)) && says_lost(kiln_read(x, values, sizeof values));
+    kiln_tensor *y =
+        kiln_from_data(kiln_device_get("interp"), KILN_F32, KILN_SHAPE(2), values, sizeof values);
+    return is_reported && stays_lost &&
+           kiln_read(kiln_add(y, y), values, sizeof values) == KILN_OK && values[1] == 4;
 }
 
 KILN_TEST(a_lost_device_is_an_error_from_then_on) { KILN_CHECK_EQ(ending_of(outlives_a_loss), 0); }
