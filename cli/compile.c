@@ -13,7 +13,7 @@ enum { MOST_READ = (1 << 20) + 1 }; /* one more than a source may have, so that 
 static const cli_option options[] = {
     {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"},
     {"target", 0, "NAME",
-     "cpu (default), avx512, avx2, neon, generic, opencl, vulkan, cuda, or as in sm_80"},
+     "cpu (default), avx512, avx2, neon, generic, opencl, vulkan, cuda, sm_NN"},
     {"emit", 0, "STAGE", "ir, source (default) or binary"},
     {"entry", 0, "NAME", "the kernel, if not the __global__ or the last function"},
     {"output", 'o', "FILE", "write to this file, not to standard output"},
@@ -119,7 +119,7 @@ const cli_command cli_compile = {
     .name = "compile",
     .operands = "KERNEL.tc",
     .summary = "Compile a tile kernel to IR, source or a binary, with no need of its device",
-    .details = "Tunables take their first values, and the source's hints are trusted.\n\n"
+    .details = "Tunables take the first values that fit, and the source's hints are trusted.\n\n"
                "  kiln compile matmul.tc -D TYPE=half -D TM=128 --target sm_80 --emit source",
     .options = options,
     .least_operands = 1,

@@ -1,4 +1,4 @@
-"""OpenCL and Vulkan: the generated matmul beside its peers, and the cost of replaying a sequence."""
+"""OpenCL and Vulkan: the generated matmul beside its peers, and the cost of a replay."""
 
 import functools
 import importlib.util

@@ -112,8 +112,8 @@ KILN_API kiln_status kiln_kernel_launch_with(kiln_kernel *kernel,
 
 typedef enum kiln_emit { KILN_EMIT_IR, KILN_EMIT_SOURCE, KILN_EMIT_BINARY } kiln_emit;
 
-/* Compiles without a device, for the first values of the tunables, trusting the source's hints.
- * `target` is "cpu", "avx512", "avx2", "neon", "generic", "opencl", "vulkan", "cuda", or an
+/* Compiles without a device, for the first values of the tunables that fit, trusting the source's
+ * hints. `target` is "cpu", "avx512", "avx2", "neon", "generic", "opencl", "vulkan", "cuda", or an
  * architecture such as "sm_80". Release the result with free(). It has a NUL after its `bytes`,
  * which may be NULL. */
 KILN_API char *kiln_kernel_compile(kiln_kernel *kernel, const char *target, kiln_emit emit,

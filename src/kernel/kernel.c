@@ -213,14 +213,17 @@ char *kiln_kernel_compile(kiln_kernel *kernel, const char *target, kiln_emit emi
                   "compile: expected a target, and one of the stages of kiln_emit");
         return NULL;
     }
-    kiln_lang_variant variant;
-    kiln_kernel_configure(kernel, 0, &variant);
-    memcpy(variant.multiples, kernel->summary.hints, sizeof variant.multiples);
-    kiln_ir *ir = kiln_kernel_build(kernel, &variant);
     kiln_text out = {0};
-    kiln_status status = kiln_emit_stage(ir, target, emit, &out);
-    kiln_ir_free(ir);
-    if (status != KILN_OK) kiln_text_free(&out);
+    kiln_status status = KILN_E_LIMIT;
+    for (size_t i = 0; i < kernel->configuration_count && status == KILN_E_LIMIT; i++) {
+        kiln_lang_variant variant;
+        kiln_kernel_configure(kernel, i, &variant);
+        memcpy(variant.multiples, kernel->summary.hints, sizeof variant.multiples);
+        kiln_ir *ir = kiln_kernel_build(kernel, &variant);
+        status = kiln_emit_stage(ir, target, emit, &out);
+        kiln_ir_free(ir);
+        if (status != KILN_OK) kiln_text_free(&out);
+    }
     if (bytes) *bytes = out.length;
     return out.chars;
 }

@@ -179,7 +179,7 @@ def test_what_the_device_cannot_do_is_named():
     two = (
         "kernel void first(global int *p) { *p = 1; } kernel void second(global int *p) { *p = 2; }"
     )
-    with pytest.raises(kiln.ArgumentError, match="which are: .*second"):
+    with pytest.raises(kiln.ArgumentError, match=r"which are: .*second"):
         kiln.Shader(two, "opencl")
 
 

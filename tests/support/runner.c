@@ -18,6 +18,12 @@
 #pragma weak kiln_scope_close
 __attribute__((weak)) size_t kiln_live_tensors(void);
 
+/* LeakSanitizer asks for these. The CPU drivers for OpenCL and Vulkan leak as they compile. */
+// NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
+    return "leak:libvulkan_lvp.so\nleak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
+}
+
 typedef struct test {
     char name[160];
     void (*plain)(void);
