@@ -18,6 +18,7 @@ LAYERS = {
     "schedule": ["graph"],
     "kernel": ["lang", "schedule"],
     "shader": ["schedule"],
+    "distributed": ["runtime"],
     "io": [],
 }
 # These see the public headers and their own files alone.

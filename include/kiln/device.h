@@ -71,11 +71,12 @@ KILN_API kiln_status kiln_synchronize_all(void);
 
 /* Process-wide totals since the last reset. */
 typedef enum kiln_counter {
-    KILN_COUNTER_KERNELS,        /* kernel launches */
-    KILN_COUNTER_COMPILES,       /* runs of a compiler; a hit in the kernel cache is none */
-    KILN_COUNTER_FLOPS,          /* arithmetic of the launched kernels, two per multiply-add */
-    KILN_COUNTER_BYTES_COPIED,   /* moved between buffers, devices and the host */
-    KILN_COUNTER_BYTES_ALLOCATED /* asked for as tensor memory, whether or not the pool had it */
+    KILN_COUNTER_KERNELS,         /* kernel launches */
+    KILN_COUNTER_COMPILES,        /* runs of a compiler; a hit in the kernel cache is none */
+    KILN_COUNTER_FLOPS,           /* arithmetic of the launched kernels, two per multiply-add */
+    KILN_COUNTER_BYTES_COPIED,    /* moved between buffers, devices and the host */
+    KILN_COUNTER_BYTES_ALLOCATED, /* asked for as tensor memory, whether or not the pool had it */
+    KILN_COUNTER_COLLECTIVES      /* that operations on sharded tensors have inserted */
 } kiln_counter;
 
 KILN_API uint64_t kiln_counter_value(kiln_counter counter);

@@ -44,6 +44,9 @@ KILN_API const kiln_metadata *kiln_checkpoint_metadata(const kiln_checkpoint *ch
 /* KILN_E_ARGUMENT if no tensor has this name. */
 KILN_API kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, kiln_device *device,
                                            const char *name);
+/* The same, cut over a mesh as kiln_shard() would. Only the shards of this process are read. */
+KILN_API kiln_tensor *kiln_checkpoint_load_sharded(const kiln_checkpoint *checkpoint,
+                                                   kiln_device *mesh, const char *name, int axis);
 
 /* Writes a safetensors file, whatever `path` ends in. Names and metadata are UTF-8. */
 KILN_API kiln_status kiln_checkpoint_save(const char *path, const char *const *names,

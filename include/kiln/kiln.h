@@ -21,6 +21,7 @@
 #include <kiln/profile.h>
 #include <kiln/reductions.h>
 #include <kiln/shader.h>
+#include <kiln/sharding.h>
 #include <kiln/tensor.h>
 #include <kiln/tuning.h>
 #include <kiln/views.h>

@@ -38,7 +38,7 @@ KILN_PY_BIND_STATUS(reset_counters, "", (kiln_reset_counters(), KILN_OK))
 
 static PyObject *py_counters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     PyObject *list = PyList_New(0);
-    for (kiln_counter i = 0; list && i <= KILN_COUNTER_BYTES_ALLOCATED; i++)
+    for (kiln_counter i = 0; list && i <= KILN_COUNTER_COLLECTIVES; i++)
         kiln_py_append(&list, PyLong_FromUnsignedLongLong(kiln_counter_value(i)));
     return list;
 }

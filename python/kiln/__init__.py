@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from kiln import _core, tuning
+from kiln import _core, distributed, tuning
 from kiln._core import (
     abs,
     acos,
@@ -133,7 +133,7 @@ from kiln._errors import (
     SourceError,
     UnavailableError,
 )
-from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, save
+from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, load_sharded, save
 from kiln._jit import jit
 from kiln._kernel import Kernel, KernelParameter, Tunables
 from kiln._math import (
@@ -196,6 +196,7 @@ from kiln._reductions import (
     var,
 )
 from kiln._shader import Sequence, Shader
+from kiln._sharding import from_shards, shard
 from kiln._tensor import Tensor, realize
 from kiln._views import (
     array_split,
@@ -256,7 +257,7 @@ __all__ = [
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
     "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
-    "SourceError", "Tensor",
+    "SourceError", "Tensor", "distributed", "from_shards", "load_sharded", "shard",
     "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "argmax", "argmin", "array", "array_equal", "array_split", "as_strided", "asarray", "asin",

@@ -278,3 +278,12 @@ sequence_create: Callable[..., object]
 sequence_dispatch: _Action
 sequence_run: _Action
 sequence_clear: _Action
+shard: Callable[..., Tensor]
+replicate: Callable[..., Tensor]
+from_shards: Callable[..., Tensor]
+load_sharded: Callable[..., Tensor]
+shard_axis: Callable[..., int]
+shards: Callable[..., list[Tensor]]
+distributed_init: _Action
+distributed_world: Callable[..., tuple[int, str, str, str]]
+distributed_barrier: _Action

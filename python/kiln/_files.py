@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from kiln import _core, _dtypes
+from kiln import _core, _dtypes, _sharding
 from kiln._dtypes import DType, DTypeLike
 from kiln._errors import ArgumentError, DTypeError
 from kiln._tensor import Tensor
@@ -42,6 +42,13 @@ def load(path: Path, /, *, device: str | None = None) -> Any:
     if _is_checkpoint(encoded):
         return dict(_core.load_checkpoint(device, encoded))
     return _core.load(device, encoded)
+
+
+def load_sharded(path: Path, name: str, /, devices: _sharding.Devices, axis: int) -> Tensor:
+    """One tensor of a safetensors file, sharded. Each process reads only its own shards."""
+    return _core.load_sharded(
+        encode_path("load_sharded", path), name, _sharding.mesh_name(devices), axis
+    )
 
 
 def load_metadata(path: Path, /) -> dict[str, str]:

@@ -25,6 +25,8 @@ class Counters(NamedTuple):
     """Bytes moved between buffers, devices and the host."""
     bytes_allocated: int
     """Bytes asked for as tensor memory, whether or not the pool had them."""
+    collectives: int
+    """That operations on sharded tensors have inserted."""
 
 
 def counters() -> Counters:

@@ -7,7 +7,18 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from kiln import _core, _devices, _dlpack, _dtypes, _hooks, _math, _numpy, _reductions, _views
+from kiln import (
+    _core,
+    _devices,
+    _dlpack,
+    _dtypes,
+    _hooks,
+    _math,
+    _numpy,
+    _reductions,
+    _sharding,
+    _views,
+)
 from kiln._arguments import spread
 from kiln._devices import Device
 from kiln._dtypes import DType, DTypeLike
@@ -49,6 +60,17 @@ class Tensor(_core.TensorBase):
     def device(self) -> Device:
         """Where the tensor is kept and computed."""
         return _devices.named(self._device_name)
+
+    @property
+    def shard_axis(self) -> int | None:
+        """The axis along which it is cut over its devices, or None if each holds all of it."""
+        axis = _core.shard_axis(self)
+        return None if axis < 0 else axis
+
+    @property
+    def shards(self) -> list[Tensor]:
+        """What each of its devices in this process holds."""
+        return _core.shards(self)
 
     @property
     def itemsize(self) -> int:
@@ -120,6 +142,7 @@ class Tensor(_core.TensorBase):
     nonzero = _views.nonzero
     pad = _views.pad
     repeat = _views.repeat
+    shard = _sharding.shard
     squeeze = _views.squeeze
     swapaxes = _views.swapaxes
     take = _views.take

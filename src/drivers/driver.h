@@ -22,6 +22,8 @@ typedef struct kiln_transfer {
     kiln_direction direction;
     uint64_t to, from; /* addresses */
     size_t bytes;
+    size_t rows, to_pitch,
+        from_pitch; /* if there are several: each has `bytes`, and they are so far apart */
 } kiln_transfer;
 
 /* A launch if `function` is set, else a copy within the device. */
@@ -52,6 +54,7 @@ typedef struct kiln_interface {
 typedef struct kiln_driver {
     const char *name;      /* "cuda" in the device name "cuda:0" */
     bool host_memory;      /* its addresses are the host's pointers */
+    bool copies_rows;      /* copy() takes more than one */
     bool compiles_on_load; /* so what load() leaves in `native` is worth keeping */
 
     /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what lacks. */
@@ -94,6 +97,10 @@ typedef struct kiln_driver {
      * precede() makes later work on their `stream` wait for all that is queued here. */
     uint64_t (*stream)(kiln_queue *);
     kiln_status (*precede)(kiln_queue *, uint64_t stream);
+
+    /* Optional: a copy to another device of this kind, ordered with both queues and waiting for
+     * neither. */
+    kiln_status (*copy_to_peer)(kiln_queue *, kiln_queue *peer, const kiln_transfer *);
 
     /* Optional: what a user's source takes. The interface arrives zeroed, but for any entry. */
     kiln_status (*inspect)(kiln_queue *, const char *source, const char *macros, kiln_interface *);

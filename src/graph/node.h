@@ -15,7 +15,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_MAP,
     KILN_NODE_VIEW, /* a packed view */
     KILN_NODE_RESHAPE,
-    KILN_NODE_PAD,    /* the fill, then the width before each axis */
+    KILN_NODE_PAD,    /* the fill, the width before each axis, then those after */
     KILN_NODE_CONCAT, /* the axis */
     KILN_NODE_UPDATE, /* a packed view; the sources are the base and the value */
     KILN_NODE_REDUCE, /* the set of axes, then the precision */
@@ -23,8 +23,9 @@ typedef enum kiln_node_kind {
     KILN_NODE_GATHER,
     KILN_NODE_LAST_WRITER,
     KILN_NODE_TRANSFER,
-    KILN_NODE_CALL,  /* a kiln_packed_call; one source for each buffer parameter */
-    KILN_NODE_RESULT /* which of the written parameters of its source, a call */
+    KILN_NODE_COLLECTIVE, /* a kiln_collective; a second source only has to come first */
+    KILN_NODE_CALL,       /* a kiln_packed_call; one source for each buffer parameter */
+    KILN_NODE_RESULT      /* which of the written parameters of its source, a call */
 } kiln_node_kind;
 
 /* All about a node that never changes, apart from `scalar`. */
@@ -69,6 +70,7 @@ typedef struct kiln_node {
     /* Guarded by the graph lock. */
     struct kiln_node **sources; /* NULL once there is a buffer */
     size_t references;
+    bool exposed;   /* a user's kernel or another library may have written to the buffer */
     bool lent;      /* an evaluation is overwriting the buffer */
     uint64_t visit; /* the last walk that reached it, and its position there */
     int position;

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "graph/random.h"
+#include "graph/sharded/shards.h"
+#include "graph/structure.h"
 #include "graph/trace.h"
 
 #include <stdlib.h>
@@ -12,7 +14,9 @@
 static bool is_empty(const kiln_tensor *x) { return kiln_shape_size(&x->shape) == 0; }
 
 /* Another name for the same node. */
-static kiln_tensor *alias(kiln_tensor *x) { return kiln_tensor_wrap(kiln_tensor_node(x)); }
+static kiln_tensor *alias(kiln_tensor *x) {
+    return x->shards ? kiln_sharded_alias(x) : kiln_tensor_wrap(kiln_tensor_node(x));
+}
 
 /* An operation with one source, whose type and device it keeps. */
 static kiln_operation operation_on(const kiln_tensor *x, kiln_node_kind kind) {
@@ -23,6 +27,15 @@ static kiln_operation operation_on(const kiln_tensor *x, kiln_node_kind kind) {
 static kiln_tensor *leaf(kiln_node_kind kind, kiln_device *device, kiln_dtype dtype,
                          const kiln_shape *shape, kiln_bits scalar) {
     if (kiln_shape_check("tensor", shape) != KILN_OK) return NULL;
+    if (device && device->mesh) {
+        kiln_tensor *parts[KILN_MAX_SHARDS];
+        kiln_scope scope = kiln_scope_open();
+        KILN_EACH_MEMBER(i, device->mesh)
+        parts[i] = leaf(kind, device->mesh->members[i], dtype, shape, scalar);
+        uint32_t repeats = kind == KILN_NODE_CONSTANT ? UINT32_MAX : 0;
+        return kiln_scope_return(scope,
+                                 kiln_assemble(device, shape, &kiln_replicated, parts, repeats));
+    }
     if (kiln_shape_size(shape) == 0) kind = KILN_NODE_CONSTANT;
     kiln_node *node =
         kiln_node_create((kiln_operation){.kind = kind, .dtype = dtype, .device = device}, shape);
@@ -65,7 +78,8 @@ kiln_tensor *kiln_graph_constant(kiln_device *device, kiln_dtype dtype, const ki
 
 bool kiln_graph_is_constant(kiln_tensor *tensor, kiln_bits *value) {
     uint64_t trace = kiln_trace_id();
-    if (!tensor || (trace && tensor->device && tensor->trace != trace)) return false;
+    if (!tensor || tensor->shards || (trace && tensor->device && tensor->trace != trace))
+        return false;
     kiln_graph_lock();
     /* Once it has memory, a user's kernel or another library may have written to it. */
     bool constant = tensor->node->operation.kind == KILN_NODE_CONSTANT && !tensor->node->buffer;
@@ -88,6 +102,8 @@ kiln_tensor *kiln_graph_map(kiln_op op, kiln_dtype dtype, kiln_tensor *const *op
     const kiln_op_info *info = &kiln_ops[op];
     for (int k = 0; k < info->arity; k++)
         if (!operands[k]) return NULL;
+    if (kiln_any_sharded(operands, (size_t)info->arity))
+        return kiln_sharded_map(op, dtype, operands);
     kiln_tensor *last = operands[info->arity - 1];
     kiln_operation operation = operation_on(last, KILN_NODE_MAP);
     operation.op = op;
@@ -134,6 +150,7 @@ static kiln_tensor *rearrange(kiln_tensor *x, kiln_operation operation, const ki
 kiln_tensor *kiln_graph_view(kiln_tensor *x, const kiln_view *view) {
     if (!x || kiln_shape_check("tensor", &view->shape) != KILN_OK) return NULL;
     if (is_identity(view, &x->shape)) return alias(x);
+    if (x->shards) return kiln_sharded_view(x, view);
     int64_t packed[3 * KILN_MAX_RANK];
     kiln_operation operation = operation_on(x, KILN_NODE_VIEW);
     operation.attribute_count = pack_view(view, x->shape.rank, packed);
@@ -143,6 +160,7 @@ kiln_tensor *kiln_graph_view(kiln_tensor *x, const kiln_view *view) {
 kiln_tensor *kiln_graph_reshape(kiln_tensor *x, const kiln_shape *shape) {
     if (!x) return NULL;
     if (kiln_shape_equal(shape, &x->shape)) return alias(x);
+    if (x->shards) return kiln_sharded_reshape(x, shape);
     return rearrange(x, operation_on(x, KILN_NODE_RESHAPE), shape, NULL);
 }
 
@@ -153,15 +171,17 @@ kiln_tensor *kiln_graph_pad(kiln_tensor *x, const int64_t *before, const int64_t
                             kiln_bits fill) {
     if (!x) return NULL;
     kiln_shape shape = x->shape;
-    int64_t attributes[1 + KILN_MAX_RANK] = {(int64_t)fill};
+    int64_t attributes[1 + 2 * KILN_MAX_RANK] = {(int64_t)fill};
     for (int i = 0; i < shape.rank; i++) {
         shape.dims[i] = add_sizes(add_sizes(shape.dims[i], before[i]), after[i]);
         attributes[1 + i] = before[i];
+        attributes[1 + shape.rank + i] = after[i];
     }
     if (kiln_shape_equal(&shape, &x->shape)) return alias(x);
     if (is_empty(x)) return kiln_graph_constant(x->device, x->dtype, &shape, fill);
+    if (x->shards) return kiln_sharded_pad(x, &shape, before, after, fill);
     kiln_operation operation = operation_on(x, KILN_NODE_PAD);
-    operation.attribute_count = 1 + (size_t)shape.rank;
+    operation.attribute_count = 1 + 2 * (size_t)shape.rank;
     return kiln_graph_append(operation, &shape, &x, attributes);
 }
 
@@ -179,7 +199,9 @@ kiln_tensor *kiln_graph_concat(kiln_tensor *const *parts, size_t count, int axis
         shape.dims[axis] = add_sizes(shape.dims[axis], parts[i]->shape.dims[axis]);
         if (!is_empty(parts[i])) filled[operation.source_count++] = parts[i];
     }
-    kiln_tensor *result = operation.source_count == 1
+    kiln_tensor *result = kiln_any_sharded(parts, count)
+                              ? kiln_sharded_concat(parts, count, axis, &shape)
+                          : operation.source_count == 1
                               ? alias(filled[0])
                               : kiln_graph_append(operation, &shape, filled, &(int64_t){axis});
     free((void *)filled);
@@ -189,6 +211,7 @@ kiln_tensor *kiln_graph_concat(kiln_tensor *const *parts, size_t count, int axis
 kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_tensor *value) {
     if (!base || !value) return NULL;
     if (is_empty(value)) return alias(base);
+    if (base->shards || value->shards) return kiln_sharded_update(base, view, value);
     if (is_identity(view, &base->shape)) return alias(value);
     int64_t packed[3 * KILN_MAX_RANK];
     kiln_operation operation = operation_on(base, KILN_NODE_UPDATE);
@@ -198,6 +221,7 @@ kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_te
 }
 
 bool kiln_graph_is_update(kiln_tensor *tensor) {
+    if (tensor->shards) return true;
     kiln_graph_lock();
     bool is_update = tensor->node->operation.kind == KILN_NODE_UPDATE;
     kiln_graph_unlock();
@@ -212,6 +236,9 @@ kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes,
         if (axes >> i & 1) shape.dims[i] = 1;
     if (is_empty(x))
         return kiln_graph_constant(x->device, x->dtype, &shape, kiln_op_identity(op, x->dtype));
+    if (x->shards) return kiln_sharded_reduce(op, x, axes, precision, &shape);
+    kiln_tensor *sum;
+    if (op == KILN_OP_ADD && kiln_sum_around_padding(x, axes, precision, &sum)) return sum;
     kiln_operation operation = operation_on(x, KILN_NODE_REDUCE);
     operation.op = op;
     operation.attribute_count = 2;
@@ -221,6 +248,7 @@ kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes,
 kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis) {
     if (!x) return NULL;
     if (x->shape.dims[axis] == 1) return alias(x);
+    if (x->shards) return kiln_sharded_scan(op, x, axis);
     kiln_operation operation = operation_on(x, KILN_NODE_SCAN);
     operation.op = op;
     operation.attribute_count = 1;
@@ -232,6 +260,7 @@ kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows) {
     kiln_shape shape = rows->shape;
     for (int i = 1; i < x->shape.rank; i++, shape.rank++)
         if (shape.rank < KILN_MAX_RANK) shape.dims[shape.rank] = x->shape.dims[i];
+    if (x->shards || rows->shards) return kiln_sharded_gather(x, rows, &shape);
     if (is_empty(x)) return kiln_graph_constant(x->device, x->dtype, &shape, 0);
     kiln_operation operation = operation_on(x, KILN_NODE_GATHER);
     operation.source_count = 2;
@@ -246,6 +275,7 @@ kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length) {
         kiln_fail(KILN_E_LIMIT, "a write through index tensors can name at most 2^31 - 1 places");
         return NULL;
     }
+    if (rows->shards) return kiln_sharded_last_writer(rows, length);
     kiln_operation operation = operation_on(rows, KILN_NODE_LAST_WRITER);
     operation.dtype = KILN_I32;
     return kiln_graph_append(operation, &KILN_SHAPE(length), &rows, NULL);
@@ -253,6 +283,7 @@ kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length) {
 
 kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value) {
     if (!target || !value) return kiln_earlier_failure();
+    if (target->shards || value->shards) return kiln_sharded_rebind(target, value);
     return kiln_tensor_set_node(target, kiln_tensor_node(value));
 }
 
@@ -262,7 +293,6 @@ kiln_tensor *kiln_to(kiln_tensor *tensor, kiln_device *device) {
     if (kiln_graph_is_constant(tensor, &value))
         return kiln_graph_constant(device, tensor->dtype, &tensor->shape, value);
     if (device == tensor->device) return alias(tensor);
-    kiln_operation operation = operation_on(tensor, KILN_NODE_TRANSFER);
-    operation.device = device;
-    return kiln_graph_append(operation, &tensor->shape, &tensor, NULL);
+    if (device->mesh) return kiln_replicate(tensor, device);
+    return tensor->shards ? kiln_gathered(tensor, device) : kiln_transferred(tensor, device);
 }

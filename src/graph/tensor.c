@@ -2,6 +2,7 @@
 #include "graph/tensor.h"
 
 #include "base/error.h"
+#include "graph/sharded/shards.h"
 #include "graph/trace.h"
 
 #include <pthread.h>
@@ -91,6 +92,22 @@ kiln_tensor *kiln_tensor_create(kiln_node *node) {
 
 kiln_tensor *kiln_tensor_wrap(kiln_node *node) { return give_to_scope(kiln_tensor_create(node)); }
 
+static void free_shards(kiln_shards *shards, const kiln_device *mesh) {
+    KILN_EACH_MEMBER(i, mesh->mesh) kiln_release(shards->parts[i]);
+    free(shards);
+}
+
+kiln_tensor *kiln_tensor_of_shards(kiln_shards *shards, kiln_device *mesh, kiln_dtype dtype,
+                                   const kiln_shape *shape) {
+    kiln_tensor made = {1, .shards = shards, .device = mesh, dtype, *shape};
+    kiln_tensor *tensor = kiln_duplicate(&made, 1, sizeof made);
+    if (tensor)
+        live_tensors++;
+    else
+        free_shards(shards, mesh);
+    return give_to_scope(tensor);
+}
+
 kiln_tensor *kiln_retain(kiln_tensor *tensor) {
     if (tensor) tensor->references++;
     return tensor;
@@ -98,6 +115,7 @@ kiln_tensor *kiln_retain(kiln_tensor *tensor) {
 
 void kiln_release(kiln_tensor *tensor) {
     if (!tensor || --tensor->references) return;
+    if (tensor->shards) free_shards(tensor->shards, tensor->device);
     kiln_node_release(tensor->node);
     free(tensor);
     live_tensors--;

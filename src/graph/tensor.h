@@ -6,8 +6,9 @@
 
 struct kiln_tensor {
     atomic_size_t references;
-    kiln_node *node; /* guarded by the graph lock */
-    uint64_t trace;  /* the capture during which it was made, or 0 */
+    kiln_node *node;            /* guarded by the graph lock */
+    struct kiln_shards *shards; /* in place of a node, if its device is a mesh */
+    uint64_t trace;             /* the capture during which it was made, or 0 */
     kiln_device *device;
     kiln_dtype dtype;
     kiln_shape shape;
@@ -17,6 +18,10 @@ struct kiln_tensor {
  * belongs to the current scope, the second to the caller. */
 kiln_tensor *kiln_tensor_wrap(kiln_node *node);
 kiln_tensor *kiln_tensor_create(kiln_node *node);
+
+/* Takes over `shards`, also on failure. The result belongs to the current scope. */
+kiln_tensor *kiln_tensor_of_shards(struct kiln_shards *shards, kiln_device *mesh, kiln_dtype dtype,
+                                   const kiln_shape *shape);
 
 /* Hands the caller's references to the innermost scope, if there is one; on failure drops them. */
 kiln_status kiln_give_to_scope(kiln_tensor *const *tensors, size_t count);

@@ -80,3 +80,9 @@ kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_sta
     trace->guards[trace->guard_count++] = (kiln_guard){kiln_retain(holds), status, copy};
     return KILN_OK;
 }
+
+kiln_tensor *kiln_trace_last_effect(const kiln_trace *trace) {
+    for (size_t i = trace->guard_count; i-- > 0;)
+        if (trace->guards[i].status == KILN_OK) return trace->guards[i].holds;
+    return NULL;
+}

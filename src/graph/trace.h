@@ -13,7 +13,8 @@ typedef struct kiln_trace_input {
     bool used_directly;    /* reached by its own name, so every replay means this very tensor */
 } kiln_trace_input;
 
-/* A kiln_graph_require() that waits for a replay. */
+/* A kiln_graph_require() that waits for a replay. With KILN_OK it is an effect, which is only
+ * computed. */
 typedef struct kiln_guard {
     kiln_tensor *holds;
     kiln_status status;
@@ -46,5 +47,7 @@ kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original)
 kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor);
 kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,
                                  const char *message);
+/* NULL if there is none. */
+kiln_tensor *kiln_trace_last_effect(const kiln_trace *trace);
 
 #endif

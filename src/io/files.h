@@ -18,6 +18,8 @@ kiln_status kiln_input_open(kiln_input_file *file, const char *path);
 void kiln_input_close(kiln_input_file *file);
 /* Reads until `bytes` have come or the file ends. Returns how many came, or -1. */
 int64_t kiln_input_read(kiln_input_file *file, void *out, size_t bytes);
+/* Reads all of `bytes`, or says that `part` is cut off. */
+kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, const char *part);
 /* The next `bytes` with a zero after them, for free(). Memory is taken only for bytes that exist,
  * and if some are missing the error says that `part` is cut off. */
 unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part);

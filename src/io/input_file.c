@@ -57,6 +57,14 @@ static void report_cut(const char *part, uint64_t needed, uint64_t present) {
               part, needed, present);
 }
 
+kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, const char *part) {
+    int64_t count = kiln_input_read(file, out, bytes);
+    if (count < 0) return KILN_E_IO;
+    if ((size_t)count == bytes) return KILN_OK;
+    report_cut(part, bytes, (uint64_t)count);
+    return KILN_E_FORMAT;
+}
+
 unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part) {
     uint64_t left = file->size > file->position ? (uint64_t)(file->size - file->position) : 0;
     if (file->size >= 0 && bytes > left) {

@@ -133,7 +133,11 @@ static void report_missing(const kiln_safetensors_header *header, const char *na
         kiln_fail(KILN_E_ARGUMENT, "no tensor is named '%.200s'; the file holds none", name);
 }
 
-static kiln_tensor *load(const kiln_checkpoint *checkpoint, kiln_device *device, const char *name) {
+static const kiln_stored_tensor *find(const kiln_checkpoint *checkpoint, const char *name) {
+    if (!name) {
+        kiln_fail(KILN_E_ARGUMENT, "the tensor's name is NULL");
+        return NULL;
+    }
     const kiln_safetensors_header *header = &checkpoint->header;
     const kiln_stored_tensor key = {.entry.name = name};
     const kiln_stored_tensor *stored =
@@ -147,13 +151,31 @@ static kiln_tensor *load(const kiln_checkpoint *checkpoint, kiln_device *device,
                   stored->type_name);
         return NULL;
     }
-    kiln_input_file file = checkpoint->file; /* a position of its own, as threads may share it */
-    file.position += stored->begin;
-    size_t bytes = (size_t)(stored->end - stored->begin);
-    unsigned char *data = kiln_input_take(&file, bytes, "the tensor");
-    if (!data) return NULL;
-    kiln_tensor *tensor =
-        kiln_from_data(device, stored->entry.dtype, stored->entry.shape, data, bytes);
+    return stored;
+}
+
+/* `length` elements along `axis`, from `start`; with no axes, the whole. Only those bytes are read.
+ */
+static kiln_tensor *load_slice(const kiln_checkpoint *checkpoint, const kiln_stored_tensor *stored,
+                               kiln_device *device, int axis, int64_t start, int64_t length) {
+    kiln_shape shape = stored->entry.shape;
+    size_t rows = 1, inner = kiln_dtype_size(stored->entry.dtype),
+           whole = shape.rank ? (size_t)shape.dims[axis] : 1;
+    for (int i = 0; i < shape.rank; i++)
+        if (i != axis) *(i < axis ? &rows : &inner) *= (size_t)shape.dims[i];
+    if (shape.rank) shape.dims[axis] = length;
+    size_t run = inner * (size_t)length;
+    char *data = kiln_io_allocate(rows, run);
+    kiln_status status = data ? KILN_OK : KILN_E_NOMEM;
+    for (size_t row = 0; row < rows && run && status == KILN_OK; row++) {
+        kiln_input_file file =
+            checkpoint->file; /* a position of its own, as threads may share it */
+        file.position += stored->begin + (row * whole + (size_t)start) * inner;
+        status = kiln_input_fill(&file, data + row * run, run, "the tensor");
+    }
+    kiln_tensor *tensor = status == KILN_OK
+                              ? kiln_from_data(device, stored->entry.dtype, shape, data, rows * run)
+                              : NULL;
     free(data);
     return tensor;
 }
@@ -161,8 +183,43 @@ static kiln_tensor *load(const kiln_checkpoint *checkpoint, kiln_device *device,
 kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, kiln_device *device,
                                   const char *name) {
     if (!checkpoint || !device) return NULL;
-    if (!name) kiln_fail(KILN_E_ARGUMENT, "the tensor's name is NULL");
-    kiln_tensor *tensor = name ? load(checkpoint, device, name) : NULL;
+    const kiln_stored_tensor *stored = find(checkpoint, name);
+    kiln_tensor *tensor = NULL;
+    if (stored)
+        tensor = load_slice(checkpoint, stored, device, 0, 0,
+                            stored->entry.shape.rank ? stored->entry.shape.dims[0] : 1);
+    if (!tensor) kiln_io_blame(checkpoint->path);
+    return tensor;
+}
+
+static kiln_tensor *load_shards(const kiln_checkpoint *checkpoint, const kiln_stored_tensor *stored,
+                                kiln_device *mesh, int axis) {
+    const kiln_shape *shape = &stored->entry.shape;
+    if (axis < -shape->rank || axis >= shape->rank) {
+        kiln_fail(KILN_E_AXIS, "axis %d is out of range for '%.200s', of shape %s", axis,
+                  stored->entry.name, kiln_io_format_shape(shape).chars);
+        return NULL;
+    }
+    if (axis < 0) axis += shape->rank;
+    kiln_tensor *shards[KILN_MAX_SHARDS] = {0};
+    for (int i = 0, count = kiln_mesh_size(mesh); i < count; i++) {
+        kiln_device *member = kiln_mesh_member(mesh, i);
+        int64_t start = kiln_shard_start(shape->dims[axis], count, i),
+                end = kiln_shard_start(shape->dims[axis], count, i + 1);
+        if (member &&
+            !(shards[i] = load_slice(checkpoint, stored, member, axis, start, end - start)))
+            return NULL;
+    }
+    return kiln_from_shards(mesh, *shape, axis, shards);
+}
+
+kiln_tensor *kiln_checkpoint_load_sharded(const kiln_checkpoint *checkpoint, kiln_device *mesh,
+                                          const char *name, int axis) {
+    if (!checkpoint || !mesh) return NULL;
+    const kiln_stored_tensor *stored = find(checkpoint, name);
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *tensor =
+        kiln_scope_return(scope, stored ? load_shards(checkpoint, stored, mesh, axis) : NULL);
     if (!tensor) kiln_io_blame(checkpoint->path);
     return tensor;
 }

@@ -37,6 +37,10 @@ static kiln_status take_tensor(launch *self, size_t i, const kiln_kernel_argumen
         return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes a tensor of %s, not %s", summary->name,
                          parameter->name, kiln_dtype_name(parameter->dtype),
                          device ? kiln_dtype_name(kiln_tensor_dtype(given->tensor)) : "a number");
+    if (device->mesh)
+        return kiln_fail(KILN_E_ARGUMENT,
+                         "%.100s: %.100s is on %.200s, but a kernel runs on one device",
+                         summary->name, parameter->name, device->name);
     if (self->device && self->device != device)
         return kiln_fail(KILN_E_ARGUMENT, "%.100s: the tensors are on different devices, %s and %s",
                          summary->name, self->device->name, device->name);

@@ -65,15 +65,16 @@ static kiln_status check_range(const kiln_buffer *buffer, size_t offset, size_t 
 }
 
 static kiln_status move(kiln_device *device, kiln_transfer transfer) {
-    if (transfer.bytes == 0) return KILN_OK;
-    kiln_count(KILN_COUNTER_BYTES_COPIED, transfer.bytes);
+    size_t bytes = transfer.bytes * (transfer.rows ? transfer.rows : 1);
+    if (bytes == 0) return KILN_OK;
+    kiln_count(KILN_COUNTER_BYTES_COPIED, bytes);
     if (!kiln_timeline_enabled()) return device->driver->copy(device->queue, &transfer);
     kiln_span span = {.category = "copy", .name = "copy", .device = device->name};
     span.start = kiln_seconds();
     KILN_TRY(device->driver->copy(device->queue, &transfer));
     KILN_TRY(kiln_synchronize(device));
     span.seconds = kiln_seconds() - span.start;
-    span.bytes = transfer.bytes;
+    span.bytes = bytes;
     kiln_timeline_add(&span);
     return KILN_OK;
 }
@@ -105,23 +106,32 @@ static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buf
     return status;
 }
 
+kiln_status kiln_buffer_copy_region(kiln_buffer *to, kiln_buffer *from, kiln_region region) {
+    size_t more = region.rows > 1 ? region.rows - 1 : 0;
+    KILN_TRY(check_range(to, region.to_offset, more * region.to_pitch + region.bytes));
+    KILN_TRY(check_range(from, region.from_offset, more * region.from_pitch + region.bytes));
+    kiln_transfer transfer = {KILN_DEVICE_TO_DEVICE,
+                              to->address + region.to_offset,
+                              from->address + region.from_offset,
+                              region.bytes,
+                              region.rows,
+                              region.to_pitch,
+                              region.from_pitch};
+    const kiln_driver *driver = from->device->driver;
+    if (to->device == from->device) return move(to->device, transfer);
+    if (driver->host_memory || to->device->driver->host_memory) {
+        transfer.direction = driver->host_memory ? KILN_HOST_TO_DEVICE : KILN_DEVICE_TO_HOST;
+        return move(driver->host_memory ? to->device : from->device, transfer);
+    }
+    if (driver != to->device->driver || !driver->copy_to_peer)
+        return copy_through_host(to, region.to_offset, from, region.from_offset, region.bytes);
+    kiln_count(KILN_COUNTER_BYTES_COPIED, (more + 1) * region.bytes);
+    return driver->copy_to_peer(from->device->queue, to->device->queue, &transfer);
+}
+
 kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                              size_t from_offset, size_t bytes) {
-    KILN_TRY(check_range(to, to_offset, bytes));
-    KILN_TRY(check_range(from, from_offset, bytes));
-    kiln_transfer transfer = {KILN_DEVICE_TO_DEVICE, to->address + to_offset,
-                              from->address + from_offset, bytes};
-    if (to->device == from->device) return move(to->device, transfer);
-    if (from->device->driver->host_memory)
-        return kiln_buffer_write(to, to_offset, (const void *)transfer.from, bytes);
-    if (to->device->driver->host_memory)
-        return kiln_buffer_read(from, from_offset, (void *)transfer.to, bytes);
-    if (to->device->driver != &kiln_driver_cuda || from->device->driver != &kiln_driver_cuda)
-        return copy_through_host(to, to_offset, from, from_offset, bytes);
-    /* Two queues know nothing of each other's order. */
-    KILN_TRY(kiln_synchronize(from->device));
-    KILN_TRY(move(to->device, transfer));
-    return kiln_synchronize(to->device);
+    return kiln_buffer_copy_region(to, from, (kiln_region){to_offset, from_offset, bytes});
 }
 
 kiln_buffer *kiln_buffer_duplicate(kiln_buffer *buffer, size_t bytes) {

@@ -33,6 +33,12 @@ kiln_status kiln_buffer_write(kiln_buffer *to, size_t offset, const void *from, 
 kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t bytes);
 kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                              size_t from_offset, size_t bytes);
+/* As in kiln_transfer. There may be several rows only if both drivers copy rows. */
+typedef struct kiln_region {
+    size_t to_offset, from_offset, bytes, rows, to_pitch, from_pitch;
+} kiln_region;
+
+kiln_status kiln_buffer_copy_region(kiln_buffer *to, kiln_buffer *from, kiln_region region);
 /* A new buffer with the first `bytes` of this one. Passes NULL on. */
 kiln_buffer *kiln_buffer_duplicate(kiln_buffer *buffer, size_t bytes);
 

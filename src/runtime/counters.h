@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-enum { KILN_COUNTER_COUNT = KILN_COUNTER_BYTES_ALLOCATED + 1 };
+enum { KILN_COUNTER_COUNT = KILN_COUNTER_COLLECTIVES + 1 };
 
 extern _Atomic uint64_t kiln_counters[KILN_COUNTER_COUNT];
 /* Set while this thread runs the tuner's trials, whose work is neither counted nor reported. */

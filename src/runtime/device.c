@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/settings.h"
 #include "drivers/cpu/cpu.h"
+#include "runtime/mesh.h"
 #include "runtime/pool.h"
 
 #include <stdio.h>
@@ -28,6 +29,7 @@ static kiln_status open_interpreter(int index, kiln_queue **queue, kiln_target *
 /* Memory alone: an executable whose target is the IR never reaches its driver. */
 static const kiln_driver interpreter = {.name = "interp",
                                         .host_memory = true,
+                                        .copies_rows = true,
                                         .count = count_interpreters,
                                         .open = open_interpreter,
                                         .allocate = kiln_cpu_allocate,
@@ -87,8 +89,9 @@ static kiln_limits limits_of(const kiln_target *target) {
 
 static kiln_status start(kiln_device *device) {
     const kiln_driver *driver = device->driver;
-    (void)snprintf(device->name, sizeof device->name, device->index ? "%s:%d" : "%s", driver->name,
-                   device->index);
+    device->name = device->own_name;
+    (void)snprintf(device->own_name, sizeof device->own_name, device->index ? "%s:%d" : "%s",
+                   driver->name, device->index);
     int count;
     KILN_TRY(driver->count(&count));
     if (device->index >= count)
@@ -103,6 +106,12 @@ static kiln_device *find_open(const kiln_driver *driver, int index) {
     kiln_device *device = first_open;
     while (device && (device->driver != driver || device->index != index)) device = device->next;
     return device;
+}
+
+void kiln_device_link(kiln_device *_Atomic *list, kiln_device *device) {
+    for (kiln_device *taken = NULL; !atomic_compare_exchange_strong(list, &taken, device);
+         taken = NULL)
+        list = &taken->next;
 }
 
 /* Opening runs vendor code, so it holds no lock. Of two threads that race, both get the device
@@ -120,10 +129,7 @@ static kiln_device *get(const kiln_driver *driver, int index) {
         free(device);
         return NULL;
     }
-    kiln_device *_Atomic *link = &first_open;
-    for (kiln_device *taken = NULL; !atomic_compare_exchange_strong(link, &taken, device);
-         taken = NULL)
-        link = &taken->next;
+    kiln_device_link(&first_open, device);
     return find_open(driver, index);
 }
 
@@ -138,6 +144,7 @@ static bool parse_index(const char *suffix, int *index) {
 }
 
 static kiln_device *get_named(const char *name) {
+    if (kiln_is_mesh_name(name)) return kiln_mesh_get(name);
     size_t length = strcspn(name, ":");
     for (size_t i = 0; i < KILN_LENGTH(drivers); i++) {
         int index;

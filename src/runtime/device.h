@@ -17,10 +17,15 @@ struct kiln_device {
     kiln_limits limits;
     _Atomic uint64_t local_size; /* see preferences.h */
     atomic_bool reads_images;
-    char name[24];
+    const char *name;
+    char own_name[24]; /* which `name` is, unless it is a mesh */
+    const struct kiln_mesh *mesh;
     kiln_short_text description;
     struct kiln_pool *pool;
     kiln_device *_Atomic next; /* among those that are open */
 };
+
+/* Appends it to a list that other threads may be reading. */
+void kiln_device_link(kiln_device *_Atomic *list, kiln_device *device);
 
 #endif

@@ -170,6 +170,9 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
     if (!kiln_dtype_is_valid(dtype) || !kiln_dtype_is_float(dtype))
         return kiln_fail(KILN_E_TYPE, "peak_flops: expected a float type, not %s",
                          kiln_dtype_name(dtype));
+    if (device->mesh)
+        return kiln_fail(KILN_E_ARGUMENT, "peak_flops: expected one device, not %.200s",
+                         device->name);
     if (device->target.language == KILN_LANGUAGE_IR) return interpreted_flops(device, flops);
     loaded_peak peak;
     kiln_text binary = {0};

@@ -137,9 +137,9 @@ static kiln_status run_step(const kiln_program *program, size_t position, kiln_b
         work.may_stop = position < program->first_input_write;
         KILN_TRY(kiln_executable_launch(step->executable, arguments, step->grid, work));
     } else {
-        KILN_TRY(kiln_buffer_copy(buffers[step->copy.to], step->copy.to_offset,
-                                  buffers[step->copy.from], step->copy.from_offset,
-                                  step->copy.bytes));
+        kiln_buffer *to = buffers[step->copy.to], *from = buffers[step->copy.from];
+        KILN_TRY(step->copy.collective ? kiln_the_world->run(step->copy.collective, to, from)
+                                       : kiln_buffer_copy_region(to, from, step->copy.region));
     }
     for (int k = 0; k < count; k++) {
         int slot = slots[k];

@@ -4,6 +4,7 @@
 #define KILN_RUNTIME_PROGRAM_H
 
 #include "runtime/executable.h"
+#include "runtime/mesh.h"
 
 typedef struct kiln_slot {
     kiln_device *device;
@@ -26,7 +27,9 @@ typedef struct kiln_step {
     kiln_work work;
     struct {
         int to, from; /* slots, on any devices */
-        size_t to_offset, from_offset, bytes;
+        kiln_region region;
+        const kiln_collective
+            *collective; /* if not NULL, this takes the copy's place; in the arena */
     } copy;
 } kiln_step;
 

@@ -32,6 +32,8 @@ static kiln_device *recording_device(const kiln_program *program) {
     if (program->step_count < 2 && device->target.language == KILN_LANGUAGE_CUDA) return NULL;
     for (size_t i = 1; i < program->slot_count; i++)
         if (program->slots[i].device != device) return NULL;
+    for (size_t i = 0; i < program->step_count; i++)
+        if (program->steps[i].copy.collective) return NULL;
     return device->driver->record ? device : NULL;
 }
 
@@ -43,7 +45,8 @@ static kiln_status list_steps(kiln_replay *replay) {
     if (!replay->buffers || !replay->steps) return KILN_E_NOMEM;
     for (size_t i = 0; i < program->step_count; i++) {
         const kiln_step *step = &program->steps[i];
-        if (step->executable ? kiln_grid_is_empty(step->grid) : step->copy.bytes == 0) continue;
+        if (step->executable ? kiln_grid_is_empty(step->grid) : step->copy.region.bytes == 0)
+            continue;
         int count = 2;
         if (step->executable) kiln_executable_params(step->executable, &count);
         uint64_t *words = kiln_arena_zeroed(arena, (size_t)count, sizeof *words);
@@ -51,7 +54,7 @@ static kiln_status list_steps(kiln_replay *replay) {
         replay->steps[replay->step_count++] = (recorded_step){step, words};
         replay->kernels += step->executable != NULL;
         replay->flops += step->work.flops;
-        replay->bytes_copied += step->executable ? 0 : step->copy.bytes;
+        replay->bytes_copied += step->executable ? 0 : step->copy.region.bytes;
     }
     return KILN_OK;
 }
@@ -147,8 +150,8 @@ static kiln_status make_command(const recorded_step *recorded, const kiln_argume
     if (step->executable)
         return kiln_executable_command(step->executable, arguments, step->grid, launch, command);
     *command = (kiln_command){
-        .transfer = {KILN_DEVICE_TO_DEVICE, recorded->words[0] + step->copy.to_offset,
-                     recorded->words[1] + step->copy.from_offset, step->copy.bytes}};
+        .transfer = {KILN_DEVICE_TO_DEVICE, recorded->words[0] + step->copy.region.to_offset,
+                     recorded->words[1] + step->copy.region.from_offset, step->copy.region.bytes}};
     return KILN_OK;
 }
 

@@ -21,8 +21,8 @@ static kiln_status check_tensors(const char *what, kiln_tensor *const *tensors, 
     return KILN_OK;
 }
 
-static kiln_status begin(kiln_capture *capture, kiln_tensor *const *inputs, size_t count,
-                         kiln_tensor **stand_ins) {
+kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                     size_t count, kiln_tensor **stand_ins) {
     KILN_TRY(check_tensors("input", inputs, count));
     if (count && !stand_ins) return kiln_fail(KILN_E_ARGUMENT, "jit: `stand_ins` is NULL");
     if (!(capture->input_of = kiln_allocate(count, sizeof(size_t)))) return KILN_E_NOMEM;
@@ -35,18 +35,6 @@ static kiln_status begin(kiln_capture *capture, kiln_tensor *const *inputs, size
         stand_ins[i] = input->stand_in;
     }
     return KILN_OK;
-}
-
-kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
-                                 kiln_tensor **stand_ins) {
-    if (kiln_capturing()) {
-        kiln_fail(KILN_E_ARGUMENT, "jit: this thread is capturing already");
-        return NULL;
-    }
-    kiln_capture *capture = kiln_allocate(1, sizeof *capture);
-    if (!capture || begin(capture, inputs, count, stand_ins) == KILN_OK) return capture;
-    kiln_capture_free(capture);
-    return NULL;
 }
 
 static bool is_written(const kiln_trace_input *input) {
@@ -155,10 +143,15 @@ static kiln_status compile(kiln_capture *capture, kiln_snapshot *snapshot, const
     return capture->replay ? KILN_OK : kiln_earlier_failure();
 }
 
-kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs, size_t count) {
-    if (!capture) return kiln_earlier_failure();
-    if (kiln_trace_current() != &capture->trace)
-        return kiln_fail(KILN_E_ARGUMENT, "jit: this thread is not making that capture");
+static void release_stand_ins(kiln_capture *capture) {
+    for (size_t i = 0; capture->sharded_inputs && i < capture->whole_input_count; i++) {
+        kiln_release(capture->sharded_inputs[i].stand_in);
+        capture->sharded_inputs[i].stand_in = NULL;
+    }
+}
+
+kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *outputs,
+                                   size_t count) {
     roots all = {0};
     kiln_snapshot snapshot = {0};
     kiln_status status = list_roots(&capture->trace, outputs, count, &all);
@@ -166,6 +159,7 @@ kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs,
     if (status == KILN_OK) status = compile(capture, &snapshot, &all, count);
     kiln_snapshot_free(&snapshot, NULL, NULL);
     kiln_trace_release_tensors(&capture->trace);
+    release_stand_ins(capture);
     free((void *)all.tensors);
     free(all.items);
     capture->has_ended = status == KILN_OK;
@@ -179,6 +173,9 @@ void kiln_capture_free(kiln_capture *capture) {
     kiln_program_release(capture->schedule.program);
     for (size_t i = 0; i < capture->input_count; i++) kiln_release(capture->inputs[i].fixed);
     for (size_t i = 0; i < capture->argument_count; i++) kiln_buffer_release(capture->constants[i]);
+    release_stand_ins(capture);
+    free(capture->sharded_inputs);
+    free(capture->sharded_outputs);
     free(capture->input_of);
     free(capture->inputs);
     free(capture->outputs);

@@ -4,6 +4,7 @@
 
 #include <kiln/jit.h>
 
+#include "graph/sharded/shards.h"
 #include "graph/trace.h"
 #include "schedule/schedule.h"
 
@@ -29,7 +30,19 @@ typedef struct kiln_captured_output {
     int result;
 } kiln_captured_output;
 
+/* How a tensor that goes in or comes out is sharded. */
+typedef struct kiln_arrangement {
+    kiln_device *mesh; /* NULL if it is not */
+    kiln_shape shape;
+    kiln_cut cut;
+    kiln_tensor *stand_in; /* of an input, while it is being captured */
+} kiln_arrangement;
+
 struct kiln_capture {
+    /* As the caller sees them, or NULL if none is sharded. All else here counts their parts. */
+    kiln_arrangement *sharded_inputs, *sharded_outputs;
+    size_t whole_input_count, whole_output_count;
+
     kiln_trace trace; /* only its guards outlast the capturing */
     bool has_ended;
     size_t *input_of; /* for each argument */
@@ -48,5 +61,15 @@ struct kiln_capture {
     size_t scalar_count;
     uint64_t draw_count;
 };
+
+/* The public functions, for ordinary tensors, and with the capture and its state checked. */
+kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                     size_t count, kiln_tensor **stand_ins);
+kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *outputs,
+                                   size_t count);
+bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,
+                                size_t count);
+kiln_status kiln_capture_replay_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                      kiln_tensor **outputs);
 
 #endif

@@ -2,6 +2,7 @@
  */
 #include "base/error.h"
 #include "base/lock.h"
+#include "graph/sharded/shards.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
 #include "schedule/schedule.h"
@@ -65,10 +66,18 @@ static kiln_status run(kiln_snapshot *snapshot, const kiln_schedule *schedule) {
     return status;
 }
 
+static kiln_status realize_parts(kiln_tensor *const *tensors, size_t count) {
+    kiln_tensor **parts = kiln_list_parts(tensors, count, &count);
+    kiln_status status = parts ? kiln_realize_all(parts, count) : KILN_E_NOMEM;
+    free((void *)parts);
+    return status;
+}
+
 kiln_status kiln_realize_all(kiln_tensor *const *tensors, size_t count) {
     if (count && !tensors) return kiln_fail(KILN_E_ARGUMENT, "realize: the tensors are NULL");
     for (size_t i = 0; i < count; i++)
         if (!tensors[i]) return kiln_earlier_failure();
+    if (kiln_any_sharded(tensors, count)) return realize_parts(tensors, count);
     kiln_snapshot snapshot = {0};
     kiln_schedule schedule = {0};
     kiln_status status = kiln_snapshot_take(&snapshot, 0, tensors, count, NULL);

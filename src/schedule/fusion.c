@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "schedule/transfers.h"
 
 #include <stdlib.h>
 
@@ -26,6 +27,7 @@ typedef struct facts {
     int64_t footprint; /* the size of the largest thing that it is made from */
     uint64_t region;   /* the last that reached it */
     int private_uses;  /* there, by items that nothing outside it needs */
+    bool is_late;      /* it needs a result from another device */
 } facts;
 
 typedef struct fuser {
@@ -46,8 +48,9 @@ static bool only_moves(kiln_node_kind kind) {
 
 /* How many of an item's sources, from the first, have to be in memory. */
 static int stored_sources(const kiln_item *item) {
-    if (item->kind == KILN_NODE_UPDATE || item->kind == KILN_NODE_TRANSFER) return 1;
-    return item->kind == KILN_NODE_CALL ? item->source_count : 0;
+    if (item->kind == KILN_NODE_UPDATE) return 1;
+    return item->kind == KILN_NODE_CALL || item->kind == KILN_NODE_COLLECTIVE ? item->source_count
+                                                                              : 0;
 }
 
 static int job_count_of(const kiln_item *item) {
@@ -55,6 +58,7 @@ static int job_count_of(const kiln_item *item) {
     case KILN_NODE_BUFFER:
     case KILN_NODE_STAND_IN:
     case KILN_NODE_TRANSFER:
+    case KILN_NODE_COLLECTIVE:
     case KILN_NODE_CALL:
     case KILN_NODE_RESULT: return 0;
     case KILN_NODE_CONCAT: return item->source_count;
@@ -93,11 +97,32 @@ static void weigh(fuser *self, int position) {
     self->standings[position].worth_storing = cost > CHEAP && !only_moves(item->kind);
 }
 
+/* A sum that is added to another device's is stored, or its kernel would wait for that device. */
+static void keep_sums_early(fuser *self, int position) {
+    const kiln_snapshot *snapshot = self->snapshot;
+    const kiln_item *item = &snapshot->items[position];
+    bool *is_late = &self->facts[position].is_late;
+    if (item->kind == KILN_NODE_TRANSFER)
+        *is_late = !kiln_item_is_input(&snapshot->items[kiln_transfer_origin(snapshot, position)]);
+    if (item->kind != KILN_NODE_MAP) return;
+    for (int k = 0; k < item->source_count; k++)
+        *is_late |=
+            self->facts[kiln_below_reshapes(snapshot, kiln_item_source(snapshot, position, k))]
+                .is_late;
+    for (int k = 0; k < item->source_count && *is_late; k++) {
+        int source = kiln_below_reshapes(snapshot, kiln_item_source(snapshot, position, k));
+        self->standings[source].stored |= snapshot->items[source].kind == KILN_NODE_REDUCE;
+    }
+}
+
 static void survey(fuser *self) {
     const kiln_snapshot *snapshot = self->snapshot;
     for (int i = 0; i < (int)snapshot->item_count; i++) {
         const kiln_item *item = &snapshot->items[i];
         self->standings[i].stored = is_always_stored(item);
+        if (item->kind == KILN_NODE_TRANSFER)
+            self->standings[kiln_transfer_origin(snapshot, i)].stored = true;
+        keep_sums_early(self, i);
         int64_t size = item->node->operation.size, footprint = 1;
         for (int k = 0; k < item->source_count; k++) {
             int source = kiln_item_source(snapshot, i, k);

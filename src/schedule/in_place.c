@@ -37,8 +37,8 @@ kiln_status kiln_write_in_place(kiln_program *program, const bool *spare, bool r
         kiln_slot *from = &program->slots[step.copy.from], *to = &program->slots[step.copy.to];
         bool may_overwrite =
             from->input < 0 || (spare[from->input] && (!repeatable || i + 2 == count));
-        if (step.executable || fates[step.copy.from].last_use > i || from->output >= 0 ||
-            from->device != to->device || !may_overwrite) {
+        if (step.executable || step.copy.collective || fates[step.copy.from].last_use > i ||
+            from->output >= 0 || from->device != to->device || !may_overwrite) {
             program->steps[kept++] = step;
             continue;
         }

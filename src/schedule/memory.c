@@ -1,5 +1,6 @@
 /* Reaching a tensor's memory, without letting a write to it change another tensor. */
 #include "base/error.h"
+#include "graph/sharded/shards.h"
 #include "graph/trace.h"
 
 static size_t bytes_of(const kiln_tensor *tensor) {
@@ -33,6 +34,7 @@ static kiln_tensor *detached(kiln_tensor *tensor) {
 kiln_tensor *kiln_copy(kiln_tensor *tensor) {
     bool is_view;
     if (!tensor) return NULL;
+    if (tensor->shards) return kiln_sharded_alias(tensor);
     return shows_shared_memory(tensor, &is_view) ? detached(tensor)
                                                  : kiln_tensor_wrap(kiln_tensor_node(tensor));
 }
@@ -79,8 +81,22 @@ static kiln_buffer *part_from_others(kiln_tensor *tensor, kiln_buffer *buffer) {
     return own;
 }
 
+static kiln_buffer *gathered_memory(kiln_tensor *tensor, bool exclusive) {
+    if (exclusive) {
+        kiln_fail(KILN_E_ARGUMENT, "a tensor on %.200s has no one memory to write to",
+                  tensor->device->name);
+        return NULL;
+    }
+    kiln_scope scope = kiln_scope_open();
+    kiln_buffer *buffer =
+        kiln_tensor_memory(kiln_gathered(tensor, tensor->device->mesh->home), false);
+    kiln_scope_close(scope);
+    return buffer;
+}
+
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive) {
     if (!tensor) return NULL;
+    if (tensor->shards) return gathered_memory(tensor, exclusive);
     bool is_view, has_other_names;
     if (!exclusive && shows_shared_memory(tensor, &is_view) && is_view) {
         kiln_scope scope = kiln_scope_open();
@@ -93,6 +109,9 @@ kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive) {
     if (!buffer || !exclusive) return buffer;
     bool is_seen = buffer->shared ? has_other_names && !buffer->read_only
                                   : has_other_names || buffer->references > 2 || buffer->read_only;
+    kiln_graph_lock();
+    tensor->node->exposed = true;
+    kiln_graph_unlock();
     return is_seen ? part_from_others(tensor, buffer) : buffer;
 }
 
@@ -116,6 +135,13 @@ kiln_status kiln_read(kiln_tensor *tensor, void *out, size_t bytes) {
 
 kiln_status kiln_graph_require(kiln_tensor *holds, kiln_status status, const char *message) {
     if (!holds) return kiln_earlier_failure();
+    if (holds->shards) {
+        kiln_scope scope = kiln_scope_open();
+        status =
+            kiln_graph_require(kiln_gathered(holds, holds->device->mesh->home), status, message);
+        kiln_scope_close(scope);
+        return status;
+    }
     if (holds->node->trace && kiln_trace_current())
         return kiln_trace_add_guard(kiln_trace_current(), holds, status, message);
     uint8_t value;

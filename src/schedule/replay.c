@@ -24,9 +24,9 @@ static bool repeats_anew(const kiln_capture *capture, kiln_tensor *const *passed
     return false;
 }
 
-bool kiln_capture_matches(const kiln_capture *capture, kiln_tensor *const *inputs, size_t count) {
-    if (!capture || !capture->has_ended || count != capture->passed_count || (count && !inputs))
-        return false;
+bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,
+                                size_t count) {
+    if (!capture->has_ended || count != capture->passed_count || (count && !inputs)) return false;
     for (size_t i = 0; i < count; i++) {
         const kiln_captured_input *input = &capture->inputs[capture->input_of[i]];
         const kiln_signature *wanted = &input->signature;
@@ -85,6 +85,7 @@ static kiln_status check_guards(const run *self) {
     const kiln_trace *trace = &self->capture->trace;
     for (size_t i = 0; i < trace->guard_count; i++) {
         uint8_t holds;
+        if (trace->guards[i].status == KILN_OK) continue;
         KILN_TRY(kiln_buffer_read(self->results[self->capture->guard_results[i]], 0, &holds, 1));
         if (!holds) return kiln_fail(trace->guards[i].status, "%s", trace->guards[i].message);
     }
@@ -136,23 +137,8 @@ static kiln_status replay(run *self, kiln_tensor **outputs) {
     return kiln_give_to_scope(outputs, capture->output_count);
 }
 
-static kiln_status check_replay(const kiln_capture *capture, kiln_tensor *const *inputs,
-                                size_t count, kiln_tensor **outputs) {
-    for (size_t i = 0; i < count && inputs; i++)
-        if (!inputs[i]) return kiln_earlier_failure();
-    if (kiln_capturing())
-        return kiln_fail(KILN_E_ARGUMENT, "jit: a replay cannot be part of another capture");
-    if (!kiln_capture_matches(capture, inputs, count))
-        return kiln_fail(KILN_E_ARGUMENT, "jit: the inputs are not like those that were captured");
-    if (capture->output_count && !outputs)
-        return kiln_fail(KILN_E_ARGUMENT, "jit: the outputs are NULL");
-    return KILN_OK;
-}
-
-kiln_status kiln_capture_replay(kiln_capture *capture, kiln_tensor *const *inputs, size_t count,
-                                kiln_tensor **outputs) {
-    if (!capture) return kiln_earlier_failure();
-    KILN_TRY(check_replay(capture, inputs, count, outputs));
+kiln_status kiln_capture_replay_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                      kiln_tensor **outputs) {
     size_t buffers = capture->argument_count + capture->schedule.output_count;
     run self = {capture, inputs, .keys = kiln_allocate(capture->scalar_count + buffers, 8)};
     if (!self.keys) return KILN_E_NOMEM;

@@ -6,7 +6,9 @@
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
 #include "schedule/kernels.h"
+#include "schedule/overlap.h"
 #include "schedule/plan.h"
+#include "schedule/transfers.h"
 
 #include <stdlib.h>
 
@@ -40,8 +42,32 @@ static kiln_status add_slot(builder *self, int item, int *slot) {
 }
 
 static kiln_status add_copy(builder *self, int to, int from) {
-    kiln_step step = {.copy = {.to = to, .from = from, .bytes = self->program->slots[to].bytes}};
+    kiln_step step = {
+        .copy = {.to = to, .from = from, .region.bytes = self->program->slots[to].bytes}};
     return kiln_program_add_step(self->program, &step);
+}
+
+static kiln_status add_transfer(builder *self, int to, int transfer, kiln_region region) {
+    int from = self->placements[kiln_transfer_origin(self->snapshot, transfer)].slot;
+    return kiln_program_add_step(self->program, &(kiln_step){.copy = {to, from, region}});
+}
+
+static kiln_status add_collective(builder *self, int item) {
+    const kiln_operation *operation = kiln_item_operation(self->snapshot, item);
+    kiln_step step = {.copy = {self->placements[item].slot, source_slot(self, item, 0)}};
+    step.copy.collective = kiln_arena_copy(&self->program->arena, kiln_attributes(operation),
+                                           operation->attribute_count * sizeof(int64_t));
+    return step.copy.collective ? kiln_program_add_step(self->program, &step) : KILN_E_NOMEM;
+}
+
+/* A transfer that goes straight into a concatenation needs no memory of its own. */
+static void merge_transfers(builder *self) {
+    for (size_t i = 0; i < self->fusion.job_count; i++) {
+        const kiln_job *job = &self->fusion.jobs[i];
+        if (self->snapshot->items[job->root].kind == KILN_NODE_CONCAT &&
+            kiln_transfer_into_place(self->snapshot, job->root, job->part, &(kiln_region){0}))
+            self->fusion.standings[kiln_job_top(self->snapshot, job)].stored = false;
+    }
 }
 
 /* The item whose memory holds the job's result already, as after a reshape, or -1. */
@@ -57,6 +83,11 @@ static int same_memory(const builder *self, const kiln_job *job) {
 }
 
 static kiln_status add_job(builder *self, kiln_job *job) {
+    kiln_region region;
+    if (self->snapshot->items[job->root].kind == KILN_NODE_CONCAT &&
+        kiln_transfer_into_place(self->snapshot, job->root, job->part, &region))
+        return add_transfer(self, self->placements[job->root].slot,
+                            kiln_job_top(self->snapshot, job), region);
     kiln_formula *formula = &job->formula;
     for (size_t i = 0; i < formula->operand_count; i++)
         formula->operands[i].slot = self->placements[formula->operands[i].item].slot;
@@ -118,7 +149,10 @@ static kiln_status add_item(builder *self, int position) {
     }
     KILN_TRY(add_slot(self, position, slot));
     if (kiln_item_is_input(item)) self->program->slots[*slot].input = item->argument;
-    if (item->kind == KILN_NODE_UPDATE || item->kind == KILN_NODE_TRANSFER)
+    if (item->kind == KILN_NODE_COLLECTIVE) return add_collective(self, position);
+    if (item->kind == KILN_NODE_TRANSFER)
+        return add_transfer(self, *slot, position, kiln_transfer_region(self->snapshot, position));
+    if (item->kind == KILN_NODE_UPDATE)
         KILN_TRY(add_copy(self, *slot, source_slot(self, position, 0)));
     for (; job; job = next_job(self, position)) KILN_TRY(add_job(self, job));
     return KILN_OK;
@@ -162,10 +196,12 @@ static kiln_status remove_copies(builder *self) {
 
 static kiln_status build(builder *self, kiln_schedule *schedule) {
     KILN_TRY(kiln_fuse(self->snapshot, &self->fusion));
+    merge_transfers(self);
     self->jobs_left = self->fusion.job_count;
     for (int i = 0; i < (int)self->snapshot->item_count; i++)
         if (self->fusion.standings[i].stored) KILN_TRY(add_item(self, i));
     KILN_TRY(choose_outputs(self, schedule));
+    KILN_TRY(kiln_overlap_devices(self->program));
     KILN_TRY(remove_copies(self));
     return kiln_program_finish(self->program);
 }

@@ -262,7 +262,10 @@ static void admit_reduction(translation *self, int item, const kiln_place *own, 
 }
 
 /* A product of half types that is widened to be summed is not rounded first. */
-static kiln_term_id with_exact_product(kiln_formula *formula, kiln_term_id body) {
+static kiln_term_id term_to_fold(translation *self, const kiln_operation *reduction,
+                                 kiln_term_id body) {
+    kiln_formula *formula = self->formula;
+    if (reduction->op != KILN_OP_ADD) return body;
     kiln_term cast = formula->terms[body], product = formula->terms[cast.args[0]];
     if (cast.kind != KILN_TERM_APPLY || cast.op != KILN_OP_CAST || cast.dtype != KILN_F32 ||
         product.kind != KILN_TERM_APPLY || product.op != KILN_OP_MUL ||
@@ -291,7 +294,7 @@ static kiln_term_id reduce_at(translation *self, int item, const kiln_place *pla
     int source = source_of(self, item, 0);
     const kiln_operation *operation = operation_of(self, item), *input = operation_of(self, source);
     int64_t length = input->size / operation->size, dims[KILN_MAX_RANK];
-    if (length == 1) return value_at(self, source, place, mask);
+    if (length == 1) return term_to_fold(self, operation, value_at(self, source, place, mask));
     if (mask) return stop_at(self, item);
     kiln_place own, along;
     in_own_shape(self, item, place, &own);
@@ -308,7 +311,7 @@ static kiln_term_id reduce_at(translation *self, int item, const kiln_place *pla
     self->open_reductions++;
     kiln_term_id body = value_at(self, source, &own, 0);
     self->open_reductions--;
-    if (operation->op == KILN_OP_ADD) body = with_exact_product(self->formula, body);
+    body = term_to_fold(self, operation, body);
     kiln_term_id reduction = kiln_formula_add(
         self->formula,
         (kiln_term){KILN_TERM_REDUCE, operation->op, operation->dtype, .args = {body},

@@ -132,6 +132,17 @@ int cuMemcpyDtoHAsync_v2(void *to, cu_address from, size_t bytes, cu_stream stre
 int cuMemcpyDtoDAsync_v2(cu_address to, cu_address from, size_t bytes, cu_stream stream) {
     return copy(pointer(to), true, pointer(from), true, bytes);
 }
+int cuMemcpy3DAsync_v2(const cu_copy_node *rows, cu_stream stream) {
+    char *to = rows->to.host ? rows->to.host : pointer(rows->to.device);
+    char *from = rows->from.host ? rows->from.host : pointer(rows->from.device);
+    int result =
+        rows->bytes > rows->to.pitch || rows->bytes > rows->from.pitch ? KILN_CU_INVALID_VALUE : 0;
+    for (size_t i = 0; i < rows->height && !result; i++)
+        result = copy(to + i * rows->to.pitch, !rows->to.host, from + i * rows->from.pitch,
+                      !rows->from.host, rows->bytes);
+    return result;
+}
+int cuCtxEnablePeerAccess(cu_context peer, unsigned flags) { return 0; }
 
 int cuStreamCreate(cu_stream *stream, unsigned flags) {
     static _Atomic uintptr_t streams = 16;

@@ -50,7 +50,7 @@ def numpy_result(function, operands):
     stand_in = np.float32 if np.float16 in types else np.float16
     plain = each_array(lambda x: x.astype(stand_in) if x.dtype == BFLOAT16 else x, operands)
     dtype = np.asarray(function(np, *plain)).dtype
-    dtype = BFLOAT16 if BFLOAT16 in types and dtype == np.float16 else dtype
+    dtype = BFLOAT16 if BFLOAT16 in types and dtype == stand_in == np.float16 else dtype
     if is_float(dtype):
         operands = each_array(lambda x: x.astype(np.float64), operands)
     else:
@@ -313,14 +313,35 @@ STEPS = [
 ]
 
 
-def test_random_chains_agree_with_numpy(device):
+class ShardedChain(Chain):
+    """Its new values are cut or replicated over three devices, or left on another."""
+
+    def fresh(self, shape=None, dtype=None):
+        value = super().fresh(shape, dtype)
+        if self.choose([True, True, True, False]):
+            self.reshard(value)
+        return value
+
+    def reshard(self, value=None):
+        value = value or self.pick(lambda value: True)
+        axis = self.choose([*range(value.array.ndim), None])
+        note(f"{value.name} = {value.name}.shard({axis})")
+        value.tensor = value.tensor.shard([f"{self.device}:{i}" for i in (1, 2, 3)], axis)
+
+    def gather(self):
+        value = self.pick(lambda value: True)
+        note(f"{value.name} = {value.name}.to()")
+        value.tensor = value.tensor.to(self.device)
+
+
+def check_chains(kind, steps, device):
     # The interpreter compiles nothing, so it can take many more.
     @settings(max_examples=settings().max_examples * (40 if device == "interp" else 1))
     @given(st.data())
     def agree(data):
-        chain = Chain(data, device)
+        chain = kind(data, device)
         chain.fresh()
-        for step in data.draw(st.lists(st.sampled_from(STEPS), min_size=4, max_size=12)):
+        for step in data.draw(st.lists(st.sampled_from(steps), min_size=4, max_size=12)):
             step(chain)
         # The last comes first, while all that it depends on is still lazy.
         for value in chain.values[::-1][: None if device == "interp" else 2]:
@@ -328,3 +349,11 @@ def test_random_chains_agree_with_numpy(device):
 
     with np.errstate(all="ignore"):
         agree()
+
+
+def test_random_chains_agree_with_numpy(device):
+    check_chains(Chain, STEPS, device)
+
+
+def test_random_chains_of_sharded_tensors_agree_with_numpy():
+    check_chains(ShardedChain, [*STEPS, ShardedChain.reshard, ShardedChain.gather], "interp")

@@ -115,6 +115,7 @@ kiln_status kiln_cpu_wait(kiln_queue *queue) {
 const kiln_driver kiln_driver_cpu = {
     .name = "cpu",
     .host_memory = true,
+    .copies_rows = true,
     .count = count,
     .open = open_device,
     .allocate = kiln_cpu_allocate,

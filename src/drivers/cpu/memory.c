@@ -53,9 +53,23 @@ static void copy_pieces(void *context, int64_t first, int64_t end, void *scratch
     memcpy((char *)transfer->to + start, (char *)transfer->from + start, (size_t)(stop - start));
 }
 
+static void copy_rows(void *context, int64_t first, int64_t end, void *scratch) {
+    (void)scratch;
+    const kiln_transfer *copy = context;
+    for (size_t row = (size_t)first; row < (size_t)end; row++)
+        memcpy((char *)copy->to + row * copy->to_pitch, (char *)copy->from + row * copy->from_pitch,
+               copy->bytes);
+}
+
 kiln_status kiln_cpu_copy(kiln_queue *queue, const kiln_transfer *transfer) {
     (void)queue;
     kiln_transfer copy = *transfer;
+    if (copy.rows > 1 && copy.rows * copy.bytes >= SHARED_COPY)
+        return kiln_parallel(copy_rows, &copy, (int64_t)copy.rows, 0);
+    if (copy.rows > 1) {
+        copy_rows(&copy, 0, (int64_t)copy.rows, NULL);
+        return KILN_OK;
+    }
     bool overlaps = copy.to < copy.from + copy.bytes && copy.from < copy.to + copy.bytes;
     if (copy.bytes >= SHARED_COPY && !overlaps)
         return kiln_parallel(copy_pieces, &copy, kiln_divide_up((int64_t)copy.bytes, COPY_PIECE),

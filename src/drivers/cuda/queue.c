@@ -131,7 +131,27 @@ static void free_memory(kiln_queue *handle, uint64_t address, size_t bytes) {
     kiln_cuda_leave(queue, previous, KILN_OK);
 }
 
+static cu_copy_end end_of(uint64_t address, bool on_host, size_t pitch, size_t rows) {
+    return (cu_copy_end){.memory_type = on_host ? KILN_CU_HOST_MEMORY : KILN_CU_UNIFIED_MEMORY,
+                         on_host ? (void *)address : NULL,
+                         on_host ? 0 : address,
+                         .pitch = pitch,
+                         rows};
+}
+
+static int queue_rows(const kiln_transfer *rows, cu_stream stream) {
+    cu_copy_node copy = {
+        end_of(rows->from, rows->direction == KILN_HOST_TO_DEVICE, rows->from_pitch, rows->rows),
+        end_of(rows->to, rows->direction == KILN_DEVICE_TO_HOST, rows->to_pitch, rows->rows),
+        rows->bytes, rows->rows, 1};
+    int result = kiln_cuda.cuMemcpy3DAsync_v2(&copy, stream);
+    return result || rows->direction == KILN_DEVICE_TO_DEVICE
+               ? result
+               : kiln_cuda.cuStreamSynchronize(stream);
+}
+
 static int queue_copy(const kiln_transfer *transfer, cu_stream stream) {
+    if (transfer->rows > 1) return queue_rows(transfer, stream);
     uint64_t to = transfer->to, from = transfer->from;
     if (transfer->direction == KILN_DEVICE_TO_DEVICE)
         return kiln_cuda.cuMemcpyDtoDAsync_v2(to, from, transfer->bytes, stream);
@@ -220,8 +240,23 @@ static kiln_status precede(kiln_queue *handle, uint64_t stream) {
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "order two streams"));
 }
 
+/* The peer may still be using the target's memory for something else. Where the hardware does not
+ * allow peer access, CUDA takes the copy through the host. */
+static kiln_status copy_to_peer(kiln_queue *handle, kiln_queue *peer,
+                                const kiln_transfer *transfer) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous, theirs = kiln_as_cuda(peer)->context;
+    KILN_TRY(kiln_cuda_enter(queue, &previous));
+    if (theirs != queue->context) kiln_cuda.cuCtxEnablePeerAccess(theirs, 0);
+    kiln_cuda_leave(queue, previous, KILN_OK);
+    KILN_TRY(precede(peer, native_stream(handle)));
+    KILN_TRY(copy(handle, transfer));
+    return precede(handle, native_stream(peer));
+}
+
 const kiln_driver kiln_driver_cuda = {
     .name = "cuda",
+    .copies_rows = true,
     .count = count_devices,
     .open = open_device,
     .allocate = allocate,
@@ -242,4 +277,5 @@ const kiln_driver kiln_driver_cuda = {
     .free_recording = kiln_cuda_free_recording,
     .stream = native_stream,
     .precede = precede,
+    .copy_to_peer = copy_to_peer,
 };

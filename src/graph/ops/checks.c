@@ -70,16 +70,18 @@ kiln_device *kiln_common_device(const char *operation, kiln_tensor *const *opera
     }
     for (size_t i = 0; i < count; i++)
         if (!operands[i]) return NULL;
-    kiln_device *device = NULL;
+    kiln_device *found[2] = {0}; /* an ordinary device, and a mesh */
     for (size_t i = 0; i < count; i++) {
-        kiln_device *own = kiln_tensor_device(operands[i]);
-        if (own && device && own != device) {
-            kiln_fail(KILN_E_ARGUMENT, "%s: the operands are on different devices, %s and %s",
-                      operation, kiln_device_name(device), kiln_device_name(own));
+        kiln_device *own = kiln_tensor_device(operands[i]), **same = &found[own && own->mesh];
+        if (own && *same && own != *same) {
+            kiln_fail(KILN_E_ARGUMENT,
+                      "%s: the operands are on different devices, %.300s and %.300s", operation,
+                      kiln_device_name(*same), kiln_device_name(own));
             return NULL;
         }
-        if (own) device = own;
+        if (own) *same = own;
     }
+    kiln_device *device = found[1] ? found[1] : found[0];
     if (!device) only_scalars(operation);
     return device;
 }

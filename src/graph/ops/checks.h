@@ -26,7 +26,8 @@ kiln_status kiln_check_new_axis(const char *operation, const kiln_tensor *x, int
 kiln_status kiln_check_axes(const char *operation, const kiln_tensor *x, kiln_axes *axes,
                             uint32_t *mask);
 
-/* The one device of all operands that are not scalars, of which there must be some. */
+/* The one device of all operands that are not scalars, of which there must be some. A mesh wins
+ * over an ordinary device. */
 kiln_device *kiln_common_device(const char *operation, kiln_tensor *const *operands, size_t count);
 
 /* Grows `shape` to what it and `other` broadcast to. False, and no error recorded, if they clash.

@@ -145,3 +145,27 @@ int64_t kiln_size_along(const kiln_shape *shape, uint32_t mask) {
 int64_t kiln_stride_of(const kiln_shape *shape, int axis) {
     return kiln_size_along(shape, kiln_axis_range(axis + 1, shape->rank));
 }
+
+int kiln_view_follower(const kiln_view *view, int source_axis) {
+    int follower = -1;
+    for (int i = 0; i < view->shape.rank; i++) {
+        if (!view->step[i] || view->axis[i] != source_axis || view->shape.dims[i] == 1) continue;
+        if (follower >= 0) return -1;
+        follower = i;
+    }
+    return follower;
+}
+
+int64_t kiln_view_reach(const kiln_view *view, int axis, int64_t bound) {
+    return kiln_clamp(kiln_divide_up(bound - view->start[view->axis[axis]], view->step[axis]), 0,
+                      view->shape.dims[axis]);
+}
+
+kiln_tensor *kiln_collapsed(kiln_tensor *x, uint32_t mask) {
+    if (!x) return NULL;
+    kiln_view view;
+    kiln_view_whole(&view, kiln_shape_of(x));
+    for (int i = 0; i < view.shape.rank; i++)
+        if (mask >> i & 1) view.shape.dims[i] = kiln_least(view.shape.dims[i], 1);
+    return kiln_viewed(x, &view);
+}

@@ -39,6 +39,14 @@ void kiln_view_add_axis(kiln_view *view, int64_t size, int source_axis, int64_t 
 bool kiln_view_is_whole(const kiln_view *view, const kiln_shape *shape);
 kiln_tensor *kiln_viewed(kiln_tensor *x, const kiln_view *view);
 
+/* The only axis of the view that moves along this one of its source, or -1. */
+int kiln_view_follower(const kiln_view *view, int source_axis);
+/* For such an axis, whose step is positive: how many of its elements lie before `bound` in the
+ * source. */
+int64_t kiln_view_reach(const kiln_view *view, int axis, int64_t bound);
+
+/* With only the first element along the axes in `mask`. */
+kiln_tensor *kiln_collapsed(kiln_tensor *x, uint32_t mask);
 kiln_tensor *kiln_reshaped(kiln_tensor *x, const kiln_shape *shape);
 kiln_tensor *kiln_flattened(kiln_tensor *x);
 kiln_tensor *kiln_broadcast(kiln_tensor *x, const kiln_shape *shape);

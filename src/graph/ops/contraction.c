@@ -51,11 +51,10 @@ kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_facto
         kiln_shape_check(contraction->operation, shape))
         return NULL;
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
-    /* Half operands stay as they are, for the tensor cores. With one term there is no sum for the
-     * scheduler to find, and their product would be rounded. */
+    /* Half operands stay as they are, for the tensor cores. Without a sum their product would be
+     * rounded. */
     kiln_dtype dtype = kiln_result_type(factors->tensors, 2);
-    if (!kiln_dtype_is_half(dtype) || contraction->sums != KILN_F32 ||
-        kiln_size_along(shape, mask) == 1)
+    if (!kiln_dtype_is_half(dtype) || contraction->sums != KILN_F32 || !mask)
         dtype = contraction->sums;
     kiln_tensor *a = kiln_viewed(kiln_cast(factors->tensors[0], dtype), &factors->views[0]);
     kiln_tensor *b = kiln_viewed(kiln_cast(factors->tensors[1], dtype), &factors->views[1]);

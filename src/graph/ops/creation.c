@@ -1,7 +1,7 @@
 /* Tensors from data, constants and ranges. */
 #include "graph/ops/creation.h"
 
-#include "runtime/buffer.h"
+#include "runtime/mesh.h"
 
 #include <math.h>
 
@@ -29,6 +29,12 @@ kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape sh
                            kiln_shape_text(&shape).chars, kiln_dtype_name(dtype), needed, bytes);
     if (bytes == 0) return kiln_graph_constant(device, dtype, &shape, 0);
     if (!data) return KILN_REFUSE(KILN_E_ARGUMENT, "from_data: the data is NULL");
+    if (device->mesh) {
+        kiln_scope scope = kiln_scope_open();
+        return kiln_scope_return(
+            scope,
+            kiln_replicate(kiln_from_data(device->mesh->home, dtype, shape, data, bytes), device));
+    }
     kiln_buffer *buffer = kiln_buffer_create(device, bytes);
     if (!buffer) return NULL;
     kiln_dtype stored = dtype == KILN_BOOL && has_stray_bools(data, bytes) ? KILN_U8 : dtype;

@@ -1,0 +1,16 @@
+/* The few calls of MPI that Kiln makes, on a communicator of its own. The library is opened on
+ * first use, and may be Open MPI or any with MPICH's binary interface. */
+#ifndef KILN_DISTRIBUTED_MPI_H
+#define KILN_DISTRIBUTED_MPI_H
+
+#include "runtime/mesh.h"
+
+/* Initialises MPI unless the host has, and then sets `*is_ours`. */
+kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours);
+void kiln_mpi_finalize(void);
+/* Every rank gets the `bytes` of each. */
+kiln_status kiln_mpi_share(const void *own, void *all, int bytes);
+/* On host memory. */
+kiln_status kiln_mpi_run(const kiln_collective *collective, int ranks, void *to, const void *from);
+
+#endif
