@@ -8,11 +8,13 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 300
+SAMPLE ?= 4
 
 help_text := \
   'make            build/bin/kiln, build/lib/libkiln.so and libkiln.a' \
   'make demo       a fused matmul and a convolution on the best device, checked and timed' \
   'make test       every test that this machine can run' \
+  '                 (one case in SAMPLE on PoCL and lavapipe; SAMPLE=1 runs all)' \
   'make sanitize   the C tests under AddressSanitizer and UBSan' \
   'make fuzz       libFuzzer on the tile language, for FUZZ_SECONDS' \
   'make lint       formatting, static checks, types and include directions' \
@@ -47,7 +49,7 @@ use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/b
 # All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
 for_tests := env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_TRACE \
              KILN_CACHE="$(abspath $(BUILD))/cache" POCL_CACHE_DIR="$(abspath $(BUILD))/pocl" \
-             VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation \
+             KILN_TEST_SAMPLE=$(SAMPLE) VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation \
              VK_LAYER_SETTINGS_PATH="$(abspath tests/drivers/vulkan)"
 ctest := $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log

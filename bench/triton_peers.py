@@ -106,3 +106,15 @@ def attention(scale: float, *tensors: torch.Tensor) -> Launches:
 
 def matmul(size: int, *tensors: torch.Tensor) -> None:
     _matmul[(size // 128, size // 128)](*tensors, size, size, size, num_warps=8)
+
+
+@triton.jit
+def _add(x: tl.tensor, y: tl.tensor, z: tl.tensor, n: tl.tensor, tile: tl.constexpr) -> None:
+    i = tl.program_id(0) * tile + tl.arange(0, tile)
+    tl.store(z + i, tl.load(x + i, mask=i < n) + tl.load(y + i, mask=i < n), mask=i < n)
+
+
+def vector_add(x: torch.Tensor, y: torch.Tensor, z: torch.Tensor) -> Callable[[], object]:
+    size = len(x)
+    grid = (triton.cdiv(size, 1024),)
+    return lambda: _add[grid](x, y, z, size, 1024)

@@ -24,6 +24,10 @@ typedef struct cli_option {
 #define CLI_OPTION_ACC {"acc", 0, "TYPE", "the type of the sums and of the result"}
 #define CLI_OPTION_PRECISION \
     {"precision", 0, "full|tf32", "how float32 operands are multiplied (default full)"}
+#define CLI_OPTION_DEFINE \
+    {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"}
+#define CLI_OPTION_ENTRY \
+    {"entry", 0, "NAME", "the kernel, if not the __global__ or the last function"}
 /* clang-format on */
 
 typedef enum cli_outcome {
@@ -45,7 +49,8 @@ typedef struct cli_command {
     cli_outcome (*run)(cli_call *call);
 } cli_command;
 
-extern const cli_command cli_bench, cli_compile, cli_devices, cli_einsum, cli_run, cli_sweep;
+extern const cli_command cli_bench, cli_compile, cli_devices, cli_einsum, cli_export, cli_run,
+    cli_sweep;
 
 typedef struct cli_given {
     const cli_option *option;
@@ -85,7 +90,11 @@ bool cli_get_precision(const cli_call *call, kiln_precision *result);
 /* Reads up to `most` integers that `separator` divides. Returns how many, or 0 if `text` is
  * anything else. */
 int cli_parse_integers(const char *text, char separator, int64_t *integers, int most);
+bool cli_has_suffix(const char *text, const char *suffix);
 bool cli_parse_number(const char *text, double *number);
+
+/* From the file that is the first operand. */
+kiln_kernel *cli_load_kernel(const cli_call *call);
 
 /* Records the message and returns CLI_MISUSED. */
 #define cli_misuse(...) (kiln_fail(KILN_E_ARGUMENT, __VA_ARGS__), CLI_MISUSED)

@@ -8,61 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_READ = (1 << 20) + 1 }; /* one more than a source may have, so that it is refused */
-
 static const cli_option options[] = {
-    {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"},
+    CLI_OPTION_DEFINE,
     {"target", 0, "NAME",
      "cpu (default), avx512, avx2, neon, generic, opencl, vulkan, cuda, sm_NN"},
     {"emit", 0, "STAGE", "ir, source (default) or binary"},
-    {"entry", 0, "NAME", "the kernel, if not the __global__ or the last function"},
+    CLI_OPTION_ENTRY,
     {"output", 'o', "FILE", "write to this file, not to standard output"},
     {0},
 };
-
-static char *read_source(const char *path) {
-    FILE *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
-    char *text = file ? cli_allocate(MOST_READ + 1, 1) : NULL;
-    size_t length = text ? fread(text, 1, MOST_READ, file) : 0;
-    bool is_read = file && !ferror(file);
-    if (!is_read)
-        kiln_fail(KILN_E_IO, "cannot read %s: %s", path, strerror(errno));
-    else if (text && strlen(text) != length)
-        is_read = !kiln_fail(KILN_E_FORMAT, "%s is not text: it has a zero byte", path);
-    if (file && file != stdin) fclose(file);
-    if (is_read) return text;
-    free(text);
-    return NULL;
-}
-
-/* The defines, followed by the copies of their names. */
-static kiln_define *list_defines(const cli_call *call, size_t *count) {
-    size_t bytes = 0;
-    const char *given;
-    for (*count = 0; (given = cli_value_at(call, "define", (int)*count)); ++*count)
-        bytes += sizeof(kiln_define) + strlen(given) + 1;
-    kiln_define *defines = cli_allocate(bytes, 1);
-    char *name = defines ? (char *)(defines + *count) : NULL;
-    for (size_t i = 0; i < *count && defines; i++) {
-        given = cli_value_at(call, "define", (int)i);
-        size_t length = strcspn(given, "=");
-        defines[i] =
-            (kiln_define){memcpy(name, given, length), given[length] ? given + length + 1 : "1"};
-        name += length + 1;
-    }
-    return defines;
-}
-
-static kiln_kernel *load_kernel(const cli_call *call) {
-    kiln_kernel_options settings = {call->operands[0], cli_value(call, "entry")};
-    char *source = read_source(call->operands[0]);
-    kiln_define *defines = source ? list_defines(call, &settings.define_count) : NULL;
-    settings.defines = defines;
-    kiln_kernel *kernel = defines ? kiln_kernel_create(source, &settings) : NULL;
-    free(source);
-    free(defines);
-    return kernel;
-}
 
 /* An existing file is replaced only by a complete one. A pipe or a device is written directly. */
 static bool save(const char *path, const char *code, size_t bytes) {
@@ -104,7 +58,7 @@ static cli_outcome run(cli_call *call) {
     if (emit == KILN_EMIT_BINARY && !cli_value(call, "output") &&
         (cli_value(call, "json") || isatty(STDOUT_FILENO)))
         return cli_misuse("a binary needs --output");
-    kiln_kernel *kernel = load_kernel(call);
+    kiln_kernel *kernel = cli_load_kernel(call);
     size_t bytes;
     char *code = kiln_kernel_compile(kernel, target ? target : "cpu", emit, &bytes);
     cli_outcome outcome = code ? deliver(call, kernel, emit, code, bytes)

@@ -1,7 +1,9 @@
 /* Graph files as jobs. */
 #include "job.h"
+#include "result.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static kiln_tensor *build(const cli_job *job, kiln_tensor *const *inputs) {
     const cli_graph *graph = job->subject;
@@ -47,4 +49,60 @@ void cli_graph_close(cli_graph *graph) {
     kiln_graph_file_close(graph->file);
     free(graph->given);
     free(graph->job.inputs);
+}
+
+/* The file in "NAME=FILE" if it has this name. */
+static const char *file_for(const char *assignment, const char *name) {
+    size_t length = strlen(name);
+    return strncmp(assignment, name, length) == 0 && assignment[length] == '='
+               ? assignment + length + 1
+               : NULL;
+}
+
+const char *cli_assigned_file(const cli_call *call, const char *option, const char *name) {
+    const char *assignment, *file = NULL;
+    for (int i = 0; (assignment = cli_value_at(call, option, i)); i++)
+        if (file_for(assignment, name)) file = file_for(assignment, name);
+    return file;
+}
+
+cli_outcome cli_check_assignments(const cli_call *call, const char *option,
+                                  const cli_graph *graph) {
+    const char *assignment;
+    for (int i = 0; (assignment = cli_value_at(call, option, i)); i++) {
+        size_t at = 0;
+        while (at < graph->input_count && !file_for(assignment, graph->inputs[at].name)) at++;
+        if (at < graph->input_count) continue;
+        kiln_fail(KILN_E_ARGUMENT, "--%s '%s' must be NAME=FILE; the inputs of %s are", option,
+                  assignment, call->operands[0]);
+        for (at = 0; at < graph->input_count; at++)
+            kiln_fail(KILN_E_ARGUMENT, "%s%s %s", kiln_last_error()->message, at ? "," : "",
+                      graph->inputs[at].name);
+        return CLI_MISUSED;
+    }
+    return CLI_DONE;
+}
+
+static bool fits(kiln_tensor *tensor, const kiln_graph_input *input, const char *path) {
+    kiln_shape shape = kiln_tensor_shape(tensor);
+    kiln_dtype dtype = kiln_tensor_dtype(tensor);
+    if (dtype >= KILN_F16 && shape.rank == input->shape.rank &&
+        memcmp(shape.dims, input->shape.dims, (size_t)shape.rank * sizeof *shape.dims) == 0)
+        return true;
+    char sizes[2048] = "";
+    FILE *out = fmemopen(sizes, sizeof sizes, "w");
+    if (out) {
+        fprintf(out, "%s ", kiln_dtype_name(input->dtype));
+        cli_print_shape(out, input->shape);
+        fprintf(out, ", but the file holds %s ", kiln_dtype_name(dtype));
+        cli_print_shape(out, shape);
+        fclose(out);
+    }
+    kiln_fail(KILN_E_SHAPE, "%s: input '%s' should be %s", path, input->name, sizes);
+    return false;
+}
+
+kiln_tensor *cli_load_input(kiln_device *device, const kiln_graph_input *input, const char *path) {
+    kiln_tensor *tensor = kiln_load(device, path);
+    return tensor && fits(tensor, input, path) ? tensor : NULL;
 }

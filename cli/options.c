@@ -187,3 +187,8 @@ void *cli_allocate(size_t count, size_t size) {
     if (!memory) kiln_fail(KILN_E_NOMEM, "out of memory for %zu items of %zu bytes", count, size);
     return memory;
 }
+
+bool cli_has_suffix(const char *text, const char *suffix) {
+    return strlen(text) >= strlen(suffix) &&
+           strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
+}

@@ -19,35 +19,11 @@ static const cli_option options[] = {
     {0},
 };
 
-/* The file in "NAME=FILE" if that names this input. */
-static const char *file_for(const char *assignment, const kiln_graph_input *input) {
-    size_t length = strlen(input->name);
-    bool named = strncmp(assignment, input->name, length) == 0 && assignment[length] == '=';
-    return named ? assignment + length + 1 : NULL;
-}
-
-static cli_outcome check_assignments(const cli_call *call, const cli_graph *graph) {
-    const char *assignment;
-    for (int i = 0; (assignment = cli_value_at(call, "input", i)); i++) {
-        size_t at = 0;
-        while (at < graph->input_count && !file_for(assignment, &graph->inputs[at])) at++;
-        if (at < graph->input_count) continue;
-        kiln_fail(KILN_E_ARGUMENT, "--input '%s' must be NAME=FILE; the inputs of %s are",
-                  assignment, call->operands[0]);
-        for (at = 0; at < graph->input_count; at++)
-            kiln_fail(KILN_E_ARGUMENT, "%s%s %s", kiln_last_error()->message, at ? "," : "",
-                      graph->inputs[at].name);
-        return CLI_MISUSED;
-    }
-    return CLI_DONE;
-}
-
 /* Sets `path` to the input's file, or leaves it empty if the input is to be made. */
 static cli_outcome find_file(const cli_call *call, const kiln_graph_input *input,
                              char path[PATH_MAX]) {
-    const char *assignment, *named = NULL, *folder = cli_value(call, "inputs");
-    for (int i = 0; (assignment = cli_value_at(call, "input", i)); i++)
-        if (file_for(assignment, input)) named = file_for(assignment, input);
+    const char *named = cli_assigned_file(call, "input", input->name),
+               *folder = cli_value(call, "inputs");
     bool optional = !named && (input->values || cli_value(call, "random"));
     /* A name from the graph never leads out of the folder. */
     if (strchr(input->name, '/')) folder = NULL;
@@ -59,25 +35,6 @@ static cli_outcome find_file(const cli_call *call, const kiln_graph_input *input
     if (path[0] || optional) return CLI_DONE;
     return cli_misuse("input '%s' has no data: give %s--input %s=FILE or --random", input->name,
                       strchr(input->name, '/') ? "" : "--inputs DIR, ", input->name);
-}
-
-static bool fits(kiln_tensor *tensor, const kiln_graph_input *input, const char *path) {
-    kiln_shape shape = kiln_tensor_shape(tensor);
-    kiln_dtype dtype = kiln_tensor_dtype(tensor);
-    if (dtype >= KILN_F16 && shape.rank == input->shape.rank &&
-        memcmp(shape.dims, input->shape.dims, (size_t)shape.rank * sizeof *shape.dims) == 0)
-        return true;
-    char sizes[2048] = "";
-    FILE *out = fmemopen(sizes, sizeof sizes, "w");
-    if (out) {
-        fprintf(out, "%s ", kiln_dtype_name(input->dtype));
-        cli_print_shape(out, input->shape);
-        fprintf(out, ", but the file holds %s ", kiln_dtype_name(dtype));
-        cli_print_shape(out, shape);
-        fclose(out);
-    }
-    kiln_fail(KILN_E_SHAPE, "%s: input '%s' should be %s", path, input->name, sizes);
-    return false;
 }
 
 /* Whether a file only repeats the graph's own scalar, which can then be folded into the kernel. */
@@ -94,8 +51,8 @@ static cli_outcome load_inputs(const cli_call *call, cli_graph *graph) {
         char path[PATH_MAX] = "";
         if (find_file(call, input, path) != CLI_DONE) return CLI_MISUSED;
         if (!path[0]) continue;
-        kiln_tensor *tensor = kiln_load(call->device, path);
-        if (!tensor || !fits(tensor, input, path)) return CLI_FAILED;
+        kiln_tensor *tensor = cli_load_input(call->device, input, path);
+        if (!tensor) return CLI_FAILED;
         if (repeats_constant(tensor, input)) continue;
         kiln_dtype dtype = graph->job.dtype == KILN_AUTO ? input->dtype : graph->job.dtype;
         graph->given[i] = kiln_astype(tensor, dtype);
@@ -120,7 +77,7 @@ static cli_outcome check(cli_call *call, const cli_job *job, kiln_tensor *output
 
 static cli_outcome run_graph(cli_call *call, cli_graph *graph, double check_terms) {
     if (cli_graph_open(graph, call->operands[0]) != KILN_OK) return CLI_FAILED;
-    cli_outcome outcome = check_assignments(call, graph);
+    cli_outcome outcome = cli_check_assignments(call, "input", graph);
     if (outcome == CLI_DONE) outcome = load_inputs(call, graph);
     if (outcome != CLI_DONE) return outcome;
     cli_json_text(call->json, "name", kiln_graph_file_name(graph->file));

@@ -44,8 +44,8 @@ add_library(kiln_drivers INTERFACE)
 add_optional_driver(opencl CL/cl.h opencl-c-headers)
 add_optional_driver(vulkan vulkan/vulkan_core.h libvulkan-dev)
 
-# The prelude cuda.cu becomes `const char kiln_prelude_cuda_cu[]`.
-file(GLOB preludes CONFIGURE_DEPENDS src/codegen/preludes/*)
+# The prelude cuda.cu becomes `const char kiln_prelude_cuda_cu[]`, and so do templates.
+file(GLOB preludes CONFIGURE_DEPENDS src/codegen/preludes/* src/export/templates/*)
 foreach(prelude IN LISTS preludes)
   get_filename_component(file_name ${prelude} NAME)
   string(MAKE_C_IDENTIFIER kiln_prelude_${file_name} symbol)

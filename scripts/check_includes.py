@@ -19,6 +19,7 @@ LAYERS = {
     "kernel": ["lang", "schedule"],
     "shader": ["schedule"],
     "distributed": ["runtime"],
+    "export": ["kernel"],
     "io": [],
 }
 # These see the public headers and their own files alone.

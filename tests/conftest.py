@@ -3,11 +3,29 @@
 import json
 import os
 import subprocess
+import zlib
 
 import pytest
 
 import kiln
 from bench.environment import kiln_command
+
+SAMPLE = int(os.environ.get("KILN_TEST_SAMPLE", "1"))
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keeps one in SAMPLE of the cases on OpenCL and Vulkan: see CONTRIBUTING.md."""
+
+    def is_kept(item):
+        values = getattr(item, "callspec", None) and item.callspec.params
+        is_slow = any(
+            (values or {}).get(name) in ("opencl", "vulkan") for name in ("device", "fast_device")
+        )
+        is_huge = SAMPLE > 1 and "cifar" in item.name
+        return not is_slow or (zlib.crc32(item.nodeid.encode()) % SAMPLE == 0 and not is_huge)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+    items[:] = filter(is_kept, items)
 
 
 def _present(name):

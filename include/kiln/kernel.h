@@ -63,7 +63,8 @@ KILN_API const kiln_tunable *kiln_kernel_tunables(const kiln_kernel *kernel, siz
 typedef enum kiln_argument_kind {
     KILN_ARGUMENT_TENSOR,
     KILN_ARGUMENT_INTEGER,
-    KILN_ARGUMENT_REAL
+    KILN_ARGUMENT_REAL,
+    KILN_ARGUMENT_MEMORY /* for kiln_kernel_launch_on() */
 } kiln_argument_kind;
 
 /* A pointer takes a tensor of exactly its type, and sees the elements in row-major order. An
@@ -73,20 +74,27 @@ typedef struct kiln_kernel_argument {
     kiln_tensor *tensor;
     int64_t integer; /* a uint64 parameter takes its bits */
     double real;
+    void *memory;
+    size_t bytes;
 } kiln_kernel_argument;
 
 static inline kiln_kernel_argument kiln_tensor_argument(kiln_tensor *tensor) {
-    kiln_kernel_argument argument = {KILN_ARGUMENT_TENSOR, tensor, 0, 0};
+    kiln_kernel_argument argument = {KILN_ARGUMENT_TENSOR, tensor, 0, 0, NULL, 0};
     return argument;
 }
 
 static inline kiln_kernel_argument kiln_integer_argument(int64_t value) {
-    kiln_kernel_argument argument = {KILN_ARGUMENT_INTEGER, NULL, value, 0};
+    kiln_kernel_argument argument = {KILN_ARGUMENT_INTEGER, NULL, value, 0, NULL, 0};
     return argument;
 }
 
 static inline kiln_kernel_argument kiln_real_argument(double value) {
-    kiln_kernel_argument argument = {KILN_ARGUMENT_REAL, NULL, 0, value};
+    kiln_kernel_argument argument = {KILN_ARGUMENT_REAL, NULL, 0, value, NULL, 0};
+    return argument;
+}
+
+static inline kiln_kernel_argument kiln_memory_argument(void *memory, size_t bytes) {
+    kiln_kernel_argument argument = {KILN_ARGUMENT_MEMORY, NULL, 0, 0, memory, bytes};
     return argument;
 }
 
@@ -109,6 +117,14 @@ typedef kiln_status (*kiln_grid_function)(void *context, const int32_t *tunables
 KILN_API kiln_status kiln_kernel_launch_with(kiln_kernel *kernel,
                                              const kiln_kernel_argument *arguments, size_t count,
                                              kiln_grid_function grid, void *context);
+
+/* Launches on another library's memory, on the CPU or on CUDA, and there on its `stream`, a
+ * CUstream. Each pointer takes a kiln_memory_argument(). Memory that the kernel stores to must not
+ * overlap any that it only reads. Stored winners are used, but nothing is searched, captured or
+ * timed. */
+KILN_API kiln_status kiln_kernel_launch_on(kiln_kernel *kernel, kiln_device *device,
+                                           uint64_t stream, const kiln_kernel_argument *arguments,
+                                           size_t count, const char *grid);
 
 typedef enum kiln_emit { KILN_EMIT_IR, KILN_EMIT_SOURCE, KILN_EMIT_BINARY } kiln_emit;
 

@@ -11,6 +11,7 @@
 #include <kiln/device.h>
 #include <kiln/dlpack.h>
 #include <kiln/elementwise.h>
+#include <kiln/export.h>
 #include <kiln/graph_file.h>
 #include <kiln/indexing.h>
 #include <kiln/io.h>

@@ -128,10 +128,15 @@ static inline PyObject *kiln_py_none(kiln_status status) {
     return status == KILN_OK ? Py_NewRef(Py_None) : NULL;
 }
 
+/* jit.c: begins a capture, for the caller to free, and calls `function` on the stand-ins. */
+bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
+                   kiln_capture **capture, kiln_py_value *outputs);
+
 /* Each topic's functions and slots. Every table ends with a row of zeros. */
 
 extern PyMethodDef kiln_py_operations[], kiln_py_devices[], kiln_py_exchange[], kiln_py_files[],
-    kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[], kiln_py_sharding[], kiln_py_measuring[];
+    kiln_py_export[], kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[], kiln_py_sharding[],
+    kiln_py_measuring[];
 extern const PyType_Slot kiln_py_operator_slots[], kiln_py_indexing_slots[], kiln_py_buffer_slots[];
 
 #endif

@@ -14,19 +14,23 @@ static void free_captured(void *handle) {
     free(self);
 }
 
-static bool record(kiln_py_call *call, captured *self, PyObject *function,
-                   const kiln_py_value *inputs) {
+bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
+                   kiln_capture **capture, kiln_py_value *outputs) {
     size_t count = inputs->tensors.count;
     kiln_tensor **stand_ins = kiln_py_scratch(call, count, sizeof(void *));
     if (!stand_ins) return false;
-    KILN_PY_UNLOCKED(self->capture = kiln_capture_begin(inputs->tensors.items, count, stand_ins));
-    if (!self->capture || PyErr_Occurred()) return false;
+    KILN_PY_UNLOCKED(*capture = kiln_capture_begin(inputs->tensors.items, count, stand_ins));
+    if (!*capture || PyErr_Occurred()) return false;
 
     PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(stand_ins, count));
     PyObject *results = arguments ? PyObject_CallObject(function, arguments) : NULL;
+    return kiln_py_hold(call, results) && kiln_py_convert(call, 'T', results, outputs);
+}
+
+static bool record(kiln_py_call *call, captured *self, PyObject *function,
+                   const kiln_py_value *inputs) {
     kiln_py_value outputs;
-    if (!kiln_py_hold(call, results) || !kiln_py_convert(call, 'T', results, &outputs))
-        return false;
+    if (!kiln_py_trace(call, function, inputs, &self->capture, &outputs)) return false;
     self->output_count = outputs.tensors.count;
     kiln_status status;
     KILN_PY_UNLOCKED(

@@ -69,8 +69,17 @@ static bool read_uint64(kiln_py_call *call, const char *name, PyObject *object, 
     return false;
 }
 
+/* A pair of an address and a size in bytes. */
+static bool read_memory(PyObject *pair, kiln_kernel_argument *to) {
+    PyObject *address = PyTuple_GetItem(pair, 0),
+             *bytes = address ? PyTuple_GetItem(pair, 1) : NULL;
+    if (bytes) *to = kiln_memory_argument(PyLong_AsVoidPtr(address), PyLong_AsSize_t(bytes));
+    return !PyErr_Occurred();
+}
+
 static bool read_argument(kiln_py_call *call, const kiln_kernel_parameter *parameter,
-                          PyObject *object, kiln_kernel_argument *to) {
+                          PyObject *object, bool is_foreign, kiln_kernel_argument *to) {
+    if (is_foreign && parameter->is_pointer) return read_memory(object, to);
     *to = kiln_tensor_argument(kiln_py_tensor(object));
     if (to->tensor) return true;
     if (parameter->is_pointer) {
@@ -91,12 +100,13 @@ static bool read_argument(kiln_py_call *call, const kiln_kernel_parameter *param
 
 /* A wrong count is left for the launch to refuse. */
 static kiln_kernel_argument *read_arguments(kiln_py_call *call, const kiln_kernel *kernel,
-                                            PyObject *tuple, size_t count) {
+                                            PyObject *tuple, size_t count, bool is_foreign) {
     size_t expected;
     const kiln_kernel_parameter *parameters = kiln_kernel_parameters(kernel, &expected);
     kiln_kernel_argument *all = kiln_py_scratch(call, count, sizeof *all);
     for (size_t i = 0; all && count == expected && i < count; i++)
-        if (!read_argument(call, &parameters[i], PyTuple_GetItem(tuple, (Py_ssize_t)i), &all[i]))
+        if (!read_argument(call, &parameters[i], PyTuple_GetItem(tuple, (Py_ssize_t)i), is_foreign,
+                           &all[i]))
             return NULL;
     return all;
 }
@@ -136,7 +146,7 @@ static bool launch(kiln_py_call *call, kiln_kernel *kernel, PyObject *tuple, PyO
     call->name = kiln_kernel_name(kernel);
     if (!PyTuple_Check(tuple)) return kiln_py_expected(call->name, "a tuple of arguments", tuple);
     size_t count = (size_t)PyTuple_Size(tuple);
-    const kiln_kernel_argument *all = read_arguments(call, kernel, tuple, count);
+    const kiln_kernel_argument *all = read_arguments(call, kernel, tuple, count, false);
     if (!all) return false;
     kiln_status status;
     if (PyUnicode_Check(grid)) {
@@ -164,6 +174,27 @@ KILN_PY_FUNCTION(kernel_launch) {
     return kiln_py_end(&call, launched ? Py_NewRef(Py_None) : NULL);
 }
 
+/* The kernel, a tuple of arguments, the grid, the device and the stream. */
+static bool launch_on(kiln_py_call *call, const kiln_py_value *a) {
+    call->name = kiln_kernel_name(a[0].handle);
+    Py_ssize_t count = PyTuple_Size(a[1].object);
+    const kiln_kernel_argument *all =
+        count < 0 ? NULL : read_arguments(call, a[0].handle, a[1].object, (size_t)count, true);
+    kiln_status status = KILN_E_ARGUMENT;
+    if (all)
+        KILN_PY_UNLOCKED(status =
+                             kiln_kernel_launch_on(a[0].handle, a[3].device, (uint64_t)a[4].integer,
+                                                   all, (size_t)count, a[2].text));
+    return status == KILN_OK;
+}
+
+KILN_PY_FUNCTION(kernel_launch_on) {
+    kiln_py_call call;
+    bool launched =
+        kiln_py_begin(&call, "Kernel", "KOcDi", arguments, count) && launch_on(&call, call.values);
+    return kiln_py_end(&call, launched ? Py_NewRef(Py_None) : NULL);
+}
+
 KILN_PY_FUNCTION(kernel_compile) {
     kiln_py_call call;
     const kiln_py_value *a = call.values;
@@ -177,9 +208,7 @@ KILN_PY_FUNCTION(kernel_compile) {
 }
 
 PyMethodDef kiln_py_kernel[] = {
-    KILN_PY_ROW(kernel_create, NULL),
-    KILN_PY_ROW(kernel_describe, NULL),
-    KILN_PY_ROW(kernel_launch, NULL),
-    KILN_PY_ROW(kernel_compile, NULL),
-    {0},
+    KILN_PY_ROW(kernel_create, NULL),  KILN_PY_ROW(kernel_describe, NULL),
+    KILN_PY_ROW(kernel_launch, NULL),  KILN_PY_ROW(kernel_launch_on, NULL),
+    KILN_PY_ROW(kernel_compile, NULL), {0},
 };

@@ -3,6 +3,8 @@
 from math import e, inf, nan, pi
 
 from kiln import _core, distributed, tuning
+from kiln import tensorflow as tensorflow
+from kiln import torch as torch
 from kiln._core import (
     abs,
     acos,
@@ -133,6 +135,7 @@ from kiln._errors import (
     SourceError,
     UnavailableError,
 )
+from kiln._export import export, export_kernel
 from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, load_sharded, save
 from kiln._jit import jit
 from kiln._kernel import Kernel, KernelParameter, Tunables
@@ -257,7 +260,8 @@ __all__ = [
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
     "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
-    "SourceError", "Tensor", "distributed", "from_shards", "load_sharded", "shard",
+    "SourceError", "Tensor", "distributed", "export", "export_kernel",
+    "from_shards", "load_sharded", "shard",
     "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "argmax", "argmin", "array", "array_equal", "array_split", "as_strided", "asarray", "asin",

@@ -287,3 +287,8 @@ shards: Callable[..., list[Tensor]]
 distributed_init: _Action
 distributed_world: Callable[..., tuple[int, str, str, str]]
 distributed_barrier: _Action
+kernel_launch_on: _Action
+export_function: _Action
+export_kernel: _Action
+export_source: Callable[..., str]
+export_cache: Callable[..., str]

@@ -132,6 +132,21 @@ def _capture(function: Callable[..., Any], signature: Outline, inputs: tuple[Any
     return _Capture(handle, result)
 
 
+def flattened(
+    function: Callable[..., Any], arguments: tuple[Any, ...]
+) -> tuple[Callable[..., tuple[Any, ...]], tuple[Any, ...]]:
+    """The function as one from tensors to tensors, and the tensors among these arguments."""
+    inputs: list[Any] = []
+    signature = _outline(arguments, inputs)
+
+    def trace(*stand_ins: Tensor) -> tuple[Any, ...]:
+        outputs: list[Any] = []
+        _outline(function(*_fill(signature, iter(stand_ins))), outputs)
+        return tuple(outputs)
+
+    return trace, _core.tensors(tuple(inputs))
+
+
 def _run(
     function: Callable[..., Any],
     captures: dict[Hashable, tuple[_Capture, ...]],

@@ -83,8 +83,9 @@ typedef struct kiln_launch {
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
     kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
     int map_count;
-    bool brief;   /* too little work to be worth waking other CPU threads */
-    bool endless; /* so much that a CPU should look for an interrupt as it goes */
+    uint64_t stream; /* another library's, or 0 for the device's own queue */
+    bool brief;      /* too little work to be worth waking other CPU threads */
+    bool endless;    /* so much that a CPU should look for an interrupt as it goes */
 } kiln_launch;
 
 #endif

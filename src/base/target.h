@@ -36,6 +36,7 @@ typedef struct kiln_target {
     /* CPUs */
     kiln_isa isa;
     int vector_bytes, vector_registers;
+    int lane_bytes; /* for kernels that share one prelude; 0 lets each choose */
 
     /* GPUs */
     int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */

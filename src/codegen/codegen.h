@@ -6,8 +6,16 @@
 #include "base/text.h"
 #include "ir/ir.h"
 
+/* What a kernel needs of the CPU's prelude. All but the lanes are sets. */
+typedef struct kiln_cpu_needs {
+    int lanes;
+    unsigned parts, scattered_types, transposed_types;
+} kiln_cpu_needs;
+
 typedef struct kiln_lowered {
     kiln_text source;     /* whole, with its prelude */
+    size_t prelude_bytes; /* in C and CUDA */
+    kiln_cpu_needs needs;
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
     kiln_prototype prototype;
     /* What else a GPU launch needs. It lives in the IR's arena, and may refer to its formulas. */
@@ -18,6 +26,8 @@ typedef struct kiln_lowered {
  * large for the target gives KILN_E_LIMIT, saying what it needs and what there is. */
 kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
 kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
+
+void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kiln_text *out);
 
 /* `launch` arrives with one word per parameter and the grid of instances, none of it empty. This
  * makes it a GPU's: work groups, further words and tensor maps. */

@@ -56,7 +56,7 @@ const char *kiln_format_pattern(kiln_printer *printer, const char *pattern,
                                 const char *const *operands) {
     kiln_text text = {0};
     for (const char *next = pattern; *next; next++) {
-        if (*next == '$') {
+        if (*next == '$' && next[1] >= '0' && next[1] <= '9') {
             const char *operand = operands[*++next - '0'];
             kiln_text_append(&text, operand, strlen(operand));
         } else {

@@ -6,6 +6,8 @@
 #include "runtime/executable.h"
 
 enum { KILN_MOST_CONFIGURATIONS = 4096 };
+/* A GPU gains if an integer argument is a multiple of this. */
+enum { KILN_USUAL_MULTIPLE = 8 };
 
 struct kiln_kernel {
     kiln_lang_summary summary; /* whose arena holds all the rest */

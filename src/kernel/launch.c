@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { USUAL_MULTIPLE = 8 };
+enum { LEGACY_STREAM = 1 };
 
 typedef struct launch {
     kiln_kernel *kernel;
@@ -25,11 +25,17 @@ typedef struct launch {
     kiln_lang_variant variant;
     kiln_grid_function grid;
     void *context;
+    const kiln_kernel_argument *foreign; /* the arguments, if their memory is another library's */
+    uint64_t stream;
 } launch;
 
 static kiln_status take_tensor(launch *self, size_t i, const kiln_kernel_argument *given) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     const kiln_kernel_parameter *parameter = &summary->parameters[i];
+    if (self->foreign && given->kind == KILN_ARGUMENT_MEMORY) return KILN_OK;
+    if (self->foreign)
+        return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes memory", summary->name,
+                         parameter->name);
     if (given->kind == KILN_ARGUMENT_TENSOR && !given->tensor) return kiln_earlier_failure();
     kiln_device *device =
         given->kind == KILN_ARGUMENT_TENSOR ? kiln_tensor_device(given->tensor) : NULL;
@@ -54,7 +60,8 @@ static kiln_status take_number(launch *self, size_t i, const kiln_kernel_argumen
     const kiln_kernel_parameter *parameter = &summary->parameters[i];
     kiln_dtype dtype = parameter->dtype;
     bool is_real = given->kind == KILN_ARGUMENT_REAL;
-    if (given->kind == KILN_ARGUMENT_TENSOR || (is_real && !kiln_dtype_is_float(dtype)))
+    if ((given->kind != KILN_ARGUMENT_INTEGER && !is_real) ||
+        (is_real && !kiln_dtype_is_float(dtype)))
         return kiln_fail(KILN_E_TYPE, "%.100s: %.100s takes one %s, not %s", summary->name,
                          parameter->name, kiln_dtype_name(dtype),
                          is_real ? "a real number" : "a tensor");
@@ -89,7 +96,10 @@ static kiln_status study_arguments(launch *self) {
     for (size_t i = 0; i < summary->parameter_count; i++) {
         uint32_t *multiple = &self->variant.multiples[i];
         int64_t value = (int64_t)self->arguments[i].scalar;
-        if (summary->parameters[i].is_pointer && is_gpu) {
+        if (summary->parameters[i].is_pointer && is_gpu && self->foreign) {
+            if ((uintptr_t)self->foreign[i].memory % KILN_VECTOR_ALIGNMENT == 0)
+                *multiple = KILN_VECTOR_ALIGNMENT;
+        } else if (summary->parameters[i].is_pointer && is_gpu) {
             kiln_buffer *buffer =
                 kiln_capturing() ? NULL : kiln_tensor_memory(self->arguments[i].tensor, false);
             if (!buffer && !kiln_capturing()) return kiln_earlier_failure();
@@ -99,7 +109,8 @@ static kiln_status study_arguments(launch *self) {
         } else if (!summary->parameters[i].is_pointer &&
                    kiln_dtype_is_integer(summary->parameters[i].dtype)) {
             if (value == 1) *multiple = 0;
-            if (is_gpu && value >= 0 && value % USUAL_MULTIPLE == 0) *multiple = USUAL_MULTIPLE;
+            if (is_gpu && value >= 0 && value % KILN_USUAL_MULTIPLE == 0)
+                *multiple = KILN_USUAL_MULTIPLE;
             if (is_gpu && value > 1 && summary->hints[i] > *multiple &&
                 value % summary->hints[i] == 0)
                 *multiple = summary->hints[i];
@@ -162,7 +173,10 @@ static kiln_hash tuning_key(const launch *self) {
         const kiln_call_argument *argument = &self->arguments[i];
         uint64_t size =
             argument->tensor ? (uint64_t)kiln_tensor_size(argument->tensor) : argument->scalar;
-        if (!argument->tensor && !kiln_dtype_is_integer(summary->parameters[i].dtype)) continue;
+        const kiln_kernel_parameter *parameter = &summary->parameters[i];
+        if (parameter->is_pointer && self->foreign)
+            size = self->foreign[i].bytes / kiln_dtype_size(parameter->dtype);
+        if (!parameter->is_pointer && !kiln_dtype_is_integer(parameter->dtype)) continue;
         kiln_hash_word(&key, summary->retunes[i] || !size ? size : (uint64_t)__builtin_clzll(size));
         kiln_hash_word(&key, self->variant.multiples[i]);
     }
@@ -233,7 +247,7 @@ static kiln_status choose(launch *self, kiln_executable **executable) {
     kiln_choice winner;
     bool has_winner = count > 1 && kiln_tuner_recall(self->device, key, &winner) &&
                       (size_t)winner.values[0] < count;
-    if (count > 1 && !has_winner && kiln_tuner_enabled() && !kiln_capturing()) {
+    if (count > 1 && !has_winner && kiln_tuner_enabled() && !kiln_capturing() && !self->foreign) {
         KILN_TRY(search(self, key, &winner));
         has_winner = true;
     }
@@ -246,12 +260,26 @@ static kiln_status choose(launch *self, kiln_executable **executable) {
     return KILN_E_LIMIT;
 }
 
+static kiln_status run_on_foreign_memory(const launch *self, kiln_executable *executable,
+                                         const int64_t grid[3]) {
+    kiln_buffer buffers[KILN_MAX_PARAMS];
+    kiln_argument arguments[KILN_MAX_PARAMS];
+    for (size_t i = 0; i < self->kernel->summary.parameter_count; i++) {
+        buffers[i] =
+            (kiln_buffer){self->device, (uintptr_t)self->foreign[i].memory, self->foreign[i].bytes};
+        arguments[i].scalar = self->arguments[i].scalar;
+        if (self->foreign[i].kind == KILN_ARGUMENT_MEMORY) arguments[i].buffer = &buffers[i];
+    }
+    return kiln_executable_launch(executable, arguments, grid, (kiln_work){.stream = self->stream});
+}
+
 static kiln_status run(launch *self) {
     KILN_TRY(study_arguments(self));
     kiln_executable *executable;
     int64_t grid[3];
     KILN_TRY(choose(self, &executable));
     KILN_TRY(find_grid(self, grid));
+    if (self->foreign) return run_on_foreign_memory(self, executable, grid);
     return kiln_graph_call(executable, self->arguments, grid, (kiln_work){0});
 }
 
@@ -299,4 +327,19 @@ kiln_status kiln_kernel_launch(kiln_kernel *kernel, const kiln_kernel_argument *
     grid_string string = {grid, &kernel->summary, arguments};
     return kiln_kernel_launch_with(kernel, arguments, count, grid ? grid_of_string : NULL,
                                    grid ? &string : NULL);
+}
+
+kiln_status kiln_kernel_launch_on(kiln_kernel *kernel, kiln_device *device, uint64_t stream,
+                                  const kiln_kernel_argument *arguments, size_t count,
+                                  const char *grid) {
+    if (!kernel || !device) return kiln_earlier_failure();
+    bool is_cuda = device->driver == &kiln_driver_cuda;
+    if (!grid || (!is_cuda && !device->driver->host_memory))
+        return kiln_fail(KILN_E_ARGUMENT, "%.100s: expected a grid, and a CPU or CUDA device",
+                         kernel->summary.name);
+    grid_string string = {grid, &kernel->summary, arguments};
+    launch self = {kernel,  device,    .grid = grid_of_string,
+                   &string, arguments, !is_cuda ? 0 : stream ? stream : LEGACY_STREAM};
+    KILN_TRY(take_arguments(&self, arguments, count));
+    return run(&self);
 }

@@ -47,5 +47,10 @@ kiln_ir *kiln_lang_build(const kiln_lang_text *text, const kiln_lang_variant *va
  */
 typedef bool (*kiln_grid_names)(void *context, const char *name, bool is_tunable, int64_t *value);
 kiln_status kiln_lang_grid(const char *text, kiln_grid_names names, void *context, int64_t grid[3]);
+/* Appends the three sizes as C expressions, with commas between. In them, a name is VALUE(its
+ * value), and an operator that C leaves undefined for some operands is a call of grid_div() and so
+ * on. */
+kiln_status kiln_lang_grid_text(const char *text, kiln_grid_names names, void *context,
+                                kiln_text *out);
 
 #endif

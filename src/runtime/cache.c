@@ -2,6 +2,8 @@
  * carry a checksum, so they need no fsync. */
 #include "runtime/cache.h"
 
+#include <kiln/export.h>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/memory.h"
@@ -69,15 +71,27 @@ static int open_default(const char *name, char path[PATH_MAX]) {
     return open_under(kiln_setting("TMPDIR") ? kiln_setting("TMPDIR") : "/tmp", own, name, path);
 }
 
-int kiln_cache_open(const char *name) {
+static int open_folder(const char *name, char path[PATH_MAX]) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
-    char path[PATH_MAX];
     const char *chosen = kiln_setting("KILN_CACHE");
     int folder = chosen ? open_under(chosen, "", name, path) : open_default(name, path);
     if (folder < 0 && !atomic_flag_test_and_set(&warned))
         kiln_warn("running without a cache: cannot use %s (%s); set KILN_CACHE to a private folder",
                   path, errno == EPERM ? "other users can write to it" : strerror(errno));
     return folder;
+}
+
+int kiln_cache_open(const char *name) { return open_folder(name, (char[PATH_MAX]){0}); }
+
+char *kiln_export_cache(void) {
+    char path[PATH_MAX];
+    int folder = open_folder("exports", path);
+    if (folder < 0) {
+        kiln_fail(KILN_E_IO, "there is no cache folder: set KILN_CACHE to a private one");
+        return NULL;
+    }
+    close(folder);
+    return kiln_duplicate(path, strlen(path) + 1, 1);
 }
 
 typedef struct entry_name {

@@ -224,6 +224,24 @@ kiln_device *kiln_device_get(const char *name) {
     return device;
 }
 
+kiln_device *kiln_device_imagine(const char *target) {
+    static kiln_device *_Atomic first;
+    for (kiln_device *device = first; device; device = device->next)
+        if (strcmp(device->name, target) == 0) return device;
+    kiln_device *made = kiln_allocate(1, sizeof *made);
+    if (!made || kiln_target_named(target, &made->target) != KILN_OK) {
+        free(made);
+        return NULL;
+    }
+    if (!kiln_target_is_gpu(&made->target)) made->target.processors = 1;
+    (void)snprintf(made->own_name, sizeof made->own_name, "%s", target);
+    made->name = made->own_name;
+    made->limits = limits_of(&made->target);
+    made->is_imagined = true;
+    kiln_device_link(&first, made);
+    return made;
+}
+
 const char *kiln_device_name(const kiln_device *device) { return device ? device->name : ""; }
 
 const char *kiln_device_description(const kiln_device *device) {

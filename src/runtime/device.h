@@ -13,6 +13,7 @@ struct kiln_device {
     const kiln_driver *driver;
     kiln_queue *queue;
     int index;
+    bool is_imagined; /* it has only a name, a target and limits */
     kiln_target target;
     kiln_limits limits;
     _Atomic uint64_t local_size; /* see preferences.h */
@@ -24,6 +25,9 @@ struct kiln_device {
     struct kiln_pool *pool;
     kiln_device *_Atomic next; /* among those that are open */
 };
+
+/* One to schedule for, whose `target` is as for kiln_target_named(). A CPU has one thread. */
+kiln_device *kiln_device_imagine(const char *target);
 
 /* Appends it to a list that other threads may be reading. */
 void kiln_device_link(kiln_device *_Atomic *list, kiln_device *device);

@@ -67,6 +67,12 @@ const kiln_param *kiln_executable_params(const kiln_executable *executable, int 
     return executable->ir->params;
 }
 
+bool kiln_executable_is_shader(const kiln_executable *executable) {
+    return !kiln_hash_equal(executable->hash, kiln_ir_hash(executable->ir));
+}
+
+const kiln_ir *kiln_executable_ir(const kiln_executable *executable) { return executable->ir; }
+
 static bool is_interpreted(const kiln_executable *executable) {
     return executable->device->target.language == KILN_LANGUAGE_IR;
 }
@@ -187,6 +193,7 @@ kiln_status kiln_executable_command(const kiln_executable *executable,
     }
     launch->scratch_bytes = kernel->lowered.scratch_bytes;
     launch->map_count = 0;
+    launch->stream = 0;
     launch->brief = launch->endless = false;
     *command = (kiln_command){.function = kernel->function, .launch = launch};
     return kernel->ir ? kiln_complete_gpu_launch(kernel->ir, &kernel->lowered, launch) : KILN_OK;
@@ -208,6 +215,7 @@ static kiln_status dispatch(const kiln_executable *executable, const kiln_argume
     KILN_TRY(kiln_executable_command(executable, arguments, grid, &launch, &command));
     /* Work of 0 is unknown, and may be long. */
     uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
+    launch.stream = work.stream;
     launch.brief = effort > 0 && effort < BRIEF_FLOPS;
     launch.endless = work.may_stop && effort >> ENDLESS_FLOP_BITS;
     kiln_device *device = executable->device;
@@ -242,8 +250,9 @@ kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argum
                          " has more than 2^63 instances",
                          executable->ir->name, grid[0], grid[1], grid[2]);
     if (!executable->loaded) KILN_TRY(prepare(executable));
-    KILN_TRY(kiln_launches_observed() ? dispatch_observed(executable, arguments, grid, work)
-                                      : dispatch(executable, arguments, grid, work));
+    KILN_TRY(kiln_launches_observed() && !work.stream
+                 ? dispatch_observed(executable, arguments, grid, work)
+                 : dispatch(executable, arguments, grid, work));
     kiln_count(KILN_COUNTER_KERNELS, 1);
     kiln_count(KILN_COUNTER_FLOPS, work.flops);
     return KILN_OK;

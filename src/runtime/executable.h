@@ -14,6 +14,8 @@ kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir);
 kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters,
                                            const kiln_text *binary,
                                            const kiln_prototype *prototype);
+bool kiln_executable_is_shader(const kiln_executable *executable);
+const kiln_ir *kiln_executable_ir(const kiln_executable *executable);
 /* The parameters, in the order that a launch gives them. */
 const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count);
 
@@ -28,7 +30,8 @@ typedef union kiln_argument {
 /* The useful work of one launch, for counters and reports. */
 typedef struct kiln_work {
     uint64_t flops, bytes;
-    bool may_stop; /* half way, at an interrupt, since running it again does no harm */
+    bool may_stop;   /* half way, at an interrupt, since running it again does no harm */
+    uint64_t stream; /* as in kiln_launch */
 } kiln_work;
 
 /* Prepares it if need be, and queues it. An empty grid does nothing. */

@@ -102,7 +102,7 @@ static kiln_status prepare_kernels(const kiln_program *program) {
     return status;
 }
 
-kiln_status kiln_program_finish(kiln_program *program) {
+kiln_status kiln_program_find_lifetimes(kiln_program *program) {
     program->last_use = kiln_arena_zeroed(&program->arena, program->slot_count, sizeof(size_t));
     if (!program->last_use) return KILN_E_NOMEM;
     program->first_input_write = program->step_count;
@@ -115,6 +115,11 @@ kiln_status kiln_program_finish(kiln_program *program) {
                 program->first_input_write = i;
         }
     }
+    return KILN_OK;
+}
+
+kiln_status kiln_program_finish(kiln_program *program) {
+    KILN_TRY(kiln_program_find_lifetimes(program));
     return prepare_kernels(program);
 }
 

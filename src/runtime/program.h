@@ -53,7 +53,8 @@ int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype
                           size_t bytes);
 /* Copies the step and its bindings. */
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
-/* Works out the lifetimes of slots, and prepares every kernel. */
+kiln_status kiln_program_find_lifetimes(kiln_program *program);
+/* Does that, and prepares every kernel. */
 kiln_status kiln_program_finish(kiln_program *program);
 
 /* Borrows the inputs, and gives a reference to each output; on failure to none. Other slots are

@@ -135,10 +135,16 @@ static void describe_results(kiln_capture *capture, const roots *all) {
 static kiln_status compile(kiln_capture *capture, kiln_snapshot *snapshot, const roots *all,
                            size_t output_count) {
     KILN_TRY(kiln_snapshot_take(snapshot, capture->trace.id, all->tensors, all->count, all->items));
+    snapshot->target = capture->target;
+    for (size_t i = 0; i < snapshot->item_count && capture->target; i++)
+        if (snapshot->items[i].kind == KILN_NODE_TRANSFER ||
+            snapshot->items[i].kind == KILN_NODE_COLLECTIVE)
+            return kiln_fail(KILN_E_ARGUMENT, "export: the function moves data between devices");
     KILN_TRY(allocate_tables(capture, snapshot, output_count));
     describe_inputs(capture, snapshot);
     KILN_TRY(kiln_schedule_make(snapshot, &capture->schedule));
     describe_results(capture, all);
+    if (capture->target) return KILN_OK;
     capture->replay = kiln_replay_create(capture->schedule.program);
     return capture->replay ? KILN_OK : kiln_earlier_failure();
 }
@@ -162,7 +168,7 @@ kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *ou
     release_stand_ins(capture);
     free((void *)all.tensors);
     free(all.items);
-    capture->has_ended = status == KILN_OK;
+    capture->has_ended = status == KILN_OK && !capture->target;
     return status;
 }
 

@@ -43,7 +43,8 @@ struct kiln_capture {
     kiln_arrangement *sharded_inputs, *sharded_outputs;
     size_t whole_input_count, whole_output_count;
 
-    kiln_trace trace; /* only its guards outlast the capturing */
+    kiln_device *target; /* for an export: see kiln_snapshot */
+    kiln_trace trace;    /* only its guards outlast the capturing */
     bool has_ended;
     size_t *input_of; /* for each argument */
     size_t passed_count, input_count, output_count;

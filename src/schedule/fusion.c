@@ -170,7 +170,7 @@ static bool is_left_out(const fuser *self, int position, bool is_private) {
     int width = self->boundary_count + self->pending_count + 1;
     /* A device may allow few buffers. The output, spilled scalars and one more item's sources need
      * room. */
-    const kiln_device *device = self->snapshot->items[position].node->operation.device;
+    const kiln_device *device = kiln_item_device(self->snapshot, position);
     int widest = device ? (int)kiln_least(device->limits.max_buffers - 4, HARD_WIDTH) : HARD_WIDTH;
     if (self->member_count == HARD_ITEMS || width >= widest) return true;
     if (only_moves(self->snapshot->items[position].kind) || standing->inflated) return false;

@@ -37,7 +37,8 @@ static kiln_status add_slot(builder *self, int item, int *slot) {
     if (bytes >> ADDRESS_BITS)
         return kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted",
                          kiln_device_name(operation->device), bytes);
-    *slot = kiln_program_add_slot(self->program, operation->device, operation->dtype, bytes);
+    *slot = kiln_program_add_slot(self->program, kiln_item_device(self->snapshot, item),
+                                  operation->dtype, bytes);
     return *slot < 0 ? KILN_E_NOMEM : KILN_OK;
 }
 
@@ -203,7 +204,8 @@ static kiln_status build(builder *self, kiln_schedule *schedule) {
     KILN_TRY(choose_outputs(self, schedule));
     KILN_TRY(kiln_overlap_devices(self->program));
     KILN_TRY(remove_copies(self));
-    return kiln_program_finish(self->program);
+    return self->snapshot->target ? kiln_program_find_lifetimes(self->program)
+                                  : kiln_program_finish(self->program);
 }
 
 kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule *schedule) {

@@ -27,12 +27,17 @@ typedef struct kiln_snapshot {
     kiln_buffer **inputs; /* NULL for the stand-ins of a capture */
     kiln_bits *scalars;
     size_t item_count, item_capacity, source_count, source_capacity, input_count, scalar_count;
-    uint64_t trace; /* the capture that it is for, or 0 */
+    uint64_t trace;      /* the capture that it is for, or 0 */
+    kiln_device *target; /* if not NULL, it is scheduled for this, wherever its tensors are */
     kiln_hash hash;
 } kiln_snapshot;
 
 static inline const kiln_operation *kiln_item_operation(const kiln_snapshot *snapshot, int item) {
     return &snapshot->items[item].node->operation;
+}
+
+static inline kiln_device *kiln_item_device(const kiln_snapshot *snapshot, int item) {
+    return snapshot->target ? snapshot->target : kiln_item_operation(snapshot, item)->device;
 }
 
 static inline int kiln_item_source(const kiln_snapshot *snapshot, int item, int which) {

@@ -136,7 +136,8 @@ static bool repays_padded_copy(const translation *self, int item, const kiln_pla
     enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24 };
     const kiln_operation *pad = operation_of(self, item);
     int64_t points = kiln_variables_size(self->indices, self->formula->kept | self->formula->depth);
-    return self->open_reductions && pad->device->target.language == KILN_LANGUAGE_C &&
+    return self->open_reductions &&
+           kiln_item_device(self->snapshot, item)->target.language == KILN_LANGUAGE_C &&
            pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
            points >= FEWEST_POINTS && points / USES >= pad->size &&
            kiln_variables_size(self->indices, self->indices->sums[place->flat].variables) /
@@ -212,7 +213,7 @@ static kiln_term_id gather_at(translation *self, int item, const kiln_place *pla
 /* Whether a reduction is best shared among instances, which takes a kernel of its own. */
 static bool wants_splitting(const translation *self, int64_t rows, int64_t length) {
     enum { ALWAYS = 1 << 19, IF_FEW_ROWS = 1 << 15 };
-    int processors = operation_of(self, self->root)->device->target.processors;
+    int processors = kiln_item_device(self->snapshot, self->root)->target.processors;
     return length > ALWAYS || (length > IF_FEW_ROWS && rows < processors);
 }
 

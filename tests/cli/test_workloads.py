@@ -55,8 +55,9 @@ def test_workload(program, fast_device, path):
 
 
 @pytest.mark.parametrize("path", WORKLOADS, ids=lambda path: path.stem)
-def test_workload_with_images(program, path):
-    run_and_judge(program, oracle.load_case(str(path)), "opencl", "--images")
+@pytest.mark.parametrize("device", ["opencl"])
+def test_workload_with_images(program, path, device):
+    run_and_judge(program, oracle.load_case(str(path)), device, "--images")
 
 
 @pytest.mark.parametrize("name", ["cifar_conv", "cifar_conv_backward"])

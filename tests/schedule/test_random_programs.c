@@ -56,7 +56,9 @@ KILN_DEVICE_TEST(random_programs_agree_with_plain_loops, device) {
     uint64_t done = 0;
     int failures = 0;
     for (; done < count && failures < MOST_FAILURES && kiln_seconds() < deadline; done++)
-        failures += !passes(first + done, device);
+        if (kiln_test_is_sampled(kiln_device_name(device),
+                                 kiln_shape_text(&KILN_SHAPE((int64_t)(first + done))).chars))
+            failures += !passes(first + done, device);
     printf("%" PRIu64 " programs from seed %" PRIu64 "\n", done, first);
     KILN_CHECK_EQ(failures, 0);
 }

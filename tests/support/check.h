@@ -58,6 +58,10 @@ void *kiln_test_allocate(size_t count, size_t size);
 /* The device, or a skip if it is a GPU that is absent. */
 kiln_device *kiln_test_device(const char *name);
 
+/* False for all but one in $KILN_TEST_SAMPLE of the cases on OpenCL and Vulkan, whose CPU drivers
+ * take about a second to compile each kernel. `text` tells the cases apart. */
+bool kiln_test_is_sampled(const char *device, const char *text);
+
 /* What the macros call. */
 void kiln_test_register(const char *name, void (*plain)(void), void (*on_device)(kiln_device *));
 _Noreturn void kiln_test_fail(const char *file, int line, const char *format, ...)

@@ -247,6 +247,7 @@ const char *kiln_case_device(void) {
 }
 
 void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants) {
+    if (!kiln_test_is_sampled(kiln_case_device(), test->ir)) return;
     kiln_ir *ir = kiln_ir_parse(test->ir);
     if (!ir) KILN_FAIL("%s", kiln_last_error()->message);
     KILN_CHECK(ir->param_count <= KILN_CASE_PARAMS && test->launches[0].numbers[0]);

@@ -1,8 +1,10 @@
 /* Collects a file's tests, gives each a clean start, and runs them under cmocka. */
 #include "support/check.h"
 
+#include "base/hash.h"
 #include "base/integers.h"
 #include "base/memory.h"
+#include "base/settings.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -44,8 +46,19 @@ static struct {
     char folder[128];
 } running;
 
+bool kiln_test_is_sampled(const char *device, const char *text) {
+    if (strcmp(device, "opencl") != 0 && strcmp(device, "vulkan") != 0) return true;
+    kiln_hash hash = {kiln_setting("KILN_VULKAN_PLAIN") != NULL};
+    kiln_hash_string(&hash, device);
+    kiln_hash_string(&hash, text);
+    return hash.low % (uint64_t)kiln_setting_integer("KILN_TEST_SAMPLE", 1, 1000, 1) == 0;
+}
+
 void kiln_test_register(const char *name, void (*plain)(void), void (*on_device)(kiln_device *)) {
     for (size_t i = 0; i < (plain ? 1 : KILN_LENGTH(device_names)); i++) {
+        /* Tests of random cases take a sample of their own. */
+        if (!strstr(name, "random_programs") && !kiln_test_is_sampled(device_names[i], name))
+            continue;
         if (test_count == MOST_TESTS) abort();
         test *added = &tests[test_count++];
         *added = (test){.plain = plain, .on_device = on_device, .device = device_names[i]};

@@ -222,9 +222,13 @@ static kiln_ref lower_block(cpu_lowering *c, kiln_ref start) {
     return ref;
 }
 
-static kiln_status print_source(cpu_lowering *c, kiln_text *out) {
+static kiln_status print_source(cpu_lowering *c, kiln_lowered *lowered) {
+    kiln_text *out = &lowered->source;
     const kiln_text *functions = &c->w.printer.text, *body = &c->w.scopes[0].text;
-    kiln_cpu_print_prelude(c, out);
+    lowered->needs =
+        (kiln_cpu_needs){c->w.lanes, c->w.needs, c->scattered_types, c->transposed_types};
+    kiln_cpu_print_prelude(c->target, lowered->needs, out);
+    lowered->prelude_bytes = out->length;
     kiln_text_printf(out,
                      "\n%svoid " KILN_ENTRY_NAME "(const u64 *words, const i64 *grid, u64 first, "
                      "u64 end, char *scratch, _Bool resumes) {\n  char *kept = scratch + %" PRId64
@@ -241,14 +245,15 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     /* Lowering a product adds formulas. */
     c->holdings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->holdings);
     if (!c->lifetimes || !c->holdings) return KILN_E_NOMEM;
-    c->w.lanes = c->target->vector_bytes / element_bytes(ir);
+    c->w.lanes = c->target->vector_bytes /
+                 (c->target->lane_bytes ? c->target->lane_bytes : element_bytes(ir));
     kiln_cpu_weigh_axes(c);
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     open_instances(c);
     lower_block(c, 0);
     if (c->w.status || ir->status) return c->w.status ? c->w.status : ir->status;
     out->scratch_bytes = (size_t)(c->most_stack_bytes + c->kept_bytes);
-    return print_source(c, &out->source);
+    return print_source(c, out);
 }
 
 kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {

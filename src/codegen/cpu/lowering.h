@@ -183,7 +183,4 @@ void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement);
 cpu_tile *kiln_cpu_new_sums(cpu_lowering *c, kiln_ref var);
 void kiln_cpu_atomic(cpu_lowering *c, kiln_ref statement);
 
-/* prelude.c: all that the functions written so far need before them. */
-void kiln_cpu_print_prelude(const cpu_lowering *c, kiln_text *out);
-
 #endif

@@ -1,5 +1,6 @@
 /* Puts together the fixed code that a kernel needs. Compiling it is much of a small kernel's time,
  * so the less common parts come only on demand. */
+#include "codegen/codegen.h"
 #include "codegen/cpu/lowering.h"
 
 #include <string.h>
@@ -30,18 +31,17 @@ static void instantiate(kiln_text *out, const char *macro, unsigned types) {
             kiln_text_printf(out, "%s(%s)\n", macro, kiln_cpu_type_name(type, false));
 }
 
-void kiln_cpu_print_prelude(const cpu_lowering *c, kiln_text *out) {
-    int lanes = c->w.lanes;
+void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kiln_text *out) {
+    int lanes = needs.lanes;
     kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n#define EACH(f, x) f(0, x)",
-                     lanes, 8 * c->target->vector_bytes / lanes);
+                     lanes, 8 * target->vector_bytes / lanes);
     for (int lane = 1; lane < lanes; lane++) kiln_text_printf(out, ", f(%d, x)", lane);
     append(out, "\n");
     append(out, kiln_prelude_cpu_types_h);
-    for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++)
-        append(out, isa_parts[c->target->isa][i]);
-    if (c->w.needs & CPU_NEEDS_HALVES) append(out, kiln_prelude_cpu_halves_h);
-    if (c->w.needs & CPU_NEEDS_MATH) append(out, kiln_prelude_cpu_math_h);
-    if (c->scattered_types) append(out, kiln_prelude_cpu_scattered_h);
-    instantiate(out, "SCATTERED", c->scattered_types);
-    instantiate(out, "TRANSPOSE", c->transposed_types);
+    for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++) append(out, isa_parts[target->isa][i]);
+    if (needs.parts & CPU_NEEDS_HALVES) append(out, kiln_prelude_cpu_halves_h);
+    if (needs.parts & CPU_NEEDS_MATH) append(out, kiln_prelude_cpu_math_h);
+    if (needs.scattered_types) append(out, kiln_prelude_cpu_scattered_h);
+    instantiate(out, "SCATTERED", needs.scattered_types);
+    instantiate(out, "TRANSPOSE", needs.transposed_types);
 }

@@ -14,12 +14,12 @@ static const char *address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
 }
 
 static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
-    kiln_text_printf(text, "%s%s%s%s%s\n%s", kiln_prelude_cuda_ptx_cu,
+    kiln_text_printf(text, "%s%s%s%s%s\n", kiln_prelude_cuda_ptx_cu,
                      g->uses_hopper ? kiln_prelude_cuda_hopper_cu : "", kiln_prelude_gpu_casts_h,
-                     kiln_prelude_cuda_cu, kiln_prelude_gpu_common_h,
-                     kiln_text_chars(&g->w.definitions));
-    kiln_text_printf(text, "extern \"C\" __global__ void __launch_bounds__(%d",
-                     prototype->threads[0]);
+                     kiln_prelude_cuda_cu, kiln_prelude_gpu_common_h);
+    g->prelude_bytes = text->length;
+    kiln_text_printf(text, "%sextern \"C\" __global__ void __launch_bounds__(%d",
+                     kiln_text_chars(&g->w.definitions), prototype->threads[0]);
     if (g->by_engine || g->least_groups)
         kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
     kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");

@@ -1,19 +1,12 @@
 /* From a grid of instances to work groups: the kernel's side, and the launcher's. */
-#include "codegen/gpu/dot.h"
+#include "codegen/gpu/launch.h"
 
 #include "base/error.h"
+#include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
 
 enum { WARP_GROUP = 128, MOST_GROUPS = 65535 };
-
-typedef struct kiln_gpu_launcher {
-    int residents; /* if not 0, so many work groups take turns at all the instances */
-    bool is_linear;
-    int64_t longest_line; /* of groups, beyond which a linear grid is folded into a second axis */
-    int window_count;
-    kiln_gpu_window windows[KILN_MAX_TENSOR_MAPS];
-} kiln_gpu_launcher;
 
 static bool is_cuda(const gpu_lowering *g) { return g->target->language == KILN_LANGUAGE_CUDA; }
 

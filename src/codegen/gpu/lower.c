@@ -132,6 +132,7 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
     kiln_text *text = &out->source;
     kiln_gpu_describe_launch(g, out);
     g->dialect->open_kernel(g, &out->prototype, text);
+    out->prelude_bytes = g->prelude_bytes;
     kiln_text_printf(text, "%s%s}\n", kiln_text_chars(&w->head.text),
                      kiln_text_chars(&w->body.text));
     if (w->head.text.failed || w->body.text.failed || w->definitions.failed)

@@ -93,6 +93,7 @@ typedef struct gpu_lowering {
     struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
 
     gpu_writer w;
+    size_t prelude_bytes;
 } gpu_lowering;
 
 static inline kiln_axis_set gpu_bit(int axis) { return (kiln_axis_set)1 << axis; }

@@ -6,10 +6,18 @@
 #define INLINE static inline __attribute__((always_inline, unused))
 #define OUTLINE static __attribute__((noinline, unused))
 
+/* Scratch memory is reused for other types. Exported code can tell GCC so by a pragma, and not
+ * Clang. */
+#ifdef __clang__
+#define MAY_ALIAS __attribute__((may_alias))
+#else
+#define MAY_ALIAS
+#endif
+
 #define LANE_NUMBER(lane, x) lane
 #define SAME(lane, x) x
 #define TYPE(T, c_type)                                                                            \
-    typedef c_type T;                                                                              \
+    typedef c_type MAY_ALIAS T;                                                                    \
     typedef T T##v __attribute__((vector_size(LANES * sizeof(T))));                                \
     typedef T##v T##_unaligned __attribute__((aligned(1), may_alias));                             \
     INLINE T##v splat_##T(T x) { return (T##v){EACH(SAME, x)}; }
@@ -157,7 +165,7 @@ INLINE f32 narrow_to_odd(f64 x) {
     INLINE T##v lesser_##T(T##v a, T##v b) { return select_##T(lt_##T(a, b), a, b); }
 #define PORTABLE_FUNCTION(name, T, suffix)                                                         \
     INLINE T##v name##_##T(T##v x) { return EACH_LANE(T##v, __builtin_##name##suffix(x[lane])); }
-#if defined __FMA__ || defined __ARM_FEATURE_FMA
+#if defined __FMA__ || defined HAS_FMA || defined __ARM_FEATURE_FMA
 #define FMA(suffix, a, b, c) __builtin_fma##suffix(a, b, c)
 #define PORTABLE_FMA(T, suffix) EACH_LANE(T##v, FMA(suffix, a[lane], b[lane], c[lane]))
 #else

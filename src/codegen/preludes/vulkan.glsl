@@ -80,10 +80,10 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 
 #define kiln_is_nan isnan
 #define kiln_fabs abs
-#define kiln_floor floor
-#define kiln_ceil ceil
-#define kiln_trunc trunc
-#define kiln_rint roundEven
+float kiln_floor(float x) { return floor(x); }
+float kiln_ceil(float x) { return ceil(x); }
+float kiln_trunc(float x) { return trunc(x); }
+float kiln_rint(float x) { return roundEven(x); }
 #define kiln_fma fma
 #define kiln_f32_from_bits(bits) uintBitsToFloat(uint(bits))
 #define kiln_f32_bits floatBitsToUint
@@ -110,6 +110,19 @@ float kiln_sqrt(float x) {
 #ifdef KILN_FLOAT64
 double kiln_divide(double a, double b) { precise double q = a / b; return q; }
 double kiln_sqrt(double x) { return sqrt(x); }
+
+/* Without AVX-512, lavapipe's own rounding of doubles loses the sign of zero and skips large ones. */
+double kiln_whole(double x, bool truncates) {
+    const double shift = 4503599627370496.0LF;
+    precise double size = abs(x), raised = size + shift, nearest = raised - shift;
+    uvec2 bits = unpackDouble2x32(truncates && nearest > size ? nearest - 1 : nearest);
+    bits.y |= unpackDouble2x32(x).y & 0x80000000u;
+    return size < shift ? packDouble2x32(bits) : x;
+}
+double kiln_rint(double x) { return kiln_whole(x, false); }
+double kiln_trunc(double x) { return kiln_whole(x, true); }
+double kiln_floor(double x) { return kiln_trunc(x) > x ? kiln_trunc(x) - 1 : kiln_trunc(x); }
+double kiln_ceil(double x) { return kiln_trunc(x) < x ? kiln_trunc(x) + 1 : kiln_trunc(x); }
 #endif
 
 /* The built-in conversions may flush subnormal halves, and round in any direction. */

@@ -62,7 +62,7 @@ R small_expm1(R r) {
 
 /* Gives p, where exp(high + low) = (1 + p) * 2^n. */
 R split_exp(R high, R low, out int n) {
-    const R whole = roundEven((high + low) * LOG2_E);
+    const R whole = kiln_rint((high + low) * LOG2_E);
     precise R r = (high - whole * LN2_HIGH) + (low - whole * LN2_LOW);
     n = int(whole);
     return small_expm1(r);
@@ -78,7 +78,7 @@ R scaled_exp(R x, int shift) {
 R kiln_exp(R x) { return scaled_exp(x, 0); }
 
 R kiln_exp2(R x) {
-    precise R held = clamp(x, -1.5 * BEYOND_EXP, 1.5 * BEYOND_EXP), whole = roundEven(held), r = held - whole;
+    precise R held = clamp(x, -1.5 * BEYOND_EXP, 1.5 * BEYOND_EXP), whole = kiln_rint(held), r = held - whole;
     return isnan(x) ? x : scale(small_expm1(r * LN2) + 1, int(whole));
 }
 
@@ -163,15 +163,15 @@ R positive_power(R a, R y) {
     if (abs(y * high) > BEYOND_EXP) return y * high > 0 ? INF : R(0);
     precise R y_high = upper_half(y), p = split_exp(y_high * high, (y - y_high) * high + y * low, n);
     const R result = scale(p + 1, n);
-    return trunc(a) == a && trunc(y) == y && y > 0 ? roundEven(result) : result;
+    return kiln_trunc(a) == a && kiln_trunc(y) == y && y > 0 ? kiln_rint(result) : result;
 }
 
 R kiln_pow(R x, R y) {
     const R a = abs(x);
     if (y == 0 || x == 1 || a == 1 && isinf(y)) return 1;
-    if (isnan(x) || isnan(y) || x < 0 && !isinf(x) && trunc(y) != y) return NOT_A_NUMBER;
+    if (isnan(x) || isnan(y) || x < 0 && !isinf(x) && kiln_trunc(y) != y) return NOT_A_NUMBER;
     const R size = a == 0 || isinf(a) || isinf(y) ? (a > 1 == y > 0 ? INF : R(0)) : positive_power(a, y);
-    return with_sign(size, has_sign(x) && trunc(y) == y && trunc(y * 0.5) != y * 0.5);
+    return with_sign(size, has_sign(x) && kiln_trunc(y) == y && kiln_trunc(y * 0.5) != y * 0.5);
 }
 
 /* Each step takes away a multiple that is within a factor of two, which is exact. */
@@ -203,7 +203,7 @@ R reduce_angle(R a, out uint quarters) {
     if (a < 0.78) return a;
     const int words = BY_TYPE(3, 6), digits = BY_TYPE(24, 53);
     int e;
-    precise R whole = scale(split(a, e), digits), upper = floor(whole * (1.0 / 4294967296.0));
+    precise R whole = scale(split(a, e), digits), upper = kiln_floor(whole * (1.0 / 4294967296.0));
     const uint m[2] = uint[](uint(whole - upper * 4294967296.0), uint(upper));
     const int first = e - digits + 62;
     uint product[words];

@@ -122,7 +122,8 @@ static kiln_status launch_kernel(kiln_cuda_queue *queue, const kiln_function *fu
     const cu_kernel_node *node = &call.node;
     int result = kiln_cuda.cuLaunchKernel(
         node->function, node->grid[0], node->grid[1], node->grid[2], node->block[0], node->block[1],
-        node->block[2], node->shared_bytes, queue->stream, node->params, NULL);
+        node->block[2], node->shared_bytes,
+        launch->stream ? (cu_stream)launch->stream : queue->stream, node->params, NULL);
     return kiln_cuda_check(result, "launch a kernel");
 }
 

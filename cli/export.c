@@ -1,0 +1,139 @@
+/* kiln export. */
+#include "job.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const cli_option options[] = {
+    {"to", 0, "FORMAT", "c (default), or for a kernel tensorflow or torch"},
+    {"output", 'o', "DIR", "the folder to write to (default: this one)"},
+    {"name", 0, "NAME", "of the files and functions (default: the graph's or kernel's)"},
+    {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, cuda or sm_NN"},
+    {"dtype", 0, "TYPE", "of a graph: compute in this float type"},
+    CLI_OPTION_PRECISION,
+    {"weight", 0, "NAME=FILE", "of a graph: fix this input, in the weights file; may repeat"},
+    {"grid", 0, "SIZES", "of a kernel: up to three expressions, as in '(M + #TM - 1)/#TM'"},
+    {"outputs", 0, "N,...", "of an op: the positions of the pointers that it returns"},
+    {"cuda-target", 0, "NAME", "of an op: its GPU (default: this machine's, or sm_80)"},
+    CLI_OPTION_DEFINE,
+    CLI_OPTION_ENTRY,
+    {0},
+};
+
+static cli_outcome outcome_of(kiln_status status) {
+    return status == KILN_OK ? CLI_DONE : status == KILN_E_ARGUMENT ? CLI_MISUSED : CLI_FAILED;
+}
+
+static cli_outcome export_kernel(const cli_call *call, kiln_export_format format,
+                                 const char *folder, kiln_export_options settings) {
+    enum { MOST_OUTPUTS = 128 };
+    const char *list = cli_value(call, "outputs");
+    int64_t given[MOST_OUTPUTS];
+    int outputs[MOST_OUTPUTS],
+        count = list ? cli_parse_integers(list, ',', given, MOST_OUTPUTS) : 0;
+    for (int i = 0; i < count; i++)
+        if ((outputs[i] = (int)given[i]) != given[i]) count = 0;
+    if (!count && (list || format != KILN_EXPORT_C))
+        return cli_misuse("--outputs must list positions of pointers, as in 2 or 0,3");
+    if (!(settings.grid = cli_value(call, "grid"))) return cli_misuse("a kernel needs --grid");
+    settings.outputs = outputs;
+    settings.output_count = (size_t)count;
+    settings.cuda_target = cli_value(call, "cuda-target");
+    kiln_kernel *kernel = cli_load_kernel(call);
+    if (!kernel) return CLI_FAILED;
+    kiln_status status = kiln_export_kernel(kernel, format, folder, &settings);
+    kiln_kernel_free(kernel);
+    return outcome_of(status);
+}
+
+/* `all` gets the weights and the constants, and `passed` and `names` the other inputs. */
+static cli_outcome sort_inputs(const cli_call *call, const cli_graph *graph, kiln_tensor **all,
+                               kiln_tensor **passed, const char **names, size_t *count) {
+    kiln_device *host = kiln_device_get("cpu");
+    if (cli_check_assignments(call, "weight", graph) != CLI_DONE) return CLI_MISUSED;
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const kiln_graph_input *input = &graph->inputs[i];
+        const char *path = cli_assigned_file(call, "weight", input->name);
+        if (path && !(all[i] = kiln_astype(cli_load_input(host, input, path),
+                                           graph->job.dtype == KILN_AUTO ? input->dtype
+                                                                         : graph->job.dtype)))
+            return CLI_FAILED;
+        if (path || input->values) continue;
+        names[*count] = input->name;
+        passed[(*count)++] = kiln_graph_input_make(input, host, graph->job.dtype);
+    }
+    return CLI_DONE;
+}
+
+static kiln_status capture_graph(const cli_graph *graph, kiln_tensor **all, kiln_tensor **passed,
+                                 size_t count, const char *folder,
+                                 const kiln_export_options *settings) {
+    kiln_capture *capture = kiln_capture_begin(passed, count, passed);
+    if (!capture) return kiln_last_error()->status;
+    kiln_scope scope = kiln_scope_open();
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (!all[i])
+            all[i] = graph->inputs[i].values
+                         ? kiln_graph_input_make(&graph->inputs[i], kiln_device_get("cpu"),
+                                                 graph->job.dtype)
+                         : *passed++;
+    kiln_tensor *output = kiln_scope_return(
+        scope, kiln_graph_file_apply(graph->file, all, graph->input_count, graph->job.precision));
+    kiln_status status = kiln_export_capture(capture, &output, 1, folder, settings);
+    kiln_capture_free(capture);
+    return status;
+}
+
+static cli_outcome export_graph(const cli_call *call, cli_graph *graph, const char *folder,
+                                kiln_export_options settings) {
+    if (!cli_get_float_dtype(call, "dtype", &graph->job.dtype) ||
+        !cli_get_precision(call, &graph->job.precision))
+        return CLI_MISUSED;
+    if (cli_graph_open(graph, call->operands[0]) != KILN_OK) return CLI_FAILED;
+    const char **names = cli_allocate(graph->input_count, sizeof *names);
+    size_t count = 0;
+    cli_outcome outcome =
+        names ? sort_inputs(call, graph, graph->given, graph->job.inputs, names, &count)
+              : CLI_FAILED;
+    settings.input_names = names;
+    if (!settings.name) settings.name = kiln_graph_file_name(graph->file);
+    if (outcome == CLI_DONE)
+        outcome = outcome_of(
+            capture_graph(graph, graph->given, graph->job.inputs, count, folder, &settings));
+    free((void *)names);
+    return outcome;
+}
+
+static cli_outcome run(cli_call *call) {
+    static const char *const formats[] = {[KILN_EXPORT_C] = "c",
+                                          [KILN_EXPORT_TENSORFLOW] = "tensorflow",
+                                          [KILN_EXPORT_TORCH] = "torch"};
+    const char *to = cli_value(call, "to"),
+               *folder = cli_value(call, "output") ? cli_value(call, "output") : ".";
+    kiln_export_format format = KILN_EXPORT_C;
+    while (to && format <= KILN_EXPORT_TORCH && strcmp(to, formats[format]) != 0) format++;
+    if (format > KILN_EXPORT_TORCH)
+        return cli_misuse("--to must be c, tensorflow or torch, not '%s'", to);
+    kiln_export_options settings = {cli_value(call, "name"), cli_value(call, "target")};
+    cli_json_text(call->json, "output", folder);
+    if (!cli_has_suffix(call->operands[0], ".json"))
+        return export_kernel(call, format, folder, settings);
+    if (format != KILN_EXPORT_C) return cli_misuse("only a tile kernel can become an op of %s", to);
+    cli_graph graph = {.job.dtype = KILN_AUTO};
+    cli_outcome outcome = export_graph(call, &graph, folder, settings);
+    cli_graph_close(&graph);
+    return outcome;
+}
+
+const cli_command cli_export = {
+    .name = "export",
+    .operands = "GRAPH.json | KERNEL.tc",
+    .summary = "Write a graph or a kernel as C, CUDA or a framework's op, with no need of Kiln",
+    .details =
+        "  kiln export workloads/reduce_op.json --to c --target neon -o out\n"
+        "  kiln export matmul.tc --to tensorflow --outputs 2 --grid '(M + #TM - 1)/#TM' -o out",
+    .options = options,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

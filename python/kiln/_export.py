@@ -1,0 +1,63 @@
+"""Writing functions and kernels as source that needs no Kiln."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from kiln import _arguments, _core, _jit
+from kiln._errors import ArgumentError, DTypeError
+from kiln._files import Path, encode_path
+from kiln._kernel import Kernel
+from kiln._typing import Shape
+
+FORMATS = ("c", "tensorflow", "torch")  # in the order of the C API's kiln_export_format
+
+
+def grid_text(grid: str | Shape) -> str:
+    if callable(grid):
+        raise DTypeError("the grid of an op or an export is a string or sizes, not a function")
+    return grid if isinstance(grid, str) else ", ".join(map(str, _arguments.integers("grid", grid)))
+
+
+def export(
+    function: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    folder: Path,
+    /,
+    *,
+    name: str | None = None,
+    target: str | None = None,
+) -> None:
+    """Writes `function`, for tensors like those in `arguments`, as a .c or .cu, a .h and weights.
+
+    It is captured as `jit` would, and may be a function that `jit` gave. The C function takes the
+    tensors among the arguments, and then those among the results, in order. Any other tensor that
+    it uses becomes a weight. `target` is by default the device of the tensors.
+    """
+    if not callable(function) or not isinstance(arguments, tuple | list):
+        raise DTypeError("export: expected a function, and a tuple of its arguments")
+    trace, inputs = _jit.flattened(function, tuple(arguments))
+    name = name or getattr(function, "__name__", "").strip("<>")
+    _core.export_function(trace, inputs, encode_path("export", folder), name, target or "")
+
+
+def export_kernel(
+    kernel: Kernel,
+    folder: Path,
+    /,
+    grid: str | Shape,
+    *,
+    to: Literal["c", "tensorflow", "torch"] = "c",
+    outputs: Iterable[int] = (),
+    name: str | None = None,
+    target: str | None = None,
+    cuda_target: str | None = None,
+) -> None:
+    """Writes a tile kernel as C or CUDA, or as an op that returns the pointers at `outputs`."""
+    if not isinstance(kernel, Kernel):
+        raise DTypeError(f"export_kernel: expected a Kernel, not {type(kernel).__name__}")
+    if to not in FORMATS:
+        raise ArgumentError(f"export_kernel: `to` is one of {', '.join(FORMATS)}, not {to!r}")
+    options = (grid_text(grid), tuple(outputs), name or "", target or "", cuda_target or "")
+    _core.export_kernel(kernel._handle, FORMATS.index(to), *options, encode_path("export", folder))

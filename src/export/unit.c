@@ -1,0 +1,106 @@
+/* Collecting kernels, and printing those of a CPU over one prelude. */
+#include "export/unit.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+extern const char kiln_prelude_cpu_opening_in[], kiln_prelude_cpu_launch_in[],
+    kiln_prelude_cpu_closing_in[], kiln_prelude_integers_in[];
+
+static void free_kernel(kiln_unit_kernel *kernel) {
+    kiln_ir_free(kernel->ir);
+    kiln_text_free(&kernel->lowered.source);
+}
+
+kiln_status kiln_unit_add(kiln_unit *unit, const kiln_ir *ir, int *number) {
+    if (!ir) return kiln_earlier_failure();
+    KILN_TRY(ir->status);
+    kiln_unit_kernel kernel = {kiln_ir_hash(ir)};
+    for (*number = 0; (size_t)*number < unit->count; ++*number)
+        if (kiln_hash_equal(unit->kernels[*number].hash, kernel.hash)) return KILN_OK;
+    if (!KILN_RESERVE(unit->kernels, unit->capacity, unit->count + 1) ||
+        !(kernel.ir = kiln_ir_clone(ir)))
+        return KILN_E_NOMEM;
+    kiln_status status = kiln_lower(kernel.ir, &unit->target, &kernel.lowered);
+    if (status == KILN_OK)
+        unit->kernels[unit->count++] = kernel;
+    else
+        free_kernel(&kernel);
+    return status;
+}
+
+/* The prelude has one length of vector, so kernels of 8-byte types yield to any others. */
+static kiln_status share_needs(kiln_unit *unit, kiln_cpu_needs *all) {
+    all->lanes = unit->target.vector_bytes / 8;
+    for (size_t i = 0; i < unit->count; i++)
+        all->lanes = (int)kiln_most(all->lanes, unit->kernels[i].lowered.needs.lanes);
+    unit->target.lane_bytes = unit->target.vector_bytes / all->lanes;
+    for (size_t i = 0; i < unit->count; i++) {
+        kiln_lowered *lowered = &unit->kernels[i].lowered;
+        if (lowered->needs.lanes != all->lanes) {
+            kiln_text_free(&lowered->source);
+            KILN_TRY(kiln_lower(unit->kernels[i].ir, &unit->target, lowered));
+        }
+        all->parts |= lowered->needs.parts;
+        all->scattered_types |= lowered->needs.scattered_types;
+        all->transposed_types |= lowered->needs.transposed_types;
+        unit->scratch_bytes = (size_t)kiln_round_up(
+            kiln_most((int64_t)unit->scratch_bytes, (int64_t)lowered->scratch_bytes), 64);
+    }
+    return KILN_OK;
+}
+
+/* Kernels give their helpers the same names, so macros tell those apart. */
+static void rename_helpers(const char *source, size_t number, bool undoes, kiln_printer *out) {
+    static const char mark[] = "OUTLINE void ";
+    for (const char *name = source; (name = strstr(name, mark));) {
+        name += strlen(mark);
+        int length = (int)strcspn(name, "(");
+        if (undoes)
+            kiln_print_line(out, "#undef %.*s", length, name);
+        else
+            kiln_print_line(out, "#define %.*s kernel_%zu_%.*s", length, name, number, length,
+                            name);
+    }
+}
+
+static kiln_status print_cpu(kiln_unit *unit, kiln_printer *out) {
+    static const char *const features[] = {[KILN_ISA_AVX2] = "avx2,fma,f16c",
+                                           [KILN_ISA_AVX512] =
+                                               "avx512f,avx512bw,avx512dq,avx512vl,fma,f16c",
+                                           [KILN_ISA_NEON] = NULL};
+    static const char entry[] = "void " KILN_ENTRY_NAME;
+    kiln_cpu_needs needs = {0};
+    KILN_TRY(share_needs(unit, &needs));
+    const char *wanted = features[unit->target.isa];
+    kiln_print_line(
+        out, "%s",
+        kiln_format_pattern(out, kiln_prelude_cpu_opening_in,
+                            (const char *[]){wanted ? "1" : "0", wanted ? wanted : ""}));
+    kiln_cpu_print_prelude(&unit->target, needs, &out->text);
+    for (size_t i = 0; i < unit->count; i++) {
+        const kiln_lowered *lowered = &unit->kernels[i].lowered;
+        const char *source = lowered->source.chars + lowered->prelude_bytes,
+                   *start = strstr(source, entry);
+        rename_helpers(source, i, false, out);
+        kiln_print_line(out, "%.*sOUTLINE void kernel_%zu%s", (int)(start - source), source, i,
+                        start + strlen(entry));
+        rename_helpers(source, i, true, out);
+    }
+    kiln_print_line(out, "%s%s%s", kiln_prelude_cpu_closing_in, kiln_prelude_integers_in,
+                    kiln_prelude_cpu_launch_in);
+    return KILN_OK;
+}
+
+kiln_status kiln_unit_print(kiln_unit *unit, const char *code, kiln_printer *out) {
+    KILN_TRY(kiln_unit_is_cuda(unit) ? kiln_unit_print_cuda(unit, out) : print_cpu(unit, out));
+    kiln_print_line(out, "#define SCRATCH_BYTES %zu\n\n%s", unit->scratch_bytes, code);
+    return out->text.failed ? KILN_E_NOMEM : KILN_OK;
+}
+
+void kiln_unit_free(kiln_unit *unit) {
+    for (size_t i = 0; i < unit->count; i++) free_kernel(&unit->kernels[i]);
+    free(unit->kernels);
+}
