@@ -47,10 +47,9 @@ class Definition:
             raise ArgumentError(f"{self.name}: an output is repeated in {list(self.outputs)}")
 
     def check_count(self, arguments: Sequence[Any]) -> None:
-        if len(arguments) != len(self.parameters):
-            raise DTypeError(
-                f"{self.name} takes {len(self.parameters)} arguments, but was given {len(arguments)}"
-            )
+        wanted, given = len(self.parameters), len(arguments)
+        if given != wanted:
+            raise DTypeError(f"{self.name} takes {wanted} arguments, but was given {given}")
 
     def misfit(self, position: int, found: object) -> DTypeError:
         name, dtype, is_pointer, _ = self.parameters[position]
@@ -77,7 +76,7 @@ class Gradient(Definition):
                 )
             if is_written != (name not in known) and (is_written or not is_pointer):
                 raise ArgumentError(
-                    f"{self.name}: a gradient stores only to {_PREFIX} pointers, which {name} is not"
+                    f"{self.name}: a gradient stores only to {_PREFIX} pointers, not {name}"
                 )
             self._sources.append((position, name not in known))
         self.saved = [position for position, is_gradient in self._sources if not is_gradient]

@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from kiln import _core, _ops
 from kiln._errors import ArgumentError
@@ -188,10 +188,11 @@ def op(
         raise ArgumentError(f"the name of an op is letters, digits and underscores, not {name!r}")
     torch = _ops.framework("torch")
     name = name or f"{forward.name}_{next(_serials)}"
-    registered: Callable[..., Any]
     if backward is None:
-        registered = _in_place_class(torch)(_define_in_place(torch, forward, name), forward.outputs)
+        registered: Any = _in_place_class(torch)(
+            _define_in_place(torch, forward, name), forward.outputs
+        )
     else:
         registered = _define_pure(torch, forward, name)
         _add_gradient(torch, registered, forward, backward)
-    return registered
+    return cast(Callable[..., Any], registered)

@@ -112,8 +112,8 @@ def test_a_kernel_takes_its_sizes_at_each_call(compiler, size, tmp_path):
 
 def test_grids_are_worked_out_as_the_library_does(tmp_path):
     kernel = kiln.Kernel(
-        "void f(int *out, long n, float x) { for (int i = 0; i < 1; i++) {"
-        "out[0] = get_num_programs(0); out[1] = get_num_programs(1); out[2] = get_num_programs(2) * x; } }"
+        "void f(int *out, long n, float x) { out[0] = get_num_programs(0);"
+        "out[1] = get_num_programs(1); out[2] = get_num_programs(2) * x; }"
     )
     grid = "max(n % 5, 1) << 1, n > 7 && !(n & 1) ? min(n, 9) : - -3, (~n ^ -1) / 3 + 1"
     kiln.export_kernel(kernel, tmp_path, grid)

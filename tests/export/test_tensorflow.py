@@ -1,4 +1,4 @@
-"""TensorFlow has a process of its own, since its copy of LLVM clashes with those of other libraries."""
+"""TensorFlow has a process of its own, since its copy of LLVM may clash with others."""
 
 import sys
 from pathlib import Path

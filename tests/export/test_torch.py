@@ -124,7 +124,7 @@ def test_a_bad_definition_is_named(options, message):
 
 def test_a_bad_call_is_named(accumulate):
     x = torch.ones(4)
-    with pytest.raises(TypeError, match="y takes a tensor of float32, not torch.float64"):
+    with pytest.raises(TypeError, match=r"y takes a tensor of float32, not torch\.float64"):
         accumulate(x, x.double(), 4)
     with pytest.raises(kiln.SourceError, match="count"):
         kiln.torch.op(ACCUMULATE, [1], "count / 64")(x, x.clone(), 4)
