@@ -197,7 +197,10 @@ static int find_smallest(kiln_node **chain) {
             !is_lazy(node, KILN_NODE_PAD) && !is_lazy_op(node, KILN_OP_CAST))
             break;
         chain[last + 1] = node->sources[0];
-        if (bytes_of(chain[last + 1]) <= bytes_of(chain[smallest])) smallest = last + 1;
+        /* After a reshape, a transfer could not go straight into a concatenation. */
+        if (!is_lazy(node, KILN_NODE_RESHAPE) &&
+            bytes_of(chain[last + 1]) <= bytes_of(chain[smallest]))
+            smallest = last + 1;
     }
     for (int i = 1; i <= smallest; i++) chain[i]->references++;
     kiln_graph_unlock();
