@@ -29,6 +29,9 @@ typedef struct kiln_capture kiln_capture;
  * capture owns until it ends. */
 KILN_API kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
                                           kiln_tensor **stand_ins);
+/* Before it ends: makes its kernels take their sizes as arguments where they can, as those outside
+ * a capture do, so that captures for other shapes seldom compile anything. */
+KILN_API void kiln_capture_generalize(kiln_capture *capture);
 /* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. */
 KILN_API kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs,
                                       size_t count);

@@ -83,9 +83,15 @@ static kiln_status place_input(exporter *self, size_t slot) {
     for (size_t i = capture->passed_count; i-- > 0;)
         if (capture->input_of[i] == at)
             self->homes[slot].address = kiln_format(&self->body, "(uintptr_t)input_%zu", i);
-    return self->homes[slot].address
-               ? KILN_OK
-               : add_weight(self, slot, kiln_tensor_memory(capture->inputs[at].fixed, false));
+    const kiln_captured_input *input = &capture->inputs[at];
+    if (self->homes[slot].address) return KILN_OK;
+    if (!input->packing.rank)
+        return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
+    kiln_packed packed = {0};
+    KILN_TRY(kiln_pack_tensor(input->fixed, &input->packing, false, &packed));
+    kiln_status status = add_weight(self, slot, kiln_buffer_retain(packed.buffer));
+    kiln_packed_free(&packed);
+    return status;
 }
 
 static size_t slot_of_result(const kiln_program *program, int result) {

@@ -86,6 +86,9 @@ kiln_status kiln_graph_require(kiln_tensor *holds, kiln_status status, const cha
  * is first copied when another tensor could see a write to it, unless it is already `shared`. */
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
 
+/* Whether its values can change unseen, since another library can write to its memory. */
+bool kiln_tensor_is_shared(kiln_tensor *tensor);
+
 /* One argument of a user's kernel. */
 typedef struct kiln_call_argument {
     kiln_tensor *tensor; /* for a buffer parameter */

@@ -2,10 +2,15 @@
 #include "schedule/capture.h"
 
 #include "base/error.h"
+#include "schedule/constants.h"
 
 #include <stdlib.h>
 
 bool kiln_capturing(void) { return kiln_trace_current() != NULL; }
+
+void kiln_capture_generalize(kiln_capture *capture) {
+    if (capture) capture->is_general = true;
+}
 
 static kiln_signature signature_of(const kiln_tensor *tensor) {
     return (kiln_signature){tensor->device, tensor->dtype, tensor->shape};
@@ -107,6 +112,26 @@ static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
     }
 }
 
+/* Weights are what the function reaches by itself and only reads. One without arguments is given
+ * its data in that way, so it has none. */
+static kiln_status prepare_weights(kiln_capture *capture, kiln_snapshot *snapshot) {
+    if (!capture->passed_count) return KILN_OK;
+    for (size_t i = 0; i < snapshot->item_count; i++) {
+        kiln_item *item = &snapshot->items[i];
+        item->constant = item->kind == KILN_NODE_BUFFER && !item->shared;
+        if (item->kind != KILN_NODE_STAND_IN) continue;
+        const kiln_trace_input *input = &capture->trace.inputs[item->node->scalar];
+        item->constant =
+            input->used_directly && !is_written(input) && !kiln_tensor_is_shared(input->original);
+    }
+    kiln_mark_constants(snapshot);
+    KILN_TRY(kiln_choose_packings(snapshot));
+    for (size_t i = 0; i < snapshot->item_count; i++)
+        if (snapshot->items[i].kind == KILN_NODE_STAND_IN)
+            capture->inputs[snapshot->items[i].node->scalar].packing = snapshot->packings[i];
+    return KILN_OK;
+}
+
 static bool overwrites(const kiln_program *program, int argument) {
     for (size_t slot = 0; slot < program->slot_count; slot++) {
         if (program->slots[slot].input != argument) continue;
@@ -136,15 +161,19 @@ static kiln_status compile(kiln_capture *capture, kiln_snapshot *snapshot, const
                            size_t output_count) {
     KILN_TRY(kiln_snapshot_take(snapshot, capture->trace.id, all->tensors, all->count, all->items));
     snapshot->target = capture->target;
+    snapshot->has_fixed_sizes = !capture->is_general || capture->target;
     for (size_t i = 0; i < snapshot->item_count && capture->target; i++)
         if (snapshot->items[i].kind == KILN_NODE_TRANSFER ||
             snapshot->items[i].kind == KILN_NODE_COLLECTIVE)
             return kiln_fail(KILN_E_ARGUMENT, "export: the function moves data between devices");
     KILN_TRY(allocate_tables(capture, snapshot, output_count));
     describe_inputs(capture, snapshot);
+    KILN_TRY(prepare_weights(capture, snapshot));
     KILN_TRY(kiln_schedule_make(snapshot, &capture->schedule));
     describe_results(capture, all);
     if (capture->target) return KILN_OK;
+    capture->kept = kiln_allocate(kiln_capture_buffer_count(capture), sizeof(kiln_buffer *));
+    if (!capture->kept) return KILN_E_NOMEM;
     capture->replay = kiln_replay_create(capture->schedule.program);
     return capture->replay ? KILN_OK : kiln_earlier_failure();
 }
@@ -177,7 +206,15 @@ void kiln_capture_free(kiln_capture *capture) {
     kiln_trace_free(&capture->trace);
     kiln_replay_free(capture->replay);
     kiln_program_release(capture->schedule.program);
-    for (size_t i = 0; i < capture->input_count; i++) kiln_release(capture->inputs[i].fixed);
+    kiln_program_release(capture->schedule.setup);
+    for (size_t i = 0; i < capture->input_count; i++) {
+        kiln_release(capture->inputs[i].fixed);
+        kiln_packed_free(&capture->inputs[i].packed);
+    }
+    for (size_t i = 0; capture->kept && i < kiln_capture_buffer_count(capture); i++)
+        kiln_buffer_release(capture->kept[i]);
+    free((void *)capture->kept);
+    pthread_mutex_destroy(&capture->weights_lock);
     for (size_t i = 0; i < capture->argument_count; i++) kiln_buffer_release(capture->constants[i]);
     release_stand_ins(capture);
     free(capture->sharded_inputs);

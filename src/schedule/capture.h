@@ -8,6 +8,8 @@
 #include "graph/trace.h"
 #include "schedule/schedule.h"
 
+#include <pthread.h>
+
 typedef struct kiln_signature {
     kiln_device *device;
     kiln_dtype dtype;
@@ -23,6 +25,8 @@ typedef struct kiln_captured_input {
     int result;         /* the output that it becomes, or -1 if it is never written */
     bool overwritten;   /* the program works in its memory */
     bool by_kernel; /* a user's kernel wrote it last, so memory that it shares sees the result */
+    kiln_packing packing; /* in which the program reads it */
+    kiln_packed packed;
 } kiln_captured_input;
 
 typedef struct kiln_captured_output {
@@ -45,7 +49,7 @@ struct kiln_capture {
 
     kiln_device *target; /* for an export: see kiln_snapshot */
     kiln_trace trace;    /* only its guards outlast the capturing */
-    bool has_ended;
+    bool has_ended, is_general;
     size_t *input_of; /* for each argument */
     size_t passed_count, input_count, output_count;
     kiln_captured_input *inputs;
@@ -57,11 +61,20 @@ struct kiln_capture {
     size_t argument_count;
     /* The program's inputs that the function made for itself; NULL for all others. */
     kiln_buffer **constants;
+    /* The arguments with which the setup last ran, and after them its outputs. The lock guards
+     * these and the packed inputs. */
+    kiln_buffer **kept;
+    pthread_mutex_t weights_lock;
     /* For each of its scalars, which draw of a replay gives the key. */
     kiln_bits *draws;
     size_t scalar_count;
     uint64_t draw_count;
 };
+
+/* That its program takes. */
+static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
+    return capture->argument_count + capture->schedule.kept_count;
+}
 
 /* The public functions, for ordinary tensors, and with the capture and its state checked. */
 kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,

@@ -58,6 +58,7 @@ kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
         return NULL;
     }
     kiln_capture *capture = kiln_allocate(1, sizeof *capture);
+    if (capture) pthread_mutex_init(&capture->weights_lock, NULL);
     if (!capture || begin(capture, inputs, count, stand_ins) == KILN_OK) return capture;
     kiln_capture_free(capture);
     return NULL;

@@ -1,5 +1,6 @@
 /* A kernel's grid, axes and statements. The grid is (row tiles, column tiles, outer by splits) for
- * a contraction, and has its first two the other way round for all else. */
+ * a contraction, and has its first two the other way round for all else. With panels, the outer
+ * axis comes first, so that one tile of rows meets every panel while it is in the cache. */
 #include "schedule/emitter.h"
 
 #include "base/error.h"
@@ -20,8 +21,10 @@ static kiln_ref constant(kiln_emitter *e, int64_t value) {
     return kiln_ir_int(e->ir, e->index_type, value);
 }
 
+static int grid_axis(const kiln_emitter *e, int axis) { return (axis + e->plan->has_panels) % 3; }
+
 static kiln_ref program_id(kiln_emitter *e, int axis) {
-    return kiln_ir_cast(e->ir, e->index_type, kiln_ir_program_id(e->ir, axis));
+    return kiln_ir_cast(e->ir, e->index_type, kiln_ir_program_id(e->ir, grid_axis(e, axis)));
 }
 
 static int64_t tile_of(const kiln_tiling *tiling, kiln_role role) {
@@ -34,16 +37,19 @@ static int64_t tile_count(const kiln_emitter *e, kiln_role role) {
     return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->tiling, role));
 }
 
-/* Starts the tile at `position` along a group, or the only one if that is 0. */
-static void open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
+void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     if (!e->plan->groups[role].count) return;
     int64_t size = kiln_plan_size(e->plan, role), tile = tile_of(e->tiling, role), lanes = tile;
+    if (role == KILN_ROLE_COLUMNS && e->plan->has_panels && tile == size) {
+        e->counts[role] = (kiln_counting){constant(e, 0), kiln_ir_axis(e->ir, size, 0), size};
+        return;
+    }
     /* The CPU cuts a product into equal tiles of any size, which share an axis that is large
      * enough.
      */
     bool is_lifted = e->plan->kind == KILN_PLAN_CONTRACTION && !e->specialized &&
                      !e->plan->is_tiny && e->plan->target->language == KILN_LANGUAGE_C;
-    if (is_lifted) lanes = kiln_power_of_two_above(kiln_most(tile, 16));
+    if (is_lifted) lanes = kiln_power_of_two_above(kiln_most(tile, e->plan->has_panels ? 128 : 16));
     if (e->specialized && !e->promises) lanes = tile = kiln_least(tile, size);
     kiln_ref step =
         is_lifted ? kiln_emit_number(e, kiln_owner(role, TILE), tile) : constant(e, tile);
@@ -62,23 +68,21 @@ static kiln_axis_set kept_axes(const kiln_emitter *e) {
            kiln_ir_axes(e->ir, e->counts[KILN_ROLE_COLUMNS].axis);
 }
 
-static kiln_status open_grid(kiln_emitter *e, int64_t grid[3]) {
+static void open_grid(kiln_emitter *e, int64_t grid[3]) {
     bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION;
     for (int side = 0; side < 2; side++) {
         kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
         int axis = is_product ? side : !side;
-        grid[axis] = tile_count(e, role);
-        open_tile(e, role, program_id(e, axis));
+        grid[grid_axis(e, axis)] = tile_count(e, role);
+        kiln_emit_open_tile(e, role, program_id(e, axis));
     }
     int64_t outer = kiln_plan_size(e->plan, KILN_ROLE_OUTER);
-    grid[2] = outer * e->tiling->splits;
+    grid[grid_axis(e, 2)] = outer * e->tiling->splits;
     kiln_ref position = program_id(e, 2);
     if (e->tiling->splits > 1 && outer > 1)
         position = apply(e, KILN_OP_INDEX_MOD, position,
                          kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, SIZE), outer));
     e->counts[KILN_ROLE_OUTER] = (kiln_counting){position};
-    if (kiln_most(kiln_most(grid[0], grid[1]), grid[2]) <= INT32_MAX) return KILN_OK;
-    return kiln_fail(KILN_E_LIMIT, "an operation needs more than 2^31 - 1 tiles along one axis");
 }
 
 static kiln_ref split_number(kiln_emitter *e) {
@@ -107,7 +111,7 @@ static kiln_ref open_turns(kiln_emitter *e) {
 
 static void open_depth(kiln_emitter *e) {
     if (!loops(e)) {
-        if (!e->counts[KILN_ROLE_DEPTH].axis) open_tile(e, KILN_ROLE_DEPTH, 0);
+        if (!e->counts[KILN_ROLE_DEPTH].axis) kiln_emit_open_tile(e, KILN_ROLE_DEPTH, 0);
         return;
     }
     kiln_ref turn = open_turns(e), step = turn;
@@ -120,7 +124,7 @@ static void open_depth(kiln_emitter *e) {
         turn = apply(e, KILN_OP_INDEX_MOD, turn, tiles);
     }
     e->counts[KILN_ROLE_STEPS] = (kiln_counting){step};
-    open_tile(e, KILN_ROLE_DEPTH, turn);
+    kiln_emit_open_tile(e, KILN_ROLE_DEPTH, turn);
     kiln_emit_forget_depth(e);
 }
 
@@ -165,7 +169,7 @@ static void emit_reduction(kiln_emitter *e, kiln_term_id id) {
     e->terms[id] = kiln_ir_read(e->ir, total);
 }
 
-static void emit_store(kiln_emitter *e, kiln_ref value) {
+void kiln_emit_store(kiln_emitter *e, kiln_ref value) {
     const kiln_formula *formula = e->formula;
     kiln_ir *ir = e->ir;
     kiln_ref buffer = kiln_emit_buffer(e, 0), mask = kiln_emit_term(e, formula->mask);
@@ -197,7 +201,7 @@ static void emit_scan(kiln_emitter *e) {
     open_depth(e);
     kiln_ref before = kiln_ir_read(ir, total);
     kiln_ir_write(ir, total, apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
-    emit_store(e, kiln_ir_read(ir, total));
+    kiln_emit_store(e, kiln_ir_read(ir, total));
     close_depth(e);
 }
 
@@ -212,7 +216,7 @@ static void emit_statements(kiln_emitter *e) {
             emit_reduction(e, (kiln_term_id)i);
     bool spreads = kiln_formula_spreads(formula);
     if (spreads) open_depth(e);
-    emit_store(e, kiln_emit_term(e, formula->value));
+    kiln_emit_store(e, kiln_emit_term(e, formula->value));
     if (spreads) close_depth(e);
 }
 
@@ -244,50 +248,76 @@ static bool needs_constants(const kiln_plan *plan) {
     return divides && !plan->is_tiny;
 }
 
-static void set_name_and_hints(kiln_emitter *e) {
-    static const char *const kinds[] = {"map", "reduce", "contraction", "scan"};
+kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_plan *plans,
+                                const kiln_tiling *tilings, bool specialized,
+                                kiln_binding *bindings) {
+    enum { MOST_LIFTED = 60 };
+    kiln_emitter common = {.ir = kiln_ir_create("kernel"),
+                           KILN_I32,
+                           specialized,
+                           .window = -1,
+                           .bindings = bindings,
+                           .liftable = count > 1 ? MOST_LIFTED / 2 : MOST_LIFTED};
+    for (int i = 0; i < count; i++) {
+        if (needs_wide_indices(&plans[i], &tilings[i])) common.index_type = KILN_I64;
+        common.specialized |=
+            (count == 1 || plans[i].kind == KILN_PLAN_CONTRACTION) && needs_constants(&plans[i]);
+    }
+    common.promises =
+        kiln_target_is_gpu(plans->target) && (common.specialized || !plans->is_tiny || count > 1);
+    for (int i = 0; i < KILN_MAX_PARAMS; i++) common.owners[i] = INT64_MIN;
+    for (int i = 0; i < count; i++) emitters[i] = common;
+    for (int i = 0; i < count; i++) {
+        kiln_emitter *e = &emitters[i];
+        const kiln_formula *formula = e->formula = plans[i].formula;
+        size_t sums = formula->indices.sum_count;
+        e->plan = &plans[i];
+        e->tiling = &tilings[i];
+        e->terms =
+            kiln_allocate(formula->term_count + sums + formula->operand_count, sizeof(kiln_ref));
+        if (!e->terms || !e->ir) return KILN_E_NOMEM;
+        e->indices = e->terms + formula->term_count;
+        e->buffers = e->indices + sums;
+    }
+    return KILN_OK;
+}
+
+void kiln_emitters_free(kiln_emitter *emitters, int count) {
+    kiln_ir_free(emitters[count - 1].ir);
+    for (int i = 0; i < count; i++) free(emitters[i].terms);
+}
+
+kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *program,
+                           kiln_step *step) {
     kiln_ir *ir = e->ir;
+    if (kiln_most(kiln_most(step->grid[0], step->grid[1]), step->grid[2]) > INT32_MAX)
+        return kiln_fail(KILN_E_LIMIT,
+                         "an operation needs more than 2^31 - 1 tiles along one axis");
+    KILN_TRY(ir->status);
     ir->hints[KILN_HINT_WARPS] = e->tiling->warps;
     ir->hints[KILN_HINT_STAGES] = e->tiling->stages;
     ir->hints[KILN_HINT_VECTOR_COLUMNS] = e->plan->kind == KILN_PLAN_CONTRACTION;
-    (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kinds[e->plan->kind],
+    ir->hints[KILN_HINT_PANELS] = e->plan->has_panels && !e->tiling->swapped;
+    (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kind,
                    kiln_ir_hash(ir).low & 0xffffff);
-}
-
-static kiln_status emit_step(kiln_emitter *e, kiln_program *program) {
-    kiln_binding bindings[KILN_MAX_PARAMS];
-    kiln_step step = {.bindings = e->bindings = bindings, .work = e->plan->work};
-    kiln_emit_buffer(e, 0);
-    KILN_TRY(open_grid(e, step.grid));
-    emit_statements(e);
-    KILN_TRY(e->ir->status);
-    set_name_and_hints(e);
-    step.executable =
-        kiln_executable_get(program->slots[e->formula->operands[0].slot].device, e->ir);
+    step->executable = kiln_executable_get(program->slots[e->formula->operands[0].slot].device, ir);
     e->ir = NULL;
-    return step.executable ? kiln_program_add_step(program, &step) : kiln_earlier_failure();
+    return step->executable ? kiln_program_add_step(program, step) : kiln_earlier_failure();
 }
 
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
                              const kiln_tiling *tiling, bool specialized) {
-    const kiln_formula *formula = plan->formula;
-    kiln_emitter e = {plan,
-                      formula,
-                      tiling,
-                      kiln_ir_create("kernel"),
-                      needs_wide_indices(plan, tiling) ? KILN_I64 : KILN_I32,
-                      .specialized = specialized || needs_constants(plan),
-                      .window = -1};
-    e.promises = kiln_target_is_gpu(plan->target) && (e.specialized || !plan->is_tiny);
-    size_t sums = formula->indices.sum_count;
-    e.terms = kiln_allocate(formula->term_count + sums + formula->operand_count, sizeof(kiln_ref));
-    kiln_status status = KILN_E_NOMEM;
-    if (e.ir && e.terms) {
-        e.indices = e.terms + formula->term_count;
-        e.buffers = e.indices + sums;
-        status = emit_step(&e, program);
+    static const char *const kinds[] = {"map", "reduce", "contraction", "scan"};
+    kiln_binding bindings[KILN_MAX_PARAMS];
+    kiln_step step = {.bindings = bindings, .work = plan->work};
+    kiln_emitter e;
+    kiln_status status = kiln_emitters_begin(&e, 1, plan, tiling, specialized, bindings);
+    if (status == KILN_OK) {
+        kiln_emit_buffer(&e, 0);
+        open_grid(&e, step.grid);
+        emit_statements(&e);
+        status = kiln_emit_step(&e, kinds[plan->kind], program, &step);
     }
-    kiln_ir_free(e.ir);
-    free(e.terms);
+    kiln_emitters_free(&e, 1);
     return status;
 }

@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-enum { MOST_LIFTED = 60, OWNERS_PER_INDEX = 1024 };
+enum { OWNERS_PER_INDEX = 1024 };
 
 static kiln_ref constant(kiln_emitter *e, int64_t value) {
     return kiln_ir_int(e->ir, e->index_type, value);
@@ -35,8 +35,8 @@ static kiln_short_text param_name(const kiln_emitter *e, const char *stem) {
 static kiln_ref lifted(kiln_emitter *e, int64_t owner, int64_t value) {
     kiln_ref param = find_param(e, owner, KILN_BIND_LITERAL);
     if (param) return param;
-    if (e->specialized || e->lifted_count == MOST_LIFTED) return constant(e, value);
-    e->lifted_count++;
+    if (e->specialized || !e->liftable) return constant(e, value);
+    e->liftable--;
     uint32_t multiple = !e->promises || value < 0 || value % 4 ? 1 : value % 8 ? 4 : 8;
     param = kiln_ir_scalar(e->ir, param_name(e, "n").chars, e->index_type, multiple);
     return bind(e, param, owner, (kiln_binding){KILN_BIND_LITERAL, (uint64_t)value});
@@ -159,6 +159,10 @@ static kiln_index_sum range_of(const kiln_emitter *e, kiln_index index) {
     return range;
 }
 
+static int64_t owner_of_term(const kiln_emitter *e, kiln_term_id id) {
+    return OWNERS_PER_INDEX * ((int64_t)e->formula->indices.sum_count + KILN_MAX_VARIABLES) + id;
+}
+
 static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
     const kiln_term *term = &e->formula->terms[id];
     int64_t bound = (int64_t)term->value;
@@ -167,8 +171,7 @@ static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
     if (range.high < bound || range.low >= bound)
         return kiln_ir_const(e->ir, KILN_BOOL, (range.high < bound) == is_below);
     kiln_ref index = kiln_emit_index(e, term->index);
-    int64_t owners = (int64_t)e->formula->indices.sum_count + KILN_MAX_VARIABLES;
-    kiln_ref limit = kiln_emit_number(e, OWNERS_PER_INDEX * owners + id, bound);
+    kiln_ref limit = kiln_emit_number(e, owner_of_term(e, id), bound);
     return is_below ? kiln_ir_binary(e->ir, KILN_OP_LT, index, limit)
                     : kiln_ir_binary(e->ir, KILN_OP_LE, limit, index);
 }
@@ -217,6 +220,16 @@ static kiln_ref scalar(kiln_emitter *e, const kiln_term *term) {
     return bind(e, param, (int64_t)term->value, (kiln_binding){KILN_BIND_SCALAR, term->value});
 }
 
+/* A wide integer is most often a size, such as the bound of an index. */
+static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
+    const kiln_term *term = &e->formula->terms[id];
+    if ((term->dtype != KILN_I32 && term->dtype != KILN_I64) || term->value <= 2 ||
+        term->value >= 1 << 30)
+        return kiln_ir_const(e->ir, term->dtype, term->value);
+    return kiln_ir_cast(e->ir, term->dtype,
+                        kiln_emit_number(e, owner_of_term(e, id), (int64_t)term->value));
+}
+
 static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
     kiln_ir *ir = e->ir;
     const kiln_term *term = &e->formula->terms[id];
@@ -224,7 +237,7 @@ static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
     kiln_ref args[3];
     for (int k = 0; k < 3; k++) args[k] = kiln_emit_term(e, term->args[k]);
     switch (term->kind) {
-    case KILN_TERM_CONSTANT: return kiln_ir_const(ir, term->dtype, term->value);
+    case KILN_TERM_CONSTANT: return literal(e, id);
     case KILN_TERM_SCALAR: return scalar(e, term);
     case KILN_TERM_INDEX: return kiln_ir_cast(ir, term->dtype, kiln_emit_index(e, term->index));
     case KILN_TERM_AT_LEAST:

@@ -1,4 +1,4 @@
-/* The state that emit.c, which writes a kernel's statements, shares with emit_terms.c. */
+/* The state that the writers of a kernel's statements share with emit_terms.c. */
 #ifndef KILN_SCHEDULE_EMITTER_H
 #define KILN_SCHEDULE_EMITTER_H
 
@@ -24,8 +24,23 @@ typedef struct kiln_emitter {
     kiln_ref *terms, *indices, *buffers; /* 0 where there is none yet */
     kiln_binding *bindings;
     int64_t owners[KILN_MAX_PARAMS]; /* what each parameter stands for */
-    int lifted_count;
+    int liftable;                    /* how many more numbers may become parameters */
 } kiln_emitter;
+
+/* emit.c. Several formulas can write one kernel, each through an emitter of its own. Free them on
+ * failure too. */
+kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_plan *plans,
+                                const kiln_tiling *tilings, bool specialized,
+                                kiln_binding *bindings);
+void kiln_emitters_free(kiln_emitter *emitters, int count);
+/* Starts the tile at `position` along a group, or the only one if that is 0. */
+void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position);
+void kiln_emit_store(kiln_emitter *e, kiln_ref value);
+/* Ends the kernel, through the last of its emitters, and appends the step. */
+kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *program,
+                           kiln_step *step);
+
+/* emit_terms.c */
 
 /* A size, a stride or an offset. A parameter is made once for each `owner`, and never shared by
  * two, since sizes that are equal by chance should not give another kernel. */

@@ -41,6 +41,7 @@ typedef struct kiln_operand {
     kiln_dtype dtype;
     int64_t size;
     bool aligned;
+    bool is_packed; /* weights, in the order of the product that reads them */
 } kiln_operand;
 
 /* After a failure every builder returns 0. The status is that of the indices. */

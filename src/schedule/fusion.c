@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "schedule/attention.h"
+#include "schedule/constants.h"
 #include "schedule/transfers.h"
 
 #include <stdlib.h>
@@ -23,11 +25,12 @@ enum {
 
 typedef struct facts {
     int cost;
-    int consumer;      /* its last */
-    int64_t footprint; /* the size of the largest thing that it is made from */
-    uint64_t region;   /* the last that reached it */
-    int private_uses;  /* there, by items that nothing outside it needs */
-    bool is_late;      /* it needs a result from another device */
+    int consumer;        /* its last */
+    int64_t footprint;   /* the size of the largest thing that it is made from */
+    size_t source_bytes; /* of the largest input that it is made from */
+    uint64_t region;     /* the last that reached it */
+    int private_uses;    /* there, by items that nothing outside it needs */
+    bool is_late;        /* it needs a result from another device */
 } facts;
 
 typedef struct fuser {
@@ -38,8 +41,10 @@ typedef struct fuser {
 
     /* The items of the kernel in hand. */
     uint64_t region;
+    bool is_constant; /* it runs once for many replays */
     int pending[HARD_WIDTH + INLINE_CONCAT_PARTS], members[HARD_ITEMS];
-    int pending_count, member_count, boundary_count;
+    int cut[HARD_WIDTH + INLINE_CONCAT_PARTS]; /* stored only because the kernel was full */
+    int pending_count, member_count, boundary_count, cut_count;
 } fuser;
 
 static bool only_moves(kiln_node_kind kind) {
@@ -115,6 +120,10 @@ static void keep_sums_early(fuser *self, int position) {
     }
 }
 
+static size_t bytes_of(const kiln_item *item) {
+    return (size_t)item->node->operation.size * kiln_dtype_size(item->node->operation.dtype);
+}
+
 static void survey(fuser *self) {
     const kiln_snapshot *snapshot = self->snapshot;
     for (int i = 0; i < (int)snapshot->item_count; i++) {
@@ -124,8 +133,12 @@ static void survey(fuser *self) {
             self->standings[kiln_transfer_origin(snapshot, i)].stored = true;
         keep_sums_early(self, i);
         int64_t size = item->node->operation.size, footprint = 1;
+        size_t *source_bytes = &self->facts[i].source_bytes;
+        if (kiln_item_is_input(item)) *source_bytes = bytes_of(item);
         for (int k = 0; k < item->source_count; k++) {
             int source = kiln_item_source(snapshot, i, k);
+            if (self->facts[source].source_bytes > *source_bytes)
+                *source_bytes = self->facts[source].source_bytes;
             self->standings[source].stored |= k < stored_sources(item);
             self->facts[source].consumer = i;
             footprint = kiln_most(footprint, self->facts[source].footprint);
@@ -136,7 +149,10 @@ static void survey(fuser *self) {
         self->facts[i].footprint = kiln_least(footprint, size);
         self->standings[i].inflated = size / INFLATION > footprint;
     }
-    for (int i = 0; i < (int)snapshot->item_count; i++) weigh(self, i);
+    for (int i = 0; i < (int)snapshot->item_count; i++) {
+        self->standings[i].needs_memory = self->standings[i].stored;
+        weigh(self, i);
+    }
 }
 
 static void reach(fuser *self, int position, bool privately) {
@@ -165,22 +181,36 @@ static int take_latest_pending(fuser *self) {
     return position;
 }
 
-static bool is_left_out(const fuser *self, int position, bool is_private) {
-    const kiln_standing *standing = &self->standings[position];
+static bool is_only_shown(const fuser *self, int position) {
+    return only_moves(self->snapshot->items[position].kind) || self->standings[position].inflated;
+}
+
+static bool is_full(const fuser *self, int position) {
     int width = self->boundary_count + self->pending_count + 1;
     /* A device may allow few buffers. The output, spilled scalars and one more item's sources need
      * room. */
     const kiln_device *device = kiln_item_device(self->snapshot, position);
     int widest = device ? (int)kiln_least(device->limits.max_buffers - 4, HARD_WIDTH) : HARD_WIDTH;
     if (self->member_count == HARD_ITEMS || width >= widest) return true;
-    if (only_moves(self->snapshot->items[position].kind) || standing->inflated) return false;
-    return self->member_count >= SOFT_ITEMS || width >= SOFT_WIDTH ||
-           (standing->worth_storing && !is_private);
+    return !is_only_shown(self, position) &&
+           (self->member_count >= SOFT_ITEMS || width >= SOFT_WIDTH);
+}
+
+static bool is_better_stored(const fuser *self, int position, bool is_private) {
+    const kiln_item *item = &self->snapshot->items[position];
+    if (is_only_shown(self, position) || !self->standings[position].worth_storing) return false;
+    return !is_private || (item->constant && !self->is_constant &&
+                           kiln_may_be_kept(bytes_of(item), self->facts[position].source_bytes));
+}
+
+static void weigh_members(fuser *self) {
+    for (int i = self->member_count; i-- > 0;) weigh(self, self->members[i]);
 }
 
 static void grow_region(fuser *self, const kiln_job *job) {
     self->region++;
-    self->pending_count = self->member_count = self->boundary_count = 0;
+    self->is_constant = self->snapshot->items[job->root].constant || self->snapshot->target;
+    self->pending_count = self->member_count = self->boundary_count = self->cut_count = 0;
     int top = kiln_job_top(self->snapshot, job);
     if (top == job->root)
         take_in(self, top, true);
@@ -193,15 +223,40 @@ static void grow_region(fuser *self, const kiln_job *job) {
         bool is_private = self->facts[position].private_uses == item->consumer_count;
         if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
             self->boundary_count += standing->stored || item->argument >= 0;
-        } else if (standing->stored || is_left_out(self, position, is_private)) {
+        } else if (standing->stored || is_better_stored(self, position, is_private)) {
             standing->stored = true;
             self->boundary_count++;
+        } else if (is_full(self, position)) {
+            standing->stored = true;
+            self->boundary_count++;
+            if (self->cut_count < (int)KILN_LENGTH(self->cut))
+                self->cut[self->cut_count++] = position;
         } else {
             self->boundary_count += item->kind == KILN_NODE_RANDOM;
             take_in(self, position, is_private);
         }
     }
-    for (int i = self->member_count; i-- > 0;) weigh(self, self->members[i]);
+    weigh_members(self);
+}
+
+/* Whether it is a permutation after which the last axis grows, as when heads are joined. Its reader
+ * would otherwise have a matrix with several strides. */
+static bool joins_runs(const fuser *self, int position) {
+    const kiln_snapshot *snapshot = self->snapshot;
+    const kiln_item *item = &snapshot->items[position];
+    if (item->kind != KILN_NODE_VIEW || item->consumer_count != 1) return false;
+    int next = self->facts[position].consumer;
+    const kiln_operation *view = &item->node->operation,
+                         *source =
+                             kiln_item_operation(snapshot, kiln_item_source(snapshot, position, 0)),
+                         *joined = kiln_item_operation(snapshot, next);
+    if (snapshot->items[next].kind != KILN_NODE_RESHAPE || view->size != source->size ||
+        !view->rank || !joined->rank)
+        return false;
+    kiln_packed_view packed = kiln_unpack_view(view, view->rank);
+    int last = view->rank - 1;
+    return packed.axis[last] == source->rank - 1 && packed.step[last] == 1 &&
+           joined->dims[joined->rank - 1] > view->dims[last];
 }
 
 /* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
@@ -212,7 +267,8 @@ static int with_epilogue(const fuser *self, int position) {
         int next = self->facts[position].consumer;
         const kiln_item *item = &snapshot->items[next];
         bool follows = !self->standings[next].stored &&
-                       (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE);
+                       (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE ||
+                        joins_runs(self, next));
         for (int k = 0; follows && k < item->source_count; k++) {
             int other = kiln_item_source(snapshot, next, k);
             follows = other == position || self->standings[other].stored ||
@@ -244,6 +300,9 @@ static kiln_status add_job(fuser *self, int root, int part) {
         if (obstacle < 0) return KILN_OK;
         if (self->standings[obstacle].stored)
             return kiln_fail(KILN_E_INTERNAL, "fusion: an operation does not fit its own kernel");
+        /* The kernel shrinks, so it may no longer reach the places where it was cut off. */
+        while (self->cut_count) self->standings[self->cut[--self->cut_count]].stored = false;
+        weigh_members(self);
         self->standings[with_epilogue(self, obstacle)].stored = true;
         kiln_formula_free(&job->formula);
     }
@@ -265,11 +324,14 @@ kiln_status kiln_fuse(const kiln_snapshot *snapshot, kiln_fusion *fusion) {
                   .facts = kiln_allocate(snapshot->item_count, sizeof(facts))};
     kiln_status status = self.standings && self.facts ? add_jobs(&self) : KILN_E_NOMEM;
     free(self.facts);
-    return status;
+    return status == KILN_OK ? kiln_find_attention(snapshot, fusion) : status;
 }
 
 void kiln_fusion_free(kiln_fusion *fusion) {
-    for (size_t i = 0; i < fusion->job_count; i++) kiln_formula_free(&fusion->jobs[i].formula);
+    for (size_t i = 0; i < fusion->job_count; i++) {
+        kiln_formula_free(&fusion->jobs[i].formula);
+        kiln_attention_free(fusion->jobs[i].attention);
+    }
     free(fusion->jobs);
     free(fusion->standings);
 }

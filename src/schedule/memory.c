@@ -20,6 +20,8 @@ static bool shows_shared_memory(kiln_tensor *tensor, bool *is_view) {
     return shared && !kiln_trace_id();
 }
 
+bool kiln_tensor_is_shared(kiln_tensor *tensor) { return shows_shared_memory(tensor, &(bool){0}); }
+
 /* The present values, in memory of their own, while the tensor goes on showing the shared one. */
 static kiln_tensor *detached(kiln_tensor *tensor) {
     kiln_operation same = {.kind = KILN_NODE_RESHAPE,

@@ -64,3 +64,15 @@ void kiln_place_through_view(kiln_indices *indices, const kiln_place *from, kiln
         to->at[axis] = kiln_index_offset(indices, to->at[axis], view.start[axis]);
     kiln_place_settle(indices, to);
 }
+
+kiln_index kiln_place_packed(kiln_indices *indices, const kiln_place *place,
+                             const kiln_packing *packing) {
+    int64_t dims[KILN_MOST_PACKED_AXES];
+    kiln_place split, packed = {packing->rank, dims};
+    kiln_place_reshape(indices, place, packing->rank, packing->dims, &split);
+    for (int i = 0; i < packing->rank; i++) {
+        dims[i] = packing->dims[packing->order[i]];
+        packed.at[i] = split.at[packing->order[i]];
+    }
+    return position_among(indices, &packed, 0, packed.rank);
+}

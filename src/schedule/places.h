@@ -2,8 +2,8 @@
 #ifndef KILN_SCHEDULE_PLACES_H
 #define KILN_SCHEDULE_PLACES_H
 
-#include "graph/node.h"
 #include "ir/index.h"
+#include "schedule/packing.h"
 
 /* The coordinates are in any shape of the tensor's size, so a reshape changes nothing, and costs a
  * division only if a later view needs its axes. Under a false mask they may be out of bounds. */
@@ -24,5 +24,8 @@ void kiln_place_reshape(kiln_indices *indices, const kiln_place *from, int rank,
 /* The element of `source` that a view of it shows at `from`, which is in the view's own shape. */
 void kiln_place_through_view(kiln_indices *indices, const kiln_place *from, kiln_packed_view view,
                              const kiln_operation *source, kiln_place *to);
+/* Where the element is in memory that has this packing. */
+kiln_index kiln_place_packed(kiln_indices *indices, const kiln_place *place,
+                             const kiln_packing *packing);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "schedule/packing.h"
 
 #include <stdlib.h>
 
@@ -275,7 +276,9 @@ static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
     bool slides = unit_variable(plan, formula->kept, loads[larger]->index) >= 0 && has_runs &&
                   size_of(indices_of(plan), fastest(plan, formula->depth, loads[larger]->index)) <
                       size_of(indices_of(plan), fastest(plan, formula->kept, loads[larger]->index));
-    if (has_runs && !slides)
+    if (plan->has_panels)
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[1]->index);
+    else if (has_runs && !slides)
         take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[larger]->index);
     else if (kiln_target_is_gpu(plan->target))
         take_longest_first(plan, formula->depth);
@@ -294,6 +297,18 @@ static void keep_one_image(kiln_plan *plan) {
     if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
 }
 
+static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
+    kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
+    int first = columns->variables[0];
+    plan->has_panels = load == &plan->formula->terms[plan->factors[1].term] &&
+                       plan->formula->operands[load->value].is_packed && load->dtype == KILN_F32 &&
+                       kiln_index_stride(indices_of(plan), load->index, first) == 1 &&
+                       size_of(indices_of(plan), first) <= KILN_WIDEST_PANEL;
+    if (!plan->has_panels) return;
+    *columns = (kiln_group){0};
+    append(plan, columns, first);
+}
+
 static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product) {
     const kiln_formula *formula = plan->formula;
     kiln_variable_set matrix = product->own[0] | product->own[1];
@@ -310,6 +325,7 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product
                  by_load ? loads[side]->index : formula->place);
     }
     if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
+    if (plan->target->language == KILN_LANGUAGE_C) keep_one_panel(plan, loads[1]);
     take_all(plan, KILN_ROLE_OUTER,
              formula->kept & ~plan->groups[KILN_ROLE_ROWS].set &
                  ~plan->groups[KILN_ROLE_COLUMNS].set,

@@ -61,6 +61,7 @@ typedef struct kiln_plan {
      * kernel and folded by a second. */
     kiln_group short_run;
     kiln_factor factors[2]; /* with the rows, and with the columns */
+    bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
 } kiln_plan;
 
 /* Makes a long reduction read its largest operand forwards, and store backwards if it must. */

@@ -40,7 +40,7 @@ bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const 
 
 /* The memory of one replay. It holds a reference to each buffer. */
 typedef struct run {
-    const kiln_capture *capture;
+    kiln_capture *capture;
     kiln_tensor *const *passed;
     kiln_buffer **arguments, **results;
     kiln_bits *keys;
@@ -69,7 +69,7 @@ static kiln_status take_arguments(run *self) {
     for (int overwritten = 0; overwritten < 2; overwritten++)
         for (size_t i = 0; i < capture->input_count; i++) {
             const kiln_captured_input *input = &capture->inputs[i];
-            if (input->argument >= 0 && input->overwritten == overwritten)
+            if (input->argument >= 0 && input->overwritten == overwritten && !input->packing.rank)
                 KILN_TRY(take_argument(self, input));
         }
     for (size_t i = 0; i < capture->argument_count; i++)
@@ -78,6 +78,49 @@ static kiln_status take_arguments(run *self) {
     kiln_draws draws = kiln_random_take(capture->draw_count);
     for (size_t i = 0; i < capture->scalar_count; i++)
         self->keys[i] = kiln_random_key(draws, capture->draws[i]);
+    return KILN_OK;
+}
+
+/* The capture holds the memory that the setup read, so a write to a weight goes to other memory. */
+static bool is_setup_stale(const run *self) {
+    const kiln_program *setup = self->capture->schedule.setup;
+    for (size_t i = 0; i < setup->slot_count; i++) {
+        int input = setup->slots[i].input;
+        if (input >= 0 && (self->arguments[input] != self->capture->kept[input] ||
+                           self->arguments[input]->shared))
+            return true;
+    }
+    return !self->capture->kept[self->capture->argument_count];
+}
+
+static kiln_status run_setup(run *self) {
+    kiln_capture *capture = self->capture;
+    const kiln_program *setup = capture->schedule.setup;
+    for (size_t i = 0; i < kiln_capture_buffer_count(capture); i++) {
+        kiln_buffer_release(capture->kept[i]);
+        capture->kept[i] = NULL;
+    }
+    KILN_TRY(
+        kiln_program_run(setup, self->arguments, NULL, capture->kept + capture->argument_count));
+    for (size_t i = 0; i < setup->slot_count; i++) {
+        int input = setup->slots[i].input;
+        if (input >= 0 && !self->arguments[input]->shared)
+            capture->kept[input] = kiln_buffer_retain(self->arguments[input]);
+    }
+    return KILN_OK;
+}
+
+static kiln_status take_weights(run *self) {
+    kiln_capture *capture = self->capture;
+    for (size_t i = 0; i < capture->input_count; i++) {
+        kiln_captured_input *input = &capture->inputs[i];
+        if (!input->packing.rank) continue;
+        KILN_TRY(kiln_pack_tensor(input->fixed, &input->packing, true, &input->packed));
+        self->arguments[input->argument] = kiln_buffer_retain(input->packed.buffer);
+    }
+    if (capture->schedule.kept_count && is_setup_stale(self)) KILN_TRY(run_setup(self));
+    for (size_t i = capture->argument_count; i < kiln_capture_buffer_count(capture); i++)
+        self->arguments[i] = kiln_buffer_retain(capture->kept[i]);
     return KILN_OK;
 }
 
@@ -121,8 +164,12 @@ static kiln_status write_back(const run *self, const kiln_captured_input *input)
 }
 
 static kiln_status replay(run *self, kiln_tensor **outputs) {
-    const kiln_capture *capture = self->capture;
+    kiln_capture *capture = self->capture;
     KILN_TRY(take_arguments(self));
+    pthread_mutex_lock(&capture->weights_lock);
+    kiln_status status = take_weights(self);
+    pthread_mutex_unlock(&capture->weights_lock);
+    KILN_TRY(status);
     KILN_TRY(kiln_replay_run(capture->replay, self->arguments, self->keys, self->results));
     KILN_TRY(check_guards(self));
     for (size_t i = 0; i < capture->input_count; i++)
@@ -139,11 +186,11 @@ static kiln_status replay(run *self, kiln_tensor **outputs) {
 
 kiln_status kiln_capture_replay_parts(kiln_capture *capture, kiln_tensor *const *inputs,
                                       kiln_tensor **outputs) {
-    size_t buffers = capture->argument_count + capture->schedule.output_count;
+    size_t buffers = kiln_capture_buffer_count(capture) + capture->schedule.output_count;
     run self = {capture, inputs, .keys = kiln_allocate(capture->scalar_count + buffers, 8)};
     if (!self.keys) return KILN_E_NOMEM;
     self.arguments = (kiln_buffer **)(self.keys + capture->scalar_count);
-    self.results = self.arguments + capture->argument_count;
+    self.results = self.arguments + kiln_capture_buffer_count(capture);
     kiln_status status = replay(&self, outputs);
     for (size_t i = 0; i < buffers; i++) kiln_buffer_release(self.arguments[i]);
     for (size_t i = 0; status != KILN_OK && i < capture->output_count; i++) outputs[i] = NULL;

@@ -3,6 +3,8 @@
 #include "schedule/schedule.h"
 
 #include "base/error.h"
+#include "schedule/attention.h"
+#include "schedule/constants.h"
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
 #include "schedule/kernels.h"
@@ -83,18 +85,27 @@ static int same_memory(const builder *self, const kiln_job *job) {
     return can_share && source->size == formula->operands[0].size ? source->item : -1;
 }
 
+static void give_slots(const builder *self, kiln_formula *formula) {
+    for (size_t i = 0; i < formula->operand_count; i++)
+        formula->operands[i].slot = self->placements[formula->operands[i].item].slot;
+}
+
 static kiln_status add_job(builder *self, kiln_job *job) {
     kiln_region region;
     if (self->snapshot->items[job->root].kind == KILN_NODE_CONCAT &&
         kiln_transfer_into_place(self->snapshot, job->root, job->part, &region))
         return add_transfer(self, self->placements[job->root].slot,
                             kiln_job_top(self->snapshot, job), region);
+    if (job->attention) {
+        for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++)
+            give_slots(self, &job->attention->formulas[stage]);
+        return kiln_emit_attention(self->program, job->attention, self->snapshot->has_fixed_sizes);
+    }
     kiln_formula *formula = &job->formula;
-    for (size_t i = 0; i < formula->operand_count; i++)
-        formula->operands[i].slot = self->placements[formula->operands[i].item].slot;
+    give_slots(self, formula);
     KILN_TRY(kiln_plan_face_forward(formula));
     kiln_node_kind kind = self->snapshot->items[job->root].kind;
-    kiln_kernel_request request = {formula, self->snapshot->trace != 0,
+    kiln_kernel_request request = {formula, self->snapshot->has_fixed_sizes,
                                    kiln_job_top(self->snapshot, job) == job->root ||
                                        kind == KILN_NODE_SCAN,
                                    self->snapshot->scalars};
@@ -183,9 +194,9 @@ static kiln_status choose_outputs(builder *self, kiln_schedule *schedule) {
     return KILN_OK;
 }
 
-static kiln_status remove_copies(builder *self) {
+static kiln_status remove_copies(builder *self, size_t kept_count) {
     const kiln_snapshot *snapshot = self->snapshot;
-    bool *spare = kiln_allocate(snapshot->input_count, sizeof(bool));
+    bool *spare = kiln_allocate(snapshot->input_count + kept_count, sizeof(bool));
     if (!spare) return KILN_E_NOMEM;
     for (size_t i = 0; i < snapshot->item_count; i++)
         if (snapshot->items[i].spare && !self->placements[i].survives)
@@ -202,8 +213,11 @@ static kiln_status build(builder *self, kiln_schedule *schedule) {
     for (int i = 0; i < (int)self->snapshot->item_count; i++)
         if (self->fusion.standings[i].stored) KILN_TRY(add_item(self, i));
     KILN_TRY(choose_outputs(self, schedule));
+    if (self->snapshot->packings && !self->snapshot->target)
+        KILN_TRY(kiln_split_setup(self->snapshot, schedule));
     KILN_TRY(kiln_overlap_devices(self->program));
-    KILN_TRY(remove_copies(self));
+    KILN_TRY(remove_copies(self, schedule->kept_count));
+    if (schedule->setup) KILN_TRY(kiln_program_finish(schedule->setup));
     return self->snapshot->target ? kiln_program_find_lifetimes(self->program)
                                   : kiln_program_finish(self->program);
 }
@@ -217,6 +231,7 @@ kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule *sch
     free(self.placements);
     if (status == KILN_OK) return KILN_OK;
     kiln_program_release(self.program);
-    schedule->program = NULL;
+    kiln_program_release(schedule->setup);
+    *schedule = (kiln_schedule){0};
     return status;
 }

@@ -3,7 +3,7 @@
 #ifndef KILN_SCHEDULE_SNAPSHOT_H
 #define KILN_SCHEDULE_SNAPSHOT_H
 
-#include "graph/tensor.h"
+#include "schedule/packing.h"
 
 enum { KILN_VECTOR_ALIGNMENT = 16 };
 
@@ -17,7 +17,8 @@ typedef struct kiln_item {
     bool wanted;  /* the evaluation was asked for it */
     bool visible; /* something outside the snapshot refers to it */
     bool aligned, shared;
-    bool spare; /* an input that the program may overwrite, if it does not outlive the run */
+    bool constant; /* in a capture: it is likely to be the same in every replay */
+    bool spare;    /* an input that the program may overwrite, if it does not outlive the run */
 } kiln_item;
 
 /* Sources come before their consumers. It holds a reference to each node and input. */
@@ -27,8 +28,10 @@ typedef struct kiln_snapshot {
     kiln_buffer **inputs; /* NULL for the stand-ins of a capture */
     kiln_bits *scalars;
     size_t item_count, item_capacity, source_count, source_capacity, input_count, scalar_count;
-    uint64_t trace;      /* the capture that it is for, or 0 */
-    kiln_device *target; /* if not NULL, it is scheduled for this, wherever its tensors are */
+    uint64_t trace;         /* the capture that it is for, or 0 */
+    kiln_device *target;    /* if not NULL, it is scheduled for this, wherever its tensors are */
+    bool has_fixed_sizes;   /* so its kernels may hold them as constants */
+    kiln_packing *packings; /* one for each item; NULL unless it is a capture with weights */
     kiln_hash hash;
 } kiln_snapshot;
 

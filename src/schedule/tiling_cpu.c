@@ -154,6 +154,33 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
 }
 
+/* Each tile of rows meets every panel in turn, so it should stay in the second-level cache, beside
+ * a panel and the next. */
+static double panel_cycles(const product *p, const kiln_tiling *tiling) {
+    enum { CALL_CYCLES = 40 };
+    const kiln_plan *plan = p->plan;
+    int64_t rows = tiling->rows, vectors = kiln_divide_up(p->columns, p->lanes);
+    kiln_register_tile registers = kiln_register_tile_for(plan->target, rows, vectors);
+    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double cycles =
+        registers.cycles * depth +
+        turns * (double)(kiln_divide_up(rows, registers.rows) * CALL_CYCLES + rows * vectors);
+    double left = fmin((double)rows * depth,
+                       (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
+    double bytes =
+        sizeof(float) * (left + (double)p->columns * (2.0 * tiling->depth + 2.0 * (double)rows));
+    cycles *= 1 + 0.1 * fmin(1, fmax(0, bytes / (double)plan->target->l2_bytes - 0.7)) +
+              0.3 * fmax(0, sizeof(float) * 2.0 * (double)p->columns * tiling->depth /
+                                    (double)plan->target->l2_bytes -
+                                0.5);
+    cycles += depth * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
+              INSTANCE_CYCLES;
+    if (!p->left_in_place)
+        cycles += depth * (double)rows * p->left_cycles /
+                  (turns > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));
+    return cycles * (waves(plan, tiling) + 0.05) + second_kernel_cycles(plan, tiling);
+}
+
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
                           int64_t most_columns, int64_t most_depth) {
     const kiln_target *target = p->plan->target;
@@ -166,18 +193,21 @@ static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_
                           (int32_t)even_tile(p->depth, most_depth, p->lanes), 1, p->swapped};
     bool is_idle = kiln_tiling_instances(p->plan, &tiling) < target->processors;
     kiln_tiling_split(p->plan, &tiling, is_idle ? 2 * target->processors : 1);
-    kiln_offer_tiling(tilings, tiling, product_cycles(p, &tiling, rows, columns));
+    kiln_offer_tiling(tilings, tiling,
+                      p->plan->has_panels ? panel_cycles(p, &tiling)
+                                          : product_cycles(p, &tiling, rows, columns));
 }
 
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
-    for (int swapped = 0; swapped < 2; swapped++) {
+    for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
         product p = describe_product(plan, swapped);
         int64_t all_rows = kiln_clamp(2 * p.rows - 1, 32, MOST_ROWS);
         int64_t all_columns = kiln_clamp(2 * p.columns - 1, 32, MOST_COLUMNS);
         int64_t all_depth = kiln_clamp(2 * p.depth - 1, 128, MOST_DEPTH);
         for (int64_t rows = 32; rows <= all_rows; rows *= 2)
-            for (int64_t columns = 32; columns <= all_columns; columns *= 2)
+            for (int64_t columns = plan->has_panels ? all_columns : 32; columns <= all_columns;
+                 columns *= 2)
                 for (int64_t depth = 128; depth <= all_depth; depth *= 2)
                     offer_product(&p, tilings, rows, columns, depth);
     }

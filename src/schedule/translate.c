@@ -59,6 +59,16 @@ static void in_own_shape(translation *self, int item, const kiln_place *place, k
     kiln_place_reshape(self->indices, place, operation->rank, operation->dims, own);
 }
 
+static const kiln_packing *packing_of(const translation *self, int item) {
+    const kiln_packing *packings = self->snapshot->packings;
+    return packings && packings[item].rank ? &packings[item] : NULL;
+}
+
+static kiln_index in_memory(translation *self, int item, const kiln_place *place) {
+    const kiln_packing *packing = packing_of(self, item);
+    return packing ? kiln_place_packed(self->indices, place, packing) : place->flat;
+}
+
 static int operand_for(translation *self, int item) {
     for (size_t i = 1; i < self->formula->operand_count; i++)
         if (self->formula->operands[i].item == item) return (int)i;
@@ -66,7 +76,8 @@ static int operand_for(translation *self, int item) {
     const kiln_operation *operation = operation_of(self, item);
     return kiln_formula_add_operand(self->formula,
                                     (kiln_operand){item, -1, operation->dtype, operation->size,
-                                                   about->aligned || !kiln_item_is_input(about)});
+                                                   about->aligned || !kiln_item_is_input(about),
+                                                   about->constant && packing_of(self, item)});
 }
 
 static kiln_term_id scalar_of(translation *self, int item, kiln_dtype dtype) {
@@ -356,7 +367,8 @@ static kiln_term_id value_at(translation *self, int item, const kiln_place *plac
     if (has_stopped(self)) return 0;
     const kiln_standing *standing = &self->standings[item];
     if (standing->stored)
-        return kiln_term_load(self->formula, operand_for(self, item), place->flat, mask);
+        return kiln_term_load(self->formula, operand_for(self, item), in_memory(self, item, place),
+                              mask);
     bool asked_before = false;
     for (size_t i = 0; i < self->answer_count; i++) {
         const answer *old = &self->answers[i];
@@ -419,6 +431,7 @@ static void attempt(translation *self, const kiln_job *job, int top, const int64
     formula->place = kiln_index_flatten(self->indices, self->root_variable, formula->kept);
     kiln_place place = {1, size, {formula->place}, formula->place};
     if (top == job->root) {
+        formula->place = in_memory(self, top, &place);
         formula->value = compute_at(self, top, &place, 0);
     } else if (top < 0) {
         formula->value = kiln_term_constant(formula, KILN_I32, (kiln_bits)-1);

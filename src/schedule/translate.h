@@ -8,6 +8,7 @@
 /* What fusion has decided of an item so far. */
 typedef struct kiln_standing {
     bool stored;        /* it is an input, or kernels of its own write it to memory */
+    bool needs_memory;  /* however the kernels that read it are made */
     bool worth_storing; /* rather than working it out twice */
     bool inflated;      /* it is much larger than what it is made from */
 } kiln_standing;
@@ -17,6 +18,7 @@ typedef struct kiln_standing {
 typedef struct kiln_job {
     int root, part;
     kiln_formula formula;
+    struct kiln_attention *attention; /* if not NULL, this takes the formula's place */
 } kiln_job;
 
 /* The item whose value a job starts from: the root itself, or a source. -1 if there is none. */

@@ -23,6 +23,7 @@ typedef struct product {
      */
     const char *panels, *panel_step, *depth_step;
     bool has_depth_step; /* else that is the panel's width */
+    bool prefetches;     /* the memory after the right operand, a share with each block of rows */
 } product;
 
 static kiln_register_tile register_tile(const cpu_lowering *c, int row, int column) {
@@ -71,9 +72,10 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
     const char *type = kiln_cpu_type_name(p->type, false);
     kiln_print_open(out,
                     "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
-                    "i64 depth, const %s *offsets)",
+                    "i64 depth, const %s *offsets%s)",
                     name, type, type, type,
-                    p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void");
+                    p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void",
+                    p->prefetches ? ", u64 ahead, i64 share" : "");
     if (p->offsets) kiln_print_line(out, "offsets += depth;");
     for (int i = 0; i < p->registers.rows; i++) {
         kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + depth");
@@ -82,6 +84,8 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
     kiln_print_line(out, "i64 k = -depth;");
     kiln_print_open(out, "do");
     print_multiply_adds(c, p, vectors);
+    if (p->prefetches)
+        kiln_print_line(out, "__builtin_prefetch((void *)ahead, 0, 2), ahead += share;");
     kiln_print_line(out, "b += %s;", p->has_depth_step ? "step" : p->depth_step);
     kiln_print_close(out);
     kiln_print_line(out, "while (++k);");
@@ -171,10 +175,15 @@ static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
 
 /* A small operand of whole vectors is used too few times to repay packing. */
 static bool may_stay_unpacked(cpu_lowering *c, const product *p) {
-    return kiln_cpu_size(c, p->row) <= MOST_UNPACKED_ROWS &&
-           kiln_cpu_size(c, p->depth) <= MOST_UNPACKED_DEPTH &&
+    bool is_small = kiln_cpu_size(c, p->row) <= MOST_UNPACKED_ROWS &&
+                    kiln_cpu_size(c, p->depth) <= MOST_UNPACKED_DEPTH;
+    return (is_small || c->ir->hints[KILN_HINT_PANELS]) &&
            is_contiguous(c, p->right, p->type, p->column) &&
            stride_in_place(c, p->right, p->type, p->depth);
+}
+
+static bool has_edge(const cpu_lowering *c, int axis) {
+    return c->ir->insts[c->ir->axes[axis]].args[0];
 }
 
 static void prepare_right(cpu_lowering *c, product *p) {
@@ -194,9 +203,12 @@ static void prepare_right(cpu_lowering *c, product *p) {
     cpu_value first = address_of(c, index, p->column, zero, p->depth, 0).base;
     cpu_value next = address_of(c, index, p->column, zero, p->depth, 1).base;
     const char *ragged = CPU_FORMAT(w, "%s %% LANES", kiln_cpu_extent(c, p->column).text);
-    kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
-    pack(c, panels, p->right);
-    kiln_cpu_close(w);
+    if (has_edge(c, p->column) || kiln_cpu_size(c, p->column) % w->lanes) {
+        kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
+        pack(c, panels, p->right);
+        kiln_cpu_close(w);
+    }
+    p->prefetches = c->ir->hints[KILN_HINT_PANELS];
     p->panels =
         CPU_FORMAT(w, "(%s ? %s : %s + %s)", ragged, p->panels, buffer_of(c, p->right), first.text);
     p->panel_step = CPU_FORMAT(w, "(%s ? %s : %d)", ragged, p->panel_step, width);
@@ -225,9 +237,21 @@ static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value fi
 
 /* Whether some panel can be this many vectors wide. */
 static bool needs_width(const cpu_lowering *c, const product *p, int vectors) {
-    if (c->ir->insts[c->ir->axes[p->column]].args[0]) return true;
+    if (has_edge(c, p->column)) return true;
     int64_t all = kiln_divide_up(kiln_cpu_size(c, p->column), c->w.lanes);
     return vectors == p->registers.vectors || vectors == all % p->registers.vectors;
+}
+
+/* Where a block of rows starts to prefetch, and by how many bytes it moves on with each k. */
+static const char *prefetch_arguments(cpu_lowering *c, const product *p, cpu_value row) {
+    const char *depth = kiln_cpu_extent(c, p->depth).text, *rows = kiln_cpu_extent(c, p->row).text;
+    const char *step =
+        CPU_FORMAT(&c->w, "(u32)(%s) * %zu", p->depth_step, kiln_dtype_size(p->type));
+    const char *blocks =
+        CPU_FORMAT(&c->w, "((u32)(%s + %d) / %d)", rows, p->registers.rows - 1, p->registers.rows);
+    const char *share = CPU_FORMAT(&c->w, "(u32)((%s + %s - 1) / %s)", step, blocks, blocks);
+    return CPU_FORMAT(&c->w, ", (u64)%s + %s * (%s + (u64)%s / %d * %s), %s", p->panels, depth,
+                      step, row.text, p->registers.rows, share, share);
 }
 
 static void multiply(cpu_lowering *c, const product *p) {
@@ -243,6 +267,7 @@ static void multiply(cpu_lowering *c, const product *p) {
         kiln_cpu_tile_address(c, &point, p->var->tile), p->var->unset ? p->var->unset : "0", rows,
         p->panels, column.text, width, p->panel_step, p->depth_step,
         kiln_cpu_extent(c, p->depth).text, p->offsets ? p->offsets->pointer : "0");
+    if (p->prefetches) arguments = CPU_FORMAT(w, "%s%s", arguments, prefetch_arguments(c, p, row));
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
         if (needs_width(c, p, vectors))

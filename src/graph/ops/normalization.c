@@ -17,6 +17,20 @@ static kiln_tensor *log_of_summed_exponentials(kiln_tensor *x, uint32_t mask) {
     return kiln_map1(KILN_OP_LOG, kiln_fold(KILN_OP_ADD, kiln_map1(KILN_OP_EXP, x), mask));
 }
 
+/* The same, where the maximum is 0. Its own 1 is left out of the sum, in which small terms would be
+ * lost. */
+static kiln_tensor *log_of_total(kiln_tensor *shifted, uint32_t mask) {
+    if (!shifted) return NULL;
+    kiln_tensor *ones =
+        kiln_cast(kiln_map_number(KILN_OP_EQ, shifted, 0), kiln_tensor_dtype(shifted));
+    kiln_tensor *rest =
+        kiln_fold(KILN_OP_ADD, kiln_map2(KILN_OP_SUB, kiln_map1(KILN_OP_EXP, shifted), ones), mask);
+    return kiln_map1(
+        KILN_OP_LOG1P,
+        kiln_map2(KILN_OP_ADD, rest,
+                  kiln_map_number(KILN_OP_SUB, kiln_fold(KILN_OP_ADD, ones, mask), 1)));
+}
+
 static kiln_tensor *finish(kiln_scope scope, kiln_tensor *result, kiln_dtype dtype) {
     return kiln_scope_return(scope, kiln_cast(result, kiln_layer_type(dtype)));
 }
@@ -35,8 +49,7 @@ kiln_tensor *kiln_log_softmax(kiln_tensor *x, kiln_axes axes) {
     if (kiln_check_axes("log_softmax", x, &axes, &mask)) return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *shifted = less_maximum(kiln_layer_input(x), mask);
-    kiln_tensor *result =
-        with_reduced(KILN_OP_SUB, shifted, log_of_summed_exponentials(shifted, mask));
+    kiln_tensor *result = with_reduced(KILN_OP_SUB, shifted, log_of_total(shifted, mask));
     return finish(scope, result, kiln_tensor_dtype(x));
 }
 
