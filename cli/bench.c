@@ -1,5 +1,5 @@
-/* kiln bench: the time of matmuls and graph files, and of each kernel in them, beside the most
- * that the device can do. */
+/* kiln bench: the time of matmuls, graph files and models, and of each kernel in them, beside the
+ * most that the device can do. */
 #include "progress.h"
 #include "timing.h"
 
@@ -13,6 +13,7 @@ static const cli_option options[] = {
     {"transpose", 0, "LIST", "of matmul: nn (default), nt, tn, tt; t stores an operand transposed"},
     {"dtype", 0, "TYPE", "f16, bf16, f32 or f64 (default f32, or as a graph declares)"},
     CLI_OPTION_PRECISION,
+    CLI_OPTION_AXIS,
     {"seconds", 0, "X", "spent timing each case (default 0.3)"},
     {0},
 };
@@ -85,7 +86,7 @@ static void report_case(const bench *state, const char *name, kiln_dtype dtype,
     cli_json_text(call->json, "dtype", kiln_dtype_name(dtype));
     cli_json_number(call->json, "peak_gflops", state->peak_flops[dtype] / 1e9);
     cli_json_number(call->json, "peak_gbps", state->peak_bandwidth / 1e9);
-    cli_json_bool(call->json, "correct", !verdict->wrong);
+    if (verdict) cli_json_bool(call->json, "correct", !verdict->wrong);
     cli_json_number(call->json, "prepare_seconds", timing->prepare_seconds);
     cli_json_integer(call->json, "compiles", (int64_t)timing->compiles);
     cli_json_integer(call->json, "extra_bytes", (int64_t)timing->extra_bytes);
@@ -100,7 +101,7 @@ static void report_case(const bench *state, const char *name, kiln_dtype dtype,
     }
     cli_json_close(call->json, ']');
     cli_json_close(call->json, '}');
-    if (verdict->wrong) cli_print_verdict(call->text, verdict);
+    if (verdict && verdict->wrong) cli_print_verdict(call->text, verdict);
     fflush(call->text);
 }
 
@@ -160,6 +161,26 @@ static bool bench_graph(bench *state, const char *path) {
     return measured;
 }
 
+/* The interpreter would take too long to check one. */
+static cli_outcome bench_model(bench *state, const char *path) {
+    cli_model model = {0};
+    cli_timing timing = {0};
+    kiln_dtype dtype = state->dtype == KILN_AUTO ? KILN_F32 : state->dtype;
+    kiln_scope scope = kiln_scope_open();
+    cli_progress_update(&state->progress, (double)state->done++);
+    cli_outcome outcome = cli_model_open(&model, state->call, state->call->device, path);
+    if (outcome == CLI_DONE) outcome = cli_model_complete(&model, state->call);
+    if (outcome == CLI_DONE && cli_time_model(&model, state->seconds, &timing) != KILN_OK)
+        outcome = CLI_FAILED;
+    cli_progress_clear(&state->progress);
+    if (outcome == CLI_DONE && measure_peaks(state, dtype) != KILN_OK) outcome = CLI_FAILED;
+    if (outcome == CLI_DONE) report_case(state, path, dtype, &timing, NULL);
+    cli_timing_free(&timing);
+    kiln_scope_close(scope);
+    cli_model_close(&model);
+    return outcome;
+}
+
 /* Copies the next comma-separated item of `*list`, which becomes NULL after the last. */
 static bool next_item(const char **list, char *item, size_t room) {
     if (!*list) return false;
@@ -210,10 +231,11 @@ static cli_outcome plan(bench *state) {
             matmuls += state->matmul_count;
             continue;
         }
+        graphs++;
+        if (cli_is_model(call->operands[i])) continue;
         kiln_graph_file *graph = kiln_graph_file_open(call->operands[i]);
         if (!graph) return CLI_FAILED;
         kiln_graph_file_close(graph);
-        graphs++;
     }
     if (!matmuls && (cli_value(call, "size") || cli_value(call, "transpose")))
         return cli_misuse("--size and --transpose apply to matmul, not to graph files");
@@ -233,7 +255,10 @@ static cli_outcome run(cli_call *call) {
     cli_outcome outcome = plan(&state);
     cli_json_open(call->json, "cases", '[');
     for (int i = 0; outcome == CLI_DONE && i < call->operand_count; i++)
-        if (!bench_operand(&state, call->operands[i])) outcome = CLI_FAILED;
+        if (cli_is_model(call->operands[i]))
+            outcome = bench_model(&state, call->operands[i]);
+        else if (!bench_operand(&state, call->operands[i]))
+            outcome = CLI_FAILED;
     cli_json_close(call->json, ']');
     free(state.matmuls);
     return outcome == CLI_DONE && state.any_wrong ? CLI_WRONG : outcome;
@@ -241,13 +266,14 @@ static cli_outcome run(cli_call *call) {
 
 const cli_command cli_bench = {
     .name = "bench",
-    .operands = "matmul | GRAPH.json...",
-    .summary = "Time matmuls or graph files, kernel by kernel, against the device's roofline",
+    .operands = "matmul | GRAPH.json... | MODEL.onnx...",
+    .summary = "Time matmuls, graphs or models, kernel by kernel, against the device's roofline",
     .details =
         "Inputs are random, and a few outputs are checked against the interpreter. A case's\n"
         "time is the median of warm replays. Data that fits a cache can pass 100%.\n\n"
         "  kiln bench matmul --size 512,4096,1023x1021x1025 --dtype f16\n"
-        "  kiln bench workloads/*.json --tune",
+        "  kiln bench workloads/*.json --tune\n"
+        "  kiln bench model.onnx --axis batch=16 --dtype f16",
     .options = options,
     .least_operands = 1,
     .most_operands = INT_MAX,

@@ -1,5 +1,7 @@
 /* kiln export. */
+#include "assignments.h"
 #include "job.h"
+#include "model.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +11,8 @@ static const cli_option options[] = {
     {"output", 'o', "DIR", "the folder to write to (default: this one)"},
     {"name", 0, "NAME", "of the files and functions (default: the graph's or kernel's)"},
     {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, cuda or sm_NN"},
-    {"dtype", 0, "TYPE", "of a graph: compute in this float type"},
+    {"dtype", 0, "TYPE", "of a graph or a model: compute in this float type"},
+    CLI_OPTION_AXIS,
     CLI_OPTION_PRECISION,
     {"weight", 0, "NAME=FILE", "of a graph: fix this input, in the weights file; may repeat"},
     {"grid", 0, "SIZES", "of a kernel: up to three expressions, as in '(M + #TM - 1)/#TM'"},
@@ -50,10 +53,12 @@ static cli_outcome export_kernel(const cli_call *call, kiln_export_format format
 static cli_outcome sort_inputs(const cli_call *call, const cli_graph *graph, kiln_tensor **all,
                                kiln_tensor **passed, const char **names, size_t *count) {
     kiln_device *host = kiln_device_get("cpu");
-    if (cli_check_assignments(call, "weight", graph) != CLI_DONE) return CLI_MISUSED;
+    if (cli_check_assignments(call, "weight", &graph->inputs->name, graph->input_count,
+                              sizeof *graph->inputs) != CLI_DONE)
+        return CLI_MISUSED;
     for (size_t i = 0; i < graph->input_count; i++) {
         const kiln_graph_input *input = &graph->inputs[i];
-        const char *path = cli_assigned_file(call, "weight", input->name);
+        const char *path = cli_assigned(call, "weight", input->name);
         if (path && !(all[i] = kiln_astype(cli_load_input(host, input, path),
                                            graph->job.dtype == KILN_AUTO ? input->dtype
                                                                          : graph->job.dtype)))
@@ -104,6 +109,43 @@ static cli_outcome export_graph(const cli_call *call, cli_graph *graph, const ch
     return outcome;
 }
 
+static kiln_status capture_model(const cli_model *model, const char *folder,
+                                 kiln_export_options settings) {
+    size_t inputs = model->input_count;
+    const char **names = cli_allocate(inputs + model->output_count, sizeof *names);
+    if (!names) return KILN_E_NOMEM;
+    for (size_t i = 0; i < inputs + model->output_count; i++)
+        names[i] = i < inputs ? model->input_ports[i].name : model->output_ports[i - inputs].name;
+    settings.input_names = names;
+    settings.output_names = names + inputs;
+    kiln_capture *capture = kiln_capture_begin(model->inputs, inputs, model->inputs);
+    kiln_status status = capture ? cli_model_run(model, model->inputs) : kiln_last_error()->status;
+    if (status == KILN_OK)
+        status =
+            kiln_export_capture(capture, model->outputs, model->output_count, folder, &settings);
+    kiln_capture_free(capture);
+    free((void *)names);
+    return status;
+}
+
+static cli_outcome export_model(const cli_call *call, const char *folder,
+                                kiln_export_options settings) {
+    const char *path = call->operands[0],
+               *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    char stem[64];
+    snprintf(stem, sizeof stem, "%.*s", (int)(strrchr(file, '.') - file), file);
+    if (!settings.name && *stem) settings.name = stem;
+    if (cli_value(call, "weight"))
+        return cli_misuse("--weight applies to graph files, not to models");
+    cli_model model = {0};
+    cli_outcome outcome = cli_model_open(&model, call, kiln_device_get("cpu"), path);
+    if (outcome == CLI_DONE) outcome = cli_model_complete(&model, call);
+    if (outcome == CLI_DONE && capture_model(&model, folder, settings) != KILN_OK)
+        outcome = CLI_FAILED;
+    cli_model_close(&model);
+    return outcome;
+}
+
 static cli_outcome run(cli_call *call) {
     static const char *const formats[] = {[KILN_EXPORT_C] = "c",
                                           [KILN_EXPORT_TENSORFLOW] = "tensorflow",
@@ -116,9 +158,10 @@ static cli_outcome run(cli_call *call) {
         return cli_misuse("--to must be c, tensorflow or torch, not '%s'", to);
     kiln_export_options settings = {cli_value(call, "name"), cli_value(call, "target")};
     cli_json_text(call->json, "output", folder);
-    if (!cli_has_suffix(call->operands[0], ".json"))
+    if (!cli_has_suffix(call->operands[0], ".json") && !cli_is_model(call->operands[0]))
         return export_kernel(call, format, folder, settings);
     if (format != KILN_EXPORT_C) return cli_misuse("only a tile kernel can become an op of %s", to);
+    if (cli_is_model(call->operands[0])) return export_model(call, folder, settings);
     cli_graph graph = {.job.dtype = KILN_AUTO};
     cli_outcome outcome = export_graph(call, &graph, folder, settings);
     cli_graph_close(&graph);
@@ -127,8 +170,9 @@ static cli_outcome run(cli_call *call) {
 
 const cli_command cli_export = {
     .name = "export",
-    .operands = "GRAPH.json | KERNEL.tc",
-    .summary = "Write a graph or a kernel as C, CUDA or a framework's op, with no need of Kiln",
+    .operands = "GRAPH.json | MODEL.onnx | KERNEL.tc",
+    .summary =
+        "Write a graph, model or kernel as C, CUDA or a framework's op, with no need of Kiln",
     .details =
         "  kiln export workloads/reduce_op.json --to c --target neon -o out\n"
         "  kiln export matmul.tc --to tensorflow --outputs 2 --grid '(M + #TM - 1)/#TM' -o out",

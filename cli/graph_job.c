@@ -51,38 +51,6 @@ void cli_graph_close(cli_graph *graph) {
     free(graph->job.inputs);
 }
 
-/* The file in "NAME=FILE" if it has this name. */
-static const char *file_for(const char *assignment, const char *name) {
-    size_t length = strlen(name);
-    return strncmp(assignment, name, length) == 0 && assignment[length] == '='
-               ? assignment + length + 1
-               : NULL;
-}
-
-const char *cli_assigned_file(const cli_call *call, const char *option, const char *name) {
-    const char *assignment, *file = NULL;
-    for (int i = 0; (assignment = cli_value_at(call, option, i)); i++)
-        if (file_for(assignment, name)) file = file_for(assignment, name);
-    return file;
-}
-
-cli_outcome cli_check_assignments(const cli_call *call, const char *option,
-                                  const cli_graph *graph) {
-    const char *assignment;
-    for (int i = 0; (assignment = cli_value_at(call, option, i)); i++) {
-        size_t at = 0;
-        while (at < graph->input_count && !file_for(assignment, graph->inputs[at].name)) at++;
-        if (at < graph->input_count) continue;
-        kiln_fail(KILN_E_ARGUMENT, "--%s '%s' must be NAME=FILE; the inputs of %s are", option,
-                  assignment, call->operands[0]);
-        for (at = 0; at < graph->input_count; at++)
-            kiln_fail(KILN_E_ARGUMENT, "%s%s %s", kiln_last_error()->message, at ? "," : "",
-                      graph->inputs[at].name);
-        return CLI_MISUSED;
-    }
-    return CLI_DONE;
-}
-
 static bool fits(kiln_tensor *tensor, const kiln_graph_input *input, const char *path) {
     kiln_shape shape = kiln_tensor_shape(tensor);
     kiln_dtype dtype = kiln_tensor_dtype(tensor);

@@ -33,10 +33,6 @@ kiln_status cli_graph_open(cli_graph *graph, const char *path);
 kiln_status cli_graph_prepare(cli_graph *graph, kiln_device *device);
 void cli_graph_close(cli_graph *graph);
 
-/* For an option whose values are NAME=FILE: the last file with this name, or NULL; and whether all
- * names are known. */
-const char *cli_assigned_file(const cli_call *call, const char *option, const char *name);
-cli_outcome cli_check_assignments(const cli_call *call, const char *option, const cli_graph *graph);
 kiln_tensor *cli_load_input(kiln_device *device, const kiln_graph_input *input, const char *path);
 
 typedef struct cli_verdict {

@@ -39,17 +39,16 @@ void cli_print_count(FILE *out, uint64_t count, const char *noun) {
     fprintf(out, "%" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-kiln_status cli_compute(cli_call *call, kiln_tensor *result) {
-    kiln_reset_counters();
-    double started = kiln_seconds();
-    kiln_status status = kiln_realize(result);
-    if (status == KILN_OK) status = kiln_synchronize(call->device);
-    if (status != KILN_OK) return status;
-    double seconds = kiln_seconds() - started;
-
+static void describe(cli_call *call, kiln_tensor *result) {
     const char *dtype = kiln_dtype_name(kiln_tensor_dtype(result));
     fprintf(call->text, "%s ", dtype);
     cli_print_shape(call->text, kiln_tensor_shape(result));
+    cli_json_text(call->json, "dtype", dtype);
+    cli_json_shape(call->json, "shape", kiln_tensor_shape(result));
+}
+
+void cli_report_cost(cli_call *call, double started) {
+    double seconds = kiln_seconds() - started;
     fprintf(call->text, " on %s in %.2f ms: ", kiln_device_name(call->device), seconds * 1e3);
     cli_print_count(call->text, kiln_counter_value(KILN_COUNTER_KERNELS), "kernel");
     fputs(", ", call->text);
@@ -61,11 +60,19 @@ kiln_status cli_compute(cli_call *call, kiln_tensor *result) {
                                            [KILN_COUNTER_FLOPS] = "flops",
                                            [KILN_COUNTER_BYTES_COPIED] = "bytes_copied",
                                            [KILN_COUNTER_BYTES_ALLOCATED] = "bytes_allocated"};
-    cli_json_text(call->json, "dtype", dtype);
-    cli_json_shape(call->json, "shape", kiln_tensor_shape(result));
     cli_json_number(call->json, "seconds", seconds);
     for (size_t i = 0; i < CLI_LENGTH(counters); i++)
         cli_json_integer(call->json, counters[i], (int64_t)kiln_counter_value((kiln_counter)i));
+}
+
+kiln_status cli_compute(cli_call *call, kiln_tensor *result) {
+    kiln_reset_counters();
+    double started = kiln_seconds();
+    kiln_status status = kiln_realize(result);
+    if (status == KILN_OK) status = kiln_synchronize(call->device);
+    if (status != KILN_OK) return status;
+    describe(call, result);
+    cli_report_cost(call, started);
     return KILN_OK;
 }
 
@@ -91,12 +98,15 @@ static volatile sig_atomic_t held_signal;
 static void hold_signal(int number) { held_signal = number; }
 
 /* A first request to stop waits for the save, so that no partial file is left beside the target. */
-static kiln_status save_undisturbed(const char *path, kiln_tensor *result) {
+static kiln_status save_undisturbed(const char *path, const char *const *names,
+                                    kiln_tensor *const *results, size_t count) {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
     struct sigaction hold = {.sa_handler = hold_signal, .sa_flags = (int)SA_RESETHAND};
     struct sigaction before[CLI_LENGTH(signals)];
     for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &hold, &before[i]);
-    kiln_status status = kiln_save(path, result);
+    kiln_status status = names && cli_has_suffix(path, ".safetensors")
+                             ? kiln_checkpoint_save(path, names, results, count, NULL, 0)
+                             : kiln_save(path, *results);
     for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &before[i], NULL);
     if (held_signal) raise(held_signal);
     return status;
@@ -106,5 +116,25 @@ kiln_status cli_deliver(cli_call *call, kiln_tensor *result) {
     const char *path = output_path(call);
     if (!path) return show_first_elements(call, result);
     cli_json_text(call->json, "output", path);
-    return save_undisturbed(path, result);
+    return save_undisturbed(path, NULL, &result, 1);
+}
+
+kiln_status cli_deliver_named(cli_call *call, const char *const *names, kiln_tensor *const *results,
+                              size_t count) {
+    const char *path = output_path(call);
+    kiln_status status = KILN_OK;
+    cli_json_open(call->json, "outputs", '[');
+    for (size_t i = 0; i < count && status == KILN_OK; i++) {
+        cli_json_open(call->json, NULL, '{');
+        cli_json_text(call->json, "name", names[i]);
+        fprintf(call->text, "%s: ", names[i]);
+        describe(call, results[i]);
+        fputc('\n', call->text);
+        if (!path) status = show_first_elements(call, results[i]);
+        cli_json_close(call->json, '}');
+    }
+    cli_json_close(call->json, ']');
+    if (!path) return status;
+    cli_json_text(call->json, "output", path);
+    return save_undisturbed(path, names, results, count);
 }

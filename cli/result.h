@@ -15,5 +15,10 @@ kiln_status cli_deliver(cli_call *call, kiln_tensor *result);
 void cli_print_shape(FILE *out, kiln_shape shape);
 /* "1 kernel" or "2 kernels". */
 void cli_print_count(FILE *out, uint64_t count, const char *noun);
+/* Ends a line with the time since `started`, and the counters. */
+void cli_report_cost(cli_call *call, double started);
+/* As cli_deliver(). Several results need a safetensors file. */
+kiln_status cli_deliver_named(cli_call *call, const char *const *names, kiln_tensor *const *results,
+                              size_t count);
 
 #endif

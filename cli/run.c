@@ -1,41 +1,23 @@
 /* kiln run. */
+#include "assignments.h"
 #include "job.h"
+#include "model.h"
 #include "result.h"
-
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
 
 static const cli_option options[] = {
     {"inputs", 0, "DIR", "read each input from DIR/<name>.npy"},
     {"input", 0, "NAME=FILE", "read this input from FILE instead; may be repeated"},
-    {"random", 0, NULL, "draw the inputs that have no file from the ranges in the graph"},
+    {"random", 0, NULL, "make up the inputs that have no file"},
+    CLI_OPTION_AXIS,
     {"seed", 0, "N", "of those random inputs (default 0)"},
     CLI_OPTION_OUTPUT,
+    {"only", 0, "NAME", "of a model: keep just this output"},
     {"dtype", 0, "TYPE", "compute in this float type, not the declared one"},
     CLI_OPTION_PRECISION,
     {"check", 0, NULL, "compare with the interpreter; a wrong result is not saved"},
     {"check-terms", 0, "N", "sample the outputs if all would sum more terms (default 4e6)"},
     {0},
 };
-
-/* Sets `path` to the input's file, or leaves it empty if the input is to be made. */
-static cli_outcome find_file(const cli_call *call, const kiln_graph_input *input,
-                             char path[PATH_MAX]) {
-    const char *named = cli_assigned_file(call, "input", input->name),
-               *folder = cli_value(call, "inputs");
-    bool optional = !named && (input->values || cli_value(call, "random"));
-    /* A name from the graph never leads out of the folder. */
-    if (strchr(input->name, '/')) folder = NULL;
-    int length = named    ? snprintf(path, PATH_MAX, "%s", named)
-                 : folder ? snprintf(path, PATH_MAX, "%s/%s.npy", folder, input->name)
-                          : 0;
-    if (length >= PATH_MAX) return cli_misuse("the path of input '%s' is too long", input->name);
-    if (optional && access(path, F_OK) != 0) path[0] = 0;
-    if (path[0] || optional) return CLI_DONE;
-    return cli_misuse("input '%s' has no data: give %s--input %s=FILE or --random", input->name,
-                      strchr(input->name, '/') ? "" : "--inputs DIR, ", input->name);
-}
 
 /* Whether a file only repeats the graph's own scalar, which can then be folded into the kernel. */
 static bool repeats_constant(kiln_tensor *tensor, const kiln_graph_input *input) {
@@ -49,7 +31,7 @@ static cli_outcome load_inputs(const cli_call *call, cli_graph *graph) {
     for (size_t i = 0; i < graph->input_count; i++) {
         const kiln_graph_input *input = &graph->inputs[i];
         char path[PATH_MAX] = "";
-        if (find_file(call, input, path) != CLI_DONE) return CLI_MISUSED;
+        if (cli_find_input(call, input->name, input->values, path) != CLI_DONE) return CLI_MISUSED;
         if (!path[0]) continue;
         kiln_tensor *tensor = cli_load_input(call->device, input, path);
         if (!tensor) return CLI_FAILED;
@@ -77,7 +59,8 @@ static cli_outcome check(cli_call *call, const cli_job *job, kiln_tensor *output
 
 static cli_outcome run_graph(cli_call *call, cli_graph *graph, double check_terms) {
     if (cli_graph_open(graph, call->operands[0]) != KILN_OK) return CLI_FAILED;
-    cli_outcome outcome = cli_check_assignments(call, "input", graph);
+    cli_outcome outcome = cli_check_assignments(call, "input", &graph->inputs->name,
+                                                graph->input_count, sizeof *graph->inputs);
     if (outcome == CLI_DONE) outcome = load_inputs(call, graph);
     if (outcome != CLI_DONE) return outcome;
     cli_json_text(call->json, "name", kiln_graph_file_name(graph->file));
@@ -102,6 +85,9 @@ static cli_outcome run(cli_call *call) {
         !cli_get_number(call, "check-terms", &check_terms) || cli_claim_output(call) != CLI_DONE)
         return CLI_MISUSED;
     kiln_seed((uint64_t)seed);
+    if (cli_is_model(call->operands[0])) return cli_run_model(call);
+    if (cli_value(call, "axis") || cli_value(call, "only"))
+        return cli_misuse("--axis and --only apply to models, not to graph files");
     cli_outcome outcome = run_graph(call, &graph, check_terms);
     cli_graph_close(&graph);
     return outcome;
@@ -109,11 +95,12 @@ static cli_outcome run(cli_call *call) {
 
 const cli_command cli_run = {
     .name = "run",
-    .operands = "GRAPH.json",
-    .summary = "Run a graph file",
+    .operands = "GRAPH.json | MODEL.onnx",
+    .summary = "Run a graph file or a model",
     .details = "A FILE is a .npy file or MODEL.safetensors:TENSOR. Constants need none.\n\n"
                "  kiln run workloads/first_op_conv.json --inputs data -o out.npy\n"
-               "  kiln run workloads/first_op_conv.json --random --check",
+               "  kiln run workloads/first_op_conv.json --random --check\n"
+               "  kiln run model.onnx --input pixel_values=image.npy -o scores.npy",
     .options = options,
     .least_operands = 1,
     .most_operands = 1,

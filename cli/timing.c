@@ -7,6 +7,8 @@
 enum { LEAST_SAMPLES = 3, MOST_SAMPLES = 51, LONGEST_BATCH = 1 << 20 };
 
 typedef struct replayer {
+    kiln_device *device;
+    const cli_model *model; /* or else these two */
     const cli_job *job;
     kiln_capture *capture;
 } replayer;
@@ -39,12 +41,15 @@ static kiln_capture *capture_job(const cli_job *job) {
 
 static kiln_status replay(const replayer *subject, kiln_tensor **output) {
     const cli_job *job = subject->job;
-    return kiln_capture_replay(subject->capture, job->inputs, job->input_count, output);
+    const cli_model *model = subject->model;
+    if (!model) return kiln_capture_replay(subject->capture, job->inputs, job->input_count, output);
+    kiln_status status = cli_model_run(model, model->inputs);
+    return status == KILN_OK ? kiln_realize_all(model->outputs, model->output_count) : status;
 }
 
 /* Sets the seconds per replay. */
 static kiln_status time_batch(const replayer *subject, int replays, double *seconds) {
-    kiln_timer *timer = kiln_timer_start(kiln_tensor_device(subject->job->inputs[0]));
+    kiln_timer *timer = kiln_timer_start(subject->device);
     if (!timer) return kiln_last_error()->status;
     kiln_status status = KILN_OK;
     for (int i = 0; i < replays && status == KILN_OK; i++) {
@@ -96,29 +101,47 @@ static kiln_status time_kernels(const replayer *subject, double budget, cli_timi
     return status;
 }
 
+static uint64_t bytes_of(const kiln_tensor *tensor) {
+    return (uint64_t)kiln_tensor_size(tensor) * kiln_dtype_size(kiln_tensor_dtype(tensor));
+}
+
+/* The counters have been reset at `started`, and the subject has since been made ready. */
+static kiln_status time_prepared(const replayer *subject, double started, double seconds,
+                                 cli_timing *timing) {
+    timing->prepare_seconds = kiln_seconds() - started;
+    timing->compiles = kiln_counter_value(KILN_COUNTER_COMPILES);
+    if (!(timing->profile = kiln_profile_begin())) return kiln_last_error()->status;
+    kiln_reset_counters(); /* the tuner's scratch copies are not the job's memory */
+    kiln_status status = replay(subject, &timing->output);
+    kiln_profile_end(timing->profile);
+    if (status != KILN_OK) return status;
+    uint64_t allocated = kiln_counter_value(KILN_COUNTER_BYTES_ALLOCATED),
+             output_bytes = bytes_of(timing->output);
+    for (size_t i = 0; subject->model && i < subject->model->output_count; i++)
+        output_bytes += bytes_of(subject->model->outputs[i]);
+    timing->extra_bytes = allocated > output_bytes ? allocated - output_bytes : 0;
+    status = time_replays(subject, seconds, timing);
+    return status == KILN_OK ? time_kernels(subject, seconds / 4, timing) : status;
+}
+
 kiln_status cli_time(const cli_job *job, double seconds, cli_timing *timing) {
     *timing = (cli_timing){0};
     kiln_reset_counters();
     double started = kiln_seconds();
-    replayer subject = {job, capture_job(job)};
-    timing->prepare_seconds = kiln_seconds() - started;
-    timing->profile = subject.capture ? kiln_profile_begin() : NULL;
-    if (!timing->profile) {
-        kiln_capture_free(subject.capture);
-        return kiln_last_error()->status;
-    }
-    timing->compiles = kiln_counter_value(KILN_COUNTER_COMPILES);
-    kiln_reset_counters(); /* the tuner's scratch copies are not the job's memory */
-    kiln_status status = replay(&subject, &timing->output);
-    kiln_profile_end(timing->profile);
-    uint64_t allocated = kiln_counter_value(KILN_COUNTER_BYTES_ALLOCATED);
-    uint64_t output_bytes = (uint64_t)kiln_tensor_size(timing->output) *
-                            kiln_dtype_size(kiln_tensor_dtype(timing->output));
-    timing->extra_bytes = allocated > output_bytes ? allocated - output_bytes : 0;
-    if (status == KILN_OK) status = time_replays(&subject, seconds, timing);
-    if (status == KILN_OK) status = time_kernels(&subject, seconds / 4, timing);
+    replayer subject = {kiln_tensor_device(job->inputs[0]), NULL, job, capture_job(job)};
+    kiln_status status = subject.capture ? time_prepared(&subject, started, seconds, timing)
+                                         : kiln_last_error()->status;
     kiln_capture_free(subject.capture);
     return status;
+}
+
+kiln_status cli_time_model(const cli_model *model, double seconds, cli_timing *timing) {
+    *timing = (cli_timing){0};
+    kiln_reset_counters();
+    double started = kiln_seconds();
+    replayer subject = {model->device, model};
+    kiln_status status = replay(&subject, NULL);
+    return status == KILN_OK ? time_prepared(&subject, started, seconds, timing) : status;
 }
 
 void cli_timing_free(cli_timing *timing) {

@@ -3,6 +3,7 @@
 #define KILN_CLI_TIMING_H
 
 #include "job.h"
+#include "model.h"
 
 typedef struct cli_timing {
     kiln_tensor *output;
@@ -15,6 +16,7 @@ typedef struct cli_timing {
 
 /* Replays for about `seconds`. Free the timing afterwards, even on failure. */
 kiln_status cli_time(const cli_job *job, double seconds, cli_timing *timing);
+kiln_status cli_time_model(const cli_model *model, double seconds, cli_timing *timing);
 void cli_timing_free(cli_timing *timing);
 
 #endif

@@ -18,6 +18,7 @@
 #include <kiln/jit.h>
 #include <kiln/kernel.h>
 #include <kiln/linalg.h>
+#include <kiln/model.h>
 #include <kiln/nn.h>
 #include <kiln/profile.h>
 #include <kiln/reductions.h>

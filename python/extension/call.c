@@ -182,6 +182,7 @@ static bool to_texts(kiln_py_call *call, PyObject *tuple, kiln_py_value *value) 
 static const char *capsule_name(char letter) {
     if (letter == 'C') return "kiln.capture";
     if (letter == 'H') return "kiln.shader";
+    if (letter == 'M') return "kiln.model";
     if (letter == 'Q') return "kiln.sequence";
     return letter == 'G' ? "kiln.graph" : "kiln.kernel";
 }
@@ -228,6 +229,7 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'w': return to_window(call, object, &value->window);
     case 'C':
     case 'G':
+    case 'M':
     case 'H':
     case 'Q':
     case 'K': return (value->handle = PyCapsule_GetPointer(object, capsule_name(letter))) != NULL;

@@ -165,6 +165,7 @@ from kiln._measuring import (
     reset_counters,
     timing,
 )
+from kiln._model import Model, ModelPort, load_onnx, onnx_operators
 from kiln._nn import (
     avg_pool1d,
     avg_pool2d,
@@ -260,7 +261,8 @@ __all__ = [
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
     "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
-    "SourceError", "Tensor", "distributed", "export", "export_kernel",
+    "SourceError", "Tensor", "distributed", "export", "export_kernel", "Model", "ModelPort",
+    "load_onnx", "onnx_operators",
     "from_shards", "load_sharded", "shard",
     "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",

@@ -292,3 +292,7 @@ export_function: _Action
 export_kernel: _Action
 export_source: Callable[..., str]
 export_cache: Callable[..., str]
+model_load: Callable[..., object]
+model_describe: Callable[..., tuple[list[Any], list[Any]]]
+model_run: Callable[..., tuple[Tensor, ...]]
+model_operator: Callable[..., str | None]

@@ -1,0 +1,72 @@
+/* Loading a model, and making up inputs for it. */
+#include "model.h"
+
+#include "assignments.h"
+
+#include <stdlib.h>
+
+static bool has_axis(const cli_model *model, const char *assignment) {
+    for (size_t i = 0; i < model->input_count; i++)
+        for (int axis = 0; axis < model->input_ports[i].shape.rank; axis++) {
+            const char *name = model->input_ports[i].axis_names[axis];
+            if (name && cli_assigned_to(assignment, name)) return true;
+        }
+    return false;
+}
+
+cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *device,
+                           const char *path) {
+    kiln_dtype dtype = KILN_AUTO;
+    if (!cli_get_float_dtype(call, "dtype", &dtype)) return CLI_MISUSED;
+    if (cli_value(call, "precision")) return cli_misuse("--precision does not apply to a model");
+    *model = (cli_model){kiln_model_load(device, path, dtype), .device = device};
+    if (!model->model) return CLI_FAILED;
+    model->input_ports = kiln_model_inputs(model->model, &model->input_count);
+    model->output_ports = kiln_model_outputs(model->model, &model->output_count);
+    const char *assignment;
+    for (int i = 0; (assignment = cli_value_at(call, "axis", i)); i++)
+        if (!has_axis(model, assignment))
+            return cli_misuse("--axis '%s' must be NAME=SIZE, for a named axis of an input of %s",
+                              assignment, path);
+    model->inputs = cli_allocate(model->input_count, sizeof(kiln_tensor *));
+    model->outputs = cli_allocate(model->output_count, sizeof(kiln_tensor *));
+    return model->inputs && model->outputs ? CLI_DONE : CLI_FAILED;
+}
+
+/* Integers are 0 or 1, which suits both tokens and masks. */
+static cli_outcome make_input(cli_model *model, const cli_call *call, size_t position) {
+    const kiln_model_port *port = &model->input_ports[position];
+    if (!port->has_shape)
+        return cli_misuse("input '%s' declares no shape, so it cannot be made up", port->name);
+    kiln_shape shape = port->shape;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        const char *name = port->axis_names[axis],
+                   *size = name ? cli_assigned(call, "axis", name) : NULL;
+        if (shape.dims[axis] < 0) shape.dims[axis] = 1;
+        if (size && (!cli_parse_integers(size, ',', &shape.dims[axis], 1) || shape.dims[axis] < 1))
+            return cli_misuse("the size of axis '%s' must be at least 1, not '%s'", name, size);
+    }
+    model->inputs[position] =
+        kiln_astype(port->dtype >= KILN_F16 ? kiln_randn(model->device, KILN_F32, shape)
+                                            : kiln_randint(model->device, KILN_I32, shape, 0, 2),
+                    port->dtype);
+    return model->inputs[position] ? CLI_DONE : CLI_FAILED;
+}
+
+cli_outcome cli_model_complete(cli_model *model, const cli_call *call) {
+    for (size_t i = 0; i < model->input_count; i++) {
+        cli_outcome outcome = model->inputs[i] ? CLI_DONE : make_input(model, call, i);
+        if (outcome != CLI_DONE) return outcome;
+    }
+    return kiln_realize_all(model->inputs, model->input_count) == KILN_OK ? CLI_DONE : CLI_FAILED;
+}
+
+kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs) {
+    return kiln_model_run(model->model, inputs, model->input_count, model->outputs);
+}
+
+void cli_model_close(cli_model *model) {
+    kiln_model_free(model->model);
+    free((void *)model->inputs);
+    free((void *)model->outputs);
+}

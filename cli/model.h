@@ -1,0 +1,33 @@
+/* An ONNX model with its inputs, for `run`, `bench` and `export`. */
+#ifndef KILN_CLI_MODEL_H
+#define KILN_CLI_MODEL_H
+
+#include "command.h"
+
+/* clang-format off */
+#define CLI_OPTION_AXIS \
+    {"axis", 0, "NAME=SIZE", "of a model: a named axis of made-up inputs (default 1); may repeat"}
+/* clang-format on */
+
+typedef struct cli_model {
+    kiln_model *model;
+    const kiln_model_port *input_ports, *output_ports;
+    size_t input_count, output_count;
+    kiln_tensor **inputs, **outputs; /* of the current scope */
+    kiln_device *device;
+} cli_model;
+
+static inline bool cli_is_model(const char *path) { return cli_has_suffix(path, ".onnx"); }
+
+/* Loads it in the type of --dtype, with no inputs yet. Close it afterwards, even on failure. */
+cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *device,
+                           const char *path);
+/* Makes up the inputs that it lacks, and computes them all. */
+cli_outcome cli_model_complete(cli_model *model, const cli_call *call);
+kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs);
+void cli_model_close(cli_model *model);
+
+/* run_model.c */
+cli_outcome cli_run_model(cli_call *call);
+
+#endif

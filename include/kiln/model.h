@@ -1,0 +1,43 @@
+/* Trained models in ONNX files. docs/onnx.md lists the operators. */
+#ifndef KILN_MODEL_H
+#define KILN_MODEL_H
+
+#include <kiln/tensor.h>
+
+KILN_BEGIN_DECLARATIONS
+
+typedef struct kiln_model kiln_model;
+
+/* An input or an output, as the file declares it. */
+typedef struct kiln_model_port {
+    const char *name;
+    kiln_dtype dtype; /* KILN_AUTO if an output has none declared */
+    bool has_shape;
+    kiln_shape shape;                      /* -1 for a size that may vary */
+    const char *axis_names[KILN_MAX_RANK]; /* of such a size, or NULL */
+} kiln_model_port;
+
+/* Reads and checks the model, and puts its weights on the device. Unless `floats` is KILN_AUTO, all
+ * that is float32 within the model is of that type instead; its inputs and outputs keep theirs.
+ * Errors name the file: KILN_E_FORMAT if it is damaged, and KILN_E_UNAVAILABLE with a list of all
+ * the operators that Kiln lacks. */
+KILN_API kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln_dtype floats);
+/* Accepts NULL. Its outputs stay valid. */
+KILN_API void kiln_model_free(kiln_model *model);
+
+/* Arrays of `*count` items, which last as long as the model. */
+KILN_API const kiln_model_port *kiln_model_inputs(const kiln_model *model, size_t *count);
+KILN_API const kiln_model_port *kiln_model_outputs(const kiln_model *model, size_t *count);
+
+/* Takes a tensor for each input, on any device, and fills in one for each output. The kernels for a
+ * set of shapes are captured once and then replayed. Inside a capture of the caller's, they become
+ * part of that. */
+KILN_API kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t count,
+                                    kiln_tensor **outputs);
+
+/* The names of the operators that Kiln has, and NULL past the last. */
+KILN_API const char *kiln_model_operator(size_t position);
+
+KILN_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,39 @@
+"""Models that the tests build."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
+TABLE = np.random.default_rng(0).standard_normal((50, 8), np.float32)
+WEIGHTS = np.random.default_rng(1).standard_normal((8, 12), np.float32)
+
+
+def model_of(nodes, inputs, outputs, constants=None, opset=17):
+    """Inputs are (name, type, shape), and outputs names."""
+    graph = helper.make_graph(
+        nodes,
+        "small",
+        [helper.make_tensor_value_info(*port) for port in inputs],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+
+
+def embedder():
+    """Two inputs that share a named axis, and two outputs."""
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["rows"]),
+        helper.make_node("Add", ["rows", "x"], ["sums"]),
+        helper.make_node("MatMul", ["sums", "weights"], ["y"]),
+    ]
+    inputs = [("ids", INT64, ["tokens"]), ("x", FLOAT, ["tokens", 8])]
+    return model_of(nodes, inputs, ["y", "sums"], {"table": TABLE, "weights": WEIGHTS})
+
+
+def embedder_case(tokens):
+    """Its inputs and its outputs."""
+    ids = np.arange(tokens) * 7 % 50
+    x = np.random.default_rng(tokens).standard_normal((tokens, 8), np.float32)
+    return {"ids": ids, "x": x}, {"y": (TABLE[ids] + x) @ WEIGHTS, "sums": TABLE[ids] + x}
