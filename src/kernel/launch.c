@@ -297,6 +297,7 @@ typedef struct grid_string {
     const char *text;
     const kiln_lang_summary *summary;
     const kiln_kernel_argument *arguments;
+    kiln_hash kernel_hash;
     const int32_t *tunables;
 } grid_string;
 
@@ -315,16 +316,36 @@ static bool value_of_name(void *context, const char *name, bool is_tunable, int6
     return false;
 }
 
+/* Reading the string would be most of the cost of a launch, so recent answers are kept. */
 static kiln_status grid_of_string(void *context, const int32_t *tunables, int64_t grid[3]) {
+    static _Thread_local struct {
+        kiln_hash key;
+        int64_t grid[3];
+    } recent[8];
     grid_string *self = context;
     self->tunables = tunables;
-    return kiln_lang_grid(self->text, value_of_name, self, grid);
+    kiln_hash key = self->kernel_hash;
+    kiln_hash_string(&key, self->text);
+    kiln_hash_bytes(&key, tunables, self->summary->tunable_count * sizeof *tunables);
+    for (size_t i = 0; i < self->summary->parameter_count; i++)
+        if (self->arguments[i].kind == KILN_ARGUMENT_INTEGER) {
+            kiln_hash_word(&key, i);
+            kiln_hash_word(&key, (uint64_t)self->arguments[i].integer);
+        }
+    size_t at = key.low % KILN_LENGTH(recent);
+    if (!kiln_hash_equal(recent[at].key, key)) {
+        KILN_TRY(kiln_lang_grid(self->text, value_of_name, self, grid));
+        recent[at].key = key;
+        memcpy(recent[at].grid, grid, sizeof recent[at].grid);
+    }
+    memcpy(grid, recent[at].grid, sizeof recent[at].grid);
+    return KILN_OK;
 }
 
 kiln_status kiln_kernel_launch(kiln_kernel *kernel, const kiln_kernel_argument *arguments,
                                size_t count, const char *grid) {
     if (!kernel) return kiln_earlier_failure();
-    grid_string string = {grid, &kernel->summary, arguments};
+    grid_string string = {grid, &kernel->summary, arguments, kernel->hash};
     return kiln_kernel_launch_with(kernel, arguments, count, grid ? grid_of_string : NULL,
                                    grid ? &string : NULL);
 }
@@ -337,7 +358,7 @@ kiln_status kiln_kernel_launch_on(kiln_kernel *kernel, kiln_device *device, uint
     if (!grid || (!is_cuda && !device->driver->host_memory))
         return kiln_fail(KILN_E_ARGUMENT, "%.100s: expected a grid, and a CPU or CUDA device",
                          kernel->summary.name);
-    grid_string string = {grid, &kernel->summary, arguments};
+    grid_string string = {grid, &kernel->summary, arguments, kernel->hash};
     launch self = {kernel,  device,    .grid = grid_of_string,
                    &string, arguments, !is_cuda ? 0 : stream ? stream : LEGACY_STREAM};
     KILN_TRY(take_arguments(&self, arguments, count));

@@ -8,14 +8,15 @@ static const char *const long_symbols[] = {
     "++",  "--",  "+=",  "-=", "*=", "/=", "%=", "&=", "|=", "^=", "##"};
 
 bool kiln_lang_is(const lang_token *token, const char *text) {
-    return token->kind != LANG_END && strncmp(token->text, text, (size_t)token->length) == 0 &&
-           !text[token->length];
+    return token->kind != LANG_END && *token->text == *text &&
+           strncmp(token->text, text, (size_t)token->length) == 0 && !text[token->length];
 }
 
 bool kiln_lang_is_among(const lang_token *token, const char *words) {
-    for (const char *word = words + 1; *word && token->kind != LANG_END;
-         word = strchr(word, ' ') + 1)
-        if (strncmp(word, token->text, (size_t)token->length) == 0 && word[token->length] == ' ')
+    if (token->kind == LANG_END) return false;
+    for (const char *word = words; (word = strchr(word + 1, *token->text));)
+        if (word[-1] == ' ' && strncmp(word, token->text, (size_t)token->length) == 0 &&
+            word[token->length] == ' ')
             return true;
     return false;
 }
@@ -85,7 +86,7 @@ static int string_length(lang_source *source, const lang_token *token) {
 
 static int symbol_length(const char *c) {
     for (size_t i = 0; i < KILN_LENGTH(long_symbols); i++)
-        if (strncmp(c, long_symbols[i], strlen(long_symbols[i])) == 0)
+        if (*c == *long_symbols[i] && strncmp(c, long_symbols[i], strlen(long_symbols[i])) == 0)
             return (int)strlen(long_symbols[i]);
     int length = 1;
     while (*c & 0x80 && (c[length] & 0xc0) == 0x80) length++;
