@@ -28,7 +28,10 @@ def _arguments() -> argparse.Namespace:
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(names)} (default: all)")
     add("-k", dest="pattern", default="", help="only cases whose name matches this expression")
     add("--device", help="a comma-separated list (default: the first of each kind that is present)")
-    add("--dtype", help="a comma-separated list of f32, tf32, f16, bf16 (default: the suite's)")
+    add(
+        "--dtype",
+        help="a comma-separated list of f32, tf32, split, f16, bf16 (default: the suite's)",
+    )
     add("--size", help="of matmul: a comma-separated list of N or MxNxK")
     add("--seconds", type=float, default=0.6, help="spent timing each case (default 0.6)")
     add("--tune", type=float, metavar="SECONDS", help="also time tuned kernels, with this budget")
@@ -40,8 +43,14 @@ def _arguments() -> argparse.Namespace:
     arguments.suites = arguments.suites or names
     if unknown := set(arguments.suites) - set(names):
         parser.error(f"no suite is called {unknown.pop()}; there are {', '.join(names)}")
-    if unknown := set((arguments.dtype or "f32").split(",")) - {"f32", "tf32", "f16", "bf16"}:
-        parser.error(f"--dtype takes f32, tf32, f16 and bf16, not '{unknown.pop()}'")
+    if unknown := set((arguments.dtype or "f32").split(",")) - {
+        "f32",
+        "tf32",
+        "split",
+        "f16",
+        "bf16",
+    }:
+        parser.error(f"--dtype takes f32, tf32, split, f16 and bf16, not '{unknown.pop()}'")
     size = r"[1-9]\d*((x[1-9]\d*){2})?"
     if arguments.size and not re.fullmatch(f"{size}(,{size})*", arguments.size):
         parser.error(f"--size takes N or MxNxK, not '{arguments.size}'")

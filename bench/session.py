@@ -24,13 +24,14 @@ class Mode(NamedTuple):
 
     name: str
     dtype: str
-    precision: Literal["tf32"] | None
+    precision: Literal["tf32", "split"] | None
     rounding: float
 
 
 MODES = {
     "f32": Mode("f32", "float32", None, 2.0**-24),
     "tf32": Mode("tf32", "float32", "tf32", 5e-4),
+    "split": Mode("split", "float32", "split", 2.0**-24),
     "f16": Mode("f16", "float16", None, 5e-4),
     "bf16": Mode("bf16", "bfloat16", None, 4e-3),
 }

@@ -23,7 +23,7 @@ typedef struct cli_option {
     {"output", 'o', "FILE", "save the result as .npy or .safetensors; - is standard output"}
 #define CLI_OPTION_ACC {"acc", 0, "TYPE", "the type of the sums and of the result"}
 #define CLI_OPTION_PRECISION \
-    {"precision", 0, "full|tf32", "how float32 operands are multiplied (default full)"}
+    {"precision", 0, "MODE", "how float32 is multiplied: full (default), tf32 or split"}
 #define CLI_OPTION_DEFINE \
     {"define", 'D', "NAME[=VALUE]", "define a macro, or set a tunable; may repeat"}
 #define CLI_OPTION_ENTRY \

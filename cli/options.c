@@ -177,9 +177,11 @@ bool cli_get_float_dtype(const cli_call *call, const char *name, kiln_dtype *res
 bool cli_get_precision(const cli_call *call, kiln_precision *result) {
     const char *value = cli_value(call, "precision");
     if (!value) return true;
-    *result = strcmp(value, "tf32") == 0 ? KILN_PRECISION_TF32 : KILN_PRECISION_FULL;
-    return *result == KILN_PRECISION_TF32 || strcmp(value, "full") == 0 ||
-           refuse("precision", "full or tf32", value);
+    *result = strcmp(value, "tf32") == 0    ? KILN_PRECISION_TF32
+              : strcmp(value, "split") == 0 ? KILN_PRECISION_SPLIT
+                                            : KILN_PRECISION_FULL;
+    return *result != KILN_PRECISION_FULL || strcmp(value, "full") == 0 ||
+           refuse("precision", "full, tf32 or split", value);
 }
 
 void *cli_allocate(size_t count, size_t size) {

@@ -9,7 +9,10 @@ KILN_BEGIN_DECLARATIONS
 /* How float32 operands are multiplied. Other types ignore it. */
 typedef enum kiln_precision {
     KILN_PRECISION_FULL, /* float32 throughout */
-    KILN_PRECISION_TF32  /* tensor cores may round the operands to 10 bits of mantissa */
+    KILN_PRECISION_TF32, /* tensor cores may round the operands to 10 bits of mantissa */
+    /* As accurate as float32, but a large product may be built from six in bfloat16 on tensor
+       cores. */
+    KILN_PRECISION_SPLIT
 } kiln_precision;
 
 /* Matrix product, [..., M, K] by [..., K, N] to [..., M, N]; leading axes broadcast, and a vector

@@ -111,9 +111,12 @@ static bool to_dtype(kiln_py_call *call, PyObject *object, kiln_dtype *dtype) {
 static bool to_precision(kiln_py_call *call, PyObject *object, kiln_precision *precision) {
     const char *name = "full";
     if (object != Py_None && !to_text(call, object, &name)) return false;
-    *precision = strcmp(name, "tf32") == 0 ? KILN_PRECISION_TF32 : KILN_PRECISION_FULL;
-    if (*precision == KILN_PRECISION_TF32 || strcmp(name, "full") == 0) return true;
-    kiln_fail(KILN_E_ARGUMENT, "%s: precision is 'full' or 'tf32', not '%s'", call->name, name);
+    *precision = strcmp(name, "tf32") == 0    ? KILN_PRECISION_TF32
+                 : strcmp(name, "split") == 0 ? KILN_PRECISION_SPLIT
+                                              : KILN_PRECISION_FULL;
+    if (*precision != KILN_PRECISION_FULL || strcmp(name, "full") == 0) return true;
+    kiln_fail(KILN_E_ARGUMENT, "%s: precision is 'full', 'tf32' or 'split', not '%s'", call->name,
+              name);
     return false;
 }
 

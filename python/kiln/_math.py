@@ -72,6 +72,7 @@ def matmul(
 
     `acc` is the type of the result, and the least precision that its sums are kept in.
     `precision="tf32"` lets tensor cores round float32 operands to 10 bits of mantissa.
+    With `"split"` they may build the product from parts, and it stays as accurate as float32.
     """
     return _core.matmul(a, b, acc, precision)
 

@@ -11,4 +11,4 @@ if TYPE_CHECKING:
 TensorLike: TypeAlias = "Tensor | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]"
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
-Precision: TypeAlias = Literal["full", "tf32"] | None
+Precision: TypeAlias = Literal["full", "tf32", "split"] | None

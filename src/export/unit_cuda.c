@@ -58,13 +58,16 @@ static kiln_status print_map(const kiln_ir *ir, const kiln_gpu_window *window, i
             "export: a stride in %s is more than integer arithmetic; try the target sm_90",
             ir->name);
     const kiln_tensor_map *map = &window->map;
-    kiln_print_line(
-        out,
-        "TRY(describe(&maps[%d], words[%" PRIu64 "], %s, %s, {%" PRIu64 ", %" PRIu64 ", %" PRIu64
-        ", %" PRIu64 "}, {%" PRIu64 ", 0, %" PRIu64 ", %" PRIu64 "}, {%u, %u, 1, 1}, %d, %d));",
-        position, ir->insts[window->buffer].imm, pitch, slack, map->sizes[0], map->sizes[1],
-        map->sizes[2], map->sizes[3], map->stride_bytes[0], map->stride_bytes[2],
-        map->stride_bytes[3], map->box[0], map->box[1], map->swizzle_bytes, map->rounds_to_tf32);
+    const char *start = kiln_format(out, "words[%" PRIu64 "]", ir->insts[window->buffer].imm);
+    for (int i = 0; i < ir->param_count; i++) /* as in kiln_gpu_map_window() */
+        if (ir->params[i].is_buffer) start = kiln_format(out, "either(%s, words[%d])", start, i);
+    kiln_print_line(out,
+                    "TRY(describe(&maps[%d], %s, %s, %s, {%" PRIu64 ", %" PRIu64 ", %" PRIu64
+                    ", %" PRIu64 "}, {%" PRIu64 ", 0, %" PRIu64 ", %" PRIu64
+                    "}, {%u, %u, 1, 1}, %d, %d));",
+                    position, start, pitch, slack, map->sizes[0], map->sizes[1], map->sizes[2],
+                    map->sizes[3], map->stride_bytes[0], map->stride_bytes[2], map->stride_bytes[3],
+                    map->box[0], map->box[1], map->swizzle_bytes, map->rounds_to_tf32);
     return KILN_OK;
 }
 

@@ -174,6 +174,13 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
         return kiln_fail(KILN_E_ARGUMENT, "peak_flops: expected one device, not %.200s",
                          device->name);
     if (device->target.language == KILN_LANGUAGE_IR) return interpreted_flops(device, flops);
+    if (dtype == KILN_F32 && precision == KILN_PRECISION_SPLIT &&
+        device->target.matrix_units & KILN_MATRIX_MMA) {
+        enum { PRODUCTS = 6 };
+        KILN_TRY(kiln_peak_flops(device, KILN_BF16, KILN_PRECISION_FULL, flops));
+        *flops /= PRODUCTS;
+        return KILN_OK;
+    }
     loaded_peak peak;
     kiln_text binary = {0};
     kiln_peak_kernel_for(&device->target, dtype, precision, &peak.kernel);

@@ -100,7 +100,8 @@ static bool regroup(kiln_plan *plan, kiln_role role, kiln_variable_set all, int6
 }
 
 static bool is_small_product(const kiln_plan *plan, kiln_role head) {
-    return plan->kind == KILN_PLAN_CONTRACTION && !plan->has_panels && !plan->formula->mask &&
+    return plan->kind == KILN_PLAN_CONTRACTION && !plan->has_panels &&
+           !kiln_plan_sums_by_tiles(plan) && !plan->formula->mask &&
            plan->formula->terms[plan->reduction].dtype == KILN_F32 &&
            kiln_plan_size(plan, head) <=
                (kiln_target_is_gpu(plan->target) ? LARGEST_GPU_HEAD : LARGEST_HEAD);

@@ -138,14 +138,25 @@ static kiln_ref new_total(kiln_emitter *e, const kiln_term *fold) {
 }
 
 /* A CPU adds to a variable many times in one `reduce`, so each turn gets a sum of its own. */
+static bool sums_each_turn_apart(const kiln_emitter *e, const kiln_term *fold) {
+    if (e->plan->kind == KILN_PLAN_CONTRACTION) return kiln_plan_sums_by_tiles(e->plan);
+    return fold->op == KILN_OP_ADD && kiln_dtype_is_float(fold->dtype) &&
+           !kiln_target_is_gpu(e->plan->target);
+}
+
 static void fold_tile(kiln_emitter *e, const kiln_term *fold, kiln_ref total) {
     kiln_ir *ir = e->ir;
-    bool in_parts = fold->op == KILN_OP_ADD && kiln_dtype_is_float(fold->dtype) && loops(e) &&
-                    !kiln_target_is_gpu(e->plan->target);
-    kiln_ref part = in_parts ? new_total(e, fold) : total;
-    kiln_ir_reduce(ir, fold->op, part, kiln_emit_term(e, fold->args[0]),
-                   e->counts[KILN_ROLE_DEPTH].axis);
-    if (!in_parts) return;
+    kiln_ref part = loops(e) && sums_each_turn_apart(e, fold) ? new_total(e, fold) : total;
+    kiln_ref depth = e->counts[KILN_ROLE_DEPTH].axis;
+    if (e->plan->kind == KILN_PLAN_CONTRACTION) {
+        kiln_ref a = kiln_emit_term(e, e->plan->factors[e->tiling->swapped].term);
+        kiln_ref b = kiln_emit_term(e, e->plan->factors[!e->tiling->swapped].term);
+        kiln_ir_dot(ir, part, a, b, depth,
+                    fold->value == KILN_PRECISION_TF32 ? KILN_PRECISION_TF32 : KILN_PRECISION_FULL);
+    } else {
+        kiln_ir_reduce(ir, fold->op, part, kiln_emit_term(e, fold->args[0]), depth);
+    }
+    if (part == total) return;
     kiln_ref before = kiln_ir_read(ir, total);
     kiln_ir_write(ir, total, apply(e, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
 }
@@ -158,13 +169,7 @@ static void emit_reduction(kiln_emitter *e, kiln_term_id id) {
     }
     kiln_ref total = new_total(e, fold);
     open_depth(e);
-    if (e->plan->kind == KILN_PLAN_CONTRACTION) {
-        kiln_ref a = kiln_emit_term(e, e->plan->factors[e->tiling->swapped].term);
-        kiln_ref b = kiln_emit_term(e, e->plan->factors[!e->tiling->swapped].term);
-        kiln_ir_dot(e->ir, total, a, b, e->counts[KILN_ROLE_DEPTH].axis, (int)fold->value);
-    } else {
-        fold_tile(e, fold, total);
-    }
+    fold_tile(e, fold, total);
     close_depth(e);
     e->terms[id] = kiln_ir_read(e->ir, total);
 }

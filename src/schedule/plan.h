@@ -2,6 +2,8 @@
 #ifndef KILN_SCHEDULE_PLAN_H
 #define KILN_SCHEDULE_PLAN_H
 
+#include <kiln/linalg.h>
+
 #include "runtime/executable.h"
 #include "schedule/formula.h"
 
@@ -78,6 +80,12 @@ static inline int64_t kiln_plan_size(const kiln_plan *plan, kiln_role role) {
 
 static inline int64_t kiln_plan_outputs(const kiln_plan *plan) {
     return kiln_variables_size(&plan->formula->indices, plan->formula->kept);
+}
+
+/* Tensor cores round their sums toward zero, so the main product of a split one keeps them short.
+ */
+static inline bool kiln_plan_sums_by_tiles(const kiln_plan *plan) {
+    return plan->formula->terms[plan->reduction].value == KILN_PRECISION_SPLIT;
 }
 
 /* Whether the sum can be shared among instances, and finished by a second kernel. */

@@ -29,7 +29,7 @@ static double distance(double size, double ideal) { return fabs(log2(size / idea
 static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { WARPS = 4, GROUPS_PER_PROCESSOR = 4 };
     double threads = (double)plan->target->processors * GROUPS_PER_PROCESSOR * WARPS * WARP;
-    double ideal = plan->reduction_count || plan->transposes ? 4 : 32.0 / (double)plan->widest;
+    double ideal = plan->reduction_count ? 4 : 32.0 / (double)plan->widest;
     ideal = fmax(fmin(ideal, (double)kiln_plan_outputs(plan) / threads), plan->transposes ? 4 : 1);
     for (int64_t each = 1; each <= (plan->reduction_count ? 16 : 32); each *= 2)
         for (int64_t most = 16, area = each * WARPS * WARP; most <= area; most *= 2) {
@@ -116,6 +116,19 @@ typedef struct product {
     double rate;  /* multiply-adds a cycle, on the best unit */
 } product;
 
+/* The instructions that finish one output. */
+static double epilogue_length(const kiln_plan *plan) {
+    double length = 0;
+    for (size_t i = (size_t)plan->reduction + 1; i < plan->formula->term_count; i++) {
+        const kiln_term *term = &plan->formula->terms[i];
+        if (plan->usage.terms[i] && term->kind == KILN_TERM_APPLY)
+            length += kiln_ops[term->op].flags & KILN_COSTLY ? 25
+                      : term->op == KILN_OP_DIV              ? 10
+                                                : 1 + 2 * kiln_dtype_is_half(term->dtype);
+    }
+    return length;
+}
+
 static product describe_product(const kiln_plan *plan) {
     const kiln_term *sum = &plan->formula->terms[plan->reduction];
     kiln_dtype type = plan->formula->terms[plan->factors[0].term].dtype;
@@ -163,6 +176,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double step =
         tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
         (by_engine ? 10 : 40);
+    if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
 
     /* Vulkan's compilers put off loads that would hold many registers, and then wait for them. */
     if (plan->target->language == KILN_LANGUAGE_GLSL &&
@@ -181,6 +195,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
     double ends =
         area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
+    ends += area * epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
     double cycles = groups * (turns * step + ends) + second_kernel_cycles(plan, tiling);
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1)
@@ -210,7 +225,7 @@ static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling t
     int64_t fitting = (int64_t)((double)plan->target->shared_bytes / stage_bytes);
     bool is_plain = (plan->factors[0].is_aligned || tiling.packs & 1) &&
                     (plan->factors[1].is_aligned || tiling.packs & 2);
-    int deepest = !is_cuda(plan) ? 2 : p->best == WGMMA && is_plain ? 6 : 3;
+    int deepest = !is_cuda(plan) ? 2 : p->best != WGMMA ? 3 : is_plain ? 6 : 5;
     tiling.stages = (int32_t)kiln_least(fitting, deepest);
     if (tiling.stages < 2) return;
     tiling.splits = 1;
@@ -226,7 +241,8 @@ static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling t
 
 static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
     const kiln_plan *plan = p->plan;
-    int64_t area = (int64_t)tiling.rows * tiling.columns, most_each = p->bytes == 8 ? 64 : 128;
+    int64_t area = (int64_t)tiling.rows * tiling.columns,
+            most_each = p->bytes == 8 || kiln_plan_sums_by_tiles(plan) ? 64 : 128;
     int unaligned = 0;
     for (int side = 0; side < 2; side++)
         unaligned |= (!plan->factors[side].is_aligned && kiln_factor_can_be_packed(plan, side))
@@ -235,7 +251,9 @@ static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling til
     for (tiling.warps = 4; tiling.warps <= 8; tiling.warps *= 2) {
         int64_t each = area / (tiling.warps * WARP);
         if (each > most_each || (each < 16 && tiling.warps > 4)) continue;
-        for (int32_t depth = usual / 2; depth <= (area <= 2048 ? 2 * usual : usual); depth *= 2) {
+        for (int32_t depth = usual / 2;
+             depth <= (area <= 2048 || kiln_plan_sums_by_tiles(plan) ? 2 * usual : usual);
+             depth *= 2) {
             tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, usual / 4, depth);
             for (tiling.packs = 0; tiling.packs < 4; tiling.packs++)
                 if (!(tiling.packs & ~unaligned)) offer_product(p, tilings, tiling);

@@ -118,6 +118,7 @@ static int box_bytes(const box_map *map, int offset, const int *coordinates, int
     if (offset % 128) emulated_fault("a box at shared byte %d is not aligned to 128", offset);
     if (coordinates[0] * map->element_bytes % 16)
         emulated_fault("a box starts at element %d, not at a multiple of 16 bytes", coordinates[0]);
+    if (!is_device_memory(map->address, 1)) emulated_fault("a map starts at an unmapped address");
     int bytes = map->element_bytes;
     for (int axis = 0; axis < rank; axis++) bytes *= map->box[axis];
     return bytes;
@@ -129,7 +130,7 @@ static char *box_element(const box_map *map, const int *coordinates, int element
     for (int axis = 0; axis < map->rank; element /= map->box[axis++]) {
         int64_t position = (int64_t)coordinates[axis] + element % map->box[axis];
         if (position < 0 || position > map->last[axis]) return NULL;
-        address += position * map->strides[axis];
+        address = (char *)((uintptr_t)address + (uint64_t)position * map->strides[axis]);
     }
     emulated_access(address, map->element_bytes, true);
     return address;
@@ -166,9 +167,9 @@ void emulated_box_store(int from, const void *map, const int *coordinates, int r
     add(&box_stores, (pending){from, bytes, (int)threadIdx.x});
 }
 
-void emulated_box_stores_wait(void) {
+void emulated_box_stores_wait(int kept) {
     for (size_t i = box_stores.count; i-- > 0;) {
-        if (box_stores.items[i].tag != (int)threadIdx.x) continue;
+        if (box_stores.items[i].tag != (int)threadIdx.x || kept-- > 0) continue;
         pending done = take(&box_stores, i);
         hold_for_reading(done.offset, done.bytes, -1);
     }

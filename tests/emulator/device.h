@@ -110,6 +110,7 @@ template <class T, class U, class V> T atomicCAS(T *at, U expected, V value) {
 KILN_INLINE u32 kiln_shared_address(i32 offset) { return offset; }
 KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0); }
 KILN_INLINE void kiln_fence() {}
+template <class... T> void kiln_await_turn(T *&...) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return emulated_shuffle(value, threadIdx.x ^ mask);
 }
@@ -186,7 +187,7 @@ template <int rank> void kiln_box_store(i32 from, const kiln_map &map, const i32
     emulated_box_store(from, &map, c, rank);
 }
 KILN_INLINE void kiln_box_stores_commit() {}
-KILN_INLINE void kiln_box_stores_wait() { emulated_box_stores_wait(); }
+template <int pending> void kiln_box_stores_wait() { emulated_box_stores_wait(pending); }
 KILN_INLINE void kiln_wgmma_begin() {}
 KILN_INLINE void kiln_wgmma_commit() { emulated_wgmma_commit(); }
 template <int pending> void kiln_wgmma_wait() { emulated_wgmma_wait(pending); }

@@ -18,6 +18,7 @@
 
 #define KILN_CU_FUNCTION(name, ...) int name(__VA_ARGS__);
 #include "drivers/cuda/driver_functions.def"
+#include "drivers/cuda/later_functions.def"
 
 enum { NO_CONTEXT = 201, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
 enum { MOST_PARAMS = KILN_MAX_WORDS + KILN_MAX_TENSOR_MAPS, MOST_PARAM_BYTES = 4096 };
@@ -38,6 +39,7 @@ struct CUevent_st {
 
 struct CUgraphNode_st {
     cu_node next;
+    bool follows; /* the node before it */
     cu_copy_node copy;
     cu_kernel_node kernel;
     void *params[MOST_PARAMS];
@@ -259,12 +261,18 @@ int cuGraphCreate(cu_graph *graph, unsigned flags) {
     return (*graph = calloc(1, sizeof **graph)) ? 0 : KILN_CU_OUT_OF_MEMORY;
 }
 
-/* Refuses a node that does not follow the one before it, since nodes here run in order. */
+/* Nodes here run in order, so each must follow the one before it by the time of instantiating. */
 static int add_node(cu_node *node, cu_graph graph, const cu_node *after, size_t count) {
-    if (graph->last && (count != 1 || *after != graph->last)) return KILN_CU_INVALID_VALUE;
     if (!(*node = calloc(1, sizeof **node))) return KILN_CU_OUT_OF_MEMORY;
+    (*node)->follows = !graph->last || (count == 1 && *after == graph->last);
     *(graph->last ? &graph->last->next : &graph->first) = *node;
     graph->last = *node;
+    return 0;
+}
+
+int cuGraphAddDependencies_v2(cu_graph graph, const cu_node *from, const cu_node *to,
+                              const cu_edge *edge, size_t count) {
+    (*to)->follows = (*from)->next == *to && (*from)->kernel.function && (*to)->kernel.function;
     return 0;
 }
 
@@ -300,6 +308,8 @@ int cuGraphAddMemcpyNode(cu_node *node, cu_graph graph, const cu_node *after, si
 
 int cuGraphInstantiateWithFlags(cu_graph_instance *instance, cu_graph graph,
                                 unsigned long long flags) {
+    for (cu_node node = graph->first; node; node = node->next)
+        if (!node->follows) return KILN_CU_INVALID_VALUE;
     return *instance = (cu_graph_instance)graph, 0;
 }
 

@@ -38,7 +38,7 @@ void emulated_mbarrier_arrive(int barrier, int bytes);
 void emulated_mbarrier_wait(int barrier, int parity);
 void emulated_box_load(int to, const void *map, const int *coordinates, int rank, int barrier);
 void emulated_box_store(int from, const void *map, const int *coordinates, int rank);
-void emulated_box_stores_wait(void);
+void emulated_box_stores_wait(int kept); /* each store counts as a group */
 
 typedef struct emulated_product {
     int n;

@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 import tensorflow as tf
-from kernels import ACCUMULATE, LINE, SCALED_EXP, SCALED_EXP_GRADIENT, SPLIT_K, TILES
 from numpy.testing import assert_allclose, assert_array_equal
+from op_kernels import ACCUMULATE, LINE, SCALED_EXP, SCALED_EXP_GRADIENT, SPLIT_K, TILES
 from standalone import run
 
 import kiln

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from kernels import ACCUMULATE, LINE, MATMUL, TILES
+from op_kernels import ACCUMULATE, LINE, MATMUL, TILES
 from standalone import nvcc, run
 
 import kiln

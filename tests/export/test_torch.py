@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from kernels import ACCUMULATE, LINE, MATMUL, SCALED_EXP, SCALED_EXP_GRADIENT, TILES
+from op_kernels import ACCUMULATE, LINE, MATMUL, SCALED_EXP, SCALED_EXP_GRADIENT, TILES
 from standalone import run
 from torch.testing import assert_close
 
@@ -35,6 +35,18 @@ def test_it_works_in_the_tensors_own_memory(place):
     assert op(a, b, bias, c, 72, 136, 40) is c
     assert kiln.counters()[3:5] == (0, 0)
     assert_close(c, torch.relu(a.float() @ b.float() + bias).half())
+
+
+def test_matrices_at_the_start_of_the_gpus_memory(present):
+    """The copy engine's tiles then reach back to addresses that are not mapped."""
+    present("cuda")
+    program = f"""
+import kiln, torch
+op = kiln.torch.op({MATMUL!r}, outputs=[3], grid={TILES!r}, defines={{"TYPE": "half"}})
+a, b, bias, c = (torch.ones(8, 8, device="cuda", dtype=torch.half) for _ in range(4))
+print(op(a, b, bias, c, 8, 8, 8).sum().item())
+"""
+    assert run(sys.executable, "-c", program) == "576.0\n"
 
 
 def test_opcheck(accumulate, scaled_exp, place):

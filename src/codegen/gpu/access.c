@@ -125,21 +125,30 @@ void kiln_gpu_order(gpu_lowering *g, bool writes) {
     *(writes ? &g->w.has_written : &g->w.has_read) = true;
 }
 
-void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
+static void store_by_vectors(gpu_lowering *g, kiln_ref store) {
     const kiln_inst *inst = &g->ir->insts[store];
     const kiln_layout *layout = g->notes[store].layout;
     gpu_point point = {0};
-    kiln_gpu_order(g, true);
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_visit(g, store, layout, slot, &point);
         vector where = vector_at(g, store, &point);
         if (where.lane) continue;
         const char *value =
             kiln_gpu_vector(g, inst->args[3], inst->type, &point, where.axis, where.lanes, 0);
-        const char *live = kiln_gpu_accesses(g, store, &point);
-        live = gpu_condition(kiln_gpu_both(g, kiln_gpu_leads(g, layout), live));
-        const char *address = kiln_gpu_address(g, store, &point);
-        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", where.lanes * gpu_bytes(inst->type), address,
-                 live, value);
+        kiln_gpu_store_vector(g, store, &point, where.lanes, value);
     }
+}
+
+void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *point, int lanes,
+                           const char *value) {
+    const char *live = kiln_gpu_accesses(g, store, point);
+    live = gpu_condition(kiln_gpu_both(g, kiln_gpu_leads(g, g->notes[store].layout), live));
+    const char *address = kiln_gpu_address(g, store, point);
+    GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", lanes * gpu_bytes(kiln_ir_type(g->ir, store)),
+             address, live, value);
+}
+
+void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
+    kiln_gpu_order(g, true);
+    if (!kiln_gpu_store_fragments(g, store)) store_by_vectors(g, store);
 }

@@ -30,7 +30,11 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
     for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++)
         if (g->by_engine->operands[i]->route == GPU_ROUTE_STREAMED)
             kiln_text_printf(text, ", const __grid_constant__ kiln_map map%d", i);
-    kiln_text_printf(text, ") {\n");
+    if (g->boxed_store) kiln_text_printf(text, ", const __grid_constant__ kiln_map results");
+    kiln_text_printf(text, ") {\n  kiln_await_turn(");
+    for (int i = 0, count = 0; i < g->ir->param_count; i++)
+        if (g->ir->params[i].is_buffer) kiln_text_printf(text, "%sp%d", count++ ? ", " : "", i);
+    kiln_text_printf(text, ");\n");
 }
 
 const gpu_dialect kiln_gpu_cuda = {

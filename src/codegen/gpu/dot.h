@@ -71,6 +71,20 @@ typedef struct gpu_pipeline {
     int64_t barriers;  /* the byte offset of the copy engine's */
 } gpu_pipeline;
 
+/* A store that the copy engine makes, from two boxes of shared memory that each warp fills in turn.
+ */
+typedef struct gpu_boxed_store {
+    kiln_ref store;
+    kiln_gpu_window window;
+    int64_t boxes; /* their byte offset */
+} gpu_boxed_store;
+
+enum {
+    GPU_BOX_ROWS = 16,
+    GPU_BOX_ROW_BYTES = 128,
+    GPU_BOX_BYTES = GPU_BOX_ROWS * GPU_BOX_ROW_BYTES
+};
+
 /* Moves the STREAMED operands. The loop's counter is named step<loop>. */
 typedef struct gpu_feeder {
     void (*open)(gpu_lowering *, gpu_pipeline *);       /* before the loop */

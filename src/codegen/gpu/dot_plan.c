@@ -39,14 +39,28 @@ static int leading_side(const gpu_operand *operand, bool or_lanes) {
     return NEITHER;
 }
 
+/* The copy engine needs no aligned edge, as vectors do. */
+static bool suits_engine(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, int near, int far) {
+    gpu_shared_tile tile = {dot->type,
+                            2,
+                            {near, far},
+                            {gpu_size(g, near), gpu_size(g, far)},
+                            .swizzle = WIDEST_SWIZZLE};
+    return dot->unit == &kiln_gpu_unit_wgmma &&
+           kiln_gpu_find_window(g->ir, value, &tile, &(kiln_gpu_window){0});
+}
+
 /* A tile lies in shared memory as it does in global memory, if vectors can move it. Single halves
  * are read by a warp along one side, and stored by each thread as vectors along the other. */
 static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
     lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->inner), NULL);
     int near = leading_side(operand, false);
     if (near == NEITHER && g->ir->insts[operand->value].op == KILN_OP_LOAD) {
-        if (kiln_gpu_vector_lanes(g, operand->value, operand->outer) > 1) near = OUTER;
-        if (kiln_gpu_vector_lanes(g, operand->value, operand->inner) > 1) near = INNER;
+        const int axes[] = {[OUTER] = operand->outer, [INNER] = operand->inner};
+        for (int side = OUTER; side <= INNER; side++)
+            if (kiln_gpu_vector_lanes(g, operand->value, axes[side]) > 1 ||
+                suits_engine(g, dot, operand->value, axes[side], axes[!side]))
+                near = side;
     }
     if (dot->unit == &kiln_gpu_unit_fma)
         near = near == INNER ? INNER : OUTER;
@@ -241,4 +255,7 @@ static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipel
     }
 }
 
-void kiln_gpu_plan_operands(gpu_lowering *g) { route_block(g, 1, g->count, NULL); }
+void kiln_gpu_plan_operands(gpu_lowering *g) {
+    route_block(g, 1, g->count, NULL);
+    if (g->by_engine) kiln_gpu_plan_boxed_store(g);
+}

@@ -86,6 +86,9 @@ static void write_producer(gpu_lowering *g, gpu_pipeline *pipeline) {
 void kiln_gpu_open_roles(gpu_lowering *g) {
     gpu_pipeline *pipeline = g->by_engine;
     kiln_gpu_reserve_rings(g, pipeline, USUAL_STAGES, g->count);
+    if (g->boxed_store)
+        g->boxed_store->boxes = kiln_gpu_reserve(g, 2 * GPU_BOX_BYTES * g->threads / KILN_GPU_WARP,
+                                                 GPU_BOX_BYTES / 2, g->count);
     pipeline->barriers =
         kiln_gpu_reserve(g, 2 * BARRIER_BYTES * pipeline->stages, BARRIER_BYTES, g->count);
     kiln_gpu_open(g, GPU_TEXT(g, "if (thread < %d)", pipeline->stages));

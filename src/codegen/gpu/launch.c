@@ -50,6 +50,7 @@ void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out) {
     for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++)
         if (g->by_engine->operands[i]->route == GPU_ROUTE_STREAMED)
             launcher->windows[launcher->window_count++] = g->by_engine->operands[i]->window;
+    if (g->boxed_store) launcher->windows[launcher->window_count++] = g->boxed_store->window;
     out->gpu = launcher;
     out->scratch_bytes = (size_t)g->w.shared_bytes;
     describe_words(g, &out->prototype);

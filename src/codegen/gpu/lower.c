@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_THRIFT = 6, THICKEST_SLICE = 32, THINNEST_SLICE = 4 };
+enum { MOST_THRIFT = 6, FEW_STAGES = 3, THICKEST_SLICE = 32, THINNEST_SLICE = 4 };
 
 static kiln_ref write_block(gpu_lowering *g, kiln_ref start);
 
@@ -124,6 +124,7 @@ static void write_body(gpu_lowering *g) {
     kiln_gpu_close(g);
     if (g->by_engine) GPU_LINE(g, "done:;");
     kiln_gpu_close(g);
+    if (g->boxed_store) GPU_LINE(g, "kiln_box_stores_wait<0>();");
     if (g->by_engine) kiln_gpu_close(g);
 }
 
@@ -142,6 +143,10 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
 /* Fewer stages; and where shared memory is scarce, no pipeline and ever thinner slices. */
 static bool economize(gpu_lowering *g) {
     if (!g->has_dot) return false;
+    if (g->boxed_store && g->by_engine->stages <= FEW_STAGES) {
+        g->boxed_store = NULL;
+        return true;
+    }
     if (g->dialect == &kiln_gpu_cuda) return ++g->thrift <= MOST_THRIFT;
     g->slice_depth = g->slice_depth ? g->slice_depth / 2 : THICKEST_SLICE;
     if (g->slice_depth < THINNEST_SLICE) return false;

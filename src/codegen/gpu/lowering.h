@@ -91,6 +91,7 @@ typedef struct gpu_lowering {
     bool has_dot, has_images, uses_hopper, uses_matrices;
     int least_groups;               /* that should fit a multiprocessor together, or 0 */
     struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
+    struct gpu_boxed_store *boxed_store;
 
     gpu_writer w;
     size_t prelude_bytes;
@@ -223,6 +224,15 @@ void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout,
 /* Puts a barrier between accesses to written memory that other threads could reorder. */
 void kiln_gpu_order(gpu_lowering *g, bool writes);
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store);
+void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *point, int lanes,
+                           const char *value);
+
+/* store_fragments.c */
+
+/* Once the loop that the copy engine feeds is known: chooses a store for it to make too. */
+void kiln_gpu_plan_boxed_store(gpu_lowering *g);
+/* False, with nothing written, unless the store is of a tensor core's sums and can be widened. */
+bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
 
 /* atomics.c */
 

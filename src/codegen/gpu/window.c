@@ -8,9 +8,10 @@
 
 enum {
     GRAIN_BYTES = 16, /* of the engine's addresses and strides */
+    STRIDE_BITS = 40,
     MOST_BOX_ROWS = 256,
-    FINE_BITS = 28,   /* the window slides by this many bits of grains along one axis, */
-    COARSE_BITS = 10, /* and by as many more along the other */
+    SLIDE_BITS =
+        30, /* of each of the two axes that slide a window. With a grain's, that makes 64. */
     MOST_CONJUNCTS = 8
 };
 
@@ -149,14 +150,15 @@ static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, con
                   kiln_ref first, int grain) {
     kiln_ref width = live_lanes(ir, columns, window->slack, -grain);
     kiln_ref height = live_lanes(ir, rows, number(ir, 0), 0);
-    kiln_ref corner = kiln_ir_binary(ir, KILN_OP_MUL, height, window->pitch);
-    corner = kiln_ir_binary(ir, KILN_OP_ADD, kiln_ir_binary(ir, KILN_OP_ADD, corner, width), first);
-    int grain_bits = __builtin_ctz((unsigned)grain);
     kiln_ref *to = window->coordinates;
     to[0] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, columns->size), width);
     to[1] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, rows->size), height);
-    to[2] = bit_field(ir, corner, grain_bits, FINE_BITS);
-    to[3] = bit_field(ir, corner, grain_bits + FINE_BITS, COARSE_BITS);
+    kiln_ref skipped = kiln_ir_binary(ir, KILN_OP_ADD,
+                                      kiln_ir_binary(ir, KILN_OP_MUL, to[1], window->pitch), to[0]);
+    kiln_ref origin = kiln_ir_binary(ir, KILN_OP_SUB, first, skipped);
+    int grain_bits = __builtin_ctz((unsigned)grain);
+    to[2] = bit_field(ir, origin, grain_bits, SLIDE_BITS);
+    to[3] = bit_field(ir, origin, grain_bits + SLIDE_BITS, SLIDE_BITS);
     for (int i = 0; i < KILN_WINDOW_RANK; i++) to[i] = kiln_ir_cast(ir, KILN_I32, to[i]);
 }
 
@@ -167,8 +169,8 @@ static kiln_tensor_map map_of(const gpu_shared_tile *tile, const side *columns, 
     return (kiln_tensor_map){
         .dtype = tile->type,
         .rank = KILN_WINDOW_RANK,
-        .sizes = {(uint64_t)columns->size, (uint64_t)rows->size, 1 << FINE_BITS, 1 << COARSE_BITS},
-        .stride_bytes = {size, 0, GRAIN_BYTES, (uint64_t)GRAIN_BYTES << FINE_BITS},
+        .sizes = {(uint64_t)columns->size, (uint64_t)rows->size, 1 << SLIDE_BITS, 1 << SLIDE_BITS},
+        .stride_bytes = {size, 0, GRAIN_BYTES, (uint64_t)GRAIN_BYTES << SLIDE_BITS},
         .box = {(uint32_t)tile->swizzle / size, (uint32_t)box_rows, 1, 1},
         .swizzle_bytes = (int16_t)tile->swizzle};
 }
@@ -214,14 +216,15 @@ kiln_status kiln_gpu_map_window(const kiln_ir *ir, const kiln_gpu_window *window
     *map = window->map;
     uint64_t param = ir->insts[window->buffer].imm, size = map->stride_bytes[0];
     uint64_t pitch = kiln_ir_evaluate(ir, window->pitch, words);
-    /* An empty buffer has no address, and no lane of it is live. */
-    uint64_t start = words[param] ? words[param] : (uint64_t)1 << 46;
-    if (pitch >= start / size / (map->sizes[1] + 1))
+    if (pitch >= ((uint64_t)1 << STRIDE_BITS) / size)
         return kiln_fail(KILN_E_LIMIT,
                          "%s: the rows of %s are %" PRIu64
                          " elements apart, too far for the GPU's copy engine",
                          ir->name, ir->params[param].name, pitch);
-    map->address = start - (map->sizes[1] * pitch + map->sizes[0]) * size;
+    /* An empty buffer has no address, and no lane of it is live, so any other will do. */
+    map->address = words[param];
+    for (int i = 0; i < ir->param_count && !map->address; i++)
+        if (ir->params[i].is_buffer) map->address = words[i] / GRAIN_BYTES * GRAIN_BYTES;
     map->stride_bytes[1] = pitch * size;
     map->sizes[0] += kiln_ir_evaluate(ir, window->slack, words);
     return KILN_OK;

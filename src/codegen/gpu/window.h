@@ -3,7 +3,11 @@
  * The engine knows an array only by a tensor map, which is fixed at launch, while a kernel may put
  * a tile and its edges anywhere. So a map describes just a window of the tile's size and pitch,
  * with two more axes that slide it over the buffer. The kernel slides the window's far corner to
- * that of the live lanes: dead lanes then lie outside it, are read as zero and are not written. */
+ * that of the live lanes: dead lanes then lie outside it, are read as zero and are not written.
+ *
+ * The engine faults if a map's own address is not mapped, even where all that lies there is outside
+ * the box. So a map starts at its buffer, and a window that starts before that is reached by
+ * sliding it round all 2^64 addresses. */
 #ifndef KILN_CODEGEN_GPU_WINDOW_H
 #define KILN_CODEGEN_GPU_WINDOW_H
 

@@ -37,6 +37,18 @@ KILN_INLINE i32 kiln_swizzle(u32 byte, u32 row, u32 row_bytes, u32 rows) {
     return offset ^ (offset >> 3 & (row_bytes - 16));
 }
 
+/* Transposes the 4 by 4 words of four neighbouring threads. */
+KILN_INLINE void kiln_trade(u32 &low, u32 &high, i32 mask) {
+    const bool is_upper = threadIdx.x & mask;
+    const u32 other = kiln_shuffle_word(is_upper ? low : high, mask);
+    low = is_upper ? other : low, high = is_upper ? high : other;
+}
+KILN_INLINE u32x4 kiln_trade_words(u32x4 v) {
+    kiln_trade(v.x, v.y, 1), kiln_trade(v.z, v.w, 1);
+    kiln_trade(v.x, v.z, 2), kiln_trade(v.y, v.w, 2);
+    return v;
+}
+
 KILN_INLINE u32x4 kiln_as_tf32(u32x4 v) {
     return {kiln_round_to_tf32(v.x), kiln_round_to_tf32(v.y), kiln_round_to_tf32(v.z),
             kiln_round_to_tf32(v.w)};

@@ -71,9 +71,9 @@ KILN_DEFINE_BOX_COPIES(4, "%3, %4, %5, %6", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"
 KILN_DEFINE_BOX_COPIES(5, "%3, %4, %5, %6, %7", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]),
                        "r"(c[4]))
 KILN_INLINE void kiln_box_stores_commit() { asm volatile("cp.async.bulk.commit_group;"); }
-/* Waits until this thread's committed stores are done with shared memory. */
-KILN_INLINE void kiln_box_stores_wait() {
-    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+/* Waits until all but the latest of this thread's committed stores are done with shared memory. */
+template <int pending> KILN_INLINE void kiln_box_stores_wait() {
+    asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 
 /* stmatrix: the reverse of kiln_load_matrices(). */

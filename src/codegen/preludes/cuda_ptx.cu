@@ -31,6 +31,22 @@ KILN_INLINE u32 kiln_shared_address(i32 offset) {
 
 KILN_INLINE void kiln_barrier() { __syncthreads(); }
 KILN_INLINE void kiln_fence() { __threadfence(); }
+
+/* In a graph, a kernel may start before the stores of the one ahead of it have landed, so it first
+ * waits for them. Its pointers then count as new, and its loads are coherent ones, or the compiler
+ * could move a load ahead of the wait. Letting the next kernel start any sooner is slower. */
+#if __CUDA_ARCH__ >= 900
+#define KILN_LOAD "ld.global"
+template <class T> KILN_INLINE void kiln_renew(T *&pointer) { asm volatile("" : "+l"(pointer)); }
+template <class... T> KILN_INLINE void kiln_await_turn(T *&...pointers) {
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    (kiln_renew(pointers), ...);
+}
+#else
+#define KILN_LOAD "ld.global.nc"
+template <class... T> KILN_INLINE void kiln_await_turn(T *&...) {}
+#endif
+
 /* The value of the thread whose lane number differs by the bits of `mask`. */
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);
@@ -47,11 +63,6 @@ KILN_INLINE f32 kiln_f16_to_f32(f16 value) {
     asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value));
     return result;
 }
-KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
-    f16 result;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
-    return result;
-}
 
 #if __CUDA_ARCH__ >= 800
 KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
@@ -59,6 +70,9 @@ KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
     return result;
 }
+/* With the conversion of a single float among its uses, ptxas makes each wgmma wait for the last.
+ */
+KILN_INLINE f16 kiln_f32_to_f16(f32 value) { return kiln_pack_f16(value, value); }
 KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
     u32 result;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
@@ -74,6 +88,11 @@ KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) {
     return a;
 }
 #else
+KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
+    f16 result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    return result;
+}
 KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
     return kiln_f32_to_f16(low) | (u32)kiln_f32_to_f16(high) << 16;
 }
@@ -94,29 +113,29 @@ KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
     "{ .reg .pred p; setp.ne.b32 p, " live ", 0; @p " instruction "; }"
 KILN_INLINE u32 kiln_load_1(const void *from, bool live) {
     u32 v = 0;
-    asm(KILN_IF_LIVE("%2", "ld.global.nc.u8 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    asm(KILN_IF_LIVE("%2", KILN_LOAD ".u8 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
     return v;
 }
 KILN_INLINE u32 kiln_load_2(const void *from, bool live) {
     u32 v = 0;
-    asm(KILN_IF_LIVE("%2", "ld.global.nc.u16 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    asm(KILN_IF_LIVE("%2", KILN_LOAD ".u16 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
     return v;
 }
 KILN_INLINE u32 kiln_load_4(const void *from, bool live) {
     u32 v = 0;
-    asm(KILN_IF_LIVE("%2", "ld.global.nc.u32 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
+    asm(KILN_IF_LIVE("%2", KILN_LOAD ".u32 %0, [%1]") : "+r"(v) : "l"(from), "r"((u32)live));
     return v;
 }
 KILN_INLINE u32x2 kiln_load_8(const void *from, bool live) {
     u32x2 v = {0, 0};
-    asm(KILN_IF_LIVE("%3", "ld.global.nc.v2.u32 {%0, %1}, [%2]")
+    asm(KILN_IF_LIVE("%3", KILN_LOAD ".v2.u32 {%0, %1}, [%2]")
         : "+r"(v.x), "+r"(v.y)
         : "l"(from), "r"((u32)live));
     return v;
 }
 KILN_INLINE u32x4 kiln_load_16(const void *from, bool live) {
     u32x4 v = {0, 0, 0, 0};
-    asm(KILN_IF_LIVE("%5", "ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4]")
+    asm(KILN_IF_LIVE("%5", KILN_LOAD ".v4.u32 {%0, %1, %2, %3}, [%4]")
         : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
         : "l"(from), "r"((u32)live));
     return v;

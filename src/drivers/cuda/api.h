@@ -48,10 +48,15 @@ typedef struct cu_copy_node {
     size_t bytes, height, depth;
 } cu_copy_node;
 
+typedef struct cu_edge {
+    unsigned char from_port, to_port, type, reserved[5];
+} cu_edge;
+
 /* Every function returns 0 or an error code. */
 #define KILN_CU_FUNCTION(name, ...) int (*name)(__VA_ARGS__);
 typedef struct kiln_cuda_api {
 #include "drivers/cuda/driver_functions.def"
+#include "drivers/cuda/later_functions.def"
 } kiln_cuda_api;
 
 typedef struct kiln_nvrtc_api {

@@ -30,8 +30,13 @@ static kiln_status add_node(kiln_cuda_queue *queue, graph *built, size_t positio
     }
     kiln_cuda_call call;
     KILN_TRY(kiln_cuda_prepare_call(queue, command->function, command->launch, &call));
-    int result =
-        kiln_cuda.cuGraphAddKernelNode_v2(node, built->graph, before, before != NULL, &call.node);
+    bool is_early = before && kiln_cuda_awaits_turn(queue, command->function) &&
+                    kiln_cuda_awaits_turn(queue, command[-1].function);
+    int result = kiln_cuda.cuGraphAddKernelNode_v2(node, built->graph, before, before && !is_early,
+                                                   &call.node);
+    const cu_edge early = {KILN_CU_EARLY_PORT, .type = KILN_CU_EARLY_EDGE};
+    if (is_early && result == 0)
+        result = kiln_cuda.cuGraphAddDependencies_v2(built->graph, before, node, &early, 1);
     return kiln_cuda_check(result, "record a launch");
 }
 

@@ -10,6 +10,7 @@
 typedef struct kernel {
     cu_module module;
     cu_function function;
+    bool is_generated;
 } kernel;
 
 static int load_kernel(const kiln_cuda_queue *queue, const void *binary, const char *entry,
@@ -38,6 +39,7 @@ kiln_status kiln_cuda_load(kiln_queue *handle, const kiln_text *binary,
     KILN_TRY(kiln_cuda_enter(queue, &previous));
     kernel *loaded = kiln_allocate(1, sizeof *loaded);
     if (!loaded) return kiln_cuda_leave(queue, previous, KILN_E_NOMEM);
+    loaded->is_generated = !prototype->entry;
     int result = load_kernel(queue, binary->chars, kiln_prototype_entry(prototype), loaded);
     if (result == 0)
         *function = (kiln_function *)loaded;
@@ -55,6 +57,10 @@ void kiln_cuda_unload(kiln_queue *handle, kiln_function *function) {
         kiln_cuda_leave(queue, previous, KILN_OK);
     }
     free(function);
+}
+
+bool kiln_cuda_awaits_turn(const kiln_cuda_queue *queue, const kiln_function *function) {
+    return function && queue->overlaps_launches && ((const kernel *)function)->is_generated;
 }
 
 static int encode_map(const kiln_tensor_map *map, cu_tensor_map *encoded) {

@@ -43,6 +43,10 @@ static void open_driver(void) {
     if (missing)
         NOTE(driver_problem, "the NVIDIA driver lacks %s; Kiln needs one for CUDA %d or later",
              missing, OLDEST_MAJOR);
+#define KILN_CU_FUNCTION(name, ...)                                                                \
+    kiln_bind_symbols(dlsym, library, &(const char *){#name}, 1, (void *)&kiln_cuda.name);
+#include "drivers/cuda/later_functions.def"
+#undef KILN_CU_FUNCTION
 }
 
 /* Opens the library without starting CUDA, which a process that only compiles never does. */

@@ -79,6 +79,8 @@ static kiln_status start_queue(int device, kiln_cuda_queue *queue) {
     KILN_TRY(kiln_cuda_check(kiln_cuda.cuDevicePrimaryCtxRetain(&queue->context, device),
                              "open the device"));
     queue->shared_bytes = attribute(device, KILN_CU_SHARED_BYTES);
+    queue->overlaps_launches =
+        attribute(device, KILN_CU_MAJOR) >= 9 && kiln_cuda.cuGraphAddDependencies_v2;
     queue->maps_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));

@@ -14,6 +14,7 @@ typedef struct kiln_cuda_queue {
     cu_context context; /* the device's primary one, which other libraries use too */
     cu_stream stream;
     int shared_bytes;
+    bool overlaps_launches;
 
     pthread_mutex_t maps_lock;
     struct {
@@ -54,6 +55,8 @@ kiln_status kiln_cuda_load(kiln_queue *queue, const kiln_text *binary,
                            kiln_function **function);
 void kiln_cuda_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cuda_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
+/* Whether the kernel begins with kiln_await_turn(), and so may be started early. Accepts NULL. */
+bool kiln_cuda_awaits_turn(const kiln_cuda_queue *queue, const kiln_function *function);
 
 /* graphs.c */
 kiln_status kiln_cuda_record(kiln_queue *queue, const kiln_command *commands, size_t count,

@@ -14,7 +14,7 @@ kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *op
     *contraction =
         (kiln_contraction){operation, .device = kiln_common_device(operation, operands, count)};
     if (!contraction->device) return kiln_earlier_failure();
-    if (precision != KILN_PRECISION_FULL && precision != KILN_PRECISION_TF32)
+    if ((unsigned)precision > KILN_PRECISION_SPLIT)
         return kiln_fail(KILN_E_ARGUMENT, "%s: %d is not a precision", operation, (int)precision);
     kiln_dtype dtype = kiln_result_type(operands, count);
     kiln_dtype result = accumulator == KILN_AUTO ? dtype : accumulator;
@@ -51,6 +51,12 @@ kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_facto
         kiln_shape_check(contraction->operation, shape))
         return NULL;
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
+    kiln_precision precision = contraction->precision;
+    if (precision == KILN_PRECISION_SPLIT) {
+        if (kiln_repays_splitting(contraction->device, factors, mask))
+            return kiln_squeezed(kiln_split_product(factors, mask), mask);
+        precision = KILN_PRECISION_FULL;
+    }
     /* Half operands stay as they are, for the tensor cores. Without a sum their product would be
      * rounded. */
     kiln_dtype dtype = kiln_result_type(factors->tensors, 2);
@@ -60,6 +66,5 @@ kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_facto
     kiln_tensor *b = kiln_viewed(kiln_cast(factors->tensors[1], dtype), &factors->views[1]);
     kiln_tensor *product = kiln_cast(kiln_map2(KILN_OP_MUL, a, b), contraction->sums);
     if (!mask) return product;
-    return kiln_squeezed(kiln_graph_reduce(KILN_OP_ADD, product, mask, contraction->precision),
-                         mask);
+    return kiln_squeezed(kiln_graph_reduce(KILN_OP_ADD, product, mask, precision), mask);
 }

@@ -28,6 +28,8 @@ SAME_FIELD(cu_copy_node, to.height, CUDA_MEMCPY3D, dstHeight);
 SAME_FIELD(cu_copy_node, bytes, CUDA_MEMCPY3D, WidthInBytes);
 SAME_FIELD(cu_copy_node, height, CUDA_MEMCPY3D, Height);
 SAME_FIELD(cu_copy_node, depth, CUDA_MEMCPY3D, Depth);
+SAME_FIELD(cu_edge, from_port, CUgraphEdgeData, from_port);
+SAME_FIELD(cu_edge, type, CUgraphEdgeData, type);
 static_assert(alignof(cu_tensor_map) >= alignof(CUtensorMap));
 
 // Whether two types are passed alike, and point to things that are.
@@ -49,4 +51,5 @@ constexpr bool called_alike(int (*)(Ours...), Result (*)(Theirs...)) {
 #define KILN_CU_FUNCTION(name, ...)                                                                \
     static_assert(called_alike(static_cast<int (*)(__VA_ARGS__)>(nullptr), &name), #name);
 #include "drivers/cuda/driver_functions.def"
+#include "drivers/cuda/later_functions.def"
 #include "drivers/cuda/nvrtc_functions.def"

@@ -77,7 +77,7 @@ extern "C" __global__ void kiln_main(const __grid_constant__ kiln_map a,
     if (threadIdx.x != 0) return;
     kiln_box_store(C, c, {0, 0});
     kiln_box_stores_commit();
-    kiln_box_stores_wait();
+    kiln_box_stores_wait<0>();
 }
 #else
 KILN_INLINE void load(i32 tile, i32 rows, i32 columns, const u8 *from) {
