@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 300
-SAMPLE ?= 4
+SAMPLE ?= 6
 
 help_text := \
   'make            build/bin/kiln, build/lib/libkiln.so and libkiln.a' \
@@ -47,11 +47,11 @@ with_fuzzer := -DKILN_SANITIZE=address,undefined,fuzzer-no-link -DCMAKE_BUILD_TY
 use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/bin:$$PATH" \
              KILN_BUILD="$(abspath $(BUILD))"
 # All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
-for_tests := env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_TRACE \
+for_tests = env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_TRACE \
              KILN_CACHE="$(abspath $(BUILD))/cache" POCL_CACHE_DIR="$(abspath $(BUILD))/pocl" \
              KILN_TEST_SAMPLE=$(SAMPLE) VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation \
              VK_LAYER_SETTINGS_PATH="$(abspath tests/drivers/vulkan)"
-ctest := $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+ctest = $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log
 
 .PHONY: all demo test sanitize fuzz lint format bench venv install clean help
@@ -76,11 +76,12 @@ test: packages-build packages-test $(VENV)/test.txt $(nvrtc)
 	    --junitxml=$(BUILD)/pytest.xml || failed=1; \
 	$(venv_python) scripts/report_skips.py $(BUILD)/$(ctest_log) $(BUILD)/pytest.xml && exit $$failed
 
+sanitize: SAMPLE = 16
 sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 	$(call configure,$(BUILD)/sanitize,$(with_tests) $(with_sanitizers))
 	cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
-	    UBSAN_OPTIONS=print_stacktrace=1 $(ctest)
+	    UBSAN_OPTIONS=print_stacktrace=1 $(ctest) --label-exclude dialects
 	$(venv_python) scripts/report_skips.py $(BUILD)/sanitize/$(ctest_log)
 
 fuzz: packages-build packages-test

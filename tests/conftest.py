@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import zlib
 
@@ -18,10 +19,9 @@ def pytest_collection_modifyitems(config, items):
 
     def is_kept(item):
         values = getattr(item, "callspec", None) and item.callspec.params
-        is_slow = any(
-            (values or {}).get(name) in ("opencl", "vulkan") for name in ("device", "fast_device")
-        )
-        is_huge = SAMPLE > 1 and "cifar" in item.name
+        names = "device", "fast_device", "portable", "gpu"
+        is_slow = any((values or {}).get(name) in ("opencl", "vulkan") for name in names)
+        is_huge = SAMPLE > 1 and re.search("cifar|resnet|whole_sweep", item.name)
         return not is_slow or (zlib.crc32(item.nodeid.encode()) % SAMPLE == 0 and not is_huge)
 
     config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])

@@ -18,6 +18,12 @@ def test_the_whole_sweep_passes_with_few_compiles(program, fast_device, tmp_path
     assert report["worst_relative_error"] < {"f32": 1e-6, "f16": 1e-3, "bf16": 8e-3}[dtype]
 
 
+@pytest.mark.parametrize("kind", ["opencl", "vulkan"])
+def test_a_coarse_sweep(program, kind):
+    report = program.report("sweep", "--m=1:32:5", "--n=1:32:5", "--k=1:32:5", "--device", kind)
+    assert (report["shapes"], report["failures"]) == (343, 0)
+
+
 def failed_sizes(program, *words, **env):
     """With no tolerance nearly every size fails, which shows the sizes that were tried."""
     report = program.report("sweep", "--device=interp", *words, env=EXACT | env, status=1)

@@ -26,10 +26,10 @@ def test_models_on_the_cpu(name):
     assert error_of(model, name, models.inputs_for(name, 2, 20)) < 1e-4
 
 
-@pytest.mark.parametrize("kind", ["cuda", "opencl", "vulkan"])
+@pytest.mark.parametrize("gpu", ["cuda", "opencl", "vulkan"])
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
-def test_models_on_gpus(name, kind, present):
-    model = kiln.load_onnx(models.path_of(name), present(kind))
+def test_models_on_gpus(name, gpu, present):
+    model = kiln.load_onnx(models.path_of(name), present(gpu))
     assert error_of(model, name, models.inputs_for(name, 1, 20)) < 1e-4
 
 

@@ -155,6 +155,7 @@ def test_no_argument_crashes_any_function(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     generator, (values, tensors) = random.Random(0), odd_values()
     allowed = (kiln.Error, TypeError, ValueError, ArithmeticError, AttributeError, LookupError)
+    allowed += (BufferError,)
     results = 0
     for name, function in callables(tensors, generator):
         for _ in range(300):

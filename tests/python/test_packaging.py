@@ -24,7 +24,16 @@ UNOPTIMISED = ["--config-settings", "cmake.build-type=None"]  # builds in a thir
 def distributions(tmp_path_factory):
     """The sdist, and the wheel that is built from it."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, env=ENVIRONMENT)
+    run(
+        sys.executable,
+        "-m",
+        "build",
+        "--outdir",
+        folder,
+        "-Ccmake.build-type=None",
+        ROOT,
+        env=ENVIRONMENT,
+    )
     return next(folder.glob("*.tar.gz")), next(folder.glob("*.whl"))
 
 

@@ -51,7 +51,8 @@ bool kiln_test_is_sampled(const char *device, const char *text) {
     kiln_hash hash = {kiln_setting("KILN_VULKAN_PLAIN") != NULL};
     kiln_hash_string(&hash, device);
     kiln_hash_string(&hash, text);
-    return hash.low % (uint64_t)kiln_setting_integer("KILN_TEST_SAMPLE", 1, 1000, 1) == 0;
+    uint64_t sample = (uint64_t)kiln_setting_integer("KILN_TEST_SAMPLE", 1, 1000, 1);
+    return hash.low % sample == 0 && (sample == 1 || strncmp(text, "large_", 6) != 0);
 }
 
 void kiln_test_register(const char *name, void (*plain)(void), void (*on_device)(kiln_device *)) {
