@@ -9,7 +9,7 @@ import pytest
 from numpy import nan
 
 import kiln
-from against_numpy import assert_same, run_python, tensor
+from against_numpy import assert_same, run, run_python, tensor
 
 
 @pytest.fixture
@@ -175,6 +175,73 @@ def test_a_cache_shared_by_eight_processes_and_then_damaged(tmp_path):
     for path in filter(os.path.isfile, tmp_path.rglob("*")):
         os.truncate(path, path.stat().st_size // 2)
     assert run_python(ADD_ONE, KILN_CACHE=tmp_path) == "[2.0, 3.0] 1\n"
+
+
+# Breaks each write to a file that the cache has not yet put in place.
+BROKEN_WRITES = r"""
+#define _GNU_SOURCE
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t write(int file, const void *data, size_t bytes) {
+    char link[64], path[4096] = "";
+    sprintf(link, "/proc/self/fd/%d", file);
+    if (readlink(link, path, sizeof path - 1) < 0 || !strstr(path, "/kernels-v1/"))
+        return syscall(SYS_write, file, data, bytes);
+    syscall(SYS_write, file, data, bytes / 2);
+    FAULT;
+    return -1;
+}
+"""
+
+
+@pytest.mark.parametrize(("fault", "status"), [("errno = ENOSPC", 0), ("raise(SIGKILL)", -9)])
+def test_a_full_disk_or_a_kill_leaves_a_usable_cache(tmp_path, fault, status):
+    shim, cache = tmp_path / "shim.so", tmp_path / "cache"
+    run("cc", "-shared", "-fPIC", f"-DFAULT={fault}", "-xc", "-", "-o", shim, input=BROKEN_WRITES)
+    environment = {**os.environ, "KILN_CACHE": cache, "LD_PRELOAD": shim}
+    done = subprocess.run([sys.executable, "-c", ADD_ONE], env=environment, capture_output=True)
+    assert (done.returncode, done.stdout) == (status, b"" if status else b"[2.0, 3.0] 1\n")
+    for compiles in (1, 0):
+        assert run_python(ADD_ONE, KILN_CACHE=cache) == f"[2.0, 3.0] {compiles}\n"
+
+
+def test_the_cache_sees_a_changed_constant_or_helper(tmp_path):
+    program = """
+        import kiln
+        x = kiln.zeros(1, "int32", device="cpu")
+        source = "int helper() { return %d; } void f(int *x) { *x = helper() + N; }"
+        kiln.Kernel(source, {"N": %d})(x, grid=1)
+        print(x.item())
+    """
+    for numbers in ((0, 3), (0, 4), (1, 4)):
+        assert int(run_python(program % numbers, KILN_CACHE=tmp_path)) == sum(numbers)
+
+
+def test_no_folder_has_to_allow_execution(tmp_path):
+    program = ADD_ONE + "print(open('/proc/self/maps').read())"
+    printed = run_python(program, KILN_CACHE=tmp_path, TMPDIR=tmp_path)
+    assert "memfd:kiln-kernel" in printed
+    assert str(tmp_path) not in printed
+
+
+def test_threads_keep_to_the_set_of_cpus():
+    program = """
+        import os
+        allowed = {min(os.sched_getaffinity(0))}
+        os.sched_setaffinity(0, allowed)
+        import kiln
+        kiln.rand(10**6, device="cpu").sum().item()
+        tasks = map(int, os.listdir("/proc/self/task"))
+        print(all(os.sched_getaffinity(task) == allowed for task in tasks))
+        print(kiln.device("cpu").description)
+    """
+    printed = run_python(program, KILN_THREADS="")
+    assert printed.startswith("True")
+    assert ", 1 thread" in printed
 
 
 def test_no_home_directory():

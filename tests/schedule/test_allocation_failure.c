@@ -114,7 +114,8 @@ static outcome fail_cold_allocation(kiln_device *device, long which) {
 static void fail_each(outcome (*fail)(kiln_device *, long), kiln_device *device) {
     long which = 1;
     outcome last;
-    while ((last = fail(device, which)) == SURVIVED) which++;
+    while ((last = fail(device, which)) == SURVIVED)
+        which += fail == fail_cold_allocation ? kiln_test_stride() : 1;
     KILN_CHECK_EQ(last, NEVER_FAILED);
     KILN_CHECK(which > 50);
 }

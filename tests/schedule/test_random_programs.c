@@ -45,6 +45,7 @@ static bool passes(uint64_t seed, kiln_device *device) {
 KILN_DEVICE_TEST(random_programs_agree_with_plain_loops, device) {
     /* Only the interpreter needs no compiler. */
     uint64_t count = strcmp(kiln_device_name(device), "interp") == 0 ? 1500 : 40;
+    count /= (uint64_t)kiln_test_stride();
     uint64_t first = setting("KILN_TEST_SEED", 0), seconds = setting("KILN_TEST_SECONDS", 0);
     count = setting("KILN_TEST_PROGRAMS", seconds                    ? UINT64_MAX
                                           : getenv("KILN_TEST_SEED") ? 1

@@ -10,7 +10,7 @@ enum { THREADS = 8, ROUNDS = 40, SIDE = 48 };
 
 typedef struct team {
     bool (*work)(struct team *, int thread, int round);
-    kiln_tensor *shared[ROUNDS];
+    kiln_tensor *shared[ROUNDS], *weights[2];
     kiln_jit *jit;
     pthread_barrier_t start;
     atomic_int threads, failures;
@@ -109,6 +109,34 @@ static bool replay_shared(team *self, int thread, int round) {
 KILN_DEVICE_TEST(threads_share_a_captured_function, device) {
     team self = team_on(device, replay_shared);
     self.jit = kiln_jit_create(add_three, NULL, 1);
+    run_team(&self);
+}
+
+enum { WIDE = 64 };
+
+static kiln_status weigh(void *weights, kiln_tensor *const *inputs, size_t count,
+                         kiln_tensor **outputs) {
+    (void)count;
+    kiln_tensor *const *both = weights;
+    kiln_tensor *wide = kiln_add(kiln_matmul(inputs[0], both[0]), kiln_exp(both[1]));
+    outputs[0] = kiln_slice(wide, 1, 0, SIDE, 1);
+    return outputs[0] ? KILN_OK : kiln_last_error()->status;
+}
+
+static bool replay_with_weights(team *self, int thread, int round) {
+    kiln_tensor *result = NULL;
+    /* Reading a packed weight gives it row-major memory again. */
+    if (thread == 0 && kiln_realize(self->weights[0]) != KILN_OK) return false;
+    return kiln_jit_call(self->jit, &self->shared[round], 1, &result) == KILN_OK &&
+           value_throughout(result) == (float)(SIDE * round + 1);
+}
+
+KILN_DEVICE_TEST(threads_share_packed_and_folded_weights, device) {
+    team self = team_on(device, replay_with_weights);
+    self.weights[0] =
+        ref_upload(device, ref_expand(ref_scalar(KILN_F32, 1), KILN_SHAPE(SIDE, WIDE)));
+    self.weights[1] = ref_upload(device, ref_expand(ref_scalar(KILN_F32, 0), KILN_SHAPE(WIDE)));
+    self.jit = kiln_jit_create(weigh, (void *)self.weights, 1);
     run_team(&self);
 }
 

@@ -48,6 +48,8 @@
 /* This thread's latest failure has this status, and `part` in its message. */
 #define KILN_CHECK_ERROR(status, part) kiln_check_error(status, part, __FILE__, __LINE__)
 
+/* The longest loops take one case in so many: $KILN_TEST_STRIDE, or 1. */
+int kiln_test_stride(void);
 /* A path in a folder that is empty when the test starts and removed when it ends. */
 kiln_short_text kiln_test_path(const char *name);
 /* The whole file, with a NUL after it, until the test ends. `bytes` may be NULL. */

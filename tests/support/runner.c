@@ -46,6 +46,8 @@ static struct {
     char folder[128];
 } running;
 
+int kiln_test_stride(void) { return (int)kiln_setting_integer("KILN_TEST_STRIDE", 1, 10, 1); }
+
 bool kiln_test_is_sampled(const char *device, const char *text) {
     if (strcmp(device, "opencl") != 0 && strcmp(device, "vulkan") != 0) return true;
     kiln_hash hash = {kiln_setting("KILN_VULKAN_PLAIN") != NULL};
