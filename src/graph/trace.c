@@ -22,7 +22,9 @@ void kiln_trace_release_tensors(kiln_trace *trace) {
         kiln_release(trace->inputs[i].stand_in);
         kiln_node_release(trace->inputs[i].first_node);
     }
-    trace->input_count = 0;
+    free(trace->table);
+    trace->table = NULL;
+    trace->input_count = trace->table_size = 0;
     for (size_t i = 0; i < trace->guard_count; i++) {
         kiln_release(trace->guards[i].holds);
         trace->guards[i].holds = NULL;
@@ -41,9 +43,31 @@ void kiln_trace_free(kiln_trace *trace) {
 kiln_trace *kiln_trace_current(void) { return current; }
 uint64_t kiln_trace_id(void) { return current ? current->id : 0; }
 
+/* The entry of the table that has the tensor, or is to. */
+static size_t *entry_for(const kiln_trace *trace, const kiln_tensor *original) {
+    kiln_hash hash = {0};
+    kiln_hash_word(&hash, (uintptr_t)original);
+    for (size_t at = hash.low;; at++) {
+        size_t *entry = &trace->table[at % trace->table_size];
+        if (!*entry || trace->inputs[*entry - 1].original == original) return entry;
+    }
+}
+
+static bool grow_table(kiln_trace *trace) {
+    size_t size = 4 * trace->input_count + 16, *table = kiln_allocate(size, sizeof *table);
+    if (!table) return false;
+    free(trace->table);
+    trace->table = table;
+    trace->table_size = size;
+    for (size_t i = 0; i < trace->input_count; i++)
+        *entry_for(trace, trace->inputs[i].original) = i + 1;
+    return true;
+}
+
 kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original) {
-    for (size_t i = trace->input_count; i-- > 0;)
-        if (trace->inputs[i].original == original) return &trace->inputs[i];
+    if (2 * trace->input_count >= trace->table_size && !grow_table(trace)) return NULL;
+    size_t *entry = entry_for(trace, original);
+    if (*entry) return &trace->inputs[*entry - 1];
 
     if (!KILN_RESERVE(trace->inputs, trace->input_capacity, trace->input_count + 1)) return NULL;
     kiln_node *node = kiln_node_create((kiln_operation){.kind = KILN_NODE_STAND_IN,
@@ -56,6 +80,7 @@ kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original)
     node->trace = trace->id;
     node->references++;
     kiln_trace_input *input = &trace->inputs[trace->input_count++];
+    *entry = trace->input_count;
     *input = (kiln_trace_input){kiln_retain(original), stand_in, node, false};
     return input;
 }

@@ -27,6 +27,7 @@ typedef struct kiln_trace {
     kiln_trace_input *inputs;
     kiln_guard *guards;
     size_t input_count, input_capacity, guard_count, guard_capacity;
+    size_t *table, table_size; /* finds an input by its original: its position plus one, or 0 */
     uint64_t random_draws;
 } kiln_trace;
 

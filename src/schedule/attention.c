@@ -2,6 +2,7 @@
 #include "schedule/attention.h"
 
 #include "base/error.h"
+#include "runtime/preferences.h"
 
 #include <stdlib.h>
 
@@ -147,7 +148,7 @@ static bool passes_between_two(const finder *self, int item) {
 
 static kiln_status plan_stages(const finder *self, kiln_job *const *jobs, kiln_attention *attention,
                                bool *fits) {
-    const kiln_device *device = kiln_item_device(self->snapshot, jobs[KILN_MIXTURE]->root);
+    kiln_device *device = kiln_item_device(self->snapshot, jobs[KILN_MIXTURE]->root);
     size_t operands = 0;
     for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++) {
         operands += jobs[stage]->formula.operand_count;
@@ -155,7 +156,9 @@ static kiln_status plan_stages(const finder *self, kiln_job *const *jobs, kiln_a
         KILN_TRY(
             kiln_plan_make(&attention->plans[stage], &attention->formulas[stage], &device->target));
     }
-    *fits = operands <= MOST_OPERANDS && (int64_t)operands - 2 <= device->limits.max_buffers &&
+    /* A work group that the user has chosen may be too small for its tiles. */
+    *fits = !kiln_preferred_threads(device) && operands <= MOST_OPERANDS &&
+            (int64_t)operands - 2 <= device->limits.max_buffers &&
             lines_up(attention, sole_load(&jobs[KILN_MIXTURE]->formula, jobs[KILN_SOFTMAX]->root));
     return KILN_OK;
 }

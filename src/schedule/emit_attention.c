@@ -11,7 +11,7 @@ typedef struct tiles {
     int32_t rows, keys, warps, stages;
 } tiles;
 
-static tiles choose_tiles(const kiln_plan *scores) {
+static tiles best_tiles(const kiln_plan *scores) {
     const kiln_target *target = scores->target;
     if (target->language == KILN_LANGUAGE_IR) return (tiles){16, 16};
     if (target->language == KILN_LANGUAGE_C) return (tiles){96, 256};
@@ -21,6 +21,23 @@ static tiles choose_tiles(const kiln_plan *scores) {
     bool is_ample =
         rows >= 128 * (int64_t)target->processors && target->language == KILN_LANGUAGE_CUDA;
     return (tiles){is_ample ? 64 : 32, target->is_cpu ? 32 : 64, 4, 2};
+}
+
+/* Shared memory holds the queries, the weights, and two stages of keys and values. */
+static tiles fitting_tiles(const kiln_plan *scores, int64_t head, int64_t values) {
+    enum { SMALLEST = 16, PADDING = 8 };
+    const kiln_target *target = scores->target;
+    tiles sizes = best_tiles(scores);
+    size_t element = target->matrix_units & KILN_MATRIX_MMA
+                         ? kiln_dtype_size(scores->formula->terms[scores->factors[0].term].dtype)
+                         : sizeof(float);
+    while (kiln_target_is_gpu(target) && (sizes.rows > SMALLEST || sizes.keys > SMALLEST)) {
+        int64_t elements = (sizes.rows + PADDING) * (head + sizes.keys + PADDING) +
+                           2 * (sizes.keys + PADDING) * (head + values + PADDING);
+        if ((size_t)elements * element <= target->shared_bytes) break;
+        *(sizes.keys >= sizes.rows ? &sizes.keys : &sizes.rows) /= 2;
+    }
+    return sizes;
 }
 
 static kiln_ref number(kiln_ir *ir, double value) {
@@ -138,9 +155,9 @@ static kiln_work work_of(const kiln_attention *attention) {
 kiln_status kiln_emit_attention(kiln_program *program, const kiln_attention *attention,
                                 bool specialized) {
     const kiln_plan *plans = attention->plans, *scores = &plans[KILN_SCORES];
-    tiles sizes = choose_tiles(scores);
     int32_t head = kiln_covering_tile(scores, KILN_ROLE_DEPTH, 16, INT32_MAX);
     int32_t values = kiln_covering_tile(&plans[KILN_MIXTURE], KILN_ROLE_COLUMNS, 16, INT32_MAX);
+    tiles sizes = fitting_tiles(scores, head, values);
     const kiln_tiling tilings[] = {
         {sizes.rows, sizes.keys, head, 1},
         {1, sizes.rows, sizes.keys, 1},

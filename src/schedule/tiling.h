@@ -41,6 +41,9 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
 /* Whether a copy of the factor would be no larger than it, and small enough to be made. */
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side);
+/* Whether the copy of an aligned factor would have its own variables side by side, not the depth. A
+ * GPU's ordinary arithmetic reads that faster. */
+bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side);
 /* The least power of two that covers the group, kept from `least` to `most`. */
 int32_t kiln_covering_tile(const kiln_plan *plan, kiln_role role, int64_t least, int64_t most);
 

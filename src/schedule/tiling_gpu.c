@@ -143,6 +143,12 @@ static product describe_product(const kiln_plan *plan) {
     return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48};
 }
 
+bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side) {
+    const kiln_factor *factor = &plan->factors[side];
+    return kiln_target_is_gpu(plan->target) && describe_product(plan).best == FMA &&
+           factor->is_aligned && factor->depth_run > factor->own_run;
+}
+
 /* What a multiprocessor spends on the instructions that bring in one element. */
 static double loading_cycles(const product *p, const kiln_tiling *tiling, int side) {
     const kiln_factor *factor = &p->plan->factors[side];
@@ -168,6 +174,9 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double multiplying = area / p->rate * (1 + 2.5 / sqrt(each));
     /* One work group alone leaves the arithmetic idle at each of its barriers. */
     if (p->best == FMA && area > 16384) multiplying *= 1.07;
+    for (int side = 0; side < 2; side++)
+        if (kiln_factor_turns_when_packed(plan, side) && !(tiling->packs >> side & 1))
+            multiplying *= 1.08;
     if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
     double loading = by_engine ? 0
@@ -245,8 +254,10 @@ static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling til
             most_each = p->bytes == 8 || kiln_plan_sums_by_tiles(plan) ? 64 : 128;
     int unaligned = 0;
     for (int side = 0; side < 2; side++)
-        unaligned |= (!plan->factors[side].is_aligned && kiln_factor_can_be_packed(plan, side))
-                     << side;
+        unaligned |=
+            ((!plan->factors[side].is_aligned || kiln_factor_turns_when_packed(plan, side)) &&
+             kiln_factor_can_be_packed(plan, side))
+            << side;
     int32_t usual = (int32_t)((p->best == FMA ? 64 : 128) / p->bytes);
     for (tiling.warps = 4; tiling.warps <= 8; tiling.warps *= 2) {
         int64_t each = area / (tiling.warps * WARP);

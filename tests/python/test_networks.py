@@ -103,6 +103,14 @@ def test_attention_is_one_kernel(device, dtype, queries, keys, head):
     np.testing.assert_allclose(result.numpy(), expected, atol=1e-5 if dtype == "float32" else 1e-2)
 
 
+@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_the_widest_heads_fit_every_gpu(target, dtype, tmp_path):
+    tensors = [kiln.zeros((64, 512, 128), dtype, device="cpu") for _ in range(3)]
+    kiln.export(lambda q, k, v: kiln.softmax(q @ k.mT) @ v, tensors, tmp_path, target=target)
+    assert next(tmp_path.glob("*.cu")).read_text().count("  LAUNCH(") == 1
+
+
 def test_attention_whose_weights_are_wanted_too():
     arrays = [sample((2, 20, 16), seed=i) for i in range(3)]
     q, k, v = (kiln.Tensor(x, device="cpu") for x in arrays)
