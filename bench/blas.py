@@ -1,4 +1,4 @@
-"""OpenBLAS and BLIS as peers. NumPy's wheel brings the first; the second is the system's."""
+"""OpenBLAS, MKL and BLIS as peers, which come with NumPy, PyTorch and the system."""
 
 import ctypes
 import ctypes.util
@@ -37,6 +37,14 @@ def _blis_product(blis: ctypes.CDLL, a: Matrix, b: Matrix, out: Matrix) -> Calla
     return functools.partial(blis.bli_sgemm, *arguments)
 
 
+def _mkl_product(a: Matrix, b: Matrix, out: Matrix) -> Callable[[], object]:
+    import torch
+
+    return functools.partial(
+        torch.mm, torch.from_numpy(a), torch.from_numpy(b), out=torch.from_numpy(out)
+    )
+
+
 @functools.cache
 def libraries() -> dict[str, Product]:
     """By name and version."""
@@ -45,6 +53,10 @@ def libraries() -> dict[str, Product]:
     found: dict[str, Product] = {
         f"{name} {'.'.join(blas['version'].split('.')[:3])}": _numpy_product
     }
+    import torch
+
+    if torch.backends.mkl.is_available():
+        found[f"MKL of PyTorch {torch.__version__}"] = _mkl_product
     if path := ctypes.util.find_library("blis"):
         blis = ctypes.CDLL(path)
         blis.bli_info_get_version_str.restype = ctypes.c_char_p

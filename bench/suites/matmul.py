@@ -1,6 +1,7 @@
-"""Matmul: against OpenBLAS and BLIS on the CPU, and against cuBLAS on a GPU."""
+"""Matmul: against OpenBLAS, BLIS and MKL on the CPU, and against cuBLAS on a GPU."""
 
 import functools
+import statistics
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from bench import blas, method
 from bench.blas import Matrix
 from bench.method import Clock
 from bench.session import Mode, Session, WrongResult
+from bench.table import Table
 
-_CPU_SIZES = "256,512,1024,2048,1023x1021x1025"
-_GPU_SIZES = "256,512,1024,4096,8192,4095x4093x4097"
+_CPU_SIZES = "8,16,32,64,128,256,512,1024,2048,4096,1023x1021x1025"
+_ODD_SIZE, _LARGE_SIZES = "4095x4093x4097", ("4096", "8192")
+_GPU_SIZES = f"256,512,1024,2048,4096,8192,1x4096x4096,16x4096x4096,128x4096x4096,{_ODD_SIZE}"
 _FORMS = "nn", "nt", "tn", "tt"  # t: that operand is stored transposed
-_CPU_TARGET, _GPU_TARGET, _GPU_TARGET_SIZE = 0.9, 0.75, "4096"
+_LARGE_TARGETS = {"f32": 0.9, "tf32": 0.75, "split": 1.5, "f16": 0.95, "bf16": 0.95}
 _COLUMNS = {
     "Kiln GFLOPS": ".0f",
     "spread": ".0%",
@@ -129,27 +132,40 @@ def _measure(session: Session, size: str, form: str, mode: Mode) -> dict[str, An
 
 def _cases(session: Session) -> list[tuple[str, str]]:
     sizes = session.options.size or (_GPU_SIZES if session.on_gpu else _CPU_SIZES)
-    every_form = not session.on_gpu or session.options.size
+    in_every_form = (
+        sizes.split(",") if session.options.size else ["4096" if session.on_gpu else "1024"]
+    )
     return [
         (size, form)
         for size in sizes.split(",")
-        for form in (_FORMS if every_form or size == _GPU_TARGET_SIZE else _FORMS[:1])
+        for form in (_FORMS if size in in_every_form else _FORMS[:1])
         if session.wants(f"{size} {form}")
     ]
 
 
+def _conclude(table: Table, mode: Mode, on_gpu: bool) -> None:
+    ratios = {row["case"]: row.get("tuned ratio", row["ratio"]) for row in table.rows}
+    if not on_gpu:
+        table.conclude("geometric mean", statistics.geometric_mean(ratios.values()), 1.0)
+        table.conclude("lowest ratio", min(ratios.values()), 0.85)
+        return
+    if large := [ratio for case, ratio in ratios.items() if case.split()[0] in _LARGE_SIZES]:
+        table.conclude("lowest ratio from 4096", min(large), _LARGE_TARGETS[mode.name])
+    if mode.dtype == "float32":
+        return
+    if odd := ratios.pop(f"{_ODD_SIZE} nn", None):
+        table.conclude("ratio at odd sizes", odd, 2.0)
+    if even := [ratio for case, ratio in ratios.items() if case.endswith("nn")]:
+        table.conclude("geometric mean of the others", statistics.geometric_mean(even), 1.0)
+
+
 def run(session: Session) -> None:
-    for mode in session.modes("f32,tf32,f16,bf16"):
+    for mode in session.modes("f32,tf32,split,f16,bf16"):
         if mode.name != "f32" and not session.on_gpu:
             continue  # BLAS has no such product
         table = session.table(f"matmul in {mode.name} on {session.device}", _COLUMNS)
-        judged = []
         for size, form in _cases(session):
             with session.case(f"matmul {size} {form} {mode.name}"):
                 table.add(f"{size} {form}", _measure(session, size, form, mode))
-                if not session.on_gpu or size == _GPU_TARGET_SIZE:
-                    judged.append(table.rows[-1]["ratio"])
-        if judged and session.on_gpu:
-            table.conclude(f"lowest ratio at {_GPU_TARGET_SIZE}", min(judged), _GPU_TARGET)
-        elif judged:
-            table.conclude("lowest ratio", min(judged), _CPU_TARGET)
+        if table.rows:
+            _conclude(table, mode, session.on_gpu)

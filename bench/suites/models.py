@@ -37,7 +37,8 @@ def _pytorch_clock(session: Session, name: str, inputs: dict[str, Any], mode: Mo
 
     pytorch.configure(session, mode)
     dtype = getattr(torch, mode.dtype)
-    module = models.in_pytorch(name, pretrained=False).to("cuda", dtype)
+    with torch.device("cuda"):
+        module = models.in_pytorch(name, pretrained=False).to(dtype)
     tensors = [torch.from_numpy(x).cuda() for x in inputs.values()]
     tensors = [x.to(dtype) if x.is_floating_point() else x for x in tensors]
     if name.startswith("resnet") and mode.name != "f32":
