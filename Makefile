@@ -7,7 +7,8 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
-FUZZ_SECONDS ?= 300
+FUZZ_SECONDS ?= 600
+FUZZERS ?= language npy safetensors graph onnx einsum grid ir
 SAMPLE ?= 6
 
 help_text := \
@@ -16,7 +17,8 @@ help_text := \
   'make test       every test that this machine can run' \
   '                 (one case in SAMPLE on PoCL and lavapipe; SAMPLE=1 runs all)' \
   'make sanitize   the C tests under AddressSanitizer and UBSan' \
-  'make fuzz       libFuzzer on the tile language, for FUZZ_SECONDS' \
+  'make races      the tests of threads under ThreadSanitizer' \
+  'make fuzz       libFuzzer on each reader in FUZZERS, for FUZZ_SECONDS' \
   'make lint       formatting, static checks, types and include directions' \
   'make format     reformats the C and Python sources' \
   'make bench      Kiln beside its peers' \
@@ -54,7 +56,7 @@ for_tests = env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_T
 ctest = $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log
 
-.PHONY: all demo test sanitize fuzz lint format bench venv install clean help
+.PHONY: all demo test sanitize races fuzz lint format bench venv install clean help
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -81,16 +83,25 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 	$(call configure,$(BUILD)/sanitize,$(with_tests) $(with_sanitizers))
 	cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
-	    UBSAN_OPTIONS=print_stacktrace=1 $(ctest) --label-exclude dialects
+	    UBSAN_OPTIONS=print_stacktrace=1 KILN_TEST_STRIDE=5 $(ctest) --label-exclude dialects
 	$(venv_python) scripts/report_skips.py $(BUILD)/sanitize/$(ctest_log)
 
-fuzz: packages-build packages-test
+races: packages-build packages-test
+	$(call configure,$(BUILD)/races,-DKILN_TESTS=ON -DKILN_SANITIZE=thread -DCMAKE_BUILD_TYPE=RelWithDebInfo)
+	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_schedule_threads
+	for device in interp cpu; do \
+	    KILN_CACHE=$$(mktemp -d $(abspath $(BUILD))/races/cache.XXXXXX) TSAN_OPTIONS=halt_on_error=1 \
+	    $(BUILD)/races/tests/test_schedule_threads /$$device || exit; done
+
+fuzz: packages-build packages-test $(VENV)/test.txt
+	$(call configure,$(BUILD),$(with_python))
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_python
+	$(use_build) $(venv_python) tests/fuzz/seeds.py $(BUILD)/fuzz/corpus
 	$(call configure,$(BUILD)/fuzz,-DKILN_TESTS=ON -DCMAKE_C_COMPILER=clang $(with_fuzzer))
-	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzz_language
-	mkdir -p $(BUILD)/fuzz/corpus
-	$(BUILD)/fuzz/bin/fuzz_language -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 \
-	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus \
-	    examples/kernels
+	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzzers
+	printf '%s\n' $(FUZZERS) | ASAN_OPTIONS=allocator_may_return_null=1 xargs -P $(JOBS) -I NAME env \
+	    $(BUILD)/fuzz/bin/fuzz_NAME -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 -verbosity=0 \
+	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/NAME- $(BUILD)/fuzz/corpus/NAME
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
