@@ -101,6 +101,7 @@ fuzz: packages-build packages-test $(VENV)/test.txt
 	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzzers
 	printf '%s\n' $(FUZZERS) | ASAN_OPTIONS=allocator_may_return_null=1 xargs -P $(JOBS) -I NAME env \
 	    $(BUILD)/fuzz/bin/fuzz_NAME -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 -verbosity=0 \
+	    -print_funcs=0 -print_final_stats=1 \
 	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/NAME- $(BUILD)/fuzz/corpus/NAME
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)

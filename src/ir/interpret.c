@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { STEPS_BETWEEN_CHECKS = 1 << 20 };
+enum { STEPS_BETWEEN_CHECKS = 1 << 13 };
 
 typedef struct axis_state {
     int64_t size, lane;
