@@ -40,7 +40,7 @@ def _exported_workload(path: str, seconds: float) -> dict[str, float]:
         room = re.findall(r"WORKSPACE_BYTES (\d+)", Path(folder, "case.h").read_text())[0]
         stored = Path(folder, "case.weights")
         weights = np.frombuffer(stored.read_bytes() if stored.exists() else b"", np.uint8).copy()
-    output = np.from_dlpack(kiln.zeros(expected.shape, device="cpu"))
+    output = np.from_dlpack(kiln.zeros(expected.shape, expected.dtype, device="cpu"))
     arrays = [*map(np.from_dlpack, inputs), output, weights, np.zeros(int(room), np.uint8)]
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
     if function(*pointers) or not np.array_equal(output, expected):
