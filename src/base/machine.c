@@ -15,6 +15,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 /* The start of the file folder/name, or nothing if it cannot be read. */
@@ -118,6 +120,8 @@ kiln_isa kiln_machine_isa(void) {
     return wide ? KILN_ISA_AVX512 : KILN_ISA_AVX2;
 }
 
+bool kiln_machine_has_dot_products(void) { return __builtin_cpu_supports("avx512vnni"); }
+
 kiln_short_text kiln_machine_model(void) {
     const unsigned first_brand_leaf = 0x80000002;
     unsigned words[4][4] = {0};
@@ -135,6 +139,7 @@ kiln_short_text kiln_machine_model(void) {
 #elif defined(__aarch64__)
 
 kiln_isa kiln_machine_isa(void) { return KILN_ISA_NEON; }
+bool kiln_machine_has_dot_products(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
 
 kiln_short_text kiln_machine_model(void) {
     kiln_short_text id = read_start("/sys/devices/system/cpu/cpu0/regs/identification", "midr_el1");
@@ -148,6 +153,7 @@ kiln_short_text kiln_machine_model(void) {
 #else
 
 kiln_isa kiln_machine_isa(void) { return KILN_ISA_GENERIC; }
+bool kiln_machine_has_dot_products(void) { return false; }
 kiln_short_text kiln_machine_model(void) { return (kiln_short_text){"CPU"}; }
 
 #endif

@@ -14,6 +14,7 @@ int kiln_thread_count(void);
 int kiln_cpu_quota(const char *groups, const char *root);
 
 kiln_isa kiln_machine_isa(void);
+bool kiln_machine_has_dot_products(void);
 /* The bytes of one core's data cache at level 1 or 2. */
 size_t kiln_machine_cache(int level);
 kiln_short_text kiln_machine_model(void);

@@ -36,7 +36,8 @@ typedef struct kiln_target {
     /* CPUs */
     kiln_isa isa;
     int vector_bytes, vector_registers;
-    int lane_bytes; /* for kernels that share one prelude; 0 lets each choose */
+    bool has_dot_products; /* of narrow integers: AVX-512 VNNI, or Arm's sdot and udot */
+    int lane_bytes;        /* for kernels that share one prelude; 0 lets each choose */
 
     /* GPUs */
     int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */

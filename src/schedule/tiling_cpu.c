@@ -21,15 +21,20 @@ static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *til
 static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
 
 static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { IDEAL_TILE = 8192, TILES_PER_THREAD = 8, SQUARE = 64 };
+    enum { IDEAL_TILE = 8192, TILES_PER_THREAD = 8, LEAST_RUN = 32, GOOD_RUN = 256 };
     double ideal = fmin(IDEAL_TILE, (double)kiln_plan_outputs(plan) /
                                         (TILES_PER_THREAD * plan->target->processors));
+    /* A transposition reads along the rows, so both sides of its tile should be long. */
+    if (plan->transposes)
+        ideal = fmin(4 * IDEAL_TILE, (double)kiln_plan_outputs(plan) /
+                                         (TILES_PER_THREAD * plan->target->processors));
     /* A window's weights are gathered once for each tile. */
     if (plan->reduction_count)
         ideal = fmin(4 * IDEAL_TILE, 2 * (double)kiln_plan_outputs(plan) /
                                          (TILES_PER_THREAD * plan->target->processors));
-    for (int64_t most = SQUARE / 2; most <= 4 * IDEAL_TILE; most *= 2)
-        for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 4) {
+    double run = plan->transposes ? sqrt(2 * ideal) : plan->reduction_count ? GOOD_RUN : ideal / 8;
+    for (int64_t most = LEAST_RUN; most <= 4 * IDEAL_TILE; most *= 2)
+        for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 2) {
             kiln_tiling tiling = {.depth = 1, .splits = 1};
             tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
             tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, area / tiling.columns);
@@ -37,10 +42,7 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
                 (double)(kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS)) *
                          tiling.columns);
             kiln_offer_tiling(tilings, tiling,
-                              distance(covered, ideal) +
-                                  distance(tiling.columns, plan->transposes        ? SQUARE
-                                                           : plan->reduction_count ? 4 * SQUARE
-                                                                                   : ideal / 8));
+                              distance(covered, ideal) + distance(tiling.columns, run));
         }
 }
 

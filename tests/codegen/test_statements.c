@@ -4,6 +4,7 @@
 #include "base/integers.h"
 #include "codegen/codegen.h"
 #include "ir/text_form.h"
+#include "runtime/compile.h"
 
 #include <string.h>
 
@@ -171,6 +172,7 @@ static void check_product(const char *from, const char *to, const char *sizes[3]
             "store(c, %%r * n + %%c, true, read(%%sum))",
             from, from, to, sizes[0], sizes[1], sizes[0], sizes[1], to, to, sizes[2], sizes[2],
             sizes[2], sizes[2], a, b)};
+    test.wild = to[0] == 'i'; /* sums that wrap are the same in any order */
     static const int shapes[][3] = {{61, 131, 75}, {70, 32, 20}, {1, 1, 1}, {5, 47, 33}, {4, 3, 0}};
     for (size_t i = 0; i < KILN_LENGTH(shapes); i++) {
         int m = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
@@ -189,9 +191,49 @@ KILN_TEST(products_take_operands_in_any_layout) {
     check_product("f16", "f32", large, a, b_across, host_and_another());
     check_product("bf16", "f32", small, a_across, b, host_and_another());
     check_product("f64", "f64", large, a, b_across, host_and_another());
-    check_product("i8", "i32", large, a, b, host_and_another());
     check_product("i64", "i64", small, a, b, host_and_another());
     check_product("f32", "f32", small, "2.0", "load(b, %k)", host_and_another());
+}
+
+KILN_TEST(narrow_integers_are_multiplied_in_groups) {
+    const char *large[] = {"44", "80", "40"}, *odd[] = {"20", "35", "27"};
+    const char *a = "load(a, %r * k + %k)", *a_across = "load(a, %k * m + %r)";
+    const char *b = "load(b, %k * n + %c)", *b_across = "load(b, %c * k + %k)";
+    check_product("i8", "i32", large, a, b, KILN_ON_ALL);
+    check_product("u8", "i32", odd, a_across, b_across, KILN_ON_HOST | KILN_ON_NEON);
+    check_product("i16", "i32", odd, a, b_across, KILN_ON_HOST | KILN_ON_AVX2);
+    check_product("u16", "i32", odd, a, b, KILN_ON_HOST);
+    check_product("i8", "i32", odd, "cast.i32(cast.u8(load(a, %r * k + %k)))",
+                  "cast.i32(load(b, %k * n + %c))", KILN_ON_HOST | KILN_ON_NEON);
+}
+
+KILN_TEST(each_cpu_gets_its_instruction_for_bytes) {
+    static const struct {
+        const char *target;
+        bool has_dot_products;
+        const char *call;
+    } routes[] = {{"avx2", false, "add_pairs"},
+                  {"avx512", true, "add_vnni_pairs"},
+                  {"neon", true, "add_signed_quads"},
+                  {"neon", false, "add_i32"}};
+    for (size_t i = 0; i < KILN_LENGTH(routes); i++) {
+        kiln_ir *ir = kiln_ir_parse(
+            "kernel bytes\ninput i8 x\noutput i32 y\n%r = axis(8)\n%c = axis(32)\n%k = axis(16)\n"
+            "%sum = var.i32(0, %r, %c)\ndot(%sum, load(x, %r * 16 + %k), load(x, %k * 32 + %c), "
+            "%k)\n"
+            "store(y, %r * 32 + %c, true, read(%sum))");
+        kiln_target target;
+        kiln_lowered lowered = {0};
+        kiln_text binary = {0};
+        KILN_CHECK_OK(kiln_target_named(routes[i].target, &target));
+        target.has_dot_products = routes[i].has_dot_products;
+        KILN_CHECK_OK(kiln_lower_cpu(ir, &target, &lowered));
+        KILN_CHECK(strstr(lowered.source.chars + lowered.prelude_bytes, routes[i].call));
+        KILN_CHECK_OK(kiln_compile_source(&target, ir->name, lowered.source.chars, &binary));
+        kiln_text_free(&binary);
+        kiln_text_free(&lowered.source);
+        kiln_ir_free(ir);
+    }
 }
 
 KILN_TEST(products_gather_padded_windows) {

@@ -202,6 +202,8 @@ static void check_variant(const kiln_ir_case *test, const kiln_ir *ir, const ima
     kiln_target target;
     KILN_CHECK_OK(kiln_target_named(name, &target));
     kiln_isa host = kiln_machine_isa();
+    target.has_dot_products |=
+        target.isa == KILN_ISA_NEON && host != KILN_ISA_NEON; /* as qemu has */
     if (variant == KILN_ON_AVX2 && host != KILN_ISA_AVX512)
         return; /* it is the host's, or absent */
     kiln_short_text library = kiln_test_path("kernel.so");

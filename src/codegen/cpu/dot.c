@@ -16,6 +16,7 @@ typedef struct product {
     int row, column, depth;
     kiln_ref left, right;
     kiln_register_tile registers;
+    cpu_grouping group;
     const cpu_tile *packed_left; /* NULL if it is read in place */
     const cpu_tile *offsets;     /* of each k in a row, unless those are consecutive */
     kiln_ref row_index;          /* of a row that is read in place, before those offsets */
@@ -48,8 +49,8 @@ static void print_multiply_adds(cpu_lowering *c, const product *p, int vectors) 
     for (int i = 0; i < p->registers.rows; i++) {
         kiln_print_line(out, "%sv x%d = splat_%s(a%d[at]);", type, i, type, i);
         for (int j = 0; j < vectors; j++)
-            kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j, type, i, j, i,
-                            j);
+            kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j, p->group.name,
+                            i, j, i, j);
     }
 }
 
@@ -159,7 +160,15 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
     return condition;
 }
 
-static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
+static void group_panels(cpu_lowering *c, const product *p, const cpu_tile *panels) {
+    cpu_value column = kiln_cpu_open_axis(c, p->column, panels->panel_width);
+    kiln_cpu_line(&c->w, "group_rows(%s + %s / %" PRId64 " * %" PRId64 ", %" PRId64 ", %s, %d);",
+                  panels->pointer, column.text, panels->panel_width, panels->panel_stride,
+                  panels->panel_width, kiln_cpu_extent(c, p->depth).text, p->group.size);
+    kiln_cpu_close(&c->w);
+}
+
+static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
     /* Windows move through an image in more streams than the processor follows by itself. */
@@ -170,6 +179,7 @@ static void pack(cpu_lowering *c, const cpu_tile *tile, kiln_ref operand) {
     c->prefetch_bytes = is_windowed ? WINDOW_PREFETCH_BYTES : 0;
     kiln_cpu_fill(c, tile, operand, true);
     c->prefetch_bytes = 0;
+    if (tile->panel_width && p->group.size > 1) group_panels(c, p, tile);
     kiln_cpu_close(&c->w);
 }
 
@@ -195,7 +205,7 @@ static void prepare_right(cpu_lowering *c, product *p) {
     p->depth_step = kiln_cpu_number(w, width).text;
     p->has_depth_step = may_stay_unpacked(c, p);
     if (!p->has_depth_step) {
-        pack(c, panels, p->right);
+        pack(c, p, panels, p->right);
         return;
     }
     cpu_value zero = kiln_cpu_number(w, 0);
@@ -205,7 +215,7 @@ static void prepare_right(cpu_lowering *c, product *p) {
     const char *ragged = CPU_FORMAT(w, "%s %% LANES", kiln_cpu_extent(c, p->column).text);
     if (has_edge(c, p->column) || kiln_cpu_size(c, p->column) % w->lanes) {
         kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
-        pack(c, panels, p->right);
+        pack(c, p, panels, p->right);
         kiln_cpu_close(w);
     }
     p->prefetches = c->ir->hints[KILN_HINT_PANELS];
@@ -226,8 +236,8 @@ static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value fi
         kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), kiln_cpu_number(w, p->registers.rows), 1);
     cpu_value row = kiln_cpu_least(w, kiln_cpu_sum(w, first, i), last);
     if (p->packed_left)
-        kiln_cpu_line(w, "%s[%s] = %s + %s * %" PRId64 ";", rows, i.text, p->packed_left->pointer,
-                      row.text, p->packed_left->strides[p->row]);
+        kiln_cpu_line(w, "%s[%s] = (void *)(%s + %s * %" PRId64 ");", rows, i.text,
+                      p->packed_left->pointer, row.text, p->packed_left->strides[p->row]);
     else
         kiln_cpu_line(w, "%s[%s] = %s + %s;", rows, i.text, buffer_of(c, p->left),
                       address_of(c, p->row_index, p->row, row, p->depth, 0).base.text);
@@ -262,11 +272,14 @@ static void multiply(cpu_lowering *c, const product *p) {
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
-    const char *arguments = CPU_FORMAT(
-        w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
-        kiln_cpu_tile_address(c, &point, p->var->tile), p->var->unset ? p->var->unset : "0", rows,
-        p->panels, column.text, width, p->panel_step, p->depth_step,
-        kiln_cpu_extent(c, p->depth).text, p->offsets ? p->offsets->pointer : "0");
+    const char *depth = kiln_cpu_extent(c, p->depth).text;
+    if (p->group.size > 1)
+        depth = CPU_FORMAT(w, "(%s + %d) / %d", depth, p->group.size - 1, p->group.size);
+    const char *arguments =
+        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
+                   kiln_cpu_tile_address(c, &point, p->var->tile),
+                   p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
+                   p->panel_step, p->depth_step, depth, p->offsets ? p->offsets->pointer : "0");
     if (p->prefetches) arguments = CPU_FORMAT(w, "%s%s", arguments, prefetch_arguments(c, p, row));
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
@@ -293,16 +306,17 @@ static bool read_by_offsets(cpu_lowering *c, product *p) {
     if (kiln_ir_axes(c->ir, along) != kiln_cpu_bit(p->depth)) return false;
     p->offsets =
         kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->depth), p->depth, 1, true);
-    pack(c, p->offsets, along);
+    pack(c, p, p->offsets, along);
     return true;
 }
 
 static void prepare_left(cpu_lowering *c, product *p) {
     p->row_index = c->ir->insts[p->left].args[1];
     if (is_contiguous(c, p->left, p->type, p->depth) || read_by_offsets(c, p)) return;
-    p->packed_left = kiln_cpu_new_tile(c, p->type, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth),
-                                       p->depth, c->w.lanes, true);
-    pack(c, p->packed_left, p->left);
+    p->packed_left =
+        kiln_cpu_new_tile(c, p->group.element, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth),
+                          p->depth, c->w.lanes, true);
+    pack(c, p, p->packed_left, p->left);
 }
 
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
@@ -317,6 +331,7 @@ void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
                    kiln_ir_axes(c->ir, inst.args[2]) & kiln_cpu_bit(p.row);
     p.left = inst.args[swapped ? 2 : 1];
     p.right = inst.args[swapped ? 1 : 2];
+    p.group = kiln_cpu_group_operands(c, p.type, &p.left, &p.right);
 
     prepare_right(c, &p);
     prepare_left(c, &p);

@@ -122,6 +122,9 @@ cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fil
 void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
 /* That of a load, fetch, store or atomic. */
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+/* Fetches what a load or store will touch `lanes` further along `axis`, where the point is at one
+ * lane. The processor does so by itself only along long runs. */
+void kiln_cpu_prefetch(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis, int lanes);
 
 /* tiles.c */
 /* Other axes than the inner are padded to a multiple of `rows`. A kept tile outlasts instances. */
@@ -175,6 +178,17 @@ void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vect
 void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool has_padded_rows);
 /* Holds the costly parts of a statement that later statements use too. It needs no guard. */
 void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement);
+
+/* groups.c */
+/* How a product's operands are multiplied: `size` of them along the summed axis at a time. */
+typedef struct cpu_grouping {
+    int size;
+    kiln_dtype element;
+    const char *name; /* of the prelude's multiply_add */
+} cpu_grouping;
+/* If the size is above 1, the operands are changed to the narrow values that they were cast from.
+ */
+cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref *a, kiln_ref *b);
 
 /* reduce.c, dot.c and atomics.c */
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement);

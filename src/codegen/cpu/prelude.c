@@ -8,7 +8,8 @@
 extern const char kiln_prelude_cpu_types_h[], kiln_prelude_cpu_word_masks_h[],
     kiln_prelude_cpu_portable_h[], kiln_prelude_cpu_generic_h[], kiln_prelude_cpu_neon_h[],
     kiln_prelude_cpu_x86_h[], kiln_prelude_cpu_avx2_h[], kiln_prelude_cpu_avx512_h[],
-    kiln_prelude_cpu_halves_h[], kiln_prelude_cpu_math_h[], kiln_prelude_cpu_scattered_h[];
+    kiln_prelude_cpu_halves_h[], kiln_prelude_cpu_math_h[], kiln_prelude_cpu_groups_h[],
+    kiln_prelude_cpu_scattered_h[];
 
 static const char *const isa_parts[][3] = {
     [KILN_ISA_GENERIC] = {kiln_prelude_cpu_word_masks_h, kiln_prelude_cpu_portable_h,
@@ -41,6 +42,7 @@ void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kil
     for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++) append(out, isa_parts[target->isa][i]);
     if (needs.parts & CPU_NEEDS_HALVES) append(out, kiln_prelude_cpu_halves_h);
     if (needs.parts & CPU_NEEDS_MATH) append(out, kiln_prelude_cpu_math_h);
+    if (needs.parts & CPU_NEEDS_GROUPS) append(out, kiln_prelude_cpu_groups_h);
     if (needs.scattered_types) append(out, kiln_prelude_cpu_scattered_h);
     instantiate(out, "SCATTERED", needs.scattered_types);
     instantiate(out, "TRANSPOSE", needs.transposed_types);

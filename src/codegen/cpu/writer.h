@@ -17,7 +17,7 @@ typedef struct cpu_value {
 } cpu_value;
 
 /* Parts of the prelude that a kernel gets only if it needs them. */
-enum { CPU_NEEDS_HALVES = 1, CPU_NEEDS_MATH = 2 };
+enum { CPU_NEEDS_HALVES = 1, CPU_NEEDS_MATH = 2, CPU_NEEDS_GROUPS = 4 };
 
 enum { CPU_MAX_DEPTH = KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
 

@@ -42,6 +42,8 @@ static kiln_status start_command(const kiln_target *target, kiln_tool *tool) {
                          chosen ? "check KILN_CC" : "install gcc or clang, or set KILN_CC");
     kiln_tool_add(tool, common_flags);
     kiln_tool_add(tool, isa_flags[target->isa]);
+    if (target->isa == KILN_ISA_NEON && target->has_dot_products)
+        kiln_tool_add(tool, "-march=armv8.2-a+dotprod");
     return tool->status;
 }
 
