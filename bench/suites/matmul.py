@@ -26,6 +26,7 @@ _COLUMNS = {
     "peer spread": ".0%",
     "ratio": ".2f",
     "tuned ratio": ".2f",
+    "eager ratio": ".2f",
     "peer": "s",
 }
 
@@ -91,12 +92,11 @@ def _kiln_forms(session: Session, operands: Operands, mode: Mode, repeats: int) 
     kiln.realize(*stored)
     a, b = operands.logical(stored)
     build = functools.partial(kiln.matmul, a, b, precision=mode.precision)
-    if session.on_gpu or session.options.tune:
-        forms = method.capture_forms(session, build, repeats)
-        results = {name: (form.output, form.clock) for name, form in forms.items()}
-    else:
-        clock = method.kiln_clock(session.device, lambda: build().realize())
-        results = {"untuned": (build().realize(), clock)}
+    forms = method.capture_forms(session, build, repeats)
+    results = {name: (form.output, form.clock) for name, form in forms.items()}
+    if not session.on_gpu:
+        eager = method.kiln_clock(session.device, lambda: build().realize())
+        results["eager"] = build().realize(), eager
     for name, (output, _) in results.items():
         _check(f"{name} Kiln", output.astype(kiln.float32).numpy(), operands, mode)
     return {name: clock for name, (_, clock) in results.items()}
@@ -125,8 +125,8 @@ def _measure(session: Session, size: str, form: str, mode: Mode) -> dict[str, An
         "peer": result.best_peer,
         "all peers' GFLOPS": {name: flops / t.seconds / 1e9 for name, t in result.peers.items()},
     }
-    if "tuned" in ours:
-        row["tuned ratio"] = peer.seconds / result.ours["tuned"].seconds
+    for name in ours.keys() - {"untuned"}:
+        row[f"{name} ratio"] = peer.seconds / result.ours[name].seconds
     return row
 
 

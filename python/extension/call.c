@@ -11,6 +11,11 @@ PyObject *kiln_py_hold(kiln_py_call *call, PyObject *object) {
 
 void *kiln_py_scratch(kiln_py_call *call, size_t count, size_t size) {
     if (count > (size_t)PY_SSIZE_T_MAX / size) return PyErr_NoMemory();
+    size_t units = count * size / sizeof *call->room + 1;
+    if (units <= sizeof call->room / sizeof *call->room - call->room_used) {
+        call->room_used += units;
+        return memset(call->room + call->room_used - units, 0, count * size);
+    }
     /* A byte array's storage is a block of its own, and so aligned for any type. */
     PyObject *bytes = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)(count * size));
     if (!kiln_py_hold(call, bytes)) return NULL;
@@ -270,6 +275,7 @@ bool kiln_py_begin(kiln_py_call *call, const char *name, const char *format,
     call->device = NULL;
     call->floating = false;
     call->held = NULL;
+    call->room_used = 0;
     if ((size_t)count != strlen(format)) {
         kiln_fail(KILN_E_TYPE, "%s: expected %zu arguments, not %zd", name, strlen(format), count);
         return false;

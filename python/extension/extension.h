@@ -84,6 +84,8 @@ typedef struct kiln_py_call {
     bool floating;       /* whether a tensor among the arguments is of a float type */
     PyObject *held;      /* a list, made on first use */
     kiln_py_value values[KILN_PY_MAX_ARGUMENTS];
+    size_t room_used;
+    max_align_t room[8]; /* the first scratch memory, which is all that most calls need */
 } kiln_py_call;
 
 /* Converts the arguments into `call->values`. End the call whether or not this succeeds. */

@@ -68,6 +68,15 @@ KILN_PY_FUNCTION(replay) {
     return kiln_py_end(&call, replay(&call, a[0].handle, a[1].tensors.items, a[1].tensors.count));
 }
 
+/* replay_plain(capture, arguments): the same, but None also if an argument is not a tensor, or if
+ * this thread is capturing. */
+KILN_PY_FUNCTION(replay_plain) {
+    bool is_plain = count == 2 && PyTuple_Check(arguments[1]) && !kiln_capturing();
+    for (Py_ssize_t i = is_plain ? PyTuple_Size(arguments[1]) : 0; is_plain && i-- > 0;)
+        is_plain = kiln_py_tensor(PyTuple_GetItem(arguments[1], i));
+    return is_plain ? py_replay(NULL, arguments, count) : Py_NewRef(Py_None);
+}
+
 /* tensors(inputs): each of them as a tensor. Arrays go to the device of the first tensor. */
 KILN_PY_FUNCTION(tensors) {
     kiln_py_call call;
@@ -83,6 +92,7 @@ static PyObject *py_capturing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
 PyMethodDef kiln_py_jit[] = {
     KILN_PY_ROW(capture, NULL),
     KILN_PY_ROW(replay, NULL),
+    KILN_PY_ROW(replay_plain, NULL),
     KILN_PY_ROW(tensors, NULL),
     {"capturing", py_capturing, METH_NOARGS, NULL},
     {0},

@@ -99,6 +99,11 @@ class _Jit:
         self._kept_alive: list[object] = []
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
+        # The commonest call, from tensors to a tensor, costs less than a small kernel this way.
+        if not options and (alike := self._captures.get(len(arguments))):
+            handle, result = alike[0]
+            if result is None and (outputs := _core.replay_plain(handle, arguments)):
+                return outputs[0]
         return _run(self._function, self._captures, arguments, options)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

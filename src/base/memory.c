@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_BLOCK_BYTES = 8192, LARGEST_BLOCK_BYTES = 1 << 20 };
+enum { SMALL_BYTES = 1024, FIRST_BLOCK_BYTES = 8192, LARGEST_BLOCK_BYTES = 1 << 20 };
 
 typedef struct kiln_arena_block {
     struct kiln_arena_block *previous;
@@ -18,8 +18,13 @@ static void *out_of_memory(size_t count, size_t size) {
     return NULL;
 }
 
+/* glibc's calloc() passes over the thread's cache of small blocks, and a compiler would turn
+ * malloc() and memset() back into it. */
 void *kiln_allocate(size_t count, size_t size) {
-    void *memory = calloc(count ? count : 1, size ? size : 1);
+    size_t bytes;
+    bool is_small = !__builtin_mul_overflow(count, size, &bytes) && bytes <= SMALL_BYTES;
+    void *memory = is_small ? malloc(bytes ? bytes : 1) : calloc(count, size);
+    if (memory && is_small) explicit_bzero(memory, bytes);
     return memory ? memory : out_of_memory(count, size);
 }
 

@@ -123,7 +123,7 @@ static void take_arguments(kiln_snapshot *snapshot, kiln_item *item) {
 
 static void hash_item(kiln_snapshot *snapshot, const kiln_item *item) {
     const kiln_operation *operation = &item->node->operation;
-    kiln_hash *hash = &snapshot->hash;
+    kiln_hash so_far = snapshot->hash, *hash = &so_far; /* a copy can stay in registers */
     bool is_input = kiln_item_is_input(item);
     uint64_t flags = (uint64_t)item->wanted | item->visible << 1 | item->aligned << 2 |
                      item->shared << 3 | (item->argument < 0) << 4;
@@ -135,9 +135,11 @@ static void hash_item(kiln_snapshot *snapshot, const kiln_item *item) {
     if (item->kind == KILN_NODE_CONSTANT && item->argument < 0)
         kiln_hash_word(hash, item->node->scalar);
     size_t words = (size_t)operation->rank + (is_input ? 0 : operation->attribute_count);
-    for (size_t i = 0; i < words; i++) kiln_hash_word(hash, (uint64_t)operation->dims[i]);
+    const int64_t *dims = operation->dims;
+    for (size_t i = 0; i < words; i++) kiln_hash_word(hash, (uint64_t)dims[i]);
     for (int i = 0; i < item->source_count; i++)
         kiln_hash_word(hash, (uint64_t)snapshot->sources[item->first_source + (size_t)i]);
+    snapshot->hash = so_far;
 }
 
 static kiln_status hold_items(kiln_snapshot *snapshot) {
