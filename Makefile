@@ -122,6 +122,7 @@ format: packages-lint $(VENV)/lint.txt
 bench: packages-build packages-test packages-bench $(VENV)/test.txt $(nvrtc_for_gpu)
 	$(call configure,$(BUILD),$(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
+	$(pip_install) tinygrad
 	$(pip_install) kp || echo 'Going on without Kompute, which builds from source and needs the network.'
 	$(use_build) $(venv_python) -m bench --tune 3 --json $(BUILD)/bench.json $(BENCH_FLAGS)
 

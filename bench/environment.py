@@ -11,7 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("KILN_BUILD", ROOT / "build"))
 
-_THREAD_SETTINGS = ("KILN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS")
+_THREAD_SETTINGS = ("KILN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUM_CPU_THREADS")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
@@ -32,6 +32,7 @@ def prepare(threads: int) -> None:
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "23"
     # Untuned figures need a cache without winners, and the user's own are left alone.
     os.environ["KILN_CACHE"] = str(BUILD / "bench-cache")
+    os.environ["CACHEDB"] = str(BUILD / "tinygrad.db")
     sys.path.append(str(BUILD / "python"))
     # Kiln reuses its buffers. With these, a peer's results cost no page faults either.
     library = ctypes.CDLL(None)

@@ -18,7 +18,7 @@ from bench.table import Table
 from workloads import oracle
 
 _CHECKED_TERMS, _LEAST_CHECKED, _MOST_CHECKED = 200_000, 2, 2000
-_PEER_SLACK = 16  # Winograd's method rounds more than a direct convolution does
+PEER_SLACK = 16  # Winograd's method rounds more than a direct convolution does
 _COLUMNS = {
     "Kiln (us)": ".1f",
     "spread": ".0%",
@@ -55,13 +55,24 @@ class Judge:
         if self._first is None:
             self._first = flat
         difference = float((flat - self._first).abs_().max())
-        if not difference <= 2 * _PEER_SLACK * self._bound.max():
+        if not difference <= 2 * PEER_SLACK * self._bound.max():
             raise WrongResult(f"{side} and untuned Kiln differ by {difference:.3g}")
 
 
-def _capture(
-    session: Session, problem: Problem, stored: Arrays, mode: Mode, repeats: int
+def _least_seconds(session: Session, problem: Problem, mode: Mode) -> float:
+    flops, elements = problem.work()
+    return session.least_seconds(mode, flops, elements * (4 if mode.dtype == "float32" else 2))
+
+
+def repeats_for(session: Session, problem: Problem, mode: Mode) -> int:
+    return method.graph_repeats(session, _least_seconds(session, problem, mode))
+
+
+def checked_forms(
+    session: Session, problem: Problem, stored: Arrays, mode: Mode, judge: Judge
 ) -> dict[str, Captured]:
+    from bench import pytorch
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{problem.name}.json")
         path.write_text(json.dumps(problem.graph))
@@ -72,7 +83,21 @@ def _capture(
         if not entry.constant
     }
     kiln.realize(*inputs.values())
-    return method.capture_forms(session, lambda: graph(inputs, precision=mode.precision), repeats)
+    repeats = repeats_for(session, problem, mode)
+    forms = method.capture_forms(session, lambda: graph(inputs, precision=mode.precision), repeats)
+    for name, form in forms.items():
+        output = form.output.astype(kiln.float32).numpy()
+        judge.check(f"{name} Kiln", pytorch.tensor(session, output, "float32"))
+    return forms
+
+
+def peer_operands(session: Session, problem: Problem, stored: Arrays, mode: Mode) -> dict[str, Any]:
+    from bench import pytorch
+
+    return {
+        name: array.item() if array.shape == (1,) else pytorch.tensor(session, array, mode.dtype)
+        for name, array in {**stored, **problem.operands(stored)}.items()
+    }
 
 
 def checked_peers(
@@ -80,36 +105,26 @@ def checked_peers(
 ) -> dict[str, Clock]:
     from bench import pytorch, pytorch_forms
 
-    given = {
-        name: array.item() if array.shape == (1,) else pytorch.tensor(session, array, mode.dtype)
-        for name, array in {**stored, **problem.operands(stored)}.items()
-    }
+    given = peer_operands(session, problem, stored, mode)
     peers = {}
     for name, call in pytorch_forms.forms(problem, given).items():
         output = call().permute(problem.output_order) if problem.output_order else call()
-        judge.check(f"PyTorch's {name}", output, _PEER_SLACK)
+        judge.check(f"PyTorch's {name}", output, PEER_SLACK)
         peers[name] = pytorch.clock(session, call, repeats)
     return peers
 
 
 def _measure(session: Session, problem: Problem, mode: Mode) -> dict[str, Any]:
-    from bench import pytorch
-
-    flops, elements = problem.work()
-    least = session.least_seconds(mode, flops, elements * (4 if mode.dtype == "float32" else 2))
-    repeats = method.graph_repeats(session, least)
+    least, repeats = _least_seconds(session, problem, mode), repeats_for(session, problem, mode)
     stored = oracle.make_inputs(problem.graph, session.options.seed)
     judge = Judge(problem, stored, mode)
-    forms = _capture(session, problem, stored, mode, repeats)
-    for name, form in forms.items():
-        output = form.output.astype(kiln.float32).numpy()
-        judge.check(f"{name} Kiln", pytorch.tensor(session, output, "float32"))
+    forms = checked_forms(session, problem, stored, mode, judge)
     peers = checked_peers(session, problem, stored, mode, judge, repeats)
     ours = {name: form.clock for name, form in forms.items()}
     result = method.race(ours, peers, session.options.seconds)
     untuned, peer = result.ours["untuned"], result.peers[result.best_peer]
     # A peer that beats the peak does less arithmetic, so the peak stands in for it in the floor.
-    direct_seconds = max(peer.seconds, flops / session.peak_flops(mode))
+    direct_seconds = max(peer.seconds, problem.work()[0] / session.peak_flops(mode))
     row = {
         "Kiln (us)": untuned.seconds * 1e6,
         "spread": untuned.spread,
@@ -130,9 +145,9 @@ def _measure(session: Session, problem: Problem, mode: Mode) -> dict[str, Any]:
     return row
 
 
-def _conclude(table: Table) -> None:
+def _conclude(table: Table, target: float) -> None:
     rows, mean = table.rows, statistics.geometric_mean
-    table.conclude("geometric mean", mean(row["ratio"] for row in rows), 1.2)
+    table.conclude("geometric mean", mean(row["ratio"] for row in rows), target)
     lowest = min(row["ratio within the peak"] for row in rows)
     table.conclude("lowest ratio to the peer, or to the peak if the peer beats that", lowest, 0.7)
     if "tuned ratio" in rows[0]:
@@ -140,7 +155,8 @@ def _conclude(table: Table) -> None:
         table.conclude("untuned over tuned, geometric mean", mean(shares), 0.8)
 
 
-def run(session: Session, title: str, problems: list[Problem]) -> None:
+def run(session: Session, title: str, problems: list[Problem], target: float = 1.2) -> None:
+    """`target` is that of the geometric mean."""
     problems = [problem for problem in problems if session.wants(problem.name)]
     if not problems:
         return
@@ -155,4 +171,4 @@ def run(session: Session, title: str, problems: list[Problem]) -> None:
             with session.case(f"{problem.name} {mode.name}"):
                 table.add(problem.name, _measure(session, problem, mode))
         if table.rows:
-            _conclude(table)
+            _conclude(table, target)

@@ -5,4 +5,4 @@ from bench.session import Session
 
 
 def run(session: Session) -> None:
-    graph_suite.run(session, "workloads", vision.problems())
+    graph_suite.run(session, "workloads", vision.problems(), 1.5)

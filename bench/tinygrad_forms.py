@@ -1,0 +1,78 @@
+"""tinygrad as a peer: a problem in its own operations, searched by BEAM and replayed by TinyJit."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tinygrad import Context, Device, Tensor, TinyJit
+
+from bench import method
+from bench.problem import Arrays, Convolution, Linear, Problem
+from bench.session import Mode, Session
+
+BEAM_WIDTH = 2
+_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+_EPILOGUES: dict[str, Callable[[Any, dict[str, Any]], Any]] = {
+    "none": lambda y, _: y,
+    "relu": lambda y, _: y.relu(),
+    "elu": lambda y, _: y.elu(),
+    "floor": lambda y, given: y.maximum(given["floor"]),
+    "elu with floors": lambda y, given: (
+        y.maximum(given["floor_pos"]) - (1 - y.exp()).maximum(given["floor_neg"])
+    ),
+    "residual": lambda y, given: y + given["residual"],
+}
+_FORMULAS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "conv_zeroview_ast": lambda given: (given["x"].pad((1, 1, 1, 1)) * given["scale"]).relu(),
+    "full_reduce_op": lambda given: (
+        (given["x"] + given["bias"]).square().sum().sqrt().maximum(1e-12).reciprocal()
+    ),
+}
+
+
+def _convolution(operation: Convolution, given: dict[str, Any]) -> Any:
+    rows, columns = operation.padding
+    x, padding = given["x"], (*columns, *rows)
+    stride, dilation = operation.stride, operation.dilation
+    if "w" in given:
+        return x.conv2d(given["w"], given.get("bias"), operation.groups, stride, dilation, padding)
+    # The batch is summed as if it were the channels.
+    whole = x.transpose(0, 1).conv2d(given["dy"].transpose(0, 1), None, 1, dilation, stride, padding)
+    return whole[:, :, : operation.window[0], : operation.window[1]].transpose(0, 1)
+
+
+def _result(problem: Problem, given: dict[str, Any]) -> Any:
+    match problem.operation:
+        case Convolution() as operation:
+            bare = _convolution(operation, given)
+        case Linear():
+            bare = given["x"].linear(given["w"].T, given.get("bias"))
+        case _:
+            bare = _FORMULAS[problem.name](given)
+    y = _EPILOGUES[problem.epilogue](bare, given)
+    return (y.permute(problem.output_order) if problem.output_order else y).contiguous()
+
+
+def prepare(
+    session: Session, problem: Problem, stored: Arrays, mode: Mode, repeats: int
+) -> tuple[np.ndarray[Any, Any], method.Clock]:
+    """The result in float32, and a clock. Images stay in the layout that the graph has them in."""
+    device = "CUDA" if session.on_gpu else "CPU"
+
+    def operand(name: str, array: np.ndarray[Any, Any]) -> Any:
+        if array.shape == (1,):
+            return array.item()
+        is_last = name == "x" and problem.output_order == _CHANNELS_LAST
+        laid_out = np.ascontiguousarray(array.transpose(_CHANNELS_LAST) if is_last else array)
+        tensor = Tensor(laid_out, device=device).cast(mode.dtype).contiguous().realize()
+        return tensor.permute(_CHANNELS_FIRST) if is_last else tensor
+
+    arrays = {**stored, **problem.operands(stored)}
+    given = {name: operand(name, array) for name, array in arrays.items()}
+    replay = TinyJit(lambda: [_result(problem, given).realize() for _ in range(repeats)])
+    with Context(BEAM=BEAM_WIDTH, ALLOW_TF32=int(mode.precision == "tf32")):
+        for _ in range(3):  # it runs, captures, and then replays
+            outputs = replay()
+    whole = method.finishing_clock(replay, Device[device].synchronize)
+    return outputs[0].float().numpy(), lambda calls: whole(-(-calls // repeats)) / repeats
