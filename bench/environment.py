@@ -11,7 +11,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("KILN_BUILD", ROOT / "build"))
 
-_THREAD_SETTINGS = ("KILN_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUM_CPU_THREADS")
+_THREAD_SETTINGS = (
+    "KILN_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUM_CPU_THREADS",
+)
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 

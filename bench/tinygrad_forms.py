@@ -38,7 +38,9 @@ def _convolution(operation: Convolution, given: dict[str, Any]) -> Any:
     if "w" in given:
         return x.conv2d(given["w"], given.get("bias"), operation.groups, stride, dilation, padding)
     # The batch is summed as if it were the channels.
-    whole = x.transpose(0, 1).conv2d(given["dy"].transpose(0, 1), None, 1, dilation, stride, padding)
+    whole = x.transpose(0, 1).conv2d(
+        given["dy"].transpose(0, 1), None, 1, dilation, stride, padding
+    )
     return whole[:, :, : operation.window[0], : operation.window[1]].transpose(0, 1)
 
 

@@ -1,7 +1,7 @@
 /* Types, conversions and the operations that work lane by lane. */
 #include "lang/builder.h"
 
-void kiln_lang_need_number(lang_builder *b, const lang_token *at, const lang_tile *tile) {
+static void need_number(lang_builder *b, const lang_token *at, const lang_tile *tile) {
     if (tile->is_pointer)
         LANG_FAIL(b, at, "expected a number, but found %s", kiln_lang_describe(b, tile));
 }
@@ -27,7 +27,7 @@ kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y) {
 }
 
 lang_tile kiln_lang_cast(lang_builder *b, const lang_token *at, lang_tile tile, kiln_dtype dtype) {
-    kiln_lang_need_number(b, at, &tile);
+    need_number(b, at, &tile);
     tile.ref = kiln_ir_cast(b->ir, dtype, tile.ref);
     tile.dtype = dtype;
     tile.is_weak = false;
@@ -83,7 +83,7 @@ static lang_tile on_pointers(lang_builder *b, const lang_token *at, kiln_op op, 
         return kiln_lang_binary(b, at, op, offset_of(x), offset_of(y));
     }
     const lang_tile *pointer = x.is_pointer ? &x : &y, *step = x.is_pointer ? &y : &x;
-    if (op != KILN_OP_ADD && op != KILN_OP_SUB) kiln_lang_need_number(b, at, pointer);
+    if (op != KILN_OP_ADD && op != KILN_OP_SUB) need_number(b, at, pointer);
     need_integer(b, at, step);
     return with_offset(pointer, kiln_lang_binary(b, at, op, offset_of(*pointer),
                                                  kiln_lang_cast(b, at, *step, KILN_I64)));

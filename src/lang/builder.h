@@ -106,7 +106,6 @@ kiln_ref kiln_lang_hold(lang_builder *b, lang_tile *tile);
 
 /* arithmetic.c */
 
-void kiln_lang_need_number(lang_builder *b, const lang_token *at, const lang_tile *tile);
 kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y);
 lang_tile kiln_lang_cast(lang_builder *b, const lang_token *at, lang_tile tile, kiln_dtype dtype);
 /* As an assignment converts it to the type and shape of `target`. */

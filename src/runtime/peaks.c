@@ -1,6 +1,6 @@
 /* A device's roofline, measured. The kernels are written by hand, so that the figure is the
  * hardware's and cannot flatter the code that Kiln generates. */
-#include "runtime/peaks.h"
+#include <kiln/profile.h>
 
 #include "base/error.h"
 #include "runtime/compile.h"
@@ -8,6 +8,12 @@
 #include "runtime/executable.h"
 
 #include <math.h>
+
+typedef struct peak_kernel {
+    kiln_text source;
+    kiln_launch launch;    /* its first word is a number of steps */
+    double flops_per_step; /* of the whole launch */
+} peak_kernel;
 
 extern const char kiln_prelude_peak_cpu_c[], kiln_prelude_peak_cuda_cu[],
     kiln_prelude_peak_portable_txt[];
@@ -41,8 +47,7 @@ static kiln_status steps_per_second(kiln_device *device, workload work, void *co
     return KILN_OK;
 }
 
-static void write_cpu_kernel(const kiln_target *target, kiln_dtype dtype,
-                             kiln_peak_kernel *kernel) {
+static void write_cpu_kernel(const kiln_target *target, kiln_dtype dtype, peak_kernel *kernel) {
     enum { SPARE_REGISTERS = 4, INSTANCES_PER_THREAD = 16 };
     int chains = target->vector_registers - SPARE_REGISTERS;
     int lanes = target->vector_bytes / (dtype == KILN_F64 ? 8 : 4);
@@ -54,7 +59,7 @@ static void write_cpu_kernel(const kiln_target *target, kiln_dtype dtype,
 }
 
 static void write_gpu_kernel(const kiln_target *target, kiln_dtype dtype, kiln_precision precision,
-                             kiln_peak_kernel *kernel) {
+                             peak_kernel *kernel) {
     enum { CHAINS = 8, THREADS = 512, GROUPS_PER_PROCESSOR = 4 };
     bool tf32 = dtype == KILN_F32 && precision == KILN_PRECISION_TF32;
     unsigned units = tf32 || kiln_dtype_is_half(dtype) ? target->matrix_units : 0;
@@ -79,7 +84,7 @@ static void write_gpu_kernel(const kiln_target *target, kiln_dtype dtype, kiln_p
 }
 
 static void write_portable_kernel(const kiln_target *target, kiln_dtype dtype,
-                                  kiln_peak_kernel *kernel) {
+                                  peak_kernel *kernel) {
     enum { CHAINS = 8, REPEATS = 16, GROUPS_PER_PROCESSOR = 8, BLOCK_PRODUCTS = 16 * 16 * 16 };
     int threads = (int)kiln_least(kiln_target_most_threads(target), 256);
     bool by_blocks = dtype == KILN_F16 && target->matrix_units;
@@ -93,10 +98,10 @@ static void write_portable_kernel(const kiln_target *target, kiln_dtype dtype,
                              (double)kernel->launch.grid[0];
 }
 
-void kiln_peak_kernel_for(const kiln_target *target, kiln_dtype dtype, kiln_precision precision,
-                          kiln_peak_kernel *kernel) {
-    *kernel =
-        (kiln_peak_kernel){.launch = {.word_count = 2, .grid = {1, 1, 1}, .threads = {1, 1, 1}}};
+/* For a target that compiles, and a float type. The caller frees the source. */
+static void make_peak_kernel(const kiln_target *target, kiln_dtype dtype, kiln_precision precision,
+                             peak_kernel *kernel) {
+    *kernel = (peak_kernel){.launch = {.word_count = 2, .grid = {1, 1, 1}, .threads = {1, 1, 1}}};
     if (target->language == KILN_LANGUAGE_GLSL) kiln_text_printf(&kernel->source, "#version 450\n");
     kiln_text_printf(&kernel->source, "#define REAL %s\n", dtype == KILN_F64 ? "double" : "float");
     if (target->language >= KILN_LANGUAGE_OPENCL)
@@ -108,7 +113,7 @@ void kiln_peak_kernel_for(const kiln_target *target, kiln_dtype dtype, kiln_prec
 }
 
 typedef struct loaded_peak {
-    kiln_peak_kernel kernel;
+    peak_kernel kernel;
     kiln_function *function;
 } loaded_peak;
 
@@ -183,7 +188,7 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
     }
     loaded_peak peak;
     kiln_text binary = {0};
-    kiln_peak_kernel_for(&device->target, dtype, precision, &peak.kernel);
+    make_peak_kernel(&device->target, dtype, precision, &peak.kernel);
     kiln_status status = compiled_flops(device, &peak, &binary, flops);
     kiln_text_free(&binary);
     kiln_text_free(&peak.kernel.source);

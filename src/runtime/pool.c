@@ -134,10 +134,3 @@ void kiln_pool_return(kiln_pool *pool, kiln_buffer *buffer) {
     kiln_lock_release(&pool->lock);
     if (too_much) shrink(pool, pool->limit);
 }
-
-size_t kiln_pool_idle_bytes(kiln_pool *pool) {
-    kiln_lock_acquire(&pool->lock);
-    size_t bytes = pool->idle_bytes;
-    kiln_lock_release(&pool->lock);
-    return bytes;
-}

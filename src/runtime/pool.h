@@ -12,6 +12,5 @@ kiln_pool *kiln_pool_create(kiln_device *device);
 /* A buffer with only its device and address set. */
 kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes);
 void kiln_pool_return(kiln_pool *pool, kiln_buffer *buffer);
-size_t kiln_pool_idle_bytes(kiln_pool *pool);
 
 #endif

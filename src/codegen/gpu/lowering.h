@@ -184,8 +184,6 @@ typedef struct gpu_point {
 gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset);
 /* Sets the lanes of the layout's axes. */
 void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point);
-/* The slot in which this thread holds the point, or -1. */
-int kiln_gpu_slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point *point);
 /* Whether the lane is from 0 to below `size`. */
 const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size);
 /* Whether the point is within the sizes and edges of `axes`. */

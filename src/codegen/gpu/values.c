@@ -17,7 +17,8 @@ void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_po
     }
 }
 
-int kiln_gpu_slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point *point) {
+/* The slot in which this thread holds the point, or -1. */
+static int slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point *point) {
     int slot = 0;
     for (int i = layout->rank; i-- > 0;) {
         const kiln_spread *spread = &layout->spreads[i];
@@ -76,7 +77,7 @@ kiln_hash kiln_gpu_key(const gpu_lowering *g, char kind, kiln_ref ref, const gpu
 static const char *held_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     gpu_note *note = &g->notes[ref];
     if (ref == point->loop) return point->step;
-    int slot = note->values ? kiln_gpu_slot_at(g, note->layout, point) : -1;
+    int slot = note->values ? slot_at(g, note->layout, point) : -1;
     if (slot >= 0) return note->values[slot];
     if (note->shared) return kiln_gpu_read_shared(g, note->shared, point);
     g->w.again |= !note->wants_shared;

@@ -99,7 +99,7 @@ static int compare_names(const void *a, const void *b) {
 }
 
 /* The first of its copies. */
-int kiln_onnx_find_name(const kiln_model *model, const char *name) {
+static int find_name(const kiln_model *model, const char *name) {
     name = text_of(name);
     size_t low = 0, high = model->name_count;
     while (low < high) {
@@ -121,7 +121,7 @@ typedef struct linker {
 } linker;
 
 static kiln_status define(linker *self, const char *name, int *value) {
-    int first = *value = kiln_onnx_find_name(self->model, name);
+    int first = *value = find_name(self->model, name);
     if (first == ONNX_ABSENT) return KILN_OK;
     if (self->visible[first]) return kiln_fail(KILN_E_FORMAT, "'%.200s' is defined twice", name);
     *value = first + self->copies_used[first]++;
@@ -130,7 +130,7 @@ static kiln_status define(linker *self, const char *name, int *value) {
 }
 
 static kiln_status look_up(const linker *self, const char *name, bool is_optional, int *value) {
-    int first = kiln_onnx_find_name(self->model, name);
+    int first = find_name(self->model, name);
     *value = first == ONNX_ABSENT ? ONNX_ABSENT : self->visible[first] - 1;
     if (*value != ONNX_ABSENT || (is_optional && !*text_of(name))) return KILN_OK;
     return kiln_fail(KILN_E_FORMAT, "'%.200s' is used before it is defined", text_of(name));
@@ -196,7 +196,7 @@ static kiln_status link_step(linker *self, const onnx_node_proto *proto, onnx_st
 }
 
 static void forget(linker *self, const char *name) {
-    int first = kiln_onnx_find_name(self->model, name);
+    int first = find_name(self->model, name);
     if (first != ONNX_ABSENT) self->visible[first] = 0;
 }
 
@@ -212,7 +212,7 @@ static kiln_status link_sources(linker *self, const onnx_graph_proto *proto) {
             ONNX_TRY(kiln_onnx_take_tensor(model, proto->initializer[i], &model->constants[value]));
     }
     for (size_t i = 0; i < proto->n_input && proto == model->proto->graph; i++) {
-        int first = kiln_onnx_find_name(model, proto->input[i]->name);
+        int first = find_name(model, proto->input[i]->name);
         if (first == ONNX_ABSENT) return kiln_fail(KILN_E_FORMAT, "an input has no name");
         model->input_values[i] = ONNX_ABSENT;
         if (!model->constants[first].tensor && !model->constants[first].bytes)

@@ -82,7 +82,6 @@ kiln_status kiln_onnx_parse(kiln_model *model);
 /* graph.c: fills in the names, the constants and the graph. */
 kiln_status kiln_onnx_link(kiln_model *model);
 void kiln_onnx_free_graph(onnx_graph *graph);
-int kiln_onnx_find_name(const kiln_model *model, const char *name);
 const onnx_attribute *kiln_onnx_find_attribute(const onnx_node_proto *node, const char *name);
 
 /* tensors.c */
