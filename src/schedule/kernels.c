@@ -48,16 +48,17 @@ static kiln_index lay_out(kiln_indices *indices, kiln_index index, const kiln_gr
     return index;
 }
 
-/* The copy mostly keeps the direction in which the factor is contiguous, and starts each line
- * afresh. */
+/* The copy starts each line afresh. A GPU's mostly keeps the direction in which the factor is
+ * contiguous, and a CPU's lies along the depth. */
 static kiln_index packed_place(rewriting *self, int side, kiln_variable_set variables,
                                int64_t *size) {
     enum { LINE = 64 };
     const kiln_group *groups = self->plan.groups, *own = &groups[KILN_ROLE_ROWS + side];
     const kiln_group *depth = &groups[KILN_ROLE_DEPTH];
     const kiln_factor *factor = &self->plan.factors[side];
-    bool by_depth = factor->depth_run > factor->own_run && factor->is_matrix &&
-                    !kiln_factor_turns_when_packed(&self->plan, side);
+    bool by_depth = !kiln_target_is_gpu(self->plan.target) ||
+                    (factor->depth_run > factor->own_run && factor->is_matrix &&
+                     !kiln_factor_turns_when_packed(&self->plan, side));
     kiln_indices *indices = &self->formula.indices;
     *size = 1;
     kiln_index place = lay_out(indices, 0, by_depth ? depth : own, variables, size);

@@ -79,6 +79,7 @@ typedef struct product {
     bool swapped, left_in_place;
     int64_t rows, columns, depth;
     int lanes;
+    double helper_cycles; /* to copy the left factor beforehand, or 0 if that is not done */
     double left_cycles, right_cycles, store_cycles; /* for each element that is packed or stored */
 } product;
 
@@ -117,6 +118,26 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
                      packing_cycles(&p, right, right->own_run, right->depth_run);
     p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
     return p;
+}
+
+/* A transposed left factor is turned again for each tile of columns, unless a helper does so once.
+ * One that fits a core's cache would only be handed from core to core. */
+static bool add_turning_helper(product *p) {
+    enum { MOST_BYTES = 64 << 20 };
+    const kiln_factor *left = &p->plan->factors[0];
+    const kiln_term *terms = p->plan->formula->terms;
+    kiln_dtype sums = terms[p->plan->reduction].dtype;
+    int64_t bytes = left->footprint * (int64_t)kiln_dtype_size(sums);
+    if (p->swapped || p->left_in_place || !left->is_plain || !left->is_matrix ||
+        left->own_run <= left->depth_run || terms[left->term].dtype != sums ||
+        bytes <= (int64_t)p->plan->target->l2_bytes || bytes > MOST_BYTES ||
+        !kiln_factor_can_be_packed(p->plan, 0))
+        return false;
+    p->helper_cycles = SECOND_KERNEL_CYCLES +
+                       (double)left->footprint * p->left_cycles / p->plan->target->processors;
+    p->left_in_place = true;
+    p->left_cycles = fetching_cycles(p, left, p->rows) * 0.5;
+    return true;
 }
 
 /* The size of equal tiles of at most `most`, in whole grains. */
@@ -192,26 +213,35 @@ static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_
     int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
     kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
                           (int32_t)(p->swapped ? rows : columns),
-                          (int32_t)even_tile(p->depth, most_depth, p->lanes), 1, p->swapped};
+                          (int32_t)even_tile(p->depth, most_depth, p->lanes),
+                          1,
+                          p->swapped,
+                          p->helper_cycles > 0};
     bool is_idle = kiln_tiling_instances(p->plan, &tiling) < target->processors;
     kiln_tiling_split(p->plan, &tiling, is_idle ? 2 * target->processors : 1);
     kiln_offer_tiling(tilings, tiling,
-                      p->plan->has_panels ? panel_cycles(p, &tiling)
-                                          : product_cycles(p, &tiling, rows, columns));
+                      p->helper_cycles + (p->plan->has_panels
+                                              ? panel_cycles(p, &tiling)
+                                              : product_cycles(p, &tiling, rows, columns)));
+}
+
+static void offer_products(const product *p, kiln_tilings *tilings) {
+    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
+    int64_t all_rows = kiln_clamp(2 * p->rows - 1, 32, MOST_ROWS);
+    int64_t all_columns = kiln_clamp(2 * p->columns - 1, 32, MOST_COLUMNS);
+    int64_t all_depth = kiln_clamp(2 * p->depth - 1, 128, MOST_DEPTH);
+    for (int64_t rows = 32; rows <= all_rows; rows *= 2)
+        for (int64_t columns = p->plan->has_panels ? all_columns : 32; columns <= all_columns;
+             columns *= 2)
+            for (int64_t depth = 128; depth <= all_depth; depth *= 2)
+                offer_product(p, tilings, rows, columns, depth);
 }
 
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
     for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
         product p = describe_product(plan, swapped);
-        int64_t all_rows = kiln_clamp(2 * p.rows - 1, 32, MOST_ROWS);
-        int64_t all_columns = kiln_clamp(2 * p.columns - 1, 32, MOST_COLUMNS);
-        int64_t all_depth = kiln_clamp(2 * p.depth - 1, 128, MOST_DEPTH);
-        for (int64_t rows = 32; rows <= all_rows; rows *= 2)
-            for (int64_t columns = plan->has_panels ? all_columns : 32; columns <= all_columns;
-                 columns *= 2)
-                for (int64_t depth = 128; depth <= all_depth; depth *= 2)
-                    offer_product(&p, tilings, rows, columns, depth);
+        offer_products(&p, tilings);
+        if (add_turning_helper(&p)) offer_products(&p, tilings);
     }
 }
 

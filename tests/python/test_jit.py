@@ -84,6 +84,13 @@ def test_each_signature_is_captured_once():
     assert len(runs) == len(calls)
 
 
+def test_a_number_or_an_option_is_not_taken_for_a_tensor():
+    scale = kiln.jit(lambda x, by=3: x * by)
+    x, by = kiln.arange(2), kiln.full((), 5)
+    calls = [scale(x, by), scale(x, 4), scale(x), scale(x, by=by), scale(x, by), scale(x)]
+    assert [result.tolist()[1] for result in calls] == [5, 4, 3, 5, 5, 3]
+
+
 def test_the_same_tensor_twice_is_another_signature():
     @kiln.jit
     def step(a, b):

@@ -95,6 +95,26 @@ def test_matmul_with_a_wider_result():
     assert_same(kiln.matmul(tensor(small), small.T, acc="int32"), np.full((2, 2), 90000, np.int32))
 
 
+@pytest.mark.parametrize("shape", [(1030, 1021), (2, 777, 900)])
+def test_a_large_transposed_factor_on_the_cpu(shape):
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-3, 4, s).astype(np.float32) for s in (shape, (shape[-2], 1100)))
+    turned = kiln.Tensor(a, device="cpu").swapaxes(-1, -2)
+    assert_same(turned @ kiln.Tensor(b, device="cpu"), a.swapaxes(-1, -2) @ b)
+    assert_same(turned * 2, a.swapaxes(-1, -2) * 2)
+
+
+@pytest.mark.parametrize("types", [("int8", "int8"), ("uint8", "int8"), ("int16", "uint8")])
+def test_products_of_narrow_integers_use_their_whole_range(types):
+    random = np.random.default_rng(0)
+    a, b = (
+        random.integers(np.iinfo(t).min, np.iinfo(t).max, shape, t, endpoint=True)
+        for t, shape in zip(types, [(70, 2501), (2501, 131)], strict=True)
+    )
+    product = kiln.matmul(tensor(a), tensor(b), acc="int32")
+    assert_same(product, a.astype(np.int32) @ b.astype(np.int32))
+
+
 def test_a_layer_is_one_kernel(device):
     arrays = sample((13, 31)), sample((31, 17), seed=1), sample(17, seed=2)
     x, w, bias = (tensor(array, device=device) for array in arrays)
