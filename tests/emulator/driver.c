@@ -111,8 +111,10 @@ int cuMemFree_v2(cu_address address) {
     return freed ? 0 : KILN_CU_INVALID_VALUE;
 }
 
-int cuPointerGetAttribute(void *value, int attribute, cu_address address) {
-    return KILN_CU_INVALID_VALUE; /* no host memory is pinned */
+int cuPointerGetAttributes(unsigned count, int *attributes, void **values, cu_address address) {
+    if (count != 1 || attributes[0] != KILN_CU_MEMORY_TYPE) return KILN_CU_INVALID_VALUE;
+    *(unsigned *)values[0] = 0; /* no host memory is pinned */
+    return 0;
 }
 
 static int copy(void *to, bool to_device, const void *from, bool from_device, size_t bytes) {

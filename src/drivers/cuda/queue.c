@@ -164,10 +164,12 @@ static int queue_copy(const kiln_transfer *transfer, cu_stream stream) {
     }
     int result =
         kiln_cuda.cuMemcpyHtoDAsync_v2(to, (const void *)(uintptr_t)from, transfer->bytes, stream);
-    /* CUDA has staged ordinary memory by now, but reads memory that it knows (pinned) later. */
-    unsigned type;
-    bool pinned = kiln_cuda.cuPointerGetAttribute(&type, KILN_CU_MEMORY_TYPE, from) == 0;
-    return result == 0 && pinned ? kiln_cuda.cuStreamSynchronize(stream) : result;
+    /* CUDA has staged ordinary memory by now, but reads memory that it knows (pinned) later.
+     * Unlike the singular call, this one does not count ordinary memory as an error. */
+    unsigned type = 0;
+    bool is_ordinary = kiln_cuda.cuPointerGetAttributes(1, &(int){KILN_CU_MEMORY_TYPE},
+                                                        &(void *){&type}, from) == 0 && !type;
+    return result || is_ordinary ? result : kiln_cuda.cuStreamSynchronize(stream);
 }
 
 static kiln_status copy(kiln_queue *handle, const kiln_transfer *transfer) {
