@@ -88,7 +88,8 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 
 races: packages-build packages-test
 	$(call configure,$(BUILD)/races,-DKILN_TESTS=ON -DKILN_SANITIZE=thread -DCMAKE_BUILD_TYPE=RelWithDebInfo)
-	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_schedule_threads
+	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_schedule_threads test_drivers_cpu_kernels
+	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/races/tests/test_drivers_cpu_kernels
 	for device in interp cpu; do \
 	    KILN_CACHE=$$(mktemp -d $(abspath $(BUILD))/races/cache.XXXXXX) TSAN_OPTIONS=halt_on_error=1 \
 	    $(BUILD)/races/tests/test_schedule_threads /$$device || exit; done

@@ -4,19 +4,11 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "base/memory.h"
 #include "base/threads.h"
 
 #include <kiln/device.h>
 
-#include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-struct kiln_function {
-    void *library;
-    kiln_cpu_entry entry;
-};
 
 /* Every index exists. */
 static kiln_status count(int *devices) {
@@ -34,29 +26,6 @@ static kiln_status open_device(int index, kiln_queue **queue, kiln_target *targe
                    target->processors, target->processors == 1 ? "" : "s",
                    kiln_isa_name(target->isa), target->l1_bytes >> 10, target->l2_bytes >> 10);
     return KILN_OK;
-}
-
-static void unload(kiln_queue *queue, kiln_function *function) {
-    (void)queue;
-    if (function->library) dlclose(function->library);
-    free(function);
-}
-
-static kiln_status load(kiln_queue *queue, const kiln_text *binary, const kiln_prototype *prototype,
-                        kiln_text *native, kiln_function **out) {
-    (void)native;
-    const char *entry = kiln_prototype_entry(prototype);
-    kiln_function *function = kiln_allocate(1, sizeof *function);
-    if (!function) return KILN_E_NOMEM;
-    function->library = kiln_cpu_open_library(binary->chars, binary->length);
-    if (function->library) function->entry = (kiln_cpu_entry)dlsym(function->library, entry);
-    if (function->entry) {
-        *out = function;
-        return KILN_OK;
-    }
-    if (function->library) kiln_fail(KILN_E_COMPILE, "a compiled kernel has no function %s", entry);
-    unload(queue, function);
-    return kiln_earlier_failure();
 }
 
 static _Atomic uint64_t launches;
@@ -93,10 +62,8 @@ static kiln_status run_in_slices(kernel_call *call, int64_t instances) {
     return KILN_OK;
 }
 
-static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
-                                 const kiln_launch *launch) {
-    (void)queue;
-    kernel_call call = {function->entry, launch, ++launches};
+static kiln_status run(kiln_cpu_entry entry, const kiln_launch *launch) {
+    kernel_call call = {entry, launch, ++launches};
     int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
     if (launch->endless) return run_in_slices(&call, instances);
     if (!launch->brief)
@@ -105,6 +72,15 @@ static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
     if (!scratch) return KILN_E_NOMEM;
     run_instances(&call, 0, instances, scratch);
     return KILN_OK;
+}
+
+static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
+                                 const kiln_launch *launch) {
+    (void)queue;
+    kiln_cpu_entry entry = kiln_cpu_use(function);
+    kiln_status status = entry ? run(entry, launch) : kiln_earlier_failure();
+    kiln_cpu_stop_using(function);
+    return status;
 }
 
 kiln_status kiln_cpu_wait(kiln_queue *queue) {
@@ -122,8 +98,8 @@ const kiln_driver kiln_driver_cpu = {
     .free = kiln_cpu_free,
     .identify = kiln_cpu_identify,
     .compile = kiln_cpu_compile,
-    .load = load,
-    .unload = unload,
+    .load = kiln_cpu_load_kernel,
+    .unload = kiln_cpu_unload_kernel,
     .copy = kiln_cpu_copy,
     .launch = launch_kernel,
     .wait = kiln_cpu_wait,

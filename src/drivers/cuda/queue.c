@@ -168,7 +168,8 @@ static int queue_copy(const kiln_transfer *transfer, cu_stream stream) {
      * Unlike the singular call, this one does not count ordinary memory as an error. */
     unsigned type = 0;
     bool is_ordinary = kiln_cuda.cuPointerGetAttributes(1, &(int){KILN_CU_MEMORY_TYPE},
-                                                        &(void *){&type}, from) == 0 && !type;
+                                                        &(void *){&type}, from) == 0 &&
+                       !type;
     return result || is_ordinary ? result : kiln_cuda.cuStreamSynchronize(stream);
 }
 
