@@ -153,8 +153,8 @@ static bool is_window(const kiln_plan *plan, const kiln_term *load) {
            llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
 }
 
-/* Runs of 4 or 8 that lie close together fill a vector by a few moves. Other short ones would take
- * a gather, or a new line of the cache each. */
+/* Folding each output by itself would take several moves for a vector, or a new line of the cache
+ * for each run, and pass over the same lines again for the next output. */
 static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
     kiln_group run = {.size = 1};
@@ -169,8 +169,7 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
         kiln_index_stride(indices_of(plan), load->index, column) != run.size ||
         kiln_variables_size(indices_of(plan), rest) < VECTOR)
         return;
-    bool gathers = run.size < VECTOR && run.size != 4 && run.size != 8;
-    if (gathers ||
+    if (run.size < VECTOR ||
         kiln_index_stride(indices_of(plan), load->index, fastest(plan, rest, load->index)) >= FAR)
         plan->short_run = run;
 }

@@ -61,5 +61,5 @@ def test_a_run_prints_tables_and_writes_json(tmp_path):
     (matmul,), (workload,), (start,) = (table["rows"] for table in tables)
     assert matmul["ratio"] == pytest.approx(matmul["Kiln GFLOPS"] / matmul["peer GFLOPS"])
     assert workload["peer (us)"] == min(workload["all peers (us)"].values())
-    assert (workload["kernels"], start["compiles"]) == (1, 0)
+    assert (workload["kernels"], start["compiles"]) == (2, 0)
     assert all(f"\n{row['case']} " in text for row in (matmul, workload, start))
