@@ -21,28 +21,28 @@ static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *til
 static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
 
 static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { IDEAL_TILE = 8192, TILES_PER_THREAD = 8, LEAST_RUN = 32, GOOD_RUN = 256 };
-    double ideal = fmin(IDEAL_TILE, (double)kiln_plan_outputs(plan) /
-                                        (TILES_PER_THREAD * plan->target->processors));
-    /* A transposition reads along the rows, so both sides of its tile should be long. */
-    if (plan->transposes)
-        ideal = fmin(4 * IDEAL_TILE, (double)kiln_plan_outputs(plan) /
-                                         (TILES_PER_THREAD * plan->target->processors));
-    /* A window's weights are gathered once for each tile. */
-    if (plan->reduction_count)
-        ideal = fmin(4 * IDEAL_TILE, 2 * (double)kiln_plan_outputs(plan) /
-                                         (TILES_PER_THREAD * plan->target->processors));
-    double run = plan->transposes ? sqrt(2 * ideal) : plan->reduction_count ? GOOD_RUN : ideal / 8;
-    for (int64_t most = LEAST_RUN; most <= 4 * IDEAL_TILE; most *= 2)
-        for (int64_t area = kiln_most(most, 1024); area <= 4 * IDEAL_TILE; area *= 2) {
+    enum { USUAL_TILE = 8192, LARGEST_TILE = 4 * USUAL_TILE, TILES_PER_THREAD = 8 };
+    double share = (double)kiln_plan_outputs(plan) / (TILES_PER_THREAD * plan->target->processors);
+    /* Long runs suit the prefetcher. */
+    double area = fmin(USUAL_TILE, share), run = area / 4;
+    int64_t fewest_rows = plan->transposes || plan->reduction_count ? 16 : 4;
+    if (plan->reduction_count) { /* a window's weights are gathered once for each tile */
+        area = fmin(LARGEST_TILE, 2 * share);
+        run = plan->transposes ? 64 : 256;
+    } else if (plan->transposes) { /* it reads along the rows, so both sides should be long */
+        area = fmin(LARGEST_TILE, share);
+        run = sqrt(2 * area);
+    }
+    for (int64_t most = 32; most <= LARGEST_TILE; most *= 2)
+        for (int64_t all = kiln_most(most, 1024); all <= LARGEST_TILE; all *= 2) {
             kiln_tiling tiling = {.depth = 1, .splits = 1};
             tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
-            tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, area / tiling.columns);
-            double covered =
-                (double)(kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS)) *
-                         tiling.columns);
+            tiling.rows =
+                kiln_covering_tile(plan, KILN_ROLE_ROWS, fewest_rows, all / tiling.columns);
+            int64_t rows = kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS));
             kiln_offer_tiling(tilings, tiling,
-                              distance(covered, ideal) + distance(tiling.columns, run));
+                              distance((double)(rows * tiling.columns), area) +
+                                  distance(tiling.columns, run));
         }
 }
 
