@@ -1,11 +1,12 @@
 """How the time and memory of scheduling grow with the graph, with its kernels compiled."""
 
 import json
-import resource
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import kiln
 from bench.environment import ROOT
@@ -38,6 +39,11 @@ _GRAPHS: dict[str, Callable[[kiln.Tensor, list[kiln.Tensor]], kiln.Tensor]] = {
 }
 
 
+def _peak_kilobytes() -> int:
+    """getrusage() would start from the peak of the parent process."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
 def _cost_of_a_node(name: str, manner: str, nodes: int) -> tuple[float, float]:
     x, *others = (kiln.Tensor([[0.1] * 8] * 8, "float32", "cpu") for _ in range(nodes + 1))
 
@@ -48,9 +54,9 @@ def _cost_of_a_node(name: str, manner: str, nodes: int) -> tuple[float, float]:
         (kiln.jit(function) if manner == "jit" else function)(x).realize()
 
     evaluate(others[:400])
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.thread_time()
+    before, start = _peak_kilobytes(), time.thread_time()
     evaluate(others)
-    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    grown = _peak_kilobytes() - before
     return (time.thread_time() - start) / nodes * 1e6, grown / nodes
 
 
