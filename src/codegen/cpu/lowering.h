@@ -64,7 +64,7 @@ typedef struct cpu_lowering {
     /* Scratch memory is a stack, then what is kept from one instance to the next. */
     int64_t stack_bytes, most_stack_bytes, kept_bytes;
     unsigned scattered_types, transposed_types; /* sets of the types that need those helpers */
-    int prefetch_bytes; /* how far ahead of itself a load of consecutive lanes fetches, or 0 */
+    int prefetch_bytes; /* how far ahead of itself a load of a vector fetches, or 0 */
     kiln_arena arena;
     cpu_tile spare_tile; /* stands in once memory has run out */
 } cpu_lowering;
