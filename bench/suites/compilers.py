@@ -9,6 +9,7 @@ from bench.session import Mode, Session
 from workloads import oracle
 
 _PEERS = "torch.compile", "tinygrad"
+_MOST_SEARCHED_FLOPS = 1e10  # on a CPU, beyond which tinygrad's search takes hours
 _COLUMNS = {"Kiln (us)": ".1f", "spread": ".0%"} | {
     heading: ".2f" for peer in _PEERS for heading in (peer, f"{peer}, tuned")
 }
@@ -49,11 +50,13 @@ def _measure(session: Session, problem: Problem, mode: Mode) -> dict[str, float]
     forms = graph_suite.checked_forms(session, problem, stored, mode, judge)
     clocks = {name: form.clock for name, form in forms.items()}
     for peer, prepare in zip(_PEERS, (_compiled_by_pytorch, _searched_by_tinygrad), strict=True):
+        if peer == "tinygrad" and not session.on_gpu and problem.work()[0] > _MOST_SEARCHED_FLOPS:
+            continue
         output, clocks[peer] = prepare(session, problem, stored, mode)
         judge.check(peer, output, graph_suite.PEER_SLACK)
     timings = method.race(clocks, {}, session.options.seconds).ours
     row = {"Kiln (us)": timings["untuned"].seconds * 1e6, "spread": timings["untuned"].spread}
-    for peer in _PEERS:
+    for peer in timings.keys() & _PEERS:
         for name in forms:
             heading = peer if name == "untuned" else f"{peer}, tuned"
             row[heading] = timings[peer].seconds / timings[name].seconds
@@ -70,6 +73,7 @@ def run(session: Session) -> None:
         for problem in problems:
             with session.case(f"{problem.name} {mode.name}, beside compilers"):
                 table.add(problem.name, _measure(session, problem, mode))
-        for peer in _PEERS if table.rows else ():
-            mean = statistics.geometric_mean(row[peer] for row in table.rows)
-            table.conclude(f"geometric mean, untuned, of {peer}", mean, 1.0)
+        for peer in _PEERS:
+            if ratios := [row[peer] for row in table.rows if peer in row]:
+                label = f"{peer}: geometric mean of {len(ratios)}, untuned"
+                table.conclude(label, statistics.geometric_mean(ratios), 1.0)
