@@ -1,10 +1,10 @@
 """Kiln: lazy tensors with NumPy's behaviour, compiled to fused kernels for CPUs and GPUs."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
 from kiln import _core, distributed, tuning
-from kiln import tensorflow as tensorflow
-from kiln import torch as torch
 from kiln._core import (
     abs,
     acos,
@@ -231,6 +231,18 @@ from kiln._views import (
     unstack,
     windows,
 )
+
+if _typing.TYPE_CHECKING:
+    from kiln import tensorflow as tensorflow
+    from kiln import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """These two load on first use, since they would double the time of the import."""
+        if name in ("tensorflow", "torch"):
+            return _importlib.import_module(f"kiln.{name}")
+        raise AttributeError(f"module 'kiln' has no attribute '{name}'")
+
 
 __version__ = _core.version
 

@@ -21,8 +21,9 @@ def test_importing_starts_nothing():
         import kiln
         print(len(os.listdir("/proc/self/task")) - threads)
         print("ml_dtypes" in sys.modules, "libcuda" in open("/proc/self/maps").read())
+        print("kiln.tensorflow" in sys.modules, kiln.tensorflow.op.__name__, kiln.torch.op.__name__)
     """
-    assert run_python(program).split() == ["0", "False", "False"]
+    assert run_python(program).split() == ["0", "False", "False", "False", "op", "op"]
 
 
 def test_other_threads_run_while_a_kernel_compiles(tmp_path):
