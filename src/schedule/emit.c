@@ -303,6 +303,7 @@ kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *prog
     ir->hints[KILN_HINT_STAGES] = e->tiling->stages;
     ir->hints[KILN_HINT_VECTOR_COLUMNS] = e->plan->kind == KILN_PLAN_CONTRACTION;
     ir->hints[KILN_HINT_PANELS] = e->plan->has_panels && !e->tiling->swapped;
+    ir->hints[KILN_HINT_STREAMS] = e->plan->streams;
     (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kind,
                    kiln_ir_hash(ir).low & 0xffffff);
     step->executable = kiln_executable_get(program->slots[e->formula->operands[0].slot].device, ir);

@@ -372,7 +372,22 @@ static kiln_status survey(kiln_plan *plan) {
     return KILN_OK;
 }
 
+static bool streams(const kiln_plan *plan) {
+    enum { CACHED_BYTES = 32 << 20, LINE_BYTES = 64 };
+    const kiln_formula *formula = plan->formula;
+    const kiln_operand *output = &formula->operands[0];
+    bool spreads = kiln_formula_spreads(formula);
+    kiln_role along = spreads && plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS;
+    int64_t run = contiguous_run(plan, &plan->groups[along], formula->place);
+    int64_t stored =
+        kiln_variables_size(indices_of(plan), formula->kept | (spreads ? formula->depth : 0));
+    int64_t size = (int64_t)kiln_dtype_size(output->dtype);
+    return plan->target->language == KILN_LANGUAGE_C && stored == output->size &&
+           stored > CACHED_BYTES / size && (run == stored || run % (LINE_BYTES / size) == 0);
+}
+
 static kiln_status describe_groups(kiln_plan *plan) {
+    plan->streams = streams(plan);
     for (int role = 0; role < KILN_ROLE_COUNT; role++) {
         kiln_group *group = &plan->groups[role];
         group->is_straight = true;

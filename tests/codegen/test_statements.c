@@ -27,6 +27,21 @@ KILN_TEST(edges_touch_no_memory) {
     }
 }
 
+/* The buffers end at a page, so their sizes decide which rows are aligned. */
+KILN_TEST(streamed_stores_take_any_alignment_edge_and_mask) {
+    static const char *const types[] = {"f32", "f64", "u8", "f16", "bool"};
+    for (size_t i = 0; i < KILN_LENGTH(types); i++) {
+        kiln_ir_case test = {
+            .ir =
+                kiln_test_format("kernel copy\nhint streams 1\ninput %s x\noutput %s y\n"
+                                 "scalar i32 n\n%%r = axis(4)\n%%i = axis(128, n)\n"
+                                 "%%at = %%r * n + %%i\nstore(y, %%at, %%at != 70, load(x, %%at))",
+                                 types[i], types[i]),
+            .launches = {{{1}, {512, 512, 128}}, {{1}, {404, 404, 101}}, {{1}, {448, 448, 104}}}};
+        kiln_check_ir_case(&test, i == 0 ? KILN_ON_ALL : host_and_another());
+    }
+}
+
 /* Each index is used to load and to store, over 9 rows of `n` lanes, and stays below 4000. */
 KILN_TEST(every_kind_of_index_reaches_its_elements) {
     static const char *const indices[] = {

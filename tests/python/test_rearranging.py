@@ -225,3 +225,13 @@ def test_moving_between_devices(device):
     moved = tensor(X, device="cpu:1")[:, 1].to(device)
     assert moved.device == device
     assert_same(moved.to("cpu"), X[:, 1])
+
+
+@pytest.mark.parametrize("columns", [3072, 3001])
+def test_results_larger_than_the_caches(columns):
+    array = np.random.default_rng(0).integers(-9, 9, (columns, 3008)).astype(np.float32)
+    x = kiln.Tensor(array, device="cpu")
+    assert_same(x * 2 + x[0], array * 2 + array[0])
+    assert_same(x.T + 1, array.T + 1)
+    assert_same(x - x.max(1, keepdims=True), array - array.max(1, keepdims=True))
+    assert_same(x[:, :8] @ x[:8], array[:, :8] @ array[:8])

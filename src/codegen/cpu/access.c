@@ -220,6 +220,11 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) 
                       index->base.text, value.text);
         return;
     }
+    if (kiln_cpu_index_steps_by(c, index, 1) && access->streams) {
+        move m = start_move(c, access, "put", value);
+        kiln_cpu_line(w, "STREAM(%s, %s, %s, %s);", m.type, m.value.text, m.address, m.mask.text);
+        return;
+    }
     if (kiln_cpu_index_steps_by(c, index, 1) && kiln_cpu_is(mask, true)) {
         kiln_cpu_line(w, "AT(%s, %s + %s) = %s;", kiln_cpu_type_name(access->type, false),
                       access->pointer, index->base.text, kiln_cpu_splat(w, value).text);

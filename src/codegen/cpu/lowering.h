@@ -116,6 +116,7 @@ typedef struct cpu_access {
     cpu_index index;
     cpu_value live; /* the lanes that are before their edges */
     cpu_value mask; /* those of them that touch memory */
+    bool streams;   /* a store of a whole vector goes past the caches */
 } cpu_access;
 
 cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);
