@@ -154,14 +154,26 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
     return kiln_cpu_is(fill, 0) ? loaded : kiln_cpu_select(w, access->mask, loaded, fill);
 }
 
+/* A mask that is the same in every lane becomes a branch. A masked move takes hundreds of cycles if
+ * its dead lanes lie outside the mapped pages, as whole rows of padding do. */
+static cpu_value load_whole(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+    cpu_writer *w = &c->w;
+    cpu_value base = access->index.base, mask = access->mask;
+    const char *type = kiln_cpu_type_name(access->type, false);
+    const char *text = CPU_FORMAT(w, "AT(%s, %s + %s)", type, access->pointer, base.text);
+    if (kiln_cpu_is(mask, true))
+        return kiln_cpu_define_load(w, access->type, true, base.depth, text);
+    fill = kiln_cpu_splat(w, fill);
+    return kiln_cpu_define_load(
+        w, access->type, true, kiln_cpu_deeper(kiln_cpu_deeper(base.depth, mask), fill),
+        CPU_FORMAT(w, "%s ? (%sv)%s : %s", mask.text, type, text, fill.text));
+}
+
 static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &access->index;
-    if (kiln_cpu_index_steps_by(c, index, 1) && kiln_cpu_is(access->mask, true))
-        return kiln_cpu_define_load(w, access->type, true, index->base.depth,
-                                    CPU_FORMAT(w, "AT(%s, %s + %s)",
-                                               kiln_cpu_type_name(access->type, false),
-                                               access->pointer, index->base.text));
+    if (kiln_cpu_index_steps_by(c, index, 1) && !access->mask.is_vector)
+        return load_whole(c, access, fill);
     run runs[MOST_RUNS];
     int count = split_into_runs(c, index, runs);
     cpu_value shuffled = count == 1 ? (cpu_value){0} : load_shuffled(c, access, fill);
