@@ -175,7 +175,7 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
 }
 
 static void plan_fold(kiln_plan *plan, const kiln_term *load) {
-    enum { CPU_COLUMNS = 16, CPU_DEPTH = 64, GPU_DEPTH = 256 };
+    enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_DEPTH = 64, GPU_DEPTH = 256 };
     const kiln_formula *formula = plan->formula;
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_variable_set kept = formula->kept, depth = formula->depth;
@@ -186,7 +186,11 @@ static void plan_fold(kiln_plan *plan, const kiln_term *load) {
          is_gpu       ? INT64_MAX
          : is_by_runs ? 1
                       : CPU_COLUMNS);
-    while (is_by_runs && kept && plan->groups[KILN_ROLE_COLUMNS].size < CPU_COLUMNS &&
+    /* A long fold repays the divisions that finding its outputs then takes. */
+    bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_formula_spreads(formula) &&
+                   !plan->is_tiny && kiln_variables_size(indices_of(plan), depth) >= CPU_DEPTH;
+    while (is_by_runs && kept &&
+           plan->groups[KILN_ROLE_COLUMNS].size < (is_long ? CPU_BAND : CPU_COLUMNS) &&
            kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
                plan->groups[KILN_ROLE_COLUMNS].size)
         fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);

@@ -151,6 +151,23 @@ KILN_TEST(reductions_fold_along_either_axis) {
     }
 }
 
+/* With an edge and without, since that decides how many vectors go side by side. */
+KILN_TEST(wide_bands_fold_each_column_once) {
+    static const char *const axes[] = {"axis(512, n)", "axis(101)", "axis(160)"};
+    for (size_t i = 0; i < KILN_LENGTH(axes); i++) {
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel fold\ninput f32 x\noutput f32 y\nscalar i32 n\n"
+                "%%b = axis(2)\n%%k = axis(19)\n%%i = %s\n"
+                "%%v = var.f32(1.0, %%b, %%i)\n"
+                "reduce.add(%%v, load(x, (%%b * 19 + %%k) * n + %%i, %%k != 3), %%k)\n"
+                "store(y, %%b * n + %%i, true, read(%%v))",
+                axes[i]),
+            .launches = {{{1}, {38 * 300, 600, 300}}, {{1}, {38 * 160, 320, 160}}}};
+        kiln_check_ir_case(&test, host_and_another());
+    }
+}
+
 KILN_TEST(softmax_works_out_each_exponential_once) {
     kiln_ir_case test = {
         .ir = "kernel softmax\ninput f32 x\noutput f32 y\nscalar i32 n\n"

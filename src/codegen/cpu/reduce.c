@@ -4,6 +4,7 @@
 enum {
     ACCUMULATORS = 4,         /* enough to hide the latency of an addition */
     MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
+    MOST_SIDE_BY_SIDE = 8,
     WIDE_BAND = 1024,
     BAND_PREFETCH_BYTES = 1024,
     BAND_ROWS = 8 /* as many as the processor can prefetch side by side */
@@ -16,7 +17,6 @@ typedef struct reduction {
     const cpu_holding *var;
     cpu_value identity;
     bool unrolls;
-    cpu_value band; /* the first row of those being folded, if vectors lie along a kept axis */
 } reduction;
 
 static cpu_value new_accumulator(cpu_lowering *c, const reduction *r) {
@@ -106,16 +106,63 @@ static void fold_row(cpu_lowering *c, const cpu_point *point, const void *contex
     fold_into_variable(c, r, point, fold_lanes(c, r->op, copy_of(c, total)));
 }
 
-static void fold_band(cpu_lowering *c, const cpu_point *point, const void *context) {
-    const reduction *r = context;
+/* Some rows of the folded axis, when vectors lie along a kept one. */
+typedef struct band {
+    const reduction *r;
+    int vector;
+    int side_by_side; /* vectors that share the work of finding each row */
+    cpu_value first, end;
+} band;
+
+/* Folds the band's lanes from `from` to `to`, `count` vectors at a time. Several are all live. */
+static void fold_vectors(cpu_lowering *c, const cpu_point *point, const band *b, cpu_value from,
+                         cpu_value to, int count) {
     cpu_writer *w = &c->w;
-    cpu_value total = new_accumulator(c, r);
-    cpu_value end = kiln_cpu_least(w, kiln_cpu_sum(w, r->band, kiln_cpu_number(w, BAND_ROWS)),
-                                   kiln_cpu_extent(c, r->axis));
-    cpu_point inside = kiln_cpu_at_lane(c, point, r->axis, kiln_cpu_open_loop(w, r->band, end, 1));
-    accumulate(c, r, &inside, total);
+    cpu_value totals[MOST_SIDE_BY_SIDE], first = kiln_cpu_open_loop(w, from, to, count * w->lanes);
+    cpu_point points[MOST_SIDE_BY_SIDE];
+    for (int i = 0; i < count; i++) {
+        cpu_value lane = kiln_cpu_sum(w, first, kiln_cpu_number(w, i * w->lanes));
+        points[i] = kiln_cpu_at_vector(c, point, b->vector, lane, count > 1);
+        totals[i] = new_accumulator(c, b->r);
+    }
+    cpu_value row = kiln_cpu_open_loop(w, b->first, b->end, 1);
+    for (int i = 0; i < count; i++) {
+        cpu_point inside = kiln_cpu_at_lane(c, &points[i], b->r->axis, row);
+        accumulate(c, b->r, &inside, totals[i]);
+    }
     kiln_cpu_close(w);
-    fold_into_variable(c, r, point, copy_of(c, total));
+    for (int i = 0; i < count; i++) fold_into_variable(c, b->r, &points[i], copy_of(c, totals[i]));
+    kiln_cpu_close(w);
+}
+
+static void fold_band(cpu_lowering *c, const cpu_point *point, const void *context) {
+    const band *b = context;
+    cpu_writer *w = &c->w;
+    cpu_value extent = kiln_cpu_extent(c, b->vector), done = kiln_cpu_number(w, 0);
+    if (b->side_by_side > 1) {
+        done = kiln_cpu_round_down(w, extent, b->side_by_side * w->lanes);
+        fold_vectors(c, point, b, kiln_cpu_number(w, 0), done, b->side_by_side);
+    }
+    if (!extent.is_constant || !kiln_cpu_is(done, extent.number))
+        fold_vectors(c, point, b, done, extent, 1);
+}
+
+static void fold_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept, int vector) {
+    cpu_writer *w = &c->w;
+    cpu_roots roots = {{r->value}};
+    kiln_cpu_tabulate(c, roots, r->axis, false);
+    /* An edge may leave far fewer vectors than the axis has room for. */
+    cpu_value extent = kiln_cpu_extent(c, vector);
+    int64_t sure = (extent.is_constant ? extent.number : kiln_cpu_size(c, vector) / 4) / w->lanes;
+    bool is_cheap = kiln_cpu_work_along(c, roots, vector).cycles <= MOST_UNROLLED_CYCLES;
+    band b = {r, vector, is_cheap ? (int)kiln_least(sure, MOST_SIDE_BY_SIDE) : 1};
+    b.first = kiln_cpu_open_axis(c, r->axis, BAND_ROWS);
+    b.end = kiln_cpu_least(w, kiln_cpu_sum(w, b.first, kiln_cpu_number(w, BAND_ROWS)),
+                           kiln_cpu_extent(c, r->axis));
+    c->prefetch_bytes = kiln_cpu_size(c, vector) >= WIDE_BAND ? BAND_PREFETCH_BYTES : 0;
+    kiln_cpu_visit(c, NULL, kept ^ kiln_cpu_bit(vector), CPU_NO_AXIS, fold_band, &b);
+    c->prefetch_bytes = 0;
+    kiln_cpu_close(w);
 }
 
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
@@ -133,18 +180,13 @@ void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
     kiln_axis_set kept = kiln_ir_axes(c->ir, inst->args[0]);
     kiln_axis_set choices = kiln_cpu_bit(r.axis) | (kept ? kiln_cpu_bit(r.var->tile->inner) : 0);
     int vector = kiln_cpu_best_axis(c, roots, choices);
-    if (vector == r.axis) {
-        if (kiln_cpu_lanes_of(c, kept) > 2) kiln_cpu_tabulate(c, roots, r.axis, true);
-        cpu_work work = kiln_cpu_work_along(c, roots, r.axis);
-        r.unrolls = work.cycles <= MOST_UNROLLED_CYCLES &&
-                    kiln_cpu_size(c, r.axis) >= 2 * ACCUMULATORS * c->w.lanes;
-        kiln_cpu_visit(c, NULL, kept, CPU_NO_AXIS, fold_row, &r);
+    if (vector != r.axis) {
+        fold_bands(c, &r, kept, vector);
         return;
     }
-    kiln_cpu_tabulate(c, roots, r.axis, false);
-    r.band = kiln_cpu_open_axis(c, r.axis, BAND_ROWS);
-    c->prefetch_bytes = kiln_cpu_size(c, vector) >= WIDE_BAND ? BAND_PREFETCH_BYTES : 0;
-    kiln_cpu_visit(c, NULL, kept, vector, fold_band, &r);
-    c->prefetch_bytes = 0;
-    kiln_cpu_close(&c->w);
+    if (kiln_cpu_lanes_of(c, kept) > 2) kiln_cpu_tabulate(c, roots, r.axis, true);
+    cpu_work work = kiln_cpu_work_along(c, roots, r.axis);
+    r.unrolls = work.cycles <= MOST_UNROLLED_CYCLES &&
+                kiln_cpu_size(c, r.axis) >= 2 * ACCUMULATORS * c->w.lanes;
+    kiln_cpu_visit(c, NULL, kept, CPU_NO_AXIS, fold_row, &r);
 }
