@@ -13,19 +13,6 @@ cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref 
     return access;
 }
 
-void kiln_cpu_prefetch(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis, int lanes) {
-    cpu_writer *w = &c->w;
-    const kiln_inst *inst = &c->ir->insts[ref];
-    cpu_value last = kiln_cpu_difference(w, kiln_cpu_extent(c, axis), kiln_cpu_number(w, 1));
-    cpu_value lane = kiln_cpu_sum(w, point->at[axis]->index.base, kiln_cpu_number(w, lanes));
-    cpu_point ahead = kiln_cpu_at_lane(c, point, axis, kiln_cpu_least(w, lane, last));
-    cpu_index index = kiln_cpu_index_at(c, &ahead, inst->args[1]);
-    if (!kiln_cpu_index_steps_by(c, &index, 1)) return;
-    kiln_cpu_line(w, "__builtin_prefetch(%s + %s, %s);",
-                  kiln_cpu_held(c, inst->args[0])->scalar.text, index.base.text,
-                  inst->op == KILN_OP_STORE ? "1, 3" : "0, 2");
-}
-
 /* Lanes that one masked move can serve: each is at `start` plus its number. */
 typedef struct run {
     int64_t start;

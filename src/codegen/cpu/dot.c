@@ -8,7 +8,7 @@
 
 #include <inttypes.h>
 
-enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128, WINDOW_PREFETCH_BYTES = 2048 };
+enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128, WINDOW_PREFETCH_BYTES = 512 };
 
 typedef struct product {
     const cpu_holding *var;
@@ -25,6 +25,7 @@ typedef struct product {
     const char *panels, *panel_step, *depth_step;
     bool has_depth_step; /* else that is the panel's width */
     bool prefetches;     /* the memory after the right operand, a share with each block of rows */
+    kiln_ref store;      /* whose lines are fetched while their sums are made, or 0 */
 } product;
 
 static kiln_register_tile register_tile(const cpu_lowering *c, int row, int column) {
@@ -264,12 +265,23 @@ static const char *prefetch_arguments(cpu_lowering *c, const product *p, cpu_val
                       step, row.text, p->registers.rows, share, share);
 }
 
+static void prefetch_results(cpu_lowering *c, const product *p, cpu_value row, cpu_value column) {
+    cpu_writer *w = &c->w;
+    cpu_value end = kiln_cpu_least(w, kiln_cpu_sum(w, row, kiln_cpu_number(w, p->registers.rows)),
+                                   kiln_cpu_extent(c, p->row));
+    cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->column, column);
+    point = kiln_cpu_at_lane(c, &point, p->row, kiln_cpu_open_loop(w, row, end, 1));
+    kiln_cpu_prefetch_store(c, &point, p->store, p->registers.vectors * w->lanes);
+    kiln_cpu_close(w);
+}
+
 static void multiply(cpu_lowering *c, const product *p) {
     cpu_writer *w = &c->w;
     int width = p->registers.vectors * w->lanes;
     cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
     const char *rows = point_at_rows(c, p, row);
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
+    if (p->store) prefetch_results(c, p, row, column);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
     const char *depth = kiln_cpu_extent(c, p->depth).text;
@@ -335,5 +347,6 @@ void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
 
     prepare_right(c, &p);
     prepare_left(c, &p);
+    p.store = kiln_cpu_store_after(c, statement, p.row, p.column);
     multiply(c, &p);
 }

@@ -119,11 +119,6 @@ static void lower_write(cpu_lowering *c, const kiln_inst *inst) {
         kiln_cpu_line(&c->w, "%s = %s;", var->scalar.text, kiln_cpu_uniform(c, inst->args[1]).text);
 }
 
-static bool streams(const cpu_lowering *c) {
-    return c->ir->hints[KILN_HINT_STREAMS] &&
-           (c->target->isa == KILN_ISA_AVX2 || c->target->isa == KILN_ISA_AVX512);
-}
-
 typedef struct storing {
     kiln_ref store;
     int row; /* the axis to prefetch along, or CPU_NO_AXIS */
@@ -132,23 +127,11 @@ typedef struct storing {
 static void store_vector(cpu_lowering *c, const cpu_point *point, const void *context) {
     enum { ROWS_AHEAD = 2 };
     const storing *s = context;
-    if (s->row != CPU_NO_AXIS) kiln_cpu_prefetch(c, point, s->store, s->row, ROWS_AHEAD);
+    if (s->row != CPU_NO_AXIS) kiln_cpu_prefetch_row(c, point, s->store, s->row, ROWS_AHEAD);
     cpu_value value = kiln_cpu_value_at(c, point, c->ir->insts[s->store].args[3]);
     cpu_access access = kiln_cpu_access_at(c, point, s->store);
-    access.streams = streams(c) && kiln_dtype_size(access.type) * (size_t)c->w.lanes >= 16;
+    access.streams = kiln_cpu_streams(c) && kiln_dtype_size(access.type) * (size_t)c->w.lanes >= 16;
     kiln_cpu_store(c, &access, value);
-}
-
-/* The other axis of a large tile whose rows are too short for the processor's own prefetching. */
-static int short_rows(cpu_lowering *c, kiln_ref store, int vector) {
-    enum { FEWEST_LANES = 8192, LONGEST_ROW = 256 };
-    kiln_axis_set axes = kiln_ir_axes(c->ir, store);
-    if (__builtin_popcountll(axes) != 2 || kiln_cpu_lanes_of(c, axes) < FEWEST_LANES ||
-        kiln_cpu_size(c, vector) > LONGEST_ROW || streams(c))
-        return CPU_NO_AXIS;
-    int row = kiln_cpu_first_axis(axes ^ kiln_cpu_bit(vector));
-    cpu_roots index = {{c->ir->insts[store].args[1]}};
-    return kiln_cpu_work_along(c, index, row).divisions ? CPU_NO_AXIS : row;
 }
 
 /* A gather can be transposed away and a scatter cannot, so the store's own index has first say. */
@@ -163,7 +146,7 @@ static void lower_store(cpu_lowering *c, kiln_ref store) {
     cpu_roots roots = {{store}};
     int vector = kiln_cpu_best_axis(c, roots, orderly ? orderly : axes);
     kiln_cpu_nest(c, roots, axes, vector, store_vector,
-                  &(storing){store, short_rows(c, store, vector)});
+                  &(storing){store, kiln_cpu_short_rows(c, store, vector)});
 }
 
 static void lower_guarded(cpu_lowering *c, kiln_ref ref, void (*lower)(cpu_lowering *, kiln_ref)) {
@@ -277,7 +260,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     open_instances(c);
     lower_block(c, 0);
-    if (streams(c)) kiln_cpu_line(&c->w, "FINISH_STREAMS();");
+    if (kiln_cpu_streams(c)) kiln_cpu_line(&c->w, "FINISH_STREAMS();");
     if (c->w.status || ir->status) return c->w.status ? c->w.status : ir->status;
     out->scratch_bytes = (size_t)(c->most_stack_bytes + c->kept_bytes);
     return print_source(c, out);

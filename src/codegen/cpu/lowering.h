@@ -80,6 +80,10 @@ static inline int kiln_cpu_last_axis(kiln_axis_set axes) { return 63 - __builtin
 static inline int64_t kiln_cpu_size(const cpu_lowering *c, int axis) {
     return (int64_t)c->ir->insts[c->ir->axes[axis]].imm;
 }
+static inline bool kiln_cpu_streams(const cpu_lowering *c) {
+    return c->ir->hints[KILN_HINT_STREAMS] &&
+           (c->target->isa == KILN_ISA_AVX2 || c->target->isa == KILN_ISA_AVX512);
+}
 
 /* values.c */
 cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
@@ -123,9 +127,21 @@ cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fil
 void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
 /* That of a load, fetch, store or atomic. */
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+
+/* prefetch.c */
 /* Fetches what a load or store will touch `lanes` further along `axis`, where the point is at one
- * lane. The processor does so by itself only along long runs. */
-void kiln_cpu_prefetch(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis, int lanes);
+ * lane. */
+void kiln_cpu_prefetch_row(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis,
+                           int lanes);
+/* Fetches past a load, if `prefetch_bytes` is set. */
+void kiln_cpu_prefetch_ahead(cpu_lowering *c, const cpu_access *access);
+/* The other axis of a large store whose rows are short, or else CPU_NO_AXIS. */
+int kiln_cpu_short_rows(cpu_lowering *c, kiln_ref store, int vector);
+/* The store that follows a product at once, if it is large and its addresses are cheap, or else 0.
+ * Unless its lines are fetched meanwhile, waiting for them takes as long as a short product. */
+kiln_ref kiln_cpu_store_after(cpu_lowering *c, kiln_ref dot, int row, int column);
+/* Fetches so many elements of such a store, from a point that is at one lane of each axis. */
+void kiln_cpu_prefetch_store(cpu_lowering *c, const cpu_point *point, kiln_ref store, int lanes);
 
 /* tiles.c */
 /* Other axes than the inner are padded to a multiple of `rows`. A kept tile outlasts instances. */

@@ -259,7 +259,7 @@ static void fill_square(cpu_lowering *c, const filling *f, int source, cpu_value
     cpu_point inside = kiln_cpu_at_lane(c, &point, inner, kiln_cpu_sum(w, across, row));
     if (c->ir->insts[f->value].op == KILN_OP_LOAD && !kiln_cpu_held(c, f->value) &&
         kiln_cpu_size(c, inner) > 2 * w->lanes && !c->prefetch_bytes)
-        kiln_cpu_prefetch(c, &inside, f->value, inner, w->lanes);
+        kiln_cpu_prefetch_row(c, &inside, f->value, inner, w->lanes);
     cpu_value value = value_for(c, &inside, f);
     if (value.type == KILN_BOOL) value = kiln_cpu_cast(w, KILN_U8, value);
     kiln_cpu_line(w, "%s[%s] = %s;", square, row.text, kiln_cpu_splat(w, value).text);

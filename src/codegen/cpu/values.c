@@ -74,24 +74,10 @@ __attribute__((noinline)) static const cpu_point *picked(cpu_lowering *c, const 
     return kept ? kept : point;
 }
 
-static void prefetch_lane(cpu_lowering *c, const cpu_access *access, int lane) {
-    const cpu_index *index = &access->index;
-    cpu_value offset =
-        kiln_cpu_sum(&c->w, index->base, kiln_cpu_number(&c->w, index->pattern[lane]));
-    const char *varying =
-        index->varying.text ? CPU_FORMAT(&c->w, " + %s[%d]", index->varying.text, lane) : "";
-    kiln_cpu_line(&c->w, "__builtin_prefetch((char *)(%s + %s%s) + %d, 0, 2);", access->pointer,
-                  offset.text, varying, c->prefetch_bytes);
-}
-
 __attribute__((noinline)) static cpu_value load_at(cpu_lowering *c, const cpu_point *point,
                                                    kiln_ref ref) {
     cpu_access access = kiln_cpu_access_at(c, point, ref);
-    if (c->prefetch_bytes && !kiln_cpu_index_steps_by(c, &access.index, 0)) {
-        prefetch_lane(c, &access, 0);
-        if (!kiln_cpu_index_steps_by(c, &access.index, 1))
-            prefetch_lane(c, &access, c->w.lanes / 2);
-    }
+    kiln_cpu_prefetch_ahead(c, &access);
     return kiln_cpu_load(c, &access, kiln_cpu_value_at(c, point, c->ir->insts[ref].args[3]));
 }
 
