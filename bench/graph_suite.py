@@ -35,16 +35,17 @@ _COLUMNS = {
 
 
 class Judge:
-    """Holds a sample of each result to the oracle, and the whole of it to the first result."""
+    """Holds each result to the oracle: at a sample, and where it is furthest from the first."""
 
     def __init__(self, problem: Problem, stored: Arrays, mode: Mode) -> None:
-        evaluator = oracle.Evaluator(problem.graph, stored, mode.rounding)
-        size = math.prod(evaluator.nodes[problem.graph["output"]]["shape"])
+        self._evaluator = oracle.Evaluator(problem.graph, stored, mode.rounding)
+        self._output = problem.graph["output"]
+        size = math.prod(self._evaluator.nodes[self._output]["shape"])
         affordable = _CHECKED_TERMS * size // max(1, problem.work()[0])
         count = min(max(affordable, _LEAST_CHECKED), _MOST_CHECKED)
         self._positions = np.append(np.random.default_rng(0).integers(size, size=count), size - 1)
-        self._wanted, self._bound = evaluator.flat(problem.graph["output"], self._positions)
-        self._first: Any = None
+        self._wanted, self._bound = self._evaluator.flat(self._output, self._positions)
+        self._first: tuple[str, Any, float] | None = None
 
     def check(self, side: str, output: Any, slack: float = 1) -> None:
         """`output` is one of PyTorch's tensors, with its axes in the graph's order."""
@@ -53,10 +54,13 @@ class Judge:
         if wrong := np.count_nonzero(~(abs(sample - self._wanted) <= slack * self._bound)):
             raise WrongResult(f"{side}: {wrong} of {sample.size} outputs fail the oracle")
         if self._first is None:
-            self._first = flat
-        difference = float((flat - self._first).abs_().max())
-        if not difference <= 2 * PEER_SLACK * self._bound.max():
-            raise WrongResult(f"{side} and untuned Kiln differ by {difference:.3g}")
+            self._first = side, flat, slack
+            return
+        furthest = int((flat - self._first[1]).abs_().argmax())
+        (wanted,), (bound,) = self._evaluator.flat(self._output, np.array([furthest]))
+        for name, values, allowed in (self._first, (side, flat, slack)):
+            if not abs((found := float(values[furthest])) - wanted) <= allowed * bound:
+                raise WrongResult(f"{name}: output {furthest} is {found:.7g}, not {wanted:.7g}")
 
 
 def _least_seconds(session: Session, problem: Problem, mode: Mode) -> float:

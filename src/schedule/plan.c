@@ -270,6 +270,15 @@ static void take_longest_first(kiln_plan *plan, kiln_variable_set depth) {
     }
 }
 
+/* A CPU reads the left factor where it lies. If that has many rows, they repay gathering the right
+ * one in the order of its runs. */
+static bool left_sets_order(const kiln_plan *plan, const kiln_term *left) {
+    enum { MANY_ROWS = 64, LINE = 16 };
+    int unit = unit_variable(plan, plan->formula->depth, left->index);
+    return !kiln_target_is_gpu(plan->target) && kiln_plan_size(plan, KILN_ROLE_ROWS) >= MANY_ROWS &&
+           unit != KILN_NO_VARIABLE && size_of(indices_of(plan), unit) >= LINE;
+}
+
 static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
     const kiln_formula *formula = plan->formula;
     int larger = !loads[0]->kind || (loads[1]->kind && footprint_of(formula, loads[1]) >
@@ -281,6 +290,8 @@ static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
                       size_of(indices_of(plan), fastest(plan, formula->kept, loads[larger]->index));
     if (plan->has_panels)
         take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[1]->index);
+    else if (!slides && left_sets_order(plan, loads[0]))
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[0]->index);
     else if (has_runs && !slides)
         take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[larger]->index);
     else if (kiln_target_is_gpu(plan->target))

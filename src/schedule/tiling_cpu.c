@@ -59,13 +59,15 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         int64_t instances = kiln_tiling_instances(plan, &tiling);
         kiln_tiling_split(plan, &tiling,
                           instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
-        double points =
-            (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS)) *
-            (double)length / tiling.splits;
+        double columns =
+            (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
+        double points = columns * (double)length / tiling.splits;
         /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
          * be in the cache. */
         double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
                                            : 1 + 256.0 / tiling.columns;
+        if (plan->folds_runs && !spreads && kiln_plan_size(plan, KILN_ROLE_STEPS) > 1)
+            slowness *= 1 + 256 / (columns * (double)kiln_plan_size(plan, KILN_ROLE_DEPTH));
         if (spreads && points > IDEAL_TILE) slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
         kiln_offer_tiling(tilings, tiling,
                           waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +

@@ -7,9 +7,10 @@ cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref 
                          .type = inst->type};
     access.index = kiln_cpu_index_at(c, point, inst->args[1]);
     access.mask = access.live = kiln_cpu_live(c, point, inst->axes);
-    if (inst->op != KILN_OP_CAS)
-        access.mask = kiln_cpu_binary(&c->w, KILN_OP_AND, access.live,
-                                      kiln_cpu_value_at(c, point, inst->args[2]));
+    if (inst->op == KILN_OP_CAS) return access;
+    cpu_value mask = kiln_cpu_value_at(c, point, inst->args[2]);
+    access.mask = kiln_cpu_binary(&c->w, KILN_OP_AND, access.live, mask);
+    if (!mask.is_vector && !mask.is_constant) access.condition = mask;
     return access;
 }
 
@@ -133,7 +134,11 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
     const char *halves[2];
     for (int half = 0; half < 2; half++) {
         run part = {lowest + half * w->lanes, used >> half * w->lanes & ((1u << w->lanes) - 1)};
-        halves[half] = part.lanes ? move_run(c, &m, m.value.text, part, 2) : m.value.text;
+        if (part.lanes == (1u << w->lanes) - 1 && kiln_cpu_is(access->mask, true))
+            halves[half] = CPU_FORMAT(w, "(%sv)AT(%s, %s + %s)", m.type, m.type, m.address,
+                                      kiln_cpu_number(w, part.start).text);
+        else
+            halves[half] = part.lanes ? move_run(c, &m, m.value.text, part, 2) : m.value.text;
     }
     cpu_value loaded =
         kiln_cpu_define_load(w, access->type, true, m.depth,
@@ -141,26 +146,32 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
     return kiln_cpu_is(fill, 0) ? loaded : kiln_cpu_select(w, access->mask, loaded, fill);
 }
 
-/* A mask that is the same in every lane becomes a branch. A masked move takes hundreds of cycles if
- * its dead lanes lie outside the mapped pages, as whole rows of padding do. */
-static cpu_value load_whole(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
+/* A condition that is the same in every lane becomes a branch. A masked move takes hundreds of
+ * cycles if its dead lanes lie outside the mapped pages, as whole rows of padding do. */
+static cpu_value load_consecutive(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
-    cpu_value base = access->index.base, mask = access->mask;
+    cpu_value base = access->index.base, condition = access->mask, live = access->live;
     const char *type = kiln_cpu_type_name(access->type, false);
     const char *text = CPU_FORMAT(w, "AT(%s, %s + %s)", type, access->pointer, base.text);
-    if (kiln_cpu_is(mask, true))
+    if (kiln_cpu_is(condition, true))
         return kiln_cpu_define_load(w, access->type, true, base.depth, text);
     fill = kiln_cpu_splat(w, fill);
+    int depth = kiln_cpu_deeper(kiln_cpu_deeper(base.depth, access->mask), fill);
+    if (condition.is_vector) {
+        condition = access->condition;
+        text = CPU_FORMAT(w, "merge_%s(%s, %s + %s, %s)", type, fill.text, access->pointer,
+                          base.text, live.text);
+    }
     return kiln_cpu_define_load(
-        w, access->type, true, kiln_cpu_deeper(kiln_cpu_deeper(base.depth, mask), fill),
-        CPU_FORMAT(w, "%s ? (%sv)%s : %s", mask.text, type, text, fill.text));
+        w, access->type, true, depth,
+        CPU_FORMAT(w, "%s ? (%sv)%s : %s", condition.text, type, text, fill.text));
 }
 
 static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &access->index;
-    if (kiln_cpu_index_steps_by(c, index, 1) && !access->mask.is_vector)
-        return load_whole(c, access, fill);
+    if (kiln_cpu_index_steps_by(c, index, 1) && (!access->mask.is_vector || access->condition.text))
+        return load_consecutive(c, access, fill);
     run runs[MOST_RUNS];
     int count = split_into_runs(c, index, runs);
     cpu_value shuffled = count == 1 ? (cpu_value){0} : load_shuffled(c, access, fill);

@@ -8,7 +8,14 @@
 
 #include <inttypes.h>
 
-enum { MOST_UNPACKED_ROWS = 32, MOST_UNPACKED_DEPTH = 128, WINDOW_PREFETCH_BYTES = 512 };
+enum {
+    MOST_UNPACKED_ROWS = 32,
+    MOST_UNPACKED_DEPTH = 128,
+    WINDOW_PREFETCH_BYTES = 512,
+    /* Fewer wait for their own results, and more hide the counting of the loop. */
+    FEWEST_UNROLLED_SUMS = 9,
+    MOST_UNROLLED_SUMS = 12
+};
 
 typedef struct product {
     const cpu_holding *var;
@@ -84,6 +91,9 @@ static const char *print_register_kernel(cpu_lowering *c, const product *p, int 
         for (int j = 0; j < vectors; j++) kiln_print_line(out, "%sv s%d%d = {0};", type, i, j);
     }
     kiln_print_line(out, "i64 k = -depth;");
+    int sums = p->registers.rows * vectors;
+    if (sums >= FEWEST_UNROLLED_SUMS && sums <= MOST_UNROLLED_SUMS)
+        kiln_print_line(out, "#pragma GCC unroll 2");
     kiln_print_open(out, "do");
     print_multiply_adds(c, p, vectors);
     if (p->prefetches)
@@ -275,12 +285,33 @@ static void prefetch_results(cpu_lowering *c, const product *p, cpu_value row, c
     kiln_cpu_close(w);
 }
 
+/* The processor follows a row only after missing its first lines, so each panel fetches a few of
+ * those for the next block of rows. */
+static void prefetch_next_rows(cpu_lowering *c, const product *p, cpu_value row, cpu_value column) {
+    enum { LINES = 3, LINE_BYTES = 64, FEWEST_ROWS = 256, LEAST_DEPTH = 256 };
+    if (p->packed_left || p->offsets || p->prefetches || kiln_cpu_size(c, p->row) < FEWEST_ROWS ||
+        kiln_cpu_size(c, p->depth) < LEAST_DEPTH)
+        return;
+    cpu_writer *w = &c->w;
+    cpu_value block = kiln_cpu_number(w, p->registers.rows), first = kiln_cpu_sum(w, row, block);
+    cpu_value end = kiln_cpu_least(w, kiln_cpu_sum(w, first, block), kiln_cpu_extent(c, p->row));
+    cpu_value next = kiln_cpu_open_loop(w, first, end, 1);
+    const char *start = address_of(c, p->row_index, p->row, next, p->depth, 0).base.text;
+    for (int line = 0; line < LINES; line++)
+        kiln_cpu_line(
+            w, "__builtin_prefetch((char *)(%s + %s) + ((u64)%s / %d * %d + %d) * %d, 0, 2);",
+            buffer_of(c, p->left), start, column.text, p->registers.vectors * w->lanes, LINES, line,
+            LINE_BYTES);
+    kiln_cpu_close(w);
+}
+
 static void multiply(cpu_lowering *c, const product *p) {
     cpu_writer *w = &c->w;
     int width = p->registers.vectors * w->lanes;
     cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
     const char *rows = point_at_rows(c, p, row);
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
+    prefetch_next_rows(c, p, row, column);
     if (p->store) prefetch_results(c, p, row, column);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);

@@ -93,6 +93,8 @@ cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref re
 cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes);
 /* How many lanes of the axis are live, or less than 1 if none is. */
 cpu_value kiln_cpu_extent(cpu_lowering *c, int axis);
+/* Whether that extent is always a multiple of the lanes. */
+bool kiln_cpu_has_whole_vectors(cpu_lowering *c, int axis);
 /* `point`, with an axis at one live lane. */
 cpu_point kiln_cpu_at_lane(cpu_lowering *c, const cpu_point *point, int axis, cpu_value lane);
 /* With an axis at the vector that starts at `first`, a live multiple of the vector's length. */
@@ -118,9 +120,10 @@ typedef struct cpu_access {
     const char *pointer;
     kiln_dtype type;
     cpu_index index;
-    cpu_value live; /* the lanes that are before their edges */
-    cpu_value mask; /* those of them that touch memory */
-    bool streams;   /* a store of a whole vector goes past the caches */
+    cpu_value live;      /* the lanes that are before their edges */
+    cpu_value mask;      /* those of them that touch memory */
+    cpu_value condition; /* if it has a text, the mask is `live` under this scalar */
+    bool streams;        /* a store of a whole vector goes past the caches */
 } cpu_access;
 
 cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);

@@ -50,7 +50,7 @@ typedef struct walk {
 static void walk_vectors(cpu_lowering *c, const cpu_point *point, const walk *how) {
     cpu_writer *w = &c->w;
     cpu_value extent = kiln_cpu_extent(c, how->vector), first;
-    bool is_whole = extent.is_constant && extent.number % w->lanes == 0;
+    bool is_whole = kiln_cpu_has_whole_vectors(c, how->vector);
     if (how->splits && !is_whole && kiln_cpu_size(c, how->vector) > 2 * w->lanes) {
         first = kiln_cpu_round_down(w, extent, w->lanes);
         cpu_value counter = kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), first, w->lanes);

@@ -71,7 +71,7 @@ static bool is_arithmetic(const kiln_ir *ir, kiln_ref formula) {
 }
 
 kiln_ref kiln_cpu_store_after(cpu_lowering *c, kiln_ref dot, int row, int column) {
-    enum { FEWEST_LANES = 4096 };
+    enum { FEWEST_LANES = 1024 };
     const kiln_ir *ir = c->ir;
     kiln_axis_set axes = kiln_cpu_bit(row) | kiln_cpu_bit(column);
     kiln_ref next = dot + 1;

@@ -1,6 +1,8 @@
 /* Works out formulas at a point, as values or as indices. */
 #include "codegen/cpu/lowering.h"
 
+#include "passes/address.h"
+
 static cpu_value truth(cpu_lowering *c) { return kiln_cpu_constant(&c->w, KILN_BOOL, true); }
 
 static cpu_point moved(cpu_lowering *c, const cpu_point *point, int axis,
@@ -25,9 +27,8 @@ cpu_point kiln_cpu_at_vector(cpu_lowering *c, const cpu_point *point, int axis, 
     cpu_coordinate to = {kiln_cpu_index_of(c, first), truth(c), true};
     if (!first.is_constant) to.index.multiple = w->lanes;
     for (int lane = 0; lane < w->lanes; lane++) to.index.pattern[lane] = lane;
-    cpu_value extent = kiln_cpu_extent(c, axis);
-    if (!all_live && !(extent.is_constant && extent.number % w->lanes == 0)) {
-        cpu_value left = kiln_cpu_difference(w, extent, first);
+    if (!all_live && !kiln_cpu_has_whole_vectors(c, axis)) {
+        cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, axis), first);
         to.live = kiln_cpu_define(w, KILN_BOOL, true, left.depth,
                                   CPU_FORMAT(w, "first_lanes(%s)", left.text));
     }
@@ -43,6 +44,16 @@ cpu_value kiln_cpu_extent(cpu_lowering *c, int axis) {
     cpu_value size = kiln_cpu_number(&c->w, kiln_cpu_size(c, axis));
     if (!edge) return size;
     return kiln_cpu_least(&c->w, kiln_cpu_cast(&c->w, KILN_I64, kiln_cpu_uniform(c, edge)), size);
+}
+
+bool kiln_cpu_has_whole_vectors(cpu_lowering *c, int axis) {
+    int lanes = c->w.lanes;
+    cpu_value extent = kiln_cpu_extent(c, axis);
+    if (extent.is_constant) return extent.number % lanes == 0;
+    /* An axis of one vector has no loop, which would stop at an edge of 0. */
+    kiln_ref edge = c->ir->insts[c->ir->axes[axis]].args[0];
+    return kiln_cpu_size(c, axis) > lanes && kiln_cpu_size(c, axis) % lanes == 0 &&
+           kiln_facts_along(c->ir, edge, 0).multiple_of >= lanes;
 }
 
 cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes) {

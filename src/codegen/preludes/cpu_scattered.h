@@ -44,6 +44,7 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
 #define EVEN_THEN_ODD(lane, x) (2 * lane + (2 * lane >= LANES))
 #define SCATTERED(T)                                                                               \
     INLINE T##v merge_reversed_##T(T##v v, const T *p, mask m) {                                   \
+        if (all(m)) return REVERSE(AT(T, p - (LANES - 1)));                                        \
         words lanes = words_of(m);                                                                 \
         v = merge_##T(REVERSE(v), p - (LANES - 1), mask_of(REVERSE(lanes)));                       \
         return REVERSE(v);                                                                         \

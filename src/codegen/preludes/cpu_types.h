@@ -57,7 +57,7 @@ typedef i64v words;
 #ifdef __clang__
 #define PERMUTE __builtin_shufflevector
 #else
-#define LANE_LIST(v) __typeof__((v == v)[0]) __attribute__((vector_size(sizeof v)))
+#define LANE_LIST(v) __typeof__((v == v)[0]) __attribute__((vector_size(sizeof(v))))
 #define PERMUTE(a, b, ...) __builtin_shuffle(a, b, (LANE_LIST(a)){__VA_ARGS__})
 #endif
 #define SHUFFLE(a, b, source, x) PERMUTE(a, b, EACH(source, x))
