@@ -34,6 +34,15 @@ KILN_DEVICE_TEST(padding_stays_on_its_side_of_arithmetic, device) {
     CHECK_VALUES(kiln_max(kiln_reshape(padded, KILN_SHAPE(2, 2)), KILN_AXES(1), false), 0, -2);
 }
 
+KILN_DEVICE_TEST(widened_integers_keep_their_sign, device) {
+    for (kiln_dtype narrow = KILN_I8; narrow <= KILN_I32; narrow++) {
+        kiln_tensor *x = kiln_astype(VECTOR(device, narrow, -128, -1, 0, 1, 127), KILN_I64);
+        CHECK_VALUES(kiln_relu(x), 0, 0, 0, 1, 127);
+        CHECK_VALUES(kiln_less(x, kiln_scalar_int(1)), 1, 1, 1, 0, 0);
+        CHECK_VALUES(kiln_greater(x, kiln_scalar_int(-1)), 0, 0, 1, 1, 1);
+    }
+}
+
 KILN_DEVICE_TEST(reshape_follows_the_logical_order, device) {
     kiln_tensor *row = ARRAY(device, KILN_I32, KILN_SHAPE(1, 3), 1, 2, 3);
     kiln_tensor *padded = kiln_pad(row, KILN_SHAPE(1, 0), KILN_SHAPE(0, 2), kiln_scalar_int(0));

@@ -90,6 +90,8 @@ const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const
                             from == KILN_F64 ? "kiln_round_to_odd" : "to_f32", value);
     if (to == KILN_BOOL) return kiln_gpu_let(g, type, "%s != 0", value);
     if (kiln_dtype_is_float(from) && !kiln_dtype_is_float(to)) return saturated(g, to, from, value);
+    if (to == KILN_I64 && kiln_dtype_is_signed(from))
+        return kiln_gpu_let(g, type, "kiln_extend(%s)", value);
     return kiln_gpu_let(g, type, "to_%s(%s)", type, value);
 }
 

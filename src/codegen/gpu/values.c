@@ -175,7 +175,7 @@ static gpu_sum work_out_index(gpu_lowering *g, kiln_ref ref, const gpu_point *po
     if (inst->op != KILN_OP_CAST || kiln_ir_type(g->ir, inst->args[0]) != KILN_I32)
         return (gpu_sum){kiln_gpu_value(g, ref, point)};
     gpu_sum narrow = kiln_gpu_index(g, inst->args[0], point);
-    if (narrow.text) narrow.text = kiln_gpu_cast(g, KILN_I64, KILN_I32, narrow.text);
+    if (narrow.text) narrow.text = kiln_gpu_let(g, "i64", "to_i64(%s)", narrow.text);
     return narrow;
 }
 

@@ -12,6 +12,7 @@
 #define to_bf16(x) ((bf16)(x))
 #define to_f32(x) ((f32)(x))
 #define to_f64(x) ((f64)(x))
+#define kiln_extend to_i64
 #define kiln_is_nan(x) ((x) != (x))
 
 #define KILN_UNROLLED _Pragma("unroll")

@@ -60,6 +60,8 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define to_f64 double
 #define to_u32x2 uvec2
 #define to_u32x4 uvec4
+/* lavapipe 22 compares int64_t(x) wrongly with -1, 0 and 1. */
+#define kiln_extend(x) int64_t(to_u64(to_u32(x)) | to_u64(to_u32((x) >> 31)) << 32)
 
 #define KILN_INLINE
 #define KILN_FMA_F32 fma
