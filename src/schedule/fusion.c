@@ -99,7 +99,8 @@ static void weigh(fuser *self, int position) {
         if (!self->standings[source].stored) cost += self->facts[source].cost;
     }
     self->facts[position].cost = (int)kiln_least(cost, DEAR);
-    self->standings[position].worth_storing = cost > CHEAP && !only_moves(item->kind);
+    kiln_standing *standing = &self->standings[position];
+    standing->worth_storing = cost > CHEAP && !only_moves(item->kind) && !standing->is_unrounded;
 }
 
 /* A sum that is added to another device's is stored, or its kernel would wait for that device. */
@@ -120,6 +121,26 @@ static void keep_sums_early(fuser *self, int position) {
     }
 }
 
+static bool is_private_map(const kiln_item *item, kiln_op op) {
+    return item->kind == KILN_NODE_MAP && item->node->operation.op == op &&
+           item->consumer_count == 1 && !item->wanted;
+}
+
+/* Finds the product of half types that a sum widens, if it has one. */
+static void keep_product_unrounded(fuser *self, int sum) {
+    const kiln_snapshot *snapshot = self->snapshot;
+    const kiln_operation *operation = kiln_item_operation(snapshot, sum);
+    if (snapshot->items[sum].kind != KILN_NODE_REDUCE || operation->op != KILN_OP_ADD ||
+        operation->dtype != KILN_F32)
+        return;
+    int cast = kiln_item_source(snapshot, sum, 0);
+    if (!is_private_map(&snapshot->items[cast], KILN_OP_CAST)) return;
+    int product = kiln_item_source(snapshot, cast, 0);
+    self->standings[product].is_unrounded =
+        is_private_map(&snapshot->items[product], KILN_OP_MUL) &&
+        kiln_dtype_is_half(kiln_item_operation(snapshot, product)->dtype);
+}
+
 static size_t bytes_of(const kiln_item *item) {
     return (size_t)item->node->operation.size * kiln_dtype_size(item->node->operation.dtype);
 }
@@ -132,6 +153,7 @@ static void survey(fuser *self) {
         if (item->kind == KILN_NODE_TRANSFER)
             self->standings[kiln_transfer_origin(snapshot, i)].stored = true;
         keep_sums_early(self, i);
+        keep_product_unrounded(self, i);
         int64_t size = item->node->operation.size, footprint = 1;
         size_t *source_bytes = &self->facts[i].source_bytes;
         if (kiln_item_is_input(item)) *source_bytes = bytes_of(item);
@@ -186,12 +208,14 @@ static bool is_only_shown(const fuser *self, int position) {
 }
 
 static bool is_full(const fuser *self, int position) {
+    /* It comes straight after its cast, and has the last place among the members. */
+    if (self->standings[position].is_unrounded) return false;
     int width = self->boundary_count + self->pending_count + 1;
     /* A device may allow few buffers. The output, spilled scalars and one more item's sources need
      * room. */
     const kiln_device *device = kiln_item_device(self->snapshot, position);
     int widest = device ? (int)kiln_least(device->limits.max_buffers - 4, HARD_WIDTH) : HARD_WIDTH;
-    if (self->member_count == HARD_ITEMS || width >= widest) return true;
+    if (self->member_count >= HARD_ITEMS - 1 || width >= widest) return true;
     return !is_only_shown(self, position) &&
            (self->member_count >= SOFT_ITEMS || width >= SOFT_WIDTH);
 }
@@ -262,11 +286,12 @@ static bool joins_runs(const fuser *self, int position) {
 /* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
 static int with_epilogue(const fuser *self, int position) {
     const kiln_snapshot *snapshot = self->snapshot;
+    if (self->standings[position].is_unrounded) return self->facts[position].consumer;
     if (snapshot->items[position].kind != KILN_NODE_REDUCE) return position;
     while (snapshot->items[position].consumer_count == 1) {
         int next = self->facts[position].consumer;
         const kiln_item *item = &snapshot->items[next];
-        bool follows = !self->standings[next].stored &&
+        bool follows = !self->standings[next].stored && !self->standings[next].is_unrounded &&
                        (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE ||
                         joins_runs(self, next));
         for (int k = 0; follows && k < item->source_count; k++) {

@@ -274,10 +274,7 @@ static void admit_reduction(translation *self, int item, const kiln_place *own, 
 }
 
 /* A product of half types that is widened to be summed is not rounded first. */
-static kiln_term_id term_to_fold(translation *self, const kiln_operation *reduction,
-                                 kiln_term_id body) {
-    kiln_formula *formula = self->formula;
-    if (reduction->op != KILN_OP_ADD) return body;
+static kiln_term_id unrounded(kiln_formula *formula, kiln_term_id body) {
     kiln_term cast = formula->terms[body], product = formula->terms[cast.args[0]];
     if (cast.kind != KILN_TERM_APPLY || cast.op != KILN_OP_CAST || cast.dtype != KILN_F32 ||
         product.kind != KILN_TERM_APPLY || product.op != KILN_OP_MUL ||
@@ -286,6 +283,11 @@ static kiln_term_id term_to_fold(translation *self, const kiln_operation *reduct
     kiln_term_id a = kiln_term_apply(formula, KILN_OP_CAST, KILN_F32, product.args[0], 0, 0);
     kiln_term_id b = kiln_term_apply(formula, KILN_OP_CAST, KILN_F32, product.args[1], 0, 0);
     return kiln_term_apply(formula, KILN_OP_MUL, KILN_F32, a, b, 0);
+}
+
+static kiln_term_id term_to_fold(translation *self, const kiln_operation *reduction,
+                                 kiln_term_id body) {
+    return reduction->op == KILN_OP_ADD ? unrounded(self->formula, body) : body;
 }
 
 /* A contraction shares its kernel with no other reduction, and is stored once. */
@@ -342,7 +344,11 @@ static kiln_term_id compute_at(translation *self, int item, const kiln_place *pl
         term.kind = KILN_TERM_RANDOM;
         term.args[0] = scalar_of(self, item, KILN_U64);
         return kiln_formula_add(self->formula, term);
-    case KILN_NODE_MAP: return map_at(self, item, place, mask);
+    case KILN_NODE_MAP: {
+        kiln_term_id value = map_at(self, item, place, mask);
+        bool widens = self->standings[source_of(self, item, 0)].is_unrounded;
+        return widens ? unrounded(self->formula, value) : value;
+    }
     case KILN_NODE_VIEW: return view_at(self, item, place, mask);
     case KILN_NODE_PAD: return pad_at(self, item, place, mask);
     case KILN_NODE_CONCAT: return concat_at(self, item, place, mask);

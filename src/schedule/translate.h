@@ -11,6 +11,7 @@ typedef struct kiln_standing {
     bool needs_memory;  /* however the kernels that read it are made */
     bool worth_storing; /* rather than working it out twice */
     bool inflated;      /* it is much larger than what it is made from */
+    bool is_unrounded;  /* a product of halves for a wider sum, which stays with its cast */
 } kiln_standing;
 
 /* One kernel's share of a stored item. A concatenation has a part for each source, and a last

@@ -43,6 +43,18 @@ KILN_DEVICE_TEST(widened_integers_keep_their_sign, device) {
     }
 }
 
+/* 300 * 300 is beyond float16. The long tails make a kernel end at each step of the product. */
+KILN_DEVICE_TEST(half_products_are_unrounded_wherever_kernels_end, device) {
+    kiln_tensor *halves = ARRAY(device, KILN_F16, KILN_SHAPE(2, 2), 150, 150, 150, 150);
+    kiln_tensor *x = VECTOR(device, KILN_F16, 300, 300), *y = VECTOR(device, KILN_F16, 300, -299);
+    CHECK_VALUES(kiln_matmul(kiln_matmul(halves, VECTOR(device, KILN_F16, 1, 1)), y), 300);
+    for (int tail = 152; tail < 162; tail++) {
+        kiln_tensor *result = kiln_matmul(x, y);
+        for (int i = 0; i < tail; i++) result = kiln_negative(result);
+        CHECK_VALUES(result, tail % 2 ? -300 : 300);
+    }
+}
+
 KILN_DEVICE_TEST(reshape_follows_the_logical_order, device) {
     kiln_tensor *row = ARRAY(device, KILN_I32, KILN_SHAPE(1, 3), 1, 2, 3);
     kiln_tensor *padded = kiln_pad(row, KILN_SHAPE(1, 0), KILN_SHAPE(0, 2), kiln_scalar_int(0));
