@@ -18,6 +18,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     CACHE_LINE = 64,
@@ -167,6 +168,13 @@ static void deal(int64_t first, int64_t end) {
     }
 }
 
+/* A long wait, as for a compiler, passes in naps that are short beside it. */
+static void await_workers(void) {
+    enum { SPINS_BEFORE_NAPS = 512 * SPINS_PER_YIELD, NAP_NANOSECONDS = 100000 };
+    for (int spins = 1; pool.joined && spins < SPINS_BEFORE_NAPS; spins++) relax(spins);
+    while (pool.joined) nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+}
+
 static void run_dealt_job(void *memory) {
     pool.joined += OPEN;
     pool.generation++;
@@ -177,7 +185,7 @@ static void run_dealt_job(void *memory) {
     }
     take_part(0, memory);
     pool.joined -= OPEN;
-    for (int spins = 1; pool.joined; spins++) relax(spins);
+    await_workers();
 }
 
 kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t scratch_bytes) {
