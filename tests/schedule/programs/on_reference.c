@@ -1,6 +1,8 @@
 /* Each step of a program, in plain loops. */
 #include "schedule/programs/program.h"
 
+#include <string.h>
+
 ref_array *program_input(const program *self, int position, int round) {
     const step *s = &self->steps[position];
     uint64_t seed = self->seed * 1000003 + (uint64_t)(round * MOST_STEPS + position);
@@ -37,6 +39,8 @@ static ref_array *with_scalar(const step *s, ref_array *x) {
                        : s->number != trunc(s->number) ? KILN_F64
                        : x->dtype == KILN_BOOL         ? KILN_I64
                                                        : x->dtype;
+    if (s->number < 0 && !kiln_dtype_is_float(dtype) && strcmp(s->name, "pow") == 0)
+        return NULL; /* refused, as by NumPy */
     return ref_apply(s->name, x, ref_scalar(dtype, s->number));
 }
 
