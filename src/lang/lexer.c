@@ -45,10 +45,23 @@ static void skip_comment(lang_source *source, lang_token *token) {
     for (; token->text < end + 2; token->text++) token->line += *token->text == '\n';
 }
 
+/* Of a backslash with the line's end that it cancels, or 0. */
+static size_t splice_length(const char *c) {
+    return *c != '\\' ? 0 : c[1] == '\n' ? 2 : c[1] == '\r' && c[2] == '\n' ? 3 : 0;
+}
+
+static void skip_line_comment(lang_token *token) {
+    while (*token->text && *token->text != '\n') {
+        size_t splice = splice_length(token->text);
+        token->line += splice > 0;
+        token->text += splice ? splice : 1;
+    }
+}
+
 static void skip_space(lang_source *source, lang_token *token) {
     for (;; token->follows_space = true) {
         const char *c = token->text;
-        size_t splice = *c != '\\' ? 0 : c[1] == '\n' ? 2 : c[1] == '\r' && c[2] == '\n' ? 3 : 0;
+        size_t splice = splice_length(c);
         if (splice || *c == '\n') {
             token->starts_line |= !splice;
             token->line++;
@@ -56,7 +69,7 @@ static void skip_space(lang_source *source, lang_token *token) {
         } else if (*c && strchr(" \t\r\f\v", *c)) {
             token->text++;
         } else if (c[0] == '/' && c[1] == '/') {
-            token->text += strcspn(c, "\n");
+            skip_line_comment(token);
         } else if (c[0] == '/' && c[1] == '*') {
             skip_comment(source, token);
         } else {

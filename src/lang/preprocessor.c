@@ -73,23 +73,32 @@ static const lang_token *read_arguments(preprocessor *p, const macro *m, const l
     return at;
 }
 
+static bool can_join(const lang_token *left, const lang_token *right) {
+    if (right->kind != LANG_NAME && right->kind != LANG_NUMBER) return false;
+    for (int i = 0; i < right->length && left->kind == LANG_NAME; i++)
+        if (strchr(".+-", right->text[i])) return false;
+    return (left->kind == LANG_NAME || left->kind == LANG_NUMBER) &&
+           left->length + right->length <= 256;
+}
+
 static void paste(preprocessor *p, lang_tokens *out, size_t right) {
-    if (!right || right == out->count) return;
     lang_token *left = &out->items[right - 1], *next = left + 1;
-    if (left->kind != LANG_NAME || (next->kind != LANG_NAME && next->kind != LANG_NUMBER) ||
-        left->length + next->length > 256)
-        kiln_lang_fail(p->source, left, "expected '##' to make a name, of at most 256 characters");
+    if (!can_join(left, next))
+        kiln_lang_fail(p->source, left,
+                       "expected '##' to make a name or a number, of at most 256 characters");
     char *text = kiln_lang_allocate(p->source, (size_t)left->length + (size_t)next->length + 1, 1);
     memcpy(text, left->text, (size_t)left->length);
     memcpy(text + left->length, next->text, (size_t)next->length);
     left->text = text;
     left->length += next->length;
+    left->is_final = false;
     memmove(next, next + 1, (--out->count - right) * sizeof *next);
 }
 
 static lang_tokens substitute(preprocessor *p, const macro *m, const lang_token *use,
                               const span *arguments) {
     lang_tokens out = {0};
+    size_t joined_from = 0;
     for (const lang_token *at = m->body.first; at < m->body.end; at++) {
         if (kiln_lang_is(at, "##")) continue;
         bool joins_left = at > m->body.first && kiln_lang_is(at - 1, "##");
@@ -106,14 +115,34 @@ static lang_tokens substitute(preprocessor *p, const macro *m, const lang_token 
         } else {
             expand(p, arguments[which], &out);
         }
-        if (joins_left) paste(p, &out, start);
+        if (!joins_left) joined_from = start;
+        /* Either side may be an empty argument. */
+        if (joined_from < start && start < out.count) paste(p, &out, start);
     }
     return out;
 }
 
 /* A define may set a tunable that the source declares, and the declaration keeps its name. */
-static bool is_tunable_name(const lang_tokens *out) {
-    return out->count >= 2 && kiln_lang_is(&out->items[out->count - 2], "tunable");
+static bool ends_with_tunable_name(const lang_tokens *out) {
+    return out->count >= 3 && kiln_lang_is(&out->items[out->count - 3], "tunable");
+}
+
+/* Expands the last token of `out`, with any arguments from `rest`, if it is a macro's use. */
+static bool expand_last(preprocessor *p, lang_tokens *out, span *rest) {
+    lang_token *last = &out->items[out->count - 1], use = *last;
+    macro *m = find_macro(p, &use);
+    if (!m || (last->is_final |= m->is_expanding) || ends_with_tunable_name(out)) return false;
+    span arguments[MOST_MACRO_PARAMETERS];
+    if (m->takes_arguments) {
+        if (rest->first == rest->end || !kiln_lang_is(rest->first, "(")) return false;
+        rest->first = read_arguments(p, m, &use, *rest, arguments);
+    }
+    out->count--;
+    lang_tokens body = substitute(p, m, &use, arguments);
+    m->is_expanding = true;
+    expand(p, whole(&body), out);
+    m->is_expanding = false;
+    return true;
 }
 
 static void expand(preprocessor *p, span input, lang_tokens *out) {
@@ -121,27 +150,11 @@ static void expand(preprocessor *p, span input, lang_tokens *out) {
     if (++p->depth > LANG_MOST_NESTING)
         kiln_lang_fail(p->source, input.first, "macros nest deeper than the limit of %d",
                        LANG_MOST_NESTING);
-    for (const lang_token *at = input.first; at < input.end;) {
-        lang_token use = *at++;
-        macro *m = find_macro(p, &use);
-        bool has_arguments = at < input.end && kiln_lang_is(at, "(");
-        /* A macro may stand for the name of one that takes arguments. */
-        if (m && has_arguments && !m->takes_arguments && m->body.end - m->body.first == 1) {
-            macro *named = find_macro(p, m->body.first);
-            if (named && named->takes_arguments && !named->is_expanding) m = named;
-        }
-        if (!m || m->is_expanding || (m->takes_arguments && !has_arguments) ||
-            is_tunable_name(out)) {
-            put(p, out, use);
-            continue;
-        }
-        span arguments[MOST_MACRO_PARAMETERS];
-        spend(p, &use);
-        if (m->takes_arguments) at = read_arguments(p, m, &use, (span){at, input.end}, arguments);
-        lang_tokens body = substitute(p, m, &use, arguments);
-        m->is_expanding = true;
-        expand(p, whole(&body), out);
-        m->is_expanding = false;
+    while (input.first < input.end) {
+        size_t start = out->count;
+        put(p, out, *input.first++);
+        /* An expansion may end with the name of a macro whose arguments follow. */
+        while (out->count > start && expand_last(p, out, &input)) continue;
     }
     p->depth--;
 }

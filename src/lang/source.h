@@ -33,6 +33,7 @@ typedef struct lang_token {
     bool starts_line, follows_space;
     const char *text;
     const char *place; /* in the source: for a macro's token, where the macro was used */
+    bool is_final;     /* a macro's name that its own expansion gave, which never expands again */
 } lang_token;
 
 /* A list that grows in the arena. */

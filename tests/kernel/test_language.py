@@ -1,6 +1,7 @@
 """What each construct of the tile language computes."""
 
 import ctypes
+import subprocess
 
 import numpy as np
 import pytest
@@ -181,6 +182,44 @@ def test_the_preprocessor(launch):
         *(out + t1) = DOUBLE(t1) + BASE; // and another
         """
     assert run_body(launch, body, before=before) == list(range(100, 116, 2))
+
+
+MACROS = r"""
+    #define SAME(v) v
+    #define JOIN(a, b) a ## b
+    #define THREE(a, b, c) - a ## b ## c
+    #define TWICE(v) (2 * (v))
+    #define PLUS_TWICE 1 + TWICE
+    #define NEXT(v) v + NEXT_TOO
+    #define NEXT_TOO(v) v * 10
+    #define NOTHING
+    #define n (n + 1)
+    #define abs(v) (abs(v) + 1)
+    #define HIDDEN 1 // in C, this comment takes in the next line \
+        + 1
+"""
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "SAME(SAME(n)) + JOIN(, n)",
+        "abs(abs(-n))",
+        "JOIN(TW, ICE)(4) + SAME(TWICE)(5)",
+        "PLUS_TWICE(3) + NEXT(1)(2) NOTHING",
+        "THREE(, , 3) THREE(1, , 2) THREE(4, 5, ) THREE(, , ) 1",
+        "JOIN(1.5, f) * JOIN(0x, 10)",
+        "HIDDEN",
+    ],
+)
+def test_macros_expand_as_in_c(launch, expression):
+    source = f"int f(int n) {{\n{MACROS}\nreturn {expression}; }}\n#undef n\n"
+    source += "void kernel(int *out) { *out = f(7); }"
+    command = "cc", "-E", "-P", "-w", "-"
+    expanded = subprocess.run(command, input=source, capture_output=True, text=True, check=True)
+    assert "#" not in expanded.stdout
+    out = np.zeros(1, np.int32)
+    assert launch(source, out) == launch(expanded.stdout, out)
 
 
 def test_atomics_count_every_lane(launch):
