@@ -57,7 +57,7 @@ class Judge:
             self._first = side, flat, slack
             return
         furthest = int((flat - self._first[1]).abs_().argmax())
-        (wanted,), (bound,) = self._evaluator.flat(self._output, np.array([furthest]))
+        wanted, bound = (x.item() for x in self._evaluator.flat(self._output, np.array([furthest])))
         for name, values, allowed in (self._first, (side, flat, slack)):
             if not abs((found := float(values[furthest])) - wanted) <= allowed * bound:
                 raise WrongResult(f"{name}: output {furthest} is {found:.7g}, not {wanted:.7g}")

@@ -13,7 +13,7 @@ from bench.environment import ROOT
 from bench.session import MODES, Session, WrongResult
 from workloads import oracle
 
-SESSION = Session("cpu", argparse.Namespace())
+SESSION = Session("cpu", argparse.Namespace(tune=0))
 QUICK_WORKLOADS = [problem for problem in vision.problems() if "cifar" not in problem.name]
 
 
@@ -43,9 +43,10 @@ def test_operations_are_counted_as_the_workloads_page_does():
 @pytest.mark.parametrize(
     "problem", QUICK_WORKLOADS + generator.problems(2, 36, small=True), ids=lambda p: p.name
 )
-def test_every_form_of_the_peer_computes_the_graph(problem):
+def test_kiln_and_every_form_of_the_peer_compute_the_graph(problem):
     stored = oracle.make_inputs(problem.graph, 0)
     judge = graph_suite.Judge(problem, stored, MODES["f32"])
+    assert graph_suite.checked_forms(SESSION, problem, stored, MODES["f32"], judge)
     assert graph_suite.checked_peers(SESSION, problem, stored, MODES["f32"], judge, 1)
     with pytest.raises(WrongResult):
         size = np.prod(problem.graph["nodes"][-1]["shape"])
