@@ -22,6 +22,10 @@ _CASES: dict[str, tuple[int, Callable[..., kiln.Tensor]]] = {
 }
 
 
+def _copy_clock(session: Session, moved: int) -> method.Clock:
+    return lambda _: moved / kiln.peak_bandwidth(session.device)
+
+
 def run(session: Session) -> None:
     if not (names := [name for name in _CASES if session.wants(name)]):
         return
@@ -34,8 +38,11 @@ def run(session: Session) -> None:
             form = method.Captured(session.device, functools.partial(function, x, y))
             if not np.allclose(form.output.numpy(), function(*arrays), rtol=1e-3):
                 raise WrongResult("the result differs from NumPy's")
-            timing = method.race({name: form.clock}, {}, session.options.seconds).ours[name]
-            rate, copy = matrices * x.nbytes / timing.seconds, kiln.peak_bandwidth(session.device)
+            moved = matrices * x.nbytes
+            peers = {"copy": _copy_clock(session, moved)}
+            result = method.race({name: form.clock}, peers, session.options.seconds)
+            timing = result.ours[name]
+            rate, copy = moved / timing.seconds, moved / result.peers["copy"].seconds
             table.add(
                 name,
                 dict(
