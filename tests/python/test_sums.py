@@ -35,6 +35,12 @@ def test_reduction_over_any_axes(name):
     check(name, sample((0, 3)), 1)
 
 
+def test_argmin_down_long_columns(device):
+    """A thread folds dozens of rows in one chain of choices, which a compiler must not unfold."""
+    array = np.random.default_rng(0).integers(-9999, 9999, (40009, 7), dtype=np.int32)
+    assert_same(kiln.Tensor(array, device=device).argmin(axis=0), array.argmin(axis=0))
+
+
 @pytest.mark.parametrize("name", [*REDUCTIONS, "cumsum", "cumprod"])
 def test_reduction_of_nan_and_infinity(name):
     rows = [[1, np.nan, 3, np.nan], [-np.inf] * 4, [np.inf, 0, -np.inf, 2], [2, 2, 0, 0]]

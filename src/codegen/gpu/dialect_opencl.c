@@ -48,8 +48,9 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
 }
 
 const gpu_dialect kiln_gpu_opencl = {
-    .float_declaration = "const $0 $1 = $2;",
-    .declaration = "const $0 $1 = $2;",
+    /* Not const: clang tries to fold a chain of const integers, in exponential time. */
+    .float_declaration = "$0 $1 = $2;",
+    .declaration = "$0 $1 = $2;",
     .float_patterns = {[KILN_OP_TANH] = "kiln_tanh_$5($0)"},
     .function_prefix = "",
     .f32_suffix = "",
