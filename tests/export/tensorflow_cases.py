@@ -41,6 +41,14 @@ def test_it_is_a_registered_op_with_shape_inference(accumulate):
     assert node.outputs[0].shape.as_list() == [None, 3]
 
 
+def test_it_has_a_kernel_for_each_device_that_tensorflow_sees(accumulate):
+    for device in tf.config.list_logical_devices():
+        with tf.device(device.name):
+            found = accumulate(tf.range(1000.0), tf.ones(1000), 1000)
+        assert found.backing_device.endswith(device.name)
+        assert_array_equal(found, np.arange(1000) + 1)
+
+
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
 def test_nothing_that_others_can_see_changes(accumulate, wrap):
     variable, constant = tf.Variable(tf.ones(100)), tf.fill([100], 2.0)
