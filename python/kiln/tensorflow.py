@@ -65,9 +65,11 @@ def _compilers(tf: Any) -> tuple[list[str], str | None]:
 def _build(text: str, folder: Path, cc: list[str], nvcc: str | None, libraries: list[str]) -> bytes:
     (folder / "op.c").write_text(text)
     if nvcc:
-        architecture = re.findall(r"^#else /\* for sm_(\w+)", text, re.MULTILINE)[0]
-        flags = f"-x cu -std=c++17 --fmad=false -arch=sm_{architecture} -Xcompiler -fPIC -c op.c"
-        _compile(folder, nvcc, *flags.split())
+        sm = re.findall(r"^#else /\* for sm_(\w+)", text, re.MULTILINE)[0]
+        # -arch=sm_90a would also compile for sm_90, which lacks wgmma.
+        target = f"-gencode=arch=compute_{sm},code=[sm_{sm},compute_{sm}]"
+        flags = "-x cu -std=c++17 --fmad=false -Xcompiler -fPIC -c op.c"
+        _compile(folder, nvcc, target, *flags.split())
         flags = "-DWITH_CUDA op.o -lcudart_static -lstdc++ -ldl -lpthread -lrt"
         libraries = [f"-L{Path(nvcc).resolve().parents[1]}/lib64", *flags.split(), *libraries]
     command = [*cc, "-O2", "-shared", "-fPIC", "op.c", "-o", "op.so", *libraries, "-lm"]
