@@ -55,6 +55,18 @@ KILN_DEVICE_TEST(half_products_are_unrounded_wherever_kernels_end, device) {
     }
 }
 
+/* The sums are 35 - 1/256 and 2049, which float16 holds as 35 and 2048. */
+KILN_DEVICE_TEST(a_half_product_is_rounded_before_its_epilogue, device) {
+    enum { SIZE = 64 };
+    kiln_tensor *corner = ARRAY(device, KILN_F16, KILN_SHAPE(2, 2), 35, -1. / 256, 2048, 1);
+    kiln_tensor *a =
+        kiln_pad(corner, KILN_SHAPE(0, 0), KILN_SHAPE(SIZE - 2, SIZE - 2), kiln_scalar_int(0));
+    kiln_tensor *ones = buffer_of(device, KILN_F16, KILN_SHAPE(SIZE, SIZE), 1);
+    kiln_tensor *whole = kiln_astype(kiln_matmul(a, ones), KILN_I32);
+    KILN_CHECK_OK(kiln_realize(whole));
+    CHECK_VALUES(GET(whole, SPAN(0, 3, 1), SPAN(5, 6, 1)), 35, 2048, 0);
+}
+
 KILN_DEVICE_TEST(reshape_follows_the_logical_order, device) {
     kiln_tensor *row = ARRAY(device, KILN_I32, KILN_SHAPE(1, 3), 1, 2, 3);
     kiln_tensor *padded = kiln_pad(row, KILN_SHAPE(1, 0), KILN_SHAPE(0, 2), kiln_scalar_int(0));

@@ -130,7 +130,14 @@ double kiln_ceil(double x) { return kiln_trunc(x) < x ? kiln_trunc(x) + 1 : kiln
 /* The built-in conversions may flush subnormal halves, and round in any direction. */
 float kiln_f16_to_f32(uint bits) {
     const float subnormal = float(bits & 0x3ffu) * (1.0 / 16777216.0);
+#ifdef KILN_ROUNDS_HALVES
+    /* A driver may cancel two built-in conversions against each other, and with them the rounding. */
+    const uint bias = (bits & 0x7c00u) == 0x7c00u ? 0x70000000u : 0x38000000u;
+    if ((bits & 0x7c00u) != 0)
+        return uintBitsToFloat(((bits & 0x7fffu) << 13) + bias | (bits & 0x8000u) << 16);
+#else
     if ((bits & 0x7c00u) != 0) return unpackHalf2x16(bits).x;
+#endif
     return uintBitsToFloat(floatBitsToUint(subnormal) | (bits & 0x8000u) << 16);
 }
 #ifdef KILN_ROUNDS_HALVES
