@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 
 import numpy as np
 import pytest
@@ -337,7 +338,8 @@ def test_logical_gpus(present):
 
 def test_logical_gpus_on_the_emulator():
     emulator = BUILD / "emulator"
-    variables = {"LD_LIBRARY_PATH": emulator, "KILN_NVRTC": emulator / "libcuda.so.1"}
+    folders = f"{emulator}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")
+    variables = {"LD_LIBRARY_PATH": folders, "KILN_NVRTC": emulator / "libcuda.so.1"}
     run_python(ON_LOGICAL_GPUS.replace("SIZE", "12"), KILN_VIRTUAL_DEVICES=3, **variables)
 
 

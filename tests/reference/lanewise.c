@@ -48,6 +48,8 @@ static bool is_unsettled(const ref_function *function, kiln_dtype dtype, ref_ele
            fabsl(a.value) >= ldexpl(fabsl(b.value), ref_digits(ref_working_type(dtype)) - 3);
 }
 
+bool ref_may_flush;
+
 static ref_element of_floats(const ref_function *function, kiln_dtype dtype, kiln_dtype result,
                              ref_element a, ref_element b) {
     bool exact = a.slack == 0 && b.slack == 0;
@@ -63,10 +65,11 @@ static ref_element of_floats(const ref_function *function, kiln_dtype dtype, kil
     }
     if (isnan(value)) return (ref_element){.value = value};
     kiln_dtype working = ref_working_type(dtype);
-    ref_number error = 0;
+    ref_number least_normal = working == KILN_F64 ? DBL_MIN : FLT_MIN;
+    ref_number error = ref_may_flush && value != 0 && fabs(value) < least_normal ? least_normal : 0;
     if (function->ulps && (isfinite(low) || isfinite(high)))
         error = ldexpl(fmax(fabs(low), fabs(high)), 1 - ref_digits(working)) * function->ulps +
-                (working == KILN_F64 ? DBL_MIN : FLT_MIN);
+                least_normal;
     ref_element element =
         ref_between(result, ref_round(working, value), ref_round(working, low - error),
                     ref_round(working, high + error));

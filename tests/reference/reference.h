@@ -114,6 +114,8 @@ extern const size_t ref_function_count;
 /* lanewise.c */
 
 const ref_function *ref_function_named(const char *name);
+/* Whether a function's subnormal result may be zero, as on a device without subnormals. */
+extern bool ref_may_flush;
 /* A unary function ignores `b`. */
 ref_array *ref_apply(const char *name, ref_array *a, ref_array *b);
 ref_array *ref_where(ref_array *condition, ref_array *a, ref_array *b);

@@ -163,6 +163,7 @@ static const char *check_replays(run *self) {
 
 const char *program_check(const program *self, kiln_device *device) {
     run state = {.program = self, .device = device};
+    ref_may_flush = !(kiln_device_limits(device)->features & KILN_FEATURE_SUBNORMALS);
     kiln_scope scope = kiln_scope_open();
     const char *failure = self->replays ? check_replays(&state) : check_directly(&state);
     kiln_scope_close(scope);
