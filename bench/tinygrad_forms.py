@@ -1,6 +1,8 @@
 """tinygrad as a peer: a problem in its own operations, searched by BEAM and replayed by TinyJit."""
 
-from collections.abc import Callable
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,22 @@ def _result(problem: Problem, given: dict[str, Any]) -> Any:
         case _:
             bare = _FORMULAS[problem.name](given)
     y = _EPILOGUES[problem.epilogue](bare, given)
-    return (y.permute(problem.output_order) if problem.output_order else y).contiguous()
+    return y.permute(problem.output_order) if problem.output_order else y
+
+
+@contextlib.contextmanager
+def _in_its_own_context(device: str) -> Iterator[None]:
+    """tinygrad makes a CUDA context and leaves it current, in which PyTorch's streams are invalid."""
+    if device != "CUDA":
+        yield
+        return
+    driver, before = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(before))
+    try:
+        Device[device].synchronize()
+        yield
+    finally:
+        driver.cuCtxSetCurrent(before)
 
 
 def prepare(
@@ -70,11 +87,25 @@ def prepare(
         tensor = Tensor(laid_out, device=device).cast(mode.dtype).contiguous().realize()
         return tensor.permute(_CHANNELS_FIRST) if is_last else tensor
 
-    arrays = {**stored, **problem.operands(stored)}
-    given = {name: operand(name, array) for name, array in arrays.items()}
-    replay = TinyJit(lambda: [_result(problem, given).realize() for _ in range(repeats)])
-    with Context(BEAM=BEAM_WIDTH, ALLOW_TF32=int(mode.precision == "tf32")):
-        for _ in range(3):  # it runs, captures, and then replays
-            outputs = replay()
+    with _in_its_own_context(device):
+        arrays = {**stored, **problem.operands(stored)}
+        given = {name: operand(name, array) for name, array in arrays.items()}
+        output = _result(problem, given).empty_like().realize()
+
+        # With outputs of their own the repeats would run side by side, unlike those of the others.
+        def repeat() -> None:
+            for _ in range(repeats):
+                output.assign(_result(problem, given)).realize()
+
+        replay = TinyJit(repeat)
+        with Context(BEAM=BEAM_WIDTH, ALLOW_TF32=int(mode.precision == "tf32")):
+            for _ in range(3):  # it runs, captures, and then replays
+                replay()
+        result = output.float().numpy()
     whole = method.finishing_clock(replay, Device[device].synchronize)
-    return outputs[0].float().numpy(), lambda calls: whole(-(-calls // repeats)) / repeats
+
+    def clock(calls: int) -> float:
+        with _in_its_own_context(device):
+            return whole(-(-calls // repeats)) / repeats
+
+    return result, clock
