@@ -51,6 +51,18 @@ static double scatter(const gpu_lowering *g, const access_list *list, int axis, 
     return cost;
 }
 
+/* In the same measure, what it costs for warps to differ along an axis that is folded: they must
+ * then exchange their parts, which is dearer than storing them. */
+static double exchanging(const gpu_lowering *g, int axis) {
+    double cost = 0;
+    for (kiln_ref i = 1; i < g->count; i++) {
+        const kiln_inst *inst = &g->ir->insts[i];
+        if (inst->op == KILN_OP_REDUCE && kiln_ir_axes(g->ir, inst->args[2]) == gpu_bit(axis))
+            cost += 4.0 * LINE_BYTES * (double)lanes_of(g, kiln_ir_axes(g->ir, inst->args[0]));
+    }
+    return cost;
+}
+
 /* The widest vector of the largest accesses along the axis, and of the widest elements. */
 static int wanted_run(gpu_lowering *g, const access_list *list, int axis) {
     int64_t largest = 0;
@@ -87,6 +99,7 @@ void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref for
         for (int i = first; i < layout->rank; i++) {
             if (weights[i] >= layout->spreads[i].extent) continue;
             double cost = scatter(g, &list, layout->spreads[i].axis, weights[i]);
+            if (bit >= KILN_GPU_LANE_BITS) cost += exchanging(g, layout->spreads[i].axis);
             /* Of equals, a warp takes the last axis, and warps differ in the first. */
             if (best >= 0 && (cost > least || (cost == least && bit >= KILN_GPU_LANE_BITS)))
                 continue;
