@@ -227,10 +227,12 @@ static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load) {
     const kiln_indices *indices = indices_of(plan);
     const kiln_index_sum *sum = &indices->sums[load->index];
     int64_t grain = GRAIN_BYTES / (int64_t)kiln_dtype_size(load->dtype), common = sum->constant;
+    bool has_run = false;
     for (size_t i = 0; i < sum->count; i++) {
         int64_t factor = indices->summands[sum->first + i].factor;
         if (factor < 0) return false;
-        if (factor != 1) common = kiln_gcd(common, factor);
+        if (factor != 1 || has_run) common = kiln_gcd(common, factor); /* a window slides */
+        has_run |= factor == 1;
     }
     return plan->formula->operands[load->value].aligned && common % grain == 0;
 }
@@ -251,8 +253,9 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     factor->is_matrix = factor->is_plain &&
                         kiln_group_run(indices, own, 0, load->index) == own->count &&
                         kiln_group_run(indices, depth, 0, load->index) == depth->count;
-    factor->is_aligned = factor->is_matrix && factor->own_run * factor->depth_run > 1 &&
-                         has_aligned_runs(plan, load);
+    factor->has_aligned_runs =
+        factor->own_run * factor->depth_run > 1 && has_aligned_runs(plan, load);
+    factor->is_aligned = factor->is_matrix && factor->has_aligned_runs;
     return KILN_OK;
 }
 

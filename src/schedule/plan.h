@@ -40,6 +40,7 @@ typedef struct kiln_factor {
     kiln_term_id term;
     int64_t own_run, depth_run; /* how many elements lie side by side in memory along each */
     int64_t footprint;          /* the elements that it is made from */
+    bool has_aligned_runs;      /* each of those starts at a multiple of 16 bytes */
     bool is_plain;              /* it is that load itself, with no mask */
     bool is_matrix;             /* and has one stride along its own variables, and one in depth */
     bool is_aligned;            /* and each of its runs starts at a multiple of 16 bytes */

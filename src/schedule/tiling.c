@@ -44,9 +44,9 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
     int64_t part_bytes = kiln_plan_outputs(plan) *
                          (int64_t)kiln_dtype_size(plan->formula->terms[plan->reduction].dtype);
     wanted = kiln_most(wanted, kiln_divide_up(turns, most_turns));
-    /* A GPU's parts may also have the room of a copy that is not made. */
-    int64_t room = (int64_t)MOST_HELPER_BYTES
-                   << (kiln_target_is_gpu(plan->target) && !tiling->packs);
+    /* A GPU's parts may also have the room of the two copies that are not made. */
+    int64_t room =
+        (int64_t)MOST_HELPER_BYTES * (kiln_target_is_gpu(plan->target) && !tiling->packs ? 3 : 1);
     wanted = kiln_clamp(kiln_least(wanted, room / part_bytes), 1, turns);
     tiling->splits = (int32_t)kiln_divide_up(turns, kiln_divide_up(turns, wanted));
 }

@@ -112,8 +112,9 @@ typedef enum unit { FMA, MMA, WGMMA } unit;
 typedef struct product {
     const kiln_plan *plan;
     unit best;
-    double bytes; /* of an operand's element in shared memory */
-    double rate;  /* multiply-adds a cycle, on the best unit */
+    double bytes;   /* of an operand's element in shared memory */
+    double rate;    /* multiply-adds a cycle, on the best unit */
+    double reading; /* what it costs a thread to read its operands, against using them once */
 } product;
 
 /* The instructions that finish one output. */
@@ -135,12 +136,13 @@ static product describe_product(const kiln_plan *plan) {
     unsigned units = plan->target->matrix_units;
     if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
     if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
-        return (product){plan, WGMMA, 2, 4096};
-    if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024};
+        return (product){plan, WGMMA, 2, 4096, 2.5};
+    if (units == KILN_MATRIX_COOPERATIVE) return (product){plan, MMA, 2, 2048, 12};
+    if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024, 2.5};
     if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
-        return (product){plan, MMA, 4, 600};
+        return (product){plan, MMA, 4, 600, 2.5};
     double bytes = (double)kiln_dtype_size(sum->dtype);
-    return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48};
+    return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48, 2.5};
 }
 
 bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side) {
@@ -149,14 +151,34 @@ bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side) {
            factor->is_aligned && factor->depth_run > factor->own_run;
 }
 
+static bool lies_along_depth(const kiln_plan *plan, const kiln_tiling *tiling, int side) {
+    return kiln_factor_turns_when_packed(plan, side) && !(tiling->packs >> side & 1);
+}
+
+static bool is_gathered(const product *p, const kiln_tiling *tiling, int side) {
+    const kiln_factor *factor = &p->plan->factors[side];
+    if (tiling->packs >> side & 1 || factor->is_aligned) return false;
+    int64_t run = kiln_most(factor->own_run, factor->depth_run);
+    return !factor->has_aligned_runs || run * (int64_t)p->bytes % 16 != 0 ||
+           (!factor->is_plain && factor->depth_run != run);
+}
+
 /* What a multiprocessor spends on the instructions that bring in one element. */
 static double loading_cycles(const product *p, const kiln_tiling *tiling, int side) {
     const kiln_factor *factor = &p->plan->factors[side];
+    bool has_large_blocks = tiling->rows * tiling->columns >= 64 * tiling->warps * WARP;
+    if (has_large_blocks && lies_along_depth(p->plan, tiling, side)) return 1.0 / 22;
     if (tiling->packs >> side & 1 || factor->is_aligned) return p->bytes / 400;
-    int64_t run = kiln_most(factor->own_run, factor->depth_run);
-    bool has_vectors = !factor->is_matrix && run * (int64_t)p->bytes % 16 == 0 &&
-                       (factor->is_plain || factor->depth_run == run);
-    return has_vectors ? p->bytes / 160 : run > 4 ? 1.0 / 14 : 1.0 / 8;
+    if (!is_gathered(p, tiling, side)) return p->bytes / 160;
+    /* Halves are too small for asynchronous copies. Each waits in a register, and many spill. */
+    int lanes = (side ? tiling->columns : tiling->rows) * tiling->depth / (tiling->warps * WARP);
+    double crowding = p->bytes < 4 ? 1 + fmax(0, lanes - 16) / 64 : 1;
+    return crowding / (kiln_most(factor->own_run, factor->depth_run) > 4 ? 14 : 8);
+}
+
+/* How each dialect's compiler copes with 128 sums in a thread. */
+static double largest_block_cost(const kiln_plan *plan) {
+    return is_cuda(plan) ? 1.02 : plan->target->language == KILN_LANGUAGE_GLSL ? 0.9 : 1.25;
 }
 
 static double product_cycles(const product *p, const kiln_tiling *tiling) {
@@ -171,12 +193,12 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
         by_engine &= tiling->packs >> side & 1 || plan->factors[side].is_aligned;
 
     /* Small blocks of sums wait for shared memory. */
-    double multiplying = area / p->rate * (1 + 2.5 / sqrt(each));
-    /* One work group alone leaves the arithmetic idle at each of its barriers. */
-    if (p->best == FMA && area > 16384) multiplying *= 1.07;
+    double multiplying = area / p->rate * (1 + p->reading / sqrt(each));
+    if (p->best == FMA && each > 64) multiplying *= largest_block_cost(plan);
+    /* Without asynchronous copies, one work group alone leaves the arithmetic idle at barriers. */
+    if (p->best == FMA && !is_cuda(plan) && area > 16384) multiplying *= 1.07;
     for (int side = 0; side < 2; side++)
-        if (kiln_factor_turns_when_packed(plan, side) && !(tiling->packs >> side & 1))
-            multiplying *= 1.08;
+        if (each < 64 && lies_along_depth(plan, tiling, side)) multiplying *= 1.08;
     if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
     double loading = by_engine ? 0
@@ -187,11 +209,6 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
         (by_engine ? 10 : 40);
     if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
 
-    /* Vulkan's compilers put off loads that would hold many registers, and then wait for them. */
-    if (plan->target->language == KILN_LANGUAGE_GLSL &&
-        edge * tiling->depth * p->bytes / threads > 64 && p->best == FMA)
-        step *= 1.4;
-
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = edge * tiling->depth * p->bytes;
     /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
@@ -200,7 +217,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
                            floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
     together = by_engine ? 1 : fmax(1, fmin(together, groups));
     if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
-    step = fmax(step, LATENCY / ((tiling->stages - 1) * together));
+    step = fmax(step, LATENCY / (fmax(tiling->stages - 1, 1) * together));
     double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
     double ends =
         area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
@@ -234,9 +251,10 @@ static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling t
     int64_t fitting = (int64_t)((double)plan->target->shared_bytes / stage_bytes);
     bool is_plain = (plan->factors[0].is_aligned || tiling.packs & 1) &&
                     (plan->factors[1].is_aligned || tiling.packs & 2);
-    int deepest = !is_cuda(plan) ? 2 : p->best != WGMMA ? 3 : is_plain ? 6 : 5;
+    int fewest = plan->target->language == KILN_LANGUAGE_GLSL ? 1 : 2;
+    int deepest = !is_cuda(plan) ? fewest : p->best != WGMMA ? 3 : is_plain ? 6 : 5;
     tiling.stages = (int32_t)kiln_least(fitting, deepest);
-    if (tiling.stages < 2) return;
+    if (tiling.stages < fewest) return;
     tiling.splits = 1;
     int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);
     int64_t evenest = evenest_splits(p, tiling);

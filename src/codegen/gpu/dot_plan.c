@@ -6,7 +6,7 @@
 #include "passes/address.h"
 #include "passes/rewriter.h"
 
-enum { STEP_BYTES = 32, WIDEST_SWIZZLE = 128, SMALLEST_BLOCK = 16 };
+enum { STEP_BYTES = 32, WIDEST_SWIZZLE = 128, SMALLEST_BLOCK = 16, LARGE_BLOCK = 64 };
 
 static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_dot *dot) {
     const kiln_ir *ir = g->ir;
@@ -50,6 +50,13 @@ static bool suits_engine(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, in
            kiln_gpu_find_window(g->ir, value, &tile, &(kiln_gpu_window){0});
 }
 
+/* With this many sums, a thread has no registers to spare for vectors along the depth. */
+static bool has_large_blocks(const gpu_lowering *g, const gpu_dot *dot) {
+    return (int64_t)gpu_size(g, dot->operands[GPU_ROWS].outer) *
+               gpu_size(g, dot->operands[GPU_COLUMNS].outer) >=
+           (int64_t)LARGE_BLOCK * g->threads;
+}
+
 /* A tile lies in shared memory as it does in global memory, if vectors can move it. Single halves
  * are read by a warp along one side, and stored by each thread as vectors along the other. */
 static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
@@ -63,7 +70,7 @@ static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
                 near = side;
     }
     if (dot->unit == &kiln_gpu_unit_fma)
-        near = near == INNER ? INNER : OUTER;
+        near = near == INNER && !has_large_blocks(g, dot) ? INNER : OUTER;
     else if (!kiln_dtype_is_half(dot->type))
         near = INNER;
     else if (near == NEITHER)
@@ -165,14 +172,15 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
     tile->extents[gpu_is_across(operand)] = inner;
     if (!is_plain && dot->unit != &kiln_gpu_unit_cooperative)
         tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
-    kiln_gpu_measure_tile(tile, GPU_VECTOR_BYTES);
     lay_out_loader(g, operand, outer, inner, NULL);
     int near = gpu_is_across(operand) ? OUTER : INNER, runs[2] = {1, 1};
-    bool turns = !is_plain && leading_side(operand, true) == !near;
-    if (turns) {
-        runs[!near] = leading_side(operand, false) == NEITHER
-                          ? 1
-                          : kiln_spread_run(&operand->layout.spreads[!near]);
+    int vector_side = leading_side(operand, false);
+    /* Padding spreads a column over the banks. Where only rows are touched, it just splits them. */
+    bool by_rows = is_plain && near == OUTER && vector_side == OUTER;
+    kiln_gpu_measure_tile(tile, by_rows ? 0 : GPU_VECTOR_BYTES);
+    bool turns = leading_side(operand, !is_plain) == !near;
+    if (turns && !is_plain) {
+        runs[!near] = vector_side == NEITHER ? 1 : kiln_spread_run(&operand->layout.spreads[!near]);
         runs[near] = GPU_VECTOR_BYTES / size;
         lay_out_loader(g, operand, outer, inner, runs);
     }

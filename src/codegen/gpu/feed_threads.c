@@ -7,12 +7,13 @@
 
 enum { USUAL_STAGES = 3, MOST_STAGES = 8, TILE_ALIGNMENT = 1024 };
 
-static void start(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
+static void start_loads(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
+    if (!operand->copy_lanes) kiln_gpu_load_all(g, operand->value, &operand->layout, point);
+}
+
+static void start_copies(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
     const kiln_layout *layout = &operand->layout;
-    if (!operand->copy_lanes) {
-        kiln_gpu_load_all(g, operand->value, layout, point);
-        return;
-    }
+    if (!operand->copy_lanes) return;
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_place(g, layout, slot, point);
         if (point->lanes[operand->tile.axes[0]].at.offset % operand->copy_lanes) continue;
@@ -59,7 +60,8 @@ static void feed_now(gpu_lowering *g, gpu_operand *const *operands, int count, g
         if (!any) kiln_gpu_barrier(g);
         any = true;
         operands[i]->tile.base = GPU_TEXT(g, "%" PRId64, reserve(g, operands[i], 1, until));
-        start(g, operands[i], &point);
+        start_loads(g, operands[i], &point);
+        start_copies(g, operands[i], &point);
     }
     if (!any) return;
     commit(g);
@@ -92,10 +94,11 @@ void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {
 
 void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
-    /* Without asynchronous copies, a third stage would only wait in shared memory. */
-    if (!has_copies(g)) hint = 2;
     pipeline->stages =
         (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
+    /* Without asynchronous copies, the step ahead waits in registers. A second stage then saves a
+     * barrier, but on Vulkan it measures far slower. */
+    if (!has_copies(g)) pipeline->stages = g->target->language == KILN_LANGUAGE_GLSL ? 1 : 2;
     for (int i = 0; i < pipeline->operand_count; i++)
         if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
             pipeline->operands[i]->ring =
@@ -123,12 +126,13 @@ static const char *counter_type(const gpu_lowering *g, const gpu_pipeline *pipel
     return gpu_type(kiln_ir_type(g->ir, pipeline->loop));
 }
 
-static void start_step(gpu_lowering *g, gpu_pipeline *pipeline, const char *step,
-                       const char *stage) {
+static void look_ahead(gpu_lowering *g, gpu_pipeline *pipeline, const char *step) {
     pipeline->ahead = (gpu_point){
         .guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count), pipeline->loop, step};
-    for_each_stream(g, pipeline, stage, start);
-    commit(g);
+}
+
+static int steps_ahead(const gpu_pipeline *pipeline) {
+    return (int)kiln_most(pipeline->stages - 1, 1);
 }
 
 static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
@@ -136,8 +140,11 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_gpu_barrier(g);
     const char *step = GPU_TEXT(g, "early%u", pipeline->loop);
     kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)",
-                              counter_type(g, pipeline), step, step, pipeline->stages - 1, step));
-    start_step(g, pipeline, step, step);
+                              counter_type(g, pipeline), step, step, steps_ahead(pipeline), step));
+    look_ahead(g, pipeline, step);
+    for_each_stream(g, pipeline, step, start_loads);
+    for_each_stream(g, pipeline, step, start_copies);
+    commit(g);
     for_each_stream(g, pipeline, step, finish);
     kiln_gpu_close(g);
     GPU_LINE(g, "i32 stage%u = 0, spare%u = %d;", pipeline->loop, pipeline->loop,
@@ -148,18 +155,22 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
  * Loads into registers start before it, or a compiler would put them off until they are stored. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
-    if (has_copies(g)) publish(g, pipeline->stages - 2);
-    start_step(
+    const char *spare = GPU_TEXT(g, "spare%u", loop);
+    look_ahead(
         g, pipeline,
-        kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, pipeline->stages - 1),
-        GPU_TEXT(g, "spare%u", loop));
-    if (!has_copies(g)) publish(g, 0);
+        kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, steps_ahead(pipeline)));
+    for_each_stream(g, pipeline, spare, start_loads);
+    publish(g, pipeline->stages - 2);
+    for_each_stream(g, pipeline, spare, start_copies);
+    commit(g);
     kiln_gpu_point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
 }
 
 static void end_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
+    if (pipeline->stages == 1) kiln_gpu_barrier(g);
     for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", loop), finish);
+    if (pipeline->stages == 1) return;
     GPU_LINE(g, "spare%u = stage%u;", loop, loop);
     GPU_LINE(g, "if (++stage%u == %d) stage%u = 0;", loop, pipeline->stages, loop);
 }

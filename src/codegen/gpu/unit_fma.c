@@ -8,13 +8,19 @@ static bool accepts(const gpu_lowering *g, const gpu_dot *dot) {
     return true;
 }
 
+/* Tall blocks, taken two rows at a time, measure faster on CUDA and OpenCL, and wide ones on
+ * Vulkan. */
+static bool favours_rows(const gpu_lowering *g) {
+    return g->target->language != KILN_LANGUAGE_GLSL;
+}
+
 /* A warp is 8 by 4 threads, so that one read of shared memory serves it. Each thread's block is
  * near square, and made of vectors where the tile is contiguous that way. */
 static void spread(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
     kiln_spread *spreads = layout->spreads;
     int own[2] = {spreads[0].extent, spreads[1].extent}, bits[2] = {0}, weights[2];
     for (int bit = 0; bit < gpu_thread_bits(g) && own[0] * own[1] > 1; bit++) {
-        int side = own[GPU_ROWS] >= own[GPU_COLUMNS] ? GPU_ROWS : GPU_COLUMNS;
+        int side = own[GPU_ROWS] >= own[GPU_COLUMNS] + favours_rows(g) ? GPU_ROWS : GPU_COLUMNS;
         own[side] /= 2;
         bits[side]++;
     }
@@ -62,10 +68,11 @@ static void add_products(gpu_lowering *g, const gpu_dot *dot, const char *head, 
     kiln_gpu_open(g, head);
     read_operand(g, dot, GPU_ROWS, "rows", first, count);
     read_operand(g, dot, GPU_COLUMNS, "columns", first, count);
-    GPU_LINE(g, "KILN_ADD_PRODUCTS(kiln_multiply_add_%s, r%u, %d, %d, %d)",
-             gpu_type(kiln_ir_type(g->ir, dot->var)), dot->var, count,
-             kiln_spread_slots(&dot->layout->spreads[GPU_ROWS]),
-             kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]));
+    int rows = kiln_spread_slots(&dot->layout->spreads[GPU_ROWS]);
+    GPU_LINE(g, "KILN_ADD_PRODUCTS(kiln_multiply_add_%s, r%u, %d, %d, %d, %d)",
+             gpu_type(kiln_ir_type(g->ir, dot->var)), dot->var, count, rows,
+             kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]),
+             favours_rows(g) && rows > 1 ? 2 : 1);
     kiln_gpu_close(g);
 }
 

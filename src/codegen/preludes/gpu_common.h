@@ -77,12 +77,13 @@ KILN_INLINE f32 kiln_round_to_odd(f64 value) {
 }
 #endif
 
-/* Rows run back and forth, so that neighbouring instructions always share an operand. */
-#define KILN_ADD_PRODUCTS(multiply_add, sums, K, M, N)                                             \
+/* A path through bands of H rows, 1 or 2, on which neighbouring instructions share an operand. */
+#define KILN_ADD_PRODUCTS(multiply_add, sums, K, M, N, H)                                          \
     KILN_UNROLLED for (i32 h = 0; h < K; h++) {                                                    \
-        KILN_UNROLLED for (i32 i = 0; i < M; i++) {                                                \
-            KILN_UNROLLED for (i32 turn = 0; turn < N; turn++) {                                   \
-                const i32 j = i % 2 != 0 ? N - 1 - turn : turn;                                    \
+        KILN_UNROLLED for (i32 band = 0; band < M / H; band++) {                                   \
+            KILN_UNROLLED for (i32 turn = 0; turn < H * N; turn++) {                               \
+                const i32 i = band * H + (turn + 1) / 2 % H;                                       \
+                const i32 j = band % 2 != 0 ? N - 1 - turn / H : turn / H;                         \
                 sums[i * N + j] = multiply_add(rows[h][i], columns[h][j], sums[i * N + j]);        \
             }                                                                                      \
         }                                                                                          \
