@@ -170,15 +170,15 @@ static double loading_cycles(const product *p, const kiln_tiling *tiling, int si
     if (has_large_blocks && lies_along_depth(p->plan, tiling, side)) return 1.0 / 22;
     if (tiling->packs >> side & 1 || factor->is_aligned) return p->bytes / 400;
     if (!is_gathered(p, tiling, side)) return p->bytes / 160;
-    /* Halves are too small for asynchronous copies. Each waits in a register, and many spill. */
+    /* Halves are too small for asynchronous copies. They wait in registers, beside the sums. */
     int lanes = (side ? tiling->columns : tiling->rows) * tiling->depth / (tiling->warps * WARP);
-    double crowding = p->bytes < 4 ? 1 + fmax(0, lanes - 16) / 64 : 1;
+    double crowding = p->bytes < 4 && has_large_blocks ? 1 + fmax(0, lanes - 16) / 64 : 1;
     return crowding / (kiln_most(factor->own_run, factor->depth_run) > 4 ? 14 : 8);
 }
 
 /* How each dialect's compiler copes with 128 sums in a thread. */
 static double largest_block_cost(const kiln_plan *plan) {
-    return is_cuda(plan) ? 1.02 : plan->target->language == KILN_LANGUAGE_GLSL ? 0.9 : 1.25;
+    return is_cuda(plan) ? 1.02 : plan->target->language == KILN_LANGUAGE_GLSL ? 0.96 : 1.25;
 }
 
 static double product_cycles(const product *p, const kiln_tiling *tiling) {

@@ -176,7 +176,8 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
     int near = gpu_is_across(operand) ? OUTER : INNER, runs[2] = {1, 1};
     int vector_side = leading_side(operand, false);
     /* Padding spreads a column over the banks. Where only rows are touched, it just splits them. */
-    bool by_rows = is_plain && near == OUTER && vector_side == OUTER;
+    const int *weights = operand->layout.spreads[OUTER].weights;
+    bool by_rows = is_plain && vector_side == OUTER && weights[0] && weights[1] && weights[2];
     kiln_gpu_measure_tile(tile, by_rows ? 0 : GPU_VECTOR_BYTES);
     bool turns = leading_side(operand, !is_plain) == !near;
     if (turns && !is_plain) {
