@@ -53,6 +53,7 @@ KILN_TEST(half_products_in_every_form) {
 
 KILN_TEST(float_products_in_every_form) {
     check_product((product){"f32", 128, 128, 8, 8, "nn"});
+    check_product((product){"f32", 128, 64, 16, 2, "nt"});
     check_product((product){"f32", 64, 32, 16, 4, "nt"});
     check_product((product){"f32", 16, 64, 32, 4, "tn"});
     check_product((product){"f32", 40, 24, 24, 2, "tt"});
@@ -97,12 +98,15 @@ static void check_route(const char *text, const char *target, const char *call) 
 
 KILN_TEST(each_architecture_gets_its_best_instructions) {
     const char *half = product_text((product){"bf16", 128, 128, 64, 8, "nn"});
-    const char *single = product_text((product){"f32", 128, 128, 16, 8, "nt"});
+    const char *single = product_text((product){"f32", 128, 128, 16, 8, "tn"});
     check_route(half, "sm_90a", "kiln_box_load");
     check_route(half, "sm_80", "KILN_MMA_BLOCK(bf16");
     check_route(product_text((product){"f16", 64, 64, 16, 4, "nn"}), "sm_75", "KILN_ADD_PRODUCTS");
     check_route(single, "sm_90a", "kiln_copy_16");
     check_route(single, "sm_80", "kiln_copy_16");
+    /* Operands that lie along the depth are copied as they lie, but turned for large blocks. */
+    check_route(product_text((product){"f32", 64, 64, 16, 4, "nt"}), "sm_80", "kiln_copy_16");
+    check_route(product_text((product){"f32", 128, 64, 16, 4, "nt"}), "sm_80", "shared_store_4");
     check_route(product_text((product){"f32", 64, 64, 32, 4, "nt", KILN_PRECISION_TF32}), "sm_80",
                 "KILN_MMA_BLOCK(tf32");
     check_route(attention, "sm_90a", "kiln_pinned");
