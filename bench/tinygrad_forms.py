@@ -60,7 +60,7 @@ def _result(problem: Problem, given: dict[str, Any]) -> Any:
 
 @contextlib.contextmanager
 def _in_its_own_context(device: str) -> Iterator[None]:
-    """tinygrad makes a CUDA context and leaves it current, in which PyTorch's streams are invalid."""
+    """tinygrad leaves its CUDA context current, and in that PyTorch's streams are invalid."""
     if device != "CUDA":
         yield
         return
