@@ -108,8 +108,8 @@ static int32_t parse_count(parser *p) {
     skip_blanks(p);
     char *end;
     long long value = strtoll(p->at, &end, 10);
-    if (*p->at == '\n' || end == p->at || value < INT32_MIN || value > INT32_MAX) {
-        fail(p, "expected a 32-bit integer, not", p->at);
+    if (*p->at == '\n' || end == p->at || value < 0 || value > INT32_MAX) {
+        fail(p, "expected a count from 0 to 2147483647, not", p->at);
         return 1;
     }
     p->at = end;

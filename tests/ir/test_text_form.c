@@ -36,6 +36,8 @@ KILN_TEST(broken_ir_is_refused) {
         {"store(y, %c, true, %c)", "the buffer's type"},
         {"store(y, %c, true, %nothing)", "unknown name '%nothing'"},
         {"end", "no block is open"},
+        {"input f16 t multiple_of -1", "expected a count"},
+        {"hint warps -4", "expected a count"},
         {"break", "must be in a loop"},
     };
     for (size_t i = 0; i < KILN_LENGTH(cases); i++) {
