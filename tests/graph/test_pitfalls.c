@@ -48,6 +48,8 @@ KILN_DEVICE_TEST(half_products_are_unrounded_wherever_kernels_end, device) {
     kiln_tensor *halves = ARRAY(device, KILN_F16, KILN_SHAPE(2, 2), 150, 150, 150, 150);
     kiln_tensor *x = VECTOR(device, KILN_F16, 300, 300), *y = VECTOR(device, KILN_F16, 300, -299);
     CHECK_VALUES(kiln_matmul(kiln_matmul(halves, VECTOR(device, KILN_F16, 1, 1)), y), 300);
+    kiln_tensor *terms[] = {kiln_mul(x, y), VECTOR(device, KILN_F16, 2)};
+    CHECK_VALUES(kiln_einsum("a,b->b", terms, 2), 600);
     for (int tail = 152; tail < 162; tail++) {
         kiln_tensor *result = kiln_matmul(x, y);
         for (int i = 0; i < tail; i++) result = kiln_negative(result);

@@ -65,6 +65,14 @@ static ref_array *along_letters(ref_array *x, const char *own, const char *lette
     return ref_as_strided(x, shape, strides, 0);
 }
 
+/* Whether the term has a letter that is nowhere else in the equation. */
+static bool is_summed_alone(const char *equation, const char *term) {
+    const char *end = term + strcspn(term, ",-");
+    for (const char *c = term; c < end; c++)
+        if (strchr(equation, *c) >= term && strrchr(equation, *c) < end) return true;
+    return false;
+}
+
 ref_array *ref_einsum(const char *equation, ref_array *const *operands, int count) {
     char letters[27] = {0};
     const char *output = strchr(equation, '>') + 1;
@@ -77,10 +85,14 @@ ref_array *ref_einsum(const char *equation, ref_array *const *operands, int coun
         result = ref_promote(result, operands[i]->dtype);
     }
     ref_array *product = ref_scalar(sum_type(result, result), 1);
-    for (int i = 0; product && i < count; i++, equation += strcspn(equation, ",-") + 1)
-        product =
-            ref_apply("mul", product,
-                      along_letters(ref_astype(operands[i], product->dtype), equation, letters));
+    const char *term = equation;
+    for (int i = 0; product && i < count; i++, term += strcspn(term, ",-") + 1) {
+        ref_array *factor = along_letters(ref_astype(operands[i], product->dtype), term, letters);
+        /* Such an operand is summed first, and if it is a product, that sum may fuse it. */
+        for (int64_t k = 0; factor && is_summed_alone(equation, term) && k < factor->size; k++)
+            factor->elements[k].slack += factor->elements[k].rounding;
+        product = ref_apply("mul", product, factor);
+    }
     ref_array *sums = ref_reduce(REF_SUM, product, UINT32_MAX << strlen(output));
     if (!sums) return NULL;
     sums->shape.rank = (int)strlen(output);
