@@ -3,11 +3,18 @@
 
 #include <string.h>
 
+/* An empty axis counts as 1, since padding it or summing over it brings the others to life. */
+static bool is_small_enough(const builder *self, const kiln_shape *shape) {
+    int64_t room = self->most_elements;
+    for (int i = 0; i < shape->rank; i++) room /= kiln_most(shape->dims[i], 1);
+    return room > 0 && shape->rank <= MOST_AXES;
+}
+
 static bool is_worth_checking(const builder *self, const ref_array *x) {
     int64_t vague = 0;
     for (const ref_element *e = x->elements; e < x->elements + x->size; e++)
         vague += e->slack > 0.05 * (1 + fabsl(e->value));
-    return x->size <= self->most_elements && x->shape.rank <= MOST_AXES && vague <= x->size / 3;
+    return is_small_enough(self, &x->shape) && vague <= x->size / 3;
 }
 
 int add_step(builder *self, step s) {
