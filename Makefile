@@ -19,7 +19,7 @@ help_text := \
   'make sanitize   the C tests under AddressSanitizer and UBSan' \
   'make races      the tests of threads under ThreadSanitizer' \
   'make fuzz       libFuzzer on each reader in FUZZERS, for FUZZ_SECONDS' \
-  'make lint       formatting, static checks, types and include directions' \
+  'make lint       formatting, static checks, types and the order of layers' \
   'make format     reformats the C and Python sources' \
   'make bench      Kiln beside its peers' \
   'make venv       .venv, with the Python package and what its tests need' \
@@ -88,11 +88,11 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 
 races: packages-build packages-test
 	$(call configure,$(BUILD)/races,-DKILN_TESTS=ON -DKILN_SANITIZE=thread -DCMAKE_BUILD_TYPE=RelWithDebInfo)
-	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_schedule_threads test_drivers_cpu_kernels
+	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_execute_threads test_drivers_cpu_kernels
 	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/races/tests/test_drivers_cpu_kernels
 	for device in interp cpu; do \
 	    KILN_CACHE=$$(mktemp -d $(abspath $(BUILD))/races/cache.XXXXXX) TSAN_OPTIONS=halt_on_error=1 \
-	    $(BUILD)/races/tests/test_schedule_threads /$$device || exit; done
+	    $(BUILD)/races/tests/test_execute_threads /$$device || exit; done
 
 fuzz: packages-build packages-test $(VENV)/test.txt
 	$(call configure,$(BUILD),$(with_python))
@@ -107,12 +107,13 @@ fuzz: packages-build packages-test $(VENV)/test.txt
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
-	$(venv_python) scripts/check_includes.py
 	shellcheck .ci/run scripts/install-*
 	$(venv_python) -m ruff check
 	$(venv_python) -m ruff format --check
 	$(venv_python) -m mypy
 	$(call configure,$(BUILD)/lint,$(with_tests) $(with_python))
+	cmake --build $(BUILD)/lint --parallel $(JOBS) --target kiln_objects
+	$(venv_python) scripts/check_layers.py $(BUILD)/lint
 	@echo clang-tidy; echo $(filter-out src/codegen/preludes/%,$(filter %.c,$(c_files))) | \
 	    xargs -n 8 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/lint --extra-arg=-fno-caret-diagnostics
 

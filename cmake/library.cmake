@@ -69,7 +69,8 @@ elseif(KILN_REQUIRE_ALL)
   message(FATAL_ERROR "ONNX cannot be read: install ${onnx_packages}")
 else()
   message(STATUS "Without ${onnx_packages}: leaving out ONNX")
-  list(FILTER sources EXCLUDE REGEX "/src/io/onnx/")
+  list(FILTER sources EXCLUDE REGEX "/src/onnx/")
+  list(APPEND sources src/onnx/absent.c)
 endif()
 
 # The prelude cuda.cu becomes `const char kiln_prelude_cuda_cu[]`, and so do templates.

@@ -25,10 +25,10 @@ KILN_API kiln_status kiln_jit_call(kiln_jit *jit, kiln_tensor *const *inputs, si
 /* The two halves of kiln_jit_call(), for callers whose outputs are not known in advance. */
 typedef struct kiln_capture kiln_capture;
 
-/* Starts capturing on this thread. `stand_ins` receives the tensors to compute with, which the
+/* Starts capturing on this thread. `placeholders` receives the tensors to compute with, which the
  * capture owns until it ends. */
 KILN_API kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
-                                          kiln_tensor **stand_ins);
+                                          kiln_tensor **placeholders);
 /* Before it ends: makes its kernels take their sizes as arguments where they can, as those outside
  * a capture do, so that captures for other shapes seldom compile anything. */
 KILN_API void kiln_capture_generalize(kiln_capture *capture);

@@ -130,7 +130,7 @@ static inline PyObject *kiln_py_none(kiln_status status) {
     return status == KILN_OK ? Py_NewRef(Py_None) : NULL;
 }
 
-/* jit.c: begins a capture, for the caller to free, and calls `function` on the stand-ins. */
+/* jit.c: begins a capture, for the caller to free, and calls `function` on the placeholders. */
 bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
                    kiln_capture **capture, kiln_py_value *outputs);
 

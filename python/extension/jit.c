@@ -17,12 +17,12 @@ static void free_captured(void *handle) {
 bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
                    kiln_capture **capture, kiln_py_value *outputs) {
     size_t count = inputs->tensors.count;
-    kiln_tensor **stand_ins = kiln_py_scratch(call, count, sizeof(void *));
-    if (!stand_ins) return false;
-    KILN_PY_UNLOCKED(*capture = kiln_capture_begin(inputs->tensors.items, count, stand_ins));
+    kiln_tensor **placeholders = kiln_py_scratch(call, count, sizeof(void *));
+    if (!placeholders) return false;
+    KILN_PY_UNLOCKED(*capture = kiln_capture_begin(inputs->tensors.items, count, placeholders));
     if (!*capture || PyErr_Occurred()) return false;
 
-    PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(stand_ins, count));
+    PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(placeholders, count));
     PyObject *results = arguments ? PyObject_CallObject(function, arguments) : NULL;
     return kiln_py_hold(call, results) && kiln_py_convert(call, 'T', results, outputs);
 }
@@ -38,7 +38,7 @@ static bool record(kiln_py_call *call, captured *self, PyObject *function,
     return status == KILN_OK;
 }
 
-/* capture(function, inputs): `function` takes the stand-ins and gives a tuple of tensors. */
+/* capture(function, inputs): `function` takes the placeholders and gives a tuple of tensors. */
 KILN_PY_FUNCTION(capture) {
     kiln_py_call call;
     if (!kiln_py_begin(&call, "jit", "OT", arguments, count)) return kiln_py_end(&call, NULL);

@@ -126,9 +126,9 @@ class _Jit:
 def _capture(function: Callable[..., Any], signature: Outline, inputs: tuple[Any, ...]) -> _Capture:
     result: Outline = None
 
-    def trace(*stand_ins: Tensor) -> tuple[Any, ...]:
+    def trace(*placeholders: Tensor) -> tuple[Any, ...]:
         nonlocal result
-        arguments, options = _fill(signature, iter(stand_ins))
+        arguments, options = _fill(signature, iter(placeholders))
         outputs: list[Any] = []
         result = _outline(function(*arguments, **options), outputs)
         return tuple(outputs)
@@ -144,9 +144,9 @@ def flattened(
     inputs: list[Any] = []
     signature = _outline(arguments, inputs)
 
-    def trace(*stand_ins: Tensor) -> tuple[Any, ...]:
+    def trace(*placeholders: Tensor) -> tuple[Any, ...]:
         outputs: list[Any] = []
-        _outline(function(*_fill(signature, iter(stand_ins))), outputs)
+        _outline(function(*_fill(signature, iter(placeholders))), outputs)
         return tuple(outputs)
 
     return trace, _core.tensors(tuple(inputs))

@@ -34,6 +34,8 @@ void *kiln_duplicate(const void *items, size_t count, size_t size) {
     return copy;
 }
 
+char *kiln_duplicate_text(const char *text) { return kiln_duplicate(text, strlen(text) + 1, 1); }
+
 bool kiln_reserve(void *items, size_t *capacity, size_t needed, size_t size) {
     if (needed <= *capacity) return true;
     size_t count = needed > 2 * *capacity ? needed : 2 * *capacity;

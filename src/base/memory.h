@@ -11,6 +11,8 @@ void *kiln_allocate(size_t count, size_t size);
 /* A copy of the items, likewise. */
 void *kiln_duplicate(const void *items, size_t count, size_t size);
 
+char *kiln_duplicate_text(const char *text);
+
 /* Makes room for `needed` items in the heap array whose pointer is at `items`. */
 bool kiln_reserve(void *items, size_t *capacity, size_t needed, size_t size);
 #define KILN_RESERVE(items, capacity, needed)                                                      \

@@ -3,7 +3,7 @@
 #ifndef KILN_DISTRIBUTED_MPI_H
 #define KILN_DISTRIBUTED_MPI_H
 
-#include "runtime/mesh.h"
+#include "runtime/collective.h"
 
 /* Initialises MPI unless the host has, and then sets `*is_ours`. */
 kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours);

@@ -3,7 +3,7 @@
 #ifndef KILN_DISTRIBUTED_NCCL_H
 #define KILN_DISTRIBUTED_NCCL_H
 
-#include "runtime/mesh.h"
+#include "runtime/collective.h"
 
 /* Every rank calls this, once MPI has started. All get the same answer: whether NCCL joins their
  * devices. */

@@ -134,7 +134,7 @@ kiln_device *kiln_distributed_mesh(void) {
     kiln_text names = {0};
     for (int i = 0; i < kiln_distributed_size(); i++)
         kiln_text_printf(&names, i ? ",rank:%d" : "rank:%d", i);
-    kiln_device *mesh = names.failed ? NULL : kiln_mesh_get(names.chars);
+    kiln_device *mesh = names.failed ? NULL : kiln_device_get(names.chars);
     kiln_text_free(&names);
     return mesh;
 }

@@ -3,7 +3,8 @@
 #include "export/files.h"
 
 #include "base/error.h"
-#include "schedule/capture.h"
+#include "execute/capture.h"
+#include "execute/memory.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

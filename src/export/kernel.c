@@ -2,7 +2,7 @@
 #include "export/kernel.h"
 
 #include "base/error.h"
-#include "schedule/snapshot.h"
+#include "graph/snapshot.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -8,8 +8,8 @@
 /* With the meaning of `attributes`. primitives.h says what each computes. */
 typedef enum kiln_node_kind {
     KILN_NODE_BUFFER,
-    KILN_NODE_STAND_IN, /* an input of a capture; `scalar` is its position */
-    KILN_NODE_CONSTANT, /* `scalar` is the value */
+    KILN_NODE_PLACEHOLDER, /* an input of a capture; `scalar` is its position */
+    KILN_NODE_CONSTANT,    /* `scalar` is the value */
     KILN_NODE_IOTA,
     KILN_NODE_RANDOM, /* `scalar` is the key; in a capture, how many draws came before it */
     KILN_NODE_MAP,

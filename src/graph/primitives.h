@@ -8,19 +8,15 @@
 
 #include <kiln/linalg.h>
 
+#include "base/shape.h"
 #include "ir/ir.h"
 #include "runtime/executable.h"
 
-/* So that sizes in bytes, and sums of a few indices, fit 64 bits. */
-#define KILN_MAX_ELEMENTS ((int64_t)1 << 56)
-
 /* The tensor's own shape, which lasts as long as the tensor. */
 const kiln_shape *kiln_shape_of(const kiln_tensor *tensor);
-/* Checks the rank, that no size is negative, and that the product of the sizes other than 0 is
- * within the limit. `operation` starts the message. */
-kiln_status kiln_shape_check(const char *operation, const kiln_shape *shape);
-int64_t kiln_shape_size(const kiln_shape *shape);
-bool kiln_shape_equal(const kiln_shape *a, const kiln_shape *b);
+
+/* Another name for the same value. */
+kiln_tensor *kiln_graph_alias(kiln_tensor *x);
 
 /* Row-major data. Takes a reference of its own. */
 kiln_tensor *kiln_graph_buffer(kiln_buffer *buffer, kiln_dtype dtype, const kiln_shape *shape);
@@ -50,6 +46,10 @@ typedef struct kiln_view {
     int64_t start[KILN_MAX_RANK];
 } kiln_view;
 
+bool kiln_view_is_whole(const kiln_view *view, const kiln_shape *source);
+/* From the attributes of a node. */
+kiln_view kiln_view_unpack(const kiln_shape *shape, const int64_t *packed, int source_rank);
+
 kiln_tensor *kiln_graph_view(kiln_tensor *x, const kiln_view *view);
 kiln_tensor *kiln_graph_reshape(kiln_tensor *x, const kiln_shape *shape);
 kiln_tensor *kiln_graph_pad(kiln_tensor *x, const int64_t *before, const int64_t *after,
@@ -75,29 +75,5 @@ kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length);
 
 /* Makes `target` stand for the value of `value`, of the same shape, type and device. */
 kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value);
-
-/* The scheduler provides the rest. */
-
-/* Fails with `status` and `message` unless the single bool in `holds` is true: at once, or, if it
- * depends on the inputs of a capture, at each replay. */
-kiln_status kiln_graph_require(kiln_tensor *holds, kiln_status status, const char *message);
-
-/* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
- * is first copied when another tensor could see a write to it, unless it is already `shared`. */
-kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
-
-/* Whether its values can change unseen, since another library can write to its memory. */
-bool kiln_tensor_is_shared(kiln_tensor *tensor);
-
-/* One argument of a user's kernel. */
-typedef struct kiln_call_argument {
-    kiln_tensor *tensor; /* for a buffer parameter */
-    kiln_bits scalar;
-} kiln_call_argument;
-
-/* Launches it now, in order with lazy tensors: those made from a written tensor earlier keep their
- * values. During a capture it is recorded instead, and all buffers count as aligned to 16. */
-kiln_status kiln_graph_call(kiln_executable *executable, const kiln_call_argument *arguments,
-                            const int64_t grid[3], kiln_work work);
 
 #endif

@@ -1,8 +1,8 @@
 /* Walks down chains of views. They hold the graph lock, and give up at a small depth. */
 #include "graph/structure.h"
 
-#include "graph/ops/compose.h"
-#include "graph/sharded/shards.h"
+#include "graph/compose.h"
+#include "graph/composite.h"
 
 #include <string.h>
 
@@ -16,12 +16,9 @@ static kiln_shape shape_of(const kiln_node *node) {
 
 /* Of a lazy view. */
 static kiln_view view_of(const kiln_node *node) {
-    kiln_view view = {shape_of(node)};
-    kiln_packed_view packed = kiln_unpack_view(&node->operation, view.shape.rank);
-    for (int i = 0; i < view.shape.rank; i++)
-        view.axis[i] = (int)packed.axis[i], view.step[i] = packed.step[i];
-    memcpy(view.start, packed.start, (size_t)node->sources[0]->operation.rank * sizeof *view.start);
-    return view;
+    kiln_shape shape = shape_of(node);
+    return kiln_view_unpack(&shape, kiln_attributes(&node->operation),
+                            node->sources[0]->operation.rank);
 }
 
 static bool is_lazy(const kiln_node *node, kiln_node_kind kind) {
@@ -75,7 +72,7 @@ static uint32_t repeats_of(const kiln_node *node, int depth) {
 }
 
 uint32_t kiln_repeats(kiln_tensor *x) {
-    if (x->shards) return x->shards->repeats;
+    if (x->composite) return x->composite->repeats;
     kiln_node *node = kiln_tensor_node(x);
     if (!node) return 0;
     kiln_graph_lock();

@@ -2,7 +2,7 @@
 #include "graph/tensor.h"
 
 #include "base/error.h"
-#include "graph/sharded/shards.h"
+#include "graph/composite.h"
 #include "graph/trace.h"
 
 #include <pthread.h>
@@ -92,19 +92,19 @@ kiln_tensor *kiln_tensor_create(kiln_node *node) {
 
 kiln_tensor *kiln_tensor_wrap(kiln_node *node) { return give_to_scope(kiln_tensor_create(node)); }
 
-static void free_shards(kiln_shards *shards, const kiln_device *mesh) {
-    KILN_EACH_MEMBER(i, mesh->mesh) kiln_release(shards->parts[i]);
-    free(shards);
+static void free_composite(kiln_composite *composite) {
+    KILN_EACH_PART(i, composite) kiln_release(composite->parts[i]);
+    free(composite);
 }
 
-kiln_tensor *kiln_tensor_of_shards(kiln_shards *shards, kiln_device *mesh, kiln_dtype dtype,
-                                   const kiln_shape *shape) {
-    kiln_tensor made = {1, .shards = shards, .device = mesh, dtype, *shape};
+kiln_tensor *kiln_tensor_of_composite(kiln_composite *composite, kiln_device *device,
+                                      kiln_dtype dtype, const kiln_shape *shape) {
+    kiln_tensor made = {1, .composite = composite, .device = device, dtype, *shape};
     kiln_tensor *tensor = kiln_duplicate(&made, 1, sizeof made);
     if (tensor)
         live_tensors++;
     else
-        free_shards(shards, mesh);
+        free_composite(composite);
     return give_to_scope(tensor);
 }
 
@@ -115,7 +115,7 @@ kiln_tensor *kiln_retain(kiln_tensor *tensor) {
 
 void kiln_release(kiln_tensor *tensor) {
     if (!tensor || --tensor->references) return;
-    if (tensor->shards) free_shards(tensor->shards, tensor->device);
+    if (tensor->composite) free_composite(tensor->composite);
     kiln_node_release(tensor->node);
     free(tensor);
     live_tensors--;

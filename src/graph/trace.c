@@ -1,4 +1,4 @@
-/* Stand-ins and guards of the capture that a thread is making. */
+/* Placeholders and guards of the capture that a thread is making. */
 #include "graph/trace.h"
 
 #include <stdlib.h>
@@ -19,7 +19,7 @@ void kiln_trace_end(kiln_trace *trace) {
 void kiln_trace_release_tensors(kiln_trace *trace) {
     for (size_t i = 0; i < trace->input_count; i++) {
         kiln_release(trace->inputs[i].original);
-        kiln_release(trace->inputs[i].stand_in);
+        kiln_release(trace->inputs[i].placeholder);
         kiln_node_release(trace->inputs[i].first_node);
     }
     free(trace->table);
@@ -70,18 +70,18 @@ kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original)
     if (*entry) return &trace->inputs[*entry - 1];
 
     if (!KILN_RESERVE(trace->inputs, trace->input_capacity, trace->input_count + 1)) return NULL;
-    kiln_node *node = kiln_node_create((kiln_operation){.kind = KILN_NODE_STAND_IN,
+    kiln_node *node = kiln_node_create((kiln_operation){.kind = KILN_NODE_PLACEHOLDER,
                                                         .dtype = original->dtype,
                                                         .device = original->device},
                                        &original->shape);
-    kiln_tensor *stand_in = kiln_tensor_create(node);
-    if (!stand_in) return NULL;
+    kiln_tensor *placeholder = kiln_tensor_create(node);
+    if (!placeholder) return NULL;
     node->scalar = trace->input_count;
     node->trace = trace->id;
     node->references++;
     kiln_trace_input *input = &trace->inputs[trace->input_count++];
     *entry = trace->input_count;
-    *input = (kiln_trace_input){kiln_retain(original), stand_in, node, false};
+    *input = (kiln_trace_input){kiln_retain(original), placeholder, node, false};
     return input;
 }
 
@@ -91,7 +91,7 @@ kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor) {
     kiln_trace_input *input = kiln_trace_input_for(trace, tensor);
     if (!input) return NULL;
     input->used_directly = true;
-    return input->stand_in;
+    return input->placeholder;
 }
 
 kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,

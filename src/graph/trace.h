@@ -1,6 +1,6 @@
 /* What a thread has touched since it began a capture.
  *
- * Each tensor from outside the capture, passed in or merely used, gets a stand-in: a tensor with
+ * Each tensor from outside the capture, passed in or merely used, gets a placeholder: a tensor with
  * no value, which takes all reads and writes in its place. The original is left alone. */
 #ifndef KILN_GRAPH_TRACE_H
 #define KILN_GRAPH_TRACE_H
@@ -8,12 +8,12 @@
 #include "graph/tensor.h"
 
 typedef struct kiln_trace_input {
-    kiln_tensor *original, *stand_in;
-    kiln_node *first_node; /* the stand-in points elsewhere once it has been written */
+    kiln_tensor *original, *placeholder;
+    kiln_node *first_node; /* the placeholder points elsewhere once it has been written */
     bool used_directly;    /* reached by its own name, so every replay means this very tensor */
 } kiln_trace_input;
 
-/* A kiln_graph_require() that waits for a replay. With KILN_OK it is an effect, which is only
+/* A kiln_require() that waits for a replay. With KILN_OK it is an effect, which is only
  * computed. */
 typedef struct kiln_guard {
     kiln_tensor *holds;

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 static kiln_status expect_shape(const kiln_file_node *node, const kiln_shape *result) {
-    if (kiln_io_same_shape(&node->shape, result)) return KILN_OK;
+    if (kiln_shape_equal(&node->shape, result)) return KILN_OK;
     return kiln_fail(KILN_E_SHAPE, "its shape is declared as %s, but %s gives %s",
-                     kiln_io_format_shape(&node->shape).chars, node->op->name,
-                     kiln_io_format_shape(result).chars);
+                     kiln_shape_text(&node->shape).chars, node->op->name,
+                     kiln_shape_text(result).chars);
 }
 
 static kiln_status check_view(const kiln_file_node *node, const kiln_file_node *source) {
@@ -48,8 +48,7 @@ static kiln_status check_pad(const kiln_file_node *node, const kiln_file_node *s
 static kiln_status check_reshape(const kiln_file_node *node, const kiln_file_node *source) {
     if (kiln_io_extent(&node->shape, 1) == kiln_io_extent(&source->shape, 1)) return KILN_OK;
     return kiln_fail(KILN_E_SHAPE, "cannot reshape '%.200s' from shape %s to %s", source->name,
-                     kiln_io_format_shape(&source->shape).chars,
-                     kiln_io_format_shape(&node->shape).chars);
+                     kiln_shape_text(&source->shape).chars, kiln_shape_text(&node->shape).chars);
 }
 
 static kiln_status check_sum(const kiln_file_node *node, const kiln_file_node *source) {
@@ -64,14 +63,14 @@ static kiln_status check_sum(const kiln_file_node *node, const kiln_file_node *s
     }
     if (matched == axes->rank) return expect_shape(node, &result);
     return kiln_fail(KILN_E_AXIS, "axes %s must ascend from 0, within the %d axes of '%.200s'",
-                     kiln_io_format_shape(axes).chars, source->shape.rank, source->name);
+                     kiln_shape_text(axes).chars, source->shape.rank, source->name);
 }
 
 static kiln_status check_elementwise(const kiln_file_node *node, const kiln_file_node *source) {
-    if (kiln_io_same_shape(&node->shape, &source->shape)) return KILN_OK;
+    if (kiln_shape_equal(&node->shape, &source->shape)) return KILN_OK;
     return kiln_fail(KILN_E_SHAPE, "its shape is %s, but its source '%.200s' has shape %s",
-                     kiln_io_format_shape(&node->shape).chars, source->name,
-                     kiln_io_format_shape(&source->shape).chars);
+                     kiln_shape_text(&node->shape).chars, source->name,
+                     kiln_shape_text(&source->shape).chars);
 }
 
 /* Each is called once for each source of a node. */
@@ -126,9 +125,9 @@ static kiln_status sort_nodes(kiln_graph_file *graph, unsigned char *states, siz
 }
 
 kiln_status kiln_graph_file_check(kiln_graph_file *graph) {
-    unsigned char *states = kiln_io_allocate(graph->node_count, sizeof *states);
-    size_t *stack = kiln_io_allocate(graph->node_count, sizeof *stack);
-    graph->order = kiln_io_allocate(graph->node_count, sizeof *graph->order);
+    unsigned char *states = kiln_allocate(graph->node_count, sizeof *states);
+    size_t *stack = kiln_allocate(graph->node_count, sizeof *stack);
+    graph->order = kiln_allocate(graph->node_count, sizeof *graph->order);
     kiln_status status =
         states && stack && graph->order ? sort_nodes(graph, states, stack) : KILN_E_NOMEM;
     free(states);

@@ -12,7 +12,7 @@ static char *read_text(const char *path, size_t *length) {
     if (kiln_input_open(&file, path) != KILN_OK) return NULL;
     bool small = file.size >= 0 && file.size < KILN_GRAPH_MOST_BYTES;
     size_t room = (small ? (size_t)file.size : KILN_GRAPH_MOST_BYTES) + 1;
-    char *text = kiln_io_allocate(room + 1, 1);
+    char *text = kiln_allocate(room + 1, 1);
     int64_t count = text ? kiln_input_read(&file, text, room) : -1;
     kiln_input_close(&file);
     *length = (size_t)count;
@@ -27,7 +27,7 @@ static char *read_text(const char *path, size_t *length) {
 /* Windows tools write UTF-16 when output is redirected. */
 static char *decode_utf16(char *text, size_t *length) {
     size_t room = *length / 2 * 3, left = room;
-    char *decoded = kiln_io_allocate(room + 1, 1), *end = decoded;
+    char *decoded = kiln_allocate(room + 1, 1), *end = decoded;
     if (!decoded) return NULL;
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     bool opened = (intptr_t)converter != -1;
@@ -53,7 +53,7 @@ static kiln_status read_graph(const char *path, kiln_graph_file *graph) {
         text = decode_utf16(wide, &length);
         free(wide);
     }
-    if (!text) return kiln_io_failure();
+    if (!text) return kiln_earlier_failure();
     size_t skipped = starts_with(text, utf8_mark) ? strlen(utf8_mark) : 0;
     const char *json = text + skipped;
     kiln_status status = json[strspn(json, " \t\r\n")] == '{'
@@ -69,8 +69,8 @@ kiln_graph_file *kiln_graph_file_open(const char *path) {
         kiln_fail(KILN_E_ARGUMENT, "graph_file_open: the path is NULL");
         return NULL;
     }
-    kiln_graph_file *graph = kiln_io_allocate(1, sizeof *graph);
-    if (graph) graph->path = kiln_io_copy_text(path);
+    kiln_graph_file *graph = kiln_allocate(1, sizeof *graph);
+    if (graph) graph->path = kiln_duplicate_text(path);
     if (graph && graph->path && read_graph(path, graph) == KILN_OK) return graph;
     kiln_graph_file_close(graph);
     kiln_io_blame(path);

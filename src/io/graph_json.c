@@ -14,8 +14,8 @@ static kiln_status parse_values(const json_t *record, kiln_graph_input *input) {
     if (!json_is_array(list)) return kiln_json_refuse(record, "values", "a flat list of numbers");
     if (count != wanted)
         return kiln_fail(KILN_E_FORMAT, "it has %zu values, but shape %s holds %zu", count,
-                         kiln_io_format_shape(&input->shape).chars, wanted);
-    double *values = kiln_io_allocate(count, sizeof *values);
+                         kiln_shape_text(&input->shape).chars, wanted);
+    double *values = kiln_allocate(count, sizeof *values);
     input->values = values;
     if (!values) return KILN_E_NOMEM;
     for (size_t i = 0; i < count; i++) {
@@ -107,7 +107,7 @@ static kiln_status declare_nodes(const json_t *root, const char *key, json_t *po
             return kiln_fail(KILN_E_FORMAT, "%s[%zu]: the name '%.200s' is taken", key, i, name);
         if (json_object_set_new(positions, name, json_integer((json_int_t)graph->node_count)) != 0)
             return kiln_fail(KILN_E_NOMEM, "out of memory for the names");
-        char *copy = kiln_io_copy_text(name);
+        char *copy = kiln_duplicate_text(name);
         if (!copy) return KILN_E_NOMEM;
         graph->nodes[graph->node_count++].name = copy;
     }
@@ -146,9 +146,9 @@ static kiln_status parse_graph(const json_t *root, json_t *positions, kiln_graph
                          KILN_GRAPH_MOST_NODES);
     const char *name = kiln_json_text(root, "name"), *output = kiln_json_text(root, "output");
     if (!name || !output) return KILN_E_FORMAT;
-    graph->name = kiln_io_copy_text(name);
-    graph->nodes = kiln_io_allocate(total, sizeof *graph->nodes);
-    graph->inputs = kiln_io_allocate(json_array_size(inputs), sizeof *graph->inputs);
+    graph->name = kiln_duplicate_text(name);
+    graph->nodes = kiln_allocate(total, sizeof *graph->nodes);
+    graph->inputs = kiln_allocate(json_array_size(inputs), sizeof *graph->inputs);
     if (!graph->name || !graph->nodes || !graph->inputs) return KILN_E_NOMEM;
     graph->input_count = json_array_size(inputs);
 
@@ -162,7 +162,7 @@ static kiln_status parse_graph(const json_t *root, json_t *positions, kiln_graph
 
 kiln_status kiln_graph_file_parse(const char *json, size_t length, kiln_graph_file *graph) {
     json_t *root = kiln_json_parse_object(json, length);
-    if (!root) return kiln_io_failure();
+    if (!root) return kiln_earlier_failure();
     json_t *positions = json_object();
     kiln_status status = parse_graph(root, positions, graph);
     json_decref(positions);

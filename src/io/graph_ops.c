@@ -20,16 +20,16 @@ static const kiln_file_op ops[] = {
 };
 
 const kiln_file_op *kiln_file_op_find(const char *name) {
-    for (size_t i = 0; i < KILN_IO_LENGTH(ops); i++)
+    for (size_t i = 0; i < KILN_LENGTH(ops); i++)
         if (strcmp(name, ops[i].name) == 0) return &ops[i];
     kiln_fail(KILN_E_FORMAT, "unknown op '%.200s'; the ops are", name);
-    for (size_t i = 0; i < KILN_IO_LENGTH(ops); i++)
+    for (size_t i = 0; i < KILN_LENGTH(ops); i++)
         kiln_fail(KILN_E_FORMAT, "%s%s %s", kiln_last_error()->message, i ? "," : "", ops[i].name);
     return NULL;
 }
 
 kiln_status kiln_file_node_blame(const kiln_file_node *node) {
-    kiln_status status = kiln_io_failure();
+    kiln_status status = kiln_earlier_failure();
     kiln_fail(status, "%s '%.200s': %s",
               node->op && node->op->kind == KILN_FILE_INPUT ? "input" : "node", node->name,
               kiln_last_error()->message);
@@ -86,9 +86,9 @@ static kiln_tensor *apply_sum(const kiln_graph_file *graph, const kiln_file_node
 static kiln_tensor *accept_input(const kiln_file_node *node, kiln_tensor *input) {
     kiln_shape shape = kiln_tensor_shape(input);
     kiln_dtype dtype = kiln_tensor_dtype(input);
-    if (!kiln_io_same_shape(&shape, &node->shape))
-        kiln_fail(KILN_E_SHAPE, "expected shape %s, got %s",
-                  kiln_io_format_shape(&node->shape).chars, kiln_io_format_shape(&shape).chars);
+    if (!kiln_shape_equal(&shape, &node->shape))
+        kiln_fail(KILN_E_SHAPE, "expected shape %s, got %s", kiln_shape_text(&node->shape).chars,
+                  kiln_shape_text(&shape).chars);
     else if (dtype < KILN_F16)
         kiln_fail(KILN_E_TYPE, "expected a floating type, got %s", kiln_dtype_name(dtype));
     else
@@ -135,7 +135,7 @@ kiln_tensor *kiln_graph_file_apply(const kiln_graph_file *graph, kiln_tensor *co
     }
     for (size_t i = 0; i < count; i++)
         if (!inputs[i]) return NULL;
-    kiln_tensor **values = kiln_io_allocate(graph->node_count, sizeof(kiln_tensor *));
+    kiln_tensor **values = kiln_allocate(graph->node_count, sizeof(kiln_tensor *));
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *output = values ? apply_graph(graph, inputs, values, precision) : NULL;
     free(values);

@@ -113,7 +113,7 @@ static const struct {
 
 kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count) {
     if (count == 0) return kiln_fail(KILN_E_FORMAT, "not %s: the file is empty", expected);
-    for (size_t i = 0; i < KILN_IO_LENGTH(signatures); i++) {
+    for (size_t i = 0; i < KILN_LENGTH(signatures); i++) {
         size_t length = strlen(signatures[i].start);
         if (length <= count && memcmp(start, signatures[i].start, length) == 0)
             return kiln_fail(KILN_E_FORMAT, "not %s: it looks like %s", expected,

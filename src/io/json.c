@@ -55,9 +55,9 @@ kiln_status kiln_json_shape(const json_t *object, size_t unit, kiln_shape *shape
     for (int axis = 0; axis < shape->rank; axis++)
         if (shape->dims[axis] < 0)
             return kiln_fail(KILN_E_FORMAT, "shape %s has a negative size",
-                             kiln_io_format_shape(shape).chars);
+                             kiln_shape_text(shape).chars);
     return kiln_fail(KILN_E_FORMAT, "the size of shape %s overflows 64 bits",
-                     kiln_io_format_shape(shape).chars);
+                     kiln_shape_text(shape).chars);
 }
 
 const char *kiln_json_text(const json_t *object, const char *key) {

@@ -52,7 +52,7 @@ static kiln_status parse_type(const char **text, npy_header *header) {
     if (!accept_string(text, name, sizeof name)) return expected("a type after 'descr'");
     header->big_endian = name[0] == '>';
     const char *code = name + (name[0] && strchr("<>|=", name[0]));
-    for (size_t dtype = 0; dtype < KILN_IO_LENGTH(type_codes); dtype++) {
+    for (size_t dtype = 0; dtype < KILN_LENGTH(type_codes); dtype++) {
         header->dtype = (kiln_dtype)dtype;
         if (strcmp(code, type_codes[dtype]) == 0) return KILN_OK;
     }
@@ -98,14 +98,14 @@ static kiln_status parse_header(const char *text, npy_header *header) {
         if (!more || !accept_string(&text, key, sizeof key) || !accept(&text, ":"))
             return expected("a key and a colon");
         size_t field = 0;
-        while (field < KILN_IO_LENGTH(fields) && strcmp(key, fields[field].key) != 0) field++;
-        if (field == KILN_IO_LENGTH(fields) || seen >> field & 1) return expected(all_fields);
+        while (field < KILN_LENGTH(fields) && strcmp(key, fields[field].key) != 0) field++;
+        if (field == KILN_LENGTH(fields) || seen >> field & 1) return expected(all_fields);
         seen |= 1U << field;
         kiln_status status = fields[field].parse(&text, header);
         if (status != KILN_OK) return status;
     }
     if (text[strspn(text, " \t\r\n")]) return expected("only spaces after the dictionary");
-    return seen + 1 == 1U << KILN_IO_LENGTH(fields) ? KILN_OK : expected(all_fields);
+    return seen + 1 == 1U << KILN_LENGTH(fields) ? KILN_OK : expected(all_fields);
 }
 
 static kiln_status read_header(kiln_input_file *file, const unsigned char *start,
@@ -115,14 +115,14 @@ static kiln_status read_header(kiln_input_file *file, const unsigned char *start
         return kiln_fail(KILN_E_FORMAT, "unknown .npy version %d.%d", major, minor);
     size_t high_count = major == 1 ? 1 : 3;
     unsigned char *high = kiln_input_take(file, high_count, "the header's length");
-    if (!high) return kiln_io_failure();
+    if (!high) return kiln_earlier_failure();
     uint64_t length = start[LENGTH_AT] | kiln_io_little_endian(high, high_count) << 8;
     free(high);
     if (length > MOST_HEADER_BYTES)
         return kiln_fail(KILN_E_LIMIT, "the header claims %" PRIu64 " bytes; the limit is %d",
                          length, MOST_HEADER_BYTES);
     char *text = (char *)kiln_input_take(file, length, "the header");
-    if (!text) return kiln_io_failure();
+    if (!text) return kiln_earlier_failure();
     kiln_status status = parse_header(text, header);
     free(text);
     return status;
@@ -157,7 +157,7 @@ kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, ki
     if (read_header(file, start, &header) != KILN_OK) return NULL;
     size_t unit = kiln_dtype_size(header.dtype);
     int64_t extent = kiln_io_extent(&header.shape, unit);
-    kiln_io_shape_text shape = kiln_io_format_shape(&header.shape);
+    kiln_short_text shape = kiln_shape_text(&header.shape);
     if (extent < 0) {
         kiln_fail(KILN_E_FORMAT, "the size of shape %s overflows 64 bits", shape.chars);
         return NULL;
@@ -177,7 +177,7 @@ kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, ki
 
 static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_shape shape) {
     enum { TEXT_AT = LENGTH_AT + 2 };
-    kiln_io_shape_text sizes = kiln_io_format_shape(&shape);
+    kiln_short_text sizes = kiln_shape_text(&shape);
     char header[sizeof sizes + 256] = MAGIC "\x01";
     size_t length = TEXT_AT;
     length +=
@@ -193,7 +193,7 @@ static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_s
 }
 
 kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor) {
-    if (kiln_realize(tensor) != KILN_OK) return kiln_io_failure();
+    if (kiln_realize(tensor) != KILN_OK) return kiln_earlier_failure();
     kiln_output_file file;
     kiln_status status = kiln_output_open(&file, path);
     if (status == KILN_OK)

@@ -17,7 +17,7 @@ enum { MOST_LINKS = 40, NAME_ATTEMPTS = 1000, TEMPORARY_NAME_BYTES = 64 };
  * open descriptor, so even a regular file behind it is written in place. */
 static int named_descriptor(const char *path) {
     static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
-    for (size_t i = 0; i < KILN_IO_LENGTH(folders); i++) {
+    for (size_t i = 0; i < KILN_LENGTH(folders); i++) {
         size_t length = strlen(folders[i]);
         if (strncmp(path, folders[i], length) != 0) continue;
         char *end;
@@ -55,8 +55,8 @@ static bool follow_links(const char *path, char target[PATH_MAX]) {
 static kiln_status create_temporary(kiln_output_file *file, const char *target, mode_t mode) {
     static atomic_uint serial;
     size_t folder = folder_length(target);
-    file->target = kiln_io_copy_text(target);
-    file->temporary = kiln_io_allocate(folder + TEMPORARY_NAME_BYTES, 1);
+    file->target = kiln_duplicate_text(target);
+    file->temporary = kiln_allocate(folder + TEMPORARY_NAME_BYTES, 1);
     if (!file->target || !file->temporary) return KILN_E_NOMEM;
     for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
         (void)snprintf(file->temporary, folder + TEMPORARY_NAME_BYTES, "%.*s.kiln-%d-%u.part",
@@ -126,12 +126,12 @@ kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor
     size_t unit = kiln_dtype_size(kiln_tensor_dtype(tensor));
     if (is_in_host_memory(tensor)) { /* written from where it lies, to need no second copy */
         struct DLManagedTensorVersioned *loan = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY);
-        if (!loan) return kiln_io_failure();
+        if (!loan) return kiln_earlier_failure();
         kiln_status status = kiln_output_write(file, kiln_dlpack_data(loan), count * unit);
         kiln_dlpack_free(loan);
         return status;
     }
-    void *data = kiln_io_allocate(count, unit);
+    void *data = kiln_allocate(count, unit);
     kiln_status status = data ? kiln_read(tensor, data, count * unit) : KILN_E_NOMEM;
     if (status == KILN_OK) status = kiln_output_write(file, data, count * unit);
     free(data);

@@ -78,7 +78,7 @@ static kiln_tensor *load_file(kiln_device *device, const char *path) {
 kiln_tensor *kiln_load(kiln_device *device, const char *path) {
     if (!device) return NULL;
     if (!path) kiln_fail(KILN_E_ARGUMENT, "load: the path is NULL");
-    char *file = path ? kiln_io_copy_text(path) : NULL;
+    char *file = path ? kiln_duplicate_text(path) : NULL;
     if (!file) return NULL;
     const char *name = NULL;
     if (!is_regular_file(file)) {
@@ -104,9 +104,9 @@ static kiln_status check_nothing_is_lost(const char *path, const char *name) {
 }
 
 kiln_status kiln_save(const char *path, kiln_tensor *tensor) {
-    if (!tensor) return kiln_io_failure();
+    if (!tensor) return kiln_earlier_failure();
     if (!path || !*path) return kiln_fail(KILN_E_ARGUMENT, "save: the path is empty");
-    char *file = kiln_io_copy_text(path);
+    char *file = kiln_duplicate_text(path);
     if (!file) return KILN_E_NOMEM;
     const char *name = cut_name(file, has_checkpoint_suffix);
     kiln_status status = name ? check_nothing_is_lost(file, name) : KILN_OK;

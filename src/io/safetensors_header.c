@@ -29,7 +29,7 @@ static const char *const type_names[] = {
 };
 
 static kiln_dtype find_type(const char *name) {
-    for (size_t dtype = 0; dtype < KILN_IO_LENGTH(type_names); dtype++)
+    for (size_t dtype = 0; dtype < KILN_LENGTH(type_names); dtype++)
         if (strcmp(name, type_names[dtype]) == 0) return (kiln_dtype)dtype;
     return KILN_AUTO;
 }
@@ -52,18 +52,18 @@ static kiln_status parse_tensor(const json_t *record, kiln_stored_tensor *tensor
     int64_t bytes = kiln_io_extent(&entry->shape, unit);
     if (entry->dtype == KILN_AUTO || bytes == tensor->end - tensor->begin) return KILN_OK;
     return kiln_fail(KILN_E_FORMAT, "%s %s needs %" PRId64 " bytes, but its offsets span %" PRId64,
-                     kiln_dtype_name(entry->dtype), kiln_io_format_shape(&entry->shape).chars,
-                     bytes, tensor->end - tensor->begin);
+                     kiln_dtype_name(entry->dtype), kiln_shape_text(&entry->shape).chars, bytes,
+                     tensor->end - tensor->begin);
 }
 
 static kiln_status parse_tensors(json_t *root, kiln_safetensors_header *header) {
-    header->tensors = kiln_io_allocate(json_object_size(root), sizeof *header->tensors);
+    header->tensors = kiln_allocate(json_object_size(root), sizeof *header->tensors);
     if (!header->tensors) return KILN_E_NOMEM;
     for (void *at = json_object_iter(root); at; at = json_object_iter_next(root, at)) {
         const char *name = json_object_iter_key(at);
         if (strcmp(name, METADATA_KEY) == 0) continue;
         kiln_stored_tensor *tensor = &header->tensors[header->count++];
-        tensor->entry.name = kiln_io_copy_text(name);
+        tensor->entry.name = kiln_duplicate_text(name);
         if (!tensor->entry.name) return KILN_E_NOMEM;
         kiln_status status = parse_tensor(json_object_iter_value(at), tensor);
         if (status != KILN_OK)
@@ -76,14 +76,14 @@ static kiln_status parse_metadata(json_t *root, kiln_safetensors_header *header)
     json_t *pairs = json_object_get(root, METADATA_KEY);
     if (pairs && !json_is_null(pairs) && !json_is_object(pairs))
         return kiln_json_refuse(root, METADATA_KEY, "an object");
-    header->metadata = kiln_io_allocate(json_object_size(pairs), sizeof *header->metadata);
+    header->metadata = kiln_allocate(json_object_size(pairs), sizeof *header->metadata);
     if (!header->metadata) return KILN_E_NOMEM;
     for (void *at = json_object_iter(pairs); at; at = json_object_iter_next(pairs, at)) {
         const char *value = kiln_json_text(pairs, json_object_iter_key(at));
         if (!value) return kiln_io_blame("metadata");
         kiln_metadata *pair = &header->metadata[header->metadata_count++];
-        pair->key = kiln_io_copy_text(json_object_iter_key(at));
-        pair->value = kiln_io_copy_text(value);
+        pair->key = kiln_duplicate_text(json_object_iter_key(at));
+        pair->value = kiln_duplicate_text(value);
         if (!pair->key || !pair->value) return KILN_E_NOMEM;
     }
     return KILN_OK;
@@ -137,7 +137,7 @@ char *kiln_safetensors_format(const kiln_stored_tensor *tensors, size_t count,
     char *json = NULL;
     if (status == KILN_OK) {
         size_t length = json_dumpb(root, NULL, 0, JSON_COMPACT);
-        json = kiln_io_allocate(length + 1, 1);
+        json = kiln_allocate(length + 1, 1);
         if (json && (!length || json_dumpb(root, json, length, JSON_COMPACT) != length)) {
             kiln_fail(KILN_E_NOMEM, "out of memory for the header");
             free(json);

@@ -61,7 +61,7 @@ static kiln_status read_header(kiln_input_file *file, kiln_safetensors_header *h
                          length, KILN_SAFETENSORS_MOST_HEADER_BYTES);
     file->position = KILN_SAFETENSORS_LENGTH_BYTES;
     char *json = (char *)kiln_input_take(file, length, "the header");
-    if (!json) return kiln_io_failure();
+    if (!json) return kiln_earlier_failure();
     kiln_status status = kiln_safetensors_parse(json, length, header);
     free(json);
     return status == KILN_OK ? check_places(header, file->size - file->position) : status;
@@ -71,8 +71,8 @@ static bool open_file(kiln_checkpoint *checkpoint, const char *path) {
     kiln_safetensors_header *header = &checkpoint->header;
     if (kiln_input_open(&checkpoint->file, path) != KILN_OK) return false;
     if (read_header(&checkpoint->file, header) != KILN_OK) return false;
-    checkpoint->path = kiln_io_copy_text(path);
-    checkpoint->entries = kiln_io_allocate(header->count, sizeof *checkpoint->entries);
+    checkpoint->path = kiln_duplicate_text(path);
+    checkpoint->entries = kiln_allocate(header->count, sizeof *checkpoint->entries);
     if (!checkpoint->path || !checkpoint->entries) return false;
     qsort(header->tensors, header->count, sizeof *header->tensors, compare_names);
     for (size_t i = 0; i < header->count; i++) checkpoint->entries[i] = header->tensors[i].entry;
@@ -84,7 +84,7 @@ kiln_checkpoint *kiln_checkpoint_open(const char *path) {
         kiln_fail(KILN_E_ARGUMENT, "checkpoint_open: the path is NULL");
         return NULL;
     }
-    kiln_checkpoint *checkpoint = kiln_io_allocate(1, sizeof *checkpoint);
+    kiln_checkpoint *checkpoint = kiln_allocate(1, sizeof *checkpoint);
     if (checkpoint && open_file(checkpoint, path)) return checkpoint;
     kiln_checkpoint_close(checkpoint);
     kiln_io_blame(path);
@@ -165,7 +165,7 @@ static kiln_tensor *load_slice(const kiln_checkpoint *checkpoint, const kiln_sto
         if (i != axis) *(i < axis ? &rows : &inner) *= (size_t)shape.dims[i];
     if (shape.rank) shape.dims[axis] = length;
     size_t run = inner * (size_t)length;
-    char *data = kiln_io_allocate(rows, run);
+    char *data = kiln_allocate(rows, run);
     kiln_status status = data ? KILN_OK : KILN_E_NOMEM;
     for (size_t row = 0; row < rows && run && status == KILN_OK; row++) {
         kiln_input_file file =
@@ -197,7 +197,7 @@ static kiln_tensor *load_shards(const kiln_checkpoint *checkpoint, const kiln_st
     const kiln_shape *shape = &stored->entry.shape;
     if (axis < -shape->rank || axis >= shape->rank) {
         kiln_fail(KILN_E_AXIS, "axis %d is out of range for '%.200s', of shape %s", axis,
-                  stored->entry.name, kiln_io_format_shape(shape).chars);
+                  stored->entry.name, kiln_shape_text(shape).chars);
         return NULL;
     }
     if (axis < 0) axis += shape->rank;

@@ -15,8 +15,8 @@ typedef struct layout {
 /* Wider types go first, which leaves every tensor aligned without a gap. */
 static kiln_status lay_out(layout *out, const char *const *names, kiln_tensor *const *tensors,
                            size_t count) {
-    out->stored = kiln_io_allocate(count, sizeof *out->stored);
-    out->tensors = kiln_io_allocate(count, sizeof(kiln_tensor *));
+    out->stored = kiln_allocate(count, sizeof *out->stored);
+    out->tensors = kiln_allocate(count, sizeof(kiln_tensor *));
     if (!out->stored || !out->tensors) return KILN_E_NOMEM;
     int64_t offset = 0;
     for (size_t unit = WIDEST_ELEMENT; unit > 0; unit /= 2)
@@ -60,7 +60,7 @@ kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
                                  const kiln_metadata *metadata, size_t metadata_count) {
     bool complete = path && (!count || (names && tensors)) && (!metadata_count || metadata);
     for (size_t i = 0; complete && i < count; i++) {
-        if (!tensors[i]) return kiln_io_failure();
+        if (!tensors[i]) return kiln_earlier_failure();
         complete = names[i] != NULL;
     }
     for (size_t i = 0; complete && i < metadata_count; i++)

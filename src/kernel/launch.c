@@ -1,16 +1,18 @@
 /* Launching a kernel: checking its arguments, choosing its tunables, and finding the variant that
  * suits both. What a variant assumes of an argument is read from the argument itself, so a hint
  * that is false costs only speed. */
+#include "execute/calls.h"
 #include "kernel/kernel.h"
 
 #include <kiln/jit.h>
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "execute/memory.h"
 #include "graph/primitives.h"
+#include "graph/snapshot.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
-#include "schedule/snapshot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -280,7 +282,7 @@ static kiln_status run(launch *self) {
     KILN_TRY(choose(self, &executable));
     KILN_TRY(find_grid(self, grid));
     if (self->foreign) return run_on_foreign_memory(self, executable, grid);
-    return kiln_graph_call(executable, self->arguments, grid, (kiln_work){0});
+    return kiln_launch_on_tensors(executable, self->arguments, grid, (kiln_work){0});
 }
 
 kiln_status kiln_kernel_launch_with(kiln_kernel *kernel, const kiln_kernel_argument *arguments,

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/settings.h"
 #include "drivers/cpu/cpu.h"
-#include "runtime/mesh.h"
 #include "runtime/pool.h"
 
 #include <stdio.h>
@@ -143,8 +142,7 @@ static bool parse_index(const char *suffix, int *index) {
     return true;
 }
 
-static kiln_device *get_named(const char *name) {
-    if (kiln_is_mesh_name(name)) return kiln_mesh_get(name);
+kiln_device *kiln_device_open(const char *name) {
     size_t length = strcspn(name, ":");
     for (size_t i = 0; i < KILN_LENGTH(drivers); i++) {
         int index;
@@ -205,22 +203,6 @@ kiln_device *kiln_device_at(int position) {
     int count;
     if (walk(position, &device, &count) == KILN_OK && !device)
         kiln_fail(KILN_E_INDEX, "there is no device at position %d of %d", position, count);
-    return device;
-}
-
-static kiln_device *choose_default(void) {
-    const char *name = kiln_setting("KILN_DEVICE");
-    if (!name) return kiln_device_at(0);
-    kiln_device *device = get_named(name);
-    if (!device) kiln_fail(kiln_earlier_failure(), "KILN_DEVICE: %s", kiln_last_error()->message);
-    return device;
-}
-
-kiln_device *kiln_device_get(const char *name) {
-    static kiln_device *_Atomic chosen;
-    if (name) return get_named(name);
-    kiln_device *device = chosen;
-    if (!device && (device = choose_default())) chosen = device;
     return device;
 }
 

@@ -21,10 +21,14 @@ struct kiln_device {
     const char *name;
     char own_name[24]; /* which `name` is, unless it is a mesh */
     const struct kiln_mesh *mesh;
+    const struct kiln_delegate *delegate; /* of a mesh: see graph/composite.h */
     kiln_short_text description;
     struct kiln_pool *pool;
     kiln_device *_Atomic next; /* among those that are open */
 };
+
+/* As kiln_device_get(), for a name that is neither NULL nor that of a mesh. */
+kiln_device *kiln_device_open(const char *name);
 
 /* One to schedule for, whose `target` is as for kiln_target_named(). A CPU has one thread. */
 kiln_device *kiln_device_imagine(const char *target);

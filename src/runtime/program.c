@@ -7,6 +7,8 @@
 
 enum { STACK_SLOTS = 64 };
 
+const kiln_world *_Atomic kiln_the_world;
+
 /* An interrupt check can be slow, as Python's takes its lock, so it waits for this much work. */
 static const uint64_t work_between_checks = 1u << 28;
 

@@ -3,8 +3,8 @@
 #ifndef KILN_RUNTIME_PROGRAM_H
 #define KILN_RUNTIME_PROGRAM_H
 
+#include "runtime/collective.h"
 #include "runtime/executable.h"
-#include "runtime/mesh.h"
 
 typedef struct kiln_slot {
     kiln_device *device;

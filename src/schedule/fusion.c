@@ -6,7 +6,7 @@
 #include "base/integers.h"
 #include "schedule/attention.h"
 #include "schedule/constants.h"
-#include "schedule/transfers.h"
+#include "transform/transfers.h"
 
 #include <stdlib.h>
 
@@ -61,7 +61,7 @@ static int stored_sources(const kiln_item *item) {
 static int job_count_of(const kiln_item *item) {
     switch (item->kind) {
     case KILN_NODE_BUFFER:
-    case KILN_NODE_STAND_IN:
+    case KILN_NODE_PLACEHOLDER:
     case KILN_NODE_TRANSFER:
     case KILN_NODE_COLLECTIVE:
     case KILN_NODE_CALL:

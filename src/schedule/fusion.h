@@ -2,7 +2,7 @@
 #ifndef KILN_SCHEDULE_FUSION_H
 #define KILN_SCHEDULE_FUSION_H
 
-#include "schedule/translate.h"
+#include "kernelgen/translate.h"
 
 typedef struct kiln_fusion {
     kiln_standing *standings; /* one for each item */

@@ -3,14 +3,14 @@
 #include "schedule/schedule.h"
 
 #include "base/error.h"
+#include "kernelgen/kernels.h"
+#include "kernelgen/plan.h"
 #include "schedule/attention.h"
 #include "schedule/constants.h"
 #include "schedule/fusion.h"
 #include "schedule/in_place.h"
-#include "schedule/kernels.h"
 #include "schedule/overlap.h"
-#include "schedule/plan.h"
-#include "schedule/transfers.h"
+#include "transform/transfers.h"
 
 #include <stdlib.h>
 

@@ -2,8 +2,8 @@
 #ifndef KILN_SCHEDULE_SCHEDULE_H
 #define KILN_SCHEDULE_SCHEDULE_H
 
+#include "graph/snapshot.h"
 #include "runtime/program.h"
-#include "schedule/snapshot.h"
 
 /* It suits every snapshot with the same hash. The program's inputs and scalars are the snapshot's.
  */

@@ -1,4 +1,5 @@
 /* Matching a dispatch's tensors and numbers to what a shader takes. */
+#include "execute/calls.h"
 #include "shader/shader.h"
 
 #include "base/error.h"
@@ -100,5 +101,5 @@ kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch
 kiln_status kiln_shader_launch(kiln_shader *shader, const kiln_dispatch *dispatch) {
     kiln_call_argument arguments[KILN_MAX_PARAMS];
     KILN_TRY(kiln_shader_arguments(shader, dispatch, arguments));
-    return kiln_graph_call(shader->executable, arguments, dispatch->groups, (kiln_work){0});
+    return kiln_launch_on_tensors(shader->executable, arguments, dispatch->groups, (kiln_work){0});
 }

@@ -1,10 +1,12 @@
 /* A sequence is a program whose inputs are its tensors, replayed as one recording of the driver's.
  */
+#include "execute/calls.h"
 #include "shader/shader.h"
 
 #include <kiln/jit.h>
 
 #include "base/error.h"
+#include "execute/memory.h"
 #include "runtime/program.h"
 
 #include <pthread.h>
@@ -116,7 +118,7 @@ static kiln_status capture(const recording *self) {
                                ? (kiln_call_argument){self->members[value].tensor}
                                : (kiln_call_argument){.scalar = value};
         }
-        KILN_TRY(kiln_graph_call(step->executable, arguments, step->grid, step->work));
+        KILN_TRY(kiln_launch_on_tensors(step->executable, arguments, step->grid, step->work));
     }
     return KILN_OK;
 }

@@ -4,6 +4,7 @@
 
 #include <kiln/shader.h>
 
+#include "execute/calls.h"
 #include "graph/primitives.h"
 #include "runtime/executable.h"
 

@@ -39,4 +39,4 @@ add_emulated_test(products_sm_80 test_codegen_products "_" env KILN_TEST_VARIANT
 add_emulated_test(statements test_codegen_statements "_" env KILN_TEST_VARIANTS=cuda)
 add_emulated_test(arithmetic test_codegen_arithmetic "_" env KILN_TEST_VARIANTS=cuda)
 add_emulated_test(random_programs test_schedule_random_programs /cuda)
-add_emulated_test(tilings test_schedule_tilings /cuda)
+add_emulated_test(tilings test_kernelgen_tilings /cuda)

@@ -2,7 +2,7 @@
 #include <dlpack.h>
 #include <kiln/dlpack.h>
 
-#include "schedule/dlpack_layout.h"
+#include "execute/dlpack_layout.h"
 
 #include <cstddef>
 

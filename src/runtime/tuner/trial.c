@@ -142,7 +142,7 @@ static kiln_status compare_result(const trial *run, const expected_result *expec
         slot++;
     if (slot == run->candidate->slot_count)
         return kiln_fail(KILN_E_INTERNAL, "a candidate lacks one of the results");
-    kiln_device *host = kiln_device_get("interp");
+    kiln_device *host = kiln_device_open("interp");
     kiln_buffer *copy = host ? kiln_buffer_create(host, wanted->bytes) : NULL;
     if (!copy) return kiln_earlier_failure();
     kiln_status status = kiln_buffer_copy(copy, 0, run->buffers[slot], 0, wanted->bytes);

@@ -1,0 +1,90 @@
+/* What capture.c, which records a function, leaves for replay.c. */
+#ifndef KILN_EXECUTE_CAPTURE_H
+#define KILN_EXECUTE_CAPTURE_H
+
+#include <kiln/jit.h>
+
+#include "execute/packed_memory.h"
+#include "graph/composite.h"
+#include "graph/trace.h"
+#include "schedule/schedule.h"
+
+#include <pthread.h>
+
+typedef struct kiln_signature {
+    kiln_device *device;
+    kiln_dtype dtype;
+    kiln_shape shape;
+} kiln_signature;
+
+/* A tensor that the function was passed, or reached by itself. */
+typedef struct kiln_captured_input {
+    kiln_signature signature;
+    kiln_tensor *fixed; /* the tensor, if every replay means this very one; else NULL */
+    size_t passed_at;   /* its first position among the arguments, unless it is fixed */
+    int argument;       /* its position among the program's inputs, or -1 if it is never read */
+    int result;         /* the output that it becomes, or -1 if it is never written */
+    bool overwritten;   /* the program works in its memory */
+    bool by_kernel; /* a user's kernel wrote it last, so memory that it shares sees the result */
+    kiln_packing packing; /* in which the program reads it */
+    kiln_packed packed;
+} kiln_captured_input;
+
+typedef struct kiln_captured_output {
+    kiln_signature signature;
+    int result;
+} kiln_captured_output;
+
+/* How a tensor that goes in or comes out is composite. */
+typedef struct kiln_arrangement {
+    kiln_device *device; /* NULL if it is not */
+    kiln_shape shape;
+    kiln_composite composite; /* whose parts only tell which of them are here */
+    kiln_tensor *placeholder; /* of an input, while it is being captured */
+} kiln_arrangement;
+
+struct kiln_capture {
+    /* As the caller sees them, or NULL if none is sharded. All else here counts their parts. */
+    kiln_arrangement *sharded_inputs, *sharded_outputs;
+    size_t whole_input_count, whole_output_count;
+
+    kiln_device *target; /* for an export: see kiln_snapshot */
+    kiln_trace trace;    /* only its guards outlast the capturing */
+    bool has_ended, is_general;
+    size_t *input_of; /* for each argument */
+    size_t passed_count, input_count, output_count;
+    kiln_captured_input *inputs;
+    kiln_captured_output *outputs;
+    int *guard_results;
+
+    kiln_schedule schedule;
+    kiln_replay *replay;
+    size_t argument_count;
+    /* The program's inputs that the function made for itself; NULL for all others. */
+    kiln_buffer **constants;
+    /* The arguments with which the setup last ran, and after them its outputs. The lock guards
+     * these and the packed inputs. */
+    kiln_buffer **kept;
+    pthread_mutex_t weights_lock;
+    /* For each of its scalars, which draw of a replay gives the key. */
+    kiln_bits *draws;
+    size_t scalar_count;
+    uint64_t draw_count;
+};
+
+/* That its program takes. */
+static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
+    return capture->argument_count + capture->schedule.kept_count;
+}
+
+/* The public functions, for ordinary tensors, and with the capture and its state checked. */
+kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                     size_t count, kiln_tensor **placeholders);
+kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *outputs,
+                                   size_t count);
+bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,
+                                size_t count);
+kiln_status kiln_capture_replay_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                      kiln_tensor **outputs);
+
+#endif

@@ -1,0 +1,18 @@
+/* Reaching the values of tensors. */
+#ifndef KILN_EXECUTE_MEMORY_H
+#define KILN_EXECUTE_MEMORY_H
+
+#include "graph/primitives.h"
+
+/* Fails with `status` and `message` unless the single bool in `holds` is true: at once, or, if it
+ * depends on the inputs of a capture, at each replay. */
+kiln_status kiln_require(kiln_tensor *holds, kiln_status status, const char *message);
+
+/* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
+ * is first copied when another tensor could see a write to it, unless it is already `shared`. */
+kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
+
+/* Whether its values can change unseen, since another library can write to its memory. */
+bool kiln_tensor_is_shared(kiln_tensor *tensor);
+
+#endif

@@ -1,0 +1,200 @@
+/* Running a capture on the present values of its inputs. */
+#include "execute/capture.h"
+
+#include "base/error.h"
+#include "execute/memory.h"
+#include "graph/random.h"
+
+#include <stdlib.h>
+
+static kiln_tensor *tensor_for(const kiln_captured_input *input, kiln_tensor *const *passed) {
+    return input->fixed ? input->fixed : passed[input->passed_at];
+}
+
+static size_t bytes_of(const kiln_signature *signature) {
+    return (size_t)kiln_shape_size(&signature->shape) * kiln_dtype_size(signature->dtype);
+}
+
+/* Two names for one tensor matter only where it is written. */
+static bool repeats_anew(const kiln_capture *capture, kiln_tensor *const *passed) {
+    for (size_t i = 0; i < capture->input_count; i++)
+        for (size_t k = 0; capture->inputs[i].result >= 0 && k < capture->input_count; k++)
+            if (k != i &&
+                tensor_for(&capture->inputs[i], passed) == tensor_for(&capture->inputs[k], passed))
+                return true;
+    return false;
+}
+
+bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,
+                                size_t count) {
+    if (!capture->has_ended || count != capture->passed_count || (count && !inputs)) return false;
+    for (size_t i = 0; i < count; i++) {
+        const kiln_captured_input *input = &capture->inputs[capture->input_of[i]];
+        const kiln_signature *wanted = &input->signature;
+        const kiln_tensor *given = inputs[i];
+        if (!given || given != tensor_for(input, inputs) || given->device != wanted->device ||
+            given->dtype != wanted->dtype || !kiln_shape_equal(&given->shape, &wanted->shape))
+            return false;
+    }
+    return !repeats_anew(capture, inputs);
+}
+
+/* The memory of one replay. It holds a reference to each buffer. */
+typedef struct run {
+    kiln_capture *capture;
+    kiln_tensor *const *passed;
+    kiln_buffer **arguments, **results;
+    kiln_bits *keys;
+} run;
+
+static kiln_status replace_with_copy(kiln_buffer **buffer, size_t bytes) {
+    kiln_buffer *copy = kiln_buffer_duplicate(*buffer, bytes);
+    kiln_buffer_release(*buffer);
+    *buffer = copy;
+    return copy ? KILN_OK : kiln_earlier_failure();
+}
+
+static kiln_status take_argument(run *self, const kiln_captured_input *input) {
+    kiln_buffer **buffer = &self->arguments[input->argument];
+    *buffer = kiln_tensor_memory(tensor_for(input, self->passed), input->overwritten);
+    if (!*buffer) return kiln_earlier_failure();
+    bool must_keep = (*buffer)->read_only || ((*buffer)->shared && !input->by_kernel);
+    if ((*buffer)->address % KILN_VECTOR_ALIGNMENT || (input->overwritten && must_keep))
+        return replace_with_copy(buffer, bytes_of(&input->signature));
+    return KILN_OK;
+}
+
+/* Those that are only read come first, so that one which shares memory with them is copied. */
+static kiln_status take_arguments(run *self) {
+    const kiln_capture *capture = self->capture;
+    for (int overwritten = 0; overwritten < 2; overwritten++)
+        for (size_t i = 0; i < capture->input_count; i++) {
+            const kiln_captured_input *input = &capture->inputs[i];
+            if (input->argument >= 0 && input->overwritten == overwritten && !input->packing.rank)
+                KILN_TRY(take_argument(self, input));
+        }
+    for (size_t i = 0; i < capture->argument_count; i++)
+        if (capture->constants[i]) self->arguments[i] = kiln_buffer_retain(capture->constants[i]);
+    if (!capture->draw_count) return KILN_OK;
+    kiln_draws draws = kiln_random_take(capture->draw_count);
+    for (size_t i = 0; i < capture->scalar_count; i++)
+        self->keys[i] = kiln_random_key(draws, capture->draws[i]);
+    return KILN_OK;
+}
+
+/* The capture holds the memory that the setup read, so a write to a weight goes to other memory. */
+static bool is_setup_stale(const run *self) {
+    const kiln_program *setup = self->capture->schedule.setup;
+    for (size_t i = 0; i < setup->slot_count; i++) {
+        int input = setup->slots[i].input;
+        if (input >= 0 && (self->arguments[input] != self->capture->kept[input] ||
+                           self->arguments[input]->shared))
+            return true;
+    }
+    return !self->capture->kept[self->capture->argument_count];
+}
+
+static kiln_status run_setup(run *self) {
+    kiln_capture *capture = self->capture;
+    const kiln_program *setup = capture->schedule.setup;
+    for (size_t i = 0; i < kiln_capture_buffer_count(capture); i++) {
+        kiln_buffer_release(capture->kept[i]);
+        capture->kept[i] = NULL;
+    }
+    KILN_TRY(
+        kiln_program_run(setup, self->arguments, NULL, capture->kept + capture->argument_count));
+    for (size_t i = 0; i < setup->slot_count; i++) {
+        int input = setup->slots[i].input;
+        if (input >= 0 && !self->arguments[input]->shared)
+            capture->kept[input] = kiln_buffer_retain(self->arguments[input]);
+    }
+    return KILN_OK;
+}
+
+static kiln_status take_weights(run *self) {
+    kiln_capture *capture = self->capture;
+    for (size_t i = 0; i < capture->input_count; i++) {
+        kiln_captured_input *input = &capture->inputs[i];
+        if (!input->packing.rank) continue;
+        KILN_TRY(kiln_pack_tensor(input->fixed, &input->packing, true, &input->packed));
+        self->arguments[input->argument] = kiln_buffer_retain(input->packed.buffer);
+    }
+    if (capture->schedule.kept_count && is_setup_stale(self)) KILN_TRY(run_setup(self));
+    for (size_t i = capture->argument_count; i < kiln_capture_buffer_count(capture); i++)
+        self->arguments[i] = kiln_buffer_retain(capture->kept[i]);
+    return KILN_OK;
+}
+
+static kiln_status check_guards(const run *self) {
+    const kiln_trace *trace = &self->capture->trace;
+    for (size_t i = 0; i < trace->guard_count; i++) {
+        uint8_t holds;
+        if (trace->guards[i].status == KILN_OK) continue;
+        KILN_TRY(kiln_buffer_read(self->results[self->capture->guard_results[i]], 0, &holds, 1));
+        if (!holds) return kiln_fail(trace->guards[i].status, "%s", trace->guards[i].message);
+    }
+    return KILN_OK;
+}
+
+/* A result that is an input's shared memory would change behind its tensor's back. */
+static kiln_node *node_for(const run *self, int result, const kiln_signature *signature) {
+    kiln_buffer *buffer = kiln_buffer_retain(self->results[result]);
+    if (buffer->shared && replace_with_copy(&buffer, bytes_of(signature)) != KILN_OK) return NULL;
+    kiln_node *node = kiln_node_of_buffer(buffer, signature->dtype, &signature->shape);
+    kiln_buffer_release(buffer);
+    return node;
+}
+
+static kiln_status write_back(const run *self, const kiln_captured_input *input) {
+    kiln_tensor *tensor = tensor_for(input, self->passed);
+    kiln_buffer *result = self->results[input->result];
+    if (input->by_kernel) {
+        kiln_buffer *own = kiln_tensor_memory(tensor, false);
+        if (!own) return kiln_earlier_failure();
+        bool is_in_place = own == result, is_shared = own->shared && !own->read_only;
+        kiln_buffer_release(own);
+        if (is_in_place) return KILN_OK;
+        if (is_shared) {
+            if (!(own = kiln_tensor_memory(tensor, true))) return kiln_earlier_failure();
+            kiln_status status = kiln_buffer_copy(own, 0, result, 0, bytes_of(&input->signature));
+            kiln_buffer_release(own);
+            return status;
+        }
+    }
+    return kiln_tensor_set_node(tensor, node_for(self, input->result, &input->signature));
+}
+
+static kiln_status replay(run *self, kiln_tensor **outputs) {
+    kiln_capture *capture = self->capture;
+    KILN_TRY(take_arguments(self));
+    pthread_mutex_lock(&capture->weights_lock);
+    kiln_status status = take_weights(self);
+    pthread_mutex_unlock(&capture->weights_lock);
+    KILN_TRY(status);
+    KILN_TRY(kiln_replay_run(capture->replay, self->arguments, self->keys, self->results));
+    KILN_TRY(check_guards(self));
+    for (size_t i = 0; i < capture->input_count; i++)
+        if (capture->inputs[i].result >= 0) KILN_TRY(write_back(self, &capture->inputs[i]));
+    for (size_t i = 0; i < capture->output_count; i++) {
+        const kiln_captured_output *output = &capture->outputs[i];
+        if ((outputs[i] = kiln_tensor_create(node_for(self, output->result, &output->signature))))
+            continue;
+        while (i-- > 0) kiln_release(outputs[i]);
+        return kiln_earlier_failure();
+    }
+    return kiln_give_to_scope(outputs, capture->output_count);
+}
+
+kiln_status kiln_capture_replay_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                      kiln_tensor **outputs) {
+    size_t buffers = kiln_capture_buffer_count(capture) + capture->schedule.output_count;
+    run self = {capture, inputs, .keys = kiln_allocate(capture->scalar_count + buffers, 8)};
+    if (!self.keys) return KILN_E_NOMEM;
+    self.arguments = (kiln_buffer **)(self.keys + capture->scalar_count);
+    self.results = self.arguments + kiln_capture_buffer_count(capture);
+    kiln_status status = replay(&self, outputs);
+    for (size_t i = 0; i < buffers; i++) kiln_buffer_release(self.arguments[i]);
+    for (size_t i = 0; status != KILN_OK && i < capture->output_count; i++) outputs[i] = NULL;
+    free(self.keys);
+    return status;
+}

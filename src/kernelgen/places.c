@@ -1,0 +1,78 @@
+/* Coordinates through reshapes and views. */
+#include "kernelgen/places.h"
+
+void kiln_place_begin(kiln_place *place, const kiln_operation *tensor) {
+    *place = (kiln_place){.rank = tensor->rank, tensor->dims};
+}
+
+static kiln_index position_among(kiln_indices *indices, const kiln_place *place, int first,
+                                 int end) {
+    kiln_index position = 0;
+    int64_t stride = 1;
+    for (int axis = end; axis-- > first; stride *= place->dims[axis])
+        if (place->dims[axis] > 1)
+            position = kiln_index_add(indices, position, place->at[axis], stride);
+    return position;
+}
+
+void kiln_place_settle(kiln_indices *indices, kiln_place *place) {
+    place->flat = position_among(indices, place, 0, place->rank);
+}
+
+/* The slowest axis takes whatever is left, in bounds or not. */
+static void spread_over(kiln_indices *indices, kiln_index position, kiln_place *place, int first,
+                        int end) {
+    for (int axis = end; axis-- > first + 1;) {
+        kiln_division division = kiln_index_divide(indices, position, place->dims[axis]);
+        place->at[axis] = division.remainder;
+        position = division.quotient;
+    }
+    place->at[first] = position;
+}
+
+/* Works on the shortest runs of axes that have equal sizes, so that a coordinate which padding has
+ * taken out of bounds does not spill into its neighbour. */
+void kiln_place_reshape(kiln_indices *indices, const kiln_place *from, int rank,
+                        const int64_t *dims, kiln_place *to) {
+    *to = (kiln_place){rank, dims, .flat = from->flat};
+    for (int from_axis = 0, to_axis = 0; to_axis < rank;) {
+        if (dims[to_axis] == 1) {
+            to_axis++;
+            continue;
+        }
+        int from_first = from_axis, to_first = to_axis;
+        int64_t from_size = 1, to_size = dims[to_axis++];
+        while (from_size != to_size) {
+            if (from_size < to_size)
+                from_size *= from->dims[from_axis++];
+            else
+                to_size *= dims[to_axis++];
+        }
+        spread_over(indices, position_among(indices, from, from_first, from_axis), to, to_first,
+                    to_axis);
+    }
+}
+
+void kiln_place_through_view(kiln_indices *indices, const kiln_place *from, kiln_packed_view view,
+                             const kiln_operation *source, kiln_place *to) {
+    kiln_place_begin(to, source);
+    for (int axis = 0; axis < from->rank; axis++) {
+        kiln_index *at = &to->at[view.axis[axis]];
+        *at = kiln_index_add(indices, *at, from->at[axis], view.step[axis]);
+    }
+    for (int axis = 0; axis < to->rank; axis++)
+        to->at[axis] = kiln_index_offset(indices, to->at[axis], view.start[axis]);
+    kiln_place_settle(indices, to);
+}
+
+kiln_index kiln_place_packed(kiln_indices *indices, const kiln_place *place,
+                             const kiln_packing *packing) {
+    int64_t dims[KILN_MOST_PACKED_AXES];
+    kiln_place split, packed = {packing->rank, dims};
+    kiln_place_reshape(indices, place, packing->rank, packing->dims, &split);
+    for (int i = 0; i < packing->rank; i++) {
+        dims[i] = packing->dims[packing->order[i]];
+        packed.at[i] = split.at[packing->order[i]];
+    }
+    return position_among(indices, &packed, 0, packed.rank);
+}

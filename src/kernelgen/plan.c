@@ -1,0 +1,469 @@
+/* Sorting a formula's variables into groups, by the strides that they have in memory. */
+#include "kernelgen/plan.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "graph/layout.h"
+
+#include <stdlib.h>
+
+enum {
+    TINY_POINTS = 1 << 15,
+    LARGEST_WINDOW = 64,
+    FEWEST_WINDOWS = 4096,
+    SHORT_WINDOW = 8,
+    LONG_SUM = 2048,
+    GRAIN_BYTES = 16
+};
+
+static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->formula->indices; }
+
+static int64_t size_of(const kiln_indices *indices, int variable) {
+    return indices->variables[variable].size;
+}
+
+static bool continues(const kiln_indices *indices, kiln_index index, int faster, int slower) {
+    int64_t stride;
+    return !__builtin_mul_overflow(kiln_index_stride(indices, index, faster),
+                                   size_of(indices, faster), &stride) &&
+           stride == kiln_index_stride(indices, index, slower);
+}
+
+int kiln_group_run(const kiln_indices *indices, const kiln_group *group, int first,
+                   kiln_index index) {
+    int end = first + 1;
+    while (end < group->count &&
+           continues(indices, index, group->variables[end - 1], group->variables[end]))
+        end++;
+    return end - first;
+}
+
+static bool continues_everywhere(const kiln_plan *plan, int faster, int slower) {
+    for (size_t i = 1; i < indices_of(plan)->sum_count; i++)
+        if (plan->usage.indices[i] && !continues(indices_of(plan), (kiln_index)i, faster, slower))
+            return false;
+    return true;
+}
+
+static void append(const kiln_plan *plan, kiln_group *group, int variable) {
+    group->variables[group->count++] = (uint8_t)variable;
+    group->set |= kiln_variable_bit(variable);
+    group->size = kiln_variables_size(indices_of(plan), group->set);
+}
+
+/* The one with the shortest stride in the index. Those that have none come last. */
+static int fastest(const kiln_plan *plan, kiln_variable_set variables, kiln_index index) {
+    int best = KILN_NO_VARIABLE;
+    uint64_t shortest = 0;
+    for (; variables; variables &= variables - 1) {
+        int variable = __builtin_ctzll(variables);
+        uint64_t stride = (uint64_t)llabs(kiln_index_stride(indices_of(plan), index, variable)) - 1;
+        if (best != KILN_NO_VARIABLE && stride >= shortest) continue;
+        best = variable;
+        shortest = stride;
+    }
+    return best;
+}
+
+/* Moves variables from `*rest` to the group, in the order of their strides in `order`: enough to
+ * reach the size `least`, and then any that cost no further division. */
+static void fill(kiln_plan *plan, kiln_role role, kiln_variable_set *rest, kiln_index order,
+                 int64_t least) {
+    kiln_group *group = &plan->groups[role];
+    while (*rest) {
+        int next = fastest(plan, *rest, order);
+        if (group->count && group->size >= least &&
+            !continues_everywhere(plan, group->variables[group->count - 1], next))
+            return;
+        append(plan, group, next);
+        *rest &= ~kiln_variable_bit(next);
+    }
+}
+
+static void take_all(kiln_plan *plan, kiln_role role, kiln_variable_set all, kiln_index order) {
+    fill(plan, role, &all, order, INT64_MAX);
+}
+
+static int64_t footprint_of(const kiln_formula *formula, const kiln_term *load) {
+    return kiln_least(formula->operands[load->value].size,
+                      kiln_variables_size(&formula->indices, load->variables));
+}
+
+/* The load among `terms` that reads the most and varies with any of `variables`, or term 0. */
+static const kiln_term *largest_load(const kiln_formula *formula, const bool *terms,
+                                     kiln_variable_set variables) {
+    const kiln_term *best = formula->terms;
+    for (size_t i = 1; i < formula->term_count; i++) {
+        const kiln_term *term = &formula->terms[i];
+        if (terms[i] && term->kind == KILN_TERM_LOAD && term->variables & variables &&
+            (!best->kind || footprint_of(formula, term) > footprint_of(formula, best)))
+            best = term;
+    }
+    return best;
+}
+
+/* The variable of the set along which the index moves by one, if there is one. */
+static int unit_variable(const kiln_plan *plan, kiln_variable_set variables, kiln_index index) {
+    int variable = fastest(plan, variables, index);
+    return variable != KILN_NO_VARIABLE &&
+                   llabs(kiln_index_stride(indices_of(plan), index, variable)) == 1
+               ? variable
+               : KILN_NO_VARIABLE;
+}
+
+static void start_rows_for_transposing(kiln_plan *plan, kiln_variable_set *rest) {
+    enum { SHORTEST_RUN = 4 };
+    const kiln_formula *formula = plan->formula;
+    for (size_t i = 1; i < formula->term_count && !plan->transposes; i++) {
+        const kiln_term *load = &formula->terms[i];
+        if (!plan->usage.terms[i] || load->kind != KILN_TERM_LOAD ||
+            footprint_of(formula, load) < plan->groups[KILN_ROLE_COLUMNS].size * SHORTEST_RUN ||
+            !(load->variables & plan->groups[KILN_ROLE_COLUMNS].set) ||
+            unit_variable(plan, plan->groups[KILN_ROLE_COLUMNS].set, load->index) >= 0 ||
+            unit_variable(plan, *rest, load->index) < 0)
+            continue;
+        plan->transposes = true;
+        fill(plan, KILN_ROLE_ROWS, rest, load->index, SHORTEST_RUN);
+    }
+}
+
+static void plan_map(kiln_plan *plan) {
+    enum { CPU_COLUMNS = 16, GPU_COLUMNS = 32, CPU_TILE = 1024 };
+    const kiln_formula *formula = plan->formula;
+    bool is_gpu = kiln_target_is_gpu(plan->target);
+    kiln_variable_set rest = formula->kept;
+    fill(plan, KILN_ROLE_COLUMNS, &rest, formula->place, is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
+    start_rows_for_transposing(plan, &rest);
+    int64_t rows = is_gpu ? INT64_MAX : CPU_TILE / kiln_plan_size(plan, KILN_ROLE_COLUMNS);
+    if (plan->reduction_count && !is_gpu) rows *= 8;
+    fill(plan, KILN_ROLE_ROWS, &rest, formula->place, plan->is_tiny && !is_gpu ? 1 : rows);
+    take_all(plan, KILN_ROLE_OUTER, rest, formula->place);
+    take_all(plan, KILN_ROLE_STEPS, formula->depth, 0);
+}
+
+/* Many short folds are faster side by side, unless that turns their loads into gathers. */
+static bool is_window(const kiln_plan *plan, const kiln_term *load) {
+    const kiln_formula *formula = plan->formula;
+    int64_t length = kiln_variables_size(indices_of(plan), formula->depth);
+    if (length > LARGEST_WINDOW || kiln_plan_outputs(plan) < FEWEST_WINDOWS ||
+        kiln_formula_spreads(formula))
+        return false;
+    int column = fastest(plan, formula->kept, formula->place);
+    return length <= SHORT_WINDOW ||
+           llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
+}
+
+/* Folding each output by itself would take several moves for a vector, or a new line of the cache
+ * for each run, and pass over the same lines again for the next output. */
+static void find_short_run(kiln_plan *plan, const kiln_term *load) {
+    enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
+    kiln_group run = {.size = 1};
+    for (kiln_variable_set rest = plan->formula->depth; rest; rest &= ~run.set) {
+        int next = fastest(plan, rest, load->index);
+        if (kiln_index_stride(indices_of(plan), load->index, next) != run.size) break;
+        append(plan, &run, next);
+    }
+    kiln_variable_set rest = plan->formula->depth & ~run.set;
+    int column = fastest(plan, plan->formula->kept, load->index);
+    if (!run.count || run.size >= LONGEST || column == KILN_NO_VARIABLE ||
+        kiln_index_stride(indices_of(plan), load->index, column) != run.size ||
+        kiln_variables_size(indices_of(plan), rest) < VECTOR)
+        return;
+    if (run.size < VECTOR ||
+        kiln_index_stride(indices_of(plan), load->index, fastest(plan, rest, load->index)) >= FAR)
+        plan->short_run = run;
+}
+
+static void plan_fold(kiln_plan *plan, const kiln_term *load) {
+    enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_DEPTH = 64, GPU_DEPTH = 256 };
+    const kiln_formula *formula = plan->formula;
+    bool is_gpu = kiln_target_is_gpu(plan->target);
+    kiln_variable_set kept = formula->kept, depth = formula->depth;
+    plan->folds_runs = !kept || unit_variable(plan, depth, load->index) >= 0;
+    /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
+    bool is_by_runs = !is_gpu && !plan->folds_runs && unit_variable(plan, kept, load->index) >= 0;
+    fill(plan, KILN_ROLE_COLUMNS, &kept, plan->folds_runs ? formula->place : load->index,
+         is_gpu       ? INT64_MAX
+         : is_by_runs ? 1
+                      : CPU_COLUMNS);
+    /* A long fold repays the divisions that finding its outputs then takes. */
+    bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_formula_spreads(formula) &&
+                   !plan->is_tiny && kiln_variables_size(indices_of(plan), depth) >= CPU_DEPTH;
+    while (is_by_runs && kept &&
+           plan->groups[KILN_ROLE_COLUMNS].size < (is_long ? CPU_BAND : CPU_COLUMNS) &&
+           kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
+               plan->groups[KILN_ROLE_COLUMNS].size)
+        fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
+    take_all(plan, KILN_ROLE_OUTER, kept, formula->place);
+    if (plan->kind == KILN_PLAN_SCAN) {
+        /* A scan runs in the order of its axis, which is the order in which it is stored. */
+        take_all(plan, KILN_ROLE_STEPS, depth, formula->place);
+        return;
+    }
+    if (plan->folds_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
+    fill(plan, KILN_ROLE_DEPTH, &depth, load->index, is_gpu ? GPU_DEPTH : CPU_DEPTH);
+    take_all(plan, KILN_ROLE_STEPS, depth, load->index);
+}
+
+static kiln_status find_main_load(const kiln_formula *formula, kiln_term_id term,
+                                  const kiln_term **load) {
+    kiln_usage usage = {0};
+    KILN_TRY(kiln_usage_add_term(&usage, formula, term));
+    *load = largest_load(formula, usage.terms, ~(kiln_variable_set)0);
+    kiln_usage_free(&usage);
+    return KILN_OK;
+}
+
+static int64_t contiguous_run(const kiln_plan *plan, const kiln_group *group, kiln_index index) {
+    if (!group->count || kiln_index_stride(indices_of(plan), index, group->variables[0]) != 1)
+        return 1;
+    int64_t run = 1;
+    for (int i = kiln_group_run(indices_of(plan), group, 0, index); i-- > 0;)
+        run *= size_of(indices_of(plan), group->variables[i]);
+    return run;
+}
+
+static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load) {
+    const kiln_indices *indices = indices_of(plan);
+    const kiln_index_sum *sum = &indices->sums[load->index];
+    int64_t grain = GRAIN_BYTES / (int64_t)kiln_dtype_size(load->dtype), common = sum->constant;
+    bool has_run = false;
+    for (size_t i = 0; i < sum->count; i++) {
+        int64_t factor = indices->summands[sum->first + i].factor;
+        if (factor < 0) return false;
+        if (factor != 1 || has_run) common = kiln_gcd(common, factor); /* a window slides */
+        has_run |= factor == 1;
+    }
+    return plan->formula->operands[load->value].aligned && common % grain == 0;
+}
+
+static kiln_status describe_factor(kiln_plan *plan, int side) {
+    const kiln_formula *formula = plan->formula;
+    const kiln_indices *indices = indices_of(plan);
+    const kiln_group *own = &plan->groups[KILN_ROLE_ROWS + side];
+    const kiln_group *depth = &plan->groups[KILN_ROLE_DEPTH];
+    kiln_factor *factor = &plan->factors[side];
+    const kiln_term *load;
+    KILN_TRY(find_main_load(formula, factor->term, &load));
+    factor->own_run = contiguous_run(plan, own, load->index);
+    factor->depth_run = contiguous_run(plan, depth, load->index);
+    factor->footprint = load->kind ? footprint_of(formula, load) : 1;
+    factor->is_plain = load == &formula->terms[factor->term] && !load->args[0] &&
+                       !indices->sums[load->index].tangled;
+    factor->is_matrix = factor->is_plain &&
+                        kiln_group_run(indices, own, 0, load->index) == own->count &&
+                        kiln_group_run(indices, depth, 0, load->index) == depth->count;
+    factor->has_aligned_runs =
+        factor->own_run * factor->depth_run > 1 && has_aligned_runs(plan, load);
+    factor->is_aligned = factor->is_matrix && factor->has_aligned_runs;
+    return KILN_OK;
+}
+
+/* A GPU steps through the depth in short tiles. With the longest variable first, the others, which
+ * are the places in a window, are the same throughout a tile. */
+static void take_longest_first(kiln_plan *plan, kiln_variable_set depth) {
+    while (depth) {
+        int longest = __builtin_ctzll(depth);
+        for (kiln_variable_set rest = depth; rest; rest &= rest - 1)
+            if (size_of(indices_of(plan), __builtin_ctzll(rest)) >
+                size_of(indices_of(plan), longest))
+                longest = __builtin_ctzll(rest);
+        append(plan, &plan->groups[KILN_ROLE_DEPTH], longest);
+        depth &= ~kiln_variable_bit(longest);
+    }
+}
+
+/* A CPU reads the left factor where it lies. If that has many rows, they repay gathering the right
+ * one in the order of its runs. */
+static bool left_sets_order(const kiln_plan *plan, const kiln_term *left) {
+    enum { MANY_ROWS = 64, LINE = 16 };
+    int unit = unit_variable(plan, plan->formula->depth, left->index);
+    return !kiln_target_is_gpu(plan->target) && kiln_plan_size(plan, KILN_ROLE_ROWS) >= MANY_ROWS &&
+           unit != KILN_NO_VARIABLE && size_of(indices_of(plan), unit) >= LINE;
+}
+
+static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
+    const kiln_formula *formula = plan->formula;
+    int larger = !loads[0]->kind || (loads[1]->kind && footprint_of(formula, loads[1]) >
+                                                           footprint_of(formula, loads[0]));
+    bool has_runs = unit_variable(plan, formula->depth, loads[larger]->index) >= 0;
+    /* In a window, a kept variable moves by one as well, and has the longer runs. */
+    bool slides = unit_variable(plan, formula->kept, loads[larger]->index) >= 0 && has_runs &&
+                  size_of(indices_of(plan), fastest(plan, formula->depth, loads[larger]->index)) <
+                      size_of(indices_of(plan), fastest(plan, formula->kept, loads[larger]->index));
+    if (plan->has_panels)
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[1]->index);
+    else if (!slides && left_sets_order(plan, loads[0]))
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[0]->index);
+    else if (has_runs && !slides)
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[larger]->index);
+    else if (kiln_target_is_gpu(plan->target))
+        take_longest_first(plan, formula->depth);
+    else
+        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[!larger]->index);
+}
+
+/* Columns that are long enough end where the store would jump, as from one image to the next. */
+static void keep_one_image(kiln_plan *plan) {
+    enum { LONG_ENOUGH = 1024 };
+    const kiln_group *all = &plan->groups[KILN_ROLE_COLUMNS];
+    kiln_group first = {.size = 1};
+    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->formula->place);
+         first.count < count;)
+        append(plan, &first, all->variables[first.count]);
+    if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
+}
+
+static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
+    kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
+    int first = columns->variables[0];
+    plan->has_panels = load == &plan->formula->terms[plan->factors[1].term] &&
+                       plan->formula->operands[load->value].is_packed && load->dtype == KILN_F32 &&
+                       kiln_index_stride(indices_of(plan), load->index, first) == 1 &&
+                       size_of(indices_of(plan), first) <= KILN_WIDEST_PANEL;
+    if (!plan->has_panels) return;
+    *columns = (kiln_group){0};
+    append(plan, columns, first);
+}
+
+static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product) {
+    const kiln_formula *formula = plan->formula;
+    kiln_variable_set matrix = product->own[0] | product->own[1];
+    int columns = product->own[1] >> fastest(plan, matrix, formula->place) & 1;
+    const kiln_term *loads[2];
+    for (int side = 0; side < 2; side++) {
+        int which = side ? columns : !columns;
+        plan->factors[side].term = product->factors[which];
+        KILN_TRY(find_main_load(formula, product->factors[which], &loads[side]));
+        /* After a long sum, the order of the loads matters more than that of the store. */
+        bool by_load = kiln_variables_size(indices_of(plan), formula->depth) >= LONG_SUM &&
+                       unit_variable(plan, product->own[which], loads[side]->index) >= 0;
+        take_all(plan, KILN_ROLE_ROWS + side, product->own[which],
+                 by_load ? loads[side]->index : formula->place);
+    }
+    if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
+    if (plan->target->language == KILN_LANGUAGE_C) keep_one_panel(plan, loads[1]);
+    take_all(plan, KILN_ROLE_OUTER,
+             formula->kept & ~plan->groups[KILN_ROLE_ROWS].set &
+                 ~plan->groups[KILN_ROLE_COLUMNS].set,
+             formula->place);
+    order_depth(plan, loads);
+    return KILN_OK;
+}
+
+static uint64_t capped_sum(uint64_t total, int64_t amount) {
+    const uint64_t cap = (uint64_t)1 << 60;
+    return total >= cap || (uint64_t)amount >= cap ? cap : total + (uint64_t)amount;
+}
+
+static void count_bytes(kiln_plan *plan, kiln_dtype dtype, int64_t elements) {
+    size_t size = kiln_dtype_size(dtype);
+    plan->work.bytes = capped_sum(plan->work.bytes, elements * (int64_t)size);
+    if (size > plan->widest) plan->widest = size;
+}
+
+static kiln_status survey(kiln_plan *plan) {
+    const kiln_formula *formula = plan->formula;
+    const kiln_indices *indices = indices_of(plan);
+    kiln_usage_free(&plan->usage);
+    KILN_TRY(kiln_usage_add_store(&plan->usage, formula));
+    plan->work = (kiln_work){0};
+    plan->reduction_count = 0;
+    for (size_t i = 1; i < formula->term_count; i++) {
+        const kiln_term *term = &formula->terms[i];
+        if (!plan->usage.terms[i]) continue;
+        bool folds = term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN;
+        bool computes = term->kind == KILN_TERM_APPLY && term->op != KILN_OP_CAST &&
+                        (term->dtype != KILN_BOOL || term->op != KILN_OP_AND);
+        if (folds || computes)
+            plan->work.flops =
+                capped_sum(plan->work.flops,
+                           kiln_variables_size(indices, folds ? formula->kept | formula->depth
+                                                              : term->variables));
+        if (term->kind == KILN_TERM_LOAD)
+            count_bytes(plan, term->dtype, footprint_of(formula, term));
+        plan->reduction_count += folds;
+        if (folds) plan->reduction = (kiln_term_id)i;
+    }
+    kiln_variable_set stored = formula->kept | indices->sums[formula->place].variables;
+    count_bytes(plan, formula->operands[0].dtype, kiln_variables_size(indices, stored));
+    return KILN_OK;
+}
+
+static bool streams(const kiln_plan *plan) {
+    enum { CACHED_BYTES = 32 << 20, LINE_BYTES = 64 };
+    const kiln_formula *formula = plan->formula;
+    const kiln_operand *output = &formula->operands[0];
+    bool spreads = kiln_formula_spreads(formula);
+    kiln_role along = spreads && plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS;
+    int64_t run = contiguous_run(plan, &plan->groups[along], formula->place);
+    int64_t stored =
+        kiln_variables_size(indices_of(plan), formula->kept | (spreads ? formula->depth : 0));
+    int64_t size = (int64_t)kiln_dtype_size(output->dtype);
+    return plan->target->language == KILN_LANGUAGE_C && stored == output->size &&
+           stored > CACHED_BYTES / size && (run == stored || run % (LINE_BYTES / size) == 0);
+}
+
+static kiln_status describe_groups(kiln_plan *plan) {
+    plan->streams = streams(plan);
+    for (int role = 0; role < KILN_ROLE_COUNT; role++) {
+        kiln_group *group = &plan->groups[role];
+        group->is_straight = true;
+        for (int i = 1; i < group->count; i++)
+            group->is_straight &=
+                continues_everywhere(plan, group->variables[i - 1], group->variables[i]);
+    }
+    for (int side = 0; side < 2 && plan->kind == KILN_PLAN_CONTRACTION; side++)
+        KILN_TRY(describe_factor(plan, side));
+    return KILN_OK;
+}
+
+kiln_status kiln_plan_face_forward(kiln_formula *formula) {
+    enum { LONG_FOLD = 64 };
+    if (formula->terms[formula->value].kind == KILN_TERM_SCAN || kiln_formula_spreads(formula) ||
+        kiln_variables_size(&formula->indices, formula->depth) <= LONG_FOLD)
+        return KILN_OK;
+    const kiln_term *load;
+    KILN_TRY(find_main_load(formula, formula->value, &load));
+    if (load->variables != (formula->kept | formula->depth)) return KILN_OK;
+    for (int variable = 0; variable < formula->indices.variable_count; variable++)
+        if (kiln_index_stride(&formula->indices, load->index, variable) < 0)
+            kiln_indices_reverse(&formula->indices, variable);
+    return KILN_OK;
+}
+
+kiln_status kiln_plan_make(kiln_plan *plan, const kiln_formula *formula,
+                           const kiln_target *target) {
+    plan->formula = formula;
+    plan->target = target;
+    for (int role = 0; role < KILN_ROLE_COUNT; role++) plan->groups[role].size = 1;
+    KILN_TRY(survey(plan));
+    int64_t points = kiln_variables_size(&formula->indices, formula->kept | formula->depth);
+    if (points > KILN_MAX_POINTS)
+        return kiln_fail(KILN_E_LIMIT, "one kernel can visit at most 2^60 elements");
+    plan->is_tiny = points <= TINY_POINTS;
+    const kiln_term *load = largest_load(formula, plan->usage.terms, formula->depth);
+    kiln_product product;
+    if (formula->terms[formula->value].kind == KILN_TERM_SCAN) {
+        plan->kind = KILN_PLAN_SCAN;
+        plan_fold(plan, load);
+    } else if (plan->reduction_count == 1 && !kiln_formula_spreads(formula) &&
+               kiln_formula_find_product(formula, plan->reduction, &product)) {
+        plan->kind = KILN_PLAN_CONTRACTION;
+        KILN_TRY(plan_contraction(plan, &product));
+    } else if (formula->depth && !is_window(plan, load)) {
+        plan->kind = KILN_PLAN_REDUCE;
+        plan_fold(plan, load);
+    } else {
+        plan_map(plan);
+    }
+    return describe_groups(plan);
+}
+
+kiln_status kiln_plan_review(kiln_plan *plan, const kiln_formula *formula) {
+    plan->formula = formula;
+    KILN_TRY(survey(plan));
+    return describe_groups(plan);
+}
+
+void kiln_plan_free(kiln_plan *plan) { kiln_usage_free(&plan->usage); }

@@ -1,0 +1,110 @@
+/* What the models of all devices share, and the interpreter's tiles. */
+#include "kernelgen/tiling.h"
+
+#include "base/integers.h"
+
+#include <string.h>
+
+enum {
+    MOST_TURNS = 1024,       /* partial results that one float adds up in a row */
+    MOST_PRODUCTS = 1 << 16, /* of a contraction, likewise */
+    FEW_OUTPUTS = 1 << 16,
+    MOST_HELPER_BYTES = 20 << 20 /* of a packed factor, and of the parts of a split sum */
+};
+
+void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost) {
+    for (int i = 0; i < tilings->count; i++)
+        if (memcmp(&tilings->items[i], &tiling, sizeof tiling) == 0) return;
+    int at = tilings->count;
+    if (at < KILN_MOST_TILINGS) tilings->count++;
+    for (; at > 0 && cost < tilings->costs[at - 1]; at--) {
+        if (at == KILN_MOST_TILINGS) continue;
+        tilings->items[at] = tilings->items[at - 1];
+        tilings->costs[at] = tilings->costs[at - 1];
+    }
+    if (at == KILN_MOST_TILINGS) return;
+    tilings->items[at] = tiling;
+    tilings->costs[at] = cost;
+}
+
+int64_t kiln_tiling_turns(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return kiln_plan_size(plan, KILN_ROLE_STEPS) *
+           kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_DEPTH), tiling->depth);
+}
+
+void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted) {
+    tiling->splits = 1;
+    if (!kiln_plan_can_split(plan)) return;
+    int64_t turns = kiln_tiling_turns(plan, tiling);
+    /* A GPU adds each product to the one sum. With few outputs, more parts cost it nothing. */
+    bool is_cheap = kiln_target_is_gpu(plan->target) && kiln_plan_outputs(plan) <= FEW_OUTPUTS;
+    int64_t most_turns = plan->kind == KILN_PLAN_CONTRACTION
+                             ? kiln_divide_up(MOST_PRODUCTS >> 3 * is_cheap, tiling->depth)
+                             : MOST_TURNS;
+    int64_t part_bytes = kiln_plan_outputs(plan) *
+                         (int64_t)kiln_dtype_size(plan->formula->terms[plan->reduction].dtype);
+    wanted = kiln_most(wanted, kiln_divide_up(turns, most_turns));
+    /* A GPU's parts may also have the room of the two copies that are not made. */
+    int64_t room =
+        (int64_t)MOST_HELPER_BYTES * (kiln_target_is_gpu(plan->target) && !tiling->packs ? 3 : 1);
+    wanted = kiln_clamp(kiln_least(wanted, room / part_bytes), 1, turns);
+    tiling->splits = (int32_t)kiln_divide_up(turns, kiln_divide_up(turns, wanted));
+}
+
+int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return kiln_plan_size(plan, KILN_ROLE_OUTER) * tiling->splits *
+           kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_ROWS), tiling->rows) *
+           kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_COLUMNS), tiling->columns);
+}
+
+bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
+    const kiln_formula *formula = plan->formula;
+    const kiln_factor *factor = &plan->factors[side];
+    const kiln_term *term = &formula->terms[factor->term];
+    int64_t size = kiln_variables_size(&formula->indices, term->variables | formula->depth);
+    int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype),
+            depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
+    /* Padding the rows of a thin matrix would multiply its size. */
+    bool may_be_large = factor->is_matrix && kiln_least(depth, size / depth) >= 16 &&
+                        (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses ||
+                         (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
+    return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
+}
+
+int32_t kiln_covering_tile(const kiln_plan *plan, kiln_role role, int64_t least, int64_t most) {
+    if (!plan->groups[role].count) return 1;
+    return (int32_t)kiln_clamp(kiln_power_of_two_above(kiln_plan_size(plan, role)), least, most);
+}
+
+/* Small, so that even small tests meet several tiles and their edges. */
+static void find_interpreter_tiling(const kiln_plan *plan, kiln_tilings *tilings) {
+    bool is_product = plan->kind == KILN_PLAN_CONTRACTION;
+    kiln_tiling tiling = {.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 1, 16),
+                          .columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, 64),
+                          .depth =
+                              kiln_covering_tile(plan, KILN_ROLE_DEPTH, 1, is_product ? 64 : 256)};
+    kiln_tiling_split(plan, &tiling, 1);
+    kiln_offer_tiling(tilings, tiling, 0);
+}
+
+void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    tilings->count = 0;
+    if (plan->target->language == KILN_LANGUAGE_IR)
+        find_interpreter_tiling(plan, tilings);
+    else if (kiln_target_is_gpu(plan->target))
+        kiln_find_gpu_tilings(plan, tilings);
+    else
+        kiln_find_cpu_tilings(plan, tilings);
+}
+
+void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads) {
+    enum { MOST_LANES = 64 }; /* of one thread */
+    int64_t most = (int64_t)threads * MOST_LANES;
+    for (int i = 0; i < tilings->count; i++) {
+        kiln_tiling *t = &tilings->items[i];
+        while ((int64_t)t->rows * t->columns > most)
+            *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
+        while (t->depth > 1 && kiln_most(t->rows, t->columns) * t->depth > most) t->depth /= 2;
+        kiln_tiling_split(plan, t, t->splits);
+    }
+}

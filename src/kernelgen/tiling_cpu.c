@@ -1,0 +1,268 @@
+/* A model of a CPU, in the cycles of one core. */
+#include "kernelgen/tiling.h"
+
+#include "base/integers.h"
+#include "codegen/cpu/register_tile.h"
+
+#include <math.h>
+
+enum { TINY_TILE = 32, INSTANCE_CYCLES = 60, SECOND_KERNEL_CYCLES = 6000 };
+
+static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
+}
+
+static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    if (tiling->splits == 1) return 0;
+    return SECOND_KERNEL_CYCLES + 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits;
+}
+
+/* How far a size is from the ideal one, by their ratio. */
+static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
+
+static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { USUAL_TILE = 8192, LARGEST_TILE = 4 * USUAL_TILE, TILES_PER_THREAD = 8 };
+    double share = (double)kiln_plan_outputs(plan) / (TILES_PER_THREAD * plan->target->processors);
+    /* Long runs suit the prefetcher. */
+    double area = fmin(USUAL_TILE, share), run = area / 4;
+    int64_t fewest_rows = plan->transposes || plan->reduction_count ? 16 : 4;
+    if (plan->reduction_count) { /* a window's weights are gathered once for each tile */
+        area = fmin(LARGEST_TILE, 2 * share);
+        run = plan->transposes ? 64 : 256;
+    } else if (plan->transposes) { /* it reads along the rows, so both sides should be long */
+        area = fmin(LARGEST_TILE, share);
+        run = sqrt(2 * area);
+    }
+    for (int64_t most = 32; most <= LARGEST_TILE; most *= 2)
+        for (int64_t all = kiln_most(most, 1024); all <= LARGEST_TILE; all *= 2) {
+            kiln_tiling tiling = {.depth = 1, .splits = 1};
+            tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
+            tiling.rows =
+                kiln_covering_tile(plan, KILN_ROLE_ROWS, fewest_rows, all / tiling.columns);
+            int64_t rows = kiln_least(tiling.rows, kiln_plan_size(plan, KILN_ROLE_ROWS));
+            kiln_offer_tiling(tilings, tiling,
+                              distance((double)(rows * tiling.columns), area) +
+                                  distance(tiling.columns, run));
+        }
+}
+
+static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { LONGEST_RUN = 1 << 14, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
+    bool spreads = kiln_formula_spreads(plan->formula);
+    int threads = plan->target->processors;
+    int64_t length = kiln_plan_size(plan, KILN_ROLE_DEPTH) * kiln_plan_size(plan, KILN_ROLE_STEPS);
+    for (int64_t most = 1; most <= WIDEST_BAND; most *= 4) {
+        kiln_tiling tiling = {.rows = 1, .splits = 1};
+        tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
+        tiling.depth = plan->folds_runs ? kiln_covering_tile(plan, KILN_ROLE_DEPTH, 16, LONGEST_RUN)
+                                        : kiln_covering_tile(plan, KILN_ROLE_DEPTH, 256, 256);
+        int64_t instances = kiln_tiling_instances(plan, &tiling);
+        kiln_tiling_split(plan, &tiling,
+                          instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
+        double columns =
+            (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
+        double points = columns * (double)length / tiling.splits;
+        /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
+         * be in the cache. */
+        double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
+                                           : 1 + 256.0 / tiling.columns;
+        if (plan->folds_runs && !spreads && kiln_plan_size(plan, KILN_ROLE_STEPS) > 1)
+            slowness *= 1 + 256 / (columns * (double)kiln_plan_size(plan, KILN_ROLE_DEPTH));
+        if (spreads && points > IDEAL_TILE) slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
+        kiln_offer_tiling(tilings, tiling,
+                          waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +
+                              second_kernel_cycles(plan, &tiling));
+    }
+}
+
+/* A contraction as the lowering sees it: vectors lie along the right factor's own variables. */
+typedef struct product {
+    const kiln_plan *plan;
+    bool swapped, left_in_place;
+    int64_t rows, columns, depth;
+    int lanes;
+    double helper_cycles; /* to copy the left factor beforehand, or 0 if that is not done */
+    double left_cycles, right_cycles, store_cycles; /* for each element that is packed or stored */
+} product;
+
+/* To move an element into a buffer that is contiguous along `run`. */
+static double packing_cycles(const product *p, const kiln_factor *factor, int64_t run,
+                             int64_t other_run) {
+    double along = run > 1 ? 1 + (double)p->lanes / (double)run : p->lanes / 2.0 + 1;
+    double across = 5 + (other_run > 1 ? 1 + (double)p->lanes / (double)other_run : p->lanes / 2.0);
+    return (fmin(along, across) + !factor->is_matrix + !factor->is_plain) * 2 / p->lanes;
+}
+
+/* To bring an element from beyond the second-level cache. Windows that overlap share theirs. */
+static double fetching_cycles(const product *p, const kiln_factor *factor, int64_t own) {
+    double bytes = (double)p->plan->target->vector_bytes / p->lanes,
+           footprint = (double)factor->footprint;
+    if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
+    return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->depth));
+}
+
+static product describe_product(const kiln_plan *plan, bool swapped) {
+    const kiln_term *terms = plan->formula->terms;
+    const kiln_factor *left = &plan->factors[swapped], *right = &plan->factors[!swapped];
+    kiln_dtype sums = terms[plan->reduction].dtype;
+    product p = {plan,
+                 swapped,
+                 .rows = kiln_plan_size(plan, KILN_ROLE_ROWS + swapped),
+                 .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
+                 .depth = kiln_plan_size(plan, KILN_ROLE_DEPTH),
+                 .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
+    bool is_strided = left->is_matrix && left->depth_run < p.depth;
+    p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
+                      (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
+    p.left_cycles = fetching_cycles(&p, left, p.rows) * (p.left_in_place ? 0.5 : 1);
+    if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->depth_run, left->own_run);
+    p.right_cycles = fetching_cycles(&p, right, p.columns) +
+                     packing_cycles(&p, right, right->own_run, right->depth_run);
+    p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
+    return p;
+}
+
+/* A transposed left factor is turned again for each tile of columns, unless a helper does so once.
+ * One that fits a core's cache would only be handed from core to core. */
+static bool add_turning_helper(product *p) {
+    enum { MOST_BYTES = 64 << 20 };
+    const kiln_factor *left = &p->plan->factors[0];
+    const kiln_term *terms = p->plan->formula->terms;
+    kiln_dtype sums = terms[p->plan->reduction].dtype;
+    int64_t bytes = left->footprint * (int64_t)kiln_dtype_size(sums);
+    if (p->swapped || p->left_in_place || !left->is_plain || !left->is_matrix ||
+        left->own_run <= left->depth_run || terms[left->term].dtype != sums ||
+        bytes <= (int64_t)p->plan->target->l2_bytes || bytes > MOST_BYTES ||
+        !kiln_factor_can_be_packed(p->plan, 0))
+        return false;
+    p->helper_cycles = SECOND_KERNEL_CYCLES +
+                       (double)left->footprint * p->left_cycles / p->plan->target->processors;
+    p->left_in_place = true;
+    p->left_cycles = fetching_cycles(p, left, p->rows) * 0.5;
+    return true;
+}
+
+/* The size of equal tiles of at most `most`, in whole grains. */
+static int64_t even_tile(int64_t size, int64_t most, int64_t grain) {
+    int64_t tile = kiln_round_up(kiln_divide_up(size, kiln_divide_up(size, most)), grain);
+    return kiln_least(tile, kiln_least(most, size));
+}
+
+static double product_cycles(const product *p, const kiln_tiling *tiling, int64_t rows,
+                             int64_t columns) {
+    enum { CALL_CYCLES = 25 };
+    const kiln_target *target = p->plan->target;
+    int64_t vectors = kiln_divide_up(columns, p->lanes);
+    kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
+    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double calls =
+        (double)(kiln_divide_up(rows, registers.rows) * kiln_divide_up(vectors, registers.vectors));
+    double cycles =
+        registers.cycles * depth + turns * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
+
+    /* What passes between two uses of a panel should leave it in the second-level cache. */
+    double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
+    double panels = element * (double)columns * tiling->depth;
+    double others =
+        element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->depth));
+    cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
+
+    if (panels + others > (double)target->l1_bytes)
+        cycles += 2 * (double)vectors * (double)(rows + tiling->depth);
+
+    double sharing = 1;
+    if (p->depth <= tiling->depth)
+        sharing = fmin((double)kiln_divide_up(p->rows, rows), waves(p->plan, tiling));
+    cycles += depth * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
+    cycles += (double)(rows * columns) * p->store_cycles + INSTANCE_CYCLES;
+    /* Threads run at different speeds, so the last instance holds the others up. */
+    return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
+}
+
+/* Each tile of rows meets every panel in turn, so it should stay in the second-level cache, beside
+ * a panel and the next. */
+static double panel_cycles(const product *p, const kiln_tiling *tiling) {
+    enum { CALL_CYCLES = 40 };
+    const kiln_plan *plan = p->plan;
+    int64_t rows = tiling->rows, vectors = kiln_divide_up(p->columns, p->lanes);
+    kiln_register_tile registers = kiln_register_tile_for(plan->target, rows, vectors);
+    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double cycles =
+        registers.cycles * depth +
+        turns * (double)(kiln_divide_up(rows, registers.rows) * CALL_CYCLES + rows * vectors);
+    double left = fmin((double)rows * depth,
+                       (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
+    double bytes =
+        sizeof(float) * (left + (double)p->columns * (2.0 * tiling->depth + 2.0 * (double)rows));
+    cycles *= 1 + 0.1 * fmin(1, fmax(0, bytes / (double)plan->target->l2_bytes - 0.7)) +
+              0.3 * fmax(0, sizeof(float) * 2.0 * (double)p->columns * tiling->depth /
+                                    (double)plan->target->l2_bytes -
+                                0.5);
+    cycles += depth * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
+              INSTANCE_CYCLES;
+    if (!p->left_in_place)
+        cycles += depth * (double)rows * p->left_cycles /
+                  (turns > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));
+    return cycles * (waves(plan, tiling) + 0.05) + second_kernel_cycles(plan, tiling);
+}
+
+static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
+                          int64_t most_columns, int64_t most_depth) {
+    const kiln_target *target = p->plan->target;
+    kiln_register_tile grain = kiln_register_tile_for(
+        target, most_rows, kiln_divide_up(kiln_least(most_columns, p->columns), p->lanes));
+    int64_t rows = even_tile(p->rows, most_rows, grain.rows);
+    int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
+    kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
+                          (int32_t)(p->swapped ? rows : columns),
+                          (int32_t)even_tile(p->depth, most_depth, p->lanes),
+                          1,
+                          p->swapped,
+                          p->helper_cycles > 0};
+    bool is_idle = kiln_tiling_instances(p->plan, &tiling) < target->processors;
+    kiln_tiling_split(p->plan, &tiling, is_idle ? 2 * target->processors : 1);
+    kiln_offer_tiling(tilings, tiling,
+                      p->helper_cycles + (p->plan->has_panels
+                                              ? panel_cycles(p, &tiling)
+                                              : product_cycles(p, &tiling, rows, columns)));
+}
+
+static void offer_products(const product *p, kiln_tilings *tilings) {
+    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
+    int64_t all_rows = kiln_clamp(2 * p->rows - 1, 32, MOST_ROWS);
+    int64_t all_columns = kiln_clamp(2 * p->columns - 1, 32, MOST_COLUMNS);
+    int64_t all_depth = kiln_clamp(2 * p->depth - 1, 128, MOST_DEPTH);
+    for (int64_t rows = 32; rows <= all_rows; rows *= 2)
+        for (int64_t columns = p->plan->has_panels ? all_columns : 32; columns <= all_columns;
+             columns *= 2)
+            for (int64_t depth = 128; depth <= all_depth; depth *= 2)
+                offer_product(p, tilings, rows, columns, depth);
+}
+
+static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
+        product p = describe_product(plan, swapped);
+        offer_products(&p, tilings);
+        if (add_turning_helper(&p)) offer_products(&p, tilings);
+    }
+}
+
+/* One tiling for each kind of plan, so that small sizes share their kernels. */
+static kiln_tiling tiny_tiling(const kiln_plan *plan) {
+    enum { LINE = 1024 };
+    if (plan->kind == KILN_PLAN_CONTRACTION) return (kiln_tiling){TINY_TILE, TINY_TILE, 128, 1};
+    if (plan->kind == KILN_PLAN_MAP)
+        return (kiln_tiling){TINY_TILE, plan->transposes ? TINY_TILE : LINE, 1, 1};
+    return (kiln_tiling){1, plan->folds_runs ? 16 : 64, plan->folds_runs ? LINE : 256, 1};
+}
+
+void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    if (plan->is_tiny)
+        kiln_offer_tiling(tilings, tiny_tiling(plan), 0);
+    else if (plan->kind == KILN_PLAN_MAP)
+        find_map_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_CONTRACTION)
+        find_product_tilings(plan, tilings);
+    else
+        find_fold_tilings(plan, tilings);
+}

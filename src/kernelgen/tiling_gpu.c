@@ -1,0 +1,324 @@
+/* A model of a GPU, in the cycles of one multiprocessor. */
+#include "kernelgen/tiling.h"
+
+#include <kiln/linalg.h>
+
+#include "base/integers.h"
+
+#include <math.h>
+
+enum {
+    WARP = 32,
+    LATENCY = 600,        /* of a load from memory */
+    KERNEL_CYCLES = 2500, /* from the end of one kernel to the first results of the next */
+    MEMORY_BYTES = 13,    /* a cycle, for each multiprocessor */
+    CACHE_BYTES = 28,
+    MOST_THREADS = 2048
+};
+
+static double waste(const kiln_plan *plan, kiln_role role, int64_t tile) {
+    int64_t size = kiln_plan_size(plan, role);
+    return (double)kiln_round_up(size, tile) / (double)size;
+}
+
+static bool is_cuda(const kiln_plan *plan) { return plan->target->language == KILN_LANGUAGE_CUDA; }
+
+static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
+
+/* A thread should have a few vectors in flight, unless that leaves multiprocessors idle. */
+static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { WARPS = 4, GROUPS_PER_PROCESSOR = 4 };
+    double threads = (double)plan->target->processors * GROUPS_PER_PROCESSOR * WARPS * WARP;
+    double ideal = plan->reduction_count ? 4 : 32.0 / (double)plan->widest;
+    ideal = fmax(fmin(ideal, (double)kiln_plan_outputs(plan) / threads), plan->transposes ? 4 : 1);
+    for (int64_t each = 1; each <= (plan->reduction_count ? 16 : 32); each *= 2)
+        for (int64_t most = 16, area = each * WARPS * WARP; most <= area; most *= 2) {
+            kiln_tiling tiling = {.depth = 1, .splits = 1, .warps = WARPS};
+            tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
+            tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 1, area / tiling.columns);
+            double lanes = (double)tiling.rows * tiling.columns;
+            double idle = waste(plan, KILN_ROLE_COLUMNS, tiling.columns) *
+                          waste(plan, KILN_ROLE_ROWS, tiling.rows);
+            double shape = plan->transposes || plan->reduction_count
+                               ? 0.3 * distance(tiling.columns, 1.4 * sqrt(lanes))
+                               : 16.0 / tiling.columns;
+            kiln_offer_tiling(tilings, tiling,
+                              distance(lanes / (WARPS * WARP), ideal) + 4 * log2(idle) + shape);
+        }
+}
+
+static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    if (tiling->splits == 1) return 0;
+    double bytes = 8.0 * (double)kiln_plan_outputs(plan) * tiling->splits;
+    return KERNEL_CYCLES + bytes / (CACHE_BYTES * plan->target->processors);
+}
+
+static double fold_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    double threads = tiling->warps * WARP, lanes = (double)tiling->columns * tiling->depth;
+    double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
+    double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
+    double together = fmin(fmin(groups, WARP), MOST_THREADS / threads / (1 + lanes / threads / 24));
+    double passes = turns > 1 ? plan->reduction_count + kiln_formula_spreads(plan->formula) : 1;
+
+    double run = (double)plan->widest * (plan->folds_runs ? tiling->depth : tiling->columns);
+    double whole =
+        (double)plan->widest *
+        (double)kiln_plan_size(plan, plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS);
+    double scatter = run >= whole ? 1 : 1 + 24 / run;
+    /* Where the runs are short, the lines that they lie in are shared with the next columns. */
+    if (plan->folds_runs && !plan->groups[KILN_ROLE_DEPTH].is_straight && tiling->columns < 4)
+        scatter *= 1.5;
+    double idle = waste(plan, KILN_ROLE_DEPTH, tiling->depth) *
+                  waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
+    double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
+    double moving = groups * bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES;
+
+    /* Lanes that several threads share cost shuffles, and beyond a warp barriers too. */
+    double sharers =
+        fmax(1, fmin(tiling->depth, threads * (plan->folds_runs ? 1 : 4) / tiling->columns));
+    double folding =
+        plan->reduction_count * (30 * log2(sharers) + (sharers > WARP) * 4 * tiling->warps);
+    double waiting =
+        (turns * passes * LATENCY * (1 + lanes / threads / 64) + folding) * ceil(groups / together);
+    double issuing = groups * (threads * (12 + folding / 10) + 3 * lanes * turns * passes) / 128;
+    return hypot(hypot(moving, waiting), issuing) + second_kernel_cycles(plan, tiling);
+}
+
+static void offer_fold(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
+    kiln_tiling_split(plan, &tiling, 1);
+    kiln_offer_tiling(tilings, tiling, fold_cycles(plan, &tiling));
+    tiling.splits = 1;
+    int64_t wanted = (int64_t)plan->target->processors * MOST_THREADS / 2 / (tiling.warps * WARP);
+    kiln_tiling_split(plan, &tiling, wanted / kiln_tiling_instances(plan, &tiling));
+    kiln_offer_tiling(tilings, tiling, fold_cycles(plan, &tiling));
+}
+
+static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { MOST_LANES = 32 };
+    for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16);
+         warps *= 2)
+        for (int64_t lanes = warps * WARP; lanes <= MOST_LANES * warps * WARP; lanes *= 2)
+            for (int64_t most = 1; most <= lanes; most *= 2) {
+                kiln_tiling tiling = {.rows = 1, .warps = warps};
+                tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
+                tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, 1, lanes / tiling.columns);
+                if (2 * tiling.columns * tiling.depth > lanes || warps == 2)
+                    offer_fold(plan, tilings, tiling);
+            }
+}
+
+typedef enum unit { FMA, MMA, WGMMA } unit;
+
+typedef struct product {
+    const kiln_plan *plan;
+    unit best;
+    double bytes;   /* of an operand's element in shared memory */
+    double rate;    /* multiply-adds a cycle, on the best unit */
+    double reading; /* what it costs a thread to read its operands, against using them once */
+} product;
+
+/* The instructions that finish one output. */
+static double epilogue_length(const kiln_plan *plan) {
+    double length = 0;
+    for (size_t i = (size_t)plan->reduction + 1; i < plan->formula->term_count; i++) {
+        const kiln_term *term = &plan->formula->terms[i];
+        if (plan->usage.terms[i] && term->kind == KILN_TERM_APPLY)
+            length += kiln_ops[term->op].flags & KILN_COSTLY ? 25
+                      : term->op == KILN_OP_DIV              ? 10
+                                                : 1 + 2 * kiln_dtype_is_half(term->dtype);
+    }
+    return length;
+}
+
+static product describe_product(const kiln_plan *plan) {
+    const kiln_term *sum = &plan->formula->terms[plan->reduction];
+    kiln_dtype type = plan->formula->terms[plan->factors[0].term].dtype;
+    unsigned units = plan->target->matrix_units;
+    if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
+    if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
+        return (product){plan, WGMMA, 2, 4096, 2.5};
+    if (units == KILN_MATRIX_COOPERATIVE) return (product){plan, MMA, 2, 2048, 12};
+    if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024, 2.5};
+    if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
+        return (product){plan, MMA, 4, 600, 2.5};
+    double bytes = (double)kiln_dtype_size(sum->dtype);
+    return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48, 2.5};
+}
+
+bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side) {
+    const kiln_factor *factor = &plan->factors[side];
+    return kiln_target_is_gpu(plan->target) && describe_product(plan).best == FMA &&
+           factor->is_aligned && factor->depth_run > factor->own_run;
+}
+
+static bool lies_along_depth(const kiln_plan *plan, const kiln_tiling *tiling, int side) {
+    return kiln_factor_turns_when_packed(plan, side) && !(tiling->packs >> side & 1);
+}
+
+static bool is_gathered(const product *p, const kiln_tiling *tiling, int side) {
+    const kiln_factor *factor = &p->plan->factors[side];
+    if (tiling->packs >> side & 1 || factor->is_aligned) return false;
+    int64_t run = kiln_most(factor->own_run, factor->depth_run);
+    return !factor->has_aligned_runs || run * (int64_t)p->bytes % 16 != 0 ||
+           (!factor->is_plain && factor->depth_run != run);
+}
+
+/* What a multiprocessor spends on the instructions that bring in one element. */
+static double loading_cycles(const product *p, const kiln_tiling *tiling, int side) {
+    const kiln_factor *factor = &p->plan->factors[side];
+    bool has_large_blocks = tiling->rows * tiling->columns >= 64 * tiling->warps * WARP;
+    if (has_large_blocks && lies_along_depth(p->plan, tiling, side)) return 1.0 / 22;
+    if (tiling->packs >> side & 1 || factor->is_aligned) return p->bytes / 400;
+    if (!is_gathered(p, tiling, side)) return p->bytes / 160;
+    /* Halves are too small for asynchronous copies. They wait in registers, beside the sums. */
+    int lanes = (side ? tiling->columns : tiling->rows) * tiling->depth / (tiling->warps * WARP);
+    double crowding = p->bytes < 4 && has_large_blocks ? 1 + fmax(0, lanes - 16) / 64 : 1;
+    return crowding / (kiln_most(factor->own_run, factor->depth_run) > 4 ? 14 : 8);
+}
+
+/* How each dialect's compiler copes with 128 sums in a thread. */
+static double largest_block_cost(const kiln_plan *plan) {
+    return is_cuda(plan) ? 1.02 : plan->target->language == KILN_LANGUAGE_GLSL ? 0.96 : 1.25;
+}
+
+static double product_cycles(const product *p, const kiln_tiling *tiling) {
+    const kiln_plan *plan = p->plan;
+    double rows = tiling->swapped ? tiling->columns : tiling->rows,
+           area = (double)tiling->rows * tiling->columns;
+    double threads = tiling->warps * WARP, each = area / threads,
+           edge = (double)tiling->rows + tiling->columns;
+    bool is_wgmma = p->best == WGMMA && rows >= 64 && tiling->warps >= 4;
+    bool by_engine = is_wgmma;
+    for (int side = 0; side < 2; side++)
+        by_engine &= tiling->packs >> side & 1 || plan->factors[side].is_aligned;
+
+    /* Small blocks of sums wait for shared memory. */
+    double multiplying = area / p->rate * (1 + p->reading / sqrt(each));
+    if (p->best == FMA && each > 64) multiplying *= largest_block_cost(plan);
+    /* Without asynchronous copies, one work group alone leaves the arithmetic idle at barriers. */
+    if (p->best == FMA && !is_cuda(plan) && area > 16384) multiplying *= 1.07;
+    for (int side = 0; side < 2; side++)
+        if (each < 64 && lies_along_depth(plan, tiling, side)) multiplying *= 1.08;
+    if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
+    if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
+    double loading = by_engine ? 0
+                               : tiling->rows * loading_cycles(p, tiling, 0) +
+                                     tiling->columns * loading_cycles(p, tiling, 1);
+    double step =
+        tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
+        (by_engine ? 10 : 40);
+    if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
+
+    double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
+    double stage_bytes = edge * tiling->depth * p->bytes;
+    /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
+    double all_shared = (double)plan->target->shared_bytes * (is_cuda(plan) ? 1 : 3);
+    double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
+                           floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
+    together = by_engine ? 1 : fmax(1, fmin(together, groups));
+    if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
+    step = fmax(step, LATENCY / (fmax(tiling->stages - 1, 1) * together));
+    double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
+    double ends =
+        area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
+    ends += area * epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
+    double cycles = groups * (turns * step + ends) + second_kernel_cycles(plan, tiling);
+    for (int side = 0; side < 2; side++)
+        if (tiling->packs >> side & 1)
+            cycles += KERNEL_CYCLES + 2.5 * (double)plan->factors[side].footprint * p->bytes /
+                                          (MEMORY_BYTES * plan->target->processors);
+    return tiling->swapped ? 1.1 * cycles : cycles;
+}
+
+/* A long sum may be worth a few more parts, if they leave no multiprocessor idle at the end. */
+static int64_t evenest_splits(const product *p, kiln_tiling tiling) {
+    enum { FEWEST = 5, MOST = 12, LONG_SUM = 4096 };
+    if (kiln_tiling_turns(p->plan, &tiling) * tiling.depth < LONG_SUM) return 1;
+    int64_t best = 1;
+    double least = INFINITY;
+    for (int64_t wanted = FEWEST; wanted <= MOST; wanted++) {
+        kiln_tiling_split(p->plan, &tiling, wanted);
+        double cycles = product_cycles(p, &tiling);
+        if (cycles < least) least = cycles, best = wanted;
+    }
+    return best;
+}
+
+static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
+    const kiln_plan *plan = p->plan;
+    double stage_bytes = (double)(tiling.rows + tiling.columns + 8) * tiling.depth * p->bytes;
+    if (!is_cuda(plan)) stage_bytes += 16.0 * (tiling.rows + tiling.columns); /* rows are padded */
+    int64_t fitting = (int64_t)((double)plan->target->shared_bytes / stage_bytes);
+    bool is_plain = (plan->factors[0].is_aligned || tiling.packs & 1) &&
+                    (plan->factors[1].is_aligned || tiling.packs & 2);
+    int fewest = plan->target->language == KILN_LANGUAGE_GLSL ? 1 : 2;
+    int deepest = !is_cuda(plan) ? fewest : p->best != WGMMA ? 3 : is_plain ? 6 : 5;
+    tiling.stages = (int32_t)kiln_least(fitting, deepest);
+    if (tiling.stages < fewest) return;
+    tiling.splits = 1;
+    int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    int64_t evenest = evenest_splits(p, tiling);
+    int64_t wanted[] = {
+        1, spare, 2 * spare, 4 * spare, spare ? 1 : 2, spare ? 1 : 3, spare ? 1 : 4, evenest};
+    for (size_t i = 0; i < KILN_LENGTH(wanted); i++) {
+        kiln_tiling_split(plan, &tiling, wanted[i]);
+        if (!i || wanted[i] > 1) kiln_offer_tiling(tilings, tiling, product_cycles(p, &tiling));
+    }
+}
+
+static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
+    const kiln_plan *plan = p->plan;
+    int64_t area = (int64_t)tiling.rows * tiling.columns,
+            most_each = p->bytes == 8 || kiln_plan_sums_by_tiles(plan) ? 64 : 128;
+    int unaligned = 0;
+    for (int side = 0; side < 2; side++)
+        unaligned |=
+            ((!plan->factors[side].is_aligned || kiln_factor_turns_when_packed(plan, side)) &&
+             kiln_factor_can_be_packed(plan, side))
+            << side;
+    int32_t usual = (int32_t)((p->best == FMA ? 64 : 128) / p->bytes);
+    for (tiling.warps = 4; tiling.warps <= 8; tiling.warps *= 2) {
+        int64_t each = area / (tiling.warps * WARP);
+        if (each > most_each || (each < 16 && tiling.warps > 4)) continue;
+        for (int32_t depth = usual / 2;
+             depth <= (area <= 2048 || kiln_plan_sums_by_tiles(plan) ? 2 * usual : usual);
+             depth *= 2) {
+            tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, usual / 4, depth);
+            for (tiling.packs = 0; tiling.packs < 4; tiling.packs++)
+                if (!(tiling.packs & ~unaligned)) offer_product(p, tilings, tiling);
+        }
+    }
+}
+
+static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    product p = describe_product(plan);
+    int64_t rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, 256);
+    int64_t columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, 256);
+    for (int32_t height = 16; height <= rows; height *= 2)
+        for (int32_t width = 16; width <= columns; width *= 2)
+            offer_shape(&p, tilings,
+                        (kiln_tiling){height, width,
+                                      .swapped = p.best == WGMMA && rows < 64 && width >= 64});
+}
+
+/* One tiling for each kind of plan, so that small sizes share their kernels. */
+static kiln_tiling tiny_tiling(const kiln_plan *plan) {
+    if (plan->kind == KILN_PLAN_CONTRACTION) return (kiln_tiling){32, 32, 32, 1, .warps = 4, 2};
+    if (plan->kind == KILN_PLAN_MAP && plan->groups[KILN_ROLE_ROWS].count)
+        return (kiln_tiling){4, 32, 1, 1, .warps = 4};
+    if (plan->kind != KILN_PLAN_REDUCE) return (kiln_tiling){1, 128, 1, 1, .warps = 4};
+    if (!plan->groups[KILN_ROLE_COLUMNS].count) return (kiln_tiling){1, 1, 1024, 1, .warps = 8};
+    return plan->folds_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
+                            : (kiln_tiling){1, 16, 32, 1, .warps = 4};
+}
+
+void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    if (plan->is_tiny)
+        kiln_offer_tiling(tilings, tiny_tiling(plan), 0);
+    else if (plan->kind == KILN_PLAN_MAP)
+        find_map_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_CONTRACTION)
+        find_product_tilings(plan, tilings);
+    else
+        find_fold_tilings(plan, tilings);
+}

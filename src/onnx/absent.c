@@ -1,0 +1,36 @@
+/* What stands in for this folder in a build without its packages. */
+#include "io/common.h"
+
+#ifndef KILN_HAVE_ONNX
+
+kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln_dtype floats) {
+    (void)device, (void)path, (void)floats;
+    kiln_fail(KILN_E_UNAVAILABLE, "this build cannot read ONNX: install libonnx-dev, "
+                                  "libprotobuf-c-dev and protobuf-c-compiler, and build again");
+    return NULL;
+}
+
+void kiln_model_free(kiln_model *model) { (void)model; }
+
+const kiln_model_port *kiln_model_inputs(const kiln_model *model, size_t *count) {
+    (void)model;
+    if (count) *count = 0;
+    return NULL;
+}
+
+const kiln_model_port *kiln_model_outputs(const kiln_model *model, size_t *count) {
+    return kiln_model_inputs(model, count);
+}
+
+kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t count,
+                           kiln_tensor **outputs) {
+    (void)model, (void)inputs, (void)count, (void)outputs;
+    return kiln_earlier_failure();
+}
+
+const char *kiln_model_operator(size_t position) {
+    (void)position;
+    return NULL;
+}
+
+#endif

@@ -1,0 +1,166 @@
+/* Products and normalizations. */
+#include "onnx/node.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static kiln_tensor *scaled(kiln_tensor *x, double factor) {
+    return factor == 1 || !x ? x
+                             : kiln_astype(kiln_mul(x, kiln_scalar(factor)), kiln_tensor_dtype(x));
+}
+
+static kiln_tensor *matrix(onnx_node *node, size_t position, const char *transposes) {
+    kiln_tensor *x = kiln_onnx_input(node, position);
+    return kiln_onnx_integer(node, transposes, 0) && kiln_tensor_shape(x).rank > 1
+               ? kiln_swap_axes(x, -2, -1)
+               : x;
+}
+
+static kiln_tensor *gemm(onnx_node *node) {
+    kiln_tensor *a = matrix(node, 0, "transA"), *b = matrix(node, 1, "transB");
+    double beta = kiln_onnx_real(node, "beta", 1);
+    kiln_tensor *y =
+        kiln_matmul_with(a, b, kiln_tensor_dtype(kiln_onnx_widened(a)), KILN_PRECISION_FULL);
+    y = scaled(y, kiln_onnx_real(node, "alpha", 1));
+    if (kiln_onnx_has_input(node, 2) && beta != 0)
+        y = kiln_add(y, scaled(kiln_onnx_widened(kiln_onnx_input(node, 2)), beta));
+    return y ? kiln_astype(y, kiln_tensor_dtype(a)) : NULL;
+}
+
+static kiln_tensor *einsum(onnx_node *node) {
+    const onnx_attribute *equation = kiln_onnx_find_attribute(node->step->proto, "equation");
+    char text[1024];
+    if (!equation || !equation->s.len || equation->s.len >= sizeof text)
+        return ONNX_FAIL(node, KILN_E_FORMAT, "it needs an equation of under %zu characters",
+                         sizeof text);
+    (void)snprintf(text, sizeof text, "%.*s", (int)equation->s.len, equation->s.data);
+    kiln_tensor **operands = kiln_allocate(node->input_count, sizeof(kiln_tensor *));
+    for (size_t i = 0; i < node->input_count && operands; i++)
+        operands[i] = kiln_onnx_input(node, i);
+    kiln_tensor *result = operands ? kiln_einsum(text, operands, node->input_count) : NULL;
+    free((void *)operands);
+    return result;
+}
+
+static int rank_of(onnx_node *node) { return kiln_onnx_input_shape(node, 0).rank; }
+
+static kiln_tensor *epsilon(const onnx_node *node) {
+    return kiln_scalar(kiln_onnx_real(node, "epsilon", 1e-5));
+}
+
+static kiln_tensor *like_input(onnx_node *node, size_t position, kiln_tensor *y) {
+    return y ? kiln_astype(y, kiln_tensor_dtype(kiln_onnx_input(node, position))) : NULL;
+}
+
+static kiln_tensor *wide(onnx_node *node, size_t position) {
+    return kiln_onnx_widened(kiln_onnx_input(node, position));
+}
+
+static kiln_tensor *by_channel(onnx_node *node, kiln_tensor *values) {
+    return kiln_onnx_placed(values, 0, rank_of(node) - 2);
+}
+
+/* The scale and shift depend on weights alone, so a capture works them out once. */
+static kiln_tensor *batch_norm(onnx_node *node) {
+    kiln_tensor *x = wide(node, 0), *mean = wide(node, 3), *variance = wide(node, 4);
+    if (kiln_onnx_integer(node, "training_mode", 0)) {
+        kiln_axes others = kiln_onnx_axis_range(1, rank_of(node));
+        others.axes[0] = 0;
+        kiln_tensor *own[] = {kiln_mean(x, others, false), kiln_var(x, others, false, 0)};
+        double momentum = kiln_onnx_real(node, "momentum", 0.9);
+        for (size_t i = 1; i < node->output_count && i < 3; i++)
+            node->outputs[i] = like_input(
+                node, 2 + i,
+                kiln_add(scaled(wide(node, 2 + i), momentum), scaled(own[i - 1], 1 - momentum)));
+        mean = own[0], variance = own[1];
+    }
+    kiln_tensor *scale = kiln_mul(wide(node, 1), kiln_rsqrt(kiln_add(variance, epsilon(node))));
+    kiln_tensor *shift = kiln_sub(wide(node, 2), kiln_mul(mean, scale));
+    return like_input(node, 0,
+                      kiln_add(kiln_mul(x, by_channel(node, scale)), by_channel(node, shift)));
+}
+
+static kiln_tensor *normalized_groups(onnx_node *node, int64_t groups) {
+    kiln_shape shape = kiln_onnx_input_shape(node, 0);
+    kiln_tensor *x = kiln_reshape(wide(node, 0), KILN_SHAPE(shape.dims[0], groups, -1));
+    x = kiln_reshape(kiln_layer_norm(x, KILN_AXES(2), kiln_scalar(1), kiln_scalar(0),
+                                     kiln_onnx_real(node, "epsilon", 1e-5)),
+                     shape);
+    return like_input(
+        node, 0,
+        kiln_add(kiln_mul(x, by_channel(node, wide(node, 1))), by_channel(node, wide(node, 2))));
+}
+
+static kiln_tensor *instance_norm(onnx_node *node) {
+    return normalized_groups(node, kiln_onnx_input_shape(node, 0).dims[1]);
+}
+
+static kiln_tensor *group_norm(onnx_node *node) {
+    return normalized_groups(node, kiln_onnx_integer(node, "num_groups", 0));
+}
+
+static kiln_axes trailing_axes(onnx_node *node) {
+    return kiln_onnx_axis_range(
+        kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", -1), rank_of(node)), rank_of(node));
+}
+
+static kiln_tensor *layer_norm(onnx_node *node) {
+    kiln_axes axes = trailing_axes(node);
+    if (node->output_count > 1) node->outputs[1] = kiln_mean(wide(node, 0), axes, true);
+    if (node->output_count > 2)
+        node->outputs[2] =
+            kiln_rsqrt(kiln_add(kiln_var(wide(node, 0), axes, true, 0), epsilon(node)));
+    return kiln_layer_norm(kiln_onnx_input(node, 0), axes, kiln_onnx_input(node, 1),
+                           kiln_onnx_input_or(node, 2, 0), kiln_onnx_real(node, "epsilon", 1e-5));
+}
+
+static kiln_tensor *rms_norm(onnx_node *node) {
+    kiln_axes axes = trailing_axes(node);
+    kiln_tensor *x = wide(node, 0),
+                *inverse =
+                    kiln_rsqrt(kiln_add(kiln_mean(kiln_square(x), axes, true), epsilon(node)));
+    return like_input(node, 1, kiln_mul(kiln_mul(x, inverse), wide(node, 1)));
+}
+
+static kiln_tensor *unit_length(onnx_node *node) {
+    kiln_axes axis =
+        KILN_AXES(kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", -1), rank_of(node)));
+    kiln_tensor *x = wide(node, 0);
+    kiln_tensor *length = kiln_onnx_integer(node, "p", 2) == 1
+                              ? kiln_sum(kiln_abs(x), axis, true)
+                              : kiln_sqrt(kiln_sum(kiln_square(x), axis, true));
+    return like_input(
+        node, 0,
+        kiln_where(kiln_equal(length, kiln_scalar(0)), kiln_scalar(0), kiln_div(x, length)));
+}
+
+static kiln_tensor *local_response_norm(onnx_node *node) {
+    int64_t size = kiln_onnx_integer(node, "size", 0);
+    if (size < 1 || rank_of(node) < 2)
+        return ONNX_FAIL(node, KILN_E_FORMAT, "it needs a size, and an axis of channels");
+    kiln_tensor *x = wide(node, 0), *squares = kiln_onnx_padded(kiln_square(x), 1, (size - 1) / 2,
+                                                                size / 2, kiln_scalar(0));
+    kiln_tensor *nearby =
+        scaled(kiln_mean(kiln_windows(squares, 1, size, 1, 1), KILN_AXES(-1), false),
+               kiln_onnx_real(node, "alpha", 1e-4));
+    return like_input(
+        node, 0,
+        kiln_div(x, kiln_pow(kiln_add(nearby, kiln_scalar(kiln_onnx_real(node, "bias", 1))),
+                             kiln_scalar(kiln_onnx_real(node, "beta", 0.75)))));
+}
+
+/* clang-format off */
+const onnx_operator kiln_onnx_layers[] = {
+    {"BatchNormalization", 9, 5, batch_norm},
+    {"Einsum", 1, 1, einsum},
+    {"Gemm", 7, 2, gemm},
+    {"GroupNormalization", 21, 3, group_norm},
+    {"InstanceNormalization", 6, 3, instance_norm},
+    {"LRN", 1, 1, local_response_norm},
+    {"LayerNormalization", 1, 2, layer_norm},
+    {"LpNormalization", 1, 1, unit_length},
+    {"MatMul", 1, 2, .binary = kiln_matmul},
+    {"RMSNormalization", 1, 2, rms_norm},
+    {0},
+};
+/* clang-format on */

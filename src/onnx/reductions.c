@@ -1,0 +1,125 @@
+/* Reductions, running totals and softmax. */
+#include "onnx/node.h"
+
+typedef kiln_tensor *reduction(kiln_tensor *x, kiln_axes axes, bool keepdims);
+
+static kiln_tensor *reduced(onnx_node *node, reduction *reduce) {
+    kiln_axes axes = kiln_onnx_axes(node, kiln_onnx_list_or_input(node, "axes", 1),
+                                    kiln_onnx_input_shape(node, 0).rank);
+    if (!axes.count && !kiln_onnx_integer(node, "noop_with_empty_axes", 0)) axes = KILN_ALL_AXES;
+    kiln_tensor *x = kiln_onnx_input(node, 0),
+                *y = reduce(kiln_onnx_widened(x), axes, kiln_onnx_integer(node, "keepdims", 1));
+    return y ? kiln_astype(y, kiln_tensor_dtype(x)) : NULL;
+}
+
+/* Of no elements, these are what no element is beyond. */
+static kiln_tensor *extreme(kiln_tensor *x, kiln_axes axes, bool keepdims, bool is_least) {
+    if (!x || kiln_tensor_size(x)) return (is_least ? kiln_min : kiln_max)(x, axes, keepdims);
+    kiln_tensor *like = kiln_any(x, axes, keepdims);
+    return like ? kiln_full_of(kiln_tensor_device(x), kiln_tensor_dtype(x), kiln_tensor_shape(like),
+                               kiln_onnx_extreme(kiln_tensor_dtype(x), is_least))
+                : NULL;
+}
+
+static kiln_tensor *greatest(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return extreme(x, axes, keepdims, false);
+}
+static kiln_tensor *least(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return extreme(x, axes, keepdims, true);
+}
+static kiln_tensor *magnitudes(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return kiln_sum(kiln_abs(x), axes, keepdims);
+}
+static kiln_tensor *squares(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return kiln_sum(kiln_square(x), axes, keepdims);
+}
+static kiln_tensor *length(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return kiln_sqrt(squares(x, axes, keepdims));
+}
+static kiln_tensor *log_of_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return kiln_log(kiln_sum(x, axes, keepdims));
+}
+static kiln_tensor *log_sum_exp(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return (kiln_tensor_size(x) ? kiln_logsumexp : log_of_sum)(x, axes, keepdims);
+}
+
+static kiln_tensor *reduce_l1(onnx_node *node) { return reduced(node, magnitudes); }
+static kiln_tensor *reduce_l2(onnx_node *node) { return reduced(node, length); }
+static kiln_tensor *reduce_log_sum(onnx_node *node) { return reduced(node, log_of_sum); }
+static kiln_tensor *reduce_log_sum_exp(onnx_node *node) { return reduced(node, log_sum_exp); }
+static kiln_tensor *reduce_max(onnx_node *node) { return reduced(node, greatest); }
+static kiln_tensor *reduce_mean(onnx_node *node) { return reduced(node, kiln_mean); }
+static kiln_tensor *reduce_min(onnx_node *node) { return reduced(node, least); }
+static kiln_tensor *reduce_prod(onnx_node *node) { return reduced(node, kiln_prod); }
+static kiln_tensor *reduce_sum(onnx_node *node) { return reduced(node, kiln_sum); }
+static kiln_tensor *reduce_sum_square(onnx_node *node) { return reduced(node, squares); }
+
+static int axis_of(onnx_node *node, int otherwise) {
+    return kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", otherwise),
+                          kiln_onnx_input_shape(node, 0).rank);
+}
+
+static kiln_tensor *position_of(onnx_node *node, reduction *find) {
+    int axis = axis_of(node, 0);
+    bool keepdims = kiln_onnx_integer(node, "keepdims", 1);
+    kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (!kiln_onnx_integer(node, "select_last_index", 0)) return find(x, KILN_AXES(axis), keepdims);
+    return kiln_sub(kiln_scalar_int(kiln_tensor_shape(x).dims[axis] - 1),
+                    find(kiln_flip(x, KILN_AXES(axis)), KILN_AXES(axis), keepdims));
+}
+
+static kiln_tensor *arg_max(onnx_node *node) { return position_of(node, kiln_argmax); }
+static kiln_tensor *arg_min(onnx_node *node) { return position_of(node, kiln_argmin); }
+
+static kiln_tensor *running(onnx_node *node, kiln_tensor *(*scan)(kiln_tensor *, int),
+                            int neutral) {
+    int axis = kiln_onnx_axis(node, kiln_onnx_input_list(node, 1).at[0],
+                              kiln_onnx_input_shape(node, 0).rank);
+    kiln_axes flipped = {kiln_onnx_integer(node, "reverse", 0) != 0, {axis}};
+    kiln_tensor *x = kiln_flip(kiln_onnx_input(node, 0), flipped);
+    if (kiln_onnx_integer(node, "exclusive", 0))
+        x = kiln_onnx_padded(x, axis, 1, -1, kiln_scalar_int(neutral));
+    return x ? kiln_astype(kiln_flip(scan(x, axis), flipped), kiln_tensor_dtype(x)) : NULL;
+}
+
+static kiln_tensor *running_sum(onnx_node *node) { return running(node, kiln_cumsum, 0); }
+static kiln_tensor *running_product(onnx_node *node) { return running(node, kiln_cumprod, 1); }
+
+/* Before opset 13, these took in all the axes from that one on. */
+static kiln_axes softmax_axes(onnx_node *node) {
+    int axis = axis_of(node, node->opset < 13 ? 1 : -1);
+    return kiln_onnx_axis_range(axis,
+                                node->opset < 13 ? kiln_onnx_input_shape(node, 0).rank : axis + 1);
+}
+
+static kiln_tensor *softmax(onnx_node *node) {
+    kiln_axes axes = softmax_axes(node);
+    return kiln_softmax(kiln_onnx_input(node, 0), axes);
+}
+
+static kiln_tensor *log_softmax(onnx_node *node) {
+    kiln_axes axes = softmax_axes(node);
+    return kiln_log_softmax(kiln_onnx_input(node, 0), axes);
+}
+
+/* clang-format off */
+const onnx_operator kiln_onnx_reductions[] = {
+    {"ArgMax", 1, 1, arg_max},
+    {"ArgMin", 1, 1, arg_min},
+    {"CumProd", 1, 2, running_product},
+    {"CumSum", 1, 2, running_sum},
+    {"LogSoftmax", 1, 1, log_softmax},
+    {"ReduceL1", 1, 1, reduce_l1},
+    {"ReduceL2", 1, 1, reduce_l2},
+    {"ReduceLogSum", 1, 1, reduce_log_sum},
+    {"ReduceLogSumExp", 1, 1, reduce_log_sum_exp},
+    {"ReduceMax", 1, 1, reduce_max},
+    {"ReduceMean", 1, 1, reduce_mean},
+    {"ReduceMin", 1, 1, reduce_min},
+    {"ReduceProd", 1, 1, reduce_prod},
+    {"ReduceSum", 1, 1, reduce_sum},
+    {"ReduceSumSquare", 1, 1, reduce_sum_square},
+    {"Softmax", 1, 1, softmax},
+    {0},
+};
+/* clang-format on */

@@ -1,0 +1,196 @@
+/* Stored tensors: in the model's file in any of its encodings, or in a file beside it. */
+#include "onnx/model.h"
+
+#include "io/files.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_dtype kiln_onnx_dtype(int64_t code) {
+    static const kiln_dtype types[] = {KILN_AUTO, KILN_F32, KILN_U8,  KILN_I8,   KILN_U16,
+                                       KILN_I16,  KILN_I32, KILN_I64, KILN_AUTO, KILN_BOOL,
+                                       KILN_F16,  KILN_F64, KILN_U32, KILN_U64,  KILN_AUTO,
+                                       KILN_AUTO, KILN_BF16};
+    kiln_dtype dtype = code >= 0 && code < (int64_t)KILN_LENGTH(types) ? types[code] : KILN_AUTO;
+    if (dtype == KILN_AUTO)
+        kiln_fail(KILN_E_UNAVAILABLE,
+                  "ONNX's type %" PRId64 " is not supported: Kiln has no strings, complex numbers, "
+                  "or types under 8 bits or floats under 16",
+                  code);
+    return dtype;
+}
+
+kiln_tensor *kiln_onnx_narrowed(const kiln_model *model, kiln_tensor *x) {
+    if (model->floats == KILN_AUTO || kiln_tensor_dtype(x) != KILN_F32) return x;
+    /* Masks are often the lowest float32 times 0 or 1, which infinity would make NaN. */
+    double most = model->floats == KILN_F16 ? 65504 : 0x1.fep127;
+    if (model->floats == KILN_F16 || model->floats == KILN_BF16)
+        x = kiln_where(kiln_isinf(x), x, kiln_clip(x, kiln_scalar(-most), kiln_scalar(most)));
+    return kiln_astype(x, model->floats);
+}
+
+kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, kiln_shape shape,
+                                    const void *bytes, onnx_constant *constant) {
+    size_t size = (size_t)kiln_io_extent(&shape, kiln_dtype_size(dtype));
+    if (size <= ONNX_MOST_ON_HOST * kiln_dtype_size(dtype)) {
+        *constant =
+            (onnx_constant){NULL, kiln_allocate(size, 1), dtype, kiln_allocate(1, sizeof shape)};
+        if (!constant->bytes || !constant->shape) return KILN_E_NOMEM;
+        if (size) memcpy(constant->bytes, bytes, size);
+        *constant->shape = shape;
+        return KILN_OK;
+    }
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *tensor = kiln_from_data(model->device, dtype, shape, bytes, size);
+    /* Flat, so that all weights share the kernel that converts them. */
+    if (model->floats != KILN_AUTO && dtype == KILN_F32) {
+        tensor = kiln_onnx_narrowed(model, kiln_flatten(tensor));
+        tensor = kiln_realize(tensor) == KILN_OK ? kiln_reshape(tensor, shape) : NULL;
+    }
+    constant->tensor = kiln_retain(tensor);
+    kiln_scope_close(scope);
+    return kiln_realize(constant->tensor);
+}
+
+static const char *external_entry(const onnx_tensor_proto *proto, const char *key) {
+    for (size_t i = 0; i < proto->n_external_data; i++)
+        if (proto->external_data[i]->key && strcmp(proto->external_data[i]->key, key) == 0)
+            return proto->external_data[i]->value;
+    return NULL;
+}
+
+static bool read_count(const char *text, int64_t *count) {
+    if (!text) return true;
+    char *end;
+    errno = 0;
+    *count = strtoll(text, &end, 10);
+    return !errno && end != text && !*end && *count >= 0;
+}
+
+/* Cuts `path` to its folder, with a slash at the end. */
+static char *folder_of(char *path) {
+    strrchr(path, '/')[1] = 0;
+    return path;
+}
+
+/* A hub's cache makes the model and its data links into one store, so that folder counts as the
+ * model's too. */
+static kiln_status find_external_file(const kiln_model *model, const char *location,
+                                      char resolved[PATH_MAX]) {
+    char named[PATH_MAX], folder[PATH_MAX], store[PATH_MAX];
+    const char *slash = strrchr(model->path, '/');
+    int prefix = slash ? (int)(slash + 1 - model->path) : 0;
+    bool is_inside = *location != '/';
+    for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
+        if ((dots == location || dots[-1] == '/') && (!dots[2] || dots[2] == '/'))
+            is_inside = false;
+    if (is_inside) {
+        (void)snprintf(named, sizeof named, "%.*s.", prefix, model->path);
+        if (!realpath(named, folder) || !realpath(model->path, store))
+            return kiln_io_system_failure("find the model's folder");
+        errno = ENAMETOOLONG;
+        if (snprintf(named, sizeof named, "%s/%s", folder, location) >= PATH_MAX ||
+            !realpath(named, resolved)) {
+            kiln_io_system_failure("open");
+            return kiln_io_blame(location);
+        }
+        size_t length = strlen(folder);
+        is_inside =
+            (strncmp(resolved, folder, length) == 0 && (resolved[length] == '/' || length == 1)) ||
+            strcmp(folder_of(store), folder_of(memcpy(named, resolved, strlen(resolved) + 1))) == 0;
+    }
+    return is_inside ? KILN_OK
+                     : kiln_fail(KILN_E_FORMAT, "its data, %.300s, is outside the model's folder",
+                                 location);
+}
+
+static unsigned char *read_external(const kiln_model *model, const onnx_tensor_proto *proto,
+                                    int64_t bytes) {
+    const char *location = external_entry(proto, "location");
+    int64_t offset = 0, length = bytes;
+    if (!location || !read_count(external_entry(proto, "offset"), &offset) ||
+        !read_count(external_entry(proto, "length"), &length) || length != bytes) {
+        kiln_fail(KILN_E_FORMAT,
+                  "its external data needs a location, and a length of %" PRId64 " bytes", bytes);
+        return NULL;
+    }
+    char path[PATH_MAX];
+    kiln_input_file file;
+    if (find_external_file(model, location, path) != KILN_OK ||
+        kiln_input_open(&file, path) != KILN_OK)
+        return NULL;
+    file.position = offset;
+    unsigned char *data = file.size >= 0 ? kiln_input_take(&file, (uint64_t)bytes, location) : NULL;
+    if (file.size < 0) kiln_fail(KILN_E_FORMAT, "%.300s is not a regular file", location);
+    kiln_input_close(&file);
+    return data;
+}
+
+/* Types that have no list of their own are in the low bytes of a wider one's. */
+static unsigned char *read_listed(const onnx_tensor_proto *proto, kiln_dtype dtype, size_t size) {
+    const struct {
+        const void *items;
+        size_t count, width;
+    } lists[] = {{proto->int32_data, proto->n_int32_data, 4},
+                 {proto->float_data, proto->n_float_data, 4},
+                 {proto->int64_data, proto->n_int64_data, 8},
+                 {proto->double_data, proto->n_double_data, 8},
+                 {proto->uint64_data, proto->n_uint64_data, 8}};
+    int which = dtype == KILN_F32                        ? 1
+                : dtype == KILN_I64                      ? 2
+                : dtype == KILN_F64                      ? 3
+                : dtype == KILN_U32 || dtype == KILN_U64 ? 4
+                                                         : 0;
+    if (lists[which].count != size) {
+        kiln_fail(KILN_E_FORMAT, "it has %zu values, but its shape has %zu", lists[which].count,
+                  size);
+        return NULL;
+    }
+    size_t unit = kiln_dtype_size(dtype);
+    unsigned char *data = kiln_allocate(size, unit);
+    for (size_t i = 0; i < size && data; i++)
+        memcpy(data + i * unit, (const char *)lists[which].items + i * lists[which].width, unit);
+    return data;
+}
+
+static kiln_status take_tensor(const kiln_model *model, onnx_tensor_proto *proto,
+                               onnx_constant *constant) {
+    kiln_dtype dtype = kiln_onnx_dtype(proto->data_type);
+    if (dtype == KILN_AUTO) return kiln_earlier_failure();
+    if (proto->n_dims > KILN_MAX_RANK)
+        return kiln_fail(KILN_E_LIMIT, "it has more than %d axes", KILN_MAX_RANK);
+    kiln_shape shape = {(int)proto->n_dims};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = proto->dims[i];
+    int64_t bytes = kiln_io_extent(&shape, kiln_dtype_size(dtype));
+    if (bytes < 0) return kiln_fail(KILN_E_FORMAT, "%s is no shape", kiln_shape_text(&shape).chars);
+    unsigned char *data = proto->raw_data.data;
+    if (proto->data_location == KILN_ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
+        data = read_external(model, proto, bytes);
+    } else if (!proto->raw_data.len) {
+        data = read_listed(proto, dtype, (size_t)bytes / kiln_dtype_size(dtype));
+    } else if (proto->raw_data.len == (size_t)bytes) {
+        proto->raw_data = (ProtobufCBinaryData){0};
+    } else {
+        return kiln_fail(KILN_E_FORMAT, "it has %zu bytes, but its shape needs %" PRId64,
+                         proto->raw_data.len, bytes);
+    }
+    kiln_status status = data ? kiln_onnx_make_constant(model, dtype, shape, data, constant)
+                              : kiln_earlier_failure();
+    free(data);
+    return status;
+}
+
+kiln_status kiln_onnx_take_tensor(const kiln_model *model, onnx_tensor_proto *proto,
+                                  onnx_constant *constant) {
+    kiln_status status = take_tensor(model, proto, constant);
+    if (status == KILN_OK) return status;
+    int reason = errno;
+    kiln_fail(status, "the tensor '%.200s': %s", proto->name ? proto->name : "",
+              kiln_last_error()->message);
+    errno = reason;
+    return status;
+}

@@ -1,0 +1,70 @@
+/* The sum of products that matmul, einsum and the convolutions are all written as. */
+#include "ops/contraction.h"
+
+/* Integers wrap, so sums in a signed type as wide as the result have the right low bits. */
+static kiln_dtype sum_type(kiln_dtype operands, kiln_dtype result) {
+    if (kiln_dtype_is_float(result))
+        return operands == KILN_F64 || result == KILN_F64 ? KILN_F64 : KILN_F32;
+    return kiln_dtype_size(result) == 8 ? KILN_I64 : KILN_I32;
+}
+
+kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *operation,
+                                   kiln_tensor *const *operands, size_t count,
+                                   kiln_dtype accumulator, kiln_precision precision) {
+    *contraction =
+        (kiln_contraction){operation, .device = kiln_common_device(operation, operands, count)};
+    if (!contraction->device) return kiln_earlier_failure();
+    if ((unsigned)precision > KILN_PRECISION_SPLIT)
+        return kiln_fail(KILN_E_ARGUMENT, "%s: %d is not a precision", operation, (int)precision);
+    kiln_dtype dtype = kiln_result_type(operands, count);
+    kiln_dtype result = accumulator == KILN_AUTO ? dtype : accumulator;
+    KILN_TRY(kiln_check_dtype(operation, result));
+    if ((kiln_dtype_is_float(dtype) && !kiln_dtype_is_float(result)) ||
+        (dtype != KILN_BOOL && result == KILN_BOOL))
+        return kiln_fail(KILN_E_TYPE, "%s: cannot accumulate %s in %s", operation,
+                         kiln_dtype_name(dtype), kiln_dtype_name(result));
+    contraction->operands = dtype;
+    contraction->sums = sum_type(dtype, result);
+    contraction->result = result;
+    bool may_round = dtype == KILN_F32 && contraction->sums == KILN_F32;
+    contraction->precision = may_round ? precision : KILN_PRECISION_FULL;
+    return KILN_OK;
+}
+
+void kiln_factors_begin(kiln_factors *factors, kiln_tensor *a, kiln_tensor *b) {
+    factors->tensors[0] = a;
+    factors->tensors[1] = b;
+    kiln_view_begin(&factors->views[0]);
+    kiln_view_begin(&factors->views[1]);
+}
+
+void kiln_factors_add_axis(kiln_factors *factors, int64_t size, int a_axis, int64_t a_step,
+                           int b_axis, int64_t b_step) {
+    kiln_view_add_axis(&factors->views[0], size, a_step ? a_axis : 0, a_step);
+    kiln_view_add_axis(&factors->views[1], size, b_step ? b_axis : 0, b_step);
+}
+
+kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_factors *factors,
+                           int summed) {
+    const kiln_shape *shape = &factors->views[0].shape;
+    if (!factors->tensors[0] || !factors->tensors[1] ||
+        kiln_shape_check(contraction->operation, shape))
+        return NULL;
+    uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
+    kiln_precision precision = contraction->precision;
+    if (precision == KILN_PRECISION_SPLIT) {
+        if (kiln_repays_splitting(contraction->device, factors, mask))
+            return kiln_squeezed(kiln_split_product(factors, mask), mask);
+        precision = KILN_PRECISION_FULL;
+    }
+    /* Half operands stay as they are, for the tensor cores. Without a sum their product would be
+     * rounded. */
+    kiln_dtype dtype = kiln_result_type(factors->tensors, 2);
+    if (!kiln_dtype_is_half(dtype) || contraction->sums != KILN_F32 || !mask)
+        dtype = contraction->sums;
+    kiln_tensor *a = kiln_viewed(kiln_cast(factors->tensors[0], dtype), &factors->views[0]);
+    kiln_tensor *b = kiln_viewed(kiln_cast(factors->tensors[1], dtype), &factors->views[1]);
+    kiln_tensor *product = kiln_cast(kiln_map2(KILN_OP_MUL, a, b), contraction->sums);
+    if (!mask) return product;
+    return kiln_squeezed(kiln_graph_reduce(KILN_OP_ADD, product, mask, precision), mask);
+}

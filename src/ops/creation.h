@@ -1,0 +1,17 @@
+/* What the functions that make tensors share. */
+#ifndef KILN_OPS_CREATION_H
+#define KILN_OPS_CREATION_H
+
+#include <kiln/creation.h>
+
+#include "ops/promotion.h"
+
+/* Checks all three, after replacing a type of KILN_AUTO with `usual`. */
+kiln_status kiln_check_new_tensor(const char *operation, const kiln_device *device,
+                                  kiln_dtype *dtype, kiln_dtype usual, const kiln_shape *shape);
+
+/* A matrix of bools: `(column - row) op diagonal`. */
+kiln_tensor *kiln_diagonal_mask(kiln_device *device, int64_t rows, int64_t columns, kiln_op op,
+                                int64_t diagonal);
+
+#endif
