@@ -42,7 +42,7 @@ cli_outcome cli_find_input(const cli_call *call, const char *name, bool has_defa
                            char path[PATH_MAX]) {
     const char *named = cli_assigned(call, "input", name), *folder = cli_value(call, "inputs");
     bool optional = !named && (has_default || cli_value(call, "random"));
-    /* A name from a file never leads out of the folder. */
+    /* Input names come from an untrusted file: a slash must not reach outside the folder. */
     if (strchr(name, '/')) folder = NULL;
     path[0] = 0;
     int length = named    ? snprintf(path, PATH_MAX, "%s", named)

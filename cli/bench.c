@@ -161,7 +161,7 @@ static bool bench_graph(bench *state, const char *path) {
     return measured;
 }
 
-/* The interpreter would take too long to check one. */
+/* A model's outputs are not checked: the interpreter would take too long. */
 static cli_outcome bench_model(bench *state, const char *path) {
     cli_model model = {0};
     cli_timing timing = {0};

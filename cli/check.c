@@ -20,14 +20,14 @@ typedef struct sample {
     double *got, *wanted, *sensitivity;
 } sample;
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(b, a % b) : a; }
+static int64_t gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : a; }
 
 static sample choose_sample(int64_t total, double affordable) {
     sample chosen = {.step = 1, .total = total, .count = total};
     if (fmax(affordable, LEAST_SAMPLE) >= (double)total) return chosen;
     /* A step that shares no factor with the size moves along every axis. */
     chosen.step = (int64_t)ceil((double)total / fmax(affordable, LEAST_SAMPLE));
-    while (common_divisor(total, chosen.step) != 1) chosen.step++;
+    while (gcd(total, chosen.step) != 1) chosen.step++;
     chosen.count = (total - 2) / chosen.step + 2;
     return chosen;
 }
@@ -67,12 +67,12 @@ static double *interpret(const cli_job *job, const sample *chosen, bool jittered
         inputs[i] = reference_input(job->inputs[i], interpreter, jittered);
         ready = inputs[i] != NULL;
     }
-    size_t spread = (size_t)chosen->count - (chosen->step > 1);
+    size_t strided = (size_t)chosen->count - (chosen->step > 1);
     const struct {
         int64_t start, stop, step;
         size_t first, count;
-    } slices[] = {{0, chosen->total - (chosen->step > 1), chosen->step, 0, spread},
-                  {chosen->total - 1, chosen->total, 1, spread, chosen->step > 1}};
+    } slices[] = {{0, chosen->total - (chosen->step > 1), chosen->step, 0, strided},
+                  {chosen->total - 1, chosen->total, 1, strided, chosen->step > 1}};
     for (size_t i = 0; ready && i < CLI_LENGTH(slices) && slices[i].count; i++) {
         kiln_tensor *flat = kiln_reshape(job->build(job, inputs), KILN_SHAPE(-1));
         kiln_tensor *part = kiln_slice(flat, 0, slices[i].start, slices[i].stop, slices[i].step);

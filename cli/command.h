@@ -64,7 +64,7 @@ struct cli_call {
     cli_given *given;
     int given_count;
     kiln_device *device; /* if the command computes */
-    /* A command reports in both ways, and the one not asked for goes nowhere. */
+    /* A command writes both text and JSON, and the one that was not asked for is discarded. */
     FILE *text;
     cli_json *json; /* inside the one top-level object */
 };
@@ -93,7 +93,7 @@ int cli_parse_integers(const char *text, char separator, int64_t *integers, int 
 bool cli_has_suffix(const char *text, const char *suffix);
 bool cli_parse_number(const char *text, double *number);
 
-/* From the file that is the first operand. */
+/* Compiles the kernel in the file that the first operand names. */
 kiln_kernel *cli_load_kernel(const cli_call *call);
 
 /* Records the message and returns CLI_MISUSED. */

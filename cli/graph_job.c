@@ -34,7 +34,7 @@ kiln_status cli_graph_open(cli_graph *graph, const char *path) {
 kiln_status cli_graph_prepare(cli_graph *graph, kiln_device *device) {
     cli_job *job = &graph->job;
     for (size_t i = 0; i < graph->input_count; i++) {
-        /* A job learns its device from its inputs, so one of them is run-time data in any case. */
+        /* A job takes its device from its inputs, so it needs one even if all are constants. */
         bool last_chance = i + 1 == graph->input_count && job->input_count == 0;
         if (!graph->given[i] && (!graph->inputs[i].values || last_chance)) {
             graph->given[i] = kiln_graph_input_make(&graph->inputs[i], device, job->dtype);

@@ -97,7 +97,8 @@ static volatile sig_atomic_t held_signal;
 
 static void hold_signal(int number) { held_signal = number; }
 
-/* A first request to stop waits for the save, so that no partial file is left beside the target. */
+/* The first SIGINT, SIGTERM or SIGHUP is deferred until the save ends, so that no temporary file
+ * is left behind. */
 static kiln_status save_undisturbed(const char *path, const char *const *names,
                                     kiln_tensor *const *results, size_t count) {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP};

@@ -19,7 +19,7 @@ static const cli_option options[] = {
     {0},
 };
 
-/* Whether a file only repeats the graph's own scalar, which can then be folded into the kernel. */
+/* Whether the file's tensor equals the graph's scalar constant, which can then stay a literal. */
 static bool repeats_constant(kiln_tensor *tensor, const kiln_graph_input *input) {
     float value;
     return input->values && kiln_tensor_size(tensor) == 1 && input->dtype == KILN_F32 &&
@@ -65,7 +65,7 @@ static cli_outcome run_graph(cli_call *call, cli_graph *graph, double check_term
     if (outcome != CLI_DONE) return outcome;
     cli_json_text(call->json, "name", kiln_graph_file_name(graph->file));
 
-    /* Closing the scope drops the inner nodes, so that none is kept in memory for its own sake. */
+    /* Closing the scope releases the intermediates, which lets the scheduler fuse them away. */
     kiln_scope scope = kiln_scope_open();
     const cli_job *job = &graph->job;
     kiln_tensor *output = kiln_scope_return(scope, job->build(job, job->inputs));

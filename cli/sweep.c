@@ -1,4 +1,4 @@
-/* kiln sweep: every matmul size in a box, against a plain loop in double precision. */
+/* kiln sweep: every matmul size in given ranges, against a plain loop in double precision. */
 #include "sweep.h"
 
 #include "progress.h"
@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Each size takes its operands from a random place in one pool of values, made once. */
+/* Each size takes its operands from a random offset in one pool of values, made once. */
 enum { POOL_SLACK = 1 << 14, SHOWN_VALUES = 16 };
 
 typedef struct product_size {
@@ -48,12 +48,12 @@ static bool fill_pool(sweep *state) {
 
 /* Draws a matrix, and points `values` at its elements. */
 static kiln_tensor *draw_operand(sweep *state, size_t rows, size_t columns, const double **values) {
-    size_t place = (size_t)(erand48(state->random_state) * POOL_SLACK);
+    size_t offset = (size_t)(erand48(state->random_state) * POOL_SLACK);
     size_t size = kiln_dtype_size(state->settings.dtype);
-    *values = state->pool + place;
+    *values = state->pool + offset;
     return kiln_from_data(state->call->device, state->settings.dtype,
                           KILN_SHAPE((int64_t)rows, (int64_t)columns),
-                          state->encoded_pool + place * size, rows * columns * size);
+                          state->encoded_pool + offset * size, rows * columns * size);
 }
 
 static void multiply_row(const double *a_row, const double *b, product_size size,

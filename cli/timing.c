@@ -25,17 +25,17 @@ static double median(double *times, size_t count) {
 }
 
 static kiln_capture *capture_job(const cli_job *job) {
-    kiln_tensor **stand_ins = cli_allocate(job->input_count, sizeof(kiln_tensor *));
-    if (!stand_ins) return NULL;
+    kiln_tensor **placeholders = cli_allocate(job->input_count, sizeof(kiln_tensor *));
+    if (!placeholders) return NULL;
     kiln_scope scope = kiln_scope_open();
-    kiln_capture *capture = kiln_capture_begin(job->inputs, job->input_count, stand_ins);
-    kiln_tensor *output = capture ? job->build(job, stand_ins) : NULL;
+    kiln_capture *capture = kiln_capture_begin(job->inputs, job->input_count, placeholders);
+    kiln_tensor *output = capture ? job->build(job, placeholders) : NULL;
     if (!output || kiln_capture_end(capture, &output, 1) != KILN_OK) {
         kiln_capture_free(capture);
         capture = NULL;
     }
     kiln_scope_close(scope);
-    free(stand_ins);
+    free(placeholders);
     return capture;
 }
 
@@ -105,7 +105,7 @@ static uint64_t bytes_of(const kiln_tensor *tensor) {
     return (uint64_t)kiln_tensor_size(tensor) * kiln_dtype_size(kiln_tensor_dtype(tensor));
 }
 
-/* The counters have been reset at `started`, and the subject has since been made ready. */
+/* The caller reset the counters at `started`, and has since captured and compiled the subject. */
 static kiln_status time_prepared(const replayer *subject, double started, double seconds,
                                  cli_timing *timing) {
     timing->prepare_seconds = kiln_seconds() - started;

@@ -1,4 +1,4 @@
-/* Reading files whose claims cannot be trusted, and writing files whole or not at all.
+/* Reading untrusted files, and writing files atomically.
  * Messages leave out the path: the public entry adds it, once. */
 #ifndef KILN_IO_FILES_H
 #define KILN_IO_FILES_H
@@ -20,8 +20,8 @@ void kiln_input_close(kiln_input_file *file);
 int64_t kiln_input_read(kiln_input_file *file, void *out, size_t bytes);
 /* Reads all of `bytes`, or says that `part` is cut off. */
 kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, const char *part);
-/* The next `bytes` with a zero after them, for free(). Memory is taken only for bytes that exist,
- * and if some are missing the error says that `part` is cut off. */
+/* Reads `bytes` into a new zero-terminated buffer, which the caller frees. It never allocates much
+ * more than the file holds. If bytes are missing, the error says that `part` is cut off. */
 unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part);
 
 /* KILN_E_FORMAT for a file that is not `expected`, saying what its first bytes suggest it is. */

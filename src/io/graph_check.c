@@ -1,4 +1,4 @@
-/* Proves a parsed graph sound: no cycle, the declared shapes, and views within their sources. */
+/* Validates a parsed graph: no cycle, the declared shapes, and views within their sources. */
 #include "io/graph_nodes.h"
 
 #include <inttypes.h>
@@ -97,7 +97,7 @@ static kiln_status check_node(const kiln_graph_file *graph, kiln_file_node *node
 /* A node's state in the walk: how many of its sources have been looked at, or DONE. */
 enum { DONE = 0xff };
 
-/* A depth-first walk with a stack of its own, since a chain of nodes may be very long. */
+/* A topological sort by depth-first search. The stack is explicit, as chains may be very long. */
 static kiln_status sort_nodes(kiln_graph_file *graph, unsigned char *states, size_t *stack) {
     size_t placed = 0;
     for (size_t root = 0; root < graph->node_count; root++) {

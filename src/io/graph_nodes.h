@@ -1,4 +1,4 @@
-/* A graph file in memory. graph_json.c fills it, graph_check.c proves it sound, and
+/* A graph file in memory. graph_json.c fills it, graph_check.c validates it, and
  * graph_ops.c turns it into tensors. */
 #ifndef KILN_IO_GRAPH_NODES_H
 #define KILN_IO_GRAPH_NODES_H
@@ -44,7 +44,7 @@ typedef struct kiln_file_node {
             bool keepdims;
         } sum;
     };
-    double terms; /* summed into each element */
+    double terms; /* how many are summed into each element, for error bounds */
 } kiln_file_node;
 
 struct kiln_graph_file {

@@ -51,11 +51,11 @@ kiln_tensor *kiln_graph_input_make(const kiln_graph_input *input, kiln_device *d
     kiln_scope scope = kiln_scope_open();
     if (input->values) return kiln_scope_return(scope, make_constant(input, device, dtype));
     kiln_tensor *unit = kiln_rand(device, KILN_F32, input->shape);
-    kiln_tensor *spread = kiln_mul(unit, kiln_scalar(input->high - input->low));
-    return kiln_scope_return(scope, kiln_astype(kiln_add(spread, kiln_scalar(input->low)), dtype));
+    kiln_tensor *scaled = kiln_mul(unit, kiln_scalar(input->high - input->low));
+    return kiln_scope_return(scope, kiln_astype(kiln_add(scaled, kiln_scalar(input->low)), dtype));
 }
 
-/* The sum of a product as an einsum, which is how a precision is asked for. */
+/* The sum of a product as an einsum, because kiln_sum() takes no precision. */
 static kiln_tensor *contract(const kiln_file_node *node, kiln_tensor *a, kiln_tensor *b,
                              kiln_precision precision) {
     static const char letters[KILN_MAX_RANK + 1] = "abcdefghijklmnopqrstuvwxyzABCDEF";

@@ -13,8 +13,8 @@
 
 enum { MOST_LINKS = 40, NAME_ATTEMPTS = 1000, TEMPORARY_NAME_BYTES = 64 };
 
-/* N for "/dev/fd/N" and its like, where /dev/stdout leads, or else -1. Such a name stands for an
- * open descriptor, so even a regular file behind it is written in place. */
+/* N for "/dev/fd/N" or "/proc/self/fd/N", to which /dev/stdout links; else -1. Such a path names an
+ * open descriptor, which is written in place even if it is a regular file. */
 static int named_descriptor(const char *path) {
     static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
     for (size_t i = 0; i < KILN_LENGTH(folders); i++) {
@@ -124,11 +124,11 @@ static bool is_in_host_memory(const kiln_tensor *tensor) {
 kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor) {
     size_t count = (size_t)kiln_tensor_size(tensor);
     size_t unit = kiln_dtype_size(kiln_tensor_dtype(tensor));
-    if (is_in_host_memory(tensor)) { /* written from where it lies, to need no second copy */
-        struct DLManagedTensorVersioned *loan = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY);
-        if (!loan) return kiln_earlier_failure();
-        kiln_status status = kiln_output_write(file, kiln_dlpack_data(loan), count * unit);
-        kiln_dlpack_free(loan);
+    if (is_in_host_memory(tensor)) { /* write its own memory, to avoid a copy */
+        struct DLManagedTensorVersioned *shared = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY);
+        if (!shared) return kiln_earlier_failure();
+        kiln_status status = kiln_output_write(file, kiln_dlpack_data(shared), count * unit);
+        kiln_dlpack_free(shared);
         return status;
     }
     void *data = kiln_allocate(count, unit);

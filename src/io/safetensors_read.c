@@ -12,7 +12,7 @@ struct kiln_checkpoint {
     kiln_checkpoint_entry *entries;
 };
 
-static int compare_places(const void *left, const void *right) {
+static int compare_offsets(const void *left, const void *right) {
     const kiln_stored_tensor *a = left, *b = right;
     if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
     return (a->end > b->end) - (a->end < b->end);
@@ -24,8 +24,8 @@ static int compare_names(const void *left, const void *right) {
 }
 
 /* The format demands that the tensors cover the data exactly, so a file can hide nothing. */
-static kiln_status check_places(kiln_safetensors_header *header, int64_t data_bytes) {
-    qsort(header->tensors, header->count, sizeof *header->tensors, compare_places);
+static kiln_status check_offsets(kiln_safetensors_header *header, int64_t data_bytes) {
+    qsort(header->tensors, header->count, sizeof *header->tensors, compare_offsets);
     int64_t covered = 0;
     for (size_t i = 0; i < header->count; i++) {
         const kiln_stored_tensor *tensor = &header->tensors[i];
@@ -64,7 +64,7 @@ static kiln_status read_header(kiln_input_file *file, kiln_safetensors_header *h
     if (!json) return kiln_earlier_failure();
     kiln_status status = kiln_safetensors_parse(json, length, header);
     free(json);
-    return status == KILN_OK ? check_places(header, file->size - file->position) : status;
+    return status == KILN_OK ? check_offsets(header, file->size - file->position) : status;
 }
 
 static bool open_file(kiln_checkpoint *checkpoint, const char *path) {
@@ -154,8 +154,7 @@ static const kiln_stored_tensor *find(const kiln_checkpoint *checkpoint, const c
     return stored;
 }
 
-/* `length` elements along `axis`, from `start`; with no axes, the whole. Only those bytes are read.
- */
+/* Reads only the slice [start, start + length) along `axis`. A scalar is read whole. */
 static kiln_tensor *load_slice(const kiln_checkpoint *checkpoint, const kiln_stored_tensor *stored,
                                kiln_device *device, int axis, int64_t start, int64_t length) {
     kiln_shape shape = stored->entry.shape;

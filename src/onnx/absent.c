@@ -1,4 +1,4 @@
-/* What stands in for this folder in a build without its packages. */
+/* Stubs for a build without protobuf-c or onnx.proto. */
 #include "io/common.h"
 
 #ifndef KILN_HAVE_ONNX

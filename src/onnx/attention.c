@@ -5,8 +5,8 @@
 
 enum { QUERIES, KEYS, VALUES, MASK, PAST_KEYS, PAST_VALUES, LENGTHS };
 
-/* As [batch, heads, tokens, features]. */
-static kiln_tensor *by_heads(onnx_node *node, size_t position, const char *heads) {
+/* An input as [batch, heads, tokens, features]. */
+static kiln_tensor *split_heads(onnx_node *node, size_t position, const char *heads) {
     kiln_shape shape = kiln_onnx_input_shape(node, position);
     if (shape.rank != 3 && shape.rank != 4)
         return ONNX_FAIL(node, KILN_E_SHAPE, "input %zu needs 3 or 4 axes", position);
@@ -19,16 +19,17 @@ static kiln_tensor *by_heads(onnx_node *node, size_t position, const char *heads
     return x;
 }
 
-static kiln_tensor *shaped_as_given(onnx_node *node, kiln_tensor *y) {
+static kiln_tensor *merge_heads(onnx_node *node, kiln_tensor *y) {
     kiln_shape shape = kiln_tensor_shape(y);
     if (kiln_onnx_input_shape(node, 0).rank == 4) return y;
     return kiln_reshape(kiln_swap_axes(y, 1, 2),
                         KILN_SHAPE(shape.dims[0], shape.dims[2], shape.dims[1] * shape.dims[3]));
 }
 
-/* With the past before them, which is also an output, and repeated for each head of the queries. */
-static kiln_tensor *remembered(onnx_node *node, size_t position, size_t past, int64_t heads) {
-    kiln_tensor *x = by_heads(node, position, "kv_num_heads");
+/* Appends K or V to its cache, sets the `present` output, and repeats the heads for grouped-query
+ * attention. */
+static kiln_tensor *keys_or_values(onnx_node *node, size_t position, size_t past, int64_t heads) {
+    kiln_tensor *x = split_heads(node, position, "kv_num_heads");
     if (kiln_onnx_has_input(node, past))
         x = kiln_concat((kiln_tensor *[]){kiln_onnx_input(node, past), x}, 2, 2);
     if (position < node->output_count) node->outputs[position] = x;
@@ -36,11 +37,11 @@ static kiln_tensor *remembered(onnx_node *node, size_t position, size_t past, in
     return own && own != heads ? kiln_repeat(x, heads / own, 1) : x;
 }
 
-static kiln_tensor *barred_unless(kiln_tensor *allowed, kiln_tensor *bias) {
+static kiln_tensor *masked(kiln_tensor *allowed, kiln_tensor *bias) {
     return kiln_where(allowed, bias, kiln_scalar(-INFINITY));
 }
 
-/* What is added to the scores. `*has_any` is false if that is nothing. */
+/* The additive attention bias, from all masks. `*has_any` is false if there are none. */
 static kiln_tensor *bias_of(onnx_node *node, kiln_dtype dtype, int64_t queries, int64_t keys,
                             bool *has_any) {
     int64_t left = kiln_onnx_integer(node, "left_window_size", -1);
@@ -50,12 +51,11 @@ static kiln_tensor *bias_of(onnx_node *node, kiln_dtype dtype, int64_t queries, 
     *has_any = kiln_onnx_has_input(node, MASK) || kiln_onnx_has_input(node, LENGTHS) || left >= 0 ||
                right >= 0;
     kiln_tensor *bias = kiln_zeros(node->device, dtype, KILN_SHAPE(1, 1, 1, 1)),
-                *key = kiln_onnx_counting(node, keys, 3, 4);
+                *key = kiln_onnx_iota(node, keys, 3, 4);
     if (kiln_onnx_has_input(node, MASK)) {
         kiln_tensor *mask = kiln_onnx_input(node, MASK);
         kiln_shape shape = kiln_tensor_shape(mask);
-        mask =
-            kiln_tensor_dtype(mask) == KILN_BOOL ? barred_unless(mask, bias) : kiln_add(mask, bias);
+        mask = kiln_tensor_dtype(mask) == KILN_BOOL ? masked(mask, bias) : kiln_add(mask, bias);
         bias = shape.rank && shape.dims[shape.rank - 1] < keys
                    ? kiln_onnx_padded(mask, 3, 0, keys - shape.dims[shape.rank - 1],
                                       kiln_scalar(-INFINITY))
@@ -64,27 +64,26 @@ static kiln_tensor *bias_of(onnx_node *node, kiln_dtype dtype, int64_t queries, 
     kiln_tensor *first = kiln_scalar_int(
         kiln_onnx_has_input(node, PAST_KEYS) ? kiln_onnx_input_shape(node, PAST_KEYS).dims[2] : 0);
     if (kiln_onnx_has_input(node, LENGTHS)) {
-        kiln_tensor *lengths = kiln_onnx_placed(kiln_onnx_input(node, LENGTHS), 0, 3);
-        bias = barred_unless(kiln_less(key, lengths), bias);
+        kiln_tensor *lengths = kiln_onnx_unsqueezed(kiln_onnx_input(node, LENGTHS), 0, 3);
+        bias = masked(kiln_less(key, lengths), bias);
         first = kiln_sub(lengths, kiln_scalar_int(queries));
     }
-    kiln_tensor *ahead = kiln_sub(key, kiln_add(kiln_onnx_counting(node, queries, 2, 4), first));
-    if (right >= 0) bias = barred_unless(kiln_less_equal(ahead, kiln_scalar_int(right)), bias);
-    return left >= 0 ? barred_unless(kiln_greater_equal(ahead, kiln_scalar_int(-left)), bias)
-                     : bias;
+    kiln_tensor *offset = kiln_sub(key, kiln_add(kiln_onnx_iota(node, queries, 2, 4), first));
+    if (right >= 0) bias = masked(kiln_less_equal(offset, kiln_scalar_int(right)), bias);
+    return left >= 0 ? masked(kiln_greater_equal(offset, kiln_scalar_int(-left)), bias) : bias;
 }
 
-/* A query that may see no key gives zeros. */
-static kiln_tensor *zero_where_blind(kiln_tensor *y, kiln_tensor *bias) {
+/* A query whose keys are all masked gives zeros, not NaN. */
+static kiln_tensor *zero_masked_rows(kiln_tensor *y, kiln_tensor *bias) {
     return kiln_where(kiln_equal(kiln_max(bias, KILN_AXES(3), true), kiln_scalar(-INFINITY)),
                       kiln_scalar(0), y);
 }
 
 static kiln_tensor *attention(onnx_node *node) {
-    kiln_tensor *queries = by_heads(node, QUERIES, "q_num_heads");
+    kiln_tensor *queries = split_heads(node, QUERIES, "q_num_heads");
     kiln_shape shape = kiln_tensor_shape(queries);
-    kiln_tensor *keys = remembered(node, KEYS, PAST_KEYS, shape.dims[1]),
-                *values = remembered(node, VALUES, PAST_VALUES, shape.dims[1]);
+    kiln_tensor *keys = keys_or_values(node, KEYS, PAST_KEYS, shape.dims[1]),
+                *values = keys_or_values(node, VALUES, PAST_VALUES, shape.dims[1]);
     if (!queries || !keys || !values) return NULL;
     kiln_dtype dtype = kiln_tensor_dtype(queries),
                wide = kiln_tensor_dtype(kiln_onnx_widened(queries));
@@ -103,11 +102,11 @@ static kiln_tensor *attention(onnx_node *node) {
     stages[2] = has_bias ? kiln_add(stages[1], bias) : stages[1];
     stages[3] = kiln_softmax(stages[2], KILN_AXES(3));
     kiln_tensor *y = kiln_matmul(kiln_astype(stages[3], kiln_tensor_dtype(values)), values);
-    if (has_bias) y = zero_where_blind(y, bias), stages[3] = zero_where_blind(stages[3], bias);
+    if (has_bias) y = zero_masked_rows(y, bias), stages[3] = zero_masked_rows(stages[3], bias);
     if (kiln_onnx_wants_output(node, 3))
         node->outputs[3] =
             kiln_astype(stages[kiln_onnx_integer(node, "qk_matmul_output_mode", 0) & 3], dtype);
-    return shaped_as_given(node, kiln_astype(y, dtype));
+    return merge_heads(node, kiln_astype(y, dtype));
 }
 
 static kiln_tensor *angles(onnx_node *node, size_t position, int64_t pairs) {
@@ -117,19 +116,19 @@ static kiln_tensor *angles(onnx_node *node, size_t position, int64_t pairs) {
 }
 
 static kiln_tensor *rotary_embedding(onnx_node *node) {
-    kiln_tensor *x = by_heads(node, 0, "num_heads");
+    kiln_tensor *x = split_heads(node, 0, "num_heads");
     kiln_shape shape = kiln_tensor_shape(x);
-    int64_t turned = kiln_onnx_integer(node, "rotary_embedding_dim", 0),
+    int64_t rotary_dim = kiln_onnx_integer(node, "rotary_embedding_dim", 0),
             step = kiln_onnx_integer(node, "interleaved", 0) ? 2 : 1;
-    shape.dims[3] = turned = turned ? turned : shape.dims[3];
-    kiln_tensor *real = kiln_slice(x, 3, 0, step == 2 ? turned : turned / 2, step),
-                *imaginary = kiln_slice(x, 3, step == 2 ? 1 : turned / 2, turned, step);
-    kiln_tensor *cosine = angles(node, 1, turned / 2), *sine = angles(node, 2, turned / 2);
+    shape.dims[3] = rotary_dim = rotary_dim ? rotary_dim : shape.dims[3];
+    kiln_tensor *real = kiln_slice(x, 3, 0, step == 2 ? rotary_dim : rotary_dim / 2, step),
+                *imaginary = kiln_slice(x, 3, step == 2 ? 1 : rotary_dim / 2, rotary_dim, step);
+    kiln_tensor *cosine = angles(node, 1, rotary_dim / 2), *sine = angles(node, 2, rotary_dim / 2);
     kiln_tensor *parts[] = {kiln_sub(kiln_mul(real, cosine), kiln_mul(imaginary, sine)),
                             kiln_add(kiln_mul(real, sine), kiln_mul(imaginary, cosine))};
     parts[0] = kiln_reshape(kiln_stack(parts, 2, step == 2 ? 4 : 3), shape);
-    parts[1] = kiln_slice(x, 3, turned, KILN_OPEN, 1);
-    return shaped_as_given(node, kiln_concat(parts, 2, 3));
+    parts[1] = kiln_slice(x, 3, rotary_dim, KILN_OPEN, 1);
+    return merge_heads(node, kiln_concat(parts, 2, 3));
 }
 
 /* clang-format off */

@@ -105,7 +105,7 @@ static kiln_status evaluate_model(onnx_run *run, kiln_tensor *const *inputs,
     return KILN_OK;
 }
 
-/* Closing the scope drops the inner values, so that none is stored for its own sake. */
+/* Closing the scope releases the intermediate tensors, which lets the scheduler fuse them away. */
 kiln_status kiln_onnx_evaluate(kiln_model *model, kiln_tensor *const *inputs, kiln_tensor **outputs,
                                bool *reads_inputs) {
     size_t count = model->graph.output_count;

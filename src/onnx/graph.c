@@ -41,12 +41,12 @@ const onnx_attribute *kiln_onnx_find_attribute(const onnx_node_proto *node, cons
 }
 
 /* Adds to a list like ", Det, Loop,". */
-static void list_lacking(const kiln_model *model, const onnx_graph_proto *graph, char *list,
-                         size_t room) {
+static void list_unsupported(const kiln_model *model, const onnx_graph_proto *graph, char *list,
+                             size_t room) {
     for (size_t i = 0; i < graph->n_node; i++) {
         const onnx_node_proto *node = graph->node[i];
         for (size_t k = 0; k < node->n_attribute; k++)
-            if (node->attribute[k]->g) list_lacking(model, node->attribute[k]->g, list, room);
+            if (node->attribute[k]->g) list_unsupported(model, node->attribute[k]->g, list, room);
         const onnx_operator *kind = find_operator(node);
         if (kind && kind->oldest <= model->opset) continue;
         char entry[256];
@@ -71,7 +71,7 @@ static kiln_status check_operators(kiln_model *model) {
                          "its opset is %lld, and the newest that Kiln knows is %d",
                          (long long)model->opset, NEWEST_OPSET);
     char list[4096] = "";
-    list_lacking(model, model->proto->graph, list, sizeof list);
+    list_unsupported(model, model->proto->graph, list, sizeof list);
     return *list ? kiln_fail(KILN_E_UNAVAILABLE, "unsupported operators:%.*s",
                              (int)strlen(list) - 1, list)
                  : KILN_OK;
@@ -156,8 +156,8 @@ static kiln_status take_constant(kiln_model *model, const onnx_step *step) {
     return kiln_fail(KILN_E_UNAVAILABLE, "%.100s is not supported", name);
 }
 
-/* The one element that a ConstantOfShape repeats is kept under the name of its output. */
-static kiln_status take_filling(kiln_model *model, const onnx_step *step) {
+/* The fill value of a ConstantOfShape is stored as the constant of its output. */
+static kiln_status take_fill_value(kiln_model *model, const onnx_step *step) {
     const onnx_attribute *value = kiln_onnx_find_attribute(step->proto, "value");
     if (step->outputs[0] == ONNX_ABSENT) return kiln_fail(KILN_E_FORMAT, "its output needs a name");
     onnx_constant *constant = &model->constants[step->outputs[0]];
@@ -191,7 +191,7 @@ static kiln_status link_step(linker *self, const onnx_node_proto *proto, onnx_st
     if (strcmp(proto->op_type, "If") == 0) KILN_TRY(link_branches(self, step));
     for (size_t i = 0; i < proto->n_output; i++)
         KILN_TRY(define(self, proto->output[i], &step->outputs[i]));
-    if (strcmp(proto->op_type, "ConstantOfShape") == 0) return take_filling(self->model, step);
+    if (strcmp(proto->op_type, "ConstantOfShape") == 0) return take_fill_value(self->model, step);
     return strcmp(proto->op_type, "Constant") == 0 ? take_constant(self->model, step) : KILN_OK;
 }
 

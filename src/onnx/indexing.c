@@ -10,7 +10,7 @@ static kiln_subscript by_tensor(kiln_tensor *indices) {
     return (kiln_subscript){KILN_SUBSCRIPT_TENSOR, .tensor = indices};
 }
 
-/* One known index is a view. */
+/* A constant scalar index gives a view, with no gather. */
 static kiln_tensor *gather(onnx_node *node) {
     kiln_subscript key[KILN_MAX_RANK];
     int axis = axis_of(node);
@@ -24,27 +24,28 @@ static kiln_tensor *gather(onnx_node *node) {
     return kiln_get_item(kiln_onnx_input(node, 0), key, (size_t)axis + 1);
 }
 
-/* Each of these gives a subscript for each of the data's first axes, and their count. */
+/* These two turn the indices into NumPy subscripts for the data's leading axes, and return their
+ * count. */
 
-static size_t element_key(onnx_node *node, kiln_subscript *key) {
+static size_t element_subscripts(onnx_node *node, kiln_subscript *key) {
     kiln_shape shape = kiln_onnx_input_shape(node, 1);
     int axis = axis_of(node);
     if (shape.rank != kiln_onnx_input_shape(node, 0).rank)
         (void)ONNX_FAIL(node, KILN_E_SHAPE, "its data and indices differ in rank");
     for (int i = 0; i < shape.rank; i++)
         key[i] = by_tensor(i == axis ? kiln_onnx_input(node, 1)
-                                     : kiln_onnx_counting(node, shape.dims[i], i, shape.rank));
+                                     : kiln_onnx_iota(node, shape.dims[i], i, shape.rank));
     return node->has_failed ? 0 : (size_t)shape.rank;
 }
 
-static size_t tuple_key(onnx_node *node, kiln_subscript *key) {
+static size_t nd_subscripts(onnx_node *node, kiln_subscript *key) {
     kiln_shape shape = kiln_onnx_input_shape(node, 1);
     int batch = kiln_onnx_axis(node, kiln_onnx_integer(node, "batch_dims", 0), shape.rank);
     int64_t count = node->has_failed ? 0 : batch + shape.dims[shape.rank - 1];
     if (count > kiln_onnx_input_shape(node, 0).rank)
         (void)ONNX_FAIL(node, KILN_E_SHAPE, "its indices name more axes than the data has");
     for (int i = 0; i < count && !node->has_failed; i++)
-        key[i] = by_tensor(i < batch ? kiln_onnx_counting(node, shape.dims[i], i, shape.rank - 1)
+        key[i] = by_tensor(i < batch ? kiln_onnx_iota(node, shape.dims[i], i, shape.rank - 1)
                                      : kiln_squeeze(kiln_slice(kiln_onnx_input(node, 1), -1,
                                                                i - batch, i - batch + 1, 1),
                                                     KILN_AXES(-1)));
@@ -57,64 +58,66 @@ static kiln_tensor *gathered(onnx_node *node, size_t (*make_key)(onnx_node *, ki
     return kiln_get_item(kiln_onnx_input(node, 0), key, count);
 }
 
-static kiln_tensor *gather_elements(onnx_node *node) { return gathered(node, element_key); }
+static kiln_tensor *gather_elements(onnx_node *node) { return gathered(node, element_subscripts); }
 
-static kiln_tensor *gather_tuples(onnx_node *node) { return gathered(node, tuple_key); }
+static kiln_tensor *gather_nd(onnx_node *node) { return gathered(node, nd_subscripts); }
 
-/* Each row of the data looks at every update, so that those which meet there are all folded. */
-static kiln_tensor *folded_in(onnx_node *node, const kiln_subscript *key, size_t count,
-                              int reduction) {
+/* Each row of the data reduces over all updates, masked by their index, so duplicates all count. */
+static kiln_tensor *scatter_reduce(onnx_node *node, const kiln_subscript *key, size_t count,
+                                   int reduction) {
     static const struct {
-        kiln_tensor *(*fold)(kiln_tensor *, kiln_axes, bool);
-        kiln_tensor *(*join)(kiln_tensor *, kiln_tensor *);
-    } ways[] = {{kiln_sum, kiln_add},
-                {kiln_prod, kiln_mul},
-                {kiln_max, kiln_maximum},
-                {kiln_min, kiln_minimum},
-                {kiln_sum, kiln_add}};
+        kiln_tensor *(*reduce)(kiln_tensor *, kiln_axes, bool);
+        kiln_tensor *(*combine)(kiln_tensor *, kiln_tensor *);
+    } reductions[] = {{kiln_sum, kiln_add},
+                      {kiln_prod, kiln_mul},
+                      {kiln_max, kiln_maximum},
+                      {kiln_min, kiln_minimum},
+                      {kiln_sum, kiln_add}};
     enum { ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN };
     kiln_tensor *data = kiln_onnx_input(node, 0);
     if (!data) return NULL;
     kiln_shape shape = kiln_tensor_shape(data), head = shape;
     head.rank = (int)count;
     int64_t rows = kiln_onnx_product(&shape, 0, head.rank);
-    kiln_tensor *places =
-        kiln_get_item(kiln_reshape(kiln_onnx_counting(node, rows, 0, 1), head), key, count);
-    if (!places || !kiln_tensor_size(places)) return places ? data : NULL;
-    kiln_tensor *meets = kiln_equal(kiln_onnx_counting(node, rows, 0, 3),
-                                    kiln_onnx_placed(kiln_flatten(places), 1, 1));
+    kiln_tensor *targets =
+        kiln_get_item(kiln_reshape(kiln_onnx_iota(node, rows, 0, 1), head), key, count);
+    if (!targets || !kiln_tensor_size(targets)) return targets ? data : NULL;
+    kiln_tensor *matches = kiln_equal(kiln_onnx_iota(node, rows, 0, 3),
+                                      kiln_onnx_unsqueezed(kiln_flatten(targets), 1, 1));
     kiln_tensor *updates = kiln_reshape(
         kiln_onnx_input(node, 2),
-        KILN_SHAPE(kiln_tensor_size(places), kiln_onnx_product(&shape, head.rank, shape.rank)));
+        KILN_SHAPE(kiln_tensor_size(targets), kiln_onnx_product(&shape, head.rank, shape.rank)));
     kiln_dtype dtype = kiln_tensor_dtype(data);
-    kiln_tensor *neutral = reduction == MAXIMUM || reduction == MINIMUM
-                               ? kiln_onnx_extreme(dtype, reduction == MINIMUM)
-                               : kiln_scalar_int(reduction == MULTIPLY);
-    kiln_tensor *folded = ways[reduction].fold(
-        kiln_where(meets, kiln_onnx_widened(updates), neutral), KILN_AXES(1), false);
-    folded = ways[reduction].join(data, kiln_reshape(folded, shape));
+    kiln_tensor *identity = reduction == MAXIMUM || reduction == MINIMUM
+                                ? kiln_onnx_type_limit(dtype, reduction == MINIMUM)
+                                : kiln_scalar_int(reduction == MULTIPLY);
+    kiln_tensor *reduced = reductions[reduction].reduce(
+        kiln_where(matches, kiln_onnx_widened(updates), identity), KILN_AXES(1), false);
+    reduced = reductions[reduction].combine(data, kiln_reshape(reduced, shape));
     if (reduction == MEAN) {
-        kiln_tensor *terms =
-            kiln_add(kiln_reshape(kiln_sum(meets, KILN_AXES(1), false), head), kiln_scalar_int(1));
-        terms = kiln_astype(kiln_onnx_placed(terms, 0, shape.rank - head.rank),
-                            kiln_tensor_dtype(folded));
-        folded = (dtype >= KILN_F16 ? kiln_div : kiln_floor_div)(folded, terms);
+        kiln_tensor *terms = kiln_add(kiln_reshape(kiln_sum(matches, KILN_AXES(1), false), head),
+                                      kiln_scalar_int(1));
+        terms = kiln_astype(kiln_onnx_unsqueezed(terms, 0, shape.rank - head.rank),
+                            kiln_tensor_dtype(reduced));
+        reduced = (dtype >= KILN_F16 ? kiln_div : kiln_floor_div)(reduced, terms);
     }
-    return kiln_astype(folded, dtype);
+    return kiln_astype(reduced, dtype);
 }
 
 static kiln_tensor *scattered(onnx_node *node, size_t (*make_key)(onnx_node *, kiln_subscript *)) {
     kiln_subscript key[KILN_MAX_RANK];
     size_t count = make_key(node, key);
     int reduction = kiln_onnx_choice(node, "reduction", "none add mul max min mean");
-    if (reduction) return folded_in(node, key, count, reduction - 1);
+    if (reduction) return scatter_reduce(node, key, count, reduction - 1);
     kiln_tensor *data = kiln_copy(kiln_onnx_input(node, 0));
     return kiln_set_item(data, key, count, kiln_onnx_input(node, 2)) == KILN_OK ? data : NULL;
 }
 
-static kiln_tensor *scatter_elements(onnx_node *node) { return scattered(node, element_key); }
+static kiln_tensor *scatter_elements(onnx_node *node) {
+    return scattered(node, element_subscripts);
+}
 
-static kiln_tensor *scatter_tuples(onnx_node *node) { return scattered(node, tuple_key); }
+static kiln_tensor *scatter_nd(onnx_node *node) { return scattered(node, nd_subscripts); }
 
 static kiln_tensor *non_zero(onnx_node *node) {
     if (node->run->values[node->step->inputs[0]].from_inputs && kiln_capturing())
@@ -130,24 +133,24 @@ static kiln_tensor *one_hot(onnx_node *node) {
                 *values = kiln_onnx_input(node, 2);
     index = kiln_where(kiln_less(index, kiln_scalar_int(0)),
                        kiln_add(index, kiln_scalar_int(depth)), index);
-    return kiln_where(kiln_equal(index, kiln_onnx_counting(node, depth, axis, rank)),
+    return kiln_where(kiln_equal(index, kiln_onnx_iota(node, depth, axis, rank)),
                       kiln_slice(values, 0, 1, 2, 1), kiln_slice(values, 0, 0, 1, 1));
 }
 
 enum { CONSTANT, REFLECT, EDGE, WRAP };
 
-static kiln_tensor *padded_from_itself(onnx_node *node, kiln_tensor *x, int axis, int64_t before,
-                                       int64_t after, int mode) {
+static kiln_tensor *pad_by_gather(onnx_node *node, kiln_tensor *x, int axis, int64_t before,
+                                  int64_t after, int mode) {
     x = kiln_onnx_padded(x, axis, before < 0 ? before : 0, after < 0 ? after : 0,
                          kiln_scalar_int(0));
     int64_t size = kiln_tensor_shape(x).dims[axis],
             period = mode == WRAP || size == 1 ? size : 2 * (size - 1);
-    kiln_tensor *place = kiln_arange_int(node->device, KILN_I64, before > 0 ? -before : 0,
+    kiln_tensor *index = kiln_arange_int(node->device, KILN_I64, before > 0 ? -before : 0,
                                          size + (after > 0 ? after : 0), 1);
-    place = mode == EDGE ? kiln_clip(place, kiln_scalar_int(0), kiln_scalar_int(size - 1))
-                         : kiln_remainder(place, kiln_scalar_int(period));
-    if (mode == REFLECT) place = kiln_minimum(place, kiln_sub(kiln_scalar_int(period), place));
-    return kiln_take(x, place, axis);
+    index = mode == EDGE ? kiln_clip(index, kiln_scalar_int(0), kiln_scalar_int(size - 1))
+                         : kiln_remainder(index, kiln_scalar_int(period));
+    if (mode == REFLECT) index = kiln_minimum(index, kiln_sub(kiln_scalar_int(period), index));
+    return kiln_take(x, index, axis);
 }
 
 static kiln_tensor *pad(onnx_node *node) {
@@ -173,7 +176,7 @@ static kiln_tensor *pad(onnx_node *node) {
             x = kiln_onnx_padded(x, axes.axes[i], before, after,
                                  is_real ? kiln_scalar(real) : kiln_scalar_int(integer));
         else
-            x = padded_from_itself(node, x, axes.axes[i], before, after, mode);
+            x = pad_by_gather(node, x, axes.axes[i], before, after, mode);
     }
     return x;
 }
@@ -182,12 +185,12 @@ static kiln_tensor *pad(onnx_node *node) {
 const onnx_operator kiln_onnx_indexing[] = {
     {"Gather", 1, 2, gather},
     {"GatherElements", 1, 2, gather_elements},
-    {"GatherND", 1, 2, gather_tuples},
+    {"GatherND", 1, 2, gather_nd},
     {"NonZero", 1, 1, non_zero},
     {"OneHot", 1, 3, one_hot},
     {"Pad", 11, 2, pad},
     {"ScatterElements", 1, 3, scatter_elements},
-    {"ScatterND", 1, 3, scatter_tuples},
+    {"ScatterND", 1, 3, scatter_nd},
     {0},
 };
 /* clang-format on */

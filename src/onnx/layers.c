@@ -48,7 +48,7 @@ static kiln_tensor *epsilon(const onnx_node *node) {
     return kiln_scalar(kiln_onnx_real(node, "epsilon", 1e-5));
 }
 
-static kiln_tensor *like_input(onnx_node *node, size_t position, kiln_tensor *y) {
+static kiln_tensor *cast_like_input(onnx_node *node, size_t position, kiln_tensor *y) {
     return y ? kiln_astype(y, kiln_tensor_dtype(kiln_onnx_input(node, position))) : NULL;
 }
 
@@ -57,7 +57,7 @@ static kiln_tensor *wide(onnx_node *node, size_t position) {
 }
 
 static kiln_tensor *by_channel(onnx_node *node, kiln_tensor *values) {
-    return kiln_onnx_placed(values, 0, rank_of(node) - 2);
+    return kiln_onnx_unsqueezed(values, 0, rank_of(node) - 2);
 }
 
 /* The scale and shift depend on weights alone, so a capture works them out once. */
@@ -66,18 +66,18 @@ static kiln_tensor *batch_norm(onnx_node *node) {
     if (kiln_onnx_integer(node, "training_mode", 0)) {
         kiln_axes others = kiln_onnx_axis_range(1, rank_of(node));
         others.axes[0] = 0;
-        kiln_tensor *own[] = {kiln_mean(x, others, false), kiln_var(x, others, false, 0)};
+        kiln_tensor *batch[] = {kiln_mean(x, others, false), kiln_var(x, others, false, 0)};
         double momentum = kiln_onnx_real(node, "momentum", 0.9);
         for (size_t i = 1; i < node->output_count && i < 3; i++)
-            node->outputs[i] = like_input(
+            node->outputs[i] = cast_like_input(
                 node, 2 + i,
-                kiln_add(scaled(wide(node, 2 + i), momentum), scaled(own[i - 1], 1 - momentum)));
-        mean = own[0], variance = own[1];
+                kiln_add(scaled(wide(node, 2 + i), momentum), scaled(batch[i - 1], 1 - momentum)));
+        mean = batch[0], variance = batch[1];
     }
     kiln_tensor *scale = kiln_mul(wide(node, 1), kiln_rsqrt(kiln_add(variance, epsilon(node))));
     kiln_tensor *shift = kiln_sub(wide(node, 2), kiln_mul(mean, scale));
-    return like_input(node, 0,
-                      kiln_add(kiln_mul(x, by_channel(node, scale)), by_channel(node, shift)));
+    return cast_like_input(node, 0,
+                           kiln_add(kiln_mul(x, by_channel(node, scale)), by_channel(node, shift)));
 }
 
 static kiln_tensor *normalized_groups(onnx_node *node, int64_t groups) {
@@ -86,7 +86,7 @@ static kiln_tensor *normalized_groups(onnx_node *node, int64_t groups) {
     x = kiln_reshape(kiln_layer_norm(x, KILN_AXES(2), kiln_scalar(1), kiln_scalar(0),
                                      kiln_onnx_real(node, "epsilon", 1e-5)),
                      shape);
-    return like_input(
+    return cast_like_input(
         node, 0,
         kiln_add(kiln_mul(x, by_channel(node, wide(node, 1))), by_channel(node, wide(node, 2))));
 }
@@ -119,19 +119,18 @@ static kiln_tensor *rms_norm(onnx_node *node) {
     kiln_tensor *x = wide(node, 0),
                 *inverse =
                     kiln_rsqrt(kiln_add(kiln_mean(kiln_square(x), axes, true), epsilon(node)));
-    return like_input(node, 1, kiln_mul(kiln_mul(x, inverse), wide(node, 1)));
+    return cast_like_input(node, 1, kiln_mul(kiln_mul(x, inverse), wide(node, 1)));
 }
 
-static kiln_tensor *unit_length(onnx_node *node) {
+static kiln_tensor *lp_normalization(onnx_node *node) {
     kiln_axes axis =
         KILN_AXES(kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", -1), rank_of(node)));
     kiln_tensor *x = wide(node, 0);
-    kiln_tensor *length = kiln_onnx_integer(node, "p", 2) == 1
-                              ? kiln_sum(kiln_abs(x), axis, true)
-                              : kiln_sqrt(kiln_sum(kiln_square(x), axis, true));
-    return like_input(
-        node, 0,
-        kiln_where(kiln_equal(length, kiln_scalar(0)), kiln_scalar(0), kiln_div(x, length)));
+    kiln_tensor *norm = kiln_onnx_integer(node, "p", 2) == 1
+                            ? kiln_sum(kiln_abs(x), axis, true)
+                            : kiln_sqrt(kiln_sum(kiln_square(x), axis, true));
+    return cast_like_input(
+        node, 0, kiln_where(kiln_equal(norm, kiln_scalar(0)), kiln_scalar(0), kiln_div(x, norm)));
 }
 
 static kiln_tensor *local_response_norm(onnx_node *node) {
@@ -143,7 +142,7 @@ static kiln_tensor *local_response_norm(onnx_node *node) {
     kiln_tensor *nearby =
         scaled(kiln_mean(kiln_windows(squares, 1, size, 1, 1), KILN_AXES(-1), false),
                kiln_onnx_real(node, "alpha", 1e-4));
-    return like_input(
+    return cast_like_input(
         node, 0,
         kiln_div(x, kiln_pow(kiln_add(nearby, kiln_scalar(kiln_onnx_real(node, "bias", 1))),
                              kiln_scalar(kiln_onnx_real(node, "beta", 0.75)))));
@@ -158,7 +157,7 @@ const onnx_operator kiln_onnx_layers[] = {
     {"InstanceNormalization", 6, 3, instance_norm},
     {"LRN", 1, 1, local_response_norm},
     {"LayerNormalization", 1, 2, layer_norm},
-    {"LpNormalization", 1, 1, unit_length},
+    {"LpNormalization", 1, 1, lp_normalization},
     {"MatMul", 1, 2, .binary = kiln_matmul},
     {"RMSNormalization", 1, 2, rms_norm},
     {0},

@@ -151,7 +151,7 @@ static bool has_varying_sizes(const kiln_model *model) {
     return varies;
 }
 
-/* The outputs are only borrowed as room. */
+/* `outputs` is used as scratch space. */
 static kiln_capture *capture_for(kiln_model *model, kiln_tensor *const *inputs,
                                  kiln_tensor **outputs) {
     kiln_tensor **placeholders = kiln_allocate(model->input_count, sizeof(kiln_tensor *));

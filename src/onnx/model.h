@@ -13,17 +13,17 @@ typedef KilnOnnx__NodeProto onnx_node_proto;
 typedef KilnOnnx__TensorProto onnx_tensor_proto;
 
 enum { ONNX_ABSENT = -1, ONNX_MOST_CAPTURES = 32 };
-/* Shapes, and other values of up to so many elements that need no input's values, are worked out on
- * the host. */
+/* Values of up to this many elements are computed on the host if they depend only on constants and
+ * shapes, so that shape arithmetic can be read during a capture. */
 enum { ONNX_MOST_ON_HOST = 64 };
 
 typedef struct onnx_node onnx_node;
 
 typedef struct onnx_operator {
     const char *name;
-    int oldest; /* the first opset in which it has the meaning that is implemented */
-    int inputs; /* that it must have */
-    /* One of these gives its first output. */
+    int oldest; /* the oldest opset whose definition of it is implemented */
+    int inputs; /* how many are required */
+    /* Exactly one of these is set, and returns the first output. */
     kiln_tensor *(*apply)(onnx_node *);
     kiln_tensor *(*unary)(kiln_tensor *);
     kiln_tensor *(*binary)(kiln_tensor *, kiln_tensor *);
@@ -47,8 +47,8 @@ typedef struct onnx_step {
     onnx_graph *branches; /* of an If: for false, and for true */
 } onnx_step;
 
-/* A large one is a tensor. A small one is bytes, since a capture cannot read a tensor from outside
- * it. */
+/* A large constant is a tensor on the device. A small one is kept as bytes, because a capture
+ * cannot read the values of a tensor that was made outside it. */
 typedef struct onnx_constant {
     kiln_tensor *tensor;
     void *bytes;
@@ -71,9 +71,9 @@ struct kiln_model {
     size_t input_count;
     int *input_values;
 
-    pthread_mutex_t lock; /* for the rest */
-    bool reads_inputs;    /* its shapes depend on their values, so it cannot be captured */
-    kiln_capture *captures[ONNX_MOST_CAPTURES]; /* the latest first */
+    pthread_mutex_t lock; /* guards the fields below */
+    bool reads_inputs;    /* a shape depends on input values, so the model cannot be captured */
+    kiln_capture *captures[ONNX_MOST_CAPTURES]; /* most recently used first */
 };
 
 /* parse.c: fills in the proto. */

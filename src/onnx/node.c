@@ -178,15 +178,16 @@ kiln_tensor *kiln_onnx_widened(kiln_tensor *x) {
                : x;
 }
 
-kiln_tensor *kiln_onnx_placed(kiln_tensor *x, int before, int after) {
+kiln_tensor *kiln_onnx_unsqueezed(kiln_tensor *x, int before, int after) {
     for (int i = 0; i < before + after; i++) x = kiln_unsqueeze(x, i < before ? 0 : -1);
     return x;
 }
 
-kiln_tensor *kiln_onnx_counting(const onnx_node *node, int64_t count, int axis, int rank) {
-    return node->has_failed ? NULL
-                            : kiln_onnx_placed(kiln_arange_int(node->device, KILN_I64, 0, count, 1),
-                                               axis, rank - 1 - axis);
+kiln_tensor *kiln_onnx_iota(const onnx_node *node, int64_t count, int axis, int rank) {
+    return node->has_failed
+               ? NULL
+               : kiln_onnx_unsqueezed(kiln_arange_int(node->device, KILN_I64, 0, count, 1), axis,
+                                      rank - 1 - axis);
 }
 
 kiln_tensor *kiln_onnx_padded(kiln_tensor *x, int axis, int64_t before, int64_t after,
@@ -201,7 +202,7 @@ kiln_tensor *kiln_onnx_padded(kiln_tensor *x, int axis, int64_t before, int64_t 
                             after < 0 ? after : KILN_OPEN, 1);
 }
 
-kiln_tensor *kiln_onnx_extreme(kiln_dtype dtype, bool is_highest) {
+kiln_tensor *kiln_onnx_type_limit(kiln_dtype dtype, bool is_highest) {
     if (dtype >= KILN_F16) return kiln_scalar(is_highest ? INFINITY : -INFINITY);
     if (dtype <= KILN_BOOL) return kiln_scalar_bool(is_highest);
     uint64_t highest = UINT64_MAX >> (64 - 8 * kiln_dtype_size(dtype) + (dtype <= KILN_I64));

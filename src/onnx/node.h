@@ -1,6 +1,5 @@
-/* What an operator's function is given. After any failure here, every input is NULL and every list
- * is empty, so a function needs no checks of its own: its NULL result carries the first error out.
- */
+/* The interface that operators are written against. Errors are sticky: after the first, every input
+ * is NULL and every list is empty, so an operator needs no checks of its own and returns NULL. */
 #ifndef KILN_ONNX_NODE_H
 #define KILN_ONNX_NODE_H
 
@@ -8,8 +7,8 @@
 
 typedef struct onnx_value {
     kiln_tensor *tensor;
-    bool from_inputs; /* it depends on their values */
-    bool from_shapes; /* or on their shapes, so no kernel should hold it as a constant */
+    bool from_inputs; /* it depends on the values of the model's inputs */
+    bool from_shapes; /* it varies with their shapes, so must not be a literal in a kernel */
 } onnx_value;
 
 typedef struct onnx_run {
@@ -24,11 +23,11 @@ struct onnx_node {
     int64_t opset;
     kiln_device *device; /* the model's, or the host */
     size_t input_count, output_count;
-    kiln_tensor **outputs; /* the function sets any after the first */
+    kiln_tensor **outputs; /* the operator returns the first, and sets the others here */
     bool has_failed;
 };
 
-/* Records the error, unless there is one already. Gives NULL. */
+/* Records the error, unless the node has failed already. Evaluates to NULL. */
 #define ONNX_FAIL(node, ...)                                                                       \
     ((node)->has_failed                                                                            \
          ? NULL                                                                                    \
@@ -36,14 +35,14 @@ struct onnx_node {
 
 bool kiln_onnx_has_input(const onnx_node *node, size_t position);
 bool kiln_onnx_wants_output(const onnx_node *node, size_t position);
-/* On the node's device. */
+/* An input, moved to the node's device. */
 kiln_tensor *kiln_onnx_input(onnx_node *node, size_t position);
 /* The same, or this number as a scalar if it is absent. */
 kiln_tensor *kiln_onnx_input_or(onnx_node *node, size_t position, int64_t number);
 kiln_shape kiln_onnx_input_shape(onnx_node *node, size_t position);
 /* The constant with this number, on the host if it is small. */
 kiln_tensor *kiln_onnx_constant(const kiln_model *model, int value);
-/* On `device`, with its type narrowed if that is the model's. */
+/* The value on `device`. Floats that leave the host take the model's float type. */
 kiln_tensor *kiln_onnx_moved(const kiln_model *model, onnx_value value, kiln_device *device);
 
 typedef struct onnx_list {
@@ -51,7 +50,7 @@ typedef struct onnx_list {
     int64_t at[2 * KILN_MAX_RANK];
 } onnx_list;
 
-/* These read an input's values. Up to `most` of them go to `out`, and their count is the result. */
+/* Copies an input's elements to `out`, and returns their count: 0 if the input is absent. */
 int kiln_onnx_read(onnx_node *node, size_t position, kiln_dtype dtype, void *out, size_t most);
 onnx_list kiln_onnx_input_list(onnx_node *node, size_t position);
 /* From the attribute if there is one, and else from the input. */
@@ -60,28 +59,29 @@ onnx_list kiln_onnx_list_or_input(onnx_node *node, const char *name, size_t posi
 int64_t kiln_onnx_integer(const onnx_node *node, const char *name, int64_t otherwise);
 double kiln_onnx_real(const onnx_node *node, const char *name, double otherwise);
 onnx_list kiln_onnx_list(onnx_node *node, const char *name);
-/* The position of a text attribute among words, of which the first is the default. */
+/* The index of a string attribute's value in the space-separated `words`; 0 if it is absent. */
 int kiln_onnx_choice(onnx_node *node, const char *name, const char *words);
 
-/* From 0. */
+/* These check axes against the rank, and normalize negative ones. */
 int kiln_onnx_axis(onnx_node *node, int64_t axis, int rank);
 kiln_axes kiln_onnx_axes(onnx_node *node, onnx_list list, int rank);
 kiln_axes kiln_onnx_axis_range(int first, int end);
 kiln_shape kiln_onnx_shape(onnx_node *node, onnx_list list);
 int64_t kiln_onnx_product(const kiln_shape *shape, int first, int end);
 
-/* In float32 if it is of a half type. */
+/* `x` as float32 if it has a half type, and else unchanged. */
 kiln_tensor *kiln_onnx_widened(kiln_tensor *x);
-/* `x` with `before` axes of size 1 ahead of it, and `after` behind. */
-kiln_tensor *kiln_onnx_placed(kiln_tensor *x, int before, int after);
-/* 0, 1, ... as int64 along one axis of `rank`. */
-kiln_tensor *kiln_onnx_counting(const onnx_node *node, int64_t count, int axis, int rank);
+/* `x` with `before` leading and `after` trailing axes of size 1, for broadcasting. */
+kiln_tensor *kiln_onnx_unsqueezed(kiln_tensor *x, int before, int after);
+/* arange(count) as int64, along `axis` of a tensor whose other `rank - 1` axes have size 1. */
+kiln_tensor *kiln_onnx_iota(const onnx_node *node, int64_t count, int axis, int rank);
+/* Pads one axis. A negative width crops. */
 kiln_tensor *kiln_onnx_padded(kiln_tensor *x, int axis, int64_t before, int64_t after,
                               kiln_tensor *fill);
-/* What no element is below, or above. */
-kiln_tensor *kiln_onnx_extreme(kiln_dtype dtype, bool is_highest);
+/* The lowest or highest value of the type, as a scalar: an infinity for floats. */
+kiln_tensor *kiln_onnx_type_limit(kiln_dtype dtype, bool is_highest);
 
-/* evaluate.c: the function of If. */
+/* evaluate.c: the operator If. */
 kiln_tensor *kiln_onnx_branch(onnx_node *node);
 
 #endif

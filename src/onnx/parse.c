@@ -1,5 +1,5 @@
-/* A model's file through protobuf-c. That copies every weight, so the file is only mapped, and its
- * pages are let go of along the way. */
+/* Parsing a model with protobuf-c. The parser copies every weight, so the file is mapped and its
+ * pages are dropped as parsing goes on, which keeps one copy in memory. */
 #include "onnx/model.h"
 
 #include "io/files.h"
@@ -14,8 +14,8 @@ typedef struct parser {
     bool is_too_deep, lacks_memory;
 } parser;
 
-/* protobuf-c recurses as deeply as a file nests, and allocates at each level. So this can stop it.
- */
+/* protobuf-c has no recursion limit. It allocates at every level of nesting, so failing an
+ * allocation stops it before the stack overflows. */
 static void *allocate(void *context, size_t bytes) {
     enum { MOST_STACK_BYTES = 96 << 10, LARGE = 1 << 20 };
     parser *self = context;

@@ -1,4 +1,4 @@
-/* Reductions, running totals and softmax. */
+/* Reductions, cumulative sums and softmax. */
 #include "onnx/node.h"
 
 typedef kiln_tensor *reduction(kiln_tensor *x, kiln_axes axes, bool keepdims);
@@ -12,29 +12,29 @@ static kiln_tensor *reduced(onnx_node *node, reduction *reduce) {
     return y ? kiln_astype(y, kiln_tensor_dtype(x)) : NULL;
 }
 
-/* Of no elements, these are what no element is beyond. */
-static kiln_tensor *extreme(kiln_tensor *x, kiln_axes axes, bool keepdims, bool is_least) {
-    if (!x || kiln_tensor_size(x)) return (is_least ? kiln_min : kiln_max)(x, axes, keepdims);
+/* Over an empty axis these give the identity: the lowest value for max, the highest for min. */
+static kiln_tensor *min_or_max(kiln_tensor *x, kiln_axes axes, bool keepdims, bool is_min) {
+    if (!x || kiln_tensor_size(x)) return (is_min ? kiln_min : kiln_max)(x, axes, keepdims);
     kiln_tensor *like = kiln_any(x, axes, keepdims);
     return like ? kiln_full_of(kiln_tensor_device(x), kiln_tensor_dtype(x), kiln_tensor_shape(like),
-                               kiln_onnx_extreme(kiln_tensor_dtype(x), is_least))
+                               kiln_onnx_type_limit(kiln_tensor_dtype(x), is_min))
                 : NULL;
 }
 
-static kiln_tensor *greatest(kiln_tensor *x, kiln_axes axes, bool keepdims) {
-    return extreme(x, axes, keepdims, false);
+static kiln_tensor *max_of(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return min_or_max(x, axes, keepdims, false);
 }
-static kiln_tensor *least(kiln_tensor *x, kiln_axes axes, bool keepdims) {
-    return extreme(x, axes, keepdims, true);
+static kiln_tensor *min_of(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return min_or_max(x, axes, keepdims, true);
 }
-static kiln_tensor *magnitudes(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+static kiln_tensor *l1_norm(kiln_tensor *x, kiln_axes axes, bool keepdims) {
     return kiln_sum(kiln_abs(x), axes, keepdims);
 }
-static kiln_tensor *squares(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+static kiln_tensor *sum_of_squares(kiln_tensor *x, kiln_axes axes, bool keepdims) {
     return kiln_sum(kiln_square(x), axes, keepdims);
 }
-static kiln_tensor *length(kiln_tensor *x, kiln_axes axes, bool keepdims) {
-    return kiln_sqrt(squares(x, axes, keepdims));
+static kiln_tensor *l2_norm(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    return kiln_sqrt(sum_of_squares(x, axes, keepdims));
 }
 static kiln_tensor *log_of_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {
     return kiln_log(kiln_sum(x, axes, keepdims));
@@ -43,23 +43,23 @@ static kiln_tensor *log_sum_exp(kiln_tensor *x, kiln_axes axes, bool keepdims) {
     return (kiln_tensor_size(x) ? kiln_logsumexp : log_of_sum)(x, axes, keepdims);
 }
 
-static kiln_tensor *reduce_l1(onnx_node *node) { return reduced(node, magnitudes); }
-static kiln_tensor *reduce_l2(onnx_node *node) { return reduced(node, length); }
+static kiln_tensor *reduce_l1(onnx_node *node) { return reduced(node, l1_norm); }
+static kiln_tensor *reduce_l2(onnx_node *node) { return reduced(node, l2_norm); }
 static kiln_tensor *reduce_log_sum(onnx_node *node) { return reduced(node, log_of_sum); }
 static kiln_tensor *reduce_log_sum_exp(onnx_node *node) { return reduced(node, log_sum_exp); }
-static kiln_tensor *reduce_max(onnx_node *node) { return reduced(node, greatest); }
+static kiln_tensor *reduce_max(onnx_node *node) { return reduced(node, max_of); }
 static kiln_tensor *reduce_mean(onnx_node *node) { return reduced(node, kiln_mean); }
-static kiln_tensor *reduce_min(onnx_node *node) { return reduced(node, least); }
+static kiln_tensor *reduce_min(onnx_node *node) { return reduced(node, min_of); }
 static kiln_tensor *reduce_prod(onnx_node *node) { return reduced(node, kiln_prod); }
 static kiln_tensor *reduce_sum(onnx_node *node) { return reduced(node, kiln_sum); }
-static kiln_tensor *reduce_sum_square(onnx_node *node) { return reduced(node, squares); }
+static kiln_tensor *reduce_sum_square(onnx_node *node) { return reduced(node, sum_of_squares); }
 
 static int axis_of(onnx_node *node, int otherwise) {
     return kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", otherwise),
                           kiln_onnx_input_shape(node, 0).rank);
 }
 
-static kiln_tensor *position_of(onnx_node *node, reduction *find) {
+static kiln_tensor *arg_reduce(onnx_node *node, reduction *find) {
     int axis = axis_of(node, 0);
     bool keepdims = kiln_onnx_integer(node, "keepdims", 1);
     kiln_tensor *x = kiln_onnx_input(node, 0);
@@ -68,24 +68,26 @@ static kiln_tensor *position_of(onnx_node *node, reduction *find) {
                     find(kiln_flip(x, KILN_AXES(axis)), KILN_AXES(axis), keepdims));
 }
 
-static kiln_tensor *arg_max(onnx_node *node) { return position_of(node, kiln_argmax); }
-static kiln_tensor *arg_min(onnx_node *node) { return position_of(node, kiln_argmin); }
+static kiln_tensor *arg_max(onnx_node *node) { return arg_reduce(node, kiln_argmax); }
+static kiln_tensor *arg_min(onnx_node *node) { return arg_reduce(node, kiln_argmin); }
 
-static kiln_tensor *running(onnx_node *node, kiln_tensor *(*scan)(kiln_tensor *, int),
-                            int neutral) {
+static kiln_tensor *cumulative(onnx_node *node, kiln_tensor *(*scan)(kiln_tensor *, int),
+                               int identity) {
     int axis = kiln_onnx_axis(node, kiln_onnx_input_list(node, 1).at[0],
                               kiln_onnx_input_shape(node, 0).rank);
     kiln_axes flipped = {kiln_onnx_integer(node, "reverse", 0) != 0, {axis}};
     kiln_tensor *x = kiln_flip(kiln_onnx_input(node, 0), flipped);
     if (kiln_onnx_integer(node, "exclusive", 0))
-        x = kiln_onnx_padded(x, axis, 1, -1, kiln_scalar_int(neutral));
+        x = kiln_onnx_padded(x, axis, 1, -1, kiln_scalar_int(identity));
     return x ? kiln_astype(kiln_flip(scan(x, axis), flipped), kiln_tensor_dtype(x)) : NULL;
 }
 
-static kiln_tensor *running_sum(onnx_node *node) { return running(node, kiln_cumsum, 0); }
-static kiln_tensor *running_product(onnx_node *node) { return running(node, kiln_cumprod, 1); }
+static kiln_tensor *cumulative_sum(onnx_node *node) { return cumulative(node, kiln_cumsum, 0); }
+static kiln_tensor *cumulative_product(onnx_node *node) {
+    return cumulative(node, kiln_cumprod, 1);
+}
 
-/* Before opset 13, these took in all the axes from that one on. */
+/* Before opset 13, softmax is over `axis` and all later axes together. */
 static kiln_axes softmax_axes(onnx_node *node) {
     int axis = axis_of(node, node->opset < 13 ? 1 : -1);
     return kiln_onnx_axis_range(axis,
@@ -106,8 +108,8 @@ static kiln_tensor *log_softmax(onnx_node *node) {
 const onnx_operator kiln_onnx_reductions[] = {
     {"ArgMax", 1, 1, arg_max},
     {"ArgMin", 1, 1, arg_min},
-    {"CumProd", 1, 2, running_product},
-    {"CumSum", 1, 2, running_sum},
+    {"CumProd", 1, 2, cumulative_product},
+    {"CumSum", 1, 2, cumulative_sum},
     {"LogSoftmax", 1, 1, log_softmax},
     {"ReduceL1", 1, 1, reduce_l1},
     {"ReduceL2", 1, 1, reduce_l2},

@@ -85,7 +85,7 @@ static kiln_tensor *resized_along(onnx_node *node, const resizing *r, kiln_tenso
         return kiln_squeeze(samples, KILN_AXES(axis + 1));
     shares = kiln_to(shares, node->device);
     shares = kiln_realize(shares) == KILN_OK
-                 ? kiln_onnx_placed(shares, axis, kiln_tensor_shape(x).rank - 1 - axis)
+                 ? kiln_onnx_unsqueezed(shares, axis, kiln_tensor_shape(x).rank - 1 - axis)
                  : NULL;
     kiln_tensor *sums = kiln_sum(kiln_mul(samples, shares), KILN_AXES(axis + 1), false);
     return r->coordinates == CROP ? kiln_where(kiln_any(shares, KILN_AXES(axis + 1), false), sums,

@@ -94,7 +94,7 @@ static kiln_tensor *transpose(onnx_node *node) {
     return kiln_permute(kiln_onnx_input(node, 0), order.count ? order : KILN_ALL_AXES);
 }
 
-/* Either side may have the 1. */
+/* Broadcasting goes both ways: a 1 in the given shape keeps the input's size. */
 static kiln_tensor *expand(onnx_node *node) {
     kiln_shape wanted = kiln_onnx_shape(node, kiln_onnx_input_list(node, 1)),
                old = kiln_onnx_input_shape(node, 0);
@@ -157,8 +157,7 @@ static kiln_tensor *slice(onnx_node *node) {
     kiln_tensor *x = kiln_onnx_input(node, 0);
     for (int i = 0; i < starts.count; i++) {
         int axis = kiln_onnx_axis(node, axes.count ? axes.at[i] : i, whole.rank);
-        /* Unlike Python's, a start before the first element is that element, also going backwards.
-         */
+        /* Unlike Python, ONNX clamps the start to 0 for a negative step too. */
         int64_t start = starts.at[i] < -whole.dims[axis] ? 0 : starts.at[i];
         x = kiln_slice(x, axis, start, ends.at[i] + (ends.at[i] == KILN_OPEN),
                        steps.count ? steps.at[i] : 1);

@@ -77,8 +77,9 @@ static char *folder_of(char *path) {
     return path;
 }
 
-/* A hub's cache makes the model and its data links into one store, so that folder counts as the
- * model's too. */
+/* External data must resolve to within the model's folder. In Hugging Face's cache the model and
+ * its data are both symlinks into one `blobs` folder, so the folder of the model's target is
+ * allowed too. */
 static kiln_status find_external_file(const kiln_model *model, const char *location,
                                       char resolved[PATH_MAX]) {
     char named[PATH_MAX], folder[PATH_MAX], store[PATH_MAX];
@@ -130,7 +131,8 @@ static unsigned char *read_external(const kiln_model *model, const onnx_tensor_p
     return data;
 }
 
-/* Types that have no list of their own are in the low bytes of a wider one's. */
+/* Reads the repeated fields, such as float_data. A type without a field of its own, such as int8,
+ * is stored in the low bytes of a wider field's items. */
 static unsigned char *read_listed(const onnx_tensor_proto *proto, kiln_dtype dtype, size_t size) {
     const struct {
         const void *items;
