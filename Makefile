@@ -88,11 +88,12 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 
 races: packages-build packages-test
 	$(call configure,$(BUILD)/races,-DKILN_TESTS=ON -DKILN_SANITIZE=thread -DCMAKE_BUILD_TYPE=RelWithDebInfo)
-	cmake --build $(BUILD)/races --parallel $(JOBS) --target test_execute_threads test_drivers_cpu_kernels
+	cmake --build $(BUILD)/races --parallel $(JOBS) \
+	    --target test_execute_threads test_runtime_executables test_drivers_cpu_kernels
 	TSAN_OPTIONS=halt_on_error=1 $(BUILD)/races/tests/test_drivers_cpu_kernels
-	for device in interp cpu; do \
+	for test in execute_threads runtime_executables; do for device in interp cpu; do \
 	    KILN_CACHE=$$(mktemp -d $(abspath $(BUILD))/races/cache.XXXXXX) TSAN_OPTIONS=halt_on_error=1 \
-	    $(BUILD)/races/tests/test_execute_threads /$$device || exit; done
+	    $(BUILD)/races/tests/test_$$test /$$device || exit; done; done
 
 fuzz: packages-build packages-test $(VENV)/test.txt
 	$(call configure,$(BUILD),$(with_python))

@@ -74,6 +74,7 @@ typedef struct kiln_driver {
     /* `native` is what an earlier load of the same kernel left in it, or else is empty. */
     kiln_status (*load)(kiln_queue *, const kiln_text *binary, const kiln_prototype *,
                         kiln_text *native, kiln_function **function);
+    /* Safe while queued work uses the function. No recording may name it. */
     void (*unload)(kiln_queue *, kiln_function *);
 
     /* These queue work and may return early, though host memory is done with on return.

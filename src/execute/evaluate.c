@@ -1,52 +1,21 @@
 /* Realizing tensors. The schedules of recent graphs are kept, so a repeat only walks and launches.
  */
 #include "base/error.h"
-#include "base/lock.h"
+#include "execute/schedule_cache.h"
 #include "graph/composite.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
-#include "schedule/schedule.h"
 
 #include <stdlib.h>
 
-enum { BUCKETS = 256, WAYS = 4, FEW_OUTPUTS = 16 };
-
-typedef struct entry {
-    kiln_hash key;
-    kiln_schedule schedule;
-} entry;
-
-static kiln_lock lock = KILN_LOCK_INITIALIZER;
-static entry recent[BUCKETS][WAYS]; /* the newest of each bucket first */
-
-static bool recall(kiln_hash key, kiln_schedule *schedule) {
-    const entry *bucket = recent[key.low % BUCKETS];
-    *schedule = (kiln_schedule){0};
-    kiln_lock_acquire(&lock);
-    for (int way = 0; way < WAYS && !schedule->program; way++)
-        if (kiln_hash_equal(bucket[way].key, key)) *schedule = bucket[way].schedule;
-    kiln_program_retain(schedule->program);
-    kiln_lock_release(&lock);
-    return schedule->program;
-}
-
-static void remember(kiln_hash key, const kiln_schedule *schedule) {
-    entry *bucket = recent[key.low % BUCKETS];
-    kiln_lock_acquire(&lock);
-    kiln_program *oldest = bucket[WAYS - 1].schedule.program;
-    for (int way = WAYS - 1; way > 0; way--) bucket[way] = bucket[way - 1];
-    bucket[0] = (entry){key, *schedule};
-    kiln_program_retain(schedule->program);
-    kiln_lock_release(&lock);
-    kiln_program_release(oldest);
-}
+enum { FEW_OUTPUTS = 16 };
 
 static kiln_status find_schedule(const kiln_snapshot *snapshot, kiln_schedule *schedule) {
     kiln_hash key = snapshot->hash;
     kiln_hash_word(&key, kiln_tuner_epoch() + kiln_preferences_epoch());
-    if (recall(key, schedule)) return KILN_OK;
+    if (kiln_schedule_cache_find(key, schedule)) return KILN_OK;
     KILN_TRY(kiln_schedule_make(snapshot, schedule));
-    remember(key, schedule);
+    kiln_schedule_cache_add(key, schedule);
     return KILN_OK;
 }
 

@@ -18,6 +18,7 @@ void kiln_graph_unlock(void) {
     while (dead) {
         kiln_node *next = dead->next_dead;
         kiln_buffer_release(dead->buffer);
+        kiln_executable_release(kiln_called_executable(&dead->operation));
         free(dead);
         dead = next;
     }

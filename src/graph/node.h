@@ -61,6 +61,12 @@ typedef struct kiln_packed_call {
     kiln_bits scalars[]; /* one for each parameter */
 } kiln_packed_call;
 
+/* The executable that a CALL node holds a reference to. NULL for any other kind. */
+static inline kiln_executable *kiln_called_executable(const kiln_operation *operation) {
+    if (operation->kind != KILN_NODE_CALL) return NULL;
+    return ((const kiln_packed_call *)kiln_attributes(operation))->executable;
+}
+
 typedef struct kiln_node {
     kiln_operation operation;
     kiln_bits scalar;

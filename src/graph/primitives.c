@@ -32,6 +32,7 @@ static kiln_tensor *add_node(const kiln_primitive *primitive) {
     if (primitive->attributes)
         memcpy(kiln_attributes(&node->operation), primitive->attributes,
                operation->attribute_count * sizeof(int64_t));
+    kiln_executable_retain(kiln_called_executable(&node->operation));
     for (size_t i = 0; i < operation->source_count; i++) {
         kiln_node *source = node->sources[i] = kiln_tensor_node(primitive->sources[i]);
         if (!source) {

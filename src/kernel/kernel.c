@@ -153,6 +153,7 @@ void kiln_kernel_free(kiln_kernel *kernel) {
     if (!kernel) return;
     for (kiln_built_variant *next, *each = kernel->built; each; each = next) {
         next = each->next;
+        kiln_executable_release(each->executable);
         free(each);
     }
     kiln_text_free(&kernel->summary.warnings);

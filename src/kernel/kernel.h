@@ -20,7 +20,7 @@ struct kiln_kernel {
 
 typedef struct kiln_built_variant {
     kiln_hash key;
-    kiln_executable *executable; /* NULL if it is too large for the device */
+    kiln_executable *executable; /* a reference; NULL if it is too large for the device */
     struct kiln_built_variant *next;
 } kiln_built_variant;
 

@@ -131,8 +131,8 @@ static kiln_hash variant_key(const launch *self) {
     return key;
 }
 
-/* Compiles the variant, unless that has been done. One that is known not to fit gives KILN_E_LIMIT,
- * with a message only if `explains`. */
+/* Compiles the variant, unless that has been done, and lends its executable. One that is known not
+ * to fit gives KILN_E_LIMIT, with a message only if `explains`. */
 static kiln_status find_executable(launch *self, bool explains, kiln_executable **executable) {
     kiln_kernel *kernel = self->kernel;
     kiln_hash key = variant_key(self);
@@ -141,13 +141,18 @@ static kiln_status find_executable(launch *self, bool explains, kiln_executable 
     *executable = known ? known->executable : NULL;
     if (known && (*executable || !explains)) return *executable ? KILN_OK : KILN_E_LIMIT;
 
-    *executable = kiln_executable_get(self->device, kiln_kernel_build(kernel, &self->variant));
-    kiln_status status =
-        *executable ? kiln_executables_prepare(executable, 1) : kiln_earlier_failure();
-    if (known || (status != KILN_OK && status != KILN_E_LIMIT)) return status;
+    kiln_executable *made =
+        kiln_executable_get(self->device, kiln_kernel_build(kernel, &self->variant));
+    kiln_status status = made ? kiln_executables_prepare(&made, 1) : kiln_earlier_failure();
+    *executable = status == KILN_OK ? made : NULL;
+    if (!*executable) kiln_executable_release(made);
+    if (!*executable && (known || status != KILN_E_LIMIT)) return status;
     kiln_built_variant *built = kiln_allocate(1, sizeof *built);
-    if (!built) return KILN_E_NOMEM;
-    *built = (kiln_built_variant){key, status == KILN_OK ? *executable : NULL, kernel->built};
+    if (!built) {
+        kiln_executable_release(*executable);
+        return KILN_E_NOMEM;
+    }
+    *built = (kiln_built_variant){key, *executable, kernel->built};
     while (!atomic_compare_exchange_weak(&kernel->built, &built->next, built)) continue;
     return status;
 }
@@ -185,13 +190,10 @@ static kiln_hash tuning_key(const launch *self) {
     return key;
 }
 
-static kiln_status fill_trial(launch *self, kiln_program *program) {
+static kiln_status fill_trial(launch *self, kiln_executable *executable, kiln_program *program) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_binding bindings[KILN_MAX_PARAMS];
-    kiln_step step = {
-        kiln_executable_get(self->device, kiln_kernel_build(self->kernel, &self->variant)),
-        bindings};
-    if (!step.executable) return kiln_earlier_failure();
+    kiln_step step = {executable, bindings};
     KILN_TRY(find_grid(self, step.grid));
     for (size_t i = 0; i < summary->parameter_count; i++) {
         bindings[i] = (kiln_binding){KILN_BIND_LITERAL, self->arguments[i].scalar};
@@ -211,8 +213,12 @@ static kiln_status fill_trial(launch *self, kiln_program *program) {
 static kiln_program *build_trial(void *context, const kiln_choice *choice) {
     launch *self = context;
     kiln_kernel_configure(self->kernel, (size_t)choice->values[0], &self->variant);
-    kiln_program *program = kiln_program_create();
-    if (!program || fill_trial(self, program) == KILN_OK) return program;
+    kiln_executable *executable =
+        kiln_executable_get(self->device, kiln_kernel_build(self->kernel, &self->variant));
+    kiln_program *program = executable ? kiln_program_create() : NULL;
+    bool is_filled = program && fill_trial(self, executable, program) == KILN_OK;
+    kiln_executable_release(executable);
+    if (is_filled) return program;
     kiln_program_release(program);
     return NULL;
 }

@@ -308,7 +308,10 @@ kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *prog
                    kiln_ir_hash(ir).low & 0xffffff);
     step->executable = kiln_executable_get(program->slots[e->formula->operands[0].slot].device, ir);
     e->ir = NULL;
-    return step->executable ? kiln_program_add_step(program, step) : kiln_earlier_failure();
+    if (!step->executable) return kiln_earlier_failure();
+    kiln_status status = kiln_program_add_step(program, step);
+    kiln_executable_release(step->executable);
+    return status;
 }
 
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,

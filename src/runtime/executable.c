@@ -1,8 +1,7 @@
-/* The table of kernels, their preparation, and their launch. */
-#include "runtime/executable.h"
+/* Preparing an executable, and launching it. */
+#include "runtime/executable_table.h"
 
 #include "base/error.h"
-#include "base/lock.h"
 #include "base/threads.h"
 #include "ir/interpret.h"
 #include "ir/text_form.h"
@@ -17,49 +16,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BUCKETS = 4096 };
-
 /* Sharing out work costs a few microseconds, in which one core does about this much. */
 enum { BRIEF_FLOPS = 800000, FLOPS_PER_BYTE = 4, ENDLESS_FLOP_BITS = 37 };
 
-/* What preparing adds. The interpreter needs none of it. */
-typedef struct loaded_kernel {
-    kiln_function *function;
-    kiln_lowered lowered; /* without its source */
-    kiln_ir *ir;          /* as lowered, where a launch needs it */
-} loaded_kernel;
-
-struct kiln_executable {
-    kiln_device *device;
-    kiln_hash hash;
-    kiln_ir *ir; /* as it came */
-    loaded_kernel *_Atomic loaded;
-    kiln_executable *next;
-};
-
-static kiln_lock lock = KILN_LOCK_INITIALIZER;
-static kiln_executable *table[BUCKETS];
-
-static kiln_executable *find_or_add(kiln_device *device, kiln_ir *ir, kiln_hash hash) {
-    kiln_lock_acquire(&lock);
-    kiln_executable **link = &table[hash.low % BUCKETS];
-    while (*link && ((*link)->device != device || !kiln_hash_equal((*link)->hash, hash)))
-        link = &(*link)->next;
-    if (!*link && (*link = kiln_allocate(1, sizeof **link)))
-        **link = (kiln_executable){.device = device, .hash = hash, .ir = ir};
-    kiln_executable *executable = *link;
-    kiln_lock_release(&lock);
-    return executable;
-}
-
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir) {
-    kiln_executable *executable = NULL;
-    if (device && ir && ir->status == KILN_OK) {
-        kiln_apply_preferences(device, ir);
-        executable = find_or_add(device, ir, kiln_ir_hash(ir));
+    if (!device || !ir || ir->status != KILN_OK) {
+        kiln_ir_free(ir);
+        return NULL;
     }
-    if (!executable || executable->ir != ir) kiln_ir_free(ir);
-    return executable;
+    kiln_apply_preferences(device, ir);
+    return kiln_executable_intern(device, ir, kiln_ir_hash(ir));
 }
 
 const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count) {
@@ -95,7 +61,7 @@ static kiln_status check_for_interpreter(const kiln_executable *executable) {
     return KILN_OK;
 }
 
-static kiln_status compile_and_load(const kiln_executable *executable, loaded_kernel *kernel) {
+static kiln_status compile_and_load(const kiln_executable *executable, kiln_loaded_kernel *kernel) {
     kiln_device *device = executable->device;
     if (!(kernel->ir = kiln_ir_clone(executable->ir))) return KILN_E_NOMEM;
     kiln_status status = kiln_lower(kernel->ir, &device->target, &kernel->lowered);
@@ -117,39 +83,47 @@ static kiln_status compile_and_load(const kiln_executable *executable, loaded_ke
 }
 
 /* Compiling holds no lock, so a fork never meets one. Of two threads that race, the first wins. */
-static kiln_status install(kiln_executable *executable, loaded_kernel *kernel, kiln_status status) {
-    loaded_kernel *none = NULL;
+static kiln_status install(kiln_executable *executable, kiln_loaded_kernel *kernel,
+                           kiln_status status) {
+    kiln_loaded_kernel *none = NULL;
     kiln_text_free(&kernel->lowered.source);
     if (status == KILN_OK && atomic_compare_exchange_strong(&executable->loaded, &none, kernel))
-        return KILN_OK;
-    kiln_device *device = executable->device;
-    if (kernel->function) device->driver->unload(device->queue, kernel->function);
-    kiln_ir_free(kernel->ir);
-    free(kernel);
+        kiln_executables.loads++;
+    else
+        kiln_unload_kernel(executable->device, kernel);
     return status;
 }
 
 static kiln_status prepare(kiln_executable *executable) {
-    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
+    kiln_loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
     if (!kernel) return KILN_E_NOMEM;
     return install(executable, kernel,
                    is_interpreted(executable) ? check_for_interpreter(executable)
                                               : compile_and_load(executable, kernel));
 }
 
+static kiln_status load_shader(kiln_executable *executable, const kiln_text *binary,
+                               const kiln_prototype *prototype) {
+    kiln_loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
+    if (!kernel) return KILN_E_NOMEM;
+    memcpy(kernel->lowered.prototype.threads, prototype->threads, sizeof prototype->threads);
+    return install(executable, kernel,
+                   kiln_load_binary(executable->device, binary, prototype, &kernel->function));
+}
+
 kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters,
                                            const kiln_text *binary,
                                            const kiln_prototype *prototype) {
-    kiln_executable *executable = NULL;
-    if (parameters && parameters->status == KILN_OK)
-        executable = find_or_add(device, parameters, kiln_binary_hash(binary, prototype));
-    if (!executable || executable->ir != parameters) kiln_ir_free(parameters);
-    if (!executable || executable->loaded) return executable;
-    loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
-    if (!kernel) return NULL;
-    memcpy(kernel->lowered.prototype.threads, prototype->threads, sizeof prototype->threads);
-    kiln_status status = kiln_load_binary(device, binary, prototype, &kernel->function);
-    return install(executable, kernel, status) == KILN_OK ? executable : NULL;
+    if (!parameters || parameters->status != KILN_OK) {
+        kiln_ir_free(parameters);
+        return NULL;
+    }
+    kiln_executable *executable =
+        kiln_executable_intern(device, parameters, kiln_binary_hash(binary, prototype));
+    if (!executable || executable->loaded || load_shader(executable, binary, prototype) == KILN_OK)
+        return executable;
+    kiln_executable_release(executable);
+    return NULL;
 }
 
 static kiln_status prepare_at(void *executables, size_t position) {
@@ -184,7 +158,7 @@ static void fill_words(const kiln_ir *ir, const kiln_argument *arguments, uint64
 kiln_status kiln_executable_command(const kiln_executable *executable,
                                     const kiln_argument *arguments, const int64_t grid[3],
                                     kiln_launch *launch, kiln_command *command) {
-    const loaded_kernel *kernel = executable->loaded;
+    const kiln_loaded_kernel *kernel = executable->loaded;
     fill_words(executable->ir, arguments, launch->words, launch->sizes);
     launch->word_count = executable->ir->param_count;
     for (int axis = 0; axis < 3; axis++) {

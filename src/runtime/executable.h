@@ -5,15 +5,36 @@
 #include "ir/ir.h"
 #include "runtime/buffer.h"
 
-/* There is one for each device and IR hash, and it lasts as long as the process. */
+/* Reference-counted, with at most one for each device and IR hash. Programs, CALL nodes, tile
+ * kernels and shaders hold the references. One that loses its last reference is idle: it stays
+ * loaded, in a least-recently-used set of at most kiln_kernel_limit(). */
 typedef struct kiln_executable kiln_executable;
 
-/* Takes over `ir`, also on failure, and reports its builder's status. Compiles nothing. */
+/* A new reference. Takes over `ir`, also on failure, and reports its builder's status. Compiles
+ * nothing. */
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir);
 /* The same for a user's own shader, which is loaded at once. Its IR has only parameters. */
 kiln_executable *kiln_executable_of_binary(kiln_device *device, kiln_ir *parameters,
                                            const kiln_text *binary,
                                            const kiln_prototype *prototype);
+/* Both accept NULL. A release may unload a kernel, which waits for its device, so hold no
+ * kiln_lock. Work that is already queued needs no reference. */
+kiln_executable *kiln_executable_retain(kiln_executable *executable);
+void kiln_executable_release(kiln_executable *executable);
+
+/* $KILN_KEPT_KERNELS: the most executables that may be idle, and that cached programs may hold. */
+size_t kiln_kernel_limit(void);
+/* Adds `change` to the number of references that a cache of programs holds. */
+void kiln_executable_count_cached(kiln_executable *executable, int change);
+
+/* Process-wide. Idle and cached executables are among those that exist. */
+typedef struct kiln_executable_counts {
+    atomic_size_t existing, idle, cached;
+    atomic_size_t loads; /* so far */
+} kiln_executable_counts;
+
+extern kiln_executable_counts kiln_executables;
+
 bool kiln_executable_is_shader(const kiln_executable *executable);
 const kiln_ir *kiln_executable_ir(const kiln_executable *executable);
 /* The parameters, in the order that a launch gives them. */

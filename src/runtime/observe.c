@@ -11,11 +11,13 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 struct kiln_profile {
     pthread_t thread;
     kiln_kernel_record *records;
     size_t count, capacity;
+    kiln_arena names; /* copied, since a profile may outlive its kernels */
     kiln_profile *next;
 };
 
@@ -53,19 +55,22 @@ static void print_launch(const kiln_kernel_record *record) {
                   (double)record->flops / nanoseconds, (double)record->bytes / nanoseconds);
 }
 
+static kiln_status add_record(kiln_profile *profile, kiln_kernel_record record) {
+    record.name = kiln_arena_copy(&profile->names, record.name, strlen(record.name) + 1);
+    if (!record.name || !KILN_RESERVE(profile->records, profile->capacity, profile->count + 1))
+        return KILN_E_NOMEM;
+    profile->records[profile->count++] = record;
+    return KILN_OK;
+}
+
 kiln_status kiln_report_launch(const kiln_kernel_record *record, double start) {
     if (kiln_debug_level() > 0) print_launch(record);
     kiln_timeline_add(&(kiln_span){"kernel", record->name, record->device->name, start,
                                    record->seconds, record->flops, record->bytes});
     kiln_status status = KILN_OK;
     kiln_lock_acquire(&lock);
-    for (kiln_profile *profile = running; profile; profile = profile->next) {
-        if (!pthread_equal(profile->thread, pthread_self())) continue;
-        if (KILN_RESERVE(profile->records, profile->capacity, profile->count + 1))
-            profile->records[profile->count++] = *record;
-        else
-            status = KILN_E_NOMEM;
-    }
+    for (kiln_profile *profile = running; profile && status == KILN_OK; profile = profile->next)
+        if (pthread_equal(profile->thread, pthread_self())) status = add_record(profile, *record);
     kiln_lock_release(&lock);
     return status;
 }
@@ -102,6 +107,7 @@ const kiln_kernel_record *kiln_profile_at(const kiln_profile *profile, size_t po
 void kiln_profile_free(kiln_profile *profile) {
     if (!profile) return;
     kiln_profile_end(profile);
+    kiln_arena_free(&profile->names);
     free(profile->records);
     free(profile);
 }

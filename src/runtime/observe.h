@@ -9,7 +9,7 @@ int kiln_debug_level(void);
 
 /* Whether launches must be timed one by one, and reported. */
 bool kiln_launches_observed(void);
-/* The record's name lasts as long as the process. `start` is by kiln_seconds(). */
+/* `start` is by kiln_seconds(). */
 kiln_status kiln_report_launch(const kiln_kernel_record *record, double start);
 
 #endif

@@ -164,9 +164,10 @@ static kiln_status interpreted_flops(kiln_device *device, double *flops) {
     kiln_ir_dot(ir, sum, a, b, k, KILN_PRECISION_FULL);
     kiln_executable *executable = kiln_executable_get(device, ir);
     if (!executable) return kiln_earlier_failure();
-    KILN_TRY(steps_per_second(device, interpret_steps, executable, flops));
+    kiln_status status = steps_per_second(device, interpret_steps, executable, flops);
+    kiln_executable_release(executable);
     *flops *= 2 * SIDE * SIDE * SIDE;
-    return KILN_OK;
+    return status;
 }
 
 kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precision precision,

@@ -25,6 +25,9 @@ kiln_program *kiln_program_retain(kiln_program *program) {
 
 void kiln_program_release(kiln_program *program) {
     if (!program || --program->references > 0) return;
+    for (size_t i = 0; i < program->executable_count; i++)
+        kiln_executable_release(program->executables[i]);
+    free((void *)program->executables);
     free(program->slots);
     free(program->steps);
     kiln_arena_free(&program->arena);
@@ -45,7 +48,11 @@ kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step) 
         kiln_executable_params(step->executable, &count);
         copy.bindings =
             kiln_arena_copy(&program->arena, step->bindings, (size_t)count * sizeof(kiln_binding));
-        if (!copy.bindings) return KILN_E_NOMEM;
+        if (!copy.bindings || !KILN_RESERVE(program->executables, program->executable_capacity,
+                                            program->executable_count + 1))
+            return KILN_E_NOMEM;
+        program->executables[program->executable_count++] =
+            kiln_executable_retain(step->executable);
     }
     if (!KILN_RESERVE(program->steps, program->step_capacity, program->step_count + 1))
         return KILN_E_NOMEM;

@@ -38,6 +38,9 @@ typedef struct kiln_program {
     kiln_slot *slots;
     kiln_step *steps;
     size_t slot_count, step_count, slot_capacity, step_capacity;
+    /* It holds a reference to each, even if a pass has since removed the step. */
+    kiln_executable **executables;
+    size_t executable_count, executable_capacity;
     size_t *last_use;         /* of each slot, as a step's position */
     size_t first_input_write; /* the step after which a run can no longer be retried */
     kiln_arena arena;
@@ -46,12 +49,13 @@ typedef struct kiln_program {
 
 kiln_program *kiln_program_create(void);
 kiln_program *kiln_program_retain(kiln_program *program);
+/* The last release is one of its executables too, so hold no kiln_lock. */
 void kiln_program_release(kiln_program *program);
 
 /* The new slot's number, or -1 on failure. It starts as neither input nor output. */
 int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype dtype,
                           size_t bytes);
-/* Copies the step and its bindings. */
+/* Copies the step and its bindings, and takes a reference of its own to the executable. */
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
 kiln_status kiln_program_find_lifetimes(kiln_program *program);
 /* Does that, and prepares every kernel. */

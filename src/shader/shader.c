@@ -207,7 +207,10 @@ kiln_shader *kiln_shader_create(kiln_device *device, kiln_shader_language langua
     return NULL;
 }
 
-void kiln_shader_free(kiln_shader *shader) { free(shader); }
+void kiln_shader_free(kiln_shader *shader) {
+    if (shader) kiln_executable_release(shader->executable);
+    free(shader);
+}
 
 const int *kiln_shader_local_size(const kiln_shader *shader) {
     return shader ? shader->local_size : NULL;

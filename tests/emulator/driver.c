@@ -31,6 +31,7 @@ struct CUfunc_st {
 
 struct CUmod_st {
     struct CUfunc_st function;
+    void *library;
 };
 
 struct CUevent_st {
@@ -161,6 +162,9 @@ int cuStreamSynchronize(cu_stream stream) {
     return result;
 }
 
+int cuCtxSynchronize(void) { return cuStreamSynchronize(NULL); }
+int cuStreamIsCapturing(cu_stream stream, int *status) { return *status = 0, 0; }
+int cuThreadExchangeStreamCaptureMode(int *mode) { return 0; }
 int cuStreamWaitEvent(cu_stream stream, cu_event event, unsigned flags) { return 0; }
 int cuEventCreate(cu_event *event, unsigned flags) {
     return (*event = malloc(sizeof **event)) ? 0 : KILN_CU_OUT_OF_MEMORY;
@@ -176,7 +180,7 @@ int cuEventElapsedTime(float *milliseconds, cu_event start, cu_event end) {
 }
 int cuEventDestroy_v2(cu_event event) { return free(event), 0; }
 
-/* A library stays loaded, so each needs a path that no other has had. */
+/* dlopen() knows a library by its path, so each gets a new one. */
 static void *open_image(const Elf64_Ehdr *image) {
     size_t bytes = image->e_shoff + (size_t)image->e_shnum * image->e_shentsize;
     char path[] = P_tmpdir "/kiln-emulated-XXXXXX";
@@ -193,6 +197,7 @@ int cuModuleLoadData(cu_module *module, const void *image) {
     void *library = memcmp(image, ELFMAG, SELFMAG) == 0 ? open_image(image) : NULL;
     if (!library || !(*module = malloc(sizeof **module))) return KILN_CU_INVALID_VALUE;
     const int *(*sizes)(void) = (const int *(*)(void))dlsym(library, "emulated_sizes");
+    (*module)->library = library;
     (*module)->function =
         (struct CUfunc_st){(kernel_call)dlsym(library, "emulated_call"), sizes(), 48 << 10};
     return 0;
@@ -202,7 +207,7 @@ int cuModuleGetFunction(cu_function *function, cu_module module, const char *nam
     *function = &module->function;
     return strcmp(name, KILN_ENTRY_NAME) == 0 ? 0 : NOT_FOUND;
 }
-int cuModuleUnload(cu_module module) { return free(module), 0; }
+int cuModuleUnload(cu_module module) { return dlclose(module->library), free(module), 0; }
 int cuFuncGetAttribute(int *value, int attribute, cu_function function) { return *value = 0, 0; }
 int cuFuncSetAttribute(cu_function function, int attribute, int value) {
     function->shared_limit = (unsigned)value;

@@ -232,8 +232,9 @@ static void check_on_device(const kiln_ir_case *test, const kiln_ir *ir, const i
         arguments[i].buffer = kiln_buffer_create(device, bytes);
         KILN_CHECK_OK(kiln_buffer_write(arguments[i].buffer, 0, actual + start->words[i], bytes));
     }
-    KILN_CHECK_OK(kiln_executable_launch(kiln_executable_get(device, kiln_ir_clone(ir)), arguments,
-                                         start->grid, (kiln_work){0}));
+    kiln_executable *executable = kiln_executable_get(device, kiln_ir_clone(ir));
+    KILN_CHECK_OK(kiln_executable_launch(executable, arguments, start->grid, (kiln_work){0}));
+    kiln_executable_release(executable);
     for (int i = 0; i < ir->param_count; i++) {
         if (!ir->params[i].is_buffer) continue;
         kiln_buffer *buffer = arguments[i].buffer;

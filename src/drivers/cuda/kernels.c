@@ -4,6 +4,7 @@
 #include "drivers/cuda/queue.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,9 @@ typedef struct kernel {
     cu_module module;
     cu_function function;
     bool is_generated;
+    /* Another library's stream has run it, or has captured it into a graph. Kiln cannot tell when
+     * such a graph is destroyed, so a captured kernel is never unloaded. */
+    atomic_bool ran_elsewhere, is_captured;
 } kernel;
 
 static int load_kernel(const kiln_cuda_queue *queue, const void *binary, const char *entry,
@@ -48,12 +52,22 @@ kiln_status kiln_cuda_load(kiln_queue *handle, const kiln_text *binary,
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "load a kernel"));
 }
 
+/* In relaxed mode, waiting for our own stream does not invalidate another library's capture. */
+static void unload_when_idle(const kiln_cuda_queue *queue, const kernel *loaded) {
+    int mode = KILN_CU_RELAXED_CAPTURE;
+    kiln_cuda.cuThreadExchangeStreamCaptureMode(&mode);
+    kiln_cuda.cuStreamSynchronize(queue->stream);
+    if (!loaded->ran_elsewhere || kiln_cuda.cuCtxSynchronize() == 0)
+        kiln_cuda.cuModuleUnload(loaded->module);
+    kiln_cuda.cuThreadExchangeStreamCaptureMode(&mode);
+}
+
 void kiln_cuda_unload(kiln_queue *handle, kiln_function *function) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    const kernel *loaded = (kernel *)function;
     cu_context previous;
-    if (kiln_cuda_enter_quietly(queue, &previous)) {
-        kiln_cuda.cuStreamSynchronize(queue->stream);
-        kiln_cuda.cuModuleUnload(((kernel *)function)->module);
+    if (!loaded->is_captured && kiln_cuda_enter_quietly(queue, &previous)) {
+        unload_when_idle(queue, loaded);
         kiln_cuda_leave(queue, previous, KILN_OK);
     }
     free(function);
@@ -133,10 +147,18 @@ static kiln_status launch_kernel(kiln_cuda_queue *queue, const kiln_function *fu
     return kiln_cuda_check(result, "launch a kernel");
 }
 
+static void note_foreign_launch(kernel *loaded, cu_stream stream) {
+    int capture = 0;
+    kiln_cuda.cuStreamIsCapturing(stream, &capture);
+    if (capture) loaded->is_captured = true;
+    if (!loaded->ran_elsewhere) loaded->ran_elsewhere = true;
+}
+
 kiln_status kiln_cuda_launch(kiln_queue *handle, kiln_function *function,
                              const kiln_launch *launch) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
+    if (launch->stream) note_foreign_launch((kernel *)function, (cu_stream)launch->stream);
     return kiln_cuda_leave(queue, previous, launch_kernel(queue, function, launch));
 }

@@ -132,7 +132,6 @@ void kiln_vk_unload(kiln_queue *handle, kiln_function *function) {
         kiln_vk.vkDestroyPipeline(queue->device, self->handle, NULL);
         kiln_vk.vkDestroyPipelineLayout(queue->device, self->layout, NULL);
         kiln_vk.vkDestroyDescriptorSetLayout(queue->device, self->set_layout, NULL);
-        queue->destroyed++;
         kiln_vk_leave(queue, KILN_OK);
     }
     free(function);

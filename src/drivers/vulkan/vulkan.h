@@ -53,7 +53,7 @@ typedef struct kiln_vk_queue {
     struct kiln_vk_chunk *open_chunk;
     kiln_vk_block staging; /* between the host and the device */
     kiln_vk_block scalars; /* for a kernel with more than fit in push constants */
-    uint64_t destroyed;    /* buffers and pipelines, any of which a recording may name */
+    uint64_t destroyed;    /* buffers so far, any of which a recording may name */
     struct {
         kiln_vk_batch batch;
         VkFence fence;
