@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "ir/ir.h"
 
-/* What a kernel needs of the CPU's prelude. All but the lanes are sets. */
+/* The parts of the CPU prelude that a kernel needs. All fields but `lanes` are bit sets. */
 typedef struct kiln_cpu_needs {
     int lanes;
     unsigned parts, scattered_types, transposed_types;
@@ -18,11 +18,12 @@ typedef struct kiln_lowered {
     kiln_cpu_needs needs;
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
     kiln_prototype prototype;
-    /* What else a GPU launch needs. It lives in the IR's arena, and may refer to its formulas. */
+    /* What else a GPU launch needs. It lives in the IR's arena, and may refer to its expressions.
+     */
     const struct kiln_gpu_launcher *gpu;
 } kiln_lowered;
 
-/* Both take IR that has been through the passes, and may add formulas to it. A tile that is too
+/* Both take IR that has been through the passes, and may add expressions to it. A tile that is too
  * large for the target gives KILN_E_LIMIT, saying what it needs and what there is. */
 kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);
 kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered *out);

@@ -10,8 +10,8 @@ static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
     return a->address < b->address + b->bytes && b->address < a->address + a->bytes;
 }
 
-/* Written tensors come first, since making one exclusive can move it. A kernel may read what it
- * does not write at any time, so memory that is passed in both ways is read from a copy. */
+/* Written tensors come first, since copy-on-write can move them. Loads from a read-only parameter
+ * may be reordered past stores, so memory that is passed in both ways is read from a copy. */
 static kiln_status gather_memory(const kiln_param *params, int count,
                                  const kiln_call_argument *arguments, kiln_argument *memory) {
     for (int i = 0; i < count; i++) {

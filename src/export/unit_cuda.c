@@ -87,7 +87,7 @@ static kiln_status print_kernel(const kiln_unit_kernel *kernel, size_t number, k
                     "return launch({(const void *)" KILN_ENTRY_NAME
                     ", %d, %d, %d, %zu, %d, %d}, words, maps, x, y, z, stream);",
                     kernel->ir->param_count, launcher->window_count, lowered->prototype.threads[0],
-                    lowered->scratch_bytes, launcher->residents, launcher->is_linear);
+                    lowered->scratch_bytes, launcher->persistent_groups, launcher->is_linear);
     kiln_print_close(out);
     kiln_print_line(out, "}\n");
     return KILN_OK;

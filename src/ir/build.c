@@ -1,5 +1,5 @@
-/* Builders of formulas and statements. Formulas are simplified as they are made, by rules that
- * hold for every input: none drops a NaN, an infinity or the sign of a zero. */
+/* Builders of expressions and statements. Expressions are simplified as they are built, by rules
+ * that hold for every input: none drops a NaN, an infinity or the sign of a zero. */
 #include "ir/ir.h"
 
 static kiln_ref append(kiln_ir *ir, kiln_op op, kiln_dtype type, kiln_ref a, kiln_ref b, kiln_ref c,
@@ -20,11 +20,11 @@ kiln_ref kiln_ir_program_id(kiln_ir *ir, int grid_axis) {
         ir, (kiln_inst){.op = KILN_OP_PROGRAM_ID, .type = KILN_I32, .imm = (uint64_t)grid_axis});
 }
 
-kiln_ref kiln_ir_axis(kiln_ir *ir, int64_t size, kiln_ref edge) {
-    if (kiln_ir_is_const(ir, edge) && (int64_t)ir->insts[edge].imm >= size) edge = 0;
+kiln_ref kiln_ir_axis(kiln_ir *ir, int64_t size, kiln_ref bound) {
+    if (kiln_ir_is_const(ir, bound) && (int64_t)ir->insts[bound].imm >= size) bound = 0;
     return kiln_ir_append(
         ir,
-        (kiln_inst){.op = KILN_OP_AXIS, .type = KILN_I32, .args = {edge}, .imm = (uint64_t)size});
+        (kiln_inst){.op = KILN_OP_AXIS, .type = KILN_I32, .args = {bound}, .imm = (uint64_t)size});
 }
 
 static bool is_number(const kiln_ir *ir, kiln_ref ref, int64_t value) {
@@ -41,7 +41,7 @@ static bool is_widening(kiln_dtype from, kiln_dtype to) {
     return kiln_dtype_is_signed(to) || (kiln_dtype_is_unsigned(to) && kiln_dtype_is_unsigned(from));
 }
 
-/* Each rule gives the simpler formula, or 0 if it has none. */
+/* Each rule gives the simpler expression, or 0 if it has none. */
 static kiln_ref simplify_conversion(kiln_ir *ir, kiln_op op, kiln_dtype type, kiln_ref value) {
     kiln_inst inner = ir->insts[value];
     if (inner.type == type) return value;
@@ -114,7 +114,7 @@ static kiln_ref simplify(kiln_ir *ir, kiln_op op, kiln_dtype type, const kiln_re
     return (op == KILN_OP_MUL || op == KILN_OP_DIV) && is_number(ir, args[1], 1) ? args[0] : 0;
 }
 
-/* The logic that stands for arithmetic on bools, or a nop. */
+/* The logical op that an arithmetic op means on bools, or a nop. */
 static kiln_op logic_for(kiln_op op) {
     if (op == KILN_OP_ADD || op == KILN_OP_MAX) return KILN_OP_OR;
     if (op == KILN_OP_MUL || op == KILN_OP_MIN) return KILN_OP_AND;
@@ -150,7 +150,8 @@ kiln_ref kiln_ir_apply(kiln_ir *ir, kiln_op op, kiln_dtype type, const kiln_ref 
                              : apply_in_wider_type(ir, op, type, KILN_I32, args);
     if (all_constant) return kiln_ir_const(ir, type, kiln_op_apply(op, type, from, values));
 
-    /* One order for operands that commute, so that equal formulas meet: constants last. */
+    /* Commutative operands get a canonical order, constants last, so that hash-consing finds equal
+     * expressions. */
     if (info->flags & KILN_COMMUTES &&
         (kiln_ir_is_const(ir, args[0]) || (!kiln_ir_is_const(ir, args[1]) && args[0] > args[1]))) {
         kiln_ref first = args[0];
@@ -187,14 +188,14 @@ kiln_ref kiln_ir_load(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mas
                   fill);
 }
 
-kiln_ref kiln_ir_pick(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane) {
+kiln_ref kiln_ir_reindex(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane) {
     if (lane == axis || !(kiln_ir_axes(ir, value) & kiln_ir_axes(ir, axis))) return value;
     if (value == axis) return lane;
     kiln_inst inner = ir->insts[value];
-    if (inner.op == KILN_OP_PICK && inner.args[2] == axis &&
+    if (inner.op == KILN_OP_REINDEX && inner.args[2] == axis &&
         !(kiln_ir_axes(ir, inner.args[0]) & kiln_ir_axes(ir, axis)))
-        return kiln_ir_pick(ir, inner.args[0], inner.args[1], lane);
-    return append(ir, KILN_OP_PICK, inner.type, value, axis, lane, 0);
+        return kiln_ir_reindex(ir, inner.args[0], inner.args[1], lane);
+    return append(ir, KILN_OP_REINDEX, inner.type, value, axis, lane, 0);
 }
 
 kiln_ref kiln_ir_rebuild(kiln_ir *ir, kiln_inst inst) {
@@ -206,8 +207,8 @@ kiln_ref kiln_ir_rebuild(kiln_ir *ir, kiln_inst inst) {
         rebuilt = kiln_ir_apply(ir, inst.op, inst.type, args);
     else if (inst.op == KILN_OP_LOAD)
         rebuilt = kiln_ir_load(ir, args[0], args[1], args[2], args[3]);
-    else if (inst.op == KILN_OP_PICK)
-        rebuilt = kiln_ir_pick(ir, args[0], args[1], args[2]);
+    else if (inst.op == KILN_OP_REINDEX)
+        rebuilt = kiln_ir_reindex(ir, args[0], args[1], args[2]);
     else if (inst.op == KILN_OP_AXIS)
         rebuilt = kiln_ir_axis(ir, (int64_t)inst.imm, args[0]);
     else

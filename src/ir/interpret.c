@@ -1,5 +1,5 @@
-/* The interpreter. A statement visits its live lanes one by one, and works out its operands at
- * each. A formula remembers its last value until one of its axes moves or the statement ends. */
+/* The interpreter. A statement visits its live lanes one by one, and evaluates its operands at
+ * each. An expression caches its last value until one of its axes moves or the statement ends. */
 #include "ir/interpret.h"
 
 #include "base/error.h"
@@ -13,14 +13,14 @@ enum { STEPS_BETWEEN_CHECKS = 1 << 13 };
 
 typedef struct axis_state {
     int64_t size, lane;
-    int64_t live;      /* lanes before the edge, for the axes of the running statement */
+    int64_t live;      /* lanes below the bound, for the axes of the running statement */
     uint64_t moved_at; /* on the machine's clock */
 } axis_state;
 
 typedef struct cell {
-    kiln_bits value;      /* a formula's last, or a loop's counter */
+    kiln_bits value;      /* an expression's cached value, or a loop's counter */
     uint64_t computed_at; /* on the machine's clock */
-    kiln_bits *lanes;     /* what a statement holds, with its last axis fastest */
+    kiln_bits *lanes;     /* a statement's tile, with its last axis fastest */
     int64_t count;        /* of a running loop */
     kiln_ref partner;     /* the other end of a block, or the loop of a `break` or `continue` */
 } cell;
@@ -33,7 +33,7 @@ typedef struct machine {
     int64_t instance[3];
     cell *cells;
     axis_state axes[KILN_MAX_AXES];
-    kiln_axis_set dead;      /* the axes that a `pick` has set past their edge */
+    kiln_axis_set dead;      /* the axes that a `reindex` has set past their bound */
     const kiln_inst *inst;   /* the running statement */
     uint64_t clock, started; /* and when it began */
     uint64_t next_check;
@@ -49,8 +49,8 @@ static void move_axis(machine *m, int axis, int64_t lane) {
     m->axes[axis].moved_at = ++m->clock;
 }
 
-/* The present lane of a tile that a statement holds. */
-static kiln_bits *held(const machine *m, kiln_ref ref) {
+/* The current element of a variable, or of the tile that a statement has yielded. */
+static kiln_bits *stored_element(const machine *m, kiln_ref ref) {
     int64_t position = 0;
     for (kiln_axis_set rest = m->ir->insts[ref].axes; rest; rest &= rest - 1) {
         const axis_state *axis = &m->axes[first_axis(rest)];
@@ -71,7 +71,7 @@ static void fail_at(machine *m, const kiln_inst *inst, const char *problem) {
                   m->ir->name, line, m->instance[0], m->instance[1], m->instance[2], problem);
 }
 
-/* The address that an access names, or NULL if it is masked off or out of bounds. */
+/* The address of an access, or NULL if it is masked off or out of bounds. */
 static void *element(machine *m, const kiln_inst *access) {
     if (access->op != KILN_OP_CAS && !value_of(m, access->args[2])) return NULL;
     uint64_t position = m->ir->insts[access->args[0]].imm;
@@ -94,18 +94,18 @@ static kiln_bits load(machine *m, const kiln_inst *inst) {
 }
 
 static int64_t live_lanes(machine *m, int axis) {
-    kiln_ref edge = m->ir->insts[m->ir->axes[axis]].args[0];
+    kiln_ref bound = m->ir->insts[m->ir->axes[axis]].args[0];
     int64_t size = m->axes[axis].size;
-    return edge ? kiln_clamp((int64_t)value_of(m, edge), 0, size) : size;
+    return bound ? kiln_clamp((int64_t)value_of(m, bound), 0, size) : size;
 }
 
-static kiln_bits pick(machine *m, const kiln_inst *inst) {
+static kiln_bits reindex(machine *m, const kiln_inst *inst) {
     kiln_axis_set bit = kiln_ir_axes(m->ir, inst->args[1]), dead = m->dead;
     int axis = first_axis(bit);
     int64_t lane = (int64_t)value_of(m, inst->args[2]), before = m->axes[axis].lane;
     if (inst->axes & dead) return 0;
     if (lane < 0 || lane >= m->axes[axis].size) {
-        fail_at(m, inst, "a pick names a lane outside its axis");
+        fail_at(m, inst, "a reindex names a lane outside its axis");
         return 0;
     }
     m->dead = lane < live_lanes(m, axis) ? dead & ~bit : dead | bit;
@@ -118,7 +118,7 @@ static kiln_bits pick(machine *m, const kiln_inst *inst) {
 
 static kiln_bits compute(machine *m, const kiln_inst *inst) {
     if (inst->op == KILN_OP_LOAD) return load(m, inst);
-    if (inst->op == KILN_OP_PICK) return pick(m, inst);
+    if (inst->op == KILN_OP_REINDEX) return reindex(m, inst);
     kiln_bits operands[3];
     int arity = kiln_ops[inst->op].arity;
     for (int k = 0; k < arity; k++) operands[k] = value_of(m, inst->args[k]);
@@ -138,7 +138,7 @@ static kiln_bits value_of(machine *m, kiln_ref ref) {
     case KILN_OP_LOOP: return c->value;
     default: break;
     }
-    if (c->lanes) return *held(m, ref);
+    if (c->lanes) return *stored_element(m, ref);
     bool stale = c->computed_at < m->started;
     for (kiln_axis_set rest = inst->axes; rest && !stale; rest &= rest - 1)
         stale = c->computed_at < m->axes[first_axis(rest)].moved_at;
@@ -149,7 +149,7 @@ static kiln_bits value_of(machine *m, kiln_ref ref) {
     return c->value;
 }
 
-static bool may_go_on(machine *m) {
+static bool may_continue(machine *m) {
     if (m->clock >= m->next_check && !m->status) {
         m->next_check = m->clock + STEPS_BETWEEN_CHECKS;
         m->status = kiln_check_interrupt();
@@ -171,7 +171,7 @@ static bool next_lane(machine *m, kiln_axis_set axes) {
         int axis = last_axis(axes);
         bool wraps = m->axes[axis].lane + 1 == m->axes[axis].live;
         move_axis(m, axis, wraps ? 0 : m->axes[axis].lane + 1);
-        if (!wraps) return may_go_on(m);
+        if (!wraps) return may_continue(m);
     }
     return false;
 }
@@ -199,15 +199,15 @@ static void run_lane(machine *m, kiln_ref ref) {
     const kiln_ref *args = inst->args;
     switch (inst->op) {
     case KILN_OP_VAR:
-    case KILN_OP_READ: *held(m, ref) = value_of(m, args[0]); break;
-    case KILN_OP_WRITE: *held(m, args[0]) = value_of(m, args[1]); break;
+    case KILN_OP_READ: *stored_element(m, ref) = value_of(m, args[0]); break;
+    case KILN_OP_WRITE: *stored_element(m, args[0]) = value_of(m, args[1]); break;
     case KILN_OP_REDUCE:
-        *held(m, args[0]) = combine((kiln_op)inst->imm, kiln_ir_type(m->ir, args[0]),
-                                    *held(m, args[0]), value_of(m, args[1]));
+        *stored_element(m, args[0]) = combine((kiln_op)inst->imm, kiln_ir_type(m->ir, args[0]),
+                                              *stored_element(m, args[0]), value_of(m, args[1]));
         break;
-    case KILN_OP_FETCH: *held(m, ref) = load(m, inst); break;
+    case KILN_OP_FETCH: *stored_element(m, ref) = load(m, inst); break;
     case KILN_OP_STORE: update(m, inst); break;
-    default: *held(m, ref) = update(m, inst); break;
+    default: *stored_element(m, ref) = update(m, inst); break;
     }
 }
 
@@ -248,21 +248,21 @@ static void run_dot(machine *m) {
     int row = first_axis(axes), column = last_axis(axes);
     int inner = first_axis(kiln_ir_axes(ir, m->inst->args[3]));
     bool swapped = (kiln_ir_axes(ir, a) >> column & 1) || (kiln_ir_axes(ir, b) >> row & 1);
-    int64_t rows = m->axes[row].live, depth = m->axes[inner].live;
+    int64_t rows = m->axes[row].live, k_size = m->axes[inner].live;
     kiln_arena scratch = {0};
     factor *left =
-        kiln_arena_zeroed(&scratch, (size_t)((rows + m->axes[column].live) * depth), sizeof *left);
+        kiln_arena_zeroed(&scratch, (size_t)((rows + m->axes[column].live) * k_size), sizeof *left);
     if (!left) {
         m->status = KILN_E_NOMEM;
         return;
     }
-    factor *right = left + rows * depth;
+    factor *right = left + rows * k_size;
     gather_factors(m, swapped ? b : a, row, inner, left);
     gather_factors(m, swapped ? a : b, column, inner, right);
     for (bool more = first_lane(m, axes); more; more = next_lane(m, axes))
-        *held(m, var) =
-            add_products(kiln_ir_type(ir, var), *held(m, var), left + m->axes[row].lane * depth,
-                         right + m->axes[column].lane * depth, depth);
+        *stored_element(m, var) = add_products(kiln_ir_type(ir, var), *stored_element(m, var),
+                                               left + m->axes[row].lane * k_size,
+                                               right + m->axes[column].lane * k_size, k_size);
     kiln_arena_free(&scratch);
 }
 
@@ -292,14 +292,14 @@ static void print(machine *m, const kiln_inst *inst) {
     (void)fflush(stdout);
 }
 
-/* Starts the loop's next turn if it has one. Gives the position that the program goes on after. */
-static kiln_ref turn(machine *m, kiln_ref loop, kiln_bits counter) {
+/* Starts the loop's next iteration if it has one. Returns the instruction to resume after. */
+static kiln_ref start_iteration(machine *m, kiln_ref loop, kiln_bits counter) {
     cell *c = &m->cells[loop];
     c->value = kiln_bits_wrap(kiln_ir_type(m->ir, loop), counter);
     return (int64_t)c->value < c->count ? loop : c->partner;
 }
 
-/* Gives the position that the program goes on after. */
+/* Returns the instruction to resume after. */
 static kiln_ref run_statement(machine *m, kiln_ref ref) {
     const kiln_inst *inst = m->inst = &m->ir->insts[ref];
     kiln_ref partner = m->cells[ref].partner;
@@ -307,21 +307,21 @@ static kiln_ref run_statement(machine *m, kiln_ref ref) {
     switch (inst->op) {
     case KILN_OP_LOOP:
         m->cells[ref].count = inst->args[0] ? (int64_t)value_of(m, inst->args[0]) : INT64_MAX;
-        return turn(m, ref, 0);
+        return start_iteration(m, ref, 0);
     case KILN_OP_IF: return value_of(m, inst->args[0]) ? ref : partner;
     case KILN_OP_ELSE: return partner;
     case KILN_OP_END:
         if (m->ir->insts[partner].op != KILN_OP_LOOP) return ref;
-        return turn(m, partner, m->cells[partner].value + 1);
+        return start_iteration(m, partner, m->cells[partner].value + 1);
     case KILN_OP_BREAK: return m->cells[partner].partner;
-    case KILN_OP_CONTINUE: return turn(m, partner, m->cells[partner].value + 1);
+    case KILN_OP_CONTINUE: return start_iteration(m, partner, m->cells[partner].value + 1);
     case KILN_OP_RETURN: return m->ir->count;
     case KILN_OP_PRINT: print(m, inst); return ref;
     default: run_over_lanes(m, ref); return ref;
     }
 }
 
-/* While a block is open, its partner is the block round it. */
+/* Sets each `partner`. While a block is still open, that field links it to its enclosing block. */
 static void match_blocks(machine *m) {
     const kiln_inst *insts = m->ir->insts;
     kiln_ref open = 0;
@@ -374,7 +374,7 @@ static kiln_status check_promises(const kiln_ir *ir, const uint64_t *words) {
 }
 
 static void run_instance(machine *m) {
-    for (kiln_ref ref = 1; ref < m->ir->count && may_go_on(m); ref++)
+    for (kiln_ref ref = 1; ref < m->ir->count && may_continue(m); ref++)
         if (kiln_ops[m->ir->insts[ref].op].flags & KILN_STATEMENT) ref = run_statement(m, ref);
     m->clock++;
 }
@@ -388,7 +388,7 @@ kiln_status kiln_ir_interpret(const kiln_ir *ir, const uint64_t *words, const si
     int64_t *at = m.instance;
     for (at[2] = 0; at[2] < grid[2] && !m.status; at[2]++)
         for (at[1] = 0; at[1] < grid[1] && !m.status; at[1]++)
-            for (at[0] = 0; at[0] < grid[0] && may_go_on(&m); at[0]++) run_instance(&m);
+            for (at[0] = 0; at[0] < grid[0] && may_continue(&m); at[0]++) run_instance(&m);
     kiln_arena_free(&m.arena);
     return m.status;
 }

@@ -1,4 +1,4 @@
-/* Storage of the IR: instructions, parameters, and the table that finds equal formulas. */
+/* Storage of the IR: instructions, parameters, and the hash-consing table of expressions. */
 #include "ir/ir.h"
 
 #include <stdio.h>
@@ -80,10 +80,10 @@ kiln_hash kiln_ir_hash(const kiln_ir *ir) {
 }
 
 static bool is_shareable(const kiln_inst *inst) {
-    return kiln_ops[inst->op].flags & KILN_FORMULA && inst->op != KILN_OP_AXIS;
+    return kiln_ops[inst->op].flags & KILN_LAZY && inst->op != KILN_OP_AXIS;
 }
 
-/* The table's entry for `inst`: its equal, or the empty one where it belongs. */
+/* The table's entry for `inst`: an equal instruction, or the empty entry where it belongs. */
 static kiln_ref *table_entry(const kiln_ir *ir, const kiln_inst *inst) {
     uint64_t mixed = inst->imm ^ (uint64_t)inst->op << 40 ^ (uint64_t)inst->type << 50;
     for (int k = 0; k < 4; k++) mixed = (mixed ^ mixed >> 29 ^ inst->args[k]) * 0x9e3779b97f4a7c15u;
@@ -113,7 +113,7 @@ static bool grow_table(kiln_ir *ir) {
 static kiln_axis_set axes_of(const kiln_ir *ir, const kiln_inst *inst) {
     if (inst->op == KILN_OP_AXIS) return (kiln_axis_set)1 << ir->axis_count;
     if (inst->op == KILN_OP_VAR) return inst->imm;
-    if (inst->op == KILN_OP_PICK)
+    if (inst->op == KILN_OP_REINDEX)
         return (kiln_ir_axes(ir, inst->args[0]) & ~kiln_ir_axes(ir, inst->args[1])) |
                kiln_ir_axes(ir, inst->args[2]);
     kiln_axis_set axes = 0;
@@ -187,8 +187,8 @@ kiln_ref kiln_ir_block_end(const kiln_ir *ir, kiln_ref block) {
     return 0;
 }
 
-kiln_bits kiln_ir_evaluate(const kiln_ir *ir, kiln_ref formula, const uint64_t *words) {
-    const kiln_inst *inst = &ir->insts[formula];
+kiln_bits kiln_ir_evaluate(const kiln_ir *ir, kiln_ref expression, const uint64_t *words) {
+    const kiln_inst *inst = &ir->insts[expression];
     if (inst->op == KILN_OP_PARAM) return words[inst->imm];
     if (!(kiln_ops[inst->op].flags & KILN_LANEWISE)) return inst->imm;
     kiln_bits operands[3] = {0};

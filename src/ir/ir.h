@@ -1,17 +1,21 @@
-/* The tile IR, where both front ends meet. ops.def defines each op.
+/* The tile IR, which both front ends produce. ops.def defines each op.
  *
  * A kernel is one sequential program; a grid of its instances runs in any order.
  *
- * Tiles have named axes, not shapes. An `axis` instruction stands for the lane number along one,
- * and every value is a scalar expression that varies along the axes it is built from. So there is
- * no broadcast and no transpose, and a value with no axes is uniform. An axis may have an edge, a
- * uniform i32: lanes at or past it are dead. Dead lanes touch no memory, add nothing to a
- * reduction, and hold any value. An edge may be negative or beyond the size.
+ * Tiles have named axes, as Halide's functions have variables, instead of shapes. An `axis`
+ * instruction is the lane number along one axis, and every value is a scalar expression that varies
+ * along the axes it is built from: load(x, %row * n + %column) is a tile of two axes. So there is
+ * no broadcast and no transpose. A value with no axes is uniform.
  *
- * A formula has no place in the program: it is worked out wherever it is used, and equal formulas
- * are one instruction. A `load` is safe only where a statement uses it. Statements run in the
- * order of the array. What a statement yields or declares lasts to the end of its block.
- * Operands always precede their users. Arithmetic that makes an index is assumed not to wrap. */
+ * An axis may have a bound, a uniform i32 such as n - first. Lanes at or past it are dead: they
+ * touch no memory, add nothing to a reduction, and hold any value. A bound may be negative or
+ * larger than the axis.
+ *
+ * Expressions are lazy: each is evaluated by the statements that use it, wherever it stands in the
+ * array, and equal ones are one instruction. So a `load` need be in range only where a statement
+ * uses it. Statements run in the order of the array, and what one yields or declares is in scope to
+ * the end of its block. Operands always precede their users. Arithmetic that makes an index is
+ * assumed not to wrap. */
 #ifndef KILN_IR_IR_H
 #define KILN_IR_IR_H
 
@@ -27,14 +31,14 @@ typedef enum kiln_op {
 } kiln_op;
 
 enum {
-    KILN_FORMULA = 1 << 0,
+    KILN_LAZY = 1 << 0, /* an expression, evaluated where it is used */
     KILN_STATEMENT = 1 << 1,
     KILN_YIELDS = 1 << 2,   /* a statement that has a value */
     KILN_LANEWISE = 1 << 3, /* kiln_op_apply() computes it */
-    KILN_ELEMENTWISE = KILN_FORMULA | KILN_LANEWISE,
+    KILN_ELEMENTWISE = KILN_LAZY | KILN_LANEWISE,
     KILN_COMMUTES = 1 << 4,
     KILN_COMPARES = 1 << 5,
-    KILN_COSTLY = 1 << 6, /* worth keeping rather than working out twice */
+    KILN_COSTLY = 1 << 6, /* worth storing rather than recomputing */
     KILN_ON_BOOLS = 1 << 7,
     KILN_ON_INTEGERS = 1 << 8,
     KILN_ON_FLOATS = 1 << 9,
@@ -77,9 +81,9 @@ typedef struct kiln_param {
     char name[KILN_NAME_BYTES]; /* for messages and IR text; generated source never holds it */
     kiln_dtype type;
     bool is_buffer;
-    bool written; /* then it overlaps no other buffer, or is only ever `fetch`ed alongside it */
-    /* A promise, which the launcher keeps: of a buffer's address in bytes, or of an integer. Above
-     * 1, it also says that the integer is not negative. */
+    bool written; /* only written buffers may overlap one another */
+    /* A divisor of a buffer's address in bytes, or of an integer, which the launcher guarantees.
+     * Above 1, it also says that the integer is not negative. */
     uint32_t multiple_of;
     kiln_ref ref;
 } kiln_param;
@@ -108,7 +112,7 @@ typedef struct kiln_ir {
     kiln_status status;
     int line; /* given to new instructions */
     size_t inst_capacity, param_capacity, string_capacity, table_size;
-    kiln_ref *table; /* finds equal formulas */
+    kiln_ref *table; /* for hash-consing */
     kiln_arena arena;
 } kiln_ir;
 
@@ -129,7 +133,8 @@ static inline bool kiln_ir_is_const(const kiln_ir *ir, kiln_ref ref) {
     return ir->insts[ref].op == KILN_OP_CONST;
 }
 
-/* Appends an instruction just as it is, apart from working out its axes and finding its equal. */
+/* Appends an instruction without simplifying it. It computes the axes, and reuses an equal
+ * expression. */
 kiln_ref kiln_ir_append(kiln_ir *ir, kiln_inst inst);
 
 kiln_ref kiln_ir_buffer(kiln_ir *ir, const char *name, kiln_dtype type, bool written,
@@ -138,12 +143,12 @@ kiln_ref kiln_ir_scalar(kiln_ir *ir, const char *name, kiln_dtype type, uint32_t
 /* Copies the string, and gives its position for a `print`. */
 int kiln_ir_string(kiln_ir *ir, const char *string);
 
-/* Formulas. These fold constants and simplify. Arithmetic on half types is done in float32 and
- * rounded back, and that on bools becomes logic, as in NumPy: add and max are `or`. */
+/* Expressions. These builders fold constants and simplify. Arithmetic on half types is done in
+ * float32 and rounded back, and that on bools becomes logic, as in NumPy: add and max are `or`. */
 kiln_ref kiln_ir_const(kiln_ir *ir, kiln_dtype type, kiln_bits bits);
 kiln_ref kiln_ir_int(kiln_ir *ir, kiln_dtype type, int64_t value); /* converted to `type` */
 kiln_ref kiln_ir_program_id(kiln_ir *ir, int grid_axis);
-kiln_ref kiln_ir_axis(kiln_ir *ir, int64_t size, kiln_ref edge); /* a new one each time */
+kiln_ref kiln_ir_axis(kiln_ir *ir, int64_t size, kiln_ref bound); /* a new one each time */
 kiln_ref kiln_ir_cast(kiln_ir *ir, kiln_dtype type, kiln_ref value);
 kiln_ref kiln_ir_unary(kiln_ir *ir, kiln_op op, kiln_ref value);
 kiln_ref kiln_ir_binary(kiln_ir *ir, kiln_op op, kiln_ref a, kiln_ref b);
@@ -152,8 +157,8 @@ kiln_ref kiln_ir_select(kiln_ir *ir, kiln_ref condition, kiln_ref a, kiln_ref b)
 kiln_ref kiln_ir_apply(kiln_ir *ir, kiln_op op, kiln_dtype type, const kiln_ref *operands);
 /* A `load`, or a `fetch` if the buffer is written. A mask of 0 is true, and a fill of 0 zero. */
 kiln_ref kiln_ir_load(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref fill);
-kiln_ref kiln_ir_pick(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane);
-/* Any formula again, simplified, from a copy of it whose operands have been replaced. */
+kiln_ref kiln_ir_reindex(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane);
+/* Builds and simplifies an instruction from a copy whose operands have been replaced. */
 kiln_ref kiln_ir_rebuild(kiln_ir *ir, kiln_inst inst);
 
 /* Statements. Those without a builder of their own go through kiln_ir_append(). */
@@ -168,7 +173,8 @@ void kiln_ir_end(kiln_ir *ir);
 
 /* The position of the `end` that closes a `loop`, `if` or `else`. */
 kiln_ref kiln_ir_block_end(const kiln_ir *ir, kiln_ref block);
-/* The value of a formula of constants and scalar parameters, given the words of a launch. */
-kiln_bits kiln_ir_evaluate(const kiln_ir *ir, kiln_ref formula, const uint64_t *words);
+/* The value of an expression of constants and scalar parameters, given a launch's argument
+ * words. */
+kiln_bits kiln_ir_evaluate(const kiln_ir *ir, kiln_ref expression, const uint64_t *words);
 
 #endif

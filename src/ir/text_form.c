@@ -1,4 +1,4 @@
-/* Prints the IR. A short formula with one user is written inside that user; the rest get names. */
+/* Prints the IR. A short expression with one user is printed inline; the rest get names. */
 #include "ir/text_form.h"
 
 #include "base/decimal.h"
@@ -118,7 +118,7 @@ static void print_operand(printer *p, kiln_ref ref, int least_precedence) {
         print_expression(p, ref, least_precedence);
 }
 
-/* What follows the op's name after a point, or NULL. */
+/* The suffix after the dot, as in cast.f32, or NULL. */
 static const char *modifier(const kiln_inst *inst) {
     switch (inst->op) {
     case KILN_OP_CAST:

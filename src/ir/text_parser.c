@@ -164,8 +164,8 @@ static bool is_whole(const char *number) {
     return is_raw_bits(number) || (length && digits[length] != '.' && digits[length] != 'e');
 }
 
-/* KILN_AUTO gives i32 or f32, by the look of the number. */
-static kiln_ref settle(parser *p, operand value, kiln_dtype type) {
+/* Gives a bare number its type. With KILN_AUTO that is i32 or f32, by its spelling. */
+static kiln_ref typed_operand(parser *p, operand value, kiln_dtype type) {
     const char *number = value.number, *end;
     if (!number) return value.ref;
     if (!kiln_dtype_is_valid(type)) type = is_whole(number) ? KILN_I32 : KILN_F32;
@@ -188,7 +188,7 @@ static kiln_dtype operand_type(parser *p, const kiln_inst *inst, const operand *
     switch (inst->op) {
     case KILN_OP_CAST:
     case KILN_OP_BITCAST:
-    case KILN_OP_PICK:
+    case KILN_OP_REINDEX:
     case KILN_OP_PRINT: return KILN_AUTO;
     case KILN_OP_VAR: return inst->type;
     case KILN_OP_SELECT: return k ? type_of(p, args[3 - k]) : KILN_BOOL;
@@ -208,7 +208,7 @@ static kiln_ref finish(parser *p, kiln_inst inst, operand *args) {
         if (!args[3].ref && !args[3].number) args[3].number = "0";
     }
     for (int k = 0; k < kiln_ops[inst.op].arity; k++)
-        inst.args[k] = settle(p, args[k], operand_type(p, &inst, args, k));
+        inst.args[k] = typed_operand(p, args[k], operand_type(p, &inst, args, k));
     if (p->ir->status) return 0;
     if (kiln_ops[inst.op].flags & KILN_COMPARES) inst.type = KILN_BOOL;
     if (inst.type == KILN_AUTO) {
@@ -285,7 +285,7 @@ static kiln_ref parse_call(parser *p, const word *name) {
 
 static operand parse_number(parser *p, const char *number) {
     operand value = {.number = number};
-    return accept(p, ":") ? (operand){.ref = settle(p, value, parse_type(p))} : value;
+    return accept(p, ":") ? (operand){.ref = typed_operand(p, value, parse_type(p))} : value;
 }
 
 static operand parse_primary(parser *p) {
@@ -366,7 +366,7 @@ static void parse_line(parser *p) {
     const char *start = p->at;
     word name = parse_word(p);
     if (accept(p, "="))
-        define(p, &name, settle(p, parse_expression(p, 1), KILN_AUTO));
+        define(p, &name, typed_operand(p, parse_expression(p, 1), KILN_AUTO));
     else if (strcmp(name.chars, "kernel") == 0)
         parse_kernel_name(p);
     else if (strcmp(name.chars, "hint") == 0)
@@ -376,7 +376,7 @@ static void parse_line(parser *p) {
     else if (strcmp(name.chars, "input") == 0 || strcmp(name.chars, "output") == 0)
         parse_parameter(p, true, name.chars[0] == 'o');
     else if (!is_statement(p, parse_call(p, &name)))
-        fail(p, "a formula needs a name:", start);
+        fail(p, "an expression needs a name:", start);
 }
 
 kiln_ir *kiln_ir_parse(const char *text) {

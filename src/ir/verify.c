@@ -1,4 +1,4 @@
-/* The verifier: a function for each kind of rule, which gives the one that is broken, or NULL. */
+/* The verifier. Each check_ function returns the rule that an instruction breaks, or NULL. */
 #include "ir/verify.h"
 
 #include "base/integers.h"
@@ -11,7 +11,7 @@
 
 typedef struct facts {
     kiln_ref block_end; /* for a statement that opens a block: the `else` or `end` that closes it */
-    kiln_ref expires;   /* where the first of the statements that it is built from is forgotten */
+    kiln_ref expires;   /* where the first statement that it depends on goes out of scope */
     int depth;
 } facts;
 
@@ -32,7 +32,7 @@ static bool is_buffer(const kiln_ir *ir, const kiln_inst *inst) {
 
 static bool is_value(const kiln_ir *ir, const kiln_inst *inst) {
     return inst->op != KILN_OP_NOP && !is_buffer(ir, inst) &&
-           (kiln_ops[inst->op].flags & (KILN_FORMULA | KILN_YIELDS));
+           (kiln_ops[inst->op].flags & (KILN_LAZY | KILN_YIELDS));
 }
 
 static bool is_access(kiln_op op) {
@@ -70,7 +70,7 @@ static const char *check_operands(const kiln_ir *ir, kiln_ref ref) {
 }
 
 static const char *check_leaf(const kiln_ir *ir, kiln_ref ref) {
-    const kiln_inst *inst = &ir->insts[ref], *edge = operand(ir, inst, 0);
+    const kiln_inst *inst = &ir->insts[ref], *bound = operand(ir, inst, 0);
     if (inst->op == KILN_OP_CONST) {
         REQUIRE(inst->imm == kiln_bits_wrap(inst->type, inst->imm), "the bits must fit the type");
     } else if (inst->op == KILN_OP_PARAM) {
@@ -80,8 +80,8 @@ static const char *check_leaf(const kiln_ir *ir, kiln_ref ref) {
     } else if (inst->op == KILN_OP_AXIS) {
         REQUIRE(inst->imm >= 1 && inst->imm <= KILN_MAX_LANES, "the size must be from 1 to 2^30");
         REQUIRE(inst->type == KILN_I32, "the type must be i32");
-        REQUIRE(!inst->args[0] || (edge->type == KILN_I32 && !edge->axes),
-                "the edge must be a uniform i32");
+        REQUIRE(!inst->args[0] || (bound->type == KILN_I32 && !bound->axes),
+                "the bound must be a uniform i32");
         REQUIRE(inst->axes && ir->axes[__builtin_ctzll(inst->axes)] == ref,
                 "it must be in the table of axes");
     } else if (inst->op != KILN_OP_NOP) {
@@ -127,7 +127,7 @@ static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
     return NULL;
 }
 
-static const char *check_pick(const kiln_ir *ir, const kiln_inst *inst) {
+static const char *check_reindex(const kiln_ir *ir, const kiln_inst *inst) {
     REQUIRE(operand(ir, inst, 1)->op == KILN_OP_AXIS, "the second operand must be an axis");
     REQUIRE(operand(ir, inst, 2)->type == KILN_I32, "the lane must be an i32");
     REQUIRE(operand(ir, inst, 0)->type == inst->type, "the result has the wrong type");
@@ -217,7 +217,7 @@ static const char *check_op(const verifier *v, kiln_ref ref) {
     if (kiln_ops[inst->op].flags & KILN_LANEWISE) return check_elementwise(ir, inst);
     if (is_access(inst->op)) return check_access(ir, inst);
     switch (inst->op) {
-    case KILN_OP_PICK: return check_pick(ir, inst);
+    case KILN_OP_REINDEX: return check_reindex(ir, inst);
     case KILN_OP_VAR: return check_assignment(inst, operand(ir, inst, 0));
     case KILN_OP_WRITE: return check_assignment(operand(ir, inst, 0), operand(ir, inst, 1));
     case KILN_OP_REDUCE: return check_reduce(ir, inst);
@@ -238,8 +238,8 @@ static const char *check_scope(verifier *v, kiln_ref ref) {
         own->expires = (kiln_ref)kiln_least(own->expires, v->facts[inst->args[k]].expires);
         own->depth = (int)kiln_most(own->depth, v->facts[inst->args[k]].depth + 1);
     }
-    REQUIRE(own->depth <= KILN_MAX_FORMULA_DEPTH, "the formula is too deep");
-    if (kiln_ops[inst->op].flags & KILN_FORMULA) return NULL;
+    REQUIRE(own->depth <= KILN_MAX_EXPRESSION_DEPTH, "the expression is too deep");
+    if (kiln_ops[inst->op].flags & KILN_LAZY) return NULL;
 
     int64_t lanes = 1;
     for (kiln_axis_set rest = inst->axes; rest; rest &= rest - 1) {

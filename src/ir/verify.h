@@ -4,8 +4,8 @@
 
 #include "ir/ir.h"
 
-/* What lets later stages recurse over a formula or a block, and count a tile's lanes in an i32. */
-enum { KILN_MAX_FORMULA_DEPTH = 2048, KILN_MAX_BLOCK_DEPTH = 256, KILN_MAX_LANES = 1 << 30 };
+/* These limits let later stages recurse over expressions and blocks, and count lanes in an i32. */
+enum { KILN_MAX_EXPRESSION_DEPTH = 2048, KILN_MAX_BLOCK_DEPTH = 256, KILN_MAX_LANES = 1 << 30 };
 
 /* KILN_E_INTERNAL, naming the instruction and the rule that it breaks. */
 kiln_status kiln_ir_verify(const kiln_ir *ir);

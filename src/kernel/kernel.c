@@ -11,7 +11,8 @@
 
 enum { MOST_DEFINES = 1024, MOST_TEXT_BYTES = 1 << 21 };
 
-/* The front end refuses a text that is too long, so a part of it will do. */
+/* Copies a text into the kernel and hashes it. Truncating is safe, since the front end refuses a
+ * text that long. */
 static const char *keep(kiln_kernel *kernel, const char *text) {
     size_t length = strnlen(text, MOST_TEXT_BYTES);
     char *kept = kiln_arena_zeroed(&kernel->summary.arena, length + 1, 1);
@@ -19,7 +20,7 @@ static const char *keep(kiln_kernel *kernel, const char *text) {
     return kept ? memcpy(kept, text, length) : NULL;
 }
 
-/* How many ints the text is, as one or as a list in braces. 0 if it is anything else. */
+/* Parses one int, or a list of them in braces. Returns their count, or 0 for any other text. */
 static size_t read_integers(const char *text, int32_t *values) {
     text += strspn(text, " ");
     bool is_list = *text == '{';
@@ -74,7 +75,7 @@ static kiln_status keep_text(kiln_kernel *kernel, const char *source,
     kiln_lang_text *text = &kernel->text;
     bool has_entry = options->entry && *options->entry;
     text->file_name = keep(kernel, options->file_name ? options->file_name : "<kernel>");
-    kernel->hash = (kiln_hash){0}; /* a file that moves keeps its winners */
+    kernel->hash = (kiln_hash){0}; /* a renamed file keeps its tuning results */
     text->source = keep(kernel, source);
     text->entry = has_entry ? keep(kernel, options->entry) : NULL;
     kiln_define *defines = kiln_arena_zeroed(&kernel->summary.arena, count, sizeof *defines);
@@ -90,7 +91,7 @@ static kiln_status keep_text(kiln_kernel *kernel, const char *source,
     return KILN_OK;
 }
 
-/* The text, with each tunable define as the variant's value of it. Free its defines. */
+/* The text, with each tunable define set to the variant's value. The caller frees its defines. */
 static kiln_lang_text text_for(const kiln_kernel *kernel, const kiln_lang_variant *variant) {
     typedef char digits[16];
     kiln_lang_text text = kernel->text;

@@ -6,11 +6,11 @@
 #include "runtime/executable.h"
 
 enum { KILN_MOST_CONFIGURATIONS = 4096 };
-/* A GPU gains if an integer argument is a multiple of this. */
+/* GPU kernels are specialised on whether an integer argument is a multiple of this. */
 enum { KILN_USUAL_MULTIPLE = 8 };
 
 struct kiln_kernel {
-    kiln_lang_summary summary; /* whose arena holds all the rest */
+    kiln_lang_summary summary; /* its arena owns the fields below too */
     kiln_lang_text text;
     int *tunable_of_define; /* or -1 */
     kiln_hash hash;         /* of the source and the defines */

@@ -1,6 +1,6 @@
 /* Launching a kernel: checking its arguments, choosing its tunables, and finding the variant that
- * suits both. What a variant assumes of an argument is read from the argument itself, so a hint
- * that is false costs only speed. */
+ * is specialised for both. Specialisation looks at the actual arguments, so a false hint costs only
+ * speed. */
 #include "execute/calls.h"
 #include "kernel/kernel.h"
 
@@ -90,8 +90,8 @@ static kiln_status take_arguments(launch *self, const kiln_kernel_argument *argu
     return KILN_OK;
 }
 
-/* Only a GPU gains from alignment, and every device from a stride that is 1. */
-static kiln_status study_arguments(launch *self) {
+/* Specialises the variant: on alignment for a GPU, and on integers that are 1 for every device. */
+static kiln_status specialize(launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     bool is_gpu = kiln_target_is_gpu(&self->device->target);
     for (size_t i = 0; i < KILN_MAX_PARAMS; i++) self->variant.multiples[i] = 1;
@@ -172,7 +172,7 @@ static kiln_status find_grid(launch *self, int64_t grid[3]) {
     return KILN_OK;
 }
 
-/* Sizes within a factor of two share a winner, apart from those that are marked __retune. */
+/* Sizes within a factor of two share a tuning result, except those that are marked __retune. */
 static kiln_hash tuning_key(const launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_hash key = self->kernel->hash;
@@ -209,7 +209,7 @@ static kiln_status fill_trial(launch *self, kiln_executable *executable, kiln_pr
     return kiln_program_add_step(program, &step);
 }
 
-/* A choice is the number of a configuration, which the key's hash of the source makes lasting. */
+/* A choice is the number of a configuration. It stays valid since the key hashes the source. */
 static kiln_program *build_trial(void *context, const kiln_choice *choice) {
     launch *self = context;
     kiln_kernel_configure(self->kernel, (size_t)choice->values[0], &self->variant);
@@ -233,8 +233,7 @@ static kiln_status search(launch *self, kiln_hash key, kiln_choice *winner) {
         if (self->arguments[i].tensor &&
             !(inputs[i] = kiln_tensor_memory(self->arguments[i].tensor, false)))
             status = kiln_earlier_failure();
-    /* A stride that shares no factor with the count spreads a short search over all the tunables.
-     */
+    /* With a stride coprime to the count, a search that is cut short still varies every tunable. */
     size_t stride = count * 5 / 8 + 1;
     while (kiln_gcd((int64_t)stride, (int64_t)count) != 1) stride++;
     for (size_t i = 0; i < count && candidates; i++)
@@ -247,8 +246,8 @@ static kiln_status search(launch *self, kiln_hash key, kiln_choice *winner) {
     return status;
 }
 
-/* Trials need real values in the kernel's tables and locks, so a capture uses only stored winners.
- */
+/* Takes the tuned configuration, or else the first that fits. A capture never searches, since
+ * trials need real values in the kernel's tables and locks. */
 static kiln_status choose(launch *self, kiln_executable **executable) {
     size_t count = self->grid ? self->kernel->configuration_count : 1;
     kiln_hash key = count > 1 ? tuning_key(self) : (kiln_hash){0};
@@ -282,7 +281,7 @@ static kiln_status run_on_foreign_memory(const launch *self, kiln_executable *ex
 }
 
 static kiln_status run(launch *self) {
-    KILN_TRY(study_arguments(self));
+    KILN_TRY(specialize(self));
     kiln_executable *executable;
     int64_t grid[3];
     KILN_TRY(choose(self, &executable));
@@ -324,7 +323,7 @@ static bool value_of_name(void *context, const char *name, bool is_tunable, int6
     return false;
 }
 
-/* Reading the string would be most of the cost of a launch, so recent answers are kept. */
+/* Parsing the string would be most of the cost of a launch, so recent results are cached. */
 static kiln_status grid_of_string(void *context, const int32_t *tunables, int64_t grid[3]) {
     static _Thread_local struct {
         kiln_hash key;

@@ -39,7 +39,7 @@ lang_tile kiln_lang_convert(lang_builder *b, const lang_token *at, lang_tile til
     if (tile.is_pointer != target->is_pointer || (tile.is_pointer && tile.dtype != target->dtype))
         LANG_FAIL(b, at, "expected %s, but found %s", kiln_lang_describe(b, target),
                   kiln_lang_describe(b, &tile));
-    kiln_lang_widen(b, at, &tile, target);
+    kiln_lang_broadcast(b, at, &tile, target);
     return tile.is_pointer ? tile : kiln_lang_cast(b, at, tile, target->dtype);
 }
 
@@ -98,7 +98,7 @@ lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, la
         need_integer(b, at, &y);
     }
     if (op == KILN_OP_SHL || op == KILN_OP_SHR) dtype = promoted(x.dtype);
-    /* Masks stay masks, so that their parts can be read. */
+    /* Bools are not promoted to int, so that the passes can split a mask into its conjuncts. */
     if (kiln_ops[op].flags & KILN_ON_BOOLS && x.dtype == KILN_BOOL && y.dtype == KILN_BOOL)
         dtype = KILN_BOOL;
     lang_tile operands[] = {kiln_lang_cast(b, at, x, dtype), kiln_lang_cast(b, at, y, dtype)};
@@ -110,7 +110,8 @@ lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, la
     return result;
 }
 
-/* A constant that the other side's type holds takes that type, so a masked load stays one. */
+/* Whether the other operand's half type holds a constant exactly. Then `mask ? *p : 0` keeps that
+ * type, and folds into one masked load. */
 static bool fits(const lang_builder *b, const lang_tile *constant, const lang_tile *other) {
     const kiln_inst *inst = &b->ir->insts[constant->ref];
     if (inst->op != KILN_OP_CONST || other->is_weak || kiln_ir_is_const(b->ir, other->ref) ||

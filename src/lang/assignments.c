@@ -11,14 +11,14 @@ static kiln_ref buffer_of(lang_builder *b, const lang_token *at, const lang_tile
 }
 
 kiln_ref kiln_lang_written_buffer(lang_builder *b, const lang_token *at, const lang_tile *pointer) {
-    kiln_lang_need_certainty(b, at);
+    kiln_lang_need_unconditional(b, at);
     kiln_ref buffer = buffer_of(b, at, pointer);
     if (!b->stores[pointer->buffer]) b->stores[pointer->buffer] = at;
     return buffer;
 }
 
-static lang_tile both(lang_builder *b, const lang_token *at, lang_tile mask,
-                      const lang_tile *other) {
+static lang_tile and_mask(lang_builder *b, const lang_token *at, lang_tile mask,
+                          const lang_tile *other) {
     return other && other->ref ? kiln_lang_binary(b, at, KILN_OP_AND, mask, *other) : mask;
 }
 
@@ -26,16 +26,19 @@ lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointe
                          const lang_tile *mask) {
     kiln_ref buffer = buffer_of(b, at, &pointer);
     lang_tile parts[] = {
-        pointer, both(b, at, both(b, at, kiln_lang_scalar(b, b->wanted_at_all), &b->wanted), mask)};
+        pointer,
+        and_mask(b, at, and_mask(b, at, kiln_lang_scalar(b, b->uniform_mask), &b->lane_mask),
+                 mask)};
     kiln_lang_align(b, at, parts, 2);
     lang_tile loaded = parts[0];
     loaded.ref = kiln_ir_load(b->ir, buffer, parts[0].ref, parts[1].ref, 0);
     loaded.is_pointer = false;
-    if (b->ir->insts[loaded.ref].op == KILN_OP_FETCH) loaded.held = kiln_ir_axes(b->ir, loaded.ref);
+    if (b->ir->insts[loaded.ref].op == KILN_OP_FETCH)
+        loaded.stored_axes = kiln_ir_axes(b->ir, loaded.ref);
     return loaded;
 }
 
-/* What an assignment such as += or ++ makes of the old value. */
+/* The result of a compound assignment, such as += or ++. */
 static lang_tile updated(lang_builder *b, const lang_node *node, lang_tile old, lang_tile operand) {
     lang_token symbol = *node->at;
     symbol.length--;
@@ -46,31 +49,32 @@ static lang_tile updated(lang_builder *b, const lang_node *node, lang_tile old, 
 /* Under a mask, the loads on the right are masked too. */
 static lang_tile right_side(lang_builder *b, const lang_node *node, const lang_tile *mask) {
     if (!node->parts[1]) return kiln_lang_scalar(b, kiln_ir_int(b->ir, KILN_I32, 1));
-    lang_tile wanted = b->wanted;
-    b->wanted = mask ? *mask : (lang_tile){0};
+    lang_tile lane_mask = b->lane_mask;
+    b->lane_mask = mask ? *mask : (lang_tile){0};
     lang_tile value = kiln_lang_value(b, node->parts[1]);
-    b->wanted = wanted;
+    b->lane_mask = lane_mask;
     return value;
 }
 
 static lang_tile target_pointer(lang_builder *b, const lang_node *target) {
-    lang_tile pointer = kiln_lang_whole_value(b, target->parts[0]);
+    lang_tile pointer = kiln_lang_unmasked_value(b, target->parts[0]);
     if (target->kind == NODE_MEMORY) return pointer;
     const lang_node *index = target->parts[1];
     if (!pointer.is_pointer || pointer.rank || index->next || index->kind >= NODE_SLICE)
         LANG_FAIL(b, target->at,
                   "expected a whole variable, or memory, to assign to: use select() for a part");
-    return kiln_lang_binary(b, target->at, KILN_OP_ADD, pointer, kiln_lang_whole_value(b, index));
+    return kiln_lang_binary(b, target->at, KILN_OP_ADD, pointer,
+                            kiln_lang_unmasked_value(b, index));
 }
 
 static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *outer_mask) {
     const lang_node *target = node->parts[0];
-    lang_tile mask =
-        both(b, node->at, kiln_lang_scalar(b, kiln_ir_const(b->ir, KILN_BOOL, true)), outer_mask);
+    lang_tile mask = and_mask(
+        b, node->at, kiln_lang_scalar(b, kiln_ir_const(b->ir, KILN_BOOL, true)), outer_mask);
     if (target->kind == NODE_MEMORY && target->parts[1]) {
         lang_tile own =
-            kiln_lang_cast(b, target->at, kiln_lang_whole_value(b, target->parts[1]), KILN_BOOL);
-        mask = both(b, target->at, mask, &own);
+            kiln_lang_cast(b, target->at, kiln_lang_unmasked_value(b, target->parts[1]), KILN_BOOL);
+        mask = and_mask(b, target->at, mask, &own);
     }
     lang_tile pointer = target_pointer(b, target), element = pointer, old = {0};
     kiln_ref buffer = kiln_lang_written_buffer(b, target->at, &pointer);
@@ -80,7 +84,7 @@ static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *
         value = updated(b, node, old, value);
     }
     element.is_pointer = false;
-    kiln_lang_widen(b, target->at, &mask, &pointer);
+    kiln_lang_broadcast(b, target->at, &mask, &pointer);
     lang_tile parts[] = {kiln_lang_convert(b, node->at, value, &element), pointer, mask};
     kiln_lang_align(b, node->at, parts, 3);
     kiln_lang_step(b, target->at);
@@ -105,7 +109,8 @@ lang_tile kiln_lang_assign(lang_builder *b, const lang_node *node, const lang_ti
     if (target->kind == NODE_NAME) kiln_lang_value(b, target);
     if (!variable || variable->is_const)
         kiln_lang_expected(b->source, target->at, "a variable that may change, or memory");
-    if (variable->conditional_depth < b->conditional_depth) kiln_lang_need_certainty(b, node->at);
+    if (variable->conditional_depth < b->conditional_depth)
+        kiln_lang_need_unconditional(b, node->at);
     lang_tile old = variable->value;
     lang_tile value = kiln_lang_convert(b, node->at, new_value(b, node, variable, mask), &old);
     if (mask)

@@ -1,9 +1,9 @@
-/* The checker and IR builder, which are one walk over the syntax tree.
+/* The type checker and IR builder, which are one walk over the syntax tree.
  *
- * A variable is just a name for the formula that was last assigned to it. Only a loop or a branch
- * that assigns it gives it an IR variable, for as long as that statement lasts. The language's
- * tiles have shapes and the IR's have named axes, so each tile says which axis stands at each
- * position. */
+ * As in SSA construction, a variable is a name for the expression last assigned to it. It gets an
+ * IR variable only for the duration of a loop or branch that assigns it. The language's tiles have
+ * shapes and the IR's have named axes, so each tile records the axis at each position of its
+ * shape. */
 #ifndef KILN_LANG_BUILDER_H
 #define KILN_LANG_BUILDER_H
 
@@ -17,12 +17,12 @@ typedef struct lang_tile {
     kiln_ref ref;     /* 0 for no value; of a pointer, its i64 offset in elements */
     kiln_dtype dtype; /* of a pointer, that of the elements */
     bool is_pointer;
-    bool is_weak; /* a real constant, which is a float beside anything but a double */
+    bool is_weak; /* a real literal: a float, unless it meets a double */
     int buffer;   /* the parameter that a pointer points into */
     int rank;
     int sizes[LANG_MOST_RANK];
     kiln_ref axes[LANG_MOST_RANK]; /* 0 where it does not vary */
-    kiln_axis_set held;            /* the axes that it has from stored tiles, best left unchanged */
+    kiln_axis_set stored_axes; /* axes of materialised tiles, which cost a `reindex` to change */
 } lang_tile;
 
 typedef struct lang_variable {
@@ -33,7 +33,7 @@ typedef struct lang_variable {
     struct lang_variable *outer;
 } lang_variable;
 
-/* A variable that a loop or a branch assigns. */
+/* A loop-carried variable, or one that a branch assigns. */
 typedef struct lang_carried {
     lang_variable *variable;
     kiln_ref var;
@@ -48,7 +48,7 @@ typedef struct lang_construct {
     struct lang_construct *outer;
 } lang_construct;
 
-/* A call of a helper, which is built in place. */
+/* A call of a helper, which is inlined. */
 typedef struct lang_frame {
     const lang_node *function;
     lang_variable *result, *has_returned; /* if it may return early */
@@ -59,17 +59,17 @@ typedef struct lang_builder {
     lang_source *source;
     const lang_node *file;
     kiln_ir *ir;
-    const lang_token *stores[KILN_MAX_PARAMS]; /* the first to each parameter */
-    kiln_axis_set shared_axes;                 /* those that any formula may use */
+    const lang_token *stores[KILN_MAX_PARAMS]; /* the first store through each parameter */
+    kiln_axis_set shared_axes;                 /* the axes that any expression may reuse */
 
     lang_variable *scope, *globals;
     lang_construct *construct;
     lang_frame *frame; /* NULL in the kernel itself */
-    /* In an operand of ?:, && or ||: which lanes want its value, and whether any instance does. */
-    lang_tile wanted;
-    kiln_ref wanted_at_all;
+    /* The masks on loads in an operand of ?:, && or ||: by lane, and uniform. */
+    lang_tile lane_mask;
+    kiln_ref uniform_mask;
     int conditional_depth;
-    const lang_token *at; /* for a failure that has no better place */
+    const lang_token *at; /* the location of an error that has no token of its own */
     int64_t work;
     int depth;
 } lang_builder;
@@ -82,7 +82,7 @@ static inline kiln_dtype lang_stored_type(const lang_tile *tile) {
 
 /* tiles.c */
 
-/* Counts work against the limits, and notes the place for the IR's lines and for errors. */
+/* Counts work against the limits, and records the source location for the IR and for errors. */
 void kiln_lang_step(lang_builder *b, const lang_token *at);
 lang_tile kiln_lang_scalar(const lang_builder *b, kiln_ref ref);
 /* As in "float[64, 32]". */
@@ -92,17 +92,18 @@ void kiln_lang_add_size(lang_builder *b, const lang_token *at, lang_tile *tile, 
 kiln_axis_set kiln_lang_axes_of(const lang_builder *b, const lang_tile *tile);
 /* An axis of this size that is not among those `taken`. */
 kiln_ref kiln_lang_shared_axis(lang_builder *b, int size, kiln_axis_set taken);
-/* Replaces the lane number at a position, which then has no axis. */
-void kiln_lang_pick(lang_builder *b, lang_tile *tile, int position, kiln_ref lane);
-/* Moves it on to these axes, one for each position. */
+/* Substitutes `lane` for the axis at a position, which then has no axis. */
+void kiln_lang_reindex(lang_builder *b, lang_tile *tile, int position, kiln_ref lane);
+/* Renames its axes to these, one for each position. */
 void kiln_lang_rename(lang_builder *b, lang_tile *tile, const kiln_ref *axes);
 /* Broadcasts it to the shape of `model`. */
-void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile,
-                     const lang_tile *model);
+void kiln_lang_broadcast(lang_builder *b, const lang_token *at, lang_tile *tile,
+                         const lang_tile *model);
 /* Broadcasts them to one shape, on the same axes. */
 void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, int count);
-/* Declares an IR variable that starts as the tile, which moves on to its axes. */
-kiln_ref kiln_lang_hold(lang_builder *b, lang_tile *tile);
+/* Declares an IR variable with the tile as its initial value, and renames the tile's axes to the
+ * variable's. */
+kiln_ref kiln_lang_materialize(lang_builder *b, lang_tile *tile);
 
 /* arithmetic.c */
 
@@ -131,25 +132,25 @@ lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile til
 
 /* products.c */
 
-/* The value of a product, or of a sum that ends in one; no value for any other node. If it is about
- * to be assigned to `target`, it is added up in that variable where it can be. */
+/* The value of a matrix product, or of `x + a @ b`; no value for any other node. If it is about to
+ * be assigned to `target`, that variable is the accumulator where possible. */
 lang_tile kiln_lang_product(lang_builder *b, const lang_node *node, lang_variable *target,
                             bool adds_to_target);
 
 /* expressions.c */
 
-/* It may have no value. */
+/* Accepts a void expression, which kiln_lang_value() refuses. */
 lang_tile kiln_lang_evaluate(lang_builder *b, const lang_node *node);
 lang_tile kiln_lang_value(lang_builder *b, const lang_node *node);
-/* For an operand whose lanes are not the result's, so that no mask of lanes applies to its loads.
- */
-lang_tile kiln_lang_whole_value(lang_builder *b, const lang_node *node);
+/* Evaluates it without `lane_mask`. That is for an operand whose lanes are not the result's, such
+ * as that of a reduction. */
+lang_tile kiln_lang_unmasked_value(lang_builder *b, const lang_node *node);
 int64_t kiln_lang_integer(lang_builder *b, const lang_node *node);
 /* A tile with no value, of the type and sizes that a declaration or a cast names. */
 lang_tile kiln_lang_declared(lang_builder *b, const lang_node *node);
 lang_variable *kiln_lang_find(lang_builder *b, const lang_token *name);
-/* Refuses an effect in an operand of ?:, && or ||. */
-void kiln_lang_need_certainty(lang_builder *b, const lang_token *at);
+/* Refuses a side effect in an operand of ?:, && or ||. */
+void kiln_lang_need_unconditional(lang_builder *b, const lang_token *at);
 
 /* assignments.c */
 
@@ -164,7 +165,7 @@ kiln_ref kiln_lang_written_buffer(lang_builder *b, const lang_token *at, const l
 
 bool kiln_lang_named_constant(lang_builder *b, const lang_token *name, lang_tile *value);
 lang_tile kiln_lang_call(lang_builder *b, const lang_node *node);
-/* Gives their count, if that is from `least` to `most`. */
+/* Returns their count. Fails unless that is from `least` to `most`. */
 int kiln_lang_count_arguments(lang_builder *b, const lang_node *call, int least, int most);
 
 /* printing.c */

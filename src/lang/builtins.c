@@ -40,7 +40,7 @@ static void evaluate_arguments(lang_builder *b, const lang_node *call, lang_tile
     kiln_lang_step(b, call->at);
 }
 
-static lang_tile grid_place(lang_builder *b, const lang_node *call, kiln_op op) {
+static lang_tile grid_query(lang_builder *b, const lang_node *call, kiln_op op) {
     int64_t axis = kiln_lang_integer(b, call->parts[0]);
     if (axis < 0 || axis > 2)
         kiln_lang_expected(b->source, call->parts[0]->at, "a grid axis from 0 to 2");
@@ -74,18 +74,19 @@ static lang_tile multiply_add(lang_builder *b, const lang_node *call, kiln_op op
 }
 
 static lang_tile reduction(lang_builder *b, const lang_node *call, kiln_op op) {
-    lang_tile x = kiln_lang_whole_value(b, call->parts[0]);
+    lang_tile x = kiln_lang_unmasked_value(b, call->parts[0]);
     return kiln_lang_reduce(b, call->at, op, x, kiln_lang_integer(b, call->parts[0]->next));
 }
 
 static lang_tile rearrangement(lang_builder *b, const lang_node *call, kiln_op op) {
     (void)op;
-    lang_tile x = kiln_lang_whole_value(b, call->parts[0]);
+    lang_tile x = kiln_lang_unmasked_value(b, call->parts[0]);
     return (kiln_lang_is(call->at, "trans") ? kiln_lang_transpose : kiln_lang_reshape)(
         b, call->at, x, call->parts[0]->next);
 }
 
-/* Every lane counts, so the statement runs along each axis, even where nothing varies. */
+/* Each lane is an update of its own, even where all lanes are alike. Adding min(axis, 0), which is
+ * 0, to the index makes the statement run along such an axis. */
 static lang_tile atomic(lang_builder *b, const lang_node *call, kiln_op op) {
     kiln_ir *ir = b->ir;
     lang_tile x[3] = {[2] = kiln_lang_scalar(b, kiln_ir_const(ir, KILN_BOOL, true))};
@@ -110,7 +111,7 @@ static lang_tile atomic(lang_builder *b, const lang_node *call, kiln_op op) {
     if (op == KILN_OP_CAS) inst = (kiln_inst){op, dtype, {buffer, index, x[1].ref, x[2].ref}};
     x[0].ref = kiln_ir_append(ir, inst);
     x[0].is_pointer = false;
-    x[0].held = kiln_lang_axes_of(b, &x[0]);
+    x[0].stored_axes = kiln_lang_axes_of(b, &x[0]);
     return x[0];
 }
 
@@ -126,8 +127,8 @@ static const struct {
     lang_tile (*build)(lang_builder *, const lang_node *, kiln_op);
     kiln_op op;
 } builtins[] = {
-    {" get_range_id get_program_id ", 1, 1, grid_place, KILN_OP_PROGRAM_ID},
-    {" get_num_program get_num_programs ", 1, 1, grid_place, KILN_OP_PROGRAM_COUNT},
+    {" get_range_id get_program_id ", 1, 1, grid_query, KILN_OP_PROGRAM_ID},
+    {" get_num_program get_num_programs ", 1, 1, grid_query, KILN_OP_PROGRAM_COUNT},
     {" select ", 3, 3, lanewise, KILN_OP_SELECT},
     {" min fmin fminf ", 2, 2, lanewise, KILN_OP_MIN},
     {" max fmax fmaxf ", 2, 2, lanewise, KILN_OP_MAX},

@@ -1,4 +1,4 @@
-/* Integer expressions that need no kernel: those of #if, of tunables and of grids. */
+/* Integer constant expressions: those of #if, of tunables and of grids. */
 #include "lang/syntax.h"
 
 kiln_op kiln_lang_operator(const lang_token *symbol, bool *swapped) {

@@ -9,7 +9,7 @@ lang_variable *kiln_lang_find(lang_builder *b, const lang_token *name) {
     return variable;
 }
 
-void kiln_lang_need_certainty(lang_builder *b, const lang_token *at) {
+void kiln_lang_need_unconditional(lang_builder *b, const lang_token *at) {
     if (b->conditional_depth)
         LANG_FAIL(b, at,
                   "expected no effect in an operand that ?:, && or || may skip: use if, or a mask");
@@ -21,16 +21,16 @@ lang_tile kiln_lang_value(lang_builder *b, const lang_node *node) {
     return tile;
 }
 
-lang_tile kiln_lang_whole_value(lang_builder *b, const lang_node *node) {
-    lang_tile wanted = b->wanted;
-    b->wanted.ref = 0;
+lang_tile kiln_lang_unmasked_value(lang_builder *b, const lang_node *node) {
+    lang_tile lane_mask = b->lane_mask;
+    b->lane_mask.ref = 0;
     lang_tile tile = kiln_lang_value(b, node);
-    b->wanted = wanted;
+    b->lane_mask = lane_mask;
     return tile;
 }
 
 int64_t kiln_lang_integer(lang_builder *b, const lang_node *node) {
-    lang_tile tile = kiln_lang_whole_value(b, node);
+    lang_tile tile = kiln_lang_unmasked_value(b, node);
     const kiln_inst *inst = &b->ir->insts[tile.ref];
     if (tile.rank || tile.is_pointer || kiln_dtype_is_float(tile.dtype) ||
         inst->op != KILN_OP_CONST || kiln_bits_wrap(KILN_I32, inst->imm) != inst->imm)
@@ -51,20 +51,21 @@ static lang_tile negation(lang_builder *b, const lang_token *at, lang_tile tile)
     return tile;
 }
 
-/* The value where `condition` holds. Elsewhere its loads touch no memory. */
+/* Evaluates it with its loads masked by `condition`. */
 static lang_tile value_where(lang_builder *b, const lang_node *node, lang_tile condition) {
-    lang_tile wanted = b->wanted;
-    kiln_ref wanted_at_all = b->wanted_at_all;
+    lang_tile lane_mask = b->lane_mask;
+    kiln_ref uniform_mask = b->uniform_mask;
     if (condition.rank)
-        b->wanted =
-            wanted.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, wanted, condition) : condition;
+        b->lane_mask = lane_mask.ref
+                           ? kiln_lang_binary(b, node->at, KILN_OP_AND, lane_mask, condition)
+                           : condition;
     else
-        b->wanted_at_all = kiln_ir_binary(b->ir, KILN_OP_AND, wanted_at_all, condition.ref);
+        b->uniform_mask = kiln_ir_binary(b->ir, KILN_OP_AND, uniform_mask, condition.ref);
     b->conditional_depth++;
     lang_tile tile = kiln_lang_value(b, node);
     b->conditional_depth--;
-    b->wanted = wanted;
-    b->wanted_at_all = wanted_at_all;
+    b->lane_mask = lane_mask;
+    b->uniform_mask = uniform_mask;
     return tile;
 }
 
@@ -104,7 +105,7 @@ static lang_tile binary(lang_builder *b, const lang_node *node) {
 static lang_tile unary(lang_builder *b, const lang_node *node) {
     const lang_token *at = node->at;
     if (kiln_lang_is(at, "^"))
-        return kiln_lang_transpose(b, at, kiln_lang_whole_value(b, node->parts[0]), NULL);
+        return kiln_lang_transpose(b, at, kiln_lang_unmasked_value(b, node->parts[0]), NULL);
     lang_tile x = kiln_lang_value(b, node->parts[0]);
     if (kiln_lang_is(at, "!")) return negation(b, at, x);
     return kiln_lang_unary(b, at,
@@ -116,7 +117,7 @@ static lang_tile unary(lang_builder *b, const lang_node *node) {
 
 static lang_tile cast(lang_builder *b, const lang_node *node) {
     lang_tile target = kiln_lang_declared(b, node), x = kiln_lang_value(b, node->parts[0]);
-    if (!target.rank) kiln_lang_widen(b, node->at, &target, &x);
+    if (!target.rank) kiln_lang_broadcast(b, node->at, &target, &x);
     return kiln_lang_convert(b, node->at, x, &target);
 }
 
@@ -144,17 +145,18 @@ static lang_tile name(lang_builder *b, const lang_token *at) {
 static lang_tile access(lang_builder *b, const lang_node *node) {
     if (!node->parts[1])
         return kiln_lang_load(b, node->at, kiln_lang_value(b, node->parts[0]), NULL);
-    lang_tile mask = truth_of(b, node->parts[1]), wanted = b->wanted;
+    lang_tile mask = truth_of(b, node->parts[1]), lane_mask = b->lane_mask;
     /* The mask covers the loads that make the address too. */
-    b->wanted = wanted.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, wanted, mask) : mask;
+    b->lane_mask =
+        lane_mask.ref ? kiln_lang_binary(b, node->at, KILN_OP_AND, lane_mask, mask) : mask;
     lang_tile pointer = kiln_lang_value(b, node->parts[0]);
-    b->wanted = wanted;
+    b->lane_mask = lane_mask;
     return kiln_lang_load(b, node->at, pointer, &mask);
 }
 
 /* On a single pointer, p[i] is *(p + i). */
 static lang_tile subscript(lang_builder *b, const lang_node *node) {
-    lang_tile tile = kiln_lang_whole_value(b, node->parts[0]);
+    lang_tile tile = kiln_lang_unmasked_value(b, node->parts[0]);
     const lang_node *index = node->parts[1];
     if (!tile.is_pointer || tile.rank || index->next || index->kind >= NODE_SLICE)
         return kiln_lang_subscript(b, node, tile);
@@ -163,7 +165,7 @@ static lang_tile subscript(lang_builder *b, const lang_node *node) {
         NULL);
 }
 
-static lang_tile work_out(lang_builder *b, const lang_node *node) {
+static lang_tile evaluate_node(lang_builder *b, const lang_node *node) {
     lang_tile tile = kiln_lang_product(b, node, NULL, false);
     if (tile.ref) return tile;
     switch (node->kind) {
@@ -187,7 +189,7 @@ static lang_tile work_out(lang_builder *b, const lang_node *node) {
 lang_tile kiln_lang_evaluate(lang_builder *b, const lang_node *node) {
     kiln_lang_step(b, node->at);
     b->depth++;
-    lang_tile tile = work_out(b, node);
+    lang_tile tile = evaluate_node(b, node);
     b->depth--;
     kiln_lang_step(b, node->at);
     return tile;

@@ -14,7 +14,7 @@ typedef struct request {
 
 static int64_t look_up(lang_source *source, const lang_token *name, void *context) {
     const request *r = context;
-    bool is_tunable = name->place != name->text;
+    bool is_tunable = name->location != name->text;
     int64_t value;
     if (!r->names(r->context, kiln_lang_spelling(source, name), is_tunable, &value))
         kiln_lang_expected(source, name,
@@ -76,13 +76,13 @@ static void read_size(lang_parser *parser, request *r, int axis) {
 static void read_grid(lang_source *source, void *context) {
     request *r = context;
     lang_tokens tokens = kiln_lang_lex(source);
-    /* A # and its name become one token, whose place is the #. */
+    /* A # and its name become one token, located at the #. */
     lang_token *kept = tokens.items;
     for (const lang_token *at = tokens.items; at < tokens.items + tokens.count; at++) {
-        const char *place = at->place;
+        const char *location = at->location;
         at += kiln_lang_is(at, "#") && at[1].kind == LANG_NAME;
         *kept = *at;
-        kept++->place = place;
+        kept++->location = location;
     }
     lang_parser parser = {source, tokens.items};
     int axis = 0;

@@ -18,7 +18,7 @@ typedef struct reading {
 static const char *keep_name(lang_source *source, kiln_lang_summary *summary,
                              const lang_token *name) {
     char *kept = kiln_arena_zeroed(&summary->arena, (size_t)name->length + 1, 1);
-    if (!kept) kiln_lang_give_up(source);
+    if (!kept) kiln_lang_unwind(source);
     return memcpy(kept, name->text, (size_t)name->length);
 }
 
@@ -52,7 +52,7 @@ static void add_tunable(lang_builder *b, kiln_lang_summary *summary, const lang_
     size_t count = 0;
     for (const lang_node *value = item->parts[0]; value; value = value->next) count++;
     int32_t *values = kiln_arena_zeroed(&summary->arena, count, sizeof *values), *next = values;
-    if (!values) kiln_lang_give_up(b->source);
+    if (!values) kiln_lang_unwind(b->source);
     for (const lang_node *value = item->parts[0]; value; value = value->next)
         *next++ = (int32_t)kiln_lang_integer(b, value);
     summary->tunables[summary->tunable_count++] =
@@ -109,30 +109,30 @@ static void declare_parameter(lang_builder *b, const reading *r, const lang_node
     kiln_lang_declare(b, node->at, value, node->type.is_const);
 }
 
-/* Later stages recurse over formulas, and the passes make them somewhat deeper. */
+/* Later stages recurse over expressions, and the passes make them somewhat deeper. */
 static void check_depth(lang_builder *b, const lang_node *entry) {
     const kiln_ir *ir = b->ir;
     int *depths = kiln_lang_allocate(b->source, ir->count, sizeof *depths);
     for (kiln_ref i = 1; i < ir->count; i++) {
         for (int k = 0;
-             k < kiln_ops[ir->insts[i].op].arity && kiln_ops[ir->insts[i].op].flags & KILN_FORMULA;
+             k < kiln_ops[ir->insts[i].op].arity && kiln_ops[ir->insts[i].op].flags & KILN_LAZY;
              k++)
             depths[i] = (int)kiln_most(depths[i], depths[ir->insts[i].args[k]] + 1);
-        if (depths[i] > KILN_MAX_FORMULA_DEPTH / 2)
+        if (depths[i] > KILN_MAX_EXPRESSION_DEPTH / 2)
             LANG_FAIL(b, entry->at,
                       "by line %d, a value passes the limit of %d operations in a row: use a loop",
-                      ir->insts[i].line, KILN_MAX_FORMULA_DEPTH / 2);
+                      ir->insts[i].line, KILN_MAX_EXPRESSION_DEPTH / 2);
     }
 }
 
 static void build(lang_builder *b, reading *r, const lang_node *entry) {
     kiln_ir_free(r->ir);
     if (!(b->ir = r->ir = kiln_ir_create(kiln_lang_spelling(b->source, entry->at))))
-        kiln_lang_give_up(b->source);
+        kiln_lang_unwind(b->source);
     b->scope = b->globals = NULL;
     b->shared_axes = 0;
     b->work = 0;
-    b->wanted_at_all = kiln_ir_const(b->ir, KILN_BOOL, true);
+    b->uniform_mask = kiln_ir_const(b->ir, KILN_BOOL, true);
     kiln_lang_step(b, entry->at);
     declare_globals(b, r);
     for (const lang_node *parameter = entry->parts[0]; parameter; parameter = parameter->next)
@@ -165,7 +165,8 @@ static void summarize(lang_builder *b, kiln_lang_summary *summary, const lang_no
     }
 }
 
-/* A load from a buffer that is written is another op, so the first build only finds the stores. */
+/* Builds twice: the first build finds which buffers are written, since loads from those must be
+ * `fetch`es. */
 static void read_file(lang_source *source, void *context) {
     reading *r = context;
     lang_tokens tokens = kiln_lang_preprocess(source, r->text->defines, r->text->define_count);

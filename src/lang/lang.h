@@ -16,12 +16,12 @@ typedef struct kiln_lang_text {
     size_t define_count;
 } kiln_lang_text;
 
-/* What a caller needs to know of a kernel. It all lives in the arena. */
+/* A kernel's signature and tunables. It all lives in the arena. */
 typedef struct kiln_lang_summary {
     kiln_arena arena;
     const char *name;
     kiln_kernel_parameter parameters[KILN_MAX_PARAMS];
-    uint32_t hints[KILN_MAX_PARAMS]; /* what each is said to be a multiple of, or 1 */
+    uint32_t hints[KILN_MAX_PARAMS]; /* each one's multiple_of or align hint, or 1 */
     bool retunes[KILN_MAX_PARAMS];
     size_t parameter_count;
     kiln_tunable tunables[KILN_MOST_TUNABLES];
@@ -29,7 +29,7 @@ typedef struct kiln_lang_summary {
     kiln_text warnings;
 } kiln_lang_summary;
 
-/* What is known of the arguments, and chosen of the tunables. */
+/* A specialisation: the values of the tunables, and what is known of the arguments. */
 typedef struct kiln_lang_variant {
     const kiln_lang_summary *summary;
     int32_t tunables[KILN_MOST_TUNABLES];
@@ -42,9 +42,8 @@ kiln_status kiln_lang_summarize(const kiln_lang_text *text, kiln_lang_summary *s
 /* IR that has been through the tile passes, or NULL. */
 kiln_ir *kiln_lang_build(const kiln_lang_text *text, const kiln_lang_variant *variant);
 
-/* The value of a name in a grid string, which is a tunable's if it follows a #. False if it has
- * none.
- */
+/* Looks up a name in a grid string. `is_tunable` says that it follows a #. False if it is
+ * unknown. */
 typedef bool (*kiln_grid_names)(void *context, const char *name, bool is_tunable, int64_t *value);
 kiln_status kiln_lang_grid(const char *text, kiln_grid_names names, void *context, int64_t grid[3]);
 /* Appends the three sizes as C expressions, with commas between. In them, a name is VALUE(its

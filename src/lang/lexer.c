@@ -40,12 +40,12 @@ static bool is_letter(char c) { return c == '_' || ((c | 0x20) >= 'a' && (c | 0x
 
 static void skip_comment(lang_source *source, lang_token *token) {
     const char *end = strstr(token->text + 2, "*/");
-    token->place = token->text;
+    token->location = token->text;
     if (!end) kiln_lang_fail(source, token, "expected '*/' to close this comment");
     for (; token->text < end + 2; token->text++) token->line += *token->text == '\n';
 }
 
-/* Of a backslash with the line's end that it cancels, or 0. */
+/* The length of a backslash-newline at `c`, or 0. */
 static size_t splice_length(const char *c) {
     return *c != '\\' ? 0 : c[1] == '\n' ? 2 : c[1] == '\r' && c[2] == '\n' ? 3 : 0;
 }
@@ -107,7 +107,7 @@ static int symbol_length(const char *c) {
 }
 
 static void read_token(lang_source *source, lang_token *token) {
-    const char *c = token->place = token->text;
+    const char *c = token->location = token->text;
     if (!*c) {
         token->starts_line = true;
     } else if (is_letter(*c)) {
@@ -126,7 +126,7 @@ lang_tokens kiln_lang_lex(lang_source *source) {
     if (strncmp(source->text, "\xef\xbb\xbf", 3) == 0) source->text += 3;
     lang_tokens tokens = {0};
     lang_token token = {
-        .line = 1, .starts_line = true, .text = source->text, .place = source->text};
+        .line = 1, .starts_line = true, .text = source->text, .location = source->text};
     if (strnlen(source->text, LANG_MOST_SOURCE_BYTES + 1) > LANG_MOST_SOURCE_BYTES)
         kiln_lang_fail(source, &token, "the source is longer than the limit of %d bytes",
                        LANG_MOST_SOURCE_BYTES);

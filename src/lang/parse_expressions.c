@@ -81,7 +81,7 @@ static lang_node *parse_sizeof(lang_parser *p, const lang_token *word) {
                                       .bits = type.is_pointer ? 8 : kiln_dtype_size(type.dtype)});
 }
 
-/* In atomic_add(TYPE, TM, TN)(...), the first list says only what the arguments do. */
+/* In atomic_add(TYPE, TM, TN)(...), the first list repeats the arguments' type, and is skipped. */
 static lang_node *parse_call(lang_parser *p, const lang_token *name) {
     if (kiln_lang_is_among(name, " atomic_add atomic_max atomic_min atomic_xchg ") &&
         kiln_lang_starts_type(p->at)) {

@@ -16,7 +16,7 @@ static lang_node parse_declarator(lang_parser *p, lang_type type) {
     return declared;
 }
 
-/* From the end of its first declarator. */
+/* The rest of a declaration whose first declarator has been parsed. */
 static lang_node *parse_declarations(lang_parser *p, lang_type type, lang_node declared) {
     lang_node *first = NULL;
     for (lang_node **link = &first;; link = &(*link)->next) {

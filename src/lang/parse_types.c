@@ -87,7 +87,7 @@ void kiln_lang_parse_qualifiers(lang_parser *p, lang_type *type) {
         if (type->is_pointer || type->dtype == KILN_AUTO)
             kiln_lang_fail(p->source, p->at, "expected a pointer to point at numbers");
         p->at++;
-        /* What was constant so far is the memory, not the pointer. */
+        /* A `const` before the star applies to the memory, not the pointer. */
         type->is_read_only |= type->is_const;
         type->is_const = false;
         type->is_pointer = true;
@@ -104,7 +104,7 @@ static bool read_real(const char *text, lang_node *number) {
     return !*suffix || (!suffix[1] && (is_single || (*suffix | 0x20) == 'l'));
 }
 
-/* The first type that holds it, as in C. */
+/* Its type is the first that can hold it, as in C. */
 static bool read_integer(const char *text, lang_node *number) {
     char *suffix;
     errno = 0;

@@ -108,7 +108,7 @@ static lang_tokens substitute(preprocessor *p, const macro *m, const lang_token 
             which++;
         if (which == m->parameters.count) {
             put(p, &out,
-                (lang_token){at->kind, at->length, use->line, .text = at->text, use->place});
+                (lang_token){at->kind, at->length, use->line, .text = at->text, use->location});
         } else if (is_pasted) {
             for (const lang_token *raw = arguments[which].first; raw < arguments[which].end; raw++)
                 put(p, &out, *raw);
@@ -122,7 +122,8 @@ static lang_tokens substitute(preprocessor *p, const macro *m, const lang_token 
     return out;
 }
 
-/* A define may set a tunable that the source declares, and the declaration keeps its name. */
+/* A define may set a tunable that the source declares, so the name in that declaration is not
+ * expanded. */
 static bool ends_with_tunable_name(const lang_tokens *out) {
     return out->count >= 3 && kiln_lang_is(&out->items[out->count - 3], "tunable");
 }
@@ -159,11 +160,11 @@ static void expand(preprocessor *p, span input, lang_tokens *out) {
     p->depth--;
 }
 
-/* A directive's line, with an end of its own. */
+/* Terminates a directive's line with a LANG_END. */
 static const lang_token *with_end(preprocessor *p, lang_tokens *line, const lang_token *last) {
     kiln_lang_append(
         p->source, line,
-        (lang_token){.line = last->line, .text = "", .place = last->place + last->length});
+        (lang_token){.line = last->line, .text = "", .location = last->location + last->length});
     return line->items;
 }
 
@@ -214,7 +215,7 @@ static bool holds(preprocessor *p, const lang_token *word) {
             bool is_enclosed = kiln_lang_is(at + 1, "(");
             at = expect_name(p, at + 1 + is_enclosed);
             token = (lang_token){LANG_NUMBER, 1, at->line, .text = find_macro(p, at) ? "1" : "0",
-                                 at->place};
+                                 at->location};
             if (is_enclosed && !kiln_lang_is(++at, ")")) kiln_lang_expected(p->source, at, "')'");
         }
         put(p, &line, token);

@@ -26,7 +26,7 @@ static void add_print(lang_builder *b, const lang_token *at, const char *format,
                                       .imm = (uint64_t)kiln_ir_string(b->ir, format)});
 }
 
-/* Prints up to the end of the next conversion, whose length is made to suit, and gives the rest. */
+/* Prints the format up to the end of its next conversion, widened to 64 bits. Returns the rest. */
 static const char *print_argument(lang_builder *b, const char *format, const lang_node *argument) {
     const char *c = strchr(format, '%');
     while (c && c[1] == '%') c = strchr(c + 2, '%');
@@ -52,7 +52,7 @@ static const char *print_argument(lang_builder *b, const char *format, const lan
 
 void kiln_lang_printf(lang_builder *b, const lang_node *call) {
     const lang_node *string = call->parts[0];
-    kiln_lang_need_certainty(b, call->at);
+    kiln_lang_need_unconditional(b, call->at);
     if (string->kind != NODE_STRING)
         kiln_lang_expected(b->source, string->at, "a format in quotes");
     b->work += string->at->length / 64;

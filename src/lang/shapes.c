@@ -50,11 +50,11 @@ lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, la
     remove_position(&total, which);
     if (tile.sizes[which] > 1) {
         total.ref = kiln_ir_const(b->ir, tile.dtype, kiln_op_identity(op, tile.dtype));
-        kiln_ref var = kiln_lang_hold(b, &total), axes[LANG_MOST_RANK];
+        kiln_ref var = kiln_lang_materialize(b, &total), axes[LANG_MOST_RANK];
         for (int i = 0; i < tile.rank; i++)
             axes[i] = i == which ? tile.axes[i] : total.axes[i - (i > which)];
-        if (!axes[which] || kiln_ir_axes(b->ir, axes[which]) & total.held)
-            axes[which] = kiln_lang_shared_axis(b, tile.sizes[which], total.held);
+        if (!axes[which] || kiln_ir_axes(b->ir, axes[which]) & total.stored_axes)
+            axes[which] = kiln_lang_shared_axis(b, tile.sizes[which], total.stored_axes);
         kiln_lang_rename(b, &tile, axes);
         kiln_ir_reduce(b->ir, op, var, tile.ref, axes[which]);
         total.ref = kiln_ir_read(b->ir, var);
@@ -65,7 +65,7 @@ lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, la
 static int64_t bound_of(lang_builder *b, const lang_node *node, int size, int64_t otherwise) {
     int64_t given = node ? kiln_lang_integer(b, node) : otherwise;
     if (node && (given < -size || given > size))
-        LANG_FAIL(b, node->at, "expected a place from %d to %d, but found %" PRId64, -size, size,
+        LANG_FAIL(b, node->at, "expected a position from %d to %d, but found %" PRId64, -size, size,
                   given);
     return node && given < 0 ? given + size : given;
 }
@@ -82,16 +82,16 @@ static void slice(lang_builder *b, const lang_node *node, lang_tile *tile, int p
     if (count < 1) LANG_FAIL(b, node->at, "expected a slice with at least one element");
     if (count == size && step == 1) return;
     kiln_ref axis = tile->axes[position] ? axis_for(b, (int)count, kiln_lang_axes_of(b, tile)) : 0;
-    kiln_lang_pick(
+    kiln_lang_reindex(
         b, tile, position,
         with(b, KILN_OP_ADD, axis ? with(b, KILN_OP_MUL, axis, step) : number(b, 0), first));
     tile->sizes[position] = (int)count;
     tile->axes[position] = axis;
 }
 
-/* An index that is known only at run time is kept within the tile. */
+/* An index that is known only at run time is clamped to the tile. */
 static void take_one(lang_builder *b, const lang_node *node, lang_tile *tile, int position) {
-    lang_tile index = kiln_lang_whole_value(b, node);
+    lang_tile index = kiln_lang_unmasked_value(b, node);
     int size = tile->sizes[position];
     if (index.rank || index.is_pointer || kiln_dtype_is_float(index.dtype))
         LANG_FAIL(b, node->at, "expected one integer, but found %s", kiln_lang_describe(b, &index));
@@ -102,8 +102,8 @@ static void take_one(lang_builder *b, const lang_node *node, lang_tile *tile, in
             LANG_FAIL(b, node->at, "expected an index below %d, but found %" PRId64, size, given);
         lane = number(b, given < 0 ? given + size : given);
     }
-    kiln_lang_pick(b, tile, position,
-                   with(b, KILN_OP_MIN, with(b, KILN_OP_MAX, lane, 0), size - 1));
+    kiln_lang_reindex(b, tile, position,
+                      with(b, KILN_OP_MIN, with(b, KILN_OP_MAX, lane, 0), size - 1));
     remove_position(tile, position);
 }
 
@@ -181,8 +181,8 @@ lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile til
         LANG_FAIL(b, at, "expected a shape with the %d elements of %s, but found %s",
                   elements_of(&tile), kiln_lang_describe(b, &tile), kiln_lang_describe(b, &result));
     for (int i = tile.rank; i-- > 0; flat = with(b, KILN_OP_INDEX_DIV, flat, tile.sizes[i]))
-        kiln_lang_pick(b, &tile, i, i ? with(b, KILN_OP_INDEX_MOD, flat, tile.sizes[i]) : flat);
+        kiln_lang_reindex(b, &tile, i, i ? with(b, KILN_OP_INDEX_MOD, flat, tile.sizes[i]) : flat);
     result.ref = tile.ref;
-    result.held = tile.held;
+    result.stored_axes = tile.stored_axes;
     return result;
 }

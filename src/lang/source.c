@@ -1,4 +1,4 @@
-/* Diagnostics, and the memory of one reading. */
+/* Diagnostics, and the arena of one compilation. */
 #include "lang/source.h"
 
 #include "base/error.h"
@@ -19,26 +19,26 @@ kiln_status kiln_lang_read(lang_source *source, void (*read)(lang_source *, void
     return KILN_OK;
 }
 
-void kiln_lang_give_up(lang_source *source) { longjmp(source->on_error, 1); }
+void kiln_lang_unwind(lang_source *source) { longjmp(source->on_error, 1); }
 
 static bool continues_character(char byte) { return ((unsigned char)byte & 0xc0) == 0x80; }
 
 static void describe(const lang_source *source, const lang_token *at, const char *kind,
                      const char *message, kiln_text *out) {
-    const char *start = at->place;
+    const char *start = at->location;
     int column = 1;
     for (; start > source->text && start[-1] != '\n'; start--)
         column += !continues_character(start[-1]);
-    if (at->place - start > MOST_SHOWN) start = at->place - MOST_SHOWN;
-    while (start < at->place && continues_character(*start)) start++;
-    const char *end = at->place + kiln_least((int64_t)strcspn(at->place, "\r\n"), MOST_SHOWN);
-    while (end > at->place && continues_character(*end)) end--;
+    if (at->location - start > MOST_SHOWN) start = at->location - MOST_SHOWN;
+    while (start < at->location && continues_character(*start)) start++;
+    const char *end = at->location + kiln_least((int64_t)strcspn(at->location, "\r\n"), MOST_SHOWN);
+    while (end > at->location && continues_character(*end)) end--;
     kiln_text_printf(out, "%.200s:%d:%d: %s: %s\n  ", source->file_name, at->line, column, kind,
                      message);
     for (const char *c = start; c < end; c++)
         kiln_text_append(out, (unsigned char)*c < ' ' || *c == 0x7f ? " " : c, 1);
     kiln_text_printf(out, "\n  ");
-    for (const char *c = start; c < at->place; c++)
+    for (const char *c = start; c < at->location; c++)
         if (!continues_character(*c)) kiln_text_append(out, " ", 1);
     kiln_text_printf(out, "^");
 }
@@ -53,7 +53,7 @@ void kiln_lang_fail(lang_source *source, const lang_token *at, const char *forma
     describe(source, at, "error", message, &text);
     if (!text.failed) kiln_fail(KILN_E_SOURCE, "%s", text.chars);
     kiln_text_free(&text);
-    kiln_lang_give_up(source);
+    kiln_lang_unwind(source);
 }
 
 void kiln_lang_expected(lang_source *source, const lang_token *at, const char *what) {
@@ -69,7 +69,7 @@ void kiln_lang_warn(lang_source *source, const lang_token *at, const char *messa
 
 void *kiln_lang_allocate(lang_source *source, size_t count, size_t size) {
     void *memory = kiln_arena_zeroed(&source->arena, count, size);
-    if (!memory) kiln_lang_give_up(source);
+    if (!memory) kiln_lang_unwind(source);
     return memory;
 }
 

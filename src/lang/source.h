@@ -1,7 +1,7 @@
-/* One reading of a source text: its tokens, its memory and its diagnostics.
+/* One compilation of a source text: its tokens, its memory and its diagnostics.
  *
- * The first error ends the reading with a long jump. All that it has made is in the arena, so the
- * functions on the way have nothing to clean up and no status to pass back. */
+ * The first error ends it with a longjmp. All its memory is in the arena, so the functions in
+ * between have nothing to clean up and no status to return. */
 #ifndef KILN_LANG_SOURCE_H
 #define KILN_LANG_SOURCE_H
 
@@ -32,8 +32,8 @@ typedef struct lang_token {
     int length, line;
     bool starts_line, follows_space;
     const char *text;
-    const char *place; /* in the source: for a macro's token, where the macro was used */
-    bool is_final;     /* a macro's name that its own expansion gave, which never expands again */
+    const char *location; /* in the source: for a macro's token, where the macro was used */
+    bool is_final;        /* a macro's name within its own expansion: never expanded again */
 } lang_token;
 
 /* A list that grows in the arena. */
@@ -57,8 +57,8 @@ _Noreturn void kiln_lang_fail(lang_source *source, const lang_token *at, const c
     __attribute__((format(printf, 3, 4)));
 /* "expected `what`, but found" the token. */
 _Noreturn void kiln_lang_expected(lang_source *source, const lang_token *at, const char *what);
-/* Passes on a failure that has been recorded already. */
-_Noreturn void kiln_lang_give_up(lang_source *source);
+/* Unwinds with the error that has been recorded already. */
+_Noreturn void kiln_lang_unwind(lang_source *source);
 void kiln_lang_warn(lang_source *source, const lang_token *at, const char *message);
 void *kiln_lang_allocate(lang_source *source, size_t count, size_t size);
 /* As a string, cut short if it is very long. */

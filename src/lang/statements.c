@@ -1,4 +1,4 @@
-/* Declarations, control flow, and helpers, which are built in place at each call. */
+/* Declarations, control flow, and the inlining of helpers. */
 #include "lang/builder.h"
 
 enum { MOST_DEPTH = 2 * LANG_MOST_NESTING, MOST_CONSTRUCTS = 100 };
@@ -14,7 +14,7 @@ lang_variable *kiln_lang_declare(lang_builder *b, const lang_token *name, lang_t
 static lang_tile fitted(lang_builder *b, const lang_node *declaration, const lang_token *at,
                         lang_tile value) {
     lang_tile target = kiln_lang_declared(b, declaration);
-    if (b->frame && !target.rank) kiln_lang_widen(b, at, &target, &value);
+    if (b->frame && !target.rank) kiln_lang_broadcast(b, at, &target, &value);
     return kiln_lang_convert(b, at, value, &target);
 }
 
@@ -34,7 +34,7 @@ static void carry(lang_builder *b, lang_construct *construct, lang_variable *var
         if (known->variable == variable) return;
     lang_carried *carried = kiln_lang_allocate(b->source, 1, sizeof *carried);
     *carried = (lang_carried){variable, 0, variable->value, construct->carried};
-    carried->var = kiln_lang_hold(b, &carried->stored);
+    carried->var = kiln_lang_materialize(b, &carried->stored);
     construct->carried = carried;
 }
 
@@ -128,7 +128,7 @@ static void branch(lang_builder *b, const lang_node *node) {
     close_construct(b, &construct);
 }
 
-/* The loops and helpers that `break` leaves; an `if` is none. */
+/* The innermost loop or helper, which an IR `break` leaves. */
 static lang_construct *innermost_loop(const lang_builder *b) {
     lang_construct *construct = b->construct;
     while (construct && construct->node->kind == NODE_IF) construct = construct->outer;
@@ -146,8 +146,9 @@ static void leave_unless(lang_builder *b, const lang_node *condition) {
     if (condition) leave_if(b, kiln_ir_unary(b->ir, KILN_OP_NOT, condition_of(b, condition)));
 }
 
-/* What follows the body, and so each `continue` too. It sees none of the body's declarations. */
-static void finish_turn(lang_builder *b, const lang_construct *loop) {
+/* A `for`'s step or a `do`'s condition, which runs after the body and at each `continue`. The
+ * body's declarations are out of scope. */
+static void finish_iteration(lang_builder *b, const lang_construct *loop) {
     lang_variable *scope = b->scope;
     b->scope = loop->scope;
     if (loop->node->parts[2]) kiln_lang_evaluate(b, loop->node->parts[2]);
@@ -171,11 +172,12 @@ static void loop(lang_builder *b, const lang_node *node) {
     kiln_ir_append(b->ir, (kiln_inst){KILN_OP_LOOP, counter});
     read_carried(b, &construct);
     leave_unless(b, node->parts[0]);
-    /* Read again, so that a load that the variable carries comes after the test. */
+    /* Reading again puts the reads after the exit test, where the pass carried_loads may turn them
+     * into loads. */
     write_carried(b, &construct);
     read_carried(b, &construct);
     scoped(b, node->parts[1]);
-    finish_turn(b, &construct);
+    finish_iteration(b, &construct);
     close_construct(b, &construct);
     if (may_return) leave_if(b, b->frame->has_returned->value.ref);
 }
@@ -187,7 +189,7 @@ static lang_tile returned(lang_builder *b, const lang_node *function, const lang
     if (is_void) return (lang_tile){0};
     lang_tile value = kiln_lang_value(b, jump->parts[0]);
     lang_tile target = {0, function->type.dtype, function->type.is_pointer};
-    kiln_lang_widen(b, jump->at, &target, &value);
+    kiln_lang_broadcast(b, jump->at, &target, &value);
     return kiln_lang_convert(b, jump->at, value, &target);
 }
 
@@ -207,14 +209,14 @@ static void leave_function(lang_builder *b, const lang_node *node) {
     leave_if(b, frame->has_returned->value.ref);
 }
 
-/* What a `continue` changes is undone, since what follows it never runs but is still built. */
-static void next_turn(lang_builder *b, const lang_construct *loop) {
+/* Builds a `continue`, then restores the variables for the code that follows it. */
+static void next_iteration(lang_builder *b, const lang_construct *loop) {
     size_t count = 0;
     for (const lang_carried *carried = loop->carried; carried; carried = carried->next) count++;
     lang_tile *before = kiln_lang_allocate(b->source, count, sizeof *before), *saved = before;
     for (const lang_carried *carried = loop->carried; carried; carried = carried->next)
         *saved++ = carried->variable->value;
-    finish_turn(b, loop);
+    finish_iteration(b, loop);
     write_carried(b, loop);
     append(b, KILN_OP_CONTINUE, 0);
     for (const lang_carried *carried = loop->carried; carried; carried = carried->next)
@@ -230,7 +232,7 @@ static void jump(lang_builder *b, const lang_node *node) {
     else if (kiln_lang_is(node->at, "break"))
         leave_if(b, kiln_ir_const(b->ir, KILN_BOOL, true));
     else
-        next_turn(b, loop);
+        next_iteration(b, loop);
 }
 
 static void masked(lang_builder *b, const lang_node *node) {
@@ -274,7 +276,7 @@ static bool holds_return(lang_builder *b, const lang_node *node) {
     return found;
 }
 
-/* A helper that may return early is a loop of one turn, which `return` breaks out of. */
+/* A helper that may return early is a loop of one iteration, which `return` breaks out of. */
 static lang_tile body_with_returns(lang_builder *b, lang_construct *construct) {
     static const lang_token unnamed = {LANG_NAME, 10, .text = "the result"};
     lang_frame *frame = b->frame;
@@ -310,7 +312,7 @@ static lang_tile body(lang_builder *b, const lang_node *function) {
 lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lang_node *call) {
     for (const lang_frame *frame = b->frame; frame; frame = frame->caller)
         if (frame->function == function)
-            LANG_FAIL(b, call->at, "expected no recursion, since a helper is built in place");
+            LANG_FAIL(b, call->at, "expected no recursion, since a helper is built in location");
     if (b->depth > MOST_DEPTH)
         LANG_FAIL(b, call->at, "with its helpers, this nests deeper than the limit of %d",
                   MOST_DEPTH);
@@ -324,11 +326,11 @@ lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lan
         *value++ = kiln_lang_value(b, argument);
 
     lang_variable *scope = b->scope;
-    lang_tile wanted = b->wanted;
+    lang_tile lane_mask = b->lane_mask;
     lang_frame frame = {function, .caller = b->frame};
     b->frame = &frame;
     b->scope = b->globals;
-    b->wanted.ref = 0;
+    b->lane_mask.ref = 0;
     const lang_node *argument = call->parts[0];
     for (const lang_node *parameter = function->parts[0]; parameter;
          parameter = parameter->next, argument = argument->next)
@@ -337,6 +339,6 @@ lang_tile kiln_lang_inline(lang_builder *b, const lang_node *function, const lan
     lang_tile result = body(b, function);
     b->frame = frame.caller;
     b->scope = scope;
-    b->wanted = wanted;
+    b->lane_mask = lane_mask;
     return result;
 }

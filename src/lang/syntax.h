@@ -5,7 +5,8 @@
 #include "ir/ir.h"
 #include "lang/source.h"
 
-/* With the meaning of `parts`. A list is a first node and its `next`s. Absent parts are NULL. */
+/* Each comment lists the node's `parts`. A list is a first node and its `next`s. Absent parts are
+ * NULL. */
 typedef enum lang_node_kind {
     NODE_NUMBER,
     NODE_STRING,
@@ -32,7 +33,7 @@ typedef enum lang_node_kind {
     NODE_FUNCTION /* parameters, body */
 } lang_node_kind;
 
-/* With what a declaration says besides. */
+/* A type, with its qualifiers and hints. */
 typedef struct lang_type {
     kiln_dtype dtype; /* KILN_AUTO for void */
     bool is_pointer, is_const, is_tunable, is_entry, is_read_only, retunes;
@@ -60,7 +61,7 @@ typedef struct lang_parser {
 
 bool kiln_lang_accept(lang_parser *p, const char *text);
 void kiln_lang_expect(lang_parser *p, const char *symbol);
-/* Each refuses to go beyond the limit on nesting, so every walk over the tree may recurse. */
+/* Both enforce the limit on nesting, so every walk over the tree may recurse. */
 void kiln_lang_descend(lang_parser *p);
 lang_node *kiln_lang_node(lang_parser *p, lang_node node);
 
@@ -75,7 +76,7 @@ lang_node *kiln_lang_parse_list(lang_parser *p, const char *closer);
 
 bool kiln_lang_starts_type(const lang_token *token);
 bool kiln_lang_is_reserved(const lang_token *token);
-/* Up to the name or the star. */
+/* Parses up to the name or the star. */
 lang_type kiln_lang_parse_type(lang_parser *p);
 /* Any stars, qualifiers and hints. */
 void kiln_lang_parse_qualifiers(lang_parser *p, lang_type *type);
@@ -86,8 +87,8 @@ lang_node *kiln_lang_parse_file(lang_parser *p);
 
 /* constant.c */
 
-/* The op of a binary operator that works lane by lane, or a nop. It takes the operands of > and >=
- * the other way round. */
+/* The op of an elementwise binary operator, or a nop. > and >= give < and <=, with `swapped`
+ * set. */
 kiln_op kiln_lang_operator(const lang_token *symbol, bool *swapped);
 /* The value of an integer expression, in 64 bits, outside any kernel. */
 typedef int64_t (*lang_lookup)(lang_source *source, const lang_token *name, void *context);

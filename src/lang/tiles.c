@@ -1,5 +1,5 @@
-/* Shapes, broadcasting, and the choice of axes. Renaming an axis is free in a formula, and is a
- * `pick` of a stored tile, which a later pass removes where it can merge the two axes. */
+/* Shapes, broadcasting, and the choice of axes. Renaming an axis is free in a lazy tile. A
+ * materialised tile needs a `reindex`, which the pass merge_axes removes where it can. */
 #include "lang/builder.h"
 
 #include "passes/address.h"
@@ -13,7 +13,7 @@ void kiln_lang_step(lang_builder *b, const lang_token *at) {
     b->at = at;
     b->ir->line = at->line;
     if (b->ir->status == KILN_E_LIMIT) LANG_FAIL(b, at, "%s", kiln_last_error()->message);
-    if (b->ir->status != KILN_OK) kiln_lang_give_up(b->source);
+    if (b->ir->status != KILN_OK) kiln_lang_unwind(b->source);
     if (++b->work > MOST_WORK || b->ir->count > MOST_INSTRUCTIONS)
         LANG_FAIL(b, at,
                   "with its helpers written out, the kernel passes the limit of %d instructions",
@@ -33,7 +33,7 @@ const char *kiln_lang_describe(lang_builder *b, const lang_tile *tile) {
     const char *kept =
         text.failed ? NULL : kiln_arena_copy(&b->source->arena, text.chars, text.length + 1);
     kiln_text_free(&text);
-    if (!kept) kiln_lang_give_up(b->source);
+    if (!kept) kiln_lang_unwind(b->source);
     return kept;
 }
 
@@ -70,7 +70,7 @@ kiln_ref kiln_lang_shared_axis(lang_builder *b, int size, kiln_axis_set taken) {
     return axis;
 }
 
-void kiln_lang_pick(lang_builder *b, lang_tile *tile, int position, kiln_ref lane) {
+void kiln_lang_reindex(lang_builder *b, lang_tile *tile, int position, kiln_ref lane) {
     kiln_ref axis = tile->axes[position];
     if (!axis) return;
     b->work += tile->ref / 256;
@@ -78,11 +78,12 @@ void kiln_lang_pick(lang_builder *b, lang_tile *tile, int position, kiln_ref lan
     tile->ref = kiln_substitute(b->ir, tile->ref, axis, lane);
     tile->axes[position] = 0;
     kiln_axis_set old = kiln_ir_axes(b->ir, axis);
-    if (tile->held & old) tile->held = (tile->held & ~old) | kiln_ir_axes(b->ir, lane);
+    if (tile->stored_axes & old)
+        tile->stored_axes = (tile->stored_axes & ~old) | kiln_ir_axes(b->ir, lane);
 }
 
 static void move_axis(lang_builder *b, lang_tile *tile, int position, kiln_ref axis) {
-    if (tile->axes[position] != axis) kiln_lang_pick(b, tile, position, axis);
+    if (tile->axes[position] != axis) kiln_lang_reindex(b, tile, position, axis);
     tile->axes[position] = axis;
 }
 
@@ -98,8 +99,8 @@ void kiln_lang_rename(lang_builder *b, lang_tile *tile, const kiln_ref *axes) {
     }
 }
 
-void kiln_lang_widen(lang_builder *b, const lang_token *at, lang_tile *tile,
-                     const lang_tile *model) {
+void kiln_lang_broadcast(lang_builder *b, const lang_token *at, lang_tile *tile,
+                         const lang_tile *model) {
     lang_tile wide = *tile;
     int shift = model->rank - tile->rank;
     bool fits = true;
@@ -138,9 +139,9 @@ static lang_tile common_shape(lang_builder *b, const lang_token *at, const lang_
 
 void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, int count) {
     lang_tile shape = common_shape(b, at, tiles, count);
-    for (int k = 0; k < count; k++) kiln_lang_widen(b, at, &tiles[k], &shape);
-    enum { HELD, ANY, NEW };
-    for (int choice = HELD; choice <= NEW; choice++)
+    for (int k = 0; k < count; k++) kiln_lang_broadcast(b, at, &tiles[k], &shape);
+    enum { STORED, ANY, NEW };
+    for (int choice = STORED; choice <= NEW; choice++)
         for (const lang_tile *tile = tiles; tile < tiles + count; tile++)
             for (int i = 0; i < shape.rank; i++) {
                 kiln_axis_set own = kiln_ir_axes(b->ir, tile->axes[i]),
@@ -148,28 +149,28 @@ void kiln_lang_align(lang_builder *b, const lang_token *at, lang_tile *tiles, in
                 if (shape.axes[i] || !own) continue;
                 if (choice == NEW)
                     shape.axes[i] = kiln_lang_shared_axis(b, shape.sizes[i], taken);
-                else if (!(own & taken) && (choice == ANY || own & tile->held))
+                else if (!(own & taken) && (choice == ANY || own & tile->stored_axes))
                     shape.axes[i] = tile->axes[i];
             }
     for (int k = 0; k < count; k++) {
         kiln_lang_rename(b, &tiles[k], shape.axes);
-        shape.held |= tiles[k].held;
+        shape.stored_axes |= tiles[k].stored_axes;
     }
-    for (int k = 0; k < count; k++) tiles[k].held = shape.held;
+    for (int k = 0; k < count; k++) tiles[k].stored_axes = shape.stored_axes;
 }
 
-/* An axis of its own leaves the pass that merges axes free to choose. */
-kiln_ref kiln_lang_hold(lang_builder *b, lang_tile *tile) {
+/* Fresh axes leave the pass merge_axes free to choose which ones to unify. */
+kiln_ref kiln_lang_materialize(lang_builder *b, lang_tile *tile) {
     kiln_ref axes[LANG_MOST_RANK];
     memcpy(axes, tile->axes, sizeof axes);
     for (int i = 0; i < tile->rank; i++) {
-        if (tile->sizes[i] == 1 || kiln_ir_axes(b->ir, axes[i]) & tile->held) continue;
+        if (tile->sizes[i] == 1 || kiln_ir_axes(b->ir, axes[i]) & tile->stored_axes) continue;
         if (b->ir->axis_count < MOST_OWN_AXES)
             axes[i] = kiln_ir_axis(b->ir, tile->sizes[i], 0);
         else if (!axes[i])
             axes[i] = kiln_lang_shared_axis(b, tile->sizes[i], set_of(b, axes, tile->rank));
     }
     kiln_lang_rename(b, tile, axes);
-    tile->held = kiln_lang_axes_of(b, tile);
-    return kiln_ir_var(b->ir, tile->held, tile->ref);
+    tile->stored_axes = kiln_lang_axes_of(b, tile);
+    return kiln_ir_var(b->ir, tile->stored_axes, tile->ref);
 }

@@ -1,14 +1,14 @@
-/* Substitution in formulas, and the strides and terms of an index. */
+/* Substitution in expressions, and the strides and terms of an index. */
 #include "passes/address.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static bool looks_through(const kiln_inst *inst) {
-    return kiln_ops[inst->op].flags & KILN_FORMULA && inst->op != KILN_OP_AXIS;
+    return kiln_ops[inst->op].flags & KILN_LAZY && inst->op != KILN_OP_AXIS;
 }
 
-void kiln_find_parts(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts) {
+void kiln_find_subexpressions(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts) {
     memset(parts->words, 0, (value / 64 + 1) * sizeof parts->words[0]);
     parts->words[value / 64] = (uint64_t)1 << value % 64;
     for (kiln_ref i = value; i > 0; i--) {
@@ -22,11 +22,12 @@ void kiln_find_parts(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts) {
 bool kiln_depends_on(const kiln_ir *ir, kiln_ref value, kiln_ref part) {
     if (part >= value) return part == value;
     kiln_ref_set parts;
-    kiln_find_parts(ir, value, &parts);
+    kiln_find_subexpressions(ir, value, &parts);
     return kiln_ref_set_has(&parts, part);
 }
 
-/* Derives something for each part of `value` in turn, operands first, and returns its own. */
+/* A rule that derive() applies to each subexpression, operands first. `derived` holds the results
+ * so far. */
 typedef kiln_ref (*derivation)(kiln_ir *, kiln_ref part, const kiln_ref *derived, kiln_ref variable,
                                kiln_ref extra);
 
@@ -38,7 +39,7 @@ static kiln_ref derive(kiln_ir *ir, kiln_ref value, derivation rule, kiln_ref va
         return 0;
     }
     kiln_ref_set parts;
-    kiln_find_parts(ir, value, &parts);
+    kiln_find_subexpressions(ir, value, &parts);
     for (kiln_ref i = 1; i <= value; i++)
         if (kiln_ref_set_has(&parts, i)) derived[i] = rule(ir, i, derived, variable, extra);
     kiln_ref result = derived[value];
@@ -52,13 +53,14 @@ static kiln_ref substituted(kiln_ir *ir, kiln_ref ref, const kiln_ref *done, kil
     kiln_inst inst = ir->insts[ref];
     bool is_axis = ir->insts[part].op == KILN_OP_AXIS;
     if (is_axis && !(inst.axes & kiln_ir_axes(ir, part))) return ref;
-    if (!looks_through(&inst)) return is_axis ? kiln_ir_pick(ir, ref, part, replacement) : ref;
+    if (!looks_through(&inst)) return is_axis ? kiln_ir_reindex(ir, ref, part, replacement) : ref;
 
     int first_open = 0;
-    if (inst.op == KILN_OP_PICK) {
-        /* A pick binds its axis: nothing under it may be replaced by that axis, or as that axis. */
+    if (inst.op == KILN_OP_REINDEX) {
+        /* A reindex binds its axis, as a lambda does. So that axis is not replaced under it, and a
+         * replacement must not be captured by it. */
         if (is_axis && kiln_ir_axes(ir, replacement) & kiln_ir_axes(ir, inst.args[1]))
-            return kiln_ir_pick(ir, ref, part, replacement);
+            return kiln_ir_reindex(ir, ref, part, replacement);
         if (inst.args[1] == part) first_open = 2;
     }
     bool changed = false;
@@ -124,7 +126,8 @@ typedef struct terms {
     kiln_ref along, rest;
 } terms;
 
-/* `budget` bounds the walk, since a sum that reuses its parts can stand for very many terms. */
+/* `budget` limits the walk, since a sum with shared subexpressions can have exponentially many
+ * terms. */
 static terms split_terms(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, int *budget) {
     kiln_inst inst = ir->insts[value];
     kiln_ref zero = kiln_ir_int(ir, inst.type, 0);
@@ -159,17 +162,19 @@ void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *a
     *rest = split.rest;
 }
 
-/* Gives each term a random weight, so that equal sums have equal totals and others almost never. */
-static uint64_t weighted(const kiln_ir *ir, kiln_ref ref, int *budget) {
+/* Evaluates a polynomial with a hash as the value of each unknown. Equal polynomials get equal
+ * values, and others almost never do (Schwartz-Zippel). */
+static uint64_t fingerprint(const kiln_ir *ir, kiln_ref ref, int *budget) {
     const kiln_inst *inst = &ir->insts[ref];
     bool is_open = is_index_type(inst->type) && --*budget > 0;
     if (is_open && inst->op == KILN_OP_CONST) return inst->imm;
-    if (is_open && inst->op == KILN_OP_NEG) return -weighted(ir, inst->args[0], budget);
+    if (is_open && inst->op == KILN_OP_NEG) return -fingerprint(ir, inst->args[0], budget);
     if (is_open && inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I32 &&
         inst->type == KILN_I64)
-        return weighted(ir, inst->args[0], budget);
+        return fingerprint(ir, inst->args[0], budget);
     if (is_open && inst->op >= KILN_OP_ADD && inst->op <= KILN_OP_MUL) {
-        uint64_t a = weighted(ir, inst->args[0], budget), b = weighted(ir, inst->args[1], budget);
+        uint64_t a = fingerprint(ir, inst->args[0], budget),
+                 b = fingerprint(ir, inst->args[1], budget);
         return inst->op == KILN_OP_ADD ? a + b : inst->op == KILN_OP_SUB ? a - b : a * b;
     }
     kiln_hash hash = {0};
@@ -180,7 +185,8 @@ static uint64_t weighted(const kiln_ir *ir, kiln_ref ref, int *budget) {
 static bool are_equal(kiln_ir *ir, kiln_ref a, kiln_ref b, int *budget) {
     const kiln_inst *x = &ir->insts[a], *y = &ir->insts[b];
     if (a == b || x->type != y->type || --*budget < 0) return a == b;
-    if (is_index_type(x->type) && weighted(ir, a, budget) == weighted(ir, b, budget)) return true;
+    if (is_index_type(x->type) && fingerprint(ir, a, budget) == fingerprint(ir, b, budget))
+        return true;
     bool same = x->op == y->op && (kiln_ops[x->op].flags & KILN_LANEWISE || x->op == KILN_OP_LOAD);
     for (int k = 0; k < kiln_ops[x->op].arity && same; k++)
         same = are_equal(ir, x->args[k], y->args[k], budget);

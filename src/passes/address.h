@@ -1,4 +1,4 @@
-/* What can be read from the formula of an index or a mask. These may add formulas to the IR. */
+/* Analyses of index and mask expressions. These may add expressions to the IR. */
 #ifndef KILN_PASSES_ADDRESS_H
 #define KILN_PASSES_ADDRESS_H
 
@@ -12,14 +12,14 @@ static inline bool kiln_ref_set_has(const kiln_ref_set *set, kiln_ref ref) {
     return set->words[ref / 64] >> ref % 64 & 1;
 }
 
-/* Finds `value` and all that it is built from, looking through formulas but not at edges. The set
- * says nothing of later instructions. */
-void kiln_find_parts(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts);
+/* Finds `value` and its subexpressions, without entering statements or the bounds of axes. The set
+ * is undefined for instructions after `value`. */
+void kiln_find_subexpressions(const kiln_ir *ir, kiln_ref value, kiln_ref_set *parts);
 /* Whether `part` is one of those. */
 bool kiln_depends_on(const kiln_ir *ir, kiln_ref value, kiln_ref part);
 
-/* `value` with `part` (an axis, a loop counter, any instruction) replaced. Tiles that statements
- * yield are wrapped in a `pick` when an axis of theirs is replaced. */
+/* `value` with `part` (an axis, a loop counter, any instruction) replaced. A tile that a statement
+ * yields is wrapped in a `reindex` when one of its axes is replaced. */
 kiln_ref kiln_substitute(kiln_ir *ir, kiln_ref value, kiln_ref part, kiln_ref replacement);
 
 /* If the integer `value` is `stride * variable + rest`, with neither depending on `variable` (an
@@ -30,18 +30,19 @@ kiln_ref kiln_stride_along(kiln_ir *ir, kiln_ref value, kiln_ref variable);
 void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *along,
                     kiln_ref *rest);
 
-/* Whether two formulas are equal: the same, or sums of the same terms in any grouping. */
+/* Whether two expressions are equal: the same, or sums of the same terms in any grouping. */
 bool kiln_are_equal_sums(kiln_ir *ir, kiln_ref a, kiln_ref b);
 
 /* Lists the operands of a tree of `and`s, leaving out `true`. The last entry takes any excess. */
 int kiln_conjuncts(kiln_ir *ir, kiln_ref mask, kiln_ref *conjuncts, int capacity);
 
-/* A guess at an index in one lane of ir->axes[axis], and lane 0 of all others. Only differences
- * between guesses mean anything, and only as advice. */
+/* An estimate of an index at one lane of ir->axes[axis], and lane 0 of all others. It is for cost
+ * models, which take the difference of two as a stride. */
 int64_t kiln_sample_index(const kiln_ir *ir, kiln_ref index, int axis, int64_t lane);
 
-/* How a value behaves along an axis, within groups of lanes that start at a multiple of their
- * length. Each figure is a power of two, at most KILN_UNBOUNDED. */
+/* Contiguity, constancy and divisibility along an axis, as in Triton's AxisInfo. They hold for
+ * groups of lanes that start at a multiple of their length. Each is a power of two, at most
+ * KILN_UNBOUNDED. */
 typedef struct kiln_lane_facts {
     int64_t consecutive; /* groups this long count up by one */
     int64_t constant;    /* groups this long hold one value */
@@ -53,8 +54,8 @@ enum { KILN_UNBOUNDED = 1 << 30 };
 /* With `axis` 0, only `multiple_of` says anything: it divides every value. */
 kiln_lane_facts kiln_facts_along(const kiln_ir *ir, kiln_ref value, kiln_ref axis);
 
-/* The most lanes, up to `limit`, that a load, fetch or store can always move along `axis` as one
- * aligned vector under one mask, counting the axis's edge. A power of two. */
+/* The vector width of a load, fetch or store along `axis`: the most lanes, up to `limit`, that are
+ * always contiguous, aligned, and on one side of the mask and of the bound. A power of two. */
 int kiln_vector_lanes(const kiln_ir *ir, kiln_ref access, kiln_ref axis, int limit);
 
 #endif

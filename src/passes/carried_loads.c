@@ -1,5 +1,6 @@
-/* A kernel that prefetches carries a loaded tile round its loop, and loads one too many. Carrying
- * the address instead moves each load to where it is used, so the last one never happens. */
+/* Undoes hand-written prefetching. Such a kernel carries a loaded tile from one iteration to the
+ * next, and its last load is past the end. Carrying the address instead sinks each load to its use,
+ * so the last one never happens. */
 #include "base/integers.h"
 #include "passes/address.h"
 #include "passes/passes.h"
@@ -10,7 +11,7 @@
 enum { PARTS = 3 }; /* the operands of a load after its buffer */
 
 typedef struct carrier {
-    kiln_ref model; /* of a variable that only ever holds loads from one buffer: the first */
+    kiln_ref model; /* if a variable only ever holds loads from one buffer: the first */
     bool is_carried;
     kiln_ref parts[PARTS]; /* the new variables; for a `read`, their values */
 } carrier;
@@ -23,10 +24,10 @@ static kiln_ref target_of(const kiln_ir *ir, kiln_ref ref) {
 }
 static kiln_ref assigned(const kiln_inst *inst) { return inst->args[inst->op != KILN_OP_VAR]; }
 
-/* The load that a value converts or renames, or the variable that it is a copy of, or 0. */
+/* The load that a value casts or reindexes, or the variable that it is a copy of, or 0. */
 static kiln_ref origin_of(const kiln_ir *ir, kiln_ref value) {
     int casts = 0;
-    for (kiln_op op; (op = ir->insts[value].op) == KILN_OP_PICK || op == KILN_OP_CAST;
+    for (kiln_op op; (op = ir->insts[value].op) == KILN_OP_REINDEX || op == KILN_OP_CAST;
          value = ir->insts[value].args[0])
         casts += op == KILN_OP_CAST;
     const kiln_inst *inst = &ir->insts[value];
@@ -57,8 +58,8 @@ static bool passes_a_store(const kiln_ir *ir, kiln_ref var, kiln_ref first) {
     return false;
 }
 
-/* Takes every variable that starts as a load, and drops those that turn out to hold anything else.
- */
+/* Starts from every variable that is initialised by a load, and drops those that are assigned
+ * anything else. */
 static void find_models(const kiln_ir *ir, carrier *carriers) {
     for (kiln_ref i = 1; i < ir->count; i++) {
         kiln_ref model = ir->insts[i].op == KILN_OP_VAR ? model_of(ir, carriers, &ir->insts[i]) : 0;
@@ -78,7 +79,7 @@ static void find_models(const kiln_ir *ir, carrier *carriers) {
     }
 }
 
-/* Those that a loop writes, and those that they copy. */
+/* Marks the variables that a loop assigns, and those that they are copied from. */
 static bool find_carried(const kiln_ir *ir, carrier *carriers) {
     bool any = false;
     for (bool changed = true; changed; any |= changed) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 typedef struct entry {
-    kiln_ref block; /* the `loop` or `if` round it, or that it continues or closes */
+    kiln_ref block; /* the enclosing `loop` or `if`; for `else` and `end`, their own */
     bool live;
 } entry;
 
@@ -28,7 +28,7 @@ static bool is_needed(const kiln_inst *inst, const entry *entries, kiln_ref ref)
            inst->op == KILN_OP_PARAM;
 }
 
-/* Operands precede their users, so a backward sweep finds all but what a loop brings round. */
+/* Operands precede their users, so one backward sweep finds all but loop-carried uses. */
 static bool sweep(const kiln_ir *ir, entry *entries) {
     bool found = false;
     for (kiln_ref i = ir->count; i-- > 1;) {

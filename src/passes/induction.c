@@ -1,20 +1,20 @@
-/* Variables that follow from a loop's counter become formulas of it, so that their strides and
- * alignment can be read; and a loop that tests such a formula gets a count. */
+/* Induction variables become closed-form expressions of the loop's counter, so that their strides
+ * and alignment can be analysed. A loop that tests such an expression gets a trip count. */
 #include "passes/address.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
-/* Whether the formula rests on no statement from the loop on, apart from the counter if allowed. */
-static bool is_known_ahead(const kiln_ir *ir, kiln_ref value, kiln_ref loop, bool may_count) {
+/* Whether the expression is loop-invariant. If `may_count`, it may use the loop's counter too. */
+static bool is_invariant(const kiln_ir *ir, kiln_ref value, kiln_ref loop, bool may_count) {
     kiln_ref_set parts;
-    kiln_find_parts(ir, value, &parts);
+    kiln_find_subexpressions(ir, value, &parts);
     for (kiln_ref i = loop + may_count; i <= value; i++)
         if (kiln_ref_set_has(&parts, i) && kiln_is_statement(&ir->insts[i])) return false;
     return true;
 }
 
-/* The loop right after the variable, if every turn of it ends with the variable's one assignment.
- */
+/* The variable's one assignment in the loop that follows it, if that runs in every iteration.
+ * Otherwise 0. */
 static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
     for (*loop = var; *loop < ir->count && ir->insts[*loop].op < KILN_OP_LOOP;) ++*loop;
     if (*loop == ir->count || ir->insts[*loop].op != KILN_OP_LOOP) return 0;
@@ -25,7 +25,7 @@ static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
             inner_end = kiln_ir_block_end(ir, i);
         if (inst->op == KILN_OP_CONTINUE) return 0;
         if (!kiln_assigns(inst) || inst->args[0] != var) continue;
-        /* One on the way out of the loop is not seen by any later turn. */
+        /* No later iteration sees an assignment just before a `break`. */
         kiln_ref next = i;
         while (ir->insts[next].op == KILN_OP_WRITE || !kiln_is_statement(&ir->insts[next])) next++;
         if (i > *loop && ir->insts[next].op == KILN_OP_BREAK) continue;
@@ -35,19 +35,20 @@ static kiln_ref find_write(const kiln_ir *ir, kiln_ref var, kiln_ref *loop) {
     return write;
 }
 
-/* The value at the start of a turn, if each turn adds the same to it. */
-static kiln_ref stepped(kiln_ir *ir, kiln_ref read, kiln_ref first, kiln_ref next, kiln_ref loop) {
+/* The value at the start of an iteration, first + counter * step, if the step is invariant. */
+static kiln_ref linear_form(kiln_ir *ir, kiln_ref read, kiln_ref first, kiln_ref next,
+                            kiln_ref loop) {
     kiln_dtype type = kiln_ir_type(ir, read);
     if (kiln_stride_along(ir, next, read) != kiln_ir_int(ir, type, 1) ||
         !kiln_dtype_is_integer(type))
         return 0;
     kiln_ref step = kiln_substitute(ir, next, read, kiln_ir_int(ir, type, 0));
-    if (!is_known_ahead(ir, step, loop, false)) return 0;
+    if (!is_invariant(ir, step, loop, false)) return 0;
     return kiln_ir_binary(ir, KILN_OP_ADD, first,
                           kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, type, loop), step));
 }
 
-/* The formula with its loads made only where `condition` holds. */
+/* The expression with its loads masked by `condition`. */
 static kiln_ref guarded(kiln_ir *ir, kiln_ref value, kiln_ref condition) {
     for (kiln_ref i = value; i > 0; i--) {
         kiln_inst load = ir->insts[i];
@@ -58,9 +59,10 @@ static kiln_ref guarded(kiln_ir *ir, kiln_ref value, kiln_ref condition) {
     return value;
 }
 
-/* The value at the start of a turn, if the turn before set it from its counter alone. */
-static kiln_ref lagging(kiln_ir *ir, kiln_ref first, kiln_ref next, kiln_ref loop) {
-    if (!is_known_ahead(ir, next, loop, true)) return 0;
+/* The value at the start of an iteration, if the previous one computed it from its counter alone: a
+ * wrap-around variable. */
+static kiln_ref wrap_around_form(kiln_ir *ir, kiln_ref first, kiln_ref next, kiln_ref loop) {
+    if (!is_invariant(ir, next, loop, true)) return 0;
     kiln_ref zero = kiln_ir_int(ir, kiln_ir_type(ir, loop), 0);
     kiln_ref before =
         kiln_ir_binary(ir, KILN_OP_ADD, loop, kiln_ir_int(ir, kiln_ir_type(ir, loop), -1));
@@ -79,11 +81,11 @@ static bool solve(kiln_ir *ir, kiln_ref var, kiln_ref *replacements) {
     while (last > loop && !is_read_of(ir, last, var)) last--;
     if (last <= loop) return false;
     kiln_ref first = ir->insts[var].args[0], next = ir->insts[write].args[1];
-    kiln_ref formula = stepped(ir, last, first, next, loop);
-    if (!formula) formula = lagging(ir, first, next, loop);
+    kiln_ref closed_form = linear_form(ir, last, first, next, loop);
+    if (!closed_form) closed_form = wrap_around_form(ir, first, next, loop);
     for (kiln_ref i = loop; i <= last; i++)
-        if (is_read_of(ir, i, var)) replacements[i] = formula;
-    return formula;
+        if (is_read_of(ir, i, var)) replacements[i] = closed_form;
+    return closed_form;
 }
 
 static bool solve_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
@@ -96,7 +98,8 @@ static bool solve_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
 bool kiln_pass_induction(kiln_ir *ir) {
     enum { MOST_ROUNDS = 6 }; /* one variable may follow from another */
     int rounds = 0;
-    while (rounds < MOST_ROUNDS && kiln_rewrite_with(ir, solve_all) && kiln_pass_expand_picks(ir))
+    while (rounds < MOST_ROUNDS && kiln_rewrite_with(ir, solve_all) &&
+           kiln_pass_expand_reindexes(ir))
         rounds++;
     return rounds;
 }
@@ -107,26 +110,28 @@ static kiln_ref next_statement(const kiln_ir *ir, kiln_ref ref) {
     return ref;
 }
 
-/* How many turns pass before `leaves` is true, or 0 if that is not known ahead. */
-static kiln_ref turns_until(kiln_ir *ir, kiln_ref leaves, kiln_ref loop) {
+/* The number of iterations before `leaves` is true, or 0 if that cannot be computed before the
+ * loop. */
+static kiln_ref trip_count(kiln_ir *ir, kiln_ref leaves, kiln_ref loop) {
     kiln_inst negation = ir->insts[leaves], test = ir->insts[negation.args[0]];
     kiln_dtype type = kiln_ir_type(ir, test.args[0]), counter = kiln_ir_type(ir, loop);
     if (negation.op != KILN_OP_NOT || (test.op != KILN_OP_LT && test.op != KILN_OP_LE) ||
-        (type != KILN_I32 && type != KILN_I64) || !is_known_ahead(ir, leaves, loop, true))
+        (type != KILN_I32 && type != KILN_I64) || !is_invariant(ir, leaves, loop, true))
         return 0;
-    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]),
-                                   kiln_ir_cast(ir, KILN_I64, test.args[0]));
-    kiln_ref stride = kiln_stride_along(ir, room, loop);
+    kiln_ref distance = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]),
+                                       kiln_ir_cast(ir, KILN_I64, test.args[0]));
+    kiln_ref stride = kiln_stride_along(ir, distance, loop);
     int64_t step = (int64_t)-ir->insts[stride].imm;
     if (!kiln_ir_is_const(ir, stride) || step <= 0) return 0;
-    room = kiln_substitute(ir, room, loop, kiln_ir_int(ir, counter, 0));
-    room = kiln_ir_binary(ir, KILN_OP_ADD, room,
-                          kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
-    room = kiln_ir_binary(ir, KILN_OP_MAX, room, kiln_ir_int(ir, KILN_I64, 0));
-    kiln_ref turns = kiln_ir_binary(ir, KILN_OP_INDEX_DIV, room, kiln_ir_int(ir, KILN_I64, step));
+    distance = kiln_substitute(ir, distance, loop, kiln_ir_int(ir, counter, 0));
+    distance = kiln_ir_binary(ir, KILN_OP_ADD, distance,
+                              kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
+    distance = kiln_ir_binary(ir, KILN_OP_MAX, distance, kiln_ir_int(ir, KILN_I64, 0));
+    kiln_ref trips =
+        kiln_ir_binary(ir, KILN_OP_INDEX_DIV, distance, kiln_ir_int(ir, KILN_I64, step));
     return kiln_ir_cast(
         ir, counter,
-        kiln_ir_binary(ir, KILN_OP_MIN, turns,
+        kiln_ir_binary(ir, KILN_OP_MIN, trips,
                        kiln_ir_int(ir, KILN_I64, (int64_t)kiln_bits_highest(counter))));
 }
 
@@ -141,10 +146,10 @@ static bool count_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
         if (ir->insts[jump].op != KILN_OP_BREAK ||
             ir->insts[next_statement(ir, jump)].op != KILN_OP_END)
             continue;
-        kiln_ref turns = turns_until(ir, ir->insts[test].args[0], loop);
-        if (!turns) continue;
+        kiln_ref trips = trip_count(ir, ir->insts[test].args[0], loop);
+        if (!trips) continue;
         kiln_ref never = kiln_ir_const(ir, KILN_BOOL, false);
-        ir->insts[loop].args[0] = turns;
+        ir->insts[loop].args[0] = trips;
         ir->insts[test].args[0] = never;
         any = true;
     }

@@ -21,7 +21,7 @@ static int multiple_at(facts of, int group) {
     return group < of.consecutive ? least(of.multiple, group) : of.multiple;
 }
 
-/* The groups within which `counting` counts up without passing a multiple of `bound`. */
+/* The length of the groups in which `counting` counts up without crossing a multiple of `bound`. */
 static int groups_below(facts counting, facts bound) {
     return least(least(counting.consecutive, counting.multiple),
                  least(bound.constant, multiple_at(bound, 0)));
@@ -118,11 +118,11 @@ static facts facts_of(const kiln_ir *ir, kiln_ref ref, kiln_ref axis, const fact
 }
 
 kiln_lane_facts kiln_facts_along(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
-    /* Without memory, knowing nothing is still true. */
+    /* If memory runs out, the weakest facts are still true. */
     facts *known = calloc(value + 1, sizeof *known);
     if (!known) return (kiln_lane_facts){1, 1, 1};
     kiln_ref_set parts;
-    kiln_find_parts(ir, value, &parts);
+    kiln_find_subexpressions(ir, value, &parts);
     for (kiln_ref i = 1; i <= value; i++)
         if (kiln_ref_set_has(&parts, i)) known[i] = facts_of(ir, i, axis, known);
     facts found = known[value];
@@ -139,8 +139,8 @@ int kiln_vector_lanes(const kiln_ir *ir, kiln_ref access, kiln_ref axis, int lim
     lanes = kiln_least(lanes, kiln_facts_along(ir, inst->args[2], axis).constant);
     lanes = kiln_least(lanes, 1 << twos_in(buffer->multiple_of / kiln_dtype_size(buffer->type)));
     lanes = kiln_least(lanes, 1 << twos_in(ir->insts[axis].imm));
-    kiln_ref edge = ir->insts[axis].args[0];
-    if (edge) lanes = kiln_least(lanes, kiln_facts_along(ir, edge, 0).multiple_of);
+    kiln_ref bound = ir->insts[axis].args[0];
+    if (bound) lanes = kiln_least(lanes, kiln_facts_along(ir, bound, 0).multiple_of);
     while (lanes > limit && lanes > 1) lanes /= 2;
     return (int)lanes;
 }

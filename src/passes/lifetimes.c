@@ -1,4 +1,4 @@
-/* When values are needed. Operands precede their users, so each fact takes one sweep. */
+/* Liveness analysis. Operands precede their users, so each fact takes one sweep. */
 #include "passes/lifetimes.h"
 
 static bool is_statement(const kiln_inst *inst) {
@@ -10,21 +10,23 @@ static void note_uses(kiln_lifetime *lifetime, kiln_ref first, kiln_ref last) {
     if (last > lifetime->last_use) lifetime->last_use = last;
 }
 
-/* `picked_axes` gathers, for each value, the axes that picks above it have rebound. */
-static void find_uses(const kiln_ir *ir, kiln_lifetime *lifetimes, kiln_axis_set *picked_axes) {
+/* `reindexed_axes` gathers, for each value, the axes that a `reindex` among its users
+ * substitutes. */
+static void find_uses(const kiln_ir *ir, kiln_lifetime *lifetimes, kiln_axis_set *reindexed_axes) {
     for (kiln_ref i = ir->count; i-- > 1;) {
         const kiln_inst *inst = &ir->insts[i];
         bool statement = is_statement(inst);
         kiln_ref first = statement ? i : lifetimes[i].first_use;
         kiln_ref last = statement ? i : lifetimes[i].last_use;
-        lifetimes[i].picked = picked_axes[i] & inst->axes;
+        lifetimes[i].reindexed = reindexed_axes[i] & inst->axes;
         if (!last) continue;
         for (int k = 0; k < kiln_ops[inst->op].arity; k++) {
             if (!inst->args[k]) continue;
             note_uses(&lifetimes[inst->args[k]], first, last);
-            if (!statement) picked_axes[inst->args[k]] |= picked_axes[i];
+            if (!statement) reindexed_axes[inst->args[k]] |= reindexed_axes[i];
         }
-        if (inst->op == KILN_OP_PICK) picked_axes[inst->args[0]] |= kiln_ir_axes(ir, inst->args[1]);
+        if (inst->op == KILN_OP_REINDEX)
+            reindexed_axes[inst->args[0]] |= kiln_ir_axes(ir, inst->args[1]);
         for (kiln_axis_set axes = statement ? inst->axes : 0; axes; axes &= axes - 1)
             note_uses(&lifetimes[ir->axes[__builtin_ctzll(axes)]], first, last);
     }
@@ -53,19 +55,19 @@ static void find_reads_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, kil
         kiln_lifetime *read = &lifetimes[i];
         read->in_place =
             !write || write > read->last_use ||
-            (write == read->last_use && ir->insts[write].op == KILN_OP_WRITE && !read->picked);
+            (write == read->last_use && ir->insts[write].op == KILN_OP_WRITE && !read->reindexed);
     }
 }
 
 kiln_lifetime *kiln_find_lifetimes(const kiln_ir *ir, kiln_arena *arena) {
     kiln_lifetime *lifetimes = kiln_arena_zeroed(arena, ir->count, sizeof *lifetimes);
-    kiln_axis_set *picked_axes = kiln_arena_zeroed(arena, ir->count, sizeof *picked_axes);
+    kiln_axis_set *reindexed_axes = kiln_arena_zeroed(arena, ir->count, sizeof *reindexed_axes);
     kiln_ref *loop_around = kiln_arena_zeroed(arena, ir->count, sizeof *loop_around);
     kiln_ref *ends = kiln_arena_zeroed(arena, ir->count, sizeof *ends);
     kiln_ref *next_write = kiln_arena_zeroed(arena, ir->count, sizeof *next_write);
-    if (!lifetimes || !picked_axes || !loop_around || !ends || !next_write) return NULL;
+    if (!lifetimes || !reindexed_axes || !loop_around || !ends || !next_write) return NULL;
 
-    find_uses(ir, lifetimes, picked_axes);
+    find_uses(ir, lifetimes, reindexed_axes);
     find_loops(ir, loop_around, ends);
     for (kiln_ref i = 1; i < ir->count; i++) {
         const kiln_inst *inst = &ir->insts[i];

@@ -1,16 +1,17 @@
-/* When values are needed: what a lowering must keep, and what it can leave where it is. */
+/* Liveness analysis: how long a lowering must keep each value, and which copies it can avoid. */
 #ifndef KILN_PASSES_LIFETIMES_H
 #define KILN_PASSES_LIFETIMES_H
 
 #include "ir/ir.h"
 
 typedef struct kiln_lifetime {
-    /* The first and last statements that use it, directly, through formulas or as an edge; 0 if
-     * none does. For a value that a statement yields, a use in a deeper loop lasts to its `end`. */
+    /* The first and last statements that use it, directly, through expressions or as a bound; 0 if
+     * none does. For a value that a statement yields, a use in a deeper loop lasts to that loop's
+     * `end`. */
     kiln_ref first_use, last_use;
-    /* For a formula: the latest statement that it is built from, before which it has no value. */
+    /* For an expression: the last statement that it depends on. It can be evaluated after that. */
     kiln_ref ready_after;
-    bool picked; /* some `pick` reads it at other lanes than its user's own */
+    bool reindexed; /* a `reindex` reads it at other lanes than its user's own */
     /* For a `read`: its variable keeps that value for as long as it is used, so no copy is needed.
      * The last use may be a `write` to the variable itself, lane for lane. */
     bool in_place;

@@ -28,10 +28,10 @@ static const pass tile_passes[] = {
     {"induction", kiln_pass_induction},
     {"count_loops", kiln_pass_count_loops},
     {"simplify", kiln_pass_simplify},
-    {"expand_picks", kiln_pass_expand_picks},
+    {"expand_reindexes", kiln_pass_expand_reindexes},
     {"dce", kiln_pass_dce},
     {"merge_axes", kiln_pass_merge_axes},
-    {"edges", kiln_pass_edges},
+    {"bounds", kiln_pass_bounds},
     {"dce", kiln_pass_dce},
 };
 

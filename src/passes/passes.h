@@ -6,31 +6,31 @@
 
 #include "ir/ir.h"
 
-/* Those that every kernel goes through. References into the IR do not survive them, apart from
- * those in its tables of parameters and axes. */
+/* The passes for every kernel. They invalidate references into the IR, except those in its tables
+ * of parameters and axes. */
 kiln_status kiln_run_passes(kiln_ir *ir);
 
-/* Those that turn a user's pointer code into the forms that the lowerings are fast on. They also
- * settle which loads happen, so the interpreter runs what they leave. */
+/* The passes that canonicalise a user's pointer code into the forms that the lowerings are fast on.
+ * They can remove loads that would be out of bounds, so the interpreter runs their output too. */
 kiln_status kiln_run_tile_passes(kiln_ir *ir);
 
 /* Each pass leaves a failure in ir->status, and says whether it changed anything. */
 
-/* Folds formulas again, and removes branches and loops whose outcome is known. */
+/* Folds constants again, and removes branches and loops whose outcome is known. */
 bool kiln_pass_simplify(kiln_ir *ir);
 /* Removes all that no effect depends on. */
 bool kiln_pass_dce(kiln_ir *ir);
-/* Moves a load that a loop carries to where it is used. */
+/* Sinks a loop-carried load to its use. */
 bool kiln_pass_carried_loads(kiln_ir *ir);
-/* Turns variables that follow from a loop's counter into formulas of it. */
+/* Turns induction variables into expressions of the loop's counter. */
 bool kiln_pass_induction(kiln_ir *ir);
-/* Gives a count to a loop that starts by testing such a formula. */
+/* Gives a trip count to a loop that starts by testing such an expression. */
 bool kiln_pass_count_loops(kiln_ir *ir);
-/* Leaves picks only on tiles that statements yield. */
-bool kiln_pass_expand_picks(kiln_ir *ir);
-/* Merges two axes where a pick renames one to the other. */
+/* Substitutes into lazy expressions, leaving a `reindex` only on tiles that statements yield. */
+bool kiln_pass_expand_reindexes(kiln_ir *ir);
+/* Merges two axes where a reindex renames one to the other. */
 bool kiln_pass_merge_axes(kiln_ir *ir);
-/* Turns masks that end a tile into the edges of its axes. */
-bool kiln_pass_edges(kiln_ir *ir);
+/* Turns masks such as `i < n` into the bounds of axes. */
+bool kiln_pass_bounds(kiln_ir *ir);
 
 #endif

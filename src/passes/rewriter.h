@@ -7,26 +7,28 @@
 
 typedef struct kiln_rewriter {
     kiln_ir *from, *to;
-    kiln_ref *map; /* what stands in `to` for each instruction of `from`, or 0 so far */
+    kiln_ref *map;                /* the copy in `to` of each instruction of `from`, or 0 so far */
     const kiln_ref *replacements; /* in `from`, for its first `replaceable` instructions */
     kiln_ref replaceable;
 } kiln_rewriter;
 
 /* Copies the parameters, strings and hints. On failure it sets the status of `from`. */
 bool kiln_rewrite_begin(kiln_rewriter *rewriter, kiln_ir *from);
-/* What stands for `ref`. A formula that has nothing yet is copied, with all that it needs. */
+/* The counterpart of `ref` in `to`. An expression that has none yet is copied, with its
+ * operands. */
 kiln_ref kiln_rewritten(kiln_rewriter *rewriter, kiln_ref ref);
 kiln_axis_set kiln_rewritten_axes(kiln_rewriter *rewriter, kiln_axis_set axes);
 /* The instruction with its operands rewritten, for the pass to amend and append. */
 kiln_inst kiln_rewritten_inst(kiln_rewriter *rewriter, kiln_ref ref);
-/* Copies an instruction, simplified if it is a formula, unless something stands for it already. */
+/* Copies and simplifies an instruction, unless it has a counterpart already. */
 kiln_ref kiln_rewrite_copy(kiln_rewriter *rewriter, kiln_ref ref);
-/* Moves the new IR into the old one's place. Returns true, as a pass does that made a change. */
+/* Replaces the old IR with the new one. Returns true, for a pass to return as "changed". */
 bool kiln_rewrite_finish(kiln_rewriter *rewriter);
 
-/* A pass in one step. `find` looks at the first `count` instructions, and may append formulas. It
- * names what replaces a value, or gives a statement or an axis other operands, even later ones. If
- * it says that it did, the IR is copied with all that in order. */
+/* A whole pass in one call. `find` looks at the first `count` instructions, and may append
+ * expressions. It fills in `replacements`, or edits the operands of statements and axes, which may
+ * then refer to later instructions. If it returns true, the IR is copied with those changes,
+ * operands first. */
 bool kiln_rewrite_with(kiln_ir *ir,
                        bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements));
 

@@ -1,4 +1,5 @@
-/* Trying an index on one lane, with made-up values for all that is known only at run time. */
+/* Estimates an index at one lane, with placeholder values for all that is known only at run
+ * time. */
 #include "passes/address.h"
 
 enum { MOST_SAMPLED_OPS = 512, UNKNOWN_SIZE = 1009 };
@@ -14,7 +15,7 @@ static kiln_bits sample(sampler *s, kiln_ref ref) {
     if (--s->budget < 0 || inst->op == KILN_OP_PROGRAM_ID || inst->op == KILN_OP_LOOP) return 0;
     if (inst->op == KILN_OP_CONST) return inst->imm;
     if (inst->op == KILN_OP_AXIS) return (kiln_bits)s->lanes[__builtin_ctzll(inst->axes)];
-    if (inst->op == KILN_OP_PICK) {
+    if (inst->op == KILN_OP_REINDEX) {
         int64_t *lane = &s->lanes[__builtin_ctzll(kiln_ir_axes(s->ir, inst->args[1]))];
         int64_t before = *lane;
         *lane = (int64_t)sample(s, inst->args[2]);

@@ -1,4 +1,4 @@
-/* Removes control flow whose outcome is known. Copying folds the formulas that this lays open. */
+/* Removes control flow whose outcome is known. Copying folds the constants that this exposes. */
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -38,7 +38,7 @@ static void copy_loop(kiln_rewriter *r, kiln_ref loop, kiln_ref end) {
     if (!once) kiln_rewrite_copy(r, end);
 }
 
-/* A store that is masked off, or an assignment of what the variable has just been read to hold. */
+/* A store that is masked off, or a write of the value that was just read from the same variable. */
 static bool does_nothing(const kiln_ir *ir, const kiln_inst *inst) {
     const kiln_inst *mask = &ir->insts[inst->args[2]], *value = &ir->insts[inst->args[1]];
     if (inst->op == KILN_OP_STORE) return mask->op == KILN_OP_CONST && !mask->imm;

@@ -5,15 +5,15 @@
 
 #include <string.h>
 
-/* Each kernel has the inputs a, b and c, and the output `out`, with a row for each formula. */
-static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *formulas, int count,
-                           kiln_ir_case test, unsigned variants) {
+/* Each kernel has the inputs a, b and c, and the output `out`, with a row for each expression. */
+static void check_expressions(kiln_dtype from, kiln_dtype to, const char *const *expressions,
+                              int count, kiln_ir_case test, unsigned variants) {
     enum { SCALARS = 200, TILE = 251 };
     int lanes = test.ulps ? 20011 : 2003;
     const char *type = kiln_dtype_short_name(from), *stores = "";
     for (int row = 0; row < count; row++)
         stores = kiln_test_format("%sstore(out, %%at + %d, true, %s)\n", stores,
-                                  row * (lanes + SCALARS), formulas[row]);
+                                  row * (lanes + SCALARS), expressions[row]);
     const char *body =
         kiln_test_format("%%a = load(a, %%i)\n%%b = load(b, %%i)\n%%c = load(c, %%i)\n%s", stores);
     const char *header =
@@ -32,7 +32,7 @@ static void check_formulas(kiln_dtype from, kiln_dtype to, const char *const *fo
     kiln_check_ir_case(&test, KILN_ON_HOST);
 }
 
-static const char *formula_of(kiln_op op, kiln_dtype type) {
+static const char *expression_of(kiln_op op, kiln_dtype type) {
     static const char *const operands[] = {"", "%a", "%a, %b", "%a, %b, %c"};
     const char *call = kiln_test_format("%s(%s)", kiln_ops[op].name, operands[kiln_ops[op].arity]);
     if (kiln_ops[op].flags & KILN_COMPARES) return kiln_test_format("select(%s, %%b, %%c)", call);
@@ -43,7 +43,7 @@ static const char *formula_of(kiln_op op, kiln_dtype type) {
 }
 
 static void check_ops(kiln_dtype type, bool costly, int ulps, unsigned variants) {
-    const char *formulas[KILN_OP_COUNT];
+    const char *expressions[KILN_OP_COUNT];
     int count = 0;
     unsigned family = kiln_dtype_is_float(type) ? KILN_ON_FLOATS : KILN_ON_INTEGERS;
     for (kiln_op op = KILN_OP_NEG; op < KILN_OP_LOAD; op++) {
@@ -51,21 +51,21 @@ static void check_ops(kiln_dtype type, bool costly, int ulps, unsigned variants)
                         op == KILN_OP_INDEX_MOD;
         bool is_costly = family == KILN_ON_FLOATS && kiln_ops[op].flags & KILN_COSTLY;
         if (kiln_ops[op].flags & family && !is_apart && is_costly == costly)
-            formulas[count++] = formula_of(op, type);
+            expressions[count++] = expression_of(op, type);
     }
     if (!costly) {
-        formulas[count++] = "div(%a, 7) + rem(%a, 5)";
-        formulas[count++] = "min(max(%a, 1), 6)";
+        expressions[count++] = "div(%a, 7) + rem(%a, 5)";
+        expressions[count++] = "min(max(%a, 1), 6)";
     }
     if (type == KILN_I32 || type == KILN_I64) {
-        formulas[count++] = "index_div(max(%a, 0), max(%b, 1))";
-        formulas[count++] = "index_mod(max(%a, 0), max(%b, 1)) + index_div(max(%c, 0), 9)";
+        expressions[count++] = "index_div(max(%a, 0), max(%b, 1))";
+        expressions[count++] = "index_mod(max(%a, 0), max(%b, 1)) + index_div(max(%c, 0), 9)";
     }
-    check_formulas(type, type, formulas, count, (kiln_ir_case){.ulps = ulps}, variants);
+    check_expressions(type, type, expressions, count, (kiln_ir_case){.ulps = ulps}, variants);
 }
 
-/* Spreads the variants over many kernels, so that each is tried without trying all on all. */
-static unsigned some_variant(int turn) { return 1u << turn % 5; }
+/* Gives each kernel one of the variants, so that each is tried without trying all on all. */
+static unsigned some_variant(int iteration) { return 1u << iteration % 5; }
 
 KILN_TEST(integer_ops_match_the_interpreter) {
     for (kiln_dtype type = KILN_I8; type <= KILN_U64; type++)
@@ -78,7 +78,7 @@ KILN_TEST(float_ops_give_the_same_bits) {
     check_ops(KILN_F64, false, 0, KILN_ON_HOST | KILN_ON_AVX2 | KILN_ON_NEON);
 }
 
-KILN_TEST(functions_are_within_a_few_places_of_libm) {
+KILN_TEST(functions_are_within_a_few_ulps_of_libm) {
     /* CUDA documents 4 for powf() and tanf(), and OpenCL allows 16 for pow() and erf(). */
     const char *gpu = kiln_case_device();
     int ulps = strcmp(gpu, "opencl") == 0   ? 16
@@ -90,8 +90,9 @@ KILN_TEST(functions_are_within_a_few_places_of_libm) {
 }
 
 KILN_TEST(logic_matches_the_interpreter) {
-    const char *formulas[] = {"not(%a)", "%a & %b", "%a | %b", "xor(%a, %b)", "select(%a, %b, %c)"};
-    check_formulas(KILN_BOOL, KILN_BOOL, formulas, 5, (kiln_ir_case){0}, KILN_ON_ALL);
+    const char *expressions[] = {"not(%a)", "%a & %b", "%a | %b", "xor(%a, %b)",
+                                 "select(%a, %b, %c)"};
+    check_expressions(KILN_BOOL, KILN_BOOL, expressions, 5, (kiln_ir_case){0}, KILN_ON_ALL);
 }
 
 /* A result is stored as the bits of a u64, or as a u32 to keep the narrower vectors. */
@@ -106,14 +107,15 @@ KILN_TEST(conversions_round_wrap_and_saturate) {
     for (kiln_dtype from = KILN_BOOL; from <= KILN_F64; from++)
         for (size_t widest = 4; widest <= 8; widest += 4) {
             kiln_dtype stored = widest == 4 ? KILN_U32 : KILN_U64;
-            const char *formulas[KILN_DTYPE_COUNT];
+            const char *expressions[KILN_DTYPE_COUNT];
             int count = 0;
             for (kiln_dtype to = KILN_BOOL; to <= KILN_F64; to++)
                 if (to != from && (kiln_dtype_size(to) == 8) == (widest == 8))
-                    formulas[count++] = as_integer(
+                    expressions[count++] = as_integer(
                         to, kiln_test_format("cast.%s(%%a)", kiln_dtype_short_name(to)), stored);
-            check_formulas(from, stored, formulas, count, (kiln_ir_case){0},
-                           kiln_dtype_is_half(from) && widest == 4 ? KILN_ON_ALL
-                                                                   : some_variant(from + widest));
+            check_expressions(from, stored, expressions, count, (kiln_ir_case){0},
+                              kiln_dtype_is_half(from) && widest == 4
+                                  ? KILN_ON_ALL
+                                  : some_variant(from + widest));
         }
 }

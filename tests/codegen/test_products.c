@@ -9,7 +9,7 @@
 
 typedef struct product {
     const char *type;
-    int rows, columns, depth, warps;
+    int rows, columns, k_size, warps;
     const char *form; /* n or t for each operand */
     int precision;
 } product;
@@ -22,18 +22,18 @@ static const char *product_text(product p) {
         "%%r0 = program_id(0) * %d\n%%c0 = program_id(1) * %d\n"
         "%%ra = axis(%d, m - %%r0)\n%%ca = axis(%d, n - %%c0)\n"
         "%%r = %%r0 + %%ra\n%%c = %%c0 + %%ca\n%%sum = var.f32(0.0, %%ra, %%ca)\n"
-        "%%turn = loop(div(k + %d - 1, %d))\n%%k0 = %%turn * %d\n"
+        "%%iteration = loop(div(k + %d - 1, %d))\n%%k0 = %%iteration * %d\n"
         "%%ka = axis(%d, k - %%k0)\n%%k = %%k0 + %%ka\ndot%s(%%sum, load(a, %s), load(b, %s), "
         "%%ka)\nend\n"
         "store(c, %%r * n + %%c, true, read(%%sum))",
-        p.warps, p.type, p.type, p.rows, p.columns, p.rows, p.columns, p.depth, p.depth, p.depth,
-        p.depth, p.precision ? ".tf32" : "", p.form[0] == 'n' ? "%r * k + %k" : "%k * m + %r",
+        p.warps, p.type, p.type, p.rows, p.columns, p.rows, p.columns, p.k_size, p.k_size, p.k_size,
+        p.k_size, p.precision ? ".tf32" : "", p.form[0] == 'n' ? "%r * k + %k" : "%k * m + %r",
         p.form[1] == 'n' ? "%k * n + %c" : "%c * k + %k");
 }
 
 static void check_product(product p) {
     kiln_ir_case test = {.ir = product_text(p)};
-    const int shapes[][3] = {{p.rows + 24, p.columns + 8, 7 * p.depth + 8}, {8, 16, 8}, {8, 8, 0}};
+    const int shapes[][3] = {{p.rows + 24, p.columns + 8, 7 * p.k_size + 8}, {8, 16, 8}, {8, 8, 0}};
     for (size_t i = 0; i < KILN_LENGTH(shapes); i++) {
         int m = shapes[i][0], n = shapes[i][1], k = shapes[i][2];
         test.launches[i] = (kiln_case_launch){{2, 2}, {kiln_most(8, m * k), k * n, m * n, m, n, k}};
@@ -63,10 +63,12 @@ KILN_TEST(float_products_in_every_form) {
 
 /* The scores stay in registers between the two products. */
 #define ATTENTION(rows)                                                                            \
-    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 turns\n"   \
+    "kernel attend\ninput f16 x multiple_of 16\noutput f32 y multiple_of 16\nscalar i32 "          \
+    "iterations\n"                                                                                 \
     "%m = axis(" #rows ")\n%d = axis(32)\n%e = axis(32)\n%n = axis(64)\n"                          \
     "%out = var.f32(0.0, %m, %e)\n"                                                                \
-    "%turn = loop(turns)\n%scores = var.f32(0.0, %m, %n)\n%key = (%turn * 64 + %n) * 32\n"         \
+    "%iteration = loop(iterations)\n%scores = var.f32(0.0, %m, %n)\n%key = (%iteration * 64 + "    \
+    "%n) * 32\n"                                                                                   \
     "dot(%scores, load(x, (%m + program_id(0)) * 32 + %d), load(x, %key + %d), %d)\n"              \
     "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n"                     \
     "write(%out, read(%out) * 2.0)\n"                                                              \
@@ -99,17 +101,17 @@ static void check_route(const char *text, const char *target, const char *call) 
 KILN_TEST(each_architecture_gets_its_best_instructions) {
     const char *half = product_text((product){"bf16", 128, 128, 64, 8, "nn"});
     const char *single = product_text((product){"f32", 128, 128, 16, 8, "tn"});
-    check_route(half, "sm_90a", "kiln_box_load");
+    check_route(half, "sm_90a", "kiln_tma_load");
     check_route(half, "sm_80", "KILN_MMA_BLOCK(bf16");
     check_route(product_text((product){"f16", 64, 64, 16, 4, "nn"}), "sm_75", "KILN_ADD_PRODUCTS");
     check_route(single, "sm_90a", "kiln_copy_16");
     check_route(single, "sm_80", "kiln_copy_16");
-    /* Operands that lie along the depth are copied as they lie, but turned for large blocks. */
+    /* K-major operands are copied as they are, but transposed for large blocks. */
     check_route(product_text((product){"f32", 64, 64, 16, 4, "nt"}), "sm_80", "kiln_copy_16");
     check_route(product_text((product){"f32", 128, 64, 16, 4, "nt"}), "sm_80", "shared_store_4");
     check_route(product_text((product){"f32", 64, 64, 32, 4, "nt", KILN_PRECISION_TF32}), "sm_80",
                 "KILN_MMA_BLOCK(tf32");
-    check_route(attention, "sm_90a", "kiln_pinned");
+    check_route(attention, "sm_90a", "kiln_fenced_fragment");
     check_route(attention, "sm_80", "KILN_MMA_BLOCK(f16");
 }
 

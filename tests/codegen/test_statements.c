@@ -9,11 +9,11 @@
 #include <string.h>
 
 static unsigned host_and_another(void) {
-    static unsigned turn;
-    return KILN_ON_HOST | 2u << turn++ % 4;
+    static unsigned iteration;
+    return KILN_ON_HOST | 2u << iteration++ % 4;
 }
 
-KILN_TEST(edges_touch_no_memory) {
+KILN_TEST(lanes_past_a_bound_touch_no_memory) {
     static const char *const types[] = {"f32", "f64", "u8", "f16", "bool"};
     for (size_t i = 0; i < KILN_LENGTH(types); i++) {
         kiln_ir_case test = {
@@ -28,7 +28,7 @@ KILN_TEST(edges_touch_no_memory) {
 }
 
 /* The buffers end at a page, so their sizes decide which rows are aligned. */
-KILN_TEST(streamed_stores_take_any_alignment_edge_and_mask) {
+KILN_TEST(streamed_stores_take_any_alignment_bound_and_mask) {
     static const char *const types[] = {"f32", "f64", "u8", "f16", "bool"};
     for (size_t i = 0; i < KILN_LENGTH(types); i++) {
         kiln_ir_case test = {
@@ -105,23 +105,23 @@ KILN_TEST(copies_transpose) {
     }
 }
 
-KILN_TEST(picks_slice_rename_and_reshape) {
+KILN_TEST(reindex_slices_renames_and_reshapes) {
     kiln_ir_case test = {
-        .ir =
-            "kernel picks\ninput f32 x\noutput f32 y\nscalar i32 n\n"
-            "%r = axis(20)\n%c = axis(20)\n%h = axis(7)\n%flat = axis(400)\n%e = axis(64, n)\n"
-            "%v = var.f32(load(x, %r * 20 + %c), %r, %c)\n%t = read(%v)\n"
-            "write(%v, pick(pick(pick(%t, %r, rem(%c, 7)), %c, 19 - %r) + %t, %c, %c))\n"
-            "%u = read(%v)\nstore(y, %r * 20 + %c, true, %u)\n"
-            "store(y, 400 + %r * 7 + %h, true, pick(%u, %c, %h + 13) - pick(%t, %c, %h))\n"
-            "store(y, 600 + %flat, true, pick(pick(%u, %r, div(%flat, 20)), %c, rem(%flat, 20)))\n"
-            "store(y, 1000, true, pick(pick(%u, %r, 3), %c, n))\n"
-            "store(y, 1001 + %c, %c < n, pick(load(x, 400 - n + %e), %e, %c))",
+        .ir = "kernel reindexes\ninput f32 x\noutput f32 y\nscalar i32 n\n"
+              "%r = axis(20)\n%c = axis(20)\n%h = axis(7)\n%flat = axis(400)\n%e = axis(64, n)\n"
+              "%v = var.f32(load(x, %r * 20 + %c), %r, %c)\n%t = read(%v)\n"
+              "write(%v, reindex(reindex(reindex(%t, %r, rem(%c, 7)), %c, 19 - %r) + %t, %c, %c))\n"
+              "%u = read(%v)\nstore(y, %r * 20 + %c, true, %u)\n"
+              "store(y, 400 + %r * 7 + %h, true, reindex(%u, %c, %h + 13) - reindex(%t, %c, %h))\n"
+              "store(y, 600 + %flat, true, reindex(reindex(%u, %r, div(%flat, 20)), %c, rem(%flat, "
+              "20)))\n"
+              "store(y, 1000, true, reindex(reindex(%u, %r, 3), %c, n))\n"
+              "store(y, 1001 + %c, %c < n, reindex(load(x, 400 - n + %e), %e, %c))",
         .launches = {{{1}, {400, 1021, 5}}, {{1}, {400, 1021, 19}}}};
     kiln_check_ir_case(&test, KILN_ON_ALL);
 }
 
-KILN_TEST(reductions_fold_along_either_axis) {
+KILN_TEST(reductions_run_along_either_axis) {
     static const struct {
         const char *type, *op, *value;
     } kinds[] = {
@@ -138,7 +138,7 @@ KILN_TEST(reductions_fold_along_either_axis) {
         const char *type = kinds[i].type;
         kiln_ir_case test = {
             .ir = kiln_test_format(
-                "kernel fold\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
+                "kernel reduce\ninput %s x\noutput %s y\nscalar i32 m\nscalar i32 n\n"
                 "%%r = axis(40, m)\n%%k = axis(200, n)\n"
                 "%%v = var.%s(load(x, %%r), %%r)\nreduce.%s(%%v, %s, %%k)\n"
                 "%%rows = read(%%v)\nstore(y, %%r, true, %%rows)\n"
@@ -151,13 +151,13 @@ KILN_TEST(reductions_fold_along_either_axis) {
     }
 }
 
-/* With an edge and without, since that decides how many vectors go side by side. */
-KILN_TEST(wide_bands_fold_each_column_once) {
+/* With a bound and without, since that decides how many vectors go side by side. */
+KILN_TEST(wide_bands_reduce_each_column_once) {
     static const char *const axes[] = {"axis(512, n)", "axis(101)", "axis(160)"};
     for (size_t i = 0; i < KILN_LENGTH(axes); i++) {
         kiln_ir_case test = {
             .ir = kiln_test_format(
-                "kernel fold\ninput f32 x\noutput f32 y\nscalar i32 n\n"
+                "kernel reduce\ninput f32 x\noutput f32 y\nscalar i32 n\n"
                 "%%b = axis(2)\n%%k = axis(19)\n%%i = %s\n"
                 "%%v = var.f32(1.0, %%b, %%i)\n"
                 "reduce.add(%%v, load(x, (%%b * 19 + %%k) * n + %%i, %%k != 3), %%k)\n"
@@ -168,7 +168,7 @@ KILN_TEST(wide_bands_fold_each_column_once) {
     }
 }
 
-KILN_TEST(softmax_works_out_each_exponential_once) {
+KILN_TEST(softmax_computes_each_exponential_once) {
     kiln_ir_case test = {
         .ir = "kernel softmax\ninput f32 x\noutput f32 y\nscalar i32 n\n"
               "%k = axis(300, n)\n%at = program_id(0) * n + %k\n%x = load(x, %at)\n"
@@ -199,7 +199,7 @@ static void check_product(const char *from, const char *to, const char *sizes[3]
             "%%r0 = program_id(0) * %s\n%%c0 = program_id(1) * %s\n"
             "%%ra = axis(%s, m - %%r0)\n%%ca = axis(%s, n - %%c0)\n"
             "%%r = %%r0 + %%ra\n%%c = %%c0 + %%ca\n%%sum = var.%s(0:%s, %%ra, %%ca)\n"
-            "%%turn = loop(div(k + %s - 1, %s))\n%%k0 = %%turn * %s\n"
+            "%%iteration = loop(div(k + %s - 1, %s))\n%%k0 = %%iteration * %s\n"
             "%%ka = axis(%s, k - %%k0)\n%%k = %%k0 + %%ka\ndot(%%sum, %s, %s, %%ka)\nend\n"
             "store(c, %%r * n + %%c, true, read(%%sum))",
             from, from, to, sizes[0], sizes[1], sizes[0], sizes[1], to, to, sizes[2], sizes[2],
@@ -215,25 +215,25 @@ static void check_product(const char *from, const char *to, const char *sizes[3]
 
 KILN_TEST(products_take_operands_in_any_layout) {
     const char *large[] = {"44", "80", "40"}, *small[] = {"20", "32", "32"};
-    const char *a = "load(a, %r * k + %k)", *a_across = "load(a, %k * m + %r)";
-    const char *b = "load(b, %k * n + %c)", *b_across = "load(b, %c * k + %k)";
+    const char *a = "load(a, %r * k + %k)", *a_transposed = "load(a, %k * m + %r)";
+    const char *b = "load(b, %k * n + %c)", *b_transposed = "load(b, %c * k + %k)";
     check_product("f32", "f32", large, a, b, KILN_ON_ALL);
-    check_product("f32", "f32", large, b_across, a_across, KILN_ON_ALL);
+    check_product("f32", "f32", large, b_transposed, a_transposed, KILN_ON_ALL);
     check_product("f32", "f32", small, a, b, host_and_another());
-    check_product("f16", "f32", large, a, b_across, host_and_another());
-    check_product("bf16", "f32", small, a_across, b, host_and_another());
-    check_product("f64", "f64", large, a, b_across, host_and_another());
+    check_product("f16", "f32", large, a, b_transposed, host_and_another());
+    check_product("bf16", "f32", small, a_transposed, b, host_and_another());
+    check_product("f64", "f64", large, a, b_transposed, host_and_another());
     check_product("i64", "i64", small, a, b, host_and_another());
     check_product("f32", "f32", small, "2.0", "load(b, %k)", host_and_another());
 }
 
 KILN_TEST(narrow_integers_are_multiplied_in_groups) {
     const char *large[] = {"44", "80", "40"}, *odd[] = {"20", "35", "27"};
-    const char *a = "load(a, %r * k + %k)", *a_across = "load(a, %k * m + %r)";
-    const char *b = "load(b, %k * n + %c)", *b_across = "load(b, %c * k + %k)";
+    const char *a = "load(a, %r * k + %k)", *a_transposed = "load(a, %k * m + %r)";
+    const char *b = "load(b, %k * n + %c)", *b_transposed = "load(b, %c * k + %k)";
     check_product("i8", "i32", large, a, b, KILN_ON_ALL);
-    check_product("u8", "i32", odd, a_across, b_across, KILN_ON_HOST | KILN_ON_NEON);
-    check_product("i16", "i32", odd, a, b_across, KILN_ON_HOST | KILN_ON_AVX2);
+    check_product("u8", "i32", odd, a_transposed, b_transposed, KILN_ON_HOST | KILN_ON_NEON);
+    check_product("i16", "i32", odd, a, b_transposed, KILN_ON_HOST | KILN_ON_AVX2);
     check_product("u16", "i32", odd, a, b, KILN_ON_HOST);
     check_product("i8", "i32", odd, "cast.i32(cast.u8(load(a, %r * k + %k)))",
                   "cast.i32(load(b, %k * n + %c))", KILN_ON_HOST | KILN_ON_NEON);
@@ -282,8 +282,8 @@ KILN_TEST(sums_may_be_rescaled_between_products) {
     kiln_ir_case test = {
         .ir = "kernel attend\ninput f32 x\noutput f32 y\n"
               "%m = axis(10)\n%d = axis(24)\n%n = axis(18)\n%out = var.f32(0.0, %m, %d)\n"
-              "%turn = loop(3)\n%scores = var.f32(0.0, %m, %n)\n"
-              "dot(%scores, load(x, %m * 24 + %d), load(x, (%turn * 18 + %n) * 24 + %d), %d)\n"
+              "%iteration = loop(3)\n%scores = var.f32(0.0, %m, %n)\n"
+              "dot(%scores, load(x, %m * 24 + %d), load(x, (%iteration * 18 + %n) * 24 + %d), %d)\n"
               "%s = read(%scores)\n%top = var.f32(-inf, %m)\nreduce.max(%top, %s, %n)\n"
               "write(%out, read(%out) * 2.0)\n"
               "dot(%out, %s - read(%top), load(x, %n * 24 + %d + program_id(0)), %n)\nend\n"
@@ -297,10 +297,10 @@ KILN_TEST(control_flow_and_variables_keep_their_order) {
         .ir = "kernel flow\noutput i32 y\n%i = axis(19)\n%at = program_id(1) * 19 + %i\n"
               "%a = var.i32(fetch(y, %at), %i)\n%b = var.i32(1, %i)\n%count = "
               "var.i32(program_id(1))\n"
-              "%turn = loop\n%was = read(%count)\nwrite(%count, %was + 1)\n"
+              "%iteration = loop\n%was = read(%count)\nwrite(%count, %was + 1)\n"
               "if(%was == 2)\ncontinue\nelse\n%old = read(%a)\nwrite(%a, %old + read(%b))\n"
               "write(%b, %old)\nend\nif(8 < read(%count))\nbreak\nend\n"
-              "store(y, %at, true, fetch(y, %at) + read(%a) * %turn)\nend\n"
+              "store(y, %at, true, fetch(y, %at) + read(%a) * %iteration)\nend\n"
               "if(program_id(1) == program_count(1) - 2)\nreturn\nend\n"
               "store(y, %at, 0 < read(%b), fetch(y, program_id(1) * 19 + 18 - %i))",
         .launches = {{{1, 5}, {95}}}};
@@ -331,7 +331,7 @@ KILN_TEST(atomics_and_locks_lose_no_update) {
               "atomic.add(bytes, rem(%i, 8), true, 7:u8)\n"
               "%old = atomic(olds, %own, true, 5:i64)\n"
               "store(olds, %own, true, %old + fetch(olds, %own))\n"
-              "%turn = loop\nif(atomic(lock, 0, true, 99) != 99)\nbreak\nend\nend\n"
+              "%iteration = loop\nif(atomic(lock, 0, true, 99) != 99)\nbreak\nend\nend\n"
               "store(lock, 1 + %i, true, fetch(lock, 1 + %i) + %own)\natomic(lock, 0, true, 0)",
         .launches = {{{40}, {4, 22, 21, 840, 8}}}};
     kiln_check_ir_case(&test, KILN_ON_HOST);

@@ -1,4 +1,4 @@
-# A stand-in for libcuda and NVRTC that runs kernels on the CPU. docs/cuda.md describes it.
+# A mock of libcuda and NVRTC that runs kernels on the CPU. docs/cuda.md describes it.
 
 find_program(KILN_TEST_CXX NAMES g++ c++ REQUIRED)
 set(folder ${PROJECT_BINARY_DIR}/emulator)

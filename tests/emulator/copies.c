@@ -1,5 +1,5 @@
-/* Asynchronous copies: cp.async, the copy engine's boxes, and mbarriers. The bytes move at once,
- * but their shared memory is held until the wait that covers them. */
+/* Asynchronous copies: cp.async, TMA and mbarriers. The bytes move at once, but their shared memory
+ * is locked until the wait that covers them. */
 #include "emulator.h"
 
 #include "base/memory.h"
@@ -36,7 +36,7 @@ void reset_copies(void) {
 
 void check_copies_done(void) {
     if (box_loads.count || box_stores.count)
-        emulated_fault("the block ends while the copy engine still uses its shared memory");
+        emulated_fault("the block ends while TMA still uses its shared memory");
 }
 
 static void add(pending_list *list, pending item) {

@@ -94,7 +94,7 @@ template <class T> T max(T a, T b) { return a > b ? a : b; }
 KILN_INLINE u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
 KILN_INLINE u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
-// Threads take turns, so plain code is atomic.
+// Only one thread runs at a time, so plain code is atomic.
 template <class T, class V> T atomicExch(T *at, V value) {
     T old = *at;
     *at = value;
@@ -110,7 +110,7 @@ template <class T, class U, class V> T atomicCAS(T *at, U expected, V value) {
 KILN_INLINE u32 kiln_shared_address(i32 offset) { return offset; }
 KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0); }
 KILN_INLINE void kiln_fence() {}
-template <class... T> void kiln_await_turn(T *&...) {}
+template <class... T> void kiln_await_prior_grid(T *&...) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return emulated_shuffle(value, threadIdx.x ^ mask);
 }
@@ -178,29 +178,29 @@ template <int count> void kiln_release_registers() {}
 template <int count> void kiln_claim_registers() {}
 KILN_INLINE void kiln_mbarrier_init(i32 at, i32 arrivals) { emulated_mbarrier_init(at, arrivals); }
 KILN_INLINE void kiln_mbarrier_arrive(i32 at) { emulated_mbarrier_arrive(at, 0); }
-KILN_INLINE void kiln_mbarrier_announce(i32 at, i32 bytes) { emulated_mbarrier_arrive(at, bytes); }
+KILN_INLINE void kiln_mbarrier_expect_tx(i32 at, i32 bytes) { emulated_mbarrier_arrive(at, bytes); }
 KILN_INLINE void kiln_mbarrier_wait(i32 at, i32 parity) { emulated_mbarrier_wait(at, parity); }
-template <int rank> void kiln_box_load(i32 to, const kiln_map &map, const i32 (&c)[rank], i32 at) {
+template <int rank> void kiln_tma_load(i32 to, const kiln_map &map, const i32 (&c)[rank], i32 at) {
     emulated_box_load(to, &map, c, rank, at);
 }
-template <int rank> void kiln_box_store(i32 from, const kiln_map &map, const i32 (&c)[rank]) {
+template <int rank> void kiln_tma_store(i32 from, const kiln_map &map, const i32 (&c)[rank]) {
     emulated_box_store(from, &map, c, rank);
 }
-KILN_INLINE void kiln_box_stores_commit() {}
-template <int pending> void kiln_box_stores_wait() { emulated_box_stores_wait(pending); }
+KILN_INLINE void kiln_tma_stores_commit() {}
+template <int pending> void kiln_tma_stores_wait() { emulated_box_stores_wait(pending); }
 KILN_INLINE void kiln_wgmma_begin() {}
 KILN_INLINE void kiln_wgmma_commit() { emulated_wgmma_commit(); }
 template <int pending> void kiln_wgmma_wait() { emulated_wgmma_wait(pending); }
-template <class T> void kiln_pin(T &) {}
-#define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_across, b_across, ...)                           \
+template <class T> void kiln_fence_operand(T &) {}
+#define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_mn_major, b_mn_major, ...)                       \
     KILN_INLINE void name(f32 *upper, f32 *lower, u64 a, u64 b, bool add) {                        \
-        emulated_product product = {n,   EMULATED_##type, a_across, b_across,                      \
-                                    add, {upper, lower},  a,        b};                            \
+        emulated_product product = {n,   EMULATED_##type, a_mn_major, b_mn_major,                  \
+                                    add, {upper, lower},  a,          b};                          \
         emulated_wgmma(&product);                                                                  \
     }
-#define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_across, b_across, ...)                         \
+#define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_mn_major, b_mn_major, ...)                     \
     KILN_INLINE void name(f32 *upper, f32 *lower, u32x4 a, u64 b, bool add) {                      \
-        emulated_product product = {n, EMULATED_##type,     0, b_across, add, {upper, lower}, 0,   \
+        emulated_product product = {n, EMULATED_##type,     0, b_mn_major, add, {upper, lower}, 0, \
                                     b, {a.x, a.y, a.z, a.w}};                                      \
         emulated_wgmma(&product);                                                                  \
     }

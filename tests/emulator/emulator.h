@@ -20,8 +20,8 @@ const char *run_grid(kernel_call call, const cu_kernel_node *node);
 bool is_on_thread_stack(const void *address);
 /* Blocks this thread while the word holds `value`. */
 void wait_while(const unsigned *word, unsigned value, const char *what);
-/* Waits for the rest of this thread's warp or warp group; the last to come runs `operation` on all
- * of their `operands`, which are listed by lane. */
+/* A rendezvous of this thread's warp or warp group. The last to arrive runs `operation` on all of
+ * their `operands`, which are listed by lane. */
 void meet(int size, void (*operation)(void *const *operands), void *operands, const char *what);
 
 /* memory.c */

@@ -16,7 +16,7 @@ void emulated_fault(const char *format, ...) __attribute__((noreturn, format(pri
 /* Every load and store that a kernel makes is announced here first. */
 void emulated_access(const void *address, unsigned long bytes, int writes);
 
-/* 0 threads are all that have not left. */
+/* A count of 0 means every thread that has not exited. */
 void emulated_barrier(int number, int threads);
 /* Lets other threads run, so that one can spin on what another will write. */
 void emulated_pause(void);
@@ -43,7 +43,7 @@ void emulated_box_stores_wait(int kept); /* each store counts as a group */
 typedef struct emulated_product {
     int n;
     emulated_type type;
-    int a_across, b_across, add;
+    int a_mn_major, b_mn_major, add;
     float *rows[2];
     unsigned long long a, b; /* descriptors; `a` is 0 where there is a fragment */
     unsigned fragment[4];

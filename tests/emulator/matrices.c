@@ -63,7 +63,7 @@ static void unpack_fragment(emulated_type type, int lane, const unsigned *words,
                &a[lane / 4 + i % 2 * 8][(lane % 4 + i / 2 * 4) * elements_per_word(type)]);
 }
 
-/* Adds to a lane's share of 16 rows of the result. Unused depth holds zeros. */
+/* Adds to a lane's share of 16 rows of the result. The unused part of K holds zeros. */
 static void accumulate(int lane, float (*a)[MOST_K], float (*b)[MOST_K], int n,
                        float *const rows[2], bool add) {
     for (int half = 0; half < 2; half++)
@@ -118,27 +118,27 @@ void reset_products(void) {
 }
 
 /* The shared byte of the element at `outer` (along M or N) and `k`. */
-static int locate(uint64_t descriptor, bool across, int size, int outer, int k) {
+static int locate(uint64_t descriptor, bool mn_major, int size, int outer, int k) {
     int start = (int)(descriptor & 0x3fff) * 16;
     int leading = (int)(descriptor >> 16 & 0x3fff) * 16;
     int stride = (int)(descriptor >> 32 & 0x3fff) * 16;
     if (descriptor >> 62 == 0) emulated_fault("wgmma without a swizzle is not emulated");
     int row_bytes = 256 >> (descriptor >> 62), along = outer * size;
-    int offset = across ? along / row_bytes * leading + along % row_bytes + k / 8 * stride +
-                              k % 8 * row_bytes
-                        : outer / 8 * stride + outer % 8 * row_bytes + k * size;
+    int offset = mn_major ? along / row_bytes * leading + along % row_bytes + k / 8 * stride +
+                                k % 8 * row_bytes
+                          : outer / 8 * stride + outer % 8 * row_bytes + k * size;
     return swizzled(start + offset, row_bytes);
 }
 
 /* Takes or gives up the hold on an operand. In giving it up, it reads the values. */
 static void visit_operand(const emulated_product *product, bool is_b, float (*values)[MOST_K]) {
     uint64_t descriptor = is_b ? product->b : product->a;
-    bool across = is_b ? product->b_across : product->a_across;
+    bool mn_major = is_b ? product->b_mn_major : product->a_mn_major;
     int size = 4 / elements_per_word(product->type);
-    if (across && size == 4) emulated_fault("wgmma cannot transpose TF32");
+    if (mn_major && size == 4) emulated_fault("wgmma cannot transpose TF32");
     for (int outer = 0; descriptor && outer < (is_b ? product->n : 64); outer++)
         for (int k = 0; k < 32 / size; k++) {
-            int offset = locate(descriptor, across, size, outer, k);
+            int offset = locate(descriptor, mn_major, size, outer, k);
             if (offset % 16 == 0) hold_for_reading(offset, 16, values ? -1 : +1);
             if (!values) continue;
             unsigned bits = 0;

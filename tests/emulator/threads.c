@@ -18,12 +18,12 @@ typedef struct thread {
     const char *what;
 } thread;
 
-typedef struct meeting {
+typedef struct rendezvous {
     int arrived;
     unsigned round;
     const char *what;
     void *operands[WARP_GROUP];
-} meeting;
+} rendezvous;
 
 emulated_vector threadIdx, blockIdx, blockDim, gridDim;
 
@@ -36,7 +36,7 @@ static struct {
     kernel_call call;
     void **params;
     int alive, pauses;
-    meeting barriers[BARRIERS], warps[MAX_THREADS / WARP], groups[MAX_THREADS / WARP_GROUP];
+    rendezvous barriers[BARRIERS], warps[MAX_THREADS / WARP], groups[MAX_THREADS / WARP_GROUP];
 } block;
 
 __attribute__((noinline, noreturn)) static void jump(void **to) { __builtin_longjmp(to, 1); }
@@ -71,10 +71,10 @@ void emulated_pause(void) {
     yield();
 }
 
-static void adjourn(meeting *met) { met->arrived = 0, met->round++; }
+static void release(rendezvous *met) { met->arrived = 0, met->round++; }
 
 void meet(int size, void (*operation)(void *const *), void *operands, const char *what) {
-    meeting *met = &(size == WARP ? block.warps : block.groups)[threadIdx.x / size];
+    rendezvous *met = &(size == WARP ? block.warps : block.groups)[threadIdx.x / size];
     if (met->arrived && met->what != what)
         emulated_fault("it is at %s while its neighbours are at %s", what, met->what);
     met->what = what;
@@ -84,15 +84,15 @@ void meet(int size, void (*operation)(void *const *), void *operands, const char
         return;
     }
     operation(met->operands);
-    adjourn(met);
+    release(met);
 }
 
 void emulated_barrier(int number, int count) {
     if (number < 0 || number >= BARRIERS || count % WARP) emulated_fault("a malformed barrier");
-    meeting *met = &block.barriers[number];
+    rendezvous *met = &block.barriers[number];
     met->what = count ? NULL : "everyone";
     if (++met->arrived == (count ? count : block.alive))
-        adjourn(met);
+        release(met);
     else
         wait_while(&met->round, met->round, "a barrier");
 }
@@ -117,9 +117,9 @@ static void fiber_main(void) {
     for (;;) {
         block.call(block.params);
         threads[threadIdx.x].running = false;
-        meeting *barrier = &block.barriers[0];
+        rendezvous *barrier = &block.barriers[0];
         if (--block.alive == 0) check_copies_done();
-        if (barrier->what && barrier->arrived && barrier->arrived == block.alive) adjourn(barrier);
+        if (barrier->what && barrier->arrived && barrier->arrived == block.alive) release(barrier);
         yield();
     }
 }

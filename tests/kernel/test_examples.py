@@ -127,7 +127,7 @@ def test_pointer_code_becomes_a_counted_loop_of_plain_loads():
     ir = kiln.Kernel(source("matmul")).compile("cpu", "ir")
     assert len(re.findall(r"= var", ir)) == 1
     assert len(re.findall(r"axis\(\d+, ", ir)) == 3
-    assert not re.search("pick|break| < ", ir)
+    assert not re.search("reindex|break| < ", ir)
 
 
 @pytest.fixture
@@ -169,7 +169,7 @@ def test_a_masked_load_stops_at_an_unmapped_page():
     x = before_an_unmapped_page(np.array([-1, -2, -3, -4, -5], np.float32))
     out = np.zeros(2, np.float32)
     kernel = kiln.Kernel("""
-        void fold(float *x, float *out, int n) {
+        void reduce(float *x, float *out, int n) {
             int i[16] = 0 ... 16;
             out[0] = (*?(i < n)(x + i))[+];
             out[1] = (i < n ? *(x + i) : -F32_INFINITY)[max];

@@ -13,7 +13,7 @@ X = np.random.default_rng(0).integers(-9, 10, (6, 10)).astype(np.float32)
 CUBE = X.reshape(3, 4, 5)
 SQUARE = X[:, :6]
 
-# Each is evaluated twice: on a formula of loads, and on a tile that a loop has left in a variable.
+# Each is evaluated twice: on a lazy tile, and on one that a loop has left in a variable.
 EXPRESSIONS = {
     "x[:, +]": X.sum(1),
     "x[max, :] - __min(x, 0) + __sum(x, -2)": np.ptp(X, 0) + X.sum(0),
@@ -67,13 +67,13 @@ def run_body(launch, body, *, before="", n=5, size=8):
 
 def test_loops_with_every_kind_of_exit(launch):
     body = """
-        int total = 0, turns = 0, i;
-        for (i = 0; ; i++, turns++) {
+        int total = 0, steps = 0, i;
+        for (i = 0; ; i++, steps++) {
             if (i % 2) continue;
             else if (i > n) break;
             for (int j = i; j >= 0; j -= 3) total += j;
         }
-        out[0] = total; out[1] = i; out[2] = turns;
+        out[0] = total; out[1] = i; out[2] = steps;
         do { out[3]++; } while (out[3] < n);
         while (n > 1) { n = n % 2 ? 3 * n + 1 : n / 2; ++out[4]; }
         for (long k = 0; k <= 6; k += 2) out[5] += k;
@@ -83,7 +83,7 @@ def test_loops_with_every_kind_of_exit(launch):
     assert run_body(launch, body) == [7, 6, 6, 5, 5, 12, 0, 0]
 
 
-def test_variables_keep_the_values_of_their_own_turn(launch):
+def test_variables_keep_the_values_of_their_own_iteration(launch):
     body = """
         int a[4] = 0 ... 4, b[4] = 1, last = -1, *p = x, step = 1;
         for (int i = 0; i < n; i++) {

@@ -22,7 +22,7 @@ AS_C = "#define TILE\n#define LANE lane\n#define INSTANCE instance\n"
 
 
 class Writer:
-    """Lanes never meet, and control flow rests on the scalars s0 to s2 and the loop counters."""
+    """Lanes never meet, and control flow depends on the scalars s0 to s2 and the loop counters."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -56,12 +56,17 @@ class Writer:
             f"i < n && {self.condition()}", "i % 3 != 1", "i >= 0",
         )  # fmt: skip
 
-    def place(self):
+    def address(self):
         return f"(out + i + ({self.scalar(1)} & {ROWS - 1}) * {ROW_LENGTH})"
 
     def load(self):
         pointer = self.pick(
-            "p", "p", f"(p + {self.small()})", "(data + (t1 & 255))", "(data + 2 * i)", self.place()
+            "p",
+            "p",
+            f"(p + {self.small()})",
+            "(data + (t1 & 255))",
+            "(data + 2 * i)",
+            self.address(),
         )
         return self.pick(f"*{pointer}", f"({self.mask()} ? *{pointer} : {self.pick(0, 0, 7)})")
 
@@ -73,8 +78,8 @@ class Writer:
             f"({a} + {b})", f"({a} - {b})", f"({a} * {b})", f"({self.mask()} ? {a} : {b})"
         )
 
-    def store(self, place, value):
-        return f"STORE({self.mask()}, {place}, {value});"
+    def store(self, address, value):
+        return f"STORE({self.mask()}, {address}, {value});"
 
     def loop(self, depth):
         k = f"k{len(self.counters)}"
@@ -105,7 +110,7 @@ class Writer:
             f"{s} += {self.small()};", f"{s} = {self.scalar()};", f"p += {self.small()};",
             f"{t} += {self.small()};", f"{t} = {self.load()};", f"{t} = {self.load()};",
             f"{t} = {self.pick('t0', 't1', 't2')};", f"{t} += {self.tile()};",
-            f"{t} = {self.tile()};", self.store(self.place(), self.tile()),
+            f"{t} = {self.tile()};", self.store(self.address(), self.tile()),
         )  # fmt: skip
 
     def block(self, depth):
@@ -134,7 +139,7 @@ class Writer:
 
 def plain_function(lanes, body, folder):
     (folder / "plain.c").write_text(
-        f"{AS_C}#define N {lanes}\n#define STORE(mask, place, value) if (mask) *place = value\n"
+        f"{AS_C}#define N {lanes}\n#define STORE(mask, to, value) if (mask) *to = value\n"
         f"void f(int *data, int *out, int n, int m, int instance, int lane) {{\n{body}\n}}"
     )
     command = "cc", "-w", "-fwrapv", "-shared", "-fPIC", "plain.c", "-o", "plain.so"
@@ -147,7 +152,7 @@ def test_a_random_kernel_agrees_with_c(seed, device, tmp_path):
     writer = Writer(seed)
     lanes, body = writer.lanes, writer.body()
     source = (
-        f"{AS_TILES}#define N {lanes}\n#define STORE(mask, place, value) *?(mask)place = value\n"
+        f"{AS_TILES}#define N {lanes}\n#define STORE(mask, to, value) *?(mask)to = value\n"
         f"void f(int *data, int *out, int n, int m) {{\n{body}\n}}"
     )
     kernel, plain = kiln.Kernel(source), plain_function(lanes, body, tmp_path)

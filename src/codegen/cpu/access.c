@@ -3,7 +3,7 @@
 
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
-    cpu_access access = {.pointer = kiln_cpu_held(c, inst->args[0])->scalar.text,
+    cpu_access access = {.pointer = kiln_cpu_binding(c, inst->args[0])->scalar.text,
                          .type = inst->type};
     access.index = kiln_cpu_index_at(c, point, inst->args[1]);
     access.mask = access.live = kiln_cpu_live(c, point, inst->axes);
@@ -14,7 +14,7 @@ cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref 
     return access;
 }
 
-/* Lanes that one masked move can serve: each is at `start` plus its number. */
+/* Lanes that one masked load or store can serve: lane l is at `start` + l. */
 typedef struct run {
     int64_t start;
     unsigned lanes;
@@ -37,10 +37,11 @@ static int split_into_runs(const cpu_lowering *c, const cpu_index *index, run *r
     return count;
 }
 
-/* One move of a vector `value`, to or from memory. It gives the C expression that does it. */
+/* The operands of one vector load or store, from which move_run() and move_scattered() make a C
+ * expression. */
 typedef struct move {
     const cpu_access *access;
-    const char *verb; /* "merge" or "put" */
+    const char *verb; /* "load" or "store" */
     const char *type, *address;
     cpu_value value, mask;
     int depth;
@@ -65,7 +66,7 @@ static const char *move_run(cpu_lowering *c, const move *m, const char *value, r
                       kiln_cpu_number(&c->w, part.start).text, mask);
 }
 
-/* The runs of offsets that are known only when the kernel runs, found once for all their users. */
+/* Emits a run-time search of the offsets for contiguous runs, once for all their users. */
 static const char *find_runs(cpu_lowering *c, cpu_value offsets, cpu_value live) {
     cpu_writer *w = &c->w;
     const char *operands = CPU_FORMAT(w, "%s, %s", offsets.text, live.text);
@@ -88,7 +89,8 @@ static bool has_near_offsets(const cpu_lowering *c, const cpu_index *index) {
     return !index->varying.text || index->varying.type == KILN_I32;
 }
 
-static const char *move_scattered(cpu_lowering *c, move *m) {
+/* `general` is "gather" or "scatter", the instruction for offsets that form no runs. */
+static const char *move_scattered(cpu_lowering *c, move *m, const char *general) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &m->access->index;
     bool is_near = has_near_offsets(c, index);
@@ -97,7 +99,7 @@ static const char *move_scattered(cpu_lowering *c, move *m) {
     m->depth = kiln_cpu_deeper(m->depth, offsets);
     const char *start = CPU_FORMAT(w, "%s(%s, %s", m->type, m->value.text, m->address);
     if (is_near && !index->varying.text)
-        return CPU_FORMAT(w, "%s_each_%s, %s, %s)", m->verb, start, offsets.text, m->mask.text);
+        return CPU_FORMAT(w, "%s_%s, %s, %s)", general, start, offsets.text, m->mask.text);
 
     cpu_value live = kiln_cpu_splat(w, m->access->live);
     m->depth = kiln_cpu_deeper(m->depth, live);
@@ -114,8 +116,8 @@ static const char *move_scattered(cpu_lowering *c, move *m) {
                       start, offsets.text, near.text, find_runs(c, near, live), m->mask.text);
 }
 
-/* A pattern that fits in two vectors, under a mask that is the same in every lane, is those vectors
- * shuffled. Gives no text for any other. */
+/* Loads a pattern that spans at most two vectors, under a uniform mask, as those two and a shuffle.
+ * For any other, the result has no text. */
 static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &access->index;
@@ -130,7 +132,7 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
         used |= (uint64_t)1 << source;
         sources = CPU_FORMAT(w, "%s, %d", sources, (int)source);
     }
-    move m = start_move(c, access, "merge", kiln_cpu_constant(w, access->type, 0));
+    move m = start_move(c, access, "load", kiln_cpu_constant(w, access->type, 0));
     const char *halves[2];
     for (int half = 0; half < 2; half++) {
         run part = {lowest + half * w->lanes, used >> half * w->lanes & ((1u << w->lanes) - 1)};
@@ -146,8 +148,8 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
     return kiln_cpu_is(fill, 0) ? loaded : kiln_cpu_select(w, access->mask, loaded, fill);
 }
 
-/* A condition that is the same in every lane becomes a branch. A masked move takes hundreds of
- * cycles if its dead lanes lie outside the mapped pages, as whole rows of padding do. */
+/* A uniform mask becomes a branch, since a masked load takes hundreds of cycles if its dead lanes
+ * lie outside the mapped pages, as whole rows of padding do. */
 static cpu_value load_consecutive(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     cpu_value base = access->index.base, condition = access->mask, live = access->live;
@@ -159,7 +161,7 @@ static cpu_value load_consecutive(cpu_lowering *c, const cpu_access *access, cpu
     int depth = kiln_cpu_deeper(kiln_cpu_deeper(base.depth, access->mask), fill);
     if (condition.is_vector) {
         condition = access->condition;
-        text = CPU_FORMAT(w, "merge_%s(%s, %s + %s, %s)", type, fill.text, access->pointer,
+        text = CPU_FORMAT(w, "load_%s(%s, %s + %s, %s)", type, fill.text, access->pointer,
                           base.text, live.text);
     }
     return kiln_cpu_define_load(
@@ -176,16 +178,16 @@ static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_valu
     int count = split_into_runs(c, index, runs);
     cpu_value shuffled = count == 1 ? (cpu_value){0} : load_shuffled(c, access, fill);
     if (shuffled.text) return shuffled;
-    move m = start_move(c, access, "merge", fill);
+    move m = start_move(c, access, "load", fill);
     const char *text = m.value.text;
     for (int i = 0; i < count; i++) text = move_run(c, &m, text, runs[i], count);
     bool is_reversed = kiln_cpu_index_steps_by(c, index, -1);
     if (is_reversed || kiln_cpu_index_steps_by(c, index, 2)) {
         c->scattered_types |= 1u << access->type;
-        text = CPU_FORMAT(w, "merge_%s_%s(%s, %s, %s)", is_reversed ? "reversed" : "even", m.type,
+        text = CPU_FORMAT(w, "load_%s_%s(%s, %s, %s)", is_reversed ? "reversed" : "even", m.type,
                           m.value.text, m.address, m.mask.text);
     } else if (!count) {
-        text = move_scattered(c, &m);
+        text = move_scattered(c, &m, "gather");
     }
     return kiln_cpu_define_load(w, access->type, true, m.depth, text);
 }
@@ -231,7 +233,7 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) 
         return;
     }
     if (kiln_cpu_index_steps_by(c, index, 1) && access->streams) {
-        move m = start_move(c, access, "put", value);
+        move m = start_move(c, access, "store", value);
         kiln_cpu_line(w, "STREAM(%s, %s, %s, %s);", m.type, m.value.text, m.address, m.mask.text);
         return;
     }
@@ -240,10 +242,10 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) 
                       access->pointer, index->base.text, kiln_cpu_splat(w, value).text);
         return;
     }
-    move m = start_move(c, access, "put", value);
+    move m = start_move(c, access, "store", value);
     run runs[MOST_RUNS];
     int count = split_into_runs(c, index, runs);
     for (int i = 0; i < count; i++)
         kiln_cpu_line(w, "%s;", move_run(c, &m, m.value.text, runs[i], count));
-    if (!count) kiln_cpu_line(w, "%s;", move_scattered(c, &m));
+    if (!count) kiln_cpu_line(w, "%s;", move_scattered(c, &m, "scatter"));
 }

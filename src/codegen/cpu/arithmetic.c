@@ -52,7 +52,8 @@ static const spelling on_integers[KILN_OP_COUNT] = {
     [KILN_OP_SHR] = BOTH("($3)$0 >> ($1 & $8)"),
 };
 
-/* The compiler multiplies where the divisor is a positive constant. */
+/* For a positive constant divisor, which needs no guard and which the compiler turns into a
+ * product. */
 static const spelling by_constants[KILN_OP_COUNT] = {
     [KILN_OP_DIV] = BOTH("$0 / $1"),
     [KILN_OP_REM] = BOTH("$0 % $1"),
@@ -110,7 +111,8 @@ cpu_value kiln_cpu_splat(cpu_writer *w, cpu_value value) {
     return vector;
 }
 
-/* With only a vector pattern, scalars take it too: a result must not depend on the layout. */
+/* If an op has only a vector pattern, scalars use it too, so that a result does not depend on the
+ * layout. */
 static cpu_value spell(cpu_writer *w, spelling how, kiln_op op, kiln_dtype type,
                        const cpu_value *operands) {
     int arity = kiln_ops[op].arity, depth = 0;

@@ -55,5 +55,5 @@ void kiln_cpu_atomic(cpu_lowering *c, kiln_ref statement) {
     int64_t stack_bytes = kiln_cpu_open_guard(c, inst->axes);
     kiln_cpu_visit(c, NULL, inst->axes, CPU_NO_AXIS, update_lane, &u);
     kiln_cpu_close_guard(c, stack_bytes);
-    kiln_cpu_hold(c, statement, u.tile, u.scalar);
+    kiln_cpu_bind(c, statement, u.tile, u.scalar);
 }

@@ -1,6 +1,7 @@
-/* Tile products. The operand that varies along the sums' vectors is packed into panels, which stay
- * in the second-level cache; the other is read by rows, where it lies if it can be. A small
- * function of its own then multiplies a few rows by a panel, with its sums in registers. */
+/* Tile products, structured as in BLIS. The right operand, which varies along the accumulator's
+ * vector axis, is packed into panels that stay in L2. The left one is read by rows, in place if
+ * possible. A microkernel multiplies a few rows by one panel, with its accumulators in
+ * registers. */
 #include "codegen/cpu/lowering.h"
 
 #include "codegen/cpu/register_tile.h"
@@ -10,29 +11,30 @@
 
 enum {
     MOST_UNPACKED_ROWS = 32,
-    MOST_UNPACKED_DEPTH = 128,
+    MOST_UNPACKED_K = 128,
     WINDOW_PREFETCH_BYTES = 512,
-    /* Fewer wait for their own results, and more hide the counting of the loop. */
-    FEWEST_UNROLLED_SUMS = 9,
-    MOST_UNROLLED_SUMS = 12
+    /* The K loop is unrolled for this many accumulators. With fewer it is bound by latency, and
+     * with more its overhead is hidden anyway. */
+    FEWEST_UNROLLED_ACCUMULATORS = 9,
+    MOST_UNROLLED_ACCUMULATORS = 12
 };
 
 typedef struct product {
-    const cpu_holding *var;
+    const cpu_binding *var;
     kiln_dtype type;
-    int row, column, depth;
+    int row, column, k_axis;
     kiln_ref left, right;
     kiln_register_tile registers;
     cpu_grouping group;
     const cpu_tile *packed_left; /* NULL if it is read in place */
     const cpu_tile *offsets;     /* of each k in a row, unless those are consecutive */
     kiln_ref row_index;          /* of a row that is read in place, before those offsets */
-    /* C expressions for the right operand: its first element, and its steps between panels and k.
-     */
-    const char *panels, *panel_step, *depth_step;
-    bool has_depth_step; /* else that is the panel's width */
-    bool prefetches;     /* the memory after the right operand, a share with each block of rows */
-    kiln_ref store;      /* whose lines are fetched while their sums are made, or 0 */
+    /* C expressions for the right operand: its first element, and its strides between panels and
+     * along K. */
+    const char *panels, *panel_step, *k_step;
+    bool has_k_step; /* else the stride along K is the panel's width */
+    bool prefetches; /* the next panel, a share of it with each block of rows */
+    kiln_ref store;  /* whose cache lines are prefetched during the product, or 0 */
 } product;
 
 static kiln_register_tile register_tile(const cpu_lowering *c, int row, int column) {
@@ -40,7 +42,7 @@ static kiln_register_tile register_tile(const cpu_lowering *c, int row, int colu
                                   kiln_divide_up(kiln_cpu_size(c, column), c->w.lanes));
 }
 
-cpu_tile *kiln_cpu_new_sums(cpu_lowering *c, kiln_ref var) {
+cpu_tile *kiln_cpu_new_accumulator(cpu_lowering *c, kiln_ref var) {
     kiln_axis_set axes = kiln_ir_axes(c->ir, var);
     int column = c->ir->hints[KILN_HINT_VECTOR_COLUMNS] ? kiln_cpu_last_axis(axes)
                                                         : kiln_cpu_inner_axis(c, axes);
@@ -66,39 +68,40 @@ static void print_results(cpu_lowering *c, const product *p, int vectors, const 
     cpu_writer *w = &c->w;
     for (int i = 0; i < p->registers.rows; i++)
         for (int j = 0; j < vectors; j++) {
-            const char *place =
+            const char *element =
                 CPU_FORMAT(w, "AT(%s, sums + %" PRId64 ")", kiln_cpu_type_name(p->type, false),
                            i * p->var->tile->strides[p->row] + j * w->lanes);
-            const char *operands[] = {CPU_FORMAT(w, "s%d%d", i, j), place};
+            const char *operands[] = {CPU_FORMAT(w, "s%d%d", i, j), element};
             kiln_print_line(&w->printer, "%s", kiln_format_pattern(&w->printer, pattern, operands));
         }
 }
 
-/* The sums start from zero and join the variable at the end, which keeps long ones accurate. */
-static const char *print_register_kernel(cpu_lowering *c, const product *p, int vectors) {
+/* The microkernel accumulates from zero and adds to the variable at the end, which keeps a long sum
+ * accurate. */
+static const char *print_microkernel(cpu_lowering *c, const product *p, int vectors) {
     kiln_printer *out = &c->w.printer;
     const char *name = kiln_cpu_new_name(&c->w, "multiply");
     const char *type = kiln_cpu_type_name(p->type, false);
     kiln_print_open(out,
                     "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
-                    "i64 depth, const %s *offsets%s)",
+                    "i64 k_size, const %s *offsets%s)",
                     name, type, type, type,
                     p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void",
                     p->prefetches ? ", u64 ahead, i64 share" : "");
-    if (p->offsets) kiln_print_line(out, "offsets += depth;");
+    if (p->offsets) kiln_print_line(out, "offsets += k_size;");
     for (int i = 0; i < p->registers.rows; i++) {
-        kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + depth");
+        kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + k_size");
         for (int j = 0; j < vectors; j++) kiln_print_line(out, "%sv s%d%d = {0};", type, i, j);
     }
-    kiln_print_line(out, "i64 k = -depth;");
+    kiln_print_line(out, "i64 k = -k_size;");
     int sums = p->registers.rows * vectors;
-    if (sums >= FEWEST_UNROLLED_SUMS && sums <= MOST_UNROLLED_SUMS)
+    if (sums >= FEWEST_UNROLLED_ACCUMULATORS && sums <= MOST_UNROLLED_ACCUMULATORS)
         kiln_print_line(out, "#pragma GCC unroll 2");
     kiln_print_open(out, "do");
     print_multiply_adds(c, p, vectors);
     if (p->prefetches)
         kiln_print_line(out, "__builtin_prefetch((void *)ahead, 0, 2), ahead += share;");
-    kiln_print_line(out, "b += %s;", p->has_depth_step ? "step" : p->depth_step);
+    kiln_print_line(out, "b += %s;", p->has_k_step ? "step" : p->k_step);
     kiln_print_close(out);
     kiln_print_line(out, "while (++k);");
     kiln_print_open(out, "if (adds)");
@@ -126,33 +129,33 @@ static bool is_contiguous(cpu_lowering *c, kiln_ref operand, kiln_dtype type, in
     return kiln_ir_is_const(c->ir, stride) && c->ir->insts[stride].imm == 1;
 }
 
-static cpu_index address_of(cpu_lowering *c, kiln_ref index, int axis, cpu_value lane, int depth,
+static cpu_index address_of(cpu_lowering *c, kiln_ref index, int axis, cpu_value lane, int k_axis,
                             int64_t k) {
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, axis, lane);
-    point = kiln_cpu_at_lane(c, &point, depth, kiln_cpu_number(&c->w, k));
+    point = kiln_cpu_at_lane(c, &point, k_axis, kiln_cpu_number(&c->w, k));
     return kiln_cpu_index_at(c, &point, index);
 }
 
 static const char *buffer_of(const cpu_lowering *c, kiln_ref load) {
-    return kiln_cpu_held(c, c->ir->insts[load].args[0])->scalar.text;
+    return kiln_cpu_binding(c, c->ir->insts[load].args[0])->scalar.text;
 }
 
-static void add_parts(const kiln_ir *ir, kiln_ref ref, kiln_ref_set *all) {
+static void add_subexpressions(const kiln_ir *ir, kiln_ref ref, kiln_ref_set *all) {
     kiln_ref_set parts;
-    kiln_find_parts(ir, ref, &parts);
+    kiln_find_subexpressions(ir, ref, &parts);
     for (kiln_ref i = 0; i <= ref / 64; i++) all->words[i] |= parts.words[i];
 }
 
-/* The condition that a packed tile must be filled again: that the instance or the loop counters
- * that it was made from have changed. NULL if it is made from anything else that can change. */
+/* The C condition under which a packed tile must be packed again: a program id or loop counter that
+ * it depends on has changed. NULL if it depends on anything else that can change. */
 static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axes) {
     cpu_writer *w = &c->w;
     const kiln_ir *ir = c->ir;
     kiln_ref_set parts = {0};
-    add_parts(ir, operand, &parts);
+    add_subexpressions(ir, operand, &parts);
     for (int axis = ir->axis_count; axis-- > 0;)
         if (axes & kiln_cpu_bit(axis) || kiln_ref_set_has(&parts, ir->axes[axis]))
-            add_parts(ir, ir->insts[ir->axes[axis]].args[0], &parts);
+            add_subexpressions(ir, ir->insts[ir->axes[axis]].args[0], &parts);
     const char *keys[8];
     size_t count = 1;
     for (kiln_ref ref = 1; ref < ir->count; ref++) {
@@ -175,14 +178,14 @@ static void group_panels(cpu_lowering *c, const product *p, const cpu_tile *pane
     cpu_value column = kiln_cpu_open_axis(c, p->column, panels->panel_width);
     kiln_cpu_line(&c->w, "group_rows(%s + %s / %" PRId64 " * %" PRId64 ", %" PRId64 ", %s, %d);",
                   panels->pointer, column.text, panels->panel_width, panels->panel_stride,
-                  panels->panel_width, kiln_cpu_extent(c, p->depth).text, p->group.size);
+                  panels->panel_width, kiln_cpu_extent(c, p->k_axis).text, p->group.size);
     kiln_cpu_close(&c->w);
 }
 
 static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
-    /* Windows move through an image in more streams than the processor follows by itself. */
+    /* Convolution windows read an image in more streams than the hardware prefetcher follows. */
     bool is_windowed = false;
     for (kiln_axis_set axes = tile->axes; axes; axes &= axes - 1)
         is_windowed |=
@@ -197,34 +200,34 @@ static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_r
 /* A small operand of whole vectors is used too few times to repay packing. */
 static bool may_stay_unpacked(cpu_lowering *c, const product *p) {
     bool is_small = kiln_cpu_size(c, p->row) <= MOST_UNPACKED_ROWS &&
-                    kiln_cpu_size(c, p->depth) <= MOST_UNPACKED_DEPTH;
+                    kiln_cpu_size(c, p->k_axis) <= MOST_UNPACKED_K;
     return (is_small || c->ir->hints[KILN_HINT_PANELS]) &&
            is_contiguous(c, p->right, p->type, p->column) &&
-           stride_in_place(c, p->right, p->type, p->depth);
+           stride_in_place(c, p->right, p->type, p->k_axis);
 }
 
-static bool has_edge(const cpu_lowering *c, int axis) {
+static bool has_bound(const cpu_lowering *c, int axis) {
     return c->ir->insts[c->ir->axes[axis]].args[0];
 }
 
 static void prepare_right(cpu_lowering *c, product *p) {
     cpu_writer *w = &c->w;
     int width = p->registers.vectors * w->lanes;
-    cpu_tile *panels = kiln_cpu_new_panels(c, p->type, p->column, p->depth, width);
+    cpu_tile *panels = kiln_cpu_new_panels(c, p->type, p->column, p->k_axis, width);
     p->panels = panels->pointer;
     p->panel_step = kiln_cpu_number(w, panels->panel_stride).text;
-    p->depth_step = kiln_cpu_number(w, width).text;
-    p->has_depth_step = may_stay_unpacked(c, p);
-    if (!p->has_depth_step) {
+    p->k_step = kiln_cpu_number(w, width).text;
+    p->has_k_step = may_stay_unpacked(c, p);
+    if (!p->has_k_step) {
         pack(c, p, panels, p->right);
         return;
     }
     cpu_value zero = kiln_cpu_number(w, 0);
     kiln_ref index = c->ir->insts[p->right].args[1];
-    cpu_value first = address_of(c, index, p->column, zero, p->depth, 0).base;
-    cpu_value next = address_of(c, index, p->column, zero, p->depth, 1).base;
+    cpu_value first = address_of(c, index, p->column, zero, p->k_axis, 0).base;
+    cpu_value next = address_of(c, index, p->column, zero, p->k_axis, 1).base;
     const char *ragged = CPU_FORMAT(w, "%s %% LANES", kiln_cpu_extent(c, p->column).text);
-    if (has_edge(c, p->column) || kiln_cpu_size(c, p->column) % w->lanes) {
+    if (has_bound(c, p->column) || kiln_cpu_size(c, p->column) % w->lanes) {
         kiln_cpu_open(w, CPU_FORMAT(w, "if (%s)", ragged));
         pack(c, p, panels, p->right);
         kiln_cpu_close(w);
@@ -233,10 +236,11 @@ static void prepare_right(cpu_lowering *c, product *p) {
     p->panels =
         CPU_FORMAT(w, "(%s ? %s : %s + %s)", ragged, p->panels, buffer_of(c, p->right), first.text);
     p->panel_step = CPU_FORMAT(w, "(%s ? %s : %d)", ragged, p->panel_step, width);
-    p->depth_step = CPU_FORMAT(w, "%s ? %d : %s - %s", ragged, width, next.text, first.text);
+    p->k_step = CPU_FORMAT(w, "%s ? %d : %s - %s", ragged, width, next.text, first.text);
 }
 
-/* Rows past the edge repeat the last live one, and their sums are dead. */
+/* Emits the array of row pointers. Rows past the bound repeat the last live one, and their results
+ * are unused. */
 static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value first) {
     cpu_writer *w = &c->w;
     const char *rows = kiln_cpu_new_name(w, "rows");
@@ -251,27 +255,27 @@ static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value fi
                       p->packed_left->pointer, row.text, p->packed_left->strides[p->row]);
     else
         kiln_cpu_line(w, "%s[%s] = %s + %s;", rows, i.text, buffer_of(c, p->left),
-                      address_of(c, p->row_index, p->row, row, p->depth, 0).base.text);
+                      address_of(c, p->row_index, p->row, row, p->k_axis, 0).base.text);
     kiln_cpu_close(w);
     return rows;
 }
 
 /* Whether some panel can be this many vectors wide. */
 static bool needs_width(const cpu_lowering *c, const product *p, int vectors) {
-    if (has_edge(c, p->column)) return true;
+    if (has_bound(c, p->column)) return true;
     int64_t all = kiln_divide_up(kiln_cpu_size(c, p->column), c->w.lanes);
     return vectors == p->registers.vectors || vectors == all % p->registers.vectors;
 }
 
 /* Where a block of rows starts to prefetch, and by how many bytes it moves on with each k. */
 static const char *prefetch_arguments(cpu_lowering *c, const product *p, cpu_value row) {
-    const char *depth = kiln_cpu_extent(c, p->depth).text, *rows = kiln_cpu_extent(c, p->row).text;
-    const char *step =
-        CPU_FORMAT(&c->w, "(u32)(%s) * %zu", p->depth_step, kiln_dtype_size(p->type));
+    const char *k_size = kiln_cpu_extent(c, p->k_axis).text,
+               *rows = kiln_cpu_extent(c, p->row).text;
+    const char *step = CPU_FORMAT(&c->w, "(u32)(%s) * %zu", p->k_step, kiln_dtype_size(p->type));
     const char *blocks =
         CPU_FORMAT(&c->w, "((u32)(%s + %d) / %d)", rows, p->registers.rows - 1, p->registers.rows);
     const char *share = CPU_FORMAT(&c->w, "(u32)((%s + %s - 1) / %s)", step, blocks, blocks);
-    return CPU_FORMAT(&c->w, ", (u64)%s + %s * (%s + (u64)%s / %d * %s), %s", p->panels, depth,
+    return CPU_FORMAT(&c->w, ", (u64)%s + %s * (%s + (u64)%s / %d * %s), %s", p->panels, k_size,
                       step, row.text, p->registers.rows, share, share);
 }
 
@@ -285,18 +289,18 @@ static void prefetch_results(cpu_lowering *c, const product *p, cpu_value row, c
     kiln_cpu_close(w);
 }
 
-/* The processor follows a row only after missing its first lines, so each panel fetches a few of
- * those for the next block of rows. */
+/* The hardware prefetcher picks up a row only after missing its first lines, so each panel
+ * prefetches a few of those for the next block of rows. */
 static void prefetch_next_rows(cpu_lowering *c, const product *p, cpu_value row, cpu_value column) {
-    enum { LINES = 3, LINE_BYTES = 64, FEWEST_ROWS = 256, LEAST_DEPTH = 256 };
+    enum { LINES = 3, LINE_BYTES = 64, FEWEST_ROWS = 256, LEAST_K = 256 };
     if (p->packed_left || p->offsets || p->prefetches || kiln_cpu_size(c, p->row) < FEWEST_ROWS ||
-        kiln_cpu_size(c, p->depth) < LEAST_DEPTH)
+        kiln_cpu_size(c, p->k_axis) < LEAST_K)
         return;
     cpu_writer *w = &c->w;
     cpu_value block = kiln_cpu_number(w, p->registers.rows), first = kiln_cpu_sum(w, row, block);
     cpu_value end = kiln_cpu_least(w, kiln_cpu_sum(w, first, block), kiln_cpu_extent(c, p->row));
     cpu_value next = kiln_cpu_open_loop(w, first, end, 1);
-    const char *start = address_of(c, p->row_index, p->row, next, p->depth, 0).base.text;
+    const char *start = address_of(c, p->row_index, p->row, next, p->k_axis, 0).base.text;
     for (int line = 0; line < LINES; line++)
         kiln_cpu_line(
             w, "__builtin_prefetch((char *)(%s + %s) + ((u64)%s / %d * %d + %d) * %d, 0, 2);",
@@ -315,60 +319,60 @@ static void multiply(cpu_lowering *c, const product *p) {
     if (p->store) prefetch_results(c, p, row, column);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
-    const char *depth = kiln_cpu_extent(c, p->depth).text;
+    const char *k_size = kiln_cpu_extent(c, p->k_axis).text;
     if (p->group.size > 1)
-        depth = CPU_FORMAT(w, "(%s + %d) / %d", depth, p->group.size - 1, p->group.size);
+        k_size = CPU_FORMAT(w, "(%s + %d) / %d", k_size, p->group.size - 1, p->group.size);
     const char *arguments =
         CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
                    kiln_cpu_tile_address(c, &point, p->var->tile),
                    p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
-                   p->panel_step, p->depth_step, depth, p->offsets ? p->offsets->pointer : "0");
+                   p->panel_step, p->k_step, k_size, p->offsets ? p->offsets->pointer : "0");
     if (p->prefetches) arguments = CPU_FORMAT(w, "%s%s", arguments, prefetch_arguments(c, p, row));
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
         if (needs_width(c, p, vectors))
             kiln_cpu_line(w, "%sif (%s > %d) %s(%s);",
                           vectors < p->registers.vectors ? "else " : "", left.text,
-                          (vectors - 1) * w->lanes, print_register_kernel(c, p, vectors),
-                          arguments);
+                          (vectors - 1) * w->lanes, print_microkernel(c, p, vectors), arguments);
     kiln_cpu_close(w);
     kiln_cpu_close(w);
     if (p->var->unset) kiln_cpu_line(w, "%s = 0;", p->var->unset);
 }
 
-/* Its elements are used one at a time, so a table of offsets serves as well as a packed copy. Only
- * a long stride, whose lines compete for the cache, is worth packing, and only for many columns. */
+/* The left operand is broadcast one element at a time, so a table of offsets along K serves as well
+ * as a packed copy. Only a long stride, whose lines conflict in the cache, is worth packing, and
+ * only for many columns. */
 static bool read_by_offsets(cpu_lowering *c, product *p) {
     if (!is_plain(c, p->left, p->type) ||
-        (stride_in_place(c, p->left, p->type, p->depth) &&
+        (stride_in_place(c, p->left, p->type, p->k_axis) &&
          kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
         return false;
     kiln_ref along;
-    kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->depth), &along,
+    kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->k_axis), &along,
                    &p->row_index);
-    if (kiln_ir_axes(c->ir, along) != kiln_cpu_bit(p->depth)) return false;
-    p->offsets =
-        kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->depth), p->depth, 1, true);
+    if (kiln_ir_axes(c->ir, along) != kiln_cpu_bit(p->k_axis)) return false;
+    p->offsets = kiln_cpu_new_tile(c, kiln_ir_type(c->ir, along), kiln_cpu_bit(p->k_axis),
+                                   p->k_axis, 1, true);
     pack(c, p, p->offsets, along);
     return true;
 }
 
 static void prepare_left(cpu_lowering *c, product *p) {
     p->row_index = c->ir->insts[p->left].args[1];
-    if (is_contiguous(c, p->left, p->type, p->depth) || read_by_offsets(c, p)) return;
+    if (is_contiguous(c, p->left, p->type, p->k_axis) || read_by_offsets(c, p)) return;
     p->packed_left =
-        kiln_cpu_new_tile(c, p->group.element, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->depth),
-                          p->depth, c->w.lanes, true);
+        kiln_cpu_new_tile(c, p->group.element, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->k_axis),
+                          p->k_axis, c->w.lanes, true);
     pack(c, p, p->packed_left, p->left);
 }
 
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
     kiln_inst inst = c->ir->insts[statement];
-    product p = {.var = kiln_cpu_held(c, inst.args[0])};
+    product p = {.var = kiln_cpu_binding(c, inst.args[0])};
     p.type = p.var->tile->type;
     p.column = p.var->tile->inner;
     p.row = kiln_cpu_first_axis(p.var->tile->axes ^ kiln_cpu_bit(p.column));
-    p.depth = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst.args[3]));
+    p.k_axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst.args[3]));
     p.registers = register_tile(c, p.row, p.column);
     bool swapped = kiln_ir_axes(c->ir, inst.args[1]) & kiln_cpu_bit(p.column) ||
                    kiln_ir_axes(c->ir, inst.args[2]) & kiln_cpu_bit(p.row);

@@ -1,5 +1,5 @@
-/* Guesses at what work costs when vectors lie along an axis. An index is judged by trying it on
- * one vector, with made-up values for all that is known only at run time. */
+/* The cost model for choosing the axis to vectorise. An index is judged by sampling it over one
+ * vector, with placeholder values for all that is known only at run time. */
 #include "codegen/cpu/lowering.h"
 
 #include "passes/address.h"
@@ -28,16 +28,16 @@ static bool is_access(kiln_op op) {
 
 int kiln_cpu_access_cost(const cpu_lowering *c, kiln_ref ref, int axis) {
     const kiln_inst *inst = &c->ir->insts[ref];
-    const cpu_holding *held = kiln_cpu_held(c, ref);
+    const cpu_binding *binding = kiln_cpu_binding(c, ref);
     if (!(inst->axes & kiln_cpu_bit(axis))) return 0;
-    if (held) return held->tile->inner == axis ? 1 : c->w.lanes + 1;
-    if (inst->op != KILN_OP_PICK)
+    if (binding) return binding->tile->inner == axis ? 1 : c->w.lanes + 1;
+    if (inst->op != KILN_OP_REINDEX)
         return is_access(inst->op) ? index_cost(c, inst->args[1], axis) : 0;
     if (!(kiln_ir_axes(c->ir, inst->args[2]) & kiln_cpu_bit(axis)))
         return kiln_cpu_access_cost(c, inst->args[0], axis);
-    int picked = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[1]));
+    int source = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[1]));
     return (int)kiln_most(index_cost(c, inst->args[2], axis),
-                          kiln_cpu_access_cost(c, inst->args[0], picked));
+                          kiln_cpu_access_cost(c, inst->args[0], source));
 }
 
 /* Scaled up by the lanes that a short axis leaves idle. */
@@ -75,12 +75,12 @@ int kiln_cpu_inner_axis(const cpu_lowering *c, kiln_axis_set axes) {
 
 static void add_work(cpu_lowering *c, kiln_ref ref, int axis, cpu_work *work) {
     const kiln_inst *inst = &c->ir->insts[ref];
-    if (!(inst->axes & kiln_cpu_bit(axis)) || c->holdings[ref].visit == c->w.serial) return;
-    c->holdings[ref].visit = c->w.serial;
+    if (!(inst->axes & kiln_cpu_bit(axis)) || c->bindings[ref].visit == c->w.serial) return;
+    c->bindings[ref].visit = c->w.serial;
     int access = kiln_cpu_access_cost(c, ref, axis);
     work->cycles += access;
     work->is_costly |= access > 1;
-    if (kiln_cpu_held(c, ref) || inst->op == KILN_OP_AXIS) return;
+    if (kiln_cpu_binding(c, ref) || inst->op == KILN_OP_AXIS) return;
     bool divides = inst->op >= KILN_OP_DIV && inst->op <= KILN_OP_INDEX_MOD;
     bool is_costly = kiln_ops[inst->op].flags & KILN_COSTLY;
     work->cycles += is_costly ? COSTLY_CYCLES : divides ? DIVISION_CYCLES : 0;

@@ -1,4 +1,4 @@
-/* Arithmetic on indices that keeps what is common to all lanes apart from what differs. */
+/* Arithmetic on indices that keeps the uniform base apart from the offsets of the lanes. */
 #include "codegen/cpu/lowering.h"
 
 enum { LARGEST_MULTIPLE = 1 << 30 };

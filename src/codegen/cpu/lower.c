@@ -19,8 +19,8 @@ static int element_bytes(const kiln_ir *ir) {
     return bytes;
 }
 
-static void hold_scalar(cpu_lowering *c, kiln_ref ref, const char *expression) {
-    kiln_cpu_hold(c, ref, NULL,
+static void bind_scalar(cpu_lowering *c, kiln_ref ref, const char *expression) {
+    kiln_cpu_bind(c, ref, NULL,
                   kiln_cpu_declare(&c->w, kiln_ir_type(c->ir, ref), false, expression));
 }
 
@@ -31,12 +31,12 @@ static void declare_param(cpu_lowering *c, int position) {
     if (param->is_buffer) {
         const char *name = CPU_FORMAT(w, "buffer_%d", position);
         kiln_cpu_line(w, "%s *%s = (%s *)words[%d];", type, name, type, position);
-        kiln_cpu_hold(c, param->ref, NULL, (cpu_value){.text = name});
+        kiln_cpu_bind(c, param->ref, NULL, (cpu_value){.text = name});
     } else if (param->type == KILN_F32 || param->type == KILN_F64) {
-        hold_scalar(c, param->ref,
+        bind_scalar(c, param->ref,
                     CPU_FORMAT(w, "BITCAST(%s, u%s, words[%d])", type, type + 1, position));
     } else {
-        hold_scalar(c, param->ref, CPU_FORMAT(w, "words[%d]", position));
+        bind_scalar(c, param->ref, CPU_FORMAT(w, "words[%d]", position));
     }
 }
 
@@ -46,9 +46,9 @@ static void open_instances(cpu_lowering *c) {
     kiln_cpu_open(&c->w, "for (u64 instance = first; instance < end; instance++)");
     for (kiln_ref ref = 1; ref < c->ir->count; ref++) {
         const kiln_inst *inst = &c->ir->insts[ref];
-        if (inst->op == KILN_OP_PROGRAM_ID) hold_scalar(c, ref, ids[inst->imm]);
+        if (inst->op == KILN_OP_PROGRAM_ID) bind_scalar(c, ref, ids[inst->imm]);
         if (inst->op == KILN_OP_PROGRAM_COUNT)
-            hold_scalar(c, ref, CPU_FORMAT(&c->w, "grid[%d]", (int)inst->imm));
+            bind_scalar(c, ref, CPU_FORMAT(&c->w, "grid[%d]", (int)inst->imm));
     }
 }
 
@@ -58,19 +58,19 @@ static void fill_if_live(cpu_lowering *c, const cpu_tile *tile, kiln_ref value) 
     kiln_cpu_close_guard(c, stack_bytes);
 }
 
-/* Gives `ref` a place of its own, which starts out as `value`. */
-static void hold_copy(cpu_lowering *c, kiln_ref ref, kiln_ref value) {
+/* Allocates storage for `ref`, and initialises it with `value`. */
+static void materialize(cpu_lowering *c, kiln_ref ref, kiln_ref value) {
     kiln_axis_set axes = kiln_ir_axes(c->ir, ref);
     if (!axes) {
-        hold_scalar(c, ref, kiln_cpu_uniform(c, value).text);
+        bind_scalar(c, ref, kiln_cpu_uniform(c, value).text);
         return;
     }
-    const cpu_holding *source = kiln_cpu_held(c, value);
+    const cpu_binding *source = kiln_cpu_binding(c, value);
     bool is_alike = source && source->tile && source->tile->axes == axes;
     int inner = is_alike ? source->tile->inner : kiln_cpu_inner_axis(c, axes);
     cpu_tile *tile = kiln_cpu_new_tile(c, kiln_ir_type(c->ir, ref), axes, inner, 1, false);
     fill_if_live(c, tile, value);
-    kiln_cpu_hold(c, ref, tile, (cpu_value){0});
+    kiln_cpu_bind(c, ref, tile, (cpu_value){0});
 }
 
 static bool has_dot(const cpu_lowering *c, kiln_ref var) {
@@ -82,37 +82,37 @@ static bool has_dot(const cpu_lowering *c, kiln_ref var) {
 static void lower_var(cpu_lowering *c, kiln_ref var) {
     kiln_ref initial = c->ir->insts[var].args[0];
     if (__builtin_popcountll(kiln_ir_axes(c->ir, var)) != 2 || !has_dot(c, var)) {
-        hold_copy(c, var, initial);
+        materialize(c, var, initial);
         return;
     }
-    cpu_tile *tile = kiln_cpu_new_sums(c, var);
+    cpu_tile *tile = kiln_cpu_new_accumulator(c, var);
     if (kiln_ir_is_const(c->ir, initial) && c->ir->insts[initial].imm == 0)
-        c->holdings[var].unset = kiln_cpu_declare(&c->w, KILN_BOOL, false, "1").text;
+        c->bindings[var].unset = kiln_cpu_declare(&c->w, KILN_BOOL, false, "1").text;
     else
         fill_if_live(c, tile, initial);
-    kiln_cpu_hold(c, var, tile, (cpu_value){0});
+    kiln_cpu_bind(c, var, tile, (cpu_value){0});
 }
 
-/* Writes the zeros of a sum that no `dot` has reached. */
-static void settle(cpu_lowering *c, kiln_ref var) {
-    const cpu_holding *held = kiln_cpu_held(c, var);
-    if (!held->unset) return;
-    kiln_cpu_line(&c->w, "if (%s) __builtin_memset(%s, 0, %" PRId64 ");", held->unset,
-                  held->tile->pointer, held->tile->bytes);
-    kiln_cpu_line(&c->w, "%s = 0;", held->unset);
+/* Zeroes an accumulator whose zeroing was left to a `dot` that has not run. */
+static void flush_zeros(cpu_lowering *c, kiln_ref var) {
+    const cpu_binding *binding = kiln_cpu_binding(c, var);
+    if (!binding->unset) return;
+    kiln_cpu_line(&c->w, "if (%s) __builtin_memset(%s, 0, %" PRId64 ");", binding->unset,
+                  binding->tile->pointer, binding->tile->bytes);
+    kiln_cpu_line(&c->w, "%s = 0;", binding->unset);
 }
 
 static void lower_read(cpu_lowering *c, kiln_ref read) {
     kiln_ref var = c->ir->insts[read].args[0];
-    const cpu_tile *tile = kiln_cpu_held(c, var)->tile;
+    const cpu_tile *tile = kiln_cpu_binding(c, var)->tile;
     if (tile && c->lifetimes[read].in_place)
-        kiln_cpu_hold(c, read, tile, (cpu_value){0});
+        kiln_cpu_bind(c, read, tile, (cpu_value){0});
     else
-        hold_copy(c, read, var);
+        materialize(c, read, var);
 }
 
 static void lower_write(cpu_lowering *c, const kiln_inst *inst) {
-    const cpu_holding *var = kiln_cpu_held(c, inst->args[0]);
+    const cpu_binding *var = kiln_cpu_binding(c, inst->args[0]);
     if (var->tile)
         fill_if_live(c, var->tile, inst->args[1]);
     else
@@ -134,17 +134,18 @@ static void store_vector(cpu_lowering *c, const cpu_point *point, const void *co
     kiln_cpu_store(c, &access, value);
 }
 
-/* A gather can be transposed away and a scatter cannot, so the store's own index has first say. */
+/* A gather can be replaced by a transposed copy and a scatter cannot, so the store's own index
+ * chooses the vector axis first. */
 static void lower_store(cpu_lowering *c, kiln_ref store) {
-    kiln_axis_set axes = kiln_ir_axes(c->ir, store), orderly = 0;
+    kiln_axis_set axes = kiln_ir_axes(c->ir, store), contiguous = 0;
     for (kiln_axis_set rest = axes; rest; rest &= rest - 1) {
         int axis = kiln_cpu_first_axis(rest);
         if (kiln_cpu_access_cost(c, store, axis) <= c->w.lanes &&
             2 * kiln_cpu_size(c, axis) >= c->w.lanes)
-            orderly |= kiln_cpu_bit(axis);
+            contiguous |= kiln_cpu_bit(axis);
     }
     cpu_roots roots = {{store}};
-    int vector = kiln_cpu_best_axis(c, roots, orderly ? orderly : axes);
+    int vector = kiln_cpu_best_axis(c, roots, contiguous ? contiguous : axes);
     kiln_cpu_nest(c, roots, axes, vector, store_vector,
                   &(storing){store, kiln_cpu_short_rows(c, store, vector)});
 }
@@ -173,16 +174,18 @@ static kiln_ref lower_block(cpu_lowering *c, kiln_ref start);
 static kiln_ref lower_loop(cpu_lowering *c, kiln_ref loop) {
     cpu_writer *w = &c->w;
     kiln_inst inst = c->ir->insts[loop];
-    const char *name = kiln_cpu_new_name(w, "turn"), *type = kiln_cpu_type_name(inst.type, false);
+    const char *name = kiln_cpu_new_name(w, "iteration"),
+               *type = kiln_cpu_type_name(inst.type, false);
     kiln_cpu_open(w, inst.args[0]
                          ? CPU_FORMAT(w, "for (%s %s = 0; %s < %s; %s++)", type, name, name,
                                       kiln_cpu_uniform(c, inst.args[0]).text, name)
                          : CPU_FORMAT(w, "for (%s %s = 0;; %s += 1ull)", type, name, name));
-    kiln_cpu_hold(c, loop, NULL, (cpu_value){.text = name, .type = inst.type, .depth = w->depth});
+    kiln_cpu_bind(c, loop, NULL, (cpu_value){.text = name, .type = inst.type, .depth = w->depth});
     return lower_block(c, loop);
 }
 
-/* Values are hoisted to just before a scope, where an `else` could not have them. */
+/* An `else` becomes a second `if`. Values are hoisted to just before a scope, and C allows nothing
+ * between `}` and `else`. */
 static kiln_ref lower_if(cpu_lowering *c, kiln_ref ref) {
     const char *condition = kiln_cpu_uniform(c, c->ir->insts[ref].args[0]).text;
     kiln_cpu_open(&c->w, CPU_FORMAT(&c->w, "if (%s)", condition));
@@ -192,11 +195,11 @@ static kiln_ref lower_if(cpu_lowering *c, kiln_ref ref) {
     return lower_block(c, ref);
 }
 
-/* Gives the last instruction that it has dealt with. */
+/* Returns the last instruction that it has lowered. */
 static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     kiln_inst inst = c->ir->insts[ref];
     kiln_cpu_fence(&c->w);
-    if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_REDUCE) settle(c, inst.args[0]);
+    if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_REDUCE) flush_zeros(c, inst.args[0]);
     if (inst.op != KILN_OP_READ) kiln_cpu_keep_shared(c, ref);
     switch (inst.op) {
     case KILN_OP_VAR: lower_var(c, ref); break;
@@ -204,7 +207,7 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_WRITE: lower_write(c, &inst); break;
     case KILN_OP_REDUCE: lower_guarded(c, ref, kiln_cpu_reduce); break;
     case KILN_OP_DOT: lower_guarded(c, ref, kiln_cpu_dot); break;
-    case KILN_OP_FETCH: hold_copy(c, ref, ref); break;
+    case KILN_OP_FETCH: materialize(c, ref, ref); break;
     case KILN_OP_STORE: lower_guarded(c, ref, lower_store); break;
     case KILN_OP_ATOMIC:
     case KILN_OP_CAS: kiln_cpu_atomic(c, ref); break;
@@ -251,9 +254,9 @@ static kiln_status print_source(cpu_lowering *c, kiln_lowered *lowered) {
 static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     const kiln_ir *ir = c->ir;
     c->lifetimes = kiln_find_lifetimes(ir, &c->arena);
-    /* Lowering a product adds formulas. */
-    c->holdings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->holdings);
-    if (!c->lifetimes || !c->holdings) return KILN_E_NOMEM;
+    /* Lowering a product adds expressions. */
+    c->bindings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->bindings);
+    if (!c->lifetimes || !c->bindings) return KILN_E_NOMEM;
     c->w.lanes = c->target->vector_bytes /
                  (c->target->lane_bytes ? c->target->lane_bytes : element_bytes(ir));
     kiln_cpu_weigh_axes(c);
@@ -275,7 +278,7 @@ kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
     kiln_status status = lower_kernel(c, out);
     kiln_cpu_writer_free(&c->w);
     kiln_arena_free(&c->arena);
-    free(c->holdings);
+    free(c->bindings);
     free(c);
     return status;
 }

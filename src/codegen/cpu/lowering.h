@@ -1,7 +1,7 @@
 /* What the parts of the CPU lowering share. docs/cpu.md gives the overview.
  *
- * Each statement becomes a nest of loops over its axes, one of which runs a vector at a time, and
- * its formulas are worked out at a point inside that nest. Axes go by their bit in an axis set. */
+ * Each statement becomes a loop nest over its axes, one of which is vectorised, and its expressions
+ * are evaluated at a point inside that nest. An `int axis` is a bit's number in an axis set. */
 #ifndef KILN_CODEGEN_CPU_LOWERING_H
 #define KILN_CODEGEN_CPU_LOWERING_H
 
@@ -12,8 +12,8 @@
 
 enum { CPU_MAX_LANES = 16, CPU_NO_AXIS = -1 };
 
-/* An index whose lane l is base + pattern[l] + varying[l]. The more of it that is in the pattern,
- * the more is known of a memory access before it runs. */
+/* An index whose lane l is base + pattern[l] + varying[l]. The pattern is known at compile time,
+ * and selects the instructions of an access. */
 typedef struct cpu_index {
     cpu_value base;   /* an i64 scalar */
     int64_t multiple; /* divides the base */
@@ -24,10 +24,10 @@ typedef struct cpu_index {
 typedef struct cpu_coordinate {
     cpu_index index;
     cpu_value live;
-    bool is_plain; /* a loop counter, or a whole vector of a tile's padded row */
+    bool is_plain; /* a loop counter, or an aligned vector: within a tile's padded row */
 } cpu_coordinate;
 
-/* Where a formula is worked out. A point of zeros serves for those without axes. */
+/* The coordinates at which an expression is evaluated. {0} suits a uniform one. */
 typedef struct cpu_point {
     const cpu_coordinate *at[KILN_MAX_AXES];
     unsigned serial;
@@ -44,32 +44,32 @@ typedef struct cpu_tile {
     int64_t panel_width, panel_stride; /* if not 0, the inner axis is cut into panels */
 } cpu_tile;
 
-/* Where an instruction's value is to be found, for as long as the scope stays open. */
-typedef struct cpu_holding {
+/* The tile or C variable that holds an instruction's value, for as long as the scope stays open. */
+typedef struct cpu_binding {
     const cpu_tile *tile;
     cpu_value scalar; /* if it has no axes */
     int depth;
     unsigned scope;
-    const char *unset; /* a flag of a sum that is true while its zeros are still to be written */
-    unsigned visit;    /* the last walk that came here */
-} cpu_holding;
+    const char *unset; /* of an accumulator: a C flag that says it is still to be zeroed */
+    unsigned visit;    /* the last traversal that visited it */
+} cpu_binding;
 
 typedef struct cpu_lowering {
     cpu_writer w;
     kiln_ir *ir;
     const kiln_target *target;
     const kiln_lifetime *lifetimes;
-    cpu_holding *holdings;
-    int axis_costs[KILN_MAX_AXES]; /* of the kernel's accesses, when vectors lie along each */
+    cpu_binding *bindings;
+    int axis_costs[KILN_MAX_AXES]; /* of the kernel's accesses, if that axis is vectorised */
     /* Scratch memory is a stack, then what is kept from one instance to the next. */
     int64_t stack_bytes, most_stack_bytes, kept_bytes;
     unsigned scattered_types, transposed_types; /* sets of the types that need those helpers */
-    int prefetch_bytes; /* how far ahead of itself a load of a vector fetches, or 0 */
+    int prefetch_bytes;                         /* the prefetch distance of vector loads, or 0 */
     kiln_arena arena;
-    cpu_tile spare_tile; /* stands in once memory has run out */
+    cpu_tile spare_tile; /* a placeholder for when memory has run out */
 } cpu_lowering;
 
-/* The formulas that a nest works out. Unused entries are 0. */
+/* The expressions that a loop nest evaluates. Unused entries are 0. */
 typedef struct cpu_roots {
     kiln_ref refs[3];
 } cpu_roots;
@@ -120,10 +120,10 @@ typedef struct cpu_access {
     const char *pointer;
     kiln_dtype type;
     cpu_index index;
-    cpu_value live;      /* the lanes that are before their edges */
+    cpu_value live;      /* the lanes within their bounds */
     cpu_value mask;      /* those of them that touch memory */
     cpu_value condition; /* if it has a text, the mask is `live` under this scalar */
-    bool streams;        /* a store of a whole vector goes past the caches */
+    bool streams;        /* a store of a whole vector is non-temporal */
 } cpu_access;
 
 cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);
@@ -132,50 +132,52 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 
 /* prefetch.c */
-/* Fetches what a load or store will touch `lanes` further along `axis`, where the point is at one
- * lane. */
+/* Prefetches what a load or store will touch `lanes` further along `axis`. The point is at a single
+ * lane of that axis. */
 void kiln_cpu_prefetch_row(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis,
                            int lanes);
-/* Fetches past a load, if `prefetch_bytes` is set. */
+/* Prefetches `prefetch_bytes` past a load, unless that is 0. */
 void kiln_cpu_prefetch_ahead(cpu_lowering *c, const cpu_access *access);
 /* The other axis of a large store whose rows are short, or else CPU_NO_AXIS. */
 int kiln_cpu_short_rows(cpu_lowering *c, kiln_ref store, int vector);
-/* The store that follows a product at once, if it is large and its addresses are cheap, or else 0.
- * Unless its lines are fetched meanwhile, waiting for them takes as long as a short product. */
+/* The store that directly follows a dot, if it is large and its addresses are cheap, or else 0. It
+ * is worth prefetching, since its cache misses take as long as a product with a short K. */
 kiln_ref kiln_cpu_store_after(cpu_lowering *c, kiln_ref dot, int row, int column);
-/* Fetches so many elements of such a store, from a point that is at one lane of each axis. */
+/* Prefetches `lanes` elements of such a store, from a point that is at a single lane of each
+ * axis. */
 void kiln_cpu_prefetch_store(cpu_lowering *c, const cpu_point *point, kiln_ref store, int lanes);
 
 /* tiles.c */
-/* Other axes than the inner are padded to a multiple of `rows`. A kept tile outlasts instances. */
+/* Axes other than the inner one are padded to a multiple of `rows`. A `kept` tile persists from one
+ * instance to the next. */
 cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes, int inner,
                             int rows, bool kept);
 /* A kept tile of two axes, laid out as [inner / width][other][width]. */
 cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width);
-/* A pointer to so many kept i64. */
+/* A pointer to `count` i64 that persist from one instance to the next. */
 const char *kiln_cpu_keep_words(cpu_lowering *c, int count);
 cpu_access kiln_cpu_tile_access(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
 /* The C expression of the point's first element's address. */
 const char *kiln_cpu_tile_address(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
-void kiln_cpu_hold(cpu_lowering *c, kiln_ref ref, const cpu_tile *tile, cpu_value scalar);
-/* NULL if the value has to be worked out. */
-const cpu_holding *kiln_cpu_held(const cpu_lowering *c, kiln_ref ref);
+void kiln_cpu_bind(cpu_lowering *c, kiln_ref ref, const cpu_tile *tile, cpu_value scalar);
+/* NULL if the value is not materialised, and has to be computed. */
+const cpu_binding *kiln_cpu_binding(const cpu_lowering *c, kiln_ref ref);
 /* The elements of a tile over these axes, unpadded. */
 int64_t kiln_cpu_lanes_of(const cpu_lowering *c, kiln_axis_set axes);
 
-/* estimates.c: guesses that steer choices, and that no result depends on. */
+/* estimates.c: the cost model. No result depends on it. */
 void kiln_cpu_weigh_axes(cpu_lowering *c);
 /* The axis to lay a tile out along. */
 int kiln_cpu_inner_axis(const cpu_lowering *c, kiln_axis_set axes);
-/* Roughly the cycles for one vector along `axis` of a load, a store or a held tile. */
+/* Roughly the cycles for one vector along `axis` of a load, a store or a materialised tile. */
 int kiln_cpu_access_cost(const cpu_lowering *c, kiln_ref ref, int axis);
 typedef struct cpu_work {
     int cycles;     /* per vector */
     int divisions;  /* of indices, that vary along the axis */
-    bool is_costly; /* worth keeping rather than working out again */
+    bool is_costly; /* worth storing rather than recomputing */
 } cpu_work;
 cpu_work kiln_cpu_work_along(cpu_lowering *c, cpu_roots roots, int axis);
-/* The one of `axes` along which vectors do the work fastest. */
+/* The one of `axes` that is cheapest to vectorise. */
 int kiln_cpu_best_axis(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes);
 
 /* nest.c */
@@ -189,18 +191,20 @@ cpu_value kiln_cpu_open_axis(cpu_lowering *c, int axis, int64_t step);
 /* Runs `body` at each live lane of `axes`, but a vector at a time along `vector`. */
 void kiln_cpu_visit(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes, int vector,
                     cpu_body body, const void *context);
-/* The same from the top, with the order of the loops and the tables that suit `roots`. */
+/* A whole loop nest, with the loop order and the precomputed tables that suit `roots`. */
 void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
                    const void *context);
-/* Holds in tables the costly parts that vary along `inner` alone, for loops round it to share. */
+/* Precomputes the costly subexpressions that vary along `inner` alone, so that outer loops do not
+ * repeat them. */
 void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vector);
-/* Sets a tile to a formula, converted to its type. Padded rows allow a transposition. */
+/* Fills a tile with an expression, converted to its type. Padded rows allow a blockwise
+ * transpose. */
 void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool has_padded_rows);
-/* Holds the costly parts of a statement that later statements use too. It needs no guard. */
+/* Materialises the costly subexpressions that later statements use too. It needs no guard. */
 void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement);
 
 /* groups.c */
-/* How a product's operands are multiplied: `size` of them along the summed axis at a time. */
+/* How a dot multiplies its operands: `size` elements along K in one instruction. */
 typedef struct cpu_grouping {
     int size;
     kiln_dtype element;
@@ -214,7 +218,7 @@ cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref 
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement);
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement);
 /* The tile for a variable that some `dot` adds to. */
-cpu_tile *kiln_cpu_new_sums(cpu_lowering *c, kiln_ref var);
+cpu_tile *kiln_cpu_new_accumulator(cpu_lowering *c, kiln_ref var);
 void kiln_cpu_atomic(cpu_lowering *c, kiln_ref statement);
 
 #endif

@@ -1,5 +1,5 @@
-/* Loops over the lanes of a statement, and the tiles that are worked out ahead of them: tables of
- * what the loops would repeat, and transposed copies of what they would gather. */
+/* Loop nests over the lanes of a statement, and the tiles that are computed before them: tables of
+ * what the loops would recompute, and transposed copies of what they would gather. */
 #include "codegen/cpu/lowering.h"
 
 #include "passes/address.h"
@@ -9,9 +9,8 @@
 enum {
     MOST_TEMPORARY_LANES = 1 << 17,
     MOST_TEMPORARIES = 80,
-    FEWEST_SHARING_TURNS = 3, /* of the loops round a table, for it to pay */
-    MOST_REPEATED_CYCLES =
-        24 /* of a body that is written twice, to leave its masks to the border */
+    FEWEST_SHARING_ITERATIONS = 3, /* of the loops around a table, for it to pay */
+    MOST_REPEATED_CYCLES = 24      /* for a body to be duplicated as a masked tail */
 };
 
 int64_t kiln_cpu_open_guard(cpu_lowering *c, kiln_axis_set axes) {
@@ -42,7 +41,7 @@ cpu_value kiln_cpu_open_axis(cpu_lowering *c, int axis, int64_t step) {
 
 typedef struct walk {
     int vector;
-    bool splits; /* the vector axis is an interior of whole vectors, then a border */
+    bool splits; /* into an unmasked main loop and a masked tail */
     cpu_body body;
     const void *context;
 } walk;
@@ -62,8 +61,8 @@ static void walk_vectors(cpu_lowering *c, const cpu_point *point, const walk *ho
     } else {
         first = kiln_cpu_open_axis(c, how->vector, w->lanes);
     }
-    cpu_point border = kiln_cpu_at_vector(c, point, how->vector, first, false);
-    how->body(c, &border, how->context);
+    cpu_point tail = kiln_cpu_at_vector(c, point, how->vector, first, false);
+    how->body(c, &tail, how->context);
     kiln_cpu_close(w);
 }
 
@@ -91,8 +90,8 @@ void kiln_cpu_visit(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes,
     walk_lanes(c, &start, without(axes, vector), &(walk){vector, false, body, context});
 }
 
-/* Finds the largest parts of some formulas that pass a test. It does not look under a `pick`,
- * whose operand may not be safe to work out at every lane. */
+/* Finds the largest subexpressions that pass a test. It does not enter a `reindex`, whose operand
+ * may not be safe to evaluate at every lane. */
 typedef struct search {
     bool (*wants)(cpu_lowering *, const struct search *, kiln_ref);
     kiln_axis_set axes;
@@ -104,48 +103,49 @@ typedef struct search {
     kiln_ref_set seen;
 } search;
 
-static void search_formula(cpu_lowering *c, search *s, kiln_ref ref) {
+static void search_expression(cpu_lowering *c, search *s, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
     if (!inst->axes || kiln_ref_set_has(&s->seen, ref) || s->count == MOST_TEMPORARIES) return;
     s->seen.words[ref / 64] |= (uint64_t)1 << ref % 64;
-    bool is_value = kiln_ops[inst->op].flags & KILN_FORMULA || kiln_cpu_held(c, ref);
+    bool is_value = kiln_ops[inst->op].flags & KILN_LAZY || kiln_cpu_binding(c, ref);
     if (is_value && inst->op != KILN_OP_VAR && s->wants(c, s, ref)) {
         s->found[s->count++] = ref;
         return;
     }
-    if (kiln_cpu_held(c, ref) || inst->op == KILN_OP_PICK) return;
+    if (kiln_cpu_binding(c, ref) || inst->op == KILN_OP_REINDEX) return;
     bool is_access = inst->op == KILN_OP_LOAD || inst->op >= KILN_OP_FETCH;
     for (int k = is_access && !s->enters_indices ? 2 : 0; k < kiln_ops[inst->op].arity; k++)
-        search_formula(c, s, inst->args[k]);
+        search_expression(c, s, inst->args[k]);
 }
 
 static void search_roots(cpu_lowering *c, search *s, cpu_roots roots) {
-    for (size_t i = 0; i < KILN_LENGTH(roots.refs); i++) search_formula(c, s, roots.refs[i]);
+    for (size_t i = 0; i < KILN_LENGTH(roots.refs); i++) search_expression(c, s, roots.refs[i]);
 }
 
 static bool is_worth_a_table(cpu_lowering *c, const search *s, kiln_ref ref) {
-    if (kiln_ir_axes(c->ir, ref) != s->axes || kiln_cpu_held(c, ref)) return false;
-    /* An index that is left a formula may yet have a known pattern. */
+    if (kiln_ir_axes(c->ir, ref) != s->axes || kiln_cpu_binding(c, ref)) return false;
+    /* An index that stays lazy may have a known pattern, which a table would hide. */
     if (!s->enters_indices && kiln_dtype_is_integer(kiln_ir_type(c->ir, ref))) return false;
     cpu_work work = kiln_cpu_work_along(c, (cpu_roots){{ref}}, s->axis);
     return s->enters_indices ? work.divisions > 0 : work.is_costly;
 }
 
-static void hold_in_tile(cpu_lowering *c, kiln_ref ref, int inner, int rows) {
+static void materialize(cpu_lowering *c, kiln_ref ref, int inner, int rows) {
     const kiln_inst *inst = &c->ir->insts[ref];
     cpu_tile *tile = kiln_cpu_new_tile(c, inst->type, inst->axes, inner, rows, false);
     kiln_cpu_fill(c, tile, ref, rows > 1);
-    kiln_cpu_hold(c, ref, tile, (cpu_value){0});
+    kiln_cpu_bind(c, ref, tile, (cpu_value){0});
 }
 
 void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vector) {
     if (kiln_cpu_size(c, inner) > MOST_TEMPORARY_LANES) return;
     search s = {is_worth_a_table, kiln_cpu_bit(inner), inner, .enters_indices = !is_vector};
     search_roots(c, &s, roots);
-    for (int i = 0; i < s.count; i++) hold_in_tile(c, s.found[i], inner, 1);
+    for (int i = 0; i < s.count; i++) materialize(c, s.found[i], inner, 1);
 }
 
-/* The axis to read a formula along, to be transposed on to `inner`, or else `inner` itself. */
+/* The axis to read an expression along before transposing it to `inner`, or `inner` itself if that
+ * does not pay. */
 static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
     kiln_axis_set axes = kiln_ir_axes(c->ir, ref);
     if (__builtin_popcountll(axes) != 2 || !(axes & kiln_cpu_bit(inner))) return inner;
@@ -161,17 +161,17 @@ static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
 
 static bool is_worth_transposing(cpu_lowering *c, const search *s, kiln_ref ref) {
     kiln_op op = c->ir->insts[ref].op;
-    return (op == KILN_OP_LOAD || op == KILN_OP_PICK ? !kiln_cpu_held(c, ref)
-                                                     : op == KILN_OP_READ) &&
+    return (op == KILN_OP_LOAD || op == KILN_OP_REINDEX ? !kiln_cpu_binding(c, ref)
+                                                        : op == KILN_OP_READ) &&
            kiln_cpu_lanes_of(c, kiln_ir_axes(c->ir, ref)) <= MOST_TEMPORARY_LANES &&
            kiln_cpu_access_cost(c, ref, s->axis) > c->w.lanes &&
            source_axis(c, ref, s->axis) != s->axis;
 }
 
-/* A transposed copy stands in for a tile only during one nest. */
+/* The bindings that transposed copies replace during one loop nest. */
 typedef struct displaced {
     kiln_ref refs[MOST_TEMPORARIES];
-    cpu_holding holdings[MOST_TEMPORARIES];
+    cpu_binding bindings[MOST_TEMPORARIES];
     int count;
 } displaced;
 
@@ -180,8 +180,8 @@ static void transpose_gathers(cpu_lowering *c, cpu_roots roots, int vector, disp
     search_roots(c, &s, roots);
     for (; before->count < s.count; before->count++) {
         kiln_ref ref = before->refs[before->count] = s.found[before->count];
-        before->holdings[before->count] = c->holdings[ref];
-        hold_in_tile(c, ref, vector, c->w.lanes);
+        before->bindings[before->count] = c->bindings[ref];
+        materialize(c, ref, vector, c->w.lanes);
     }
 }
 
@@ -198,7 +198,7 @@ static void walk_inside(cpu_lowering *c, const cpu_point *point, const void *con
 static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, int vector,
                       cpu_body body, const void *context) {
     cpu_point start = {.serial = ++c->w.serial};
-    bool is_shared = kiln_cpu_lanes_of(c, others) >= FEWEST_SHARING_TURNS;
+    bool is_shared = kiln_cpu_lanes_of(c, others) >= FEWEST_SHARING_ITERATIONS;
     cpu_work work = kiln_cpu_work_along(c, roots, vector);
     bool is_one_vector = kiln_cpu_size(c, vector) <= c->w.lanes;
     if (is_shared && !is_one_vector) {
@@ -206,8 +206,8 @@ static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, in
         work = kiln_cpu_work_along(c, roots, vector);
     }
     if (is_shared && work.divisions) {
-        /* Finding where a vector's lanes lie is the costly part, so it is done once for all rows.
-         */
+        /* The lanes' offsets need divisions, so the vector loop goes outermost and all rows share
+         * them. */
         if (!is_one_vector) kiln_cpu_tabulate(c, roots, kiln_cpu_last_axis(others), false);
         outer_vectors outer = {others, {CPU_NO_AXIS, false, body, context}};
         walk_vectors(c, &start, &(walk){vector, false, walk_inside, &outer});
@@ -226,7 +226,7 @@ void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vec
     displaced before = {.count = 0};
     if (without(axes, vector)) transpose_gathers(c, roots, vector, &before);
     walk_tile(c, roots, without(axes, vector), vector, body, context);
-    while (before.count--) c->holdings[before.refs[before.count]] = before.holdings[before.count];
+    while (before.count--) c->bindings[before.refs[before.count]] = before.bindings[before.count];
 }
 
 typedef struct filling {
@@ -257,7 +257,7 @@ static void fill_square(cpu_lowering *c, const filling *f, int source, cpu_value
                                     kiln_cpu_number(w, w->lanes));
     cpu_value row = kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), rows, 1);
     cpu_point inside = kiln_cpu_at_lane(c, &point, inner, kiln_cpu_sum(w, across, row));
-    if (c->ir->insts[f->value].op == KILN_OP_LOAD && !kiln_cpu_held(c, f->value) &&
+    if (c->ir->insts[f->value].op == KILN_OP_LOAD && !kiln_cpu_binding(c, f->value) &&
         kiln_cpu_size(c, inner) > 2 * w->lanes && !c->prefetch_bytes)
         kiln_cpu_prefetch_row(c, &inside, f->value, inner, w->lanes);
     cpu_value value = value_for(c, &inside, f);
@@ -304,14 +304,14 @@ void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool h
 static bool is_costly_and_shared(cpu_lowering *c, const search *s, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
     return kiln_ops[inst->op].flags & KILN_COSTLY && inst->axes == s->axes &&
-           c->lifetimes[ref].last_use > s->statement && !kiln_cpu_held(c, ref);
+           c->lifetimes[ref].last_use > s->statement && !kiln_cpu_binding(c, ref);
 }
 
 void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement) {
     kiln_axis_set axes = kiln_ir_axes(c->ir, statement);
     if (!axes || kiln_cpu_lanes_of(c, axes) > MOST_TEMPORARY_LANES) return;
     search s = {is_costly_and_shared, axes, .statement = statement};
-    search_formula(c, &s, statement);
+    search_expression(c, &s, statement);
     for (int i = 0; i < s.count; i++) {
         kiln_ref ref = s.found[i];
         int inner = kiln_cpu_best_axis(c, (cpu_roots){{ref}}, axes);
@@ -319,6 +319,6 @@ void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement) {
         int64_t stack_bytes = kiln_cpu_open_guard(c, axes);
         kiln_cpu_fill(c, tile, ref, false);
         kiln_cpu_close_guard(c, stack_bytes);
-        kiln_cpu_hold(c, ref, tile, (cpu_value){0});
+        kiln_cpu_bind(c, ref, tile, (cpu_value){0});
     }
 }

@@ -1,4 +1,4 @@
-/* Fetching ahead of loads and stores, which the processor does by itself only along long runs. */
+/* Software prefetching, for accesses that the hardware prefetcher misses: it needs long runs. */
 #include "codegen/cpu/lowering.h"
 
 #include "passes/address.h"
@@ -6,7 +6,7 @@
 enum { LINE_BYTES = 64 };
 
 static const char *buffer_of(const cpu_lowering *c, kiln_ref access) {
-    return kiln_cpu_held(c, c->ir->insts[access].args[0])->scalar.text;
+    return kiln_cpu_binding(c, c->ir->insts[access].args[0])->scalar.text;
 }
 
 static bool divides_along(cpu_lowering *c, kiln_ref access, int axis) {
@@ -37,14 +37,14 @@ static void prefetch_lane(cpu_lowering *c, const cpu_access *access, int lane, i
 }
 
 void kiln_cpu_prefetch_ahead(cpu_lowering *c, const cpu_access *access) {
-    enum { SPREAD_FACTOR = 4 }; /* lanes that lie apart move through memory faster */
+    enum { STRIDED_FACTOR = 4 }; /* strided lanes move through memory faster */
     if (!c->prefetch_bytes || kiln_cpu_index_steps_by(c, &access->index, 0)) return;
     if (kiln_cpu_index_steps_by(c, &access->index, 1)) {
         prefetch_lane(c, access, 0, c->prefetch_bytes);
         return;
     }
-    prefetch_lane(c, access, 0, SPREAD_FACTOR * c->prefetch_bytes);
-    prefetch_lane(c, access, c->w.lanes / 2, SPREAD_FACTOR * c->prefetch_bytes);
+    prefetch_lane(c, access, 0, STRIDED_FACTOR * c->prefetch_bytes);
+    prefetch_lane(c, access, c->w.lanes / 2, STRIDED_FACTOR * c->prefetch_bytes);
 }
 
 int kiln_cpu_short_rows(cpu_lowering *c, kiln_ref store, int vector) {
@@ -57,14 +57,14 @@ int kiln_cpu_short_rows(cpu_lowering *c, kiln_ref store, int vector) {
     return divides_along(c, store, row) ? CPU_NO_AXIS : row;
 }
 
-/* Whether it can be worked out at any place in the kernel, without touching memory. */
-static bool is_arithmetic(const kiln_ir *ir, kiln_ref formula) {
+/* Whether it can be evaluated anywhere in the kernel, without touching memory. */
+static bool is_arithmetic(const kiln_ir *ir, kiln_ref expression) {
     kiln_ref_set parts;
-    kiln_find_parts(ir, formula, &parts);
-    for (kiln_ref ref = 1; ref <= formula; ref++) {
+    kiln_find_subexpressions(ir, expression, &parts);
+    for (kiln_ref ref = 1; ref <= expression; ref++) {
         kiln_op op = ir->insts[ref].op;
         if (kiln_ref_set_has(&parts, ref) &&
-            (op == KILN_OP_LOAD || op == KILN_OP_PICK || kiln_ops[op].flags & KILN_STATEMENT))
+            (op == KILN_OP_LOAD || op == KILN_OP_REINDEX || kiln_ops[op].flags & KILN_STATEMENT))
             return false;
     }
     return true;

@@ -1,4 +1,4 @@
-/* Reductions: vectors lie either along the axis that is folded, or along one that is kept. */
+/* Reductions, vectorised either along the reduction axis or along an axis of the result. */
 #include "codegen/cpu/lowering.h"
 
 enum {
@@ -7,14 +7,14 @@ enum {
     MOST_SIDE_BY_SIDE = 8,
     WIDE_BAND = 1024,
     BAND_PREFETCH_BYTES = 1024,
-    BAND_ROWS = 8 /* as many as the processor can prefetch side by side */
+    BAND_ROWS = 8 /* as many streams as the hardware prefetcher follows */
 };
 
 typedef struct reduction {
     kiln_op op;
     kiln_ref value;
     int axis;
-    const cpu_holding *var;
+    const cpu_binding *var;
     cpu_value identity;
     bool unrolls;
 } reduction;
@@ -33,7 +33,7 @@ static void accumulate(cpu_lowering *c, const reduction *r, const cpu_point *poi
     const kiln_inst *inst = &c->ir->insts[r->value];
     cpu_value before = copy_of(c, accumulator), after;
     if (r->op == KILN_OP_ADD && inst->op == KILN_OP_MUL && kiln_dtype_is_float(inst->type) &&
-        !kiln_cpu_held(c, r->value)) {
+        !kiln_cpu_binding(c, r->value)) {
         cpu_value a = kiln_cpu_value_at(c, point, inst->args[0]);
         cpu_value b = kiln_cpu_value_at(c, point, inst->args[1]);
         after = kiln_cpu_apply(w, KILN_OP_FMA, inst->type, (cpu_value[]){a, b, before});
@@ -44,21 +44,21 @@ static void accumulate(cpu_lowering *c, const reduction *r, const cpu_point *poi
     kiln_cpu_line(w, "%s = %s;", accumulator.text, after.text);
 }
 
-static void fold_into_variable(cpu_lowering *c, const reduction *r, const cpu_point *point,
-                               cpu_value part) {
+static void reduce_into_variable(cpu_lowering *c, const reduction *r, const cpu_point *point,
+                                 cpu_value part) {
     cpu_writer *w = &c->w;
-    const char *place = r->var->scalar.text;
+    const char *target = r->var->scalar.text;
     if (r->var->tile) {
         const char *address = kiln_cpu_tile_address(c, point, r->var->tile);
-        place = part.is_vector
-                    ? CPU_FORMAT(w, "AT(%s, %s)", kiln_cpu_type_name(part.type, false), address)
-                    : CPU_FORMAT(w, "*(%s)", address);
+        target = part.is_vector
+                     ? CPU_FORMAT(w, "AT(%s, %s)", kiln_cpu_type_name(part.type, false), address)
+                     : CPU_FORMAT(w, "*(%s)", address);
     }
-    cpu_value before = kiln_cpu_declare(w, part.type, part.is_vector, place);
-    kiln_cpu_line(w, "%s = %s;", place, kiln_cpu_binary(w, r->op, before, part).text);
+    cpu_value before = kiln_cpu_declare(w, part.type, part.is_vector, target);
+    kiln_cpu_line(w, "%s = %s;", target, kiln_cpu_binary(w, r->op, before, part).text);
 }
 
-static cpu_value fold_lanes(cpu_lowering *c, kiln_op op, cpu_value vector) {
+static cpu_value reduce_lanes(cpu_lowering *c, kiln_op op, cpu_value vector) {
     cpu_writer *w = &c->w;
     for (int distance = w->lanes / 2; distance; distance /= 2) {
         cpu_value swapped = kiln_cpu_define(w, vector.type, true, vector.depth,
@@ -69,9 +69,9 @@ static cpu_value fold_lanes(cpu_lowering *c, kiln_op op, cpu_value vector) {
                            CPU_FORMAT(w, "%s[0]", vector.text));
 }
 
-/* Folds the lanes before `end`, a multiple of ACCUMULATORS vectors. */
-static cpu_value fold_interior(cpu_lowering *c, const reduction *r, const cpu_point *point,
-                               cpu_value end) {
+/* Reduces the lanes before `end`, a multiple of ACCUMULATORS vectors. */
+static cpu_value reduce_interior(cpu_lowering *c, const reduction *r, const cpu_point *point,
+                                 cpu_value end) {
     cpu_writer *w = &c->w;
     cpu_value totals[ACCUMULATORS];
     for (int i = 0; i < ACCUMULATORS; i++) totals[i] = new_accumulator(c, r);
@@ -88,13 +88,13 @@ static cpu_value fold_interior(cpu_lowering *c, const reduction *r, const cpu_po
     return copy_of(c, totals[0]);
 }
 
-static void fold_row(cpu_lowering *c, const cpu_point *point, const void *context) {
+static void reduce_row(cpu_lowering *c, const cpu_point *point, const void *context) {
     const reduction *r = context;
     cpu_writer *w = &c->w;
     cpu_value extent = kiln_cpu_extent(c, r->axis), total, first;
     if (r->unrolls) {
         cpu_value done = kiln_cpu_round_down(w, extent, ACCUMULATORS * w->lanes);
-        total = fold_interior(c, r, point, done);
+        total = reduce_interior(c, r, point, done);
         first = kiln_cpu_open_loop(w, done, extent, w->lanes);
     } else {
         total = new_accumulator(c, r);
@@ -103,20 +103,21 @@ static void fold_row(cpu_lowering *c, const cpu_point *point, const void *contex
     cpu_point inside = kiln_cpu_at_vector(c, point, r->axis, first, false);
     accumulate(c, r, &inside, total);
     kiln_cpu_close(w);
-    fold_into_variable(c, r, point, fold_lanes(c, r->op, copy_of(c, total)));
+    reduce_into_variable(c, r, point, reduce_lanes(c, r->op, copy_of(c, total)));
 }
 
-/* Some rows of the folded axis, when vectors lie along a kept one. */
+/* A block of rows of the reduction axis, when an axis of the result is vectorised. */
 typedef struct band {
     const reduction *r;
     int vector;
-    int side_by_side; /* vectors that share the work of finding each row */
+    int side_by_side; /* vectors that share each row's address arithmetic */
     cpu_value first, end;
 } band;
 
-/* Folds the band's lanes from `from` to `to`, `count` vectors at a time. Several are all live. */
-static void fold_vectors(cpu_lowering *c, const cpu_point *point, const band *b, cpu_value from,
-                         cpu_value to, int count) {
+/* Reduces the band's columns from `from` to `to`, `count` vectors at a time. With a count above 1,
+ * all their lanes must be live. */
+static void reduce_vectors(cpu_lowering *c, const cpu_point *point, const band *b, cpu_value from,
+                           cpu_value to, int count) {
     cpu_writer *w = &c->w;
     cpu_value totals[MOST_SIDE_BY_SIDE], first = kiln_cpu_open_loop(w, from, to, count * w->lanes);
     cpu_point points[MOST_SIDE_BY_SIDE];
@@ -131,27 +132,28 @@ static void fold_vectors(cpu_lowering *c, const cpu_point *point, const band *b,
         accumulate(c, b->r, &inside, totals[i]);
     }
     kiln_cpu_close(w);
-    for (int i = 0; i < count; i++) fold_into_variable(c, b->r, &points[i], copy_of(c, totals[i]));
+    for (int i = 0; i < count; i++)
+        reduce_into_variable(c, b->r, &points[i], copy_of(c, totals[i]));
     kiln_cpu_close(w);
 }
 
-static void fold_band(cpu_lowering *c, const cpu_point *point, const void *context) {
+static void reduce_band(cpu_lowering *c, const cpu_point *point, const void *context) {
     const band *b = context;
     cpu_writer *w = &c->w;
     cpu_value extent = kiln_cpu_extent(c, b->vector), done = kiln_cpu_number(w, 0);
     if (b->side_by_side > 1) {
         done = kiln_cpu_round_down(w, extent, b->side_by_side * w->lanes);
-        fold_vectors(c, point, b, kiln_cpu_number(w, 0), done, b->side_by_side);
+        reduce_vectors(c, point, b, kiln_cpu_number(w, 0), done, b->side_by_side);
     }
     if (!extent.is_constant || !kiln_cpu_is(done, extent.number))
-        fold_vectors(c, point, b, done, extent, 1);
+        reduce_vectors(c, point, b, done, extent, 1);
 }
 
-static void fold_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept, int vector) {
+static void reduce_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept, int vector) {
     cpu_writer *w = &c->w;
     cpu_roots roots = {{r->value}};
     kiln_cpu_tabulate(c, roots, r->axis, false);
-    /* An edge may leave far fewer vectors than the axis has room for. */
+    /* A bound may leave far fewer vectors than the axis has room for. */
     cpu_value extent = kiln_cpu_extent(c, vector);
     int64_t sure = (extent.is_constant ? extent.number : kiln_cpu_size(c, vector) / 4) / w->lanes;
     bool is_cheap = kiln_cpu_work_along(c, roots, vector).cycles <= MOST_UNROLLED_CYCLES;
@@ -160,7 +162,7 @@ static void fold_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept, 
     b.end = kiln_cpu_least(w, kiln_cpu_sum(w, b.first, kiln_cpu_number(w, BAND_ROWS)),
                            kiln_cpu_extent(c, r->axis));
     c->prefetch_bytes = kiln_cpu_size(c, vector) >= WIDE_BAND ? BAND_PREFETCH_BYTES : 0;
-    kiln_cpu_visit(c, NULL, kept ^ kiln_cpu_bit(vector), CPU_NO_AXIS, fold_band, &b);
+    kiln_cpu_visit(c, NULL, kept ^ kiln_cpu_bit(vector), CPU_NO_AXIS, reduce_band, &b);
     c->prefetch_bytes = 0;
     kiln_cpu_close(w);
 }
@@ -169,10 +171,10 @@ void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
     const kiln_inst *inst = &c->ir->insts[statement];
     reduction r = {.op = (kiln_op)inst->imm, .value = inst->args[1]};
     r.axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[2]));
-    r.var = kiln_cpu_held(c, inst->args[0]);
+    r.var = kiln_cpu_binding(c, inst->args[0]);
     kiln_dtype type = kiln_ir_type(c->ir, inst->args[0]);
     r.identity = kiln_cpu_constant(&c->w, type, kiln_op_identity(r.op, type));
-    /* Negative zero is the one float that changes no sum. */
+    /* The identity of a float sum is -0, since -0 + 0 is +0. */
     if (r.op == KILN_OP_ADD && kiln_dtype_is_float(type))
         r.identity = kiln_cpu_constant(&c->w, type, kiln_bits_from_double(type, -0.0));
 
@@ -181,12 +183,12 @@ void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
     kiln_axis_set choices = kiln_cpu_bit(r.axis) | (kept ? kiln_cpu_bit(r.var->tile->inner) : 0);
     int vector = kiln_cpu_best_axis(c, roots, choices);
     if (vector != r.axis) {
-        fold_bands(c, &r, kept, vector);
+        reduce_bands(c, &r, kept, vector);
         return;
     }
     if (kiln_cpu_lanes_of(c, kept) > 2) kiln_cpu_tabulate(c, roots, r.axis, true);
     cpu_work work = kiln_cpu_work_along(c, roots, r.axis);
     r.unrolls = work.cycles <= MOST_UNROLLED_CYCLES &&
                 kiln_cpu_size(c, r.axis) >= 2 * ACCUMULATORS * c->w.lanes;
-    kiln_cpu_visit(c, NULL, kept, CPU_NO_AXIS, fold_row, &r);
+    kiln_cpu_visit(c, NULL, kept, CPU_NO_AXIS, reduce_row, &r);
 }

@@ -1,4 +1,4 @@
-/* Chooses a register tile, for a core that starts two multiply-adds and two loads a cycle. */
+/* Chooses a microkernel's register tile, for a core that issues two FMAs and two loads a cycle. */
 #include "codegen/cpu/register_tile.h"
 
 #include "base/integers.h"
@@ -8,7 +8,7 @@ enum { FMA_LATENCY = 4 };
 static double step_cycles(int rows, int64_t vectors) {
     if (!vectors) return 0;
     int64_t slots = kiln_most(kiln_most(rows * vectors, rows + vectors), 2 * FMA_LATENCY);
-    /* A load also competes for the front end, and one of a panel for the second-level cache. */
+    /* Loads also use the front end, and those of a panel use L2 bandwidth. */
     return (double)slots / 2 + 0.04 * rows + 0.08 * (double)vectors;
 }
 

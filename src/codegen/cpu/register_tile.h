@@ -1,4 +1,4 @@
-/* The block of sums that a `dot` keeps in vector registers. */
+/* The block of accumulators that a `dot` keeps in vector registers: BLIS's MR by NR. */
 #ifndef KILN_CODEGEN_CPU_REGISTER_TILE_H
 #define KILN_CODEGEN_CPU_REGISTER_TILE_H
 
@@ -10,10 +10,10 @@ enum { KILN_MOST_COLUMNS_IN_PLACE = 64 };
 
 typedef struct kiln_register_tile {
     int rows, vectors;
-    double cycles; /* that it takes to cover the whole tile, for each step along k */
+    double cycles; /* for the whole tile, per step along K */
 } kiln_register_tile;
 
-/* The fastest for a tile with so many rows, each of so many vectors. */
+/* The fastest for a tile of `rows` rows, each `vectors` wide. */
 kiln_register_tile kiln_register_tile_for(const kiln_target *target, int64_t rows, int64_t vectors);
 
 #endif

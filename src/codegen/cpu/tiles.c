@@ -1,11 +1,11 @@
-/* Tiles in scratch memory, and the record of which values are held where. */
+/* Tiles in scratch memory, and the bindings of values to their storage. */
 #include "codegen/cpu/lowering.h"
 
 #include <inttypes.h>
 
 enum { CACHE_LINE = 64, CONFLICTING_BYTES = 1024, MOST_SCRATCH_MEBIBYTES = 256 };
 
-static cpu_tile *place(cpu_lowering *c, cpu_tile tile, int64_t elements, bool kept) {
+static cpu_tile *allocate_tile(cpu_lowering *c, cpu_tile tile, int64_t elements, bool kept) {
     cpu_writer *w = &c->w;
     int64_t *used = kept ? &c->kept_bytes : &c->stack_bytes;
     const char *type = kiln_cpu_type_name(tile.type, false);
@@ -22,8 +22,8 @@ static cpu_tile *place(cpu_lowering *c, cpu_tile tile, int64_t elements, bool ke
                               "the tiles of kernel %s need at least %" PRId64
                               " MiB, and a CPU thread has %d MiB for them",
                               c->ir->name, mebibytes, MOST_SCRATCH_MEBIBYTES);
-    cpu_tile *placed = kiln_arena_copy(&c->arena, &tile, sizeof tile);
-    if (placed) return placed;
+    cpu_tile *copy = kiln_arena_copy(&c->arena, &tile, sizeof tile);
+    if (copy) return copy;
     w->status = KILN_E_NOMEM;
     c->spare_tile = tile;
     return &c->spare_tile;
@@ -34,7 +34,7 @@ cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes
     cpu_tile tile = {.type = type, .axes = axes, .inner = inner};
     tile.strides[inner] = 1;
     int64_t elements = kiln_round_up(kiln_cpu_size(c, inner), c->w.lanes);
-    /* Rows a large power of two apart would compete for the same few places in the cache. */
+    /* Rows a large power of two apart would map to the same few cache sets. */
     if (elements * (int64_t)kiln_dtype_size(type) % CONFLICTING_BYTES == 0) elements += c->w.lanes;
     for (kiln_axis_set rest = axes ^ kiln_cpu_bit(inner); rest;) {
         int axis = kiln_cpu_last_axis(rest);
@@ -42,7 +42,7 @@ cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes
         tile.strides[axis] = elements;
         elements *= kiln_round_up(kiln_cpu_size(c, axis), rows);
     }
-    return place(c, tile, elements, kept);
+    return allocate_tile(c, tile, elements, kept);
 }
 
 cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width) {
@@ -51,14 +51,16 @@ cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int o
     tile.strides[inner] = 1;
     tile.strides[other] = width;
     tile.panel_stride = (kiln_round_up(kiln_cpu_size(c, other), c->w.lanes) + 1) * width;
-    return place(c, tile, kiln_divide_up(kiln_cpu_size(c, inner), width) * tile.panel_stride, true);
+    return allocate_tile(c, tile,
+                         kiln_divide_up(kiln_cpu_size(c, inner), width) * tile.panel_stride, true);
 }
 
 const char *kiln_cpu_keep_words(cpu_lowering *c, int count) {
-    return place(c, (cpu_tile){.type = KILN_I64}, count, true)->pointer;
+    return allocate_tile(c, (cpu_tile){.type = KILN_I64}, count, true)->pointer;
 }
 
-/* What takes a lane of the inner axis on to its own panel. A vector never spans two. */
+/* The extra offset of the panel that holds lane `first` of the inner axis. A vector never spans two
+ * panels. */
 static cpu_value panel_shift(cpu_lowering *c, const cpu_tile *tile, cpu_value first) {
     cpu_writer *w = &c->w;
     if (kiln_cpu_size(c, tile->inner) <= tile->panel_width) return kiln_cpu_number(w, 0);
@@ -93,19 +95,19 @@ const char *kiln_cpu_tile_address(cpu_lowering *c, const cpu_point *point, const
     return CPU_FORMAT(&c->w, "%s + %s", tile->pointer, access.index.base.text);
 }
 
-void kiln_cpu_hold(cpu_lowering *c, kiln_ref ref, const cpu_tile *tile, cpu_value scalar) {
-    cpu_holding *holding = &c->holdings[ref];
-    holding->tile = tile;
-    holding->scalar = scalar;
-    holding->depth = c->w.depth;
-    holding->scope = c->w.scopes[c->w.depth].serial;
+void kiln_cpu_bind(cpu_lowering *c, kiln_ref ref, const cpu_tile *tile, cpu_value scalar) {
+    cpu_binding *binding = &c->bindings[ref];
+    binding->tile = tile;
+    binding->scalar = scalar;
+    binding->depth = c->w.depth;
+    binding->scope = c->w.scopes[c->w.depth].serial;
 }
 
-const cpu_holding *kiln_cpu_held(const cpu_lowering *c, kiln_ref ref) {
-    const cpu_holding *holding = &c->holdings[ref];
+const cpu_binding *kiln_cpu_binding(const cpu_lowering *c, kiln_ref ref) {
+    const cpu_binding *binding = &c->bindings[ref];
     bool in_scope =
-        holding->depth <= c->w.depth && c->w.scopes[holding->depth].serial == holding->scope;
-    return (holding->tile || holding->scalar.text) && in_scope ? holding : NULL;
+        binding->depth <= c->w.depth && c->w.scopes[binding->depth].serial == binding->scope;
+    return (binding->tile || binding->scalar.text) && in_scope ? binding : NULL;
 }
 
 int64_t kiln_cpu_lanes_of(const cpu_lowering *c, kiln_axis_set axes) {

@@ -1,4 +1,4 @@
-/* Works out formulas at a point, as values or as indices. */
+/* Evaluates expressions at a point, as values or as indices. */
 #include "codegen/cpu/lowering.h"
 
 #include "passes/address.h"
@@ -40,20 +40,20 @@ cpu_value kiln_cpu_uniform(cpu_lowering *c, kiln_ref ref) {
 }
 
 cpu_value kiln_cpu_extent(cpu_lowering *c, int axis) {
-    kiln_ref edge = c->ir->insts[c->ir->axes[axis]].args[0];
+    kiln_ref bound = c->ir->insts[c->ir->axes[axis]].args[0];
     cpu_value size = kiln_cpu_number(&c->w, kiln_cpu_size(c, axis));
-    if (!edge) return size;
-    return kiln_cpu_least(&c->w, kiln_cpu_cast(&c->w, KILN_I64, kiln_cpu_uniform(c, edge)), size);
+    if (!bound) return size;
+    return kiln_cpu_least(&c->w, kiln_cpu_cast(&c->w, KILN_I64, kiln_cpu_uniform(c, bound)), size);
 }
 
 bool kiln_cpu_has_whole_vectors(cpu_lowering *c, int axis) {
     int lanes = c->w.lanes;
     cpu_value extent = kiln_cpu_extent(c, axis);
     if (extent.is_constant) return extent.number % lanes == 0;
-    /* An axis of one vector has no loop, which would stop at an edge of 0. */
-    kiln_ref edge = c->ir->insts[c->ir->axes[axis]].args[0];
+    /* An axis of one vector has no loop, so only its mask enforces a bound of 0. */
+    kiln_ref bound = c->ir->insts[c->ir->axes[axis]].args[0];
     return kiln_cpu_size(c, axis) > lanes && kiln_cpu_size(c, axis) % lanes == 0 &&
-           kiln_facts_along(c->ir, edge, 0).multiple_of >= lanes;
+           kiln_facts_along(c->ir, bound, 0).multiple_of >= lanes;
 }
 
 cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes) {
@@ -64,20 +64,21 @@ cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set a
     return live;
 }
 
-/* The point at which a `pick` reads its value. Kept out of line, as are the others that hold
- * large structures, so that deep formulas recurse in small frames. */
-__attribute__((noinline)) static const cpu_point *picked(cpu_lowering *c, const cpu_point *point,
-                                                         const kiln_inst *pick) {
-    const kiln_inst *axis = &c->ir->insts[pick->args[1]], *lane = &c->ir->insts[pick->args[2]];
-    cpu_coordinate to = {.index = kiln_cpu_index_at(c, point, pick->args[2]),
-                         .live = kiln_cpu_live(c, point, pick->axes)};
+/* The point at which a `reindex` reads its operand. This and the next functions have large locals,
+ * so they stay out of line and deep expressions recurse in small frames. */
+__attribute__((noinline)) static const cpu_point *
+reindexed_point(cpu_lowering *c, const cpu_point *point, const kiln_inst *reindex) {
+    const kiln_inst *axis = &c->ir->insts[reindex->args[1]],
+                    *lane = &c->ir->insts[reindex->args[2]];
+    cpu_coordinate to = {.index = kiln_cpu_index_at(c, point, reindex->args[2]),
+                         .live = kiln_cpu_live(c, point, reindex->axes)};
     to.is_plain = lane->op == KILN_OP_AXIS && lane->imm <= axis->imm &&
                   point->at[kiln_cpu_first_axis(lane->axes)]->is_plain;
     if (axis->args[0] && !(lane->op == KILN_OP_AXIS && lane->args[0] == axis->args[0])) {
         cpu_value number = kiln_cpu_index_value(c, &to.index, KILN_I32);
-        cpu_value before_edge =
+        cpu_value in_bounds =
             kiln_cpu_binary(&c->w, KILN_OP_LT, number, kiln_cpu_uniform(c, axis->args[0]));
-        to.live = kiln_cpu_binary(&c->w, KILN_OP_AND, to.live, before_edge);
+        to.live = kiln_cpu_binary(&c->w, KILN_OP_AND, to.live, in_bounds);
     }
     cpu_point result = moved(c, point, kiln_cpu_first_axis(axis->axes), &to);
     const cpu_point *kept = kiln_arena_copy(&c->arena, &result, sizeof result);
@@ -120,12 +121,12 @@ static cpu_value apply_at(cpu_lowering *c, const cpu_point *point, const kiln_in
 
 static cpu_value compute(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
-    const cpu_holding *held = kiln_cpu_held(c, ref);
-    if (held) return held->tile ? read_tile(c, point, held->tile) : held->scalar;
+    const cpu_binding *binding = kiln_cpu_binding(c, ref);
+    if (binding) return binding->tile ? read_tile(c, point, binding->tile) : binding->scalar;
     if (inst->op == KILN_OP_CONST) return kiln_cpu_constant(&c->w, inst->type, inst->imm);
     if (inst->op == KILN_OP_LOAD || inst->op == KILN_OP_FETCH) return load_at(c, point, ref);
-    if (inst->op == KILN_OP_PICK)
-        return kiln_cpu_value_at(c, picked(c, point, inst), inst->args[0]);
+    if (inst->op == KILN_OP_REINDEX)
+        return kiln_cpu_value_at(c, reindexed_point(c, point, inst), inst->args[0]);
     if (inst->op == KILN_OP_AXIS || divides_by_constant(c->ir, inst))
         return by_index(c, point, ref);
     return apply_at(c, point, inst);
@@ -168,10 +169,10 @@ static cpu_index combine_indices(cpu_lowering *c, const cpu_point *point, const 
 static cpu_index compute_index(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     const kiln_ir *ir = c->ir;
     const kiln_inst *inst = &ir->insts[ref];
-    if (!kiln_cpu_held(c, ref)) {
+    if (!kiln_cpu_binding(c, ref)) {
         if (inst->op == KILN_OP_AXIS) return point->at[kiln_cpu_first_axis(inst->axes)]->index;
-        if (inst->op == KILN_OP_PICK)
-            return kiln_cpu_index_at(c, picked(c, point, inst), inst->args[0]);
+        if (inst->op == KILN_OP_REINDEX)
+            return kiln_cpu_index_at(c, reindexed_point(c, point, inst), inst->args[0]);
         if (inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I32)
             return kiln_cpu_index_at(c, point, inst->args[0]);
         if (inst->op == KILN_OP_ADD || inst->op == KILN_OP_SUB || inst->op == KILN_OP_MUL ||
@@ -184,7 +185,7 @@ static cpu_index compute_index(cpu_lowering *c, const cpu_point *point, kiln_ref
     return index;
 }
 
-/* The table of values remembers an index by its address. */
+/* Indices are memoised in the writer's table of values, as pointers. */
 cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     if (c->w.status) return kiln_cpu_index_of(c, kiln_cpu_number(&c->w, 0));
     cpu_value note;

@@ -1,5 +1,6 @@
 /* Writes a C function as named values in nested scopes. Each value is defined once, in the
- * outermost open scope where its operands exist: that is all the hoisting and reuse there is. */
+ * outermost open scope where its operands exist. That gives common subexpression elimination and
+ * loop-invariant hoisting. */
 #ifndef KILN_CODEGEN_CPU_WRITER_H
 #define KILN_CODEGEN_CPU_WRITER_H
 
@@ -47,7 +48,7 @@ void kiln_cpu_open(cpu_writer *w, const char *heading);
 void kiln_cpu_close(cpu_writer *w);
 /* Opens a scope that runs with the returned counter at `from`, `from + step`, ... below `to`. */
 cpu_value kiln_cpu_open_loop(cpu_writer *w, cpu_value from, cpu_value to, int64_t step);
-/* From here on memory may have changed, or only now be safe to read. */
+/* Stops loads from being reused or hoisted across this point. */
 void kiln_cpu_fence(cpu_writer *w);
 void kiln_cpu_writer_free(cpu_writer *w);
 
@@ -65,7 +66,7 @@ cpu_value kiln_cpu_define_load(cpu_writer *w, kiln_dtype type, bool is_vector, i
 /* A new variable, here. Later assignments to it are not tracked: compute from copies of it. */
 cpu_value kiln_cpu_declare(cpu_writer *w, kiln_dtype type, bool is_vector, const char *expression);
 
-/* Values by any other key, for as long as their scope is open. */
+/* A memo of values under any other key, valid for as long as their scope is open. */
 bool kiln_cpu_recall(const cpu_writer *w, kiln_hash key, cpu_value *value);
 void kiln_cpu_remember(cpu_writer *w, kiln_hash key, cpu_value value);
 

@@ -10,12 +10,11 @@ const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *
     return g->dialect->address(g, inst->args[0], kiln_gpu_index(g, inst->args[1], point));
 }
 
-const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+const char *kiln_gpu_predicate(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access];
-    const char *live = kiln_gpu_both(g, point->guard, kiln_gpu_live(g, inst->axes, point));
-    return inst->op == KILN_OP_CAS
-               ? live
-               : kiln_gpu_both(g, kiln_gpu_value(g, inst->args[2], point), live);
+    const char *live = kiln_gpu_and(g, point->guard, kiln_gpu_live(g, inst->axes, point));
+    return inst->op == KILN_OP_CAS ? live
+                                   : kiln_gpu_and(g, kiln_gpu_value(g, inst->args[2], point), live);
 }
 
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
@@ -56,7 +55,7 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
     if (kiln_gpu_recall(g, key, &known)) return known.text;
     int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
     const char *address = kiln_gpu_address(g, access, &first);
-    const char *live = gpu_condition(kiln_gpu_accesses(g, access, &first));
+    const char *live = gpu_condition(kiln_gpu_predicate(g, access, &first));
     const kiln_inst *inst = &g->ir->insts[access];
     const char *verb = gpu_is_image(g, inst->args[0]) ? "sample" : kiln_ops[inst->op].name;
     const char *text = GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, address, live);
@@ -82,15 +81,15 @@ const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point 
                : NULL;
 }
 
-/* The loads that `root` uses at its own lanes, with those that feed an address first. */
+/* The loads that `root` uses outside any `reindex`, with those that compute an address first. */
 static int find_loads(const gpu_lowering *g, kiln_ref root, kiln_ref *loads) {
     kiln_ref_set parts = {0};
     parts.words[root / 64] = (uint64_t)1 << root % 64;
     int count = 0;
     for (kiln_ref i = root; i > 0 && count < MOST_LOADS_AHEAD; i--) {
         const kiln_inst *inst = &g->ir->insts[i];
-        bool is_open = i == root || kiln_ops[inst->op].flags & KILN_FORMULA;
-        if (!kiln_ref_set_has(&parts, i) || !is_open || inst->op == KILN_OP_PICK) continue;
+        bool is_open = i == root || kiln_ops[inst->op].flags & KILN_LAZY;
+        if (!kiln_ref_set_has(&parts, i) || !is_open || inst->op == KILN_OP_REINDEX) continue;
         if (inst->op == KILN_OP_LOAD) loads[MOST_LOADS_AHEAD - ++count] = i;
         for (int k = 0; k < kiln_ops[inst->op].arity; k++)
             parts.words[inst->args[k] / 64] |= (uint64_t)1 << inst->args[k] % 64;
@@ -103,7 +102,7 @@ static void load_slots(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout,
     kiln_ref loads[MOST_LOADS_AHEAD];
     for (int i = MOST_LOADS_AHEAD - find_loads(g, ref, loads); i < MOST_LOADS_AHEAD; i++)
         for (int slot = first; slot < end; slot++) {
-            kiln_gpu_place(g, layout, slot, point);
+            kiln_gpu_move_to_slot(g, layout, slot, point);
             load_vector(g, loads[i], point, vector_at(g, loads[i], point));
         }
 }
@@ -113,14 +112,14 @@ void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, in
     if (slot % BATCH_SLOTS == 0)
         load_slots(g, ref, layout, slot,
                    (int)kiln_least(slot + BATCH_SLOTS, kiln_layout_slots(layout)), point);
-    kiln_gpu_place(g, layout, slot, point);
+    kiln_gpu_move_to_slot(g, layout, slot, point);
 }
 
 void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, gpu_point *point) {
     load_slots(g, ref, layout, 0, kiln_layout_slots(layout), point);
 }
 
-void kiln_gpu_order(gpu_lowering *g, bool writes) {
+void kiln_gpu_order_access(gpu_lowering *g, bool writes) {
     if (g->w.has_written || (writes && g->w.has_read)) kiln_gpu_barrier(g);
     *(writes ? &g->w.has_written : &g->w.has_read) = true;
 }
@@ -141,14 +140,14 @@ static void store_by_vectors(gpu_lowering *g, kiln_ref store) {
 
 void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *point, int lanes,
                            const char *value) {
-    const char *live = kiln_gpu_accesses(g, store, point);
-    live = gpu_condition(kiln_gpu_both(g, kiln_gpu_leads(g, g->notes[store].layout), live));
+    const char *live = kiln_gpu_predicate(g, store, point);
+    live = gpu_condition(kiln_gpu_and(g, kiln_gpu_is_leader(g, g->notes[store].layout), live));
     const char *address = kiln_gpu_address(g, store, point);
     GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", lanes * gpu_bytes(kiln_ir_type(g->ir, store)),
              address, live, value);
 }
 
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
-    kiln_gpu_order(g, true);
+    kiln_gpu_order_access(g, true);
     if (!kiln_gpu_store_fragments(g, store)) store_by_vectors(g, store);
 }

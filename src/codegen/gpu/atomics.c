@@ -1,7 +1,7 @@
 /* Atomic updates. Each is a loop of compare-and-swap, unless the dialect has an instruction. */
 #include "codegen/gpu/dialect.h"
 
-/* What replaces `old`. `second` is what a compare-and-swap expects. */
+/* The value that replaces `old`. `second` is what a compare-and-swap expects. */
 static const char *updated(gpu_lowering *g, const kiln_inst *inst, const char *old,
                            const char *second, const char *value) {
     kiln_dtype type = inst->type, wide = kiln_dtype_is_half(type) ? KILN_F32 : type;
@@ -18,8 +18,8 @@ static const char *updated(gpu_lowering *g, const kiln_inst *inst, const char *o
 }
 
 /* An element of under four bytes is changed within its word. The first try guesses that it is 0. */
-static const char *swap_until_done(gpu_lowering *g, const kiln_inst *inst, const char *address,
-                                   const char *live, const char *second, const char *value) {
+static const char *cas_loop(gpu_lowering *g, const kiln_inst *inst, const char *address,
+                            const char *live, const char *second, const char *value) {
     int bytes = gpu_bytes(inst->type);
     const char *word = bytes == 8 ? "u64" : "u32", *type = gpu_type(inst->type);
     const char *seen = GPU_TEXT(g, "v%d", g->w.name_count++);
@@ -33,8 +33,7 @@ static const char *swap_until_done(gpu_lowering *g, const kiln_inst *inst, const
         bits = GPU_TEXT(g, "%s ^ to_u32(%s ^ %s) << %s", seen, kiln_gpu_bits_of(g, inst->type, old),
                         bits, shift);
     const char *found = kiln_gpu_snapshot(
-        g, word,
-        GPU_TEXT(g, "kiln_swap_if_%d(%s, %s, %s)", bytes == 8 ? 8 : 4, address, seen, bits));
+        g, word, GPU_TEXT(g, "kiln_cas_%d(%s, %s, %s)", bytes == 8 ? 8 : 4, address, seen, bits));
     GPU_LINE(g, "if (%s == %s) break;", found, seen);
     GPU_LINE(g, "%s = %s;", seen, found);
     kiln_gpu_close(g);
@@ -50,9 +49,9 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
         GPU_LINE(g, "kiln_fence();");
         kiln_gpu_barrier(g);
     }
-    kiln_gpu_order(g, true);
+    kiln_gpu_order_access(g, true);
     gpu_point point = {0};
-    const char *leads = kiln_gpu_leads(g, note->layout), *type = gpu_type(inst->type);
+    const char *is_leader = kiln_gpu_is_leader(g, note->layout), *type = gpu_type(inst->type);
     bool is_native = g->dialect->has_atomic_add && inst->op == KILN_OP_ATOMIC &&
                      inst->imm == KILN_OP_ADD && gpu_bytes(inst->type) >= 4;
     for (int slot = 0, slots = kiln_layout_slots(note->layout); slot < slots; slot++) {
@@ -61,16 +60,16 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
         const char *second = kiln_gpu_value(g, inst->args[2], &point);
         const char *value = kiln_gpu_value(g, inst->args[3], &point);
         const char *live =
-            gpu_condition(kiln_gpu_both(g, leads, kiln_gpu_accesses(g, atomic, &point)));
+            gpu_condition(kiln_gpu_and(g, is_leader, kiln_gpu_predicate(g, atomic, &point)));
         values[slot] =
             kiln_gpu_snapshot(g, type,
                               is_native ? GPU_TEXT(g, "%s ? kiln_atomic_add(%s, %s) : to_%s(0)",
                                                    live, address, value, type)
-                                        : swap_until_done(g, inst, address, live, second, value));
+                                        : cas_loop(g, inst, address, live, second, value));
     }
     if (!inst->axes) GPU_LINE(g, "kiln_fence();");
-    if (leads && g->lifetimes[atomic].last_use) {
-        /* Only the leading threads know what was there. */
+    if (is_leader && g->lifetimes[atomic].last_use) {
+        /* Of the threads that replicate a lane, only the leader has seen the old value. */
         kiln_gpu_share(g, atomic);
         note->values = NULL;
     }

@@ -1,5 +1,5 @@
-/* What sets the GPU languages apart. All else that differs is in their preludes, under the same
- * names. */
+/* What differs between CUDA, OpenCL C and GLSL. Each prelude hides the other differences behind the
+ * same names. */
 #ifndef KILN_CODEGEN_GPU_DIALECT_H
 #define KILN_CODEGEN_GPU_DIALECT_H
 
@@ -8,12 +8,11 @@
 typedef struct gpu_dialect {
     /* Patterns of a value's type, name and expression: for floats, and for all else. */
     const char *float_declaration, *declaration;
-    const char *float_patterns[KILN_OP_COUNT]; /* in place of the usual, in scalars.c */
-    const char
-        *unknown_zero; /* the bits 0, in a form that the compiler cannot see through, or NULL */
-    const char *function_prefix, *f32_suffix; /* around the name of a function of <math.h> */
+    const char *float_patterns[KILN_OP_COUNT]; /* overriding those of scalars.c */
+    const char *opaque_zero;                   /* a 0 that cannot be constant-folded, or NULL */
+    const char *function_prefix, *f32_suffix;  /* around the name of a function of <math.h> */
     bool has_atomic_add;
-    /* The arguments by which the prelude's accesses know an element of a buffer. */
+    /* An element's address, as the prelude's loads and stores take it. */
     const char *(*address)(gpu_lowering *, kiln_ref buffer, gpu_sum index);
     /* The preludes, and the kernel's function up to its first statement. */
     void (*open_kernel)(gpu_lowering *, const kiln_prototype *, kiln_text *);
@@ -29,7 +28,7 @@ void kiln_gpu_find_needs(gpu_lowering *g);
 void kiln_gpu_print_needs(const gpu_lowering *g, kiln_text *text);
 /* An address as a buffer and a byte offset. */
 const char *kiln_gpu_offset_address(gpu_lowering *g, kiln_ref buffer, gpu_sum index);
-/* Declares the scalar, address or size of the grid, that is this word of a launch. */
+/* Declares the scalar, address or grid size that this word of a launch carries. */
 void kiln_gpu_print_scalar(gpu_lowering *g, int word, const char *bits, kiln_text *text);
 
 #endif

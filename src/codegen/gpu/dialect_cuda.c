@@ -20,18 +20,18 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
     g->prelude_bytes = text->length;
     kiln_text_printf(text, "%sextern \"C\" __global__ void __launch_bounds__(%d",
                      kiln_text_chars(&g->w.definitions), prototype->threads[0]);
-    if (g->by_engine || g->least_groups)
-        kiln_text_printf(text, ", %d", g->by_engine ? 1 : g->least_groups);
+    if (g->tma_pipeline || g->min_groups)
+        kiln_text_printf(text, ", %d", g->tma_pipeline ? 1 : g->min_groups);
     kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");
     for (int i = 0; i < g->ir->param_count; i++)
         kiln_text_printf(text, "%s %sp%d, ", gpu_type(g->ir->params[i].type),
                          g->ir->params[i].is_buffer ? "*" : "", i);
     kiln_text_printf(text, "u32 grid0, u32 grid1, u32 grid2");
-    for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++)
-        if (g->by_engine->operands[i]->route == GPU_ROUTE_STREAMED)
+    for (int i = 0; g->tma_pipeline && i < g->tma_pipeline->operand_count; i++)
+        if (g->tma_pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
             kiln_text_printf(text, ", const __grid_constant__ kiln_map map%d", i);
-    if (g->boxed_store) kiln_text_printf(text, ", const __grid_constant__ kiln_map results");
-    kiln_text_printf(text, ") {\n  kiln_await_turn(");
+    if (g->tma_store) kiln_text_printf(text, ", const __grid_constant__ kiln_map results");
+    kiln_text_printf(text, ") {\n  kiln_await_prior_grid(");
     for (int i = 0, count = 0; i < g->ir->param_count; i++)
         if (g->ir->params[i].is_buffer) kiln_text_printf(text, "%sp%d", count++ ? ", " : "", i);
     kiln_text_printf(text, ");\n");

@@ -1,6 +1,6 @@
-/* GLSL for Vulkan. Buffers are addresses where the device has them, and are bound in order where
- * not. Scalars and addresses are words of 32 bits: push constants, or one more buffer if there are
- * too many. */
+/* GLSL for Vulkan. Buffers are passed by device address where that is supported, and otherwise
+ * bound in order. Scalars and addresses are 32-bit words in push constants, or in one more buffer
+ * if there are too many. */
 #include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
@@ -18,7 +18,7 @@ static const char *address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
     return GPU_TEXT(g, "(%s + %" PRIu64 "ul)", pointer, (uint64_t)index.offset * (uint64_t)size);
 }
 
-/* The feature, if the kernel has a use for stores of so many bytes. */
+/* The storage feature for stores of this width, if the kernel needs it and the device has it. */
 static unsigned narrow_stores(const gpu_lowering *g, int bytes) {
     unsigned feature = bytes == 1 ? KILN_FEATURE_STORAGE_8 : KILN_FEATURE_STORAGE_16;
     for (int i = 0; i < g->ir->param_count; i++)
@@ -110,7 +110,7 @@ const gpu_dialect kiln_gpu_glsl = {
     .float_declaration = "precise $0 $1 = $2;",
     .declaration = "const $0 $1 = to_$0($2);",
     .float_patterns = {[KILN_OP_DIV] = "kiln_divide($0, $1)"},
-    .unknown_zero = "grid0 >> 31",
+    .opaque_zero = "grid0 >> 31",
     .function_prefix = "kiln_",
     .f32_suffix = "",
     .address = address,

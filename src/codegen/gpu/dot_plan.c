@@ -1,4 +1,4 @@
-/* The unit that multiplies each dot, and the way that each operand reaches it. */
+/* Chooses each dot's matrix unit, and how each operand reaches it. */
 #include "codegen/gpu/dot.h"
 
 #include <kiln/linalg.h>
@@ -19,28 +19,30 @@ static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_
         (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
 }
 
-/* The spreads of a loader's layout. */
+/* The dims of a loader's layout. */
 enum { OUTER, INNER, NEITHER };
 
 static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_extent,
                            int inner_extent, const int *runs) {
     operand->layout =
-        (kiln_layout){2, {{operand->outer, outer_extent}, {operand->inner, inner_extent}}};
-    kiln_gpu_deal(g, &operand->layout, 0, operand->value, runs);
+        (kiln_layout){2, {{operand->outer, outer_extent}, {operand->k_axis, inner_extent}}};
+    kiln_gpu_distribute(g, &operand->layout, 0, operand->value, runs);
 }
 
-/* The side along which the loader has vectors, or else, if `or_lanes`, along which a warp lies. */
+/* The dim along which the loader's accesses are vectors. Failing that, if `or_lanes`, the one along
+ * which neighbouring threads lie. */
 static int leading_side(const gpu_operand *operand, bool or_lanes) {
-    const kiln_spread *spreads = operand->layout.spreads;
+    const kiln_dim_layout *dims = operand->layout.dims;
     for (int side = INNER; side >= OUTER; side--)
-        if (kiln_spread_reach(&spreads[side]) && kiln_spread_run(&spreads[side]) > 1) return side;
+        if (kiln_dim_thread_span(&dims[side]) && kiln_dim_run(&dims[side]) > 1) return side;
     for (int side = INNER; side >= OUTER; side--)
-        if (or_lanes && spreads[side].weights[0]) return side;
+        if (or_lanes && dims[side].strides[0]) return side;
     return NEITHER;
 }
 
-/* The copy engine needs no aligned edge, as vectors do. */
-static bool suits_engine(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, int near, int far) {
+/* Whether TMA can load it with `near` contiguous. Unlike vector loads, it needs no aligned
+ * bound. */
+static bool suits_tma(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, int near, int far) {
     gpu_shared_tile tile = {dot->type,
                             2,
                             {near, far},
@@ -50,23 +52,24 @@ static bool suits_engine(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, in
            kiln_gpu_find_window(g->ir, value, &tile, &(kiln_gpu_window){0});
 }
 
-/* With this many sums, a thread has no registers to spare for vectors along the depth. */
+/* With this many accumulators, a thread has no registers to spare for vectors along K. */
 static bool has_large_blocks(const gpu_lowering *g, const gpu_dot *dot) {
     return (int64_t)gpu_size(g, dot->operands[GPU_ROWS].outer) *
                gpu_size(g, dot->operands[GPU_COLUMNS].outer) >=
            (int64_t)LARGE_BLOCK * g->threads;
 }
 
-/* A tile lies in shared memory as it does in global memory, if vectors can move it. Single halves
- * are read by a warp along one side, and stored by each thread as vectors along the other. */
+/* Chooses the contiguous axis in shared memory: the same as in global memory, if the loads are
+ * vectors. Otherwise a warp loads single halves along one axis, and each thread stores them as
+ * vectors along the other. */
 static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
-    lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->inner), NULL);
+    lay_out_loader(g, operand, gpu_size(g, operand->outer), gpu_size(g, operand->k_axis), NULL);
     int near = leading_side(operand, false);
     if (near == NEITHER && g->ir->insts[operand->value].op == KILN_OP_LOAD) {
-        const int axes[] = {[OUTER] = operand->outer, [INNER] = operand->inner};
+        const int axes[] = {[OUTER] = operand->outer, [INNER] = operand->k_axis};
         for (int side = OUTER; side <= INNER; side++)
             if (kiln_gpu_vector_lanes(g, operand->value, axes[side]) > 1 ||
-                suits_engine(g, dot, operand->value, axes[side], axes[!side]))
+                suits_tma(g, dot, operand->value, axes[side], axes[!side]))
                 near = side;
     }
     if (dot->unit == &kiln_gpu_unit_fma)
@@ -75,8 +78,8 @@ static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
         near = INNER;
     else if (near == NEITHER)
         near = leading_side(operand, true) == INNER ? OUTER : INNER;
-    operand->tile.axes[0] = near == OUTER ? operand->outer : operand->inner;
-    operand->tile.axes[1] = near == OUTER ? operand->inner : operand->outer;
+    operand->tile.axes[0] = near == OUTER ? operand->outer : operand->k_axis;
+    operand->tile.axes[1] = near == OUTER ? operand->k_axis : operand->outer;
 }
 
 static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
@@ -85,8 +88,8 @@ static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
     return kiln_gpu_unit_mma.accepts(g, dot) ? &kiln_gpu_unit_mma : &kiln_gpu_unit_fma;
 }
 
-/* Dots that disagree about one variable use plain arithmetic, which suits any layout. */
-static void settle_unit(gpu_lowering *g, kiln_ref ref) {
+/* If the dots into one variable want different units, all use FMA, which suits any layout. */
+static void choose_unit(gpu_lowering *g, kiln_ref ref) {
     gpu_dot *dot = g->notes[ref].dot;
     bool agree = true;
     for (kiln_ref i = dot->var; i < g->count; i++) {
@@ -106,17 +109,17 @@ static void lay_out_accumulator(gpu_lowering *g, gpu_dot *dot) {
         int least = dot->unit == &kiln_gpu_unit_fma ? 1 : SMALLEST_BLOCK;
         for (layout->rank = 0; layout->rank < 2; layout->rank++) {
             int axis = dot->operands[layout->rank].outer;
-            layout->spreads[layout->rank] = (kiln_spread){
+            layout->dims[layout->rank] = (kiln_dim_layout){
                 axis, (int)kiln_power_of_two_above(kiln_most(gpu_size(g, axis), least))};
         }
-        dot->unit->spread(g, dot, layout);
+        dot->unit->distribute(g, dot, layout);
         for (int side = 0; side < 2; side++)
-            if (!g->spreads[layout->spreads[side].axis].extent)
-                g->spreads[layout->spreads[side].axis] = layout->spreads[side];
+            if (!g->preferred[layout->dims[side].axis].extent)
+                g->preferred[layout->dims[side].axis] = layout->dims[side];
         note->layout = layout;
     }
     dot->layout = note->layout;
-    if (dot->layout->spreads[GPU_ROWS].axis == dot->operands[GPU_ROWS].outer) return;
+    if (dot->layout->dims[GPU_ROWS].axis == dot->operands[GPU_ROWS].outer) return;
     gpu_operand rows = dot->operands[GPU_COLUMNS];
     dot->operands[GPU_COLUMNS] = dot->operands[GPU_ROWS];
     dot->operands[GPU_ROWS] = rows;
@@ -138,9 +141,10 @@ void kiln_gpu_plan_accumulators(gpu_lowering *g) {
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++) {
         gpu_dot *dot = g->notes[i].dot;
         if (!dot) continue;
-        settle_unit(g, i);
+        choose_unit(g, i);
         g->uses_hopper |= dot->unit == &kiln_gpu_unit_wgmma;
-        g->uses_matrices |= g->notes[dot->var].has_blocks = dot->unit == &kiln_gpu_unit_cooperative;
+        g->uses_matrices |= g->notes[dot->var].has_matrices =
+            dot->unit == &kiln_gpu_unit_cooperative;
         for (int side = 0; side < 2; side++) orient(g, dot, &dot->operands[side]);
         lay_out_accumulator(g, dot);
     }
@@ -150,11 +154,11 @@ static int copy_lanes(gpu_lowering *g, const gpu_operand *operand) {
     const kiln_inst *inst = &g->ir->insts[operand->value], *fill = &g->ir->insts[inst->args[3]];
     if (!(g->target->matrix_units & KILN_MATRIX_MMA) || inst->op != KILN_OP_LOAD ||
         inst->type != operand->tile.type || fill->op != KILN_OP_CONST || fill->imm ||
-        !(inst->axes & gpu_bit(operand->inner)))
+        !(inst->axes & gpu_bit(operand->k_axis)))
         return 0;
     int near = operand->tile.axes[0];
     int lanes = (int)kiln_least(kiln_gpu_vector_lanes(g, operand->value, near),
-                                kiln_spread_run(kiln_layout_find(&operand->layout, near)));
+                                kiln_dim_run(kiln_layout_find(&operand->layout, near)));
     return lanes * gpu_bytes(inst->type) >= 4 ? lanes : 0;
 }
 
@@ -163,29 +167,30 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
     bool is_plain = dot->unit == &kiln_gpu_unit_fma;
     tile->type = is_plain ? kiln_ir_type(g->ir, dot->var) : dot->type;
     tile->rank = 2;
-    int size = gpu_bytes(tile->type), depth = gpu_size(g, operand->inner);
-    if (g->slice_depth) depth = (int)kiln_least(depth, g->slice_depth);
-    int outer = dot->layout->spreads[side].extent;
-    int inner = (int)(is_plain ? kiln_round_up(depth, GPU_VECTOR_BYTES / size)
-                               : kiln_power_of_two_above(kiln_most(depth, STEP_BYTES / size)));
-    tile->extents[!gpu_is_across(operand)] = outer;
-    tile->extents[gpu_is_across(operand)] = inner;
+    int size = gpu_bytes(tile->type), k_size = gpu_size(g, operand->k_axis);
+    if (g->k_slice) k_size = (int)kiln_least(k_size, g->k_slice);
+    int outer = dot->layout->dims[side].extent;
+    int inner = (int)(is_plain ? kiln_round_up(k_size, GPU_VECTOR_BYTES / size)
+                               : kiln_power_of_two_above(kiln_most(k_size, STEP_BYTES / size)));
+    tile->extents[!gpu_is_mn_major(operand)] = outer;
+    tile->extents[gpu_is_mn_major(operand)] = inner;
     if (!is_plain && dot->unit != &kiln_gpu_unit_cooperative)
         tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
     lay_out_loader(g, operand, outer, inner, NULL);
-    int near = gpu_is_across(operand) ? OUTER : INNER, runs[2] = {1, 1};
+    int near = gpu_is_mn_major(operand) ? OUTER : INNER, runs[2] = {1, 1};
     int vector_side = leading_side(operand, false);
-    /* Padding spreads a column over the banks. Where only rows are touched, it just splits them. */
-    const int *weights = operand->layout.spreads[OUTER].weights;
-    bool by_rows = is_plain && vector_side == OUTER && weights[0] && weights[1] && weights[2];
+    /* Padding avoids bank conflicts down a column. If only whole rows are accessed, it just
+     * misaligns them. */
+    const int *strides = operand->layout.dims[OUTER].strides;
+    bool by_rows = is_plain && vector_side == OUTER && strides[0] && strides[1] && strides[2];
     kiln_gpu_measure_tile(tile, by_rows ? 0 : GPU_VECTOR_BYTES);
-    bool turns = leading_side(operand, !is_plain) == !near;
-    if (turns && !is_plain) {
-        runs[!near] = vector_side == NEITHER ? 1 : kiln_spread_run(&operand->layout.spreads[!near]);
+    bool transposes = leading_side(operand, !is_plain) == !near;
+    if (transposes && !is_plain) {
+        runs[!near] = vector_side == NEITHER ? 1 : kiln_dim_run(&operand->layout.dims[!near]);
         runs[near] = GPU_VECTOR_BYTES / size;
         lay_out_loader(g, operand, outer, inner, runs);
     }
-    operand->copy_lanes = turns ? 0 : copy_lanes(g, operand);
+    operand->copy_lanes = transposes ? 0 : copy_lanes(g, operand);
     if (kiln_layout_slots(&operand->layout) > GPU_MOST_SLOTS)
         g->status =
             kiln_fail(KILN_E_LIMIT,
@@ -194,16 +199,16 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
                       g->ir->name, outer, inner, GPU_MOST_SLOTS, g->threads);
 }
 
-/* The last statement that an operand's value, or its being live, rests on. */
+/* The last statement that an operand's value or its bounds depend on. */
 static kiln_ref ready_after(const gpu_lowering *g, const gpu_operand *operand) {
     int64_t latest = g->lifetimes[operand->value].ready_after;
     latest = kiln_most(latest, g->lifetimes[g->ir->axes[operand->outer]].ready_after);
-    return (kiln_ref)kiln_most(latest, g->lifetimes[g->ir->axes[operand->inner]].ready_after);
+    return (kiln_ref)kiln_most(latest, g->lifetimes[g->ir->axes[operand->k_axis]].ready_after);
 }
 
-static bool rests_on_registers(const gpu_lowering *g, const gpu_operand *operand) {
+static bool uses_accumulator(const gpu_lowering *g, const gpu_operand *operand) {
     kiln_ref_set parts;
-    kiln_find_parts(g->ir, operand->value, &parts);
+    kiln_find_subexpressions(g->ir, operand->value, &parts);
     for (kiln_ref i = 1; i <= operand->value; i++) {
         const kiln_inst *inst = &g->ir->insts[i];
         if (kiln_ref_set_has(&parts, i) && inst->op == KILN_OP_READ &&
@@ -220,7 +225,7 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
         operand->route = GPU_ROUTE_AT_DOT;
         kiln_ref latest = ready_after(g, operand);
         if (side == GPU_ROWS && operand->tile.swizzle && kiln_dtype_is_half(dot->type) &&
-            rests_on_registers(g, operand)) {
+            uses_accumulator(g, operand)) {
             operand->route = GPU_ROUTE_REGISTERS;
         } else if (pipeline && latest <= pipeline->loop &&
                    pipeline->operand_count < (int)KILN_LENGTH(pipeline->operands)) {
@@ -251,14 +256,14 @@ static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipel
         if (g->notes[i].dot) route(g, g->notes[i].dot, around);
         if (g->ir->insts[i].op != KILN_OP_LOOP && g->ir->insts[i].op != KILN_OP_IF) continue;
         kiln_ref block_end = kiln_ir_block_end(g->ir, i);
-        gpu_pipeline *pipeline = g->slice_depth ? NULL : new_pipeline(g, i, block_end);
+        gpu_pipeline *pipeline = g->k_slice ? NULL : new_pipeline(g, i, block_end);
         g->notes[i].pipeline = NULL;
         route_block(g, i + 1, block_end, pipeline);
         if (pipeline && pipeline->operand_count) {
             g->notes[i].pipeline = pipeline;
-            if (first == 1 && !g->by_engine && !returns_within(g->ir, 1, i) &&
-                kiln_gpu_engine_accepts(g, pipeline))
-                g->by_engine = pipeline;
+            if (first == 1 && !g->tma_pipeline && !returns_within(g->ir, 1, i) &&
+                kiln_gpu_tma_accepts(g, pipeline))
+                g->tma_pipeline = pipeline;
         }
         i = block_end;
     }
@@ -266,5 +271,5 @@ static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipel
 
 void kiln_gpu_plan_operands(gpu_lowering *g) {
     route_block(g, 1, g->count, NULL);
-    if (g->by_engine) kiln_gpu_plan_boxed_store(g);
+    if (g->tma_pipeline) kiln_gpu_plan_tma_store(g);
 }

@@ -11,8 +11,8 @@ enum { WARP_GROUP = 128, MOST_GROUPS = 65535 };
 static bool is_cuda(const gpu_lowering *g) { return g->target->language == KILN_LANGUAGE_CUDA; }
 
 void kiln_gpu_open_instance(gpu_lowering *g) {
-    const char *order = g->has_dot ? "bands" : "rows";
-    if (g->by_engine) {
+    const char *order = g->has_dot ? "grouped" : "linear";
+    if (g->tma_pipeline) {
         kiln_gpu_open(g, "for (u32 instance = blockIdx.x; instance < grid0 * grid1 * grid2; "
                          "instance += gridDim.x)");
     } else {
@@ -20,7 +20,7 @@ void kiln_gpu_open_instance(gpu_lowering *g) {
         GPU_LINE(g, "const u32 instance = %s;", is_cuda(g) ? "blockIdx.x" : "kiln_group()");
     }
     if (!is_cuda(g)) GPU_LINE(g, "if (instance >= grid0 * grid1 * grid2) return;");
-    GPU_LINE(g, "const u32x4 place = %skiln_place_in_%s(instance, grid0, grid1);",
+    GPU_LINE(g, "const u32x4 program_id = %skiln_%s_program_id(instance, grid0, grid1);",
              is_cuda(g) && !g->has_dot
                  ? "gridDim.x == grid0 ? u32x4{blockIdx.x, blockIdx.y, blockIdx.z} : "
                  : "",
@@ -45,17 +45,17 @@ void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out) {
         g->status = KILN_E_NOMEM;
         return;
     }
-    *launcher = (kiln_gpu_launcher){g->by_engine ? g->target->processors : 0,
+    *launcher = (kiln_gpu_launcher){g->tma_pipeline ? g->target->processors : 0,
                                     g->has_dot || !is_cuda(g), g->target->max_groups[0]};
-    for (int i = 0; g->by_engine && i < g->by_engine->operand_count; i++)
-        if (g->by_engine->operands[i]->route == GPU_ROUTE_STREAMED)
-            launcher->windows[launcher->window_count++] = g->by_engine->operands[i]->window;
-    if (g->boxed_store) launcher->windows[launcher->window_count++] = g->boxed_store->window;
+    for (int i = 0; g->tma_pipeline && i < g->tma_pipeline->operand_count; i++)
+        if (g->tma_pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
+            launcher->windows[launcher->window_count++] = g->tma_pipeline->operands[i]->window;
+    if (g->tma_store) launcher->windows[launcher->window_count++] = g->tma_store->window;
     out->gpu = launcher;
     out->scratch_bytes = (size_t)g->w.shared_bytes;
     describe_words(g, &out->prototype);
     for (int axis = 0; axis < 3; axis++) out->prototype.threads[axis] = g->local_size[axis];
-    out->prototype.threads[0] += g->by_engine ? WARP_GROUP : 0;
+    out->prototype.threads[0] += g->tma_pipeline ? WARP_GROUP : 0;
     out->prototype.subgroup_size = g->subgroup_size;
     out->prototype.has_jumps = gpu_uses_op(g, KILN_OP_BREAK, KILN_OP_RETURN);
     out->prototype.takes_addresses = g->target->has_addresses;
@@ -71,9 +71,10 @@ kiln_status kiln_complete_gpu_launch(const kiln_ir *ir, const kiln_lowered *lowe
                          ir->name, instances);
     for (int axis = 0; axis < 3; axis++) launch->words[launch->word_count++] = (uint64_t)grid[axis];
     if (launcher->is_linear || grid[1] > MOST_GROUPS || grid[2] > MOST_GROUPS) {
-        int64_t groups =
-            launcher->residents ? kiln_least(instances, launcher->residents) : instances;
-        grid[1] = kiln_divide_up(groups, launcher->longest_line);
+        int64_t groups = launcher->persistent_groups
+                             ? kiln_least(instances, launcher->persistent_groups)
+                             : instances;
+        grid[1] = kiln_divide_up(groups, launcher->max_grid_x);
         grid[0] = kiln_divide_up(groups, grid[1]);
         grid[2] = 1;
     }

@@ -5,9 +5,9 @@
 #include "codegen/gpu/window.h"
 
 typedef struct kiln_gpu_launcher {
-    int residents; /* if not 0, so many work groups take turns at all the instances */
+    int persistent_groups; /* if not 0, the kernel is persistent, with this many work groups */
     bool is_linear;
-    int64_t longest_line; /* of groups, beyond which a linear grid is folded into a second axis */
+    int64_t max_grid_x; /* beyond this many groups, a linear grid wraps into a second axis */
     int window_count;
     kiln_gpu_window windows[KILN_MAX_TENSOR_MAPS];
 } kiln_gpu_launcher;

@@ -1,16 +1,17 @@
-/* The GPU lowering's entry: the kernel's function and its control flow. It is written again if it
- * turns out to lack a shared copy of some tile, or to need too much shared memory. */
+/* The GPU lowering's entry: the kernel's function and its control flow. The body is generated again
+ * if some tile proves to need a copy in shared memory, or if it uses too much of that. */
 #include "codegen/gpu/dialect.h"
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_THRIFT = 6, FEW_STAGES = 3, THICKEST_SLICE = 32, THINNEST_SLICE = 4 };
+enum { MOST_DROPPED_STAGES = 6, FEW_STAGES = 3, LONGEST_K_SLICE = 32, SHORTEST_K_SLICE = 4 };
 
 static kiln_ref write_block(gpu_lowering *g, kiln_ref start);
 
-/* A turn of a loop follows the turn before, and a branch may skip a barrier. */
+/* Assumes that these accesses have had no barrier since. An iteration follows the previous one, and
+ * a branch may skip a barrier. */
 static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
     for (kiln_ref i = first; i < end; i++) {
         kiln_op op = g->ir->insts[i].op;
@@ -22,26 +23,26 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const kiln_inst *inst = &g->ir->insts[loop];
     gpu_pipeline *pipeline = g->notes[loop].pipeline;
-    const gpu_feeder *feeder =
-        pipeline == g->by_engine ? &kiln_gpu_feeder_engine : &kiln_gpu_feeder_threads;
+    const gpu_loader *loader =
+        pipeline == g->tma_pipeline ? &kiln_gpu_loader_tma : &kiln_gpu_loader_threads;
     const char *count = inst->args[0] ? kiln_gpu_uniform(g, inst->args[0]) : NULL;
     const char **counter = kiln_gpu_new_values(g, loop);
     if (!counter) return loop;
     *counter = GPU_TEXT(g, "step%u", loop);
     if (pipeline) {
         pipeline->count = count;
-        kiln_gpu_feed_once(g, pipeline);
-        feeder->open(g, pipeline);
+        kiln_gpu_load_invariants(g, pipeline);
+        loader->open(g, pipeline);
     }
     kiln_gpu_open(g, GPU_TEXT(g, "%sfor (%s %s = 0; %s; %s++)", pipeline ? "KILN_ROLLED " : "",
                               gpu_type(inst->type), *counter,
                               count ? GPU_TEXT(g, "%s < %s", *counter, count) : "", *counter));
     assume_accesses(g, loop, kiln_ir_block_end(g->ir, loop));
-    if (pipeline) feeder->begin_step(g, pipeline);
+    if (pipeline) loader->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
-    if (pipeline) feeder->end_step(g, pipeline);
+    if (pipeline) loader->end_step(g, pipeline);
     kiln_gpu_close(g);
-    if (pipeline) feeder->close(g, pipeline);
+    if (pipeline) loader->close(g, pipeline);
     assume_accesses(g, 1, end);
     return end;
 }
@@ -60,14 +61,14 @@ static void write_fetch(gpu_lowering *g, kiln_ref fetch) {
     const kiln_layout *layout = g->notes[fetch].layout;
     const char **values = kiln_gpu_new_values(g, fetch);
     gpu_point point = {0};
-    kiln_gpu_order(g, false);
+    kiln_gpu_order_access(g, false);
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots && values; slot++) {
         kiln_gpu_visit(g, fetch, layout, slot, &point);
         values[slot] = kiln_gpu_load(g, fetch, &point);
     }
 }
 
-/* Gives the last instruction that it has dealt with. */
+/* Returns the last instruction that it has written. */
 static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     kiln_op op = g->ir->insts[ref].op;
     g->w.statement = ref;
@@ -83,7 +84,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
-    case KILN_OP_RETURN: GPU_LINE(g, g->by_engine ? "goto done;" : "return;"); break;
+    case KILN_OP_RETURN: GPU_LINE(g, g->tma_pipeline ? "goto done;" : "return;"); break;
     case KILN_OP_PRINT: break;
     default: GPU_LINE(g, "%s;", kiln_ops[op].name); break;
     }
@@ -111,21 +112,21 @@ static void write_body(gpu_lowering *g) {
     }
     if (gpu_has_spare_threads(g))
         kiln_print_line(&g->w.head,
-                        "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_own = "
+                        "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_active = "
                         "kiln_thread() < %d;",
                         g->threads - 1, g->threads);
     else
         kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread());");
     if (g->uses_hopper) kiln_print_line(&g->w.head, "const i32 warp_group = kiln_warp_group();");
-    if (g->by_engine) kiln_gpu_open_roles(g);
+    if (g->tma_pipeline) kiln_gpu_specialize_warps(g);
     kiln_gpu_open_instance(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
     kiln_gpu_close(g);
-    if (g->by_engine) GPU_LINE(g, "done:;");
+    if (g->tma_pipeline) GPU_LINE(g, "done:;");
     kiln_gpu_close(g);
-    if (g->boxed_store) GPU_LINE(g, "kiln_box_stores_wait<0>();");
-    if (g->by_engine) kiln_gpu_close(g);
+    if (g->tma_store) GPU_LINE(g, "kiln_tma_stores_wait<0>();");
+    if (g->tma_pipeline) kiln_gpu_close(g);
 }
 
 static void print_source(gpu_lowering *g, kiln_lowered *out) {
@@ -140,16 +141,17 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
         g->status = KILN_E_NOMEM;
 }
 
-/* Fewer stages; and where shared memory is scarce, no pipeline and ever thinner slices. */
-static bool economize(gpu_lowering *g) {
+/* Tries the next way to save shared memory. CUDA drops stages. OpenCL and Vulkan drop the pipeline,
+ * and then halve the slices along K. */
+static bool save_shared_memory(gpu_lowering *g) {
     if (!g->has_dot) return false;
-    if (g->boxed_store && g->by_engine->stages <= FEW_STAGES) {
-        g->boxed_store = NULL;
+    if (g->tma_store && g->tma_pipeline->stages <= FEW_STAGES) {
+        g->tma_store = NULL;
         return true;
     }
-    if (g->dialect == &kiln_gpu_cuda) return ++g->thrift <= MOST_THRIFT;
-    g->slice_depth = g->slice_depth ? g->slice_depth / 2 : THICKEST_SLICE;
-    if (g->slice_depth < THINNEST_SLICE) return false;
+    if (g->dialect == &kiln_gpu_cuda) return ++g->dropped_stages <= MOST_DROPPED_STAGES;
+    g->k_slice = g->k_slice ? g->k_slice / 2 : LONGEST_K_SLICE;
+    if (g->k_slice < SHORTEST_K_SLICE) return false;
     kiln_gpu_plan_operands(g);
     return true;
 }
@@ -165,7 +167,7 @@ static void lower(gpu_lowering *g, kiln_lowered *out) {
             print_source(g, out);
             return;
         }
-        if (!economize(g))
+        if (!save_shared_memory(g))
             g->status = kiln_fail(KILN_E_LIMIT,
                                   "kernel %s: its tiles need %" PRId64
                                   " bytes of shared memory, but the device has %zu",

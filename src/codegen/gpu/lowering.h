@@ -1,9 +1,9 @@
 /* The state of one GPU lowering, and what its parts share.
  *
- * Every tile is unrolled over the slots of a layout, so generated code is all scalars. A value is
- * a string: the name of a constant that is in scope, or a literal. Values are remembered until
- * their block closes, so nothing is worked out twice. A failure sets `status` and all carries on.
- */
+ * Every tile is unrolled over the slots of its layout, so generated code is all scalars. A value is
+ * a string: the name of a constant that is in scope, or a literal. Values are memoised until their
+ * block closes, so nothing is computed twice. A failure sets `status`, and lowering carries on
+ * harmlessly. */
 #ifndef KILN_CODEGEN_GPU_LOWERING_H
 #define KILN_CODEGEN_GPU_LOWERING_H
 
@@ -22,8 +22,8 @@ typedef struct gpu_shared_tile {
     int axes[KILN_GPU_MAX_RANK], extents[KILN_GPU_MAX_RANK];
     int origins[KILN_GPU_MAX_RANK]; /* the first lane that it holds */
     int pitch;                      /* bytes from one row to the next */
-    /* If 32, 64 or 128: two axes, cut into panels with rows that many bytes long, whose 16-byte
-     * pieces are permuted as wgmma and TMA expect. */
+    /* 0, or the swizzle of wgmma and TMA: 32, 64 or 128. The tile then has two axes, and is cut
+     * into panels with rows that many bytes long, whose 16-byte pieces are permuted. */
     int swizzle;
     int64_t bytes;
     const char *base; /* its byte offset, as an expression */
@@ -32,16 +32,16 @@ typedef struct gpu_shared_tile {
 /* What is known of one instruction. */
 typedef struct gpu_note {
     const kiln_layout *layout; /* of a statement; a variable's registers are r<ref>[slot] */
-    kiln_ref fold;             /* of a variable that each thread folds alone until it is read */
-    bool wants_shared;         /* a statement's tile is used by threads that do not hold it */
-    uint8_t *vector_lanes;     /* of an access, for each axis; 0 until it is asked for */
-    bool is_image;             /* of a buffer that is read through a sampler */
-    bool has_blocks;           /* of a variable that is partly in cooperative matrices */
+    kiln_ref reduce;       /* of a variable that stays as per-thread partials until it is read */
+    bool wants_shared;     /* its tile is used by threads that do not hold it */
+    uint8_t *vector_lanes; /* of an access, for each axis; 0 until it is asked for */
+    bool is_image;         /* of a buffer that is read through a sampler */
+    bool has_matrices;     /* of a variable that is partly in cooperative matrices */
     struct gpu_dot *dot;
-    struct gpu_pipeline *pipeline; /* of a loop that feeds dots */
+    struct gpu_pipeline *pipeline; /* of a loop whose dots are pipelined */
 
-    /* Of this attempt. */
-    const char **values; /* what a statement yields, or a folded variable starts from, by slot */
+    /* Reset each time that the body is generated. */
+    const char **values; /* by slot: what it yields, or a variable's initial value */
     const gpu_shared_tile *shared;
 } gpu_note;
 
@@ -55,8 +55,8 @@ typedef struct gpu_writer {
     kiln_printer body, head; /* the head comes first in the kernel's function */
     kiln_text definitions;   /* and these before it */
     struct gpu_known *known;
-    struct gpu_thread_part *parts;
-    size_t known_count, known_capacity, part_count, part_capacity;
+    struct gpu_thread_base *bases;
+    size_t known_count, known_capacity, base_count, base_capacity;
     int buckets[1 << 13];
     int name_count, nesting;
 
@@ -66,9 +66,9 @@ typedef struct gpu_writer {
     } blocks[GPU_MOST_BLOCKS]; /* of shared memory */
     int block_count;
     int64_t shared_bytes;       /* the most in use at once */
-    bool has_read, has_written; /* memory that it writes, since the last barrier */
+    bool has_read, has_written; /* written buffers, since the last barrier */
     kiln_ref statement;         /* being written */
-    bool again;                 /* it found that the plan lacked a shared copy */
+    bool again;                 /* a tile needs a shared copy, so generate the body again */
 } gpu_writer;
 
 typedef struct gpu_lowering {
@@ -79,19 +79,19 @@ typedef struct gpu_lowering {
     kiln_status status;
     kiln_arena arena;
     const kiln_lifetime *lifetimes;
-    kiln_ref count;  /* of the instructions that it came with */
-    gpu_note *notes; /* one for each instruction that there can be */
+    kiln_ref count;  /* of instructions, before the lowering added any */
+    gpu_note *notes; /* KILN_MAX_INSTS of them */
 
     int threads;       /* that compute one instance: a power of two */
-    int local_size[3]; /* whose threads beyond those repeat the work of others, and store nothing */
+    int local_size[3]; /* any threads beyond `threads` repeat others' work, and store nothing */
     int subgroup_size; /* of the threads that can shuffle, or 0 */
-    kiln_spread spreads[KILN_MAX_AXES]; /* what each axis has wherever it can; extent 0 if none */
-    int thrift;                         /* how often shared memory has been found too small */
-    int slice_depth; /* if not 0, products are fed and multiplied this much at a time */
+    kiln_dim_layout preferred[KILN_MAX_AXES]; /* each axis's preferred layout; extent 0 if none */
+    int dropped_stages;                       /* to make the pipeline fit shared memory */
+    int k_slice; /* if not 0, dots are loaded and multiplied in slices this long */
     bool has_dot, has_images, uses_hopper, uses_matrices;
-    int least_groups;               /* that should fit a multiprocessor together, or 0 */
-    struct gpu_pipeline *by_engine; /* the loop that a warp of its own feeds, if any */
-    struct gpu_boxed_store *boxed_store;
+    int min_groups;                    /* to fit a multiprocessor together, or 0 */
+    struct gpu_pipeline *tma_pipeline; /* the loop whose operands TMA loads, if any */
+    struct gpu_tma_store *tma_store;
 
     gpu_writer w;
     size_t prelude_bytes;
@@ -127,23 +127,24 @@ void kiln_gpu_free_writer(gpu_writer *w);
 void *kiln_gpu_allocate(gpu_lowering *g, size_t count, size_t size);
 void kiln_gpu_open(gpu_lowering *g, const char *head);
 void kiln_gpu_close(gpu_lowering *g);
-/* Names a pure expression, unless it has a name already. */
+/* Binds a pure expression to a name, or returns the name that it has already. */
 const char *kiln_gpu_let(gpu_lowering *g, const char *type, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* Names the value that an expression has here and now. */
+/* Binds the current value of an impure expression to a new name. */
 const char *kiln_gpu_snapshot(gpu_lowering *g, const char *type, const char *expression);
 bool kiln_gpu_recall(const gpu_lowering *g, kiln_hash key, gpu_sum *value);
 gpu_sum kiln_gpu_remember(gpu_lowering *g, kiln_hash key, gpu_sum value);
-/* What the thread adds to its lanes: one name for equal weights, or NULL for none. */
-const char *kiln_gpu_thread_part(gpu_lowering *g, const kiln_spread *spread);
-/* In conditions NULL is true. */
-const char *kiln_gpu_both(gpu_lowering *g, const char *a, const char *b);
+/* The name of the thread's base lane along a dim, or NULL if it is 0. Equal strides share a
+ * name. */
+const char *kiln_gpu_thread_base(gpu_lowering *g, const kiln_dim_layout *dim);
+/* In a condition, NULL means true. */
+const char *kiln_gpu_and(gpu_lowering *g, const char *a, const char *b);
 static inline const char *gpu_condition(const char *condition) {
     return condition ? condition : "true";
 }
 const char *kiln_gpu_total(gpu_lowering *g, gpu_sum sum);
 void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statement);
-/* Among the threads that compute. */
+/* A barrier among the threads that compute, which leaves out TMA's producer. */
 void kiln_gpu_barrier(gpu_lowering *g);
 
 /* scalars.c */
@@ -169,28 +170,28 @@ const char *kiln_gpu_unpack(gpu_lowering *g, kiln_dtype type, const char *vector
 
 typedef struct gpu_lane {
     gpu_sum at;
-    int reach; /* the most that its text can be, or -1 if that is unknown */
-    int run;   /* divides the text, and the thread wants this many aligned lanes at once */
+    int span; /* the largest value of `at.text`, or -1 if that is unknown */
+    int run;  /* divides `at.text`; the thread uses this many consecutive lanes */
 } gpu_lane;
 
-/* Where a formula is worked out. {0} suits a uniform one. */
+/* The coordinates at which an expression is evaluated. {0} suits a uniform one. */
 typedef struct gpu_point {
     gpu_lane lanes[KILN_MAX_AXES];
     const char *guard; /* loads happen only if it holds */
-    kiln_ref loop;     /* to look ahead: this loop's counter is `step` */
+    kiln_ref loop;     /* for loading ahead: this loop's counter has the value `step` */
     const char *step;
 } gpu_point;
 
-gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset);
-/* Sets the lanes of the layout's axes. */
-void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point);
+gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_dim_layout *dim, int offset);
+/* Sets the point's coordinates to those of a slot. */
+void kiln_gpu_move_to_slot(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point);
 /* Whether the lane is from 0 to below `size`. */
 const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size);
-/* Whether the point is within the sizes and edges of `axes`. */
+/* Whether the point is within the sizes and bounds of `axes`. */
 const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *point);
-/* Whether this thread is the first of those that hold the same lanes. */
-const char *kiln_gpu_leads(gpu_lowering *g, const kiln_layout *layout);
-/* What tells one kind of fact about `ref` at this point from all others. */
+/* Whether this thread is the first of those that replicate the same lanes. */
+const char *kiln_gpu_is_leader(gpu_lowering *g, const kiln_layout *layout);
+/* The memo key of `ref` at this point. `kind` tells values, indices and vectors apart. */
 kiln_hash kiln_gpu_key(const gpu_lowering *g, char kind, kiln_ref ref, const gpu_point *point);
 const char *kiln_gpu_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point);
 const char *kiln_gpu_uniform(gpu_lowering *g, kiln_ref ref);
@@ -202,10 +203,10 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
 
 /* access.c */
 
-/* The address that a load, fetch, store or atomic uses at the point, and whether it does. */
+/* The address and the predicate of a load, fetch, store or atomic at the point. */
 const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point);
-const char *kiln_gpu_accesses(gpu_lowering *g, kiln_ref access, const gpu_point *point);
-/* kiln_vector_lanes(), remembered, up to a whole vector. */
+const char *kiln_gpu_predicate(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+/* kiln_vector_lanes(), memoised, up to 16 bytes. */
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis);
 /* The element that a load or fetch gives. */
 const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *point);
@@ -213,23 +214,23 @@ const char *kiln_gpu_load(gpu_lowering *g, kiln_ref access, const gpu_point *poi
  */
 const char *kiln_gpu_load_whole(gpu_lowering *g, kiln_ref load, const gpu_point *point, int axis,
                                 int lanes);
-/* Call at each slot in turn. Now and then it issues the loads of `ref` for a batch of slots, so
- * that they are in flight together. It leaves the point at `slot`. */
+/* Moves the point to `slot`; call it for each slot in order. At the start of each batch of slots it
+ * issues all their loads for `ref`, so that those are in flight together. */
 void kiln_gpu_visit(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, int slot,
                     gpu_point *point);
 /* Issues the loads for every slot. */
 void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout, gpu_point *point);
 /* Puts a barrier between accesses to written memory that other threads could reorder. */
-void kiln_gpu_order(gpu_lowering *g, bool writes);
+void kiln_gpu_order_access(gpu_lowering *g, bool writes);
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store);
 void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *point, int lanes,
                            const char *value);
 
 /* store_fragments.c */
 
-/* Once the loop that the copy engine feeds is known: chooses a store for it to make too. */
-void kiln_gpu_plan_boxed_store(gpu_lowering *g);
-/* False, with nothing written, unless the store is of a tensor core's sums and can be widened. */
+/* Once `tma_pipeline` is known: chooses a store for TMA to make too. */
+void kiln_gpu_plan_tma_store(gpu_lowering *g);
+/* False, with nothing written, unless it stores a tensor core's accumulator and can be widened. */
 bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
 
 /* atomics.c */
@@ -238,8 +239,9 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
 
 /* shared.c */
 
-/* The byte offset of shared memory that is free from now to the end of the statement `until`.
- * Threads may still be reading it, so a barrier comes before the first write. */
+/* Allocates shared memory from now to the end of the statement `until`, and returns its byte
+ * offset. Threads may still be reading its old contents, so put a barrier before the first
+ * write. */
 int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref until);
 static inline void kiln_gpu_release_latest(gpu_lowering *g) {
     g->w.block_count -= g->w.block_count > 0;
@@ -247,7 +249,8 @@ static inline void kiln_gpu_release_latest(gpu_lowering *g) {
 /* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
 /* The byte offset of the point's element. */
-gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point);
+gpu_sum kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
+                               const gpu_point *point);
 /* A vector, and the statement that stores one. */
 const char *kiln_gpu_load_shared(gpu_lowering *g, gpu_sum at, int bytes);
 const char *kiln_gpu_shared_store(gpu_lowering *g, gpu_sum at, int bytes, const char *vector);
@@ -259,22 +262,22 @@ const char *kiln_gpu_writes_at(gpu_lowering *g, const gpu_shared_tile *tile,
 /* Writes the value at every slot, with zeros for the dead lanes of `zeroed`. No barriers. */
 void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_ref ref,
                            const kiln_layout *layout, kiln_axis_set zeroed, gpu_point *point);
-/* Makes a copy of what a statement has just yielded, for any thread to read. */
+/* Copies the tile that a statement has just yielded to shared memory, for any thread to read. */
 void kiln_gpu_share(gpu_lowering *g, kiln_ref statement);
 
 /* plan.c */
 
 /* Chooses the threads, and a layout for every statement. */
 void kiln_gpu_plan(gpu_lowering *g);
-/* Deals the thread bits that are left to the spreads from `first`, which have their axes and
- * extents, to suit the accesses in `formula`, or all of the kernel's if that is 0. `runs`, unless
- * it is NULL, says how many neighbouring lanes of each a thread is to have. */
-void kiln_gpu_deal(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref formula,
-                   const int *runs);
+/* Distributes the unused thread bits over the dims from `first` on, whose axes and extents are set.
+ * It aims to coalesce the accesses in `expression`, or all of the kernel's if that is 0. `runs`,
+ * unless it is NULL, gives the consecutive lanes that a thread holds along each dim. */
+void kiln_gpu_distribute(gpu_lowering *g, kiln_layout *layout, int first, kiln_ref expression,
+                         const int *runs);
 
 /* variables.c */
 
-/* Room for what a statement yields. NULL on failure. */
+/* Allocates the names of what a statement yields, one for each slot. NULL on failure. */
 const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement);
 void kiln_gpu_declare(gpu_lowering *g, kiln_ref var);
 void kiln_gpu_read(gpu_lowering *g, kiln_ref read);
@@ -283,7 +286,7 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce);
 
 /* launch.c */
 
-/* Opens the block in which one instance runs, and names its place in the grid. */
+/* Opens the block in which one instance runs, and defines its program ids. */
 void kiln_gpu_open_instance(gpu_lowering *g);
 /* Notes what a driver and kiln_complete_gpu_launch() need. */
 void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out);

@@ -124,10 +124,10 @@ static const char *pattern_for(gpu_lowering *g, kiln_op op, kiln_dtype from) {
                     from == KILN_F32 ? g->dialect->f32_suffix : "", arguments[kiln_ops[op].arity]);
 }
 
-/* Some drivers take x + 0 for x and x * 0 for 0, whatever they are told. */
+/* Some drivers simplify x + 0 to x and x * 0 to 0, even under `precise`. */
 static const char *hide_zero(gpu_lowering *g, kiln_dtype type, const char *value) {
-    if (!g->dialect->unknown_zero || strcmp(value, kiln_gpu_literal(g, type, 0)) != 0) return value;
-    return from_bits(g, type, g->dialect->unknown_zero);
+    if (!g->dialect->opaque_zero || strcmp(value, kiln_gpu_literal(g, type, 0)) != 0) return value;
+    return from_bits(g, type, g->dialect->opaque_zero);
 }
 
 const char *kiln_gpu_apply(gpu_lowering *g, kiln_op op, kiln_dtype type, kiln_dtype from,

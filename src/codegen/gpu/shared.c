@@ -40,7 +40,7 @@ void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes) {
     if (tile->swizzle) tile->bytes = kiln_round_up(tile->bytes, 1024);
 }
 
-/* The thread's part and the slot's have no bits in common, so each can be swizzled alone. */
+/* The thread's base and the slot's offset have no bits in common, so each can be swizzled alone. */
 static gpu_sum swizzled_offset(gpu_lowering *g, const gpu_shared_tile *tile,
                                const gpu_point *point) {
     gpu_sum column = point->lanes[tile->axes[0]].at, row = point->lanes[tile->axes[1]].at;
@@ -69,8 +69,8 @@ static gpu_sum plain_offset(gpu_lowering *g, const gpu_shared_tile *tile, const 
     return offset;
 }
 
-gpu_sum kiln_gpu_shared_place(gpu_lowering *g, const gpu_shared_tile *tile,
-                              const gpu_point *point) {
+gpu_sum kiln_gpu_shared_offset(gpu_lowering *g, const gpu_shared_tile *tile,
+                               const gpu_point *point) {
     gpu_sum offset = (tile->swizzle ? swizzled_offset : plain_offset)(g, tile, point);
     offset.text = kiln_gpu_let(g, "i32", "%s + %s", tile->base, offset.text);
     return offset;
@@ -90,7 +90,7 @@ const char *kiln_gpu_shared_store(gpu_lowering *g, gpu_sum at, int bytes, const 
 static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const gpu_point *point) {
     const char *inside = NULL;
     for (int i = 0; i < tile->rank; i++)
-        inside = kiln_gpu_both(
+        inside = kiln_gpu_and(
             g, inside,
             kiln_gpu_below(g, &point->lanes[tile->axes[i]], tile->origins[i] + tile->extents[i]));
     return inside;
@@ -98,7 +98,7 @@ static const char *is_inside(gpu_lowering *g, const gpu_shared_tile *tile, const
 
 const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
                                  const gpu_point *point) {
-    gpu_sum at = kiln_gpu_shared_place(g, tile, point);
+    gpu_sum at = kiln_gpu_shared_offset(g, tile, point);
     const char *inside = is_inside(g, tile, point);
     if (inside)
         at = (gpu_sum){kiln_gpu_select(g, KILN_I32, inside, kiln_gpu_total(g, at), tile->base)};
@@ -108,20 +108,20 @@ const char *kiln_gpu_read_shared(gpu_lowering *g, const gpu_shared_tile *tile,
 const char *kiln_gpu_writes_at(gpu_lowering *g, const gpu_shared_tile *tile,
                                const kiln_layout *layout, const gpu_point *point) {
     const char *inside = is_inside(g, tile, point);
-    return kiln_gpu_both(g, kiln_gpu_leads(g, layout), inside);
+    return kiln_gpu_and(g, kiln_gpu_is_leader(g, layout), inside);
 }
 
 void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_ref ref,
                            const kiln_layout *layout, kiln_axis_set zeroed, gpu_point *point) {
     int near = tile->axes[0], size = gpu_bytes(tile->type), lanes = 1;
     if (tile->rank)
-        lanes = (int)kiln_least(kiln_spread_run(kiln_layout_find(layout, near)),
-                                GPU_VECTOR_BYTES / size);
+        lanes =
+            (int)kiln_least(kiln_dim_run(kiln_layout_find(layout, near)), GPU_VECTOR_BYTES / size);
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
-        kiln_gpu_place(g, layout, slot, point);
+        kiln_gpu_move_to_slot(g, layout, slot, point);
         if (point->lanes[near].at.offset % lanes) continue;
         const char *value = kiln_gpu_vector(g, ref, tile->type, point, near, lanes, zeroed);
-        gpu_sum at = kiln_gpu_shared_place(g, tile, point);
+        gpu_sum at = kiln_gpu_shared_offset(g, tile, point);
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, tile, layout, point),
                          kiln_gpu_shared_store(g, at, lanes * size, value));
     }
@@ -133,8 +133,8 @@ void kiln_gpu_share(gpu_lowering *g, kiln_ref statement) {
     if (!tile || note->shared) return;
     tile->type = kiln_ir_type(g->ir, statement);
     for (tile->rank = 0; tile->rank < note->layout->rank; tile->rank++) {
-        tile->axes[tile->rank] = note->layout->spreads[tile->rank].axis;
-        tile->extents[tile->rank] = note->layout->spreads[tile->rank].extent;
+        tile->axes[tile->rank] = note->layout->dims[tile->rank].axis;
+        tile->extents[tile->rank] = note->layout->dims[tile->rank].extent;
     }
     kiln_gpu_measure_tile(tile, tile->rank > 1 ? GPU_VECTOR_BYTES : 0);
     tile->base = GPU_TEXT(

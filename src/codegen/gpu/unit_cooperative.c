@@ -1,6 +1,6 @@
-/* Products through Vulkan's cooperative matrices. Their layout is the driver's secret, so a
- * variable is the sum of its registers and of blocks c<var>[], which pass through shared memory
- * into the registers when it is read. */
+/* Products through Vulkan's cooperative matrices, whose layout is opaque. So a variable is the sum
+ * of its registers and of the matrices c<var>[], which are added to the registers through shared
+ * memory when it is read. */
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
@@ -18,15 +18,15 @@ static int block_count(const kiln_layout *layout) {
 
 static const char *read_block(gpu_lowering *g, const gpu_dot *dot, int side, int slot, int k) {
     const gpu_operand *operand = &dot->operands[side];
-    kiln_spread warps = dot->layout->spreads[side];
-    int first = kiln_spread_offset(&warps, slot);
-    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++) warps.weights[bit] = 0;
+    kiln_dim_layout warps = dot->layout->dims[side];
+    int first = kiln_dim_offset(&warps, slot);
+    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++) warps.strides[bit] = 0;
     gpu_point point = {0};
     point.lanes[operand->outer] = kiln_gpu_lane(g, &warps, first);
-    point.lanes[operand->inner].at.offset = k;
-    gpu_sum at = kiln_gpu_shared_place(g, &operand->tile, &point);
+    point.lanes[operand->k_axis].at.offset = k;
+    gpu_sum at = kiln_gpu_shared_offset(g, &operand->tile, &point);
     const char *name = GPU_TEXT(g, "v%d", g->w.name_count++);
-    bool by_rows = gpu_is_across(operand) == (side == GPU_COLUMNS);
+    bool by_rows = gpu_is_mn_major(operand) == (side == GPU_COLUMNS);
     GPU_LINE(g, "kiln_%s %s;", side == GPU_ROWS ? "rows" : "columns", name);
     GPU_LINE(g, "kiln_load_block(%s, %s, %" PRId64 ", %d, kiln_by_%s);", name, at.text, at.offset,
              operand->tile.pitch, by_rows ? "rows" : "columns");
@@ -34,9 +34,9 @@ static const char *read_block(gpu_lowering *g, const gpu_dot *dot, int side, int
 }
 
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
-    int width = kiln_spread_slots(&dot->layout->spreads[GPU_COLUMNS]) / COLUMN_SLOTS;
+    int width = kiln_dim_slots(&dot->layout->dims[GPU_COLUMNS]) / COLUMN_SLOTS;
     const char **right = kiln_gpu_allocate(g, (size_t)width, sizeof *right);
-    for (int k = 0; k < gpu_tile_depth(&dot->operands[GPU_ROWS]) && right; k += BLOCK) {
+    for (int k = 0; k < gpu_tile_k(&dot->operands[GPU_ROWS]) && right; k += BLOCK) {
         for (int j = 0; j < width; j++)
             right[j] = read_block(g, dot, GPU_COLUMNS, j * COLUMN_SLOTS, k);
         for (int first = 0; first < block_count(dot->layout); first += width) {
@@ -48,16 +48,16 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     }
 }
 
-void kiln_gpu_clear_blocks(gpu_lowering *g, kiln_ref var, bool declares) {
+void kiln_gpu_clear_matrices(gpu_lowering *g, kiln_ref var, bool declares) {
     int count = block_count(g->notes[var].layout);
     if (declares) GPU_LINE(g, "kiln_sums c%u[%d];", var, count);
     for (int i = 0; i < count; i++) GPU_LINE(g, "c%u[%d] = kiln_sums(0.0);", var, i);
 }
 
 /* A thread has two pairs of columns in each of two rows of a block, as with mma.sync. */
-void kiln_gpu_collect_blocks(gpu_lowering *g, kiln_ref var) {
+void kiln_gpu_collect_matrices(gpu_lowering *g, kiln_ref var) {
     const kiln_layout *layout = g->notes[var].layout;
-    int slots = kiln_spread_slots(&layout->spreads[GPU_COLUMNS]), width = slots / COLUMN_SLOTS;
+    int slots = kiln_dim_slots(&layout->dims[GPU_COLUMNS]), width = slots / COLUMN_SLOTS;
     int64_t base =
         kiln_gpu_reserve(g, (int64_t)g->threads / KILN_GPU_WARP * BLOCK_BYTES, GPU_VECTOR_BYTES, 0);
     const char *block =
@@ -75,7 +75,7 @@ void kiln_gpu_collect_blocks(gpu_lowering *g, kiln_ref var) {
                          kiln_gpu_unpack(g, KILN_F32, kiln_gpu_load_shared(g, at, 4), 1, 0));
             }
     }
-    kiln_gpu_clear_blocks(g, var, false);
+    kiln_gpu_clear_matrices(g, var, false);
 }
 
-const gpu_unit kiln_gpu_unit_cooperative = {accepts, kiln_gpu_spread_blocks, multiply};
+const gpu_unit kiln_gpu_unit_cooperative = {accepts, kiln_gpu_distribute_blocks, multiply};

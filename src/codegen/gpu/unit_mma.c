@@ -8,70 +8,71 @@ static bool accepts(const gpu_lowering *g, const gpu_dot *dot) {
            (kiln_dtype_is_half(dot->type) || (dot->type == KILN_F32 && dot->allows_tf32));
 }
 
-void kiln_gpu_spread_fragment(kiln_layout *layout) {
-    int *columns = layout->spreads[GPU_COLUMNS].weights, *rows = layout->spreads[GPU_ROWS].weights;
+void kiln_gpu_distribute_fragment(kiln_layout *layout) {
+    int *columns = layout->dims[GPU_COLUMNS].strides, *rows = layout->dims[GPU_ROWS].strides;
     columns[0] = 2, columns[1] = 4;
     rows[2] = 1, rows[3] = 2, rows[4] = 4;
 }
 
-/* Each further warp halves the longer side, which keeps the reads of shared memory fewest. */
-void kiln_gpu_spread_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
-    kiln_gpu_spread_fragment(layout);
-    int own[2] = {layout->spreads[0].extent, layout->spreads[1].extent};
+/* Each warp bit halves the longer side, which minimises the reads of shared memory. */
+void kiln_gpu_distribute_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
+    kiln_gpu_distribute_fragment(layout);
+    int own[2] = {layout->dims[0].extent, layout->dims[1].extent};
     for (int bit = KILN_GPU_LANE_BITS; bit < gpu_thread_bits(g); bit++) {
         bool by_rows =
             own[GPU_ROWS] > BLOCK && (dot->whole_rows || own[GPU_ROWS] >= own[GPU_COLUMNS]);
         int side = by_rows ? GPU_ROWS : GPU_COLUMNS;
-        if (own[side] > BLOCK) layout->spreads[side].weights[bit] = own[side] /= 2;
+        if (own[side] > BLOCK) layout->dims[side].strides[bit] = own[side] /= 2;
     }
 }
 
 const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k) {
     const gpu_operand *operand = &dot->operands[GPU_ROWS];
-    kiln_spread pairs = {operand->inner, BLOCK, {2, 4}};
+    kiln_dim_layout pairs = {operand->k_axis, BLOCK, {2, 4}};
     const char *words[4];
     gpu_point point = {0};
     for (int i = 0; i < 4; i++) {
         point.lanes[operand->outer] =
-            kiln_gpu_lane(g, &dot->layout->spreads[GPU_ROWS], row + i % 2 * 8);
-        point.lanes[operand->inner] = kiln_gpu_lane(g, &pairs, k + i / 2 * 8);
-        words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->inner, 2,
-                                   gpu_bit(operand->inner));
+            kiln_gpu_lane(g, &dot->layout->dims[GPU_ROWS], row + i % 2 * 8);
+        point.lanes[operand->k_axis] = kiln_gpu_lane(g, &pairs, k + i / 2 * 8);
+        words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->k_axis, 2,
+                                   gpu_bit(operand->k_axis));
     }
     return kiln_gpu_vector_of_words(g, words, GPU_VECTOR_BYTES);
 }
 
-/* Each lane of the warp names one row of one of four matrices of 8 rows by 16 bytes. */
+/* ldmatrix: each thread gives the address of one row of one of four matrices of 8 rows by 16
+ * bytes. */
 static const char *read_fragment(gpu_lowering *g, const gpu_dot *dot, int side, int first, int k) {
     const gpu_operand *operand = &dot->operands[side];
     if (operand->route == GPU_ROUTE_REGISTERS) return kiln_gpu_row_fragment(g, dot, first, k);
-    bool is_across = gpu_is_across(operand);
-    kiln_spread outer = dot->layout->spreads[side], inner = {operand->inner, BLOCK};
-    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++) outer.weights[bit] = 0;
-    for (int bit = 0; bit < 3; bit++) (is_across ? &inner : &outer)->weights[bit] = 1 << bit;
-    outer.weights[3] = 8;
-    inner.weights[4] = GPU_VECTOR_BYTES / gpu_bytes(dot->type);
+    bool is_mn_major = gpu_is_mn_major(operand);
+    kiln_dim_layout outer = dot->layout->dims[side], inner = {operand->k_axis, BLOCK};
+    for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++) outer.strides[bit] = 0;
+    for (int bit = 0; bit < 3; bit++) (is_mn_major ? &inner : &outer)->strides[bit] = 1 << bit;
+    outer.strides[3] = 8;
+    inner.strides[4] = GPU_VECTOR_BYTES / gpu_bytes(dot->type);
     gpu_point point = {0};
     point.lanes[operand->outer] = kiln_gpu_lane(g, &outer, first);
-    point.lanes[operand->inner] = kiln_gpu_lane(g, &inner, k);
+    point.lanes[operand->k_axis] = kiln_gpu_lane(g, &inner, k);
     const char *read =
-        GPU_TEXT(g, "kiln_load_matrices%s(%s)", is_across ? "_transposed" : "",
-                 kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, &point)));
+        GPU_TEXT(g, "kiln_load_matrices%s(%s)", is_mn_major ? "_transposed" : "",
+                 kiln_gpu_total(g, kiln_gpu_shared_offset(g, &operand->tile, &point)));
     return kiln_gpu_snapshot(g, "u32x4",
                              dot->type == KILN_F32 ? GPU_TEXT(g, "kiln_as_tf32(%s)", read) : read);
 }
 
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
-    const kiln_spread *columns = &dot->layout->spreads[GPU_COLUMNS],
-                      *rows = &dot->layout->spreads[GPU_ROWS];
-    int width = kiln_spread_slots(columns), height = kiln_spread_slots(rows);
+    const kiln_dim_layout *columns = &dot->layout->dims[GPU_COLUMNS],
+                          *rows = &dot->layout->dims[GPU_ROWS];
+    int width = kiln_dim_slots(columns), height = kiln_dim_slots(rows);
     const char **right = kiln_gpu_allocate(g, (size_t)width, sizeof *right);
-    int depth = gpu_size(g, dot->operands[GPU_ROWS].inner);
-    for (int k = 0; k < depth && right; k += STEP_BYTES / gpu_bytes(dot->type)) {
+    int k_size = gpu_size(g, dot->operands[GPU_ROWS].k_axis);
+    for (int k = 0; k < k_size && right; k += STEP_BYTES / gpu_bytes(dot->type)) {
         for (int j = 0; j < width; j += 4)
-            right[j] = read_fragment(g, dot, GPU_COLUMNS, kiln_spread_offset(columns, j), k);
+            right[j] = read_fragment(g, dot, GPU_COLUMNS, kiln_dim_offset(columns, j), k);
         for (int i = 0; i < height; i += 2) {
-            const char *left = read_fragment(g, dot, GPU_ROWS, kiln_spread_offset(rows, i), k);
+            const char *left = read_fragment(g, dot, GPU_ROWS, kiln_dim_offset(rows, i), k);
             for (int j = 0; j < width; j += 4)
                 GPU_LINE(g, "KILN_MMA_BLOCK(%s, r%u, %d, %d, %s, %s);",
                          dot->type == KILN_F32 ? "tf32" : gpu_type(dot->type), dot->var,
@@ -80,4 +81,4 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
     }
 }
 
-const gpu_unit kiln_gpu_unit_mma = {accepts, kiln_gpu_spread_blocks, multiply};
+const gpu_unit kiln_gpu_unit_mma = {accepts, kiln_gpu_distribute_blocks, multiply};

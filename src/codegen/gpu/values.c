@@ -1,18 +1,17 @@
-/* The values of formulas at single lanes. */
+/* Evaluates expressions at single lanes. */
 #include "codegen/gpu/lowering.h"
 
-gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_spread *spread, int offset) {
-    return (gpu_lane){{kiln_gpu_thread_part(g, spread), spread->origin + offset},
-                      kiln_spread_reach(spread),
-                      kiln_spread_run(spread)};
+gpu_lane kiln_gpu_lane(gpu_lowering *g, const kiln_dim_layout *dim, int offset) {
+    return (gpu_lane){{kiln_gpu_thread_base(g, dim), dim->origin + offset},
+                      kiln_dim_thread_span(dim),
+                      kiln_dim_run(dim)};
 }
 
-void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point) {
+void kiln_gpu_move_to_slot(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_point *point) {
     for (int i = 0; i < layout->rank; i++) {
-        const kiln_spread *spread = &layout->spreads[i];
-        int slots = kiln_spread_slots(spread);
-        point->lanes[spread->axis] =
-            kiln_gpu_lane(g, spread, kiln_spread_offset(spread, slot % slots));
+        const kiln_dim_layout *dim = &layout->dims[i];
+        int slots = kiln_dim_slots(dim);
+        point->lanes[dim->axis] = kiln_gpu_lane(g, dim, kiln_dim_offset(dim, slot % slots));
         slot /= slots;
     }
 }
@@ -21,19 +20,18 @@ void kiln_gpu_place(gpu_lowering *g, const kiln_layout *layout, int slot, gpu_po
 static int slot_at(gpu_lowering *g, const kiln_layout *layout, const gpu_point *point) {
     int slot = 0;
     for (int i = layout->rank; i-- > 0;) {
-        const kiln_spread *spread = &layout->spreads[i];
-        gpu_sum at = point->lanes[spread->axis].at;
+        const kiln_dim_layout *dim = &layout->dims[i];
+        gpu_sum at = point->lanes[dim->axis].at;
         /* A lane that is past the extent in every thread is dead, so any value will do. */
-        int own = at.offset >= spread->extent ? 0 : kiln_spread_slot(spread, at.offset);
-        if (own < 0 || at.text != kiln_gpu_thread_part(g, spread)) return -1;
-        slot = slot * kiln_spread_slots(spread) + own;
+        int own = at.offset >= dim->extent ? 0 : kiln_dim_slot(dim, at.offset);
+        if (own < 0 || at.text != kiln_gpu_thread_base(g, dim)) return -1;
+        slot = slot * kiln_dim_slots(dim) + own;
     }
     return slot;
 }
 
 const char *kiln_gpu_below(gpu_lowering *g, const gpu_lane *lane, int size) {
-    if (lane->reach >= 0 && lane->at.offset >= 0 && lane->at.offset + lane->reach < size)
-        return NULL;
+    if (lane->span >= 0 && lane->at.offset >= 0 && lane->at.offset + lane->span < size) return NULL;
     return kiln_gpu_let(g, "bool", "to_u32(%s) < %d", kiln_gpu_total(g, lane->at), size);
 }
 
@@ -43,24 +41,24 @@ const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *
         int axis = gpu_first_axis(axes);
         const gpu_lane *lane = &point->lanes[axis];
         const char *within = kiln_gpu_below(g, lane, gpu_size(g, axis));
-        kiln_ref edge = g->ir->insts[g->ir->axes[axis]].args[0];
-        if (edge) {
-            const char *limit = kiln_gpu_value(g, edge, point);
-            within = kiln_gpu_both(
+        kiln_ref bound = g->ir->insts[g->ir->axes[axis]].args[0];
+        if (bound) {
+            const char *limit = kiln_gpu_value(g, bound, point);
+            within = kiln_gpu_and(
                 g, within, kiln_gpu_let(g, "bool", "%s < %s", kiln_gpu_total(g, lane->at), limit));
         }
-        live = kiln_gpu_both(g, live, within);
+        live = kiln_gpu_and(g, live, within);
     }
     return live;
 }
 
-const char *kiln_gpu_leads(gpu_lowering *g, const kiln_layout *layout) {
+const char *kiln_gpu_is_leader(gpu_lowering *g, const kiln_layout *layout) {
     unsigned copies = (unsigned)(g->threads - 1) & ~kiln_layout_thread_bits(layout);
-    const char *leads = copies ? kiln_gpu_let(g, "bool", "(thread & %u) == 0", copies) : NULL;
-    return kiln_gpu_both(g, leads, gpu_has_spare_threads(g) ? "is_own" : NULL);
+    const char *is_leader = copies ? kiln_gpu_let(g, "bool", "(thread & %u) == 0", copies) : NULL;
+    return kiln_gpu_and(g, is_leader, gpu_has_spare_threads(g) ? "is_active" : NULL);
 }
 
-/* Equal values have one name, so a name's address stands for it. */
+/* Equal values have one name, so the name's address identifies the value. */
 kiln_hash kiln_gpu_key(const gpu_lowering *g, char kind, kiln_ref ref, const gpu_point *point) {
     kiln_hash key = {0};
     kiln_hash_word(&key, (uint64_t)kind << 32 | ref);
@@ -74,7 +72,7 @@ kiln_hash kiln_gpu_key(const gpu_lowering *g, char kind, kiln_ref ref, const gpu
     return key;
 }
 
-static const char *held_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
+static const char *yielded_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     gpu_note *note = &g->notes[ref];
     if (ref == point->loop) return point->step;
     int slot = note->values ? slot_at(g, note->layout, point) : -1;
@@ -85,30 +83,31 @@ static const char *held_value(gpu_lowering *g, kiln_ref ref, const gpu_point *po
     return "0";
 }
 
-/* A slice or a renaming keeps the thread's part of the lane, and so may find it in a register. */
-static const char *picked_value(gpu_lowering *g, const kiln_inst *pick, const gpu_point *point) {
+/* A slice or a renaming keeps the thread's base lane, so its value may still be in a register. */
+static const char *reindexed_value(gpu_lowering *g, const kiln_inst *reindex,
+                                   const gpu_point *point) {
     gpu_point inner = *point;
-    kiln_axis_set pickers = kiln_ir_axes(g->ir, pick->args[2]);
-    gpu_lane lane = {kiln_gpu_index(g, pick->args[2], point), -1, 1};
-    if (!lane.at.text) lane.reach = 0;
-    for (kiln_axis_set axes = pickers; axes; axes &= axes - 1)
+    kiln_axis_set lane_axes = kiln_ir_axes(g->ir, reindex->args[2]);
+    gpu_lane lane = {kiln_gpu_index(g, reindex->args[2], point), -1, 1};
+    if (!lane.at.text) lane.span = 0;
+    for (kiln_axis_set axes = lane_axes; axes; axes &= axes - 1)
         if (point->lanes[gpu_first_axis(axes)].at.text == lane.at.text)
-            lane.reach = point->lanes[gpu_first_axis(axes)].reach;
-    inner.guard = kiln_gpu_both(g, point->guard, kiln_gpu_live(g, pickers, point));
-    inner.lanes[gpu_first_axis(kiln_ir_axes(g->ir, pick->args[1]))] = lane;
-    return kiln_gpu_value(g, pick->args[0], &inner);
+            lane.span = point->lanes[gpu_first_axis(axes)].span;
+    inner.guard = kiln_gpu_and(g, point->guard, kiln_gpu_live(g, lane_axes, point));
+    inner.lanes[gpu_first_axis(kiln_ir_axes(g->ir, reindex->args[1]))] = lane;
+    return kiln_gpu_value(g, reindex->args[0], &inner);
 }
 
-static const char *work_out(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
+static const char *evaluate(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
     switch (inst->op) {
     case KILN_OP_CONST: return kiln_gpu_literal(g, inst->type, inst->imm);
     case KILN_OP_PARAM: return GPU_TEXT(g, "p%d", (int)inst->imm);
-    case KILN_OP_PROGRAM_ID: return GPU_TEXT(g, "to_i32(place.%c)", "xyz"[inst->imm]);
+    case KILN_OP_PROGRAM_ID: return GPU_TEXT(g, "to_i32(program_id.%c)", "xyz"[inst->imm]);
     case KILN_OP_PROGRAM_COUNT: return GPU_TEXT(g, "to_i32(grid%d)", (int)inst->imm);
     case KILN_OP_AXIS: return kiln_gpu_total(g, point->lanes[gpu_first_axis(inst->axes)].at);
     case KILN_OP_LOAD: return kiln_gpu_load(g, ref, point);
-    case KILN_OP_PICK: return picked_value(g, inst, point);
+    case KILN_OP_REINDEX: return reindexed_value(g, inst, point);
     default: break;
     }
     const char *operands[3] = {0};
@@ -119,11 +118,11 @@ static const char *work_out(gpu_lowering *g, kiln_ref ref, const gpu_point *poin
 }
 
 const char *kiln_gpu_value(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
-    if (kiln_ops[g->ir->insts[ref].op].flags & KILN_STATEMENT) return held_value(g, ref, point);
+    if (kiln_ops[g->ir->insts[ref].op].flags & KILN_STATEMENT) return yielded_value(g, ref, point);
     kiln_hash key = kiln_gpu_key(g, 'v', ref, point);
     gpu_sum value;
     if (kiln_gpu_recall(g, key, &value)) return value.text;
-    return kiln_gpu_remember(g, key, (gpu_sum){work_out(g, ref, point)}).text;
+    return kiln_gpu_remember(g, key, (gpu_sum){evaluate(g, ref, point)}).text;
 }
 
 const char *kiln_gpu_uniform(gpu_lowering *g, kiln_ref ref) {
@@ -160,7 +159,7 @@ static gpu_sum product_of(gpu_lowering *g, const kiln_inst *inst, const gpu_poin
                     : own;
 }
 
-static gpu_sum work_out_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
+static gpu_sum evaluate_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
     if (inst->type != KILN_I32 && inst->type != KILN_I64)
         return (gpu_sum){kiln_gpu_value(g, ref, point)};
@@ -185,7 +184,7 @@ gpu_sum kiln_gpu_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     gpu_sum index;
     return kiln_gpu_recall(g, key, &index)
                ? index
-               : kiln_gpu_remember(g, key, work_out_index(g, ref, point));
+               : kiln_gpu_remember(g, key, evaluate_index(g, ref, point));
 }
 
 static bool loads_or_zeros(const gpu_lowering *g, const kiln_inst *inst) {

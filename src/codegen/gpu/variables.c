@@ -11,7 +11,7 @@ const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement) {
                kiln_gpu_allocate(g, (size_t)kiln_layout_slots(note->layout), sizeof(char *));
 }
 
-/* Negative zero is the one float that changes no sum. */
+/* The identity of a float sum is -0, since -0 + 0 is +0. */
 static const char *identity(gpu_lowering *g, const kiln_inst *reduce) {
     bool is_sum = reduce->imm == KILN_OP_ADD && kiln_dtype_is_float(reduce->type);
     return kiln_gpu_literal(g, reduce->type,
@@ -35,13 +35,13 @@ void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
     const char **values = kiln_gpu_new_values(g, var);
     int slots = kiln_layout_slots(note->layout);
     GPU_LINE(g, "%s r%u[%d];", gpu_type(inst->type), var, slots);
-    if (note->has_blocks) kiln_gpu_clear_blocks(g, var, true);
+    if (note->has_matrices) kiln_gpu_clear_matrices(g, var, true);
     gpu_point point = {0};
     for (int slot = 0; slot < slots && values; slot++) {
         kiln_gpu_visit(g, var, note->layout, slot, &point);
         values[slot] = kiln_gpu_value(g, inst->args[0], &point);
         GPU_LINE(g, "r%u[%d] = %s;", var, slot,
-                 note->fold ? identity(g, &g->ir->insts[note->fold]) : values[slot]);
+                 note->reduce ? identity(g, &g->ir->insts[note->reduce]) : values[slot]);
     }
 }
 
@@ -54,10 +54,11 @@ void kiln_gpu_write(gpu_lowering *g, kiln_ref write) {
         const char *value = kiln_gpu_value(g, inst->args[1], &point);
         GPU_LINE(g, "r%u[%d] = %s;", inst->args[0], slot, value);
     }
-    if (g->notes[inst->args[0]].has_blocks) kiln_gpu_clear_blocks(g, inst->args[0], false);
+    if (g->notes[inst->args[0]].has_matrices) kiln_gpu_clear_matrices(g, inst->args[0], false);
 }
 
-/* Every thread adds up the same parts in the same order, so all get the same total. */
+/* An all-reduce through shared memory, among threads that differ in `bits`. All combine the same
+ * values in the same order, so all get the same total. */
 static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, const char **values,
                      int count) {
     int size = (int)kiln_most(gpu_bytes(reduce->type), 4), row = size * g->threads;
@@ -65,7 +66,7 @@ static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, co
     const char *own = kiln_gpu_let(g, "i32", "thread * %d", size);
     kiln_gpu_barrier(g);
     for (int i = 0; i < count; i++)
-        kiln_gpu_line_if(g, gpu_has_spare_threads(g) ? "is_own" : NULL,
+        kiln_gpu_line_if(g, gpu_has_spare_threads(g) ? "is_active" : NULL,
                          kiln_gpu_shared_store(g, (gpu_sum){own, base + i * row}, size,
                                                kiln_gpu_pack(g, reduce->type, &values[i], 1)));
     kiln_gpu_barrier(g);
@@ -93,11 +94,12 @@ static const char *shuffled(gpu_lowering *g, kiln_dtype type, const char *value,
     return kiln_gpu_unpack(g, type, kiln_gpu_vector_of_words(g, words, bytes), 1, 0);
 }
 
-/* Turns each thread's parts into totals over all the threads that share the folded axis. */
-static void fold_threads(gpu_lowering *g, kiln_ref statement, const char **values, int count) {
+/* Turns each thread's partial results into totals along the reduction axis: by shuffles within a
+ * subgroup, then through shared memory. */
+static void reduce_threads(gpu_lowering *g, kiln_ref statement, const char **values, int count) {
     const kiln_inst *reduce = &g->ir->insts[statement];
     int axis = gpu_first_axis(kiln_ir_axes(g->ir, reduce->args[2]));
-    unsigned bits = kiln_spread_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
+    unsigned bits = kiln_dim_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
     for (int mask = 1; mask < g->subgroup_size; bits &= ~(unsigned)mask, mask *= 2)
         for (int i = 0; i < count && bits & (unsigned)mask; i++)
             values[i] = combine(g, reduce, values[i], shuffled(g, reduce->type, values[i], mask));
@@ -118,17 +120,17 @@ void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {
     const gpu_note *note = &g->notes[var];
     const char **values = kiln_gpu_new_values(g, read);
     if (!values) return;
-    if (note->has_blocks) kiln_gpu_collect_blocks(g, var);
+    if (note->has_matrices) kiln_gpu_collect_matrices(g, var);
     int slots = kiln_layout_slots(note->layout);
     for (int slot = 0; slot < slots; slot++) values[slot] = register_now(g, var, slot);
-    if (!note->fold) return;
-    fold_threads(g, note->fold, values, slots);
+    if (!note->reduce) return;
+    reduce_threads(g, note->reduce, values, slots);
     for (int slot = 0; slot < slots; slot++)
-        values[slot] = combine(g, &g->ir->insts[note->fold], note->values[slot], values[slot]);
+        values[slot] = combine(g, &g->ir->insts[note->reduce], note->values[slot], values[slot]);
 }
 
-static const char *fold_in(gpu_lowering *g, const kiln_inst *reduce, const gpu_point *point,
-                           const char *total) {
+static const char *accumulate(gpu_lowering *g, const kiln_inst *reduce, const gpu_point *point,
+                              const char *total) {
     const kiln_inst *value = &g->ir->insts[reduce->args[1]];
     const char *more;
     if (reduce->imm == KILN_OP_ADD && value->op == KILN_OP_MUL &&
@@ -155,9 +157,9 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce) {
     gpu_point point = {0};
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_visit(g, reduce, layout, slot, &point);
-        parts[slot % count] = fold_in(g, inst, &point, parts[slot % count]);
+        parts[slot % count] = accumulate(g, inst, &point, parts[slot % count]);
     }
-    if (!g->notes[var].fold) fold_threads(g, reduce, parts, count);
+    if (!g->notes[var].reduce) reduce_threads(g, reduce, parts, count);
     for (int i = 0; i < count; i++) {
         const char *total = combine(g, inst, register_now(g, var, i), parts[i]);
         GPU_LINE(g, "r%u[%d] = %s;", var, i, total);

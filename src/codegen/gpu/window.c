@@ -1,4 +1,4 @@
-/* Reading a window from the index, mask and edges of an access. */
+/* Derives a TMA window from the index, mask and bounds of an access. */
 #include "codegen/gpu/window.h"
 
 #include "base/integers.h"
@@ -7,11 +7,10 @@
 #include <inttypes.h>
 
 enum {
-    GRAIN_BYTES = 16, /* of the engine's addresses and strides */
+    GRANULE_BYTES = 16, /* of TMA's addresses and strides */
     STRIDE_BITS = 40,
     MOST_BOX_ROWS = 256,
-    SLIDE_BITS =
-        30, /* of each of the two axes that slide a window. With a grain's, that makes 64. */
+    SLIDE_BITS = 30, /* of each sliding axis: 2 * 30 + 4 for alignment makes 64 */
     MOST_CONJUNCTS = 8
 };
 
@@ -26,18 +25,18 @@ static bool is_multiple(const kiln_ir *ir, kiln_ref value, int64_t of) {
     return kiln_facts_along(ir, value, 0).multiple_of % of == 0;
 }
 
-static bool all_parts(const kiln_ir *ir, kiln_ref formula,
-                      bool (*test)(const kiln_ir *, const kiln_inst *)) {
+static bool all_subexpressions(const kiln_ir *ir, kiln_ref expression,
+                               bool (*test)(const kiln_ir *, const kiln_inst *)) {
     kiln_ref_set parts;
-    kiln_find_parts(ir, formula, &parts);
-    for (kiln_ref i = 1; i <= formula; i++)
+    kiln_find_subexpressions(ir, expression, &parts);
+    for (kiln_ref i = 1; i <= expression; i++)
         if (kiln_ref_set_has(&parts, i) && !test(ir, &ir->insts[i])) return false;
     return true;
 }
 
-static bool is_formula_or_counter(const kiln_ir *ir, const kiln_inst *inst) {
+static bool is_lazy_or_counter(const kiln_ir *ir, const kiln_inst *inst) {
     (void)ir;
-    return !inst->axes && (kiln_ops[inst->op].flags & KILN_FORMULA || inst->op == KILN_OP_LOOP);
+    return !inst->axes && (kiln_ops[inst->op].flags & KILN_LAZY || inst->op == KILN_OP_LOOP);
 }
 
 static bool is_known_at_launch(const kiln_ir *ir, const kiln_inst *inst) {
@@ -52,35 +51,35 @@ static bool is_known_and_never_negative(const kiln_ir *ir, const kiln_inst *inst
     return inst->op == KILN_OP_ADD || inst->op == KILN_OP_MUL || inst->op == KILN_OP_CAST;
 }
 
-bool kiln_gpu_is_foreseeable(const kiln_ir *ir, kiln_ref formula) {
-    return all_parts(ir, formula, is_formula_or_counter);
+bool kiln_gpu_is_known_ahead(const kiln_ir *ir, kiln_ref expression) {
+    return all_subexpressions(ir, expression, is_lazy_or_counter);
 }
 
-/* An i64 known at launch that differs from `value` by a multiple of `grain`, or 0. */
-static kiln_ref congruent(kiln_ir *ir, kiln_ref value, int grain, int depth) {
+/* An i64 known at launch that is congruent to `value` modulo `granule`, or 0. */
+static kiln_ref congruent(kiln_ir *ir, kiln_ref value, int granule, int depth) {
     kiln_inst inst = ir->insts[value];
-    if (is_multiple(ir, value, grain)) return number(ir, 0);
+    if (is_multiple(ir, value, granule)) return number(ir, 0);
     if (inst.type != KILN_I32 && inst.type != KILN_I64) return 0;
-    if (all_parts(ir, value, is_known_at_launch)) return wide(ir, value);
+    if (all_subexpressions(ir, value, is_known_at_launch)) return wide(ir, value);
     if (depth == 0) return 0;
-    if (inst.op == KILN_OP_CAST) return congruent(ir, inst.args[0], grain, depth - 1);
+    if (inst.op == KILN_OP_CAST) return congruent(ir, inst.args[0], granule, depth - 1);
     if (inst.op != KILN_OP_ADD && inst.op != KILN_OP_SUB) return 0;
-    kiln_ref a = congruent(ir, inst.args[0], grain, depth - 1);
-    kiln_ref b = congruent(ir, inst.args[1], grain, depth - 1);
+    kiln_ref a = congruent(ir, inst.args[0], granule, depth - 1);
+    kiln_ref b = congruent(ir, inst.args[1], granule, depth - 1);
     return a && b ? kiln_ir_binary(ir, inst.op, a, b) : 0;
 }
 
-/* An edge, without the clamps that make no difference to an axis of this size. */
-static kiln_ref unclamped(const kiln_ir *ir, kiln_ref edge, int64_t size) {
+/* A bound, without the clamps that make no difference to an axis of this size. */
+static kiln_ref unclamped(const kiln_ir *ir, kiln_ref bound, int64_t size) {
     for (;;) {
-        const kiln_inst *inst = &ir->insts[edge], *bound = &ir->insts[inst->args[1]];
+        const kiln_inst *inst = &ir->insts[bound], *clamp = &ir->insts[inst->args[1]];
         bool idle = inst->op == KILN_OP_CAST && kiln_ir_type(ir, inst->args[0]) == KILN_I64;
         if (inst->op == KILN_OP_MIN || inst->op == KILN_OP_MAX)
             idle =
-                bound->op == KILN_OP_CONST &&
-                (inst->op == KILN_OP_MIN ? (int64_t)bound->imm >= size : (int64_t)bound->imm <= 0);
-        if (!idle) return edge;
-        edge = inst->args[0];
+                clamp->op == KILN_OP_CONST &&
+                (inst->op == KILN_OP_MIN ? (int64_t)clamp->imm >= size : (int64_t)clamp->imm <= 0);
+        if (!idle) return bound;
+        bound = inst->args[0];
     }
 }
 
@@ -105,17 +104,18 @@ static kiln_ref at_first_lane(kiln_ir *ir, kiln_ref value, const side *of) {
     return kiln_substitute(ir, value, of->axis, kiln_ir_int(ir, KILN_I32, 0));
 }
 
-/* Takes in a condition that says no more than where the side's live lanes end. */
+/* Absorbs a condition into the side's limit, if it is just an upper bound on its lanes. */
 static bool take_condition(kiln_ir *ir, side *of, kiln_ref condition) {
     kiln_inst test = ir->insts[condition];
     kiln_dtype type = kiln_ir_type(ir, test.args[0]);
     if (test.axes != kiln_ir_axes(ir, of->axis) ||
         (test.op != KILN_OP_LT && test.op != KILN_OP_LE) || (type != KILN_I32 && type != KILN_I64))
         return false;
-    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, wide(ir, test.args[1]), wide(ir, test.args[0]));
-    if (!is_number(ir, kiln_stride_along(ir, room, of->axis), -1)) return false;
-    room = at_first_lane(ir, room, of);
-    tighten(ir, of, kiln_ir_binary(ir, KILN_OP_ADD, room, number(ir, test.op == KILN_OP_LE)));
+    kiln_ref distance =
+        kiln_ir_binary(ir, KILN_OP_SUB, wide(ir, test.args[1]), wide(ir, test.args[0]));
+    if (!is_number(ir, kiln_stride_along(ir, distance, of->axis), -1)) return false;
+    distance = at_first_lane(ir, distance, of);
+    tighten(ir, of, kiln_ir_binary(ir, KILN_OP_ADD, distance, number(ir, test.op == KILN_OP_LE)));
     return true;
 }
 
@@ -147,8 +147,8 @@ static kiln_ref bit_field(kiln_ir *ir, kiln_ref value, int first, int count) {
 }
 
 static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, const side *rows,
-                  kiln_ref first, int grain) {
-    kiln_ref width = live_lanes(ir, columns, window->slack, -grain);
+                  kiln_ref first, int granule) {
+    kiln_ref width = live_lanes(ir, columns, window->slack, -granule);
     kiln_ref height = live_lanes(ir, rows, number(ir, 0), 0);
     kiln_ref *to = window->coordinates;
     to[0] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, columns->size), width);
@@ -156,9 +156,9 @@ static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, con
     kiln_ref skipped = kiln_ir_binary(ir, KILN_OP_ADD,
                                       kiln_ir_binary(ir, KILN_OP_MUL, to[1], window->pitch), to[0]);
     kiln_ref origin = kiln_ir_binary(ir, KILN_OP_SUB, first, skipped);
-    int grain_bits = __builtin_ctz((unsigned)grain);
-    to[2] = bit_field(ir, origin, grain_bits, SLIDE_BITS);
-    to[3] = bit_field(ir, origin, grain_bits + SLIDE_BITS, SLIDE_BITS);
+    int granule_bits = __builtin_ctz((unsigned)granule);
+    to[2] = bit_field(ir, origin, granule_bits, SLIDE_BITS);
+    to[3] = bit_field(ir, origin, granule_bits + SLIDE_BITS, SLIDE_BITS);
     for (int i = 0; i < KILN_WINDOW_RANK; i++) to[i] = kiln_ir_cast(ir, KILN_I32, to[i]);
 }
 
@@ -170,7 +170,7 @@ static kiln_tensor_map map_of(const gpu_shared_tile *tile, const side *columns, 
         .dtype = tile->type,
         .rank = KILN_WINDOW_RANK,
         .sizes = {(uint64_t)columns->size, (uint64_t)rows->size, 1 << SLIDE_BITS, 1 << SLIDE_BITS},
-        .stride_bytes = {size, 0, GRAIN_BYTES, (uint64_t)GRAIN_BYTES << SLIDE_BITS},
+        .stride_bytes = {size, 0, GRANULE_BYTES, (uint64_t)GRANULE_BYTES << SLIDE_BITS},
         .box = {(uint32_t)tile->swizzle / size, (uint32_t)box_rows, 1, 1},
         .swizzle_bytes = (int16_t)tile->swizzle};
 }
@@ -178,26 +178,26 @@ static kiln_tensor_map map_of(const gpu_shared_tile *tile, const side *columns, 
 static bool is_plain_access(const kiln_ir *ir, const kiln_inst *inst) {
     bool fills_with_zero = inst->op == KILN_OP_LOAD && is_number(ir, inst->args[3], 0);
     return (fills_with_zero || inst->op == KILN_OP_STORE) &&
-           ir->params[ir->insts[inst->args[0]].imm].multiple_of >= GRAIN_BYTES;
+           ir->params[ir->insts[inst->args[0]].imm].multiple_of >= GRANULE_BYTES;
 }
 
 bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
                           kiln_gpu_window *window) {
     kiln_inst inst = ir->insts[access];
     if (!tile->swizzle || !is_plain_access(ir, &inst)) return false;
-    int grain = GRAIN_BYTES / (int)kiln_dtype_size(inst.type);
+    int granule = GRANULE_BYTES / (int)kiln_dtype_size(inst.type);
     side columns = side_of(ir, tile->axes[0]), rows = side_of(ir, tile->axes[1]);
     kiln_ref index = inst.args[1], pitch = kiln_stride_along(ir, index, rows.axis);
-    if (columns.size % grain || !is_number(ir, kiln_stride_along(ir, index, columns.axis), 1) ||
-        !pitch || !all_parts(ir, pitch, is_known_and_never_negative) ||
-        !is_multiple(ir, pitch, grain) || !take_mask(ir, &columns, &rows, inst.args[2]))
+    if (columns.size % granule || !is_number(ir, kiln_stride_along(ir, index, columns.axis), 1) ||
+        !pitch || !all_subexpressions(ir, pitch, is_known_and_never_negative) ||
+        !is_multiple(ir, pitch, granule) || !take_mask(ir, &columns, &rows, inst.args[2]))
         return false;
 
     kiln_ref first = wide(ir, at_first_lane(ir, at_first_lane(ir, index, &columns), &rows));
-    kiln_ref slack = columns.limit ? congruent(ir, columns.limit, grain, 8) : number(ir, 0);
-    if (!slack || !is_multiple(ir, first, grain)) return false;
-    slack = kiln_ir_binary(ir, KILN_OP_AND, slack, number(ir, grain - 1));
-    /* A padded tile would reach into the slack, and the engine stores only whole grains. */
+    kiln_ref slack = columns.limit ? congruent(ir, columns.limit, granule, 8) : number(ir, 0);
+    if (!slack || !is_multiple(ir, first, granule)) return false;
+    slack = kiln_ir_binary(ir, KILN_OP_AND, slack, number(ir, granule - 1));
+    /* A padded tile would reach into the slack, and TMA stores only whole granules. */
     if (!is_number(ir, slack, 0) && (tile->extents[0] > columns.size || inst.op == KILN_OP_STORE))
         return false;
 
@@ -205,9 +205,9 @@ bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *t
                                 .pitch = wide(ir, pitch),
                                 .slack = slack,
                                 .map = map_of(tile, &columns, &rows)};
-    slide(ir, window, &columns, &rows, first, grain);
+    slide(ir, window, &columns, &rows, first, granule);
     for (int i = 0; i < KILN_WINDOW_RANK; i++)
-        if (!kiln_gpu_is_foreseeable(ir, window->coordinates[i])) return false;
+        if (!kiln_gpu_is_known_ahead(ir, window->coordinates[i])) return false;
     return ir->status == KILN_OK;
 }
 
@@ -218,13 +218,12 @@ kiln_status kiln_gpu_map_window(const kiln_ir *ir, const kiln_gpu_window *window
     uint64_t pitch = kiln_ir_evaluate(ir, window->pitch, words);
     if (pitch >= ((uint64_t)1 << STRIDE_BITS) / size)
         return kiln_fail(KILN_E_LIMIT,
-                         "%s: the rows of %s are %" PRIu64
-                         " elements apart, too far for the GPU's copy engine",
+                         "%s: the rows of %s are %" PRIu64 " elements apart, too far for TMA",
                          ir->name, ir->params[param].name, pitch);
     /* An empty buffer has no address, and no lane of it is live, so any other will do. */
     map->address = words[param];
     for (int i = 0; i < ir->param_count && !map->address; i++)
-        if (ir->params[i].is_buffer) map->address = words[i] / GRAIN_BYTES * GRAIN_BYTES;
+        if (ir->params[i].is_buffer) map->address = words[i] / GRANULE_BYTES * GRANULE_BYTES;
     map->stride_bytes[1] = pitch * size;
     map->sizes[0] += kiln_ir_evaluate(ir, window->slack, words);
     return KILN_OK;

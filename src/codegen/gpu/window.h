@@ -1,13 +1,13 @@
-/* Loads and stores of tiles that the copy engine (TMA) can make.
+/* Tile loads and stores through TMA.
  *
- * The engine knows an array only by a tensor map, which is fixed at launch, while a kernel may put
- * a tile and its edges anywhere. So a map describes just a window of the tile's size and pitch,
- * with two more axes that slide it over the buffer. The kernel slides the window's far corner to
- * that of the live lanes: dead lanes then lie outside it, are read as zero and are not written.
+ * TMA addresses an array through a tensor map, which is fixed at launch, while a kernel computes a
+ * tile's position and bounds at run time. So our map describes only a window with the tile's size
+ * and pitch, and has two more axes, with strides of 16 and 2^34 bytes, that slide it over the
+ * buffer. The kernel aligns the window's far corner with that of the live lanes. Dead lanes then
+ * lie outside the map, so TMA reads them as zero and does not write them.
  *
- * The engine faults if a map's own address is not mapped, even where all that lies there is outside
- * the box. So a map starts at its buffer, and a window that starts before that is reached by
- * sliding it round all 2^64 addresses. */
+ * TMA faults if a map's base address is unmapped, even if the box never touches it. So a map starts
+ * at its buffer, and a window that starts before that is reached by wrapping around 2^64. */
 #ifndef KILN_CODEGEN_GPU_WINDOW_H
 #define KILN_CODEGEN_GPU_WINDOW_H
 
@@ -17,15 +17,16 @@ enum { KILN_WINDOW_RANK = 4 };
 
 typedef struct kiln_gpu_window {
     kiln_ref buffer;
-    /* Formulas of the parameters, in elements. The window is wider than the tile by `slack`, since
-     * it slides by 16 bytes and an edge need not be a multiple of that. */
+    /* Expressions of the parameters, in elements. The window is wider than the tile by `slack`,
+     * since it slides by 16 bytes and a bound need not be a multiple of that. */
     kiln_ref pitch, slack;
     kiln_ref coordinates[KILN_WINDOW_RANK]; /* of the tile's first element */
     kiln_tensor_map map;                    /* all that does not depend on the launch */
 } kiln_gpu_window;
 
-/* Whether a uniform formula rests on nothing that a statement yields, loop counters apart. */
-bool kiln_gpu_is_foreseeable(const kiln_ir *ir, kiln_ref formula);
+/* Whether an expression is uniform and uses no statement but loop counters, so that the producer
+ * warp can evaluate it ahead of the consumers. */
+bool kiln_gpu_is_known_ahead(const kiln_ir *ir, kiln_ref expression);
 /* False unless `access` is a load or store that can go to or from the swizzled tile. */
 bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
                           kiln_gpu_window *window);

@@ -1,4 +1,4 @@
-/* Blocks of source, and the values that are known inside them. */
+/* Scopes of generated source, and the memo of the values defined in them. */
 #include "codegen/gpu/dialect.h"
 
 #include <inttypes.h>
@@ -14,17 +14,17 @@ typedef struct gpu_known {
     int older; /* one more than the position of the next in its bucket */
 } gpu_known;
 
-typedef struct gpu_thread_part {
-    int weights[KILN_GPU_THREAD_BITS];
+typedef struct gpu_thread_base {
+    int strides[KILN_GPU_THREAD_BITS];
     const char *name;
-} gpu_thread_part;
+} gpu_thread_base;
 
 void kiln_gpu_free_writer(gpu_writer *w) {
     kiln_printer_free(&w->body);
     kiln_printer_free(&w->head);
     kiln_text_free(&w->definitions);
     free(w->known);
-    free(w->parts);
+    free(w->bases);
     memset(w, 0, sizeof *w);
 }
 
@@ -103,36 +103,36 @@ const char *kiln_gpu_let(gpu_lowering *g, const char *type, const char *format, 
     return kiln_gpu_remember(g, key, (gpu_sum){kiln_gpu_snapshot(g, type, expression)}).text;
 }
 
-static const char *thread_part_text(gpu_lowering *g, const int *weights) {
+static const char *thread_base_text(gpu_lowering *g, const int *strides) {
     const char *text = NULL;
     for (int first = 0, end; first < KILN_GPU_THREAD_BITS; first = end) {
         for (end = first + 1; end < KILN_GPU_THREAD_BITS; end++)
-            if (weights[end] != 2 * weights[end - 1]) break;
-        if (!weights[first]) continue;
+            if (strides[end] != 2 * strides[end - 1]) break;
+        if (!strides[first]) continue;
         text = GPU_TEXT(g, "%s%s(thread >> %d & %d) * %d", text ? text : "", text ? " + " : "",
-                        first, (1 << (end - first)) - 1, weights[first]);
+                        first, (1 << (end - first)) - 1, strides[first]);
     }
     return text;
 }
 
-const char *kiln_gpu_thread_part(gpu_lowering *g, const kiln_spread *spread) {
+const char *kiln_gpu_thread_base(gpu_lowering *g, const kiln_dim_layout *dim) {
     gpu_writer *w = &g->w;
-    if (!kiln_spread_reach(spread)) return NULL;
-    for (size_t i = 0; i < w->part_count; i++)
-        if (memcmp(w->parts[i].weights, spread->weights, sizeof spread->weights) == 0)
-            return w->parts[i].name;
-    if (!KILN_RESERVE(w->parts, w->part_capacity, w->part_count + 1)) {
+    if (!kiln_dim_thread_span(dim)) return NULL;
+    for (size_t i = 0; i < w->base_count; i++)
+        if (memcmp(w->bases[i].strides, dim->strides, sizeof dim->strides) == 0)
+            return w->bases[i].name;
+    if (!KILN_RESERVE(w->bases, w->base_capacity, w->base_count + 1)) {
         g->status = KILN_E_NOMEM;
         return NULL;
     }
-    gpu_thread_part *part = &w->parts[w->part_count++];
-    memcpy(part->weights, spread->weights, sizeof part->weights);
-    part->name = GPU_TEXT(g, "lane%zu", w->part_count);
-    kiln_print_line(&w->head, "const i32 %s = %s;", part->name, thread_part_text(g, part->weights));
-    return part->name;
+    gpu_thread_base *base = &w->bases[w->base_count++];
+    memcpy(base->strides, dim->strides, sizeof base->strides);
+    base->name = GPU_TEXT(g, "lane%zu", w->base_count);
+    kiln_print_line(&w->head, "const i32 %s = %s;", base->name, thread_base_text(g, base->strides));
+    return base->name;
 }
 
-const char *kiln_gpu_both(gpu_lowering *g, const char *a, const char *b) {
+const char *kiln_gpu_and(gpu_lowering *g, const char *a, const char *b) {
     if (!a || strcmp(a, "true") == 0) return b;
     if (!b || strcmp(b, "true") == 0) return a;
     return kiln_gpu_let(g, "bool", "%s && %s", a, b);
@@ -154,7 +154,7 @@ void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statem
 
 void kiln_gpu_barrier(gpu_lowering *g) {
     if (g->w.has_read || g->w.has_written) GPU_LINE(g, "kiln_order_buffers();");
-    if (g->by_engine)
+    if (g->tma_pipeline)
         GPU_LINE(g, "kiln_barrier_among(1, %d);", g->threads);
     else
         GPU_LINE(g, "kiln_barrier();");

@@ -1,19 +1,19 @@
 /* AVX2, which has masked moves for words only. */
 #define NATIVE_TYPE(T, I, kind)                                                                    \
     PORTABLE_TESTS(T, I)                                                                           \
-    INLINE T##v merge_##T(T##v v, const T *p, mask m) {                                            \
+    INLINE T##v load_##T(T##v v, const T *p, mask m) {                                             \
         words loaded;                                                                              \
         __asm__("vmaskmov" kind " %1, %2, %0" : "=x"(loaded) : "m"(AT(T, p)), "x"(m));             \
         return (T##v)(loaded | ((words)v & ~m));                                                   \
     }                                                                                              \
     /* A masked store is very slow on some of these processors. */                                 \
-    INLINE void put_##T(T##v v, T *p, mask m) {                                                    \
+    INLINE void store_##T(T##v v, T *p, mask m) {                                                  \
         if (__builtin_expect(all(m), 1))                                                           \
             AT(T, p) = v;                                                                          \
         else                                                                                       \
             __asm__("vmaskmov" kind " %1, %2, %0" : "+m"(AT(T, p)) : "x"(v), "x"(m));              \
     }                                                                                              \
-    INLINE T##v merge_each_##T(T##v v, const T *p, i32v offsets, mask m) {                         \
+    INLINE T##v gather_##T(T##v v, const T *p, i32v offsets, mask m) {                             \
         __asm__("vgatherd" kind " %1, (%2,%3,%c4), %0"                                             \
                 : "+&x"(v), "+&x"(m)                                                               \
                 : "r"(p), "x"(offsets), "i"(WORD_BITS / 8)                                         \

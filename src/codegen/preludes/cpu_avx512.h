@@ -7,13 +7,13 @@ INLINE mask splat_mask(int condition) { return -condition & ALL_LANES; }
 INLINE mask lanes_in(u32 bits) { return bits; }
 INLINE mask first_lanes(i64 count) { return (1u << least(count, LANES)) - 1; }
 
-/* The mask of a vector that holds half of the lanes of `m` at its even places. */
-INLINE u32 spread(u32 bits) {
+/* Half of the lanes of `m`, interleaved with zeros: the mask of a load with a stride of 2. */
+INLINE u32 interleave(u32 bits) {
     __asm__("pdep %1, %0, %0" : "+r"(bits) : "r"(0x55555555));
     return bits;
 }
-INLINE mask spread_low(mask m) { return spread(m) & ALL_LANES; }
-INLINE mask spread_high(mask m) { return spread(m) >> LANES; }
+INLINE mask interleave_low(mask m) { return interleave(m) & ALL_LANES; }
+INLINE mask interleave_high(mask m) { return interleave(m) >> LANES; }
 
 #define COMPARE(name, T, instruction)                                                              \
     INLINE mask name##_##T(T##v a, T##v b) {                                                       \
@@ -31,16 +31,16 @@ INLINE mask spread_high(mask m) { return spread(m) >> LANES; }
         __asm__("vpblendm" letter " %1, %2, %0%{%3%}" : "=v"(result) : "v"(a), "v"(b), "Yk"(m));   \
         return result;                                                                             \
     }                                                                                              \
-    INLINE T##v merge_##T(T##v v, const T *p, mask m) {                                            \
+    INLINE T##v load_##T(T##v v, const T *p, mask m) {                                             \
         __asm__("vmovdqu" #bits " %1, %0%{%2%}" : "+v"(v) : "m"(AT(T, p)), "Yk"(m));               \
         return v;                                                                                  \
     }                                                                                              \
-    INLINE void put_##T(T##v v, T *p, mask m) {                                                    \
+    INLINE void store_##T(T##v v, T *p, mask m) {                                                  \
         __asm__("vmovdqu" #bits " %1, %0%{%2%}" : "+m"(AT(T, p)) : "v"(v), "Yk"(m));               \
     }                                                                                              \
     GATHER_##bits(T, letter)
 #define NATIVE_GATHER(T, letter, bytes)                                                            \
-    INLINE T##v merge_each_##T(T##v v, const T *p, i32v offsets, mask m) {                         \
+    INLINE T##v gather_##T(T##v v, const T *p, i32v offsets, mask m) {                             \
         __asm__("vpgatherd" letter " (%2,%3," #bytes "), %0%{%1%}"                                 \
                 : "+&v"(v), "+Yk"(m)                                                               \
                 : "r"(p), "v"(offsets)                                                             \

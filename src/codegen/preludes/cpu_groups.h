@@ -1,5 +1,5 @@
-/* Products of narrow integers. A word holds a group of them that follow each other along the summed
- * axis, and one instruction adds the products of two such groups to a sum. All of these wrap. */
+/* Products of narrow integers. A word holds a group that is consecutive along K, and one
+ * instruction adds the dot product of two groups to an accumulator. All of these wrap. */
 #ifdef __aarch64__
 #define GROUP_PRODUCT(name, instruction)                                                           \
     INLINE i32v multiply_add_##name(i32v a, i32v b, i32v c) {                                      \
@@ -17,14 +17,14 @@ INLINE i32v multiply_add_vnni_pairs(i32v a, i32v b, i32v c) {
 }
 #endif
 
-/* Makes one row of a panel from each `group`. Rows past `depth` count as zeros, so it does not
- * matter what the other operand holds there. */
-INLINE void group_rows(i32 *panel, i64 width, i64 depth, int group) {
+/* Interleaves each `group` rows of a panel into one. Rows past `k_size` count as zeros, so it does
+ * not matter what the other operand holds there. */
+INLINE void group_rows(i32 *panel, i64 width, i64 k_size, int group) {
     int bits = 32 / group;
-    for (i64 k = 0; k < depth; k += group)
+    for (i64 k = 0; k < k_size; k += group)
         for (i64 at = 0; at < width; at += LANES) {
             u32v grouped = {0};
-            for (int i = 0; i < group && k + i < depth; i++)
+            for (int i = 0; i < group && k + i < k_size; i++)
                 grouped |= (AT(u32, panel + (k + i) * width + at) & ((1u << bits) - 1)) << bits * i;
             AT(u32, panel + k / group * width + at) = grouped;
         }

@@ -15,7 +15,7 @@ INLINE f32v widen_f16(u16v x) {
 INLINE u16v narrow_f16(f32v x) {
     u32v magnitude = (u32v)x & 0x7fffffff;
     u32v result = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
-    /* The last place of 0.5 is worth the least float16, so adding it does the rounding. */
+    /* One ulp of 0.5 is the smallest float16, so adding 0.5 does the rounding. */
     u32v denormal = (u32v)((f32v)magnitude + 0.5f) - 0x3f000000;
     result = select_u32(lt_f32((f32v)magnitude, splat_f32(0x1p-14f)), denormal, result);
     result = select_u32(lt_f32((f32v)magnitude, splat_f32(0x1p16f)), result, splat_u32(0x7c00));

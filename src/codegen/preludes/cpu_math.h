@@ -120,7 +120,7 @@ INLINE f32v log2_f32(f32v x) {
     return finish_log(x, e + fma_f32(f, S(LOG2_E), log_beyond_linear(f) * (f32)LOG2_E));
 }
 
-/* The exponent multiplies the logarithm's error, so that is worked out in float64. */
+/* The exponent multiplies the logarithm's error, so that is computed in float64. */
 OUTLINE f32v pow_f32(f32v x, f32v y) {
     f32v a = magnitude(x), e;
     f64v f = CONVERT(split_log(a, &e), f64v), s = f / (f + 2), z = s * s;
@@ -142,11 +142,11 @@ OUTLINE f32v pow_f32(f32v x, f32v y) {
 /* sin(x + phase * pi), for |x| under a million. */
 INLINE f32v shifted_sin(f32v x, f64 phase) {
     f64v wide = CONVERT(x, f64v);
-    f64v turns = wide * 0.3183098861837907 + phase + 0x1.8p52 - 0x1.8p52, shift = turns - phase;
+    f64v periods = wide * 0.3183098861837907 + phase + 0x1.8p52 - 0x1.8p52, shift = periods - phase;
     f64v r = wide - shift * 0x1.921fb54p1 - shift * 0x1.10b4611a62633p-29, z = r * r;
     f64v p = (z * -2.39038904e-08 + 2.75263301e-06) * z - 0.000198408889;
     p = (p * z + 0.00833333097) * z - 0.166666666;
-    u32v sign = (u32v)CONVERT(turns, i32v) << 31;
+    u32v sign = (u32v)CONVERT(periods, i32v) << 31;
     return (f32v)((u32v)CONVERT(r * (p * z + 1), f32v) ^ sign);
 }
 

@@ -35,7 +35,7 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
     return found;
 }
 
-/* Offsets of 64 bits as distances from the first, and the lanes that 32 bits cannot reach so. */
+/* Offsets of 64 bits relative to the first, and the mask of those that then overflow 32 bits. */
 #define FROM_FIRST(offsets) CONVERT((u64v)offsets - (u64)offsets[0], i32v)
 #define FAR_FROM_FIRST(offsets)                                                                    \
     ne_i32(CONVERT(((u64v)offsets - (u64)offsets[0] + 0x80000000ull) >> 32, i32v), splat_i32(0))
@@ -43,42 +43,42 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
 #define EVEN(lane, x) (2 * lane)
 #define EVEN_THEN_ODD(lane, x) (2 * lane + (2 * lane >= LANES))
 #define SCATTERED(T)                                                                               \
-    INLINE T##v merge_reversed_##T(T##v v, const T *p, mask m) {                                   \
+    INLINE T##v load_reversed_##T(T##v v, const T *p, mask m) {                                    \
         if (all(m)) return REVERSE(AT(T, p - (LANES - 1)));                                        \
         words lanes = words_of(m);                                                                 \
-        v = merge_##T(REVERSE(v), p - (LANES - 1), mask_of(REVERSE(lanes)));                       \
+        v = load_##T(REVERSE(v), p - (LANES - 1), mask_of(REVERSE(lanes)));                        \
         return REVERSE(v);                                                                         \
     }                                                                                              \
-    INLINE T##v merge_even_##T(T##v v, const T *p, mask m) {                                       \
+    INLINE T##v load_even_##T(T##v v, const T *p, mask m) {                                        \
         /* The second vector starts one early, so that it ends at the last element. */             \
         if (all(m)) return SHUFFLE(AT(T, p), AT(T, p + LANES - 1), EVEN_THEN_ODD, 0);              \
-        T##v low = merge_##T(splat_##T(0), p, spread_low(m));                                      \
-        T##v high = merge_##T(splat_##T(0), p + LANES, spread_high(m));                            \
+        T##v low = load_##T(splat_##T(0), p, interleave_low(m));                                   \
+        T##v high = load_##T(splat_##T(0), p + LANES, interleave_high(m));                         \
         return select_##T(m, SHUFFLE(low, high, EVEN, 0), v);                                      \
     }                                                                                              \
-    INLINE T##v merge_runs_##T(T##v v, const T *p, i32v offsets, const runs *r, mask m) {          \
-        if (r->is_consecutive) return merge_##T(v, p + r->start[0], m);                            \
-        if (!r->count) return merge_each_##T(v, p, offsets, m);                                    \
+    INLINE T##v load_runs_##T(T##v v, const T *p, i32v offsets, const runs *r, mask m) {           \
+        if (r->is_consecutive) return load_##T(v, p + r->start[0], m);                             \
+        if (!r->count) return gather_##T(v, p, offsets, m);                                        \
         for (int i = 0; i < r->count; i++)                                                         \
-            v = r->step == 1 ? merge_##T(v, p + r->start[i], m & r->lanes[i])                      \
-                             : merge_even_##T(v, p + r->start[i], m & r->lanes[i]);                \
+            v = r->step == 1 ? load_##T(v, p + r->start[i], m & r->lanes[i])                       \
+                             : load_even_##T(v, p + r->start[i], m & r->lanes[i]);                 \
         return v;                                                                                  \
     }                                                                                              \
-    OUTLINE void put_each_##T(T##v v, T *p, i32v offsets, mask m) {                                \
+    OUTLINE void scatter_##T(T##v v, T *p, i32v offsets, mask m) {                                 \
         FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                                \
     }                                                                                              \
-    INLINE void put_runs_##T(T##v v, T *p, i32v offsets, const runs *r, mask m) {                  \
+    INLINE void store_runs_##T(T##v v, T *p, i32v offsets, const runs *r, mask m) {                \
         if (r->is_consecutive)                                                                     \
-            put_##T(v, p + r->start[0], m);                                                        \
+            store_##T(v, p + r->start[0], m);                                                      \
         else if (!r->count || r->step != 1)                                                        \
-            put_each_##T(v, p, offsets, m);                                                        \
+            scatter_##T(v, p, offsets, m);                                                         \
         else                                                                                       \
-            for (int i = 0; i < r->count; i++) put_##T(v, p + r->start[i], m & r->lanes[i]);       \
+            for (int i = 0; i < r->count; i++) store_##T(v, p + r->start[i], m & r->lanes[i]);     \
     }                                                                                              \
-    OUTLINE T##v merge_far_##T(T##v v, const T *p, const i64v *offsets, mask m) {                  \
+    OUTLINE T##v load_far_##T(T##v v, const T *p, const i64v *offsets, mask m) {                   \
         FOR_LANES_OF(m) v[lane] = p[(*offsets)[lane]];                                             \
         return v;                                                                                  \
     }                                                                                              \
-    OUTLINE void put_far_##T(T##v v, T *p, const i64v *offsets, mask m) {                          \
+    OUTLINE void store_far_##T(T##v v, T *p, const i64v *offsets, mask m) {                        \
         FOR_LANES_OF(m) p[(*offsets)[lane]] = v[lane];                                             \
     }

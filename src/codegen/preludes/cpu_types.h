@@ -6,8 +6,8 @@
 #define INLINE static inline __attribute__((always_inline, unused))
 #define OUTLINE static __attribute__((noinline, unused))
 
-/* Scratch memory is reused for other types. Exported code can tell GCC so by a pragma, and not
- * Clang. */
+/* Scratch memory is reused for other types. Exported code turns off GCC's strict aliasing by a
+ * pragma, but Clang has none. */
 #ifdef __clang__
 #define MAY_ALIAS __attribute__((may_alias))
 #else
@@ -53,7 +53,7 @@ typedef i64v words;
         each;                                                                                      \
     })
 
-/* The listed lanes of `a` followed by `b`; or as lane i, their lane source(i, x). */
+/* PERMUTE takes the listed lanes of `a` followed by `b`. In SHUFFLE, lane i takes source(i, x). */
 #ifdef __clang__
 #define PERMUTE __builtin_shufflevector
 #else
@@ -135,25 +135,25 @@ INLINE f32 narrow_to_odd(f64 x) {
 
 #define FOR_LANES_OF(m)                                                                            \
     for (u32 left = bits_of(m), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
-/* `merge` loads and `put` stores the lanes of the mask, and touch no other memory. */
+/* Masked loads and stores, which touch no memory in the other lanes. There a load keeps `v`. */
 #define PORTABLE_MOVES(T)                                                                          \
-    OUTLINE T##v merge_some_##T(T##v v, const T *p, mask m) {                                      \
+    OUTLINE T##v load_some_##T(T##v v, const T *p, mask m) {                                       \
         FOR_LANES_OF(m) v[lane] = p[lane];                                                         \
         return v;                                                                                  \
     }                                                                                              \
-    OUTLINE void put_some_##T(T##v v, T *p, mask m) { FOR_LANES_OF(m) p[lane] = v[lane]; }         \
-    INLINE T##v merge_##T(T##v v, const T *p, mask m) {                                            \
+    OUTLINE void store_some_##T(T##v v, T *p, mask m) { FOR_LANES_OF(m) p[lane] = v[lane]; }       \
+    INLINE T##v load_##T(T##v v, const T *p, mask m) {                                             \
         if (__builtin_expect(all(m), 1)) return AT(T, p);                                          \
-        return merge_some_##T(v, p, m);                                                            \
+        return load_some_##T(v, p, m);                                                             \
     }                                                                                              \
-    INLINE void put_##T(T##v v, T *p, mask m) {                                                    \
+    INLINE void store_##T(T##v v, T *p, mask m) {                                                  \
         if (__builtin_expect(all(m), 1))                                                           \
             AT(T, p) = v;                                                                          \
         else                                                                                       \
-            put_some_##T(v, p, m);                                                                 \
+            store_some_##T(v, p, m);                                                               \
     }
 #define PORTABLE_GATHER(T)                                                                         \
-    OUTLINE T##v merge_each_##T(T##v v, const T *p, i32v offsets, mask m) {                        \
+    OUTLINE T##v gather_##T(T##v v, const T *p, i32v offsets, mask m) {                            \
         FOR_LANES_OF(m) v[lane] = p[offsets[lane]];                                                \
         return v;                                                                                  \
     }

@@ -10,10 +10,10 @@ INLINE mask first_lanes(i64 count) {
     return (mask){EACH(LANE_NUMBER, 0)} < (mask){EACH(SAME, (i32)count)};
 }
 
-/* The mask of a vector that holds half of the lanes of `m` at its even places. */
-#define SPREAD(lane, half) (lane % 2 ? LANES : (half * LANES + lane) / 2)
-INLINE mask spread_low(mask m) { return SHUFFLE(m, (m ^ m), SPREAD, 0); }
-INLINE mask spread_high(mask m) { return SHUFFLE(m, (m ^ m), SPREAD, 1); }
+/* Half of the lanes of `m`, interleaved with zeros: the mask of a load with a stride of 2. */
+#define INTERLEAVE(lane, half) (lane % 2 ? LANES : (half * LANES + lane) / 2)
+INLINE mask interleave_low(mask m) { return SHUFFLE(m, (m ^ m), INTERLEAVE, 0); }
+INLINE mask interleave_high(mask m) { return SHUFFLE(m, (m ^ m), INTERLEAVE, 1); }
 
 #if LANES * WORD_BITS == 256
 INLINE u32 bits_of(mask m) {

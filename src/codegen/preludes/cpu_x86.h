@@ -33,13 +33,13 @@
     X86_UNARY(trunc, T, round #kind " $11,")                                                       \
     INLINE T##v fma_##T(T##v a, T##v b, T##v c) { return X86_FMA(kind, bits); }
 
-/* As `put`, but a whole and aligned vector goes to memory without its line being read first. Such
- * stores are ordered only by a fence. */
+/* A masked store that is non-temporal if the vector is whole and aligned, so its cache line is not
+ * read first. Such stores are ordered only by a fence. */
 #define STREAM(T, x, p, m)                                                                         \
     if (all(m) && (u64)(p) % sizeof(T##v) == 0)                                                    \
         __asm__("vmovntdq %1, %0" : "=m"(AT(T, p)) : "v"(x));                                      \
     else                                                                                           \
-        put_##T(x, p, m)
+        store_##T(x, p, m)
 #define FINISH_STREAMS() __asm__ volatile("sfence" ::: "memory")
 
 #if LANES >= 8

@@ -22,30 +22,30 @@ template <class T> KILN_INLINE T kiln_fetch(const void *from, bool live) {
 #define kiln_fetch_16 kiln_fetch<u32x4>
 
 /* Atomics give what was there. One of four bytes works on the word that holds its address. */
-KILN_INLINE u32 kiln_swap_if_4(void *at, u32 expected, u32 value) {
+KILN_INLINE u32 kiln_cas_4(void *at, u32 expected, u32 value) {
     return atomicCAS((u32 *)((u64)at & ~3ull), expected, value);
 }
-KILN_INLINE u64 kiln_swap_if_8(void *at, u64 expected, u64 value) {
+KILN_INLINE u64 kiln_cas_8(void *at, u64 expected, u64 value) {
     return atomicCAS((u64 *)at, expected, value);
 }
 template <class T> KILN_INLINE T kiln_atomic_add(T *at, T value) { return atomicAdd(at, value); }
 KILN_INLINE i64 kiln_atomic_add(i64 *at, i64 value) { return atomicAdd((u64 *)at, (u64)value); }
 
-/* The place of a row's byte in a swizzled tile of so many rows. */
+/* The offset of a row's byte in a swizzled tile of `rows` rows. */
 KILN_INLINE i32 kiln_swizzle(u32 byte, u32 row, u32 row_bytes, u32 rows) {
     const u32 offset = (byte / row_bytes * rows + row) * row_bytes + byte % row_bytes;
     return offset ^ (offset >> 3 & (row_bytes - 16));
 }
 
 /* Transposes the 4 by 4 words of four neighbouring threads. */
-KILN_INLINE void kiln_trade(u32 &low, u32 &high, i32 mask) {
+KILN_INLINE void kiln_exchange(u32 &low, u32 &high, i32 mask) {
     const bool is_upper = threadIdx.x & mask;
     const u32 other = kiln_shuffle_word(is_upper ? low : high, mask);
     low = is_upper ? other : low, high = is_upper ? high : other;
 }
-KILN_INLINE u32x4 kiln_trade_words(u32x4 v) {
-    kiln_trade(v.x, v.y, 1), kiln_trade(v.z, v.w, 1);
-    kiln_trade(v.x, v.z, 2), kiln_trade(v.y, v.w, 2);
+KILN_INLINE u32x4 kiln_transpose_words(u32x4 v) {
+    kiln_exchange(v.x, v.y, 1), kiln_exchange(v.z, v.w, 1);
+    kiln_exchange(v.x, v.z, 2), kiln_exchange(v.y, v.w, 2);
     return v;
 }
 
@@ -53,7 +53,7 @@ KILN_INLINE u32x4 kiln_as_tf32(u32x4 v) {
     return {kiln_round_to_tf32(v.x), kiln_round_to_tf32(v.y), kiln_round_to_tf32(v.z),
             kiln_round_to_tf32(v.w)};
 }
-/* 16 by 16 sums, whose two rows in this thread start at r[upper] and r[lower]. */
+/* A 16 by 16 accumulator block, whose two rows in this thread start at r[upper] and r[lower]. */
 #define KILN_MMA_BLOCK(type, r, upper, lower, a, b)                                                \
     kiln_mma_##type(r[upper], r[upper + 1], r[lower], r[lower + 1], a.x, a.y, a.z, a.w, b.x, b.z); \
     kiln_mma_##type(r[upper + 2], r[upper + 3], r[lower + 2], r[lower + 3], a.x, a.y, a.z, a.w,    \

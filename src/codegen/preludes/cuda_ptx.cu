@@ -32,19 +32,22 @@ KILN_INLINE u32 kiln_shared_address(i32 offset) {
 KILN_INLINE void kiln_barrier() { __syncthreads(); }
 KILN_INLINE void kiln_fence() { __threadfence(); }
 
-/* In a graph, a kernel may start before the stores of the one ahead of it have landed, so it first
- * waits for them. Its pointers then count as new, and its loads are coherent ones, or the compiler
- * could move a load ahead of the wait. Letting the next kernel start any sooner is slower. */
+/* With programmatic dependent launch, a kernel in a graph may start before the previous one's
+ * stores are visible, so it first waits for them. Its pointers are then made opaque, and its loads
+ * avoid ld.global.nc, or the compiler could hoist a load above the wait. Triggering the next kernel
+ * any earlier measures slower. */
 #if __CUDA_ARCH__ >= 900
 #define KILN_LOAD "ld.global"
-template <class T> KILN_INLINE void kiln_renew(T *&pointer) { asm volatile("" : "+l"(pointer)); }
-template <class... T> KILN_INLINE void kiln_await_turn(T *&...pointers) {
+template <class T> KILN_INLINE void kiln_make_opaque(T *&pointer) {
+    asm volatile("" : "+l"(pointer));
+}
+template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...pointers) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    (kiln_renew(pointers), ...);
+    (kiln_make_opaque(pointers), ...);
 }
 #else
 #define KILN_LOAD "ld.global.nc"
-template <class... T> KILN_INLINE void kiln_await_turn(T *&...) {}
+template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
 #endif
 
 /* The value of the thread whose lane number differs by the bits of `mask`. */
@@ -70,8 +73,8 @@ KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
     return result;
 }
-/* With the conversion of a single float among its uses, ptxas makes each wgmma wait for the last.
- */
+/* Converts a pair, since a single-float conversion of an accumulator makes ptxas serialise the
+ * wgmmas. */
 KILN_INLINE f16 kiln_f32_to_f16(f32 value) { return kiln_pack_f16(value, value); }
 KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
     u32 result;

@@ -1,12 +1,14 @@
-/* What every GPU dialect can say alike, once its own prelude has given the types and casts. */
+/* Code common to the GPU dialects. It follows the dialect's own prelude, which defines the types
+ * and casts. */
 
-/* An instance's place in the grid, from its number. */
-KILN_INLINE u32x4 kiln_place_in_rows(u32 instance, u32 grid0, u32 grid1) {
+/* An instance's program ids, from its number. */
+KILN_INLINE u32x4 kiln_linear_program_id(u32 instance, u32 grid0, u32 grid1) {
     if (instance < grid0) return kiln_u32x4(instance, 0u, 0u, 0u);
     return kiln_u32x4(instance % grid0, instance / grid0 % grid1, instance / grid0 / grid1, 0u);
 }
-/* Products that run together form a block, not a line, so they share more operands in the cache. */
-KILN_INLINE u32x4 kiln_place_in_bands(u32 instance, u32 grid0, u32 grid1) {
+/* The same in Triton's grouped order: tiles of a product that run together form a block instead of
+ * a line, so they share more operands in L2. */
+KILN_INLINE u32x4 kiln_grouped_program_id(u32 instance, u32 grid0, u32 grid1) {
     const u32 band = min(grid0, 16u), plane = grid0 * grid1, inside = instance % plane;
     const u32 first = inside / (band * grid1) * band, rest = inside - first * grid1;
     const u32 width = min(grid0 - first, band);
@@ -30,8 +32,8 @@ KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return kiln_is_nan(b) || a < b ? b 
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return kiln_is_nan(b) || a > b ? b : a; }
 #endif
 
-/* The divisor is made harmless before it is used, since a device may work out both sides of a ?:.
- */
+/* The divisor is made harmless before it is used, since a device may evaluate both sides of a
+ * ?:. */
 #define KILN_INTEGER_FUNCTIONS(I, U, to_I, to_U)                                                   \
     KILN_INLINE U kiln_quotient_##U(U a, U b) {                                                    \
         return b == 0 ? to_U(0) : a / (b == 0 ? to_U(1) : b);                                      \
@@ -77,13 +79,14 @@ KILN_INLINE f32 kiln_round_to_odd(f64 value) {
 }
 #endif
 
-/* A path through bands of H rows, 1 or 2, on which neighbouring instructions share an operand. */
+/* The outer products, in serpentine order through bands of H rows (1 or 2), so that consecutive
+ * FMAs reuse an operand register. */
 #define KILN_ADD_PRODUCTS(multiply_add, sums, K, M, N, H)                                          \
     KILN_UNROLLED for (i32 h = 0; h < K; h++) {                                                    \
         KILN_UNROLLED for (i32 band = 0; band < M / H; band++) {                                   \
-            KILN_UNROLLED for (i32 turn = 0; turn < H * N; turn++) {                               \
-                const i32 i = band * H + (turn + 1) / 2 % H;                                       \
-                const i32 j = band % 2 != 0 ? N - 1 - turn / H : turn / H;                         \
+            KILN_UNROLLED for (i32 step = 0; step < H * N; step++) {                               \
+                const i32 i = band * H + (step + 1) / 2 % H;                                       \
+                const i32 j = band % 2 != 0 ? N - 1 - step / H : step / H;                         \
                 sums[i * N + j] = multiply_add(rows[h][i], columns[h][j], sums[i * N + j]);        \
             }                                                                                      \
         }                                                                                          \

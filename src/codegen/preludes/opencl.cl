@@ -40,7 +40,7 @@ KILN_INLINE f16 kiln_f32_to_f16(f32 value) {
     return bits;
 }
 
-/* Activations count on reaching 1, and OpenCL's may stay a place short. */
+/* Activations rely on tanh reaching exactly 1, and OpenCL's may stay one ulp short. */
 #define kiln_tanh_f32(x) (fabs(x) > 9.1f ? copysign(1.0f, x) : tanh(x))
 #define kiln_tanh_f64(x) (fabs(x) > 19.1 ? copysign(1.0, x) : tanh(x))
 
@@ -75,13 +75,13 @@ KILN_ACCESSES(16, u32x4, u32x4)
 /* Atomics give what was there. One of four bytes works on the word that holds its address. */
 #undef kiln_shift_in_word
 #define kiln_shift_in_word(at) ((u32)(size_t)(at) % 4 * 8)
-KILN_INLINE u32 kiln_swap_if_4(__global void *at, u32 expected, u32 value) {
+KILN_INLINE u32 kiln_cas_4(__global void *at, u32 expected, u32 value) {
     __global u8 *word = (__global u8 *)at - (size_t)at % 4;
     return atomic_cmpxchg((volatile __global u32 *)word, expected, value);
 }
 #ifdef KILN_INT64_ATOMICS
 #pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
-#define kiln_swap_if_8(at, expected, value) atom_cmpxchg((volatile __global u64 *)(at), expected, value)
+#define kiln_cas_8(at, expected, value) atom_cmpxchg((volatile __global u64 *)(at), expected, value)
 #endif
 
 #ifdef KILN_IMAGE_WIDTH
@@ -89,8 +89,8 @@ KILN_INLINE u32 kiln_swap_if_4(__global void *at, u32 expected, u32 value) {
  * which is zero. */
 __constant sampler_t kiln_sampler = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;
 KILN_INLINE u32x4 kiln_sample_16(__read_only image2d_t image, u32 at, bool live) {
-    const int2 place = (int2)(live ? (int)(at / 16 % KILN_IMAGE_WIDTH) : -1, at / 16 / KILN_IMAGE_WIDTH);
-    return read_imageui(image, kiln_sampler, place);
+    const int2 texel_at = (int2)(live ? (int)(at / 16 % KILN_IMAGE_WIDTH) : -1, at / 16 / KILN_IMAGE_WIDTH);
+    return read_imageui(image, kiln_sampler, texel_at);
 }
 KILN_INLINE u32x2 kiln_sample_8(__read_only image2d_t image, u32 at, bool live) {
     const u32x4 texel = kiln_sample_16(image, at, live);

@@ -92,8 +92,8 @@ float kiln_rint(float x) { return roundEven(x); }
 #define kiln_f64_from_bits(bits) uint64BitsToDouble(uint64_t(bits))
 #define kiln_f64_bits doubleBitsToUint64
 
-/* Vulkan lets a quotient or a root be a few places off. One step of Newton's method mends that, but
- * needs an fma that is fused. */
+/* Vulkan lets a quotient or a root be a few ulps off. One Newton step corrects that, but needs an
+ * fma that is fused. */
 #ifdef KILN_ROUNDS_QUOTIENTS
 float kiln_divide(float a, float b) { precise float q = a / b; return q; }
 float kiln_sqrt(float x) { return sqrt(x); }
@@ -101,12 +101,12 @@ float kiln_sqrt(float x) { return sqrt(x); }
 float kiln_divide(float dividend, float divisor) {
     /* The reciprocal of a huge divisor would count as zero. */
     precise float scale = abs(divisor) > 1e37 ? 0.0625 : 1, a = dividend * scale, b = divisor * scale;
-    precise float q = a / b, error = fma(-b, q, a) / b, mended = q + error;
-    return isnan(error) || isinf(error) || error == 0 ? q : mended;
+    precise float q = a / b, error = fma(-b, q, a) / b, corrected = q + error;
+    return isnan(error) || isinf(error) || error == 0 ? q : corrected;
 }
 float kiln_sqrt(float x) {
-    precise float root = sqrt(x), mended = fma(fma(-root, root, x), 0.5 / root, root);
-    return root > 0 && !isinf(root) ? mended : root;
+    precise float root = sqrt(x), corrected = fma(fma(-root, root, x), 0.5 / root, root);
+    return root > 0 && !isinf(root) ? corrected : root;
 }
 #endif
 #ifdef KILN_FLOAT64
@@ -141,14 +141,15 @@ float kiln_f16_to_f32(uint bits) {
     return uintBitsToFloat(floatBitsToUint(subnormal) | (bits & 0x8000u) << 16);
 }
 #ifdef KILN_ROUNDS_HALVES
-/* RoundingModeRTE and DenormPreserve. The long way below costs a product registers that it needs. */
+/* RoundingModeRTE and DenormPreserve. The software conversion below uses registers that a product
+ * needs. */
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
 uint kiln_f32_to_f16(float value) { return packFloat2x16(f16vec2(value, 0)); }
 #else
 uint kiln_f32_to_f16(float value) {
     const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
-    const uint held = min(bits, 0x47800000u), normal = (held - 0x38000000u + 0xfffu + (held >> 13 & 1u)) >> 13;
+    const uint clamped = min(bits, 0x47800000u), normal = (clamped - 0x38000000u + 0xfffu + (clamped >> 13 & 1u)) >> 13;
     const uint subnormal = uint(roundEven(min(abs(value), 1.0) * 16777216.0));
     const uint number = bits < 0x38800000u ? subnormal : normal;
     return sign | (bits > 0x7f800000u ? 0x7e00u : number);

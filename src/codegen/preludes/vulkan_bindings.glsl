@@ -28,5 +28,5 @@
 #define kiln_store_16(p, at, live, v) if (live) p##_16[at >> 4] = v
 
 /* Atomics give what was there. One of four bytes works on the word that holds its address. */
-#define kiln_swap_if_4(p, at, expected, value) atomicCompSwap(p##_4[at >> 2], expected, value)
-#define kiln_swap_if_8(p, at, expected, value) atomicCompSwap(p##_64[at >> 3], expected, value)
+#define kiln_cas_4(p, at, expected, value) atomicCompSwap(p##_4[at >> 2], expected, value)
+#define kiln_cas_8(p, at, expected, value) atomicCompSwap(p##_64[at >> 3], expected, value)

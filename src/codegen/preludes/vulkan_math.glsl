@@ -78,7 +78,7 @@ R scaled_exp(R x, int shift) {
 R kiln_exp(R x) { return scaled_exp(x, 0); }
 
 R kiln_exp2(R x) {
-    precise R held = clamp(x, -1.5 * BEYOND_EXP, 1.5 * BEYOND_EXP), whole = kiln_rint(held), r = held - whole;
+    precise R clamped = clamp(x, -1.5 * BEYOND_EXP, 1.5 * BEYOND_EXP), whole = kiln_rint(clamped), r = clamped - whole;
     return isnan(x) ? x : scale(small_expm1(r * LN2) + 1, int(whole));
 }
 

@@ -39,8 +39,8 @@ KILN_POINTER(written_2, KILN_WRITTEN, uint16_t, 2);
 #define kiln_store_16(at, live, v) if (live) written_16(at).value = v
 
 /* Atomics give what was there. One of four bytes works on the word that holds its address. */
-#define kiln_swap_if_4(at, expected, v) atomicCompSwap(KILN_WORD(written_4, at), expected, v)
+#define kiln_cas_4(at, expected, v) atomicCompSwap(KILN_WORD(written_4, at), expected, v)
 #ifdef KILN_INT64_ATOMICS
 KILN_POINTER(written_64, KILN_WRITTEN, uint64_t, 8);
-#define kiln_swap_if_8(at, expected, v) atomicCompSwap(written_64(at).value, expected, v)
+#define kiln_cas_8(at, expected, v) atomicCompSwap(written_64(at).value, expected, v)
 #endif

@@ -55,7 +55,8 @@ kiln_status kiln_cuda_load(kiln_queue *queue, const kiln_text *binary,
                            kiln_function **function);
 void kiln_cuda_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cuda_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
-/* Whether the kernel begins with kiln_await_turn(), and so may be started early. Accepts NULL. */
+/* Whether the kernel begins with kiln_await_prior_grid(), and so may be started early. Accepts
+ * NULL. */
 bool kiln_cuda_awaits_turn(const kiln_cuda_queue *queue, const kiln_function *function);
 
 /* graphs.c */

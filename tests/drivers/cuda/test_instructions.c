@@ -9,7 +9,7 @@ enum { M = 64, N = 32, K = 64 };
 typedef struct route {
     kiln_dtype type;
     int row_bytes;
-    bool a_across, b_across, wgmma;
+    bool a_mn_major, b_mn_major, wgmma;
 } route;
 
 /* Small integers, so that every sum is exact. */
@@ -18,41 +18,42 @@ static int element(int seed, int outer, int k) {
 }
 
 /* Only the first `depth` of K is in the array, and the copy engine must supply zeros after it. */
-static kiln_tensor_map operand(route way, int seed, int outer, bool across, int depth) {
+static kiln_tensor_map operand(route way, int seed, int outer, bool mn_major, int depth) {
     size_t size = kiln_dtype_size(way.type);
     char *data = kiln_test_allocate((size_t)outer * K, size);
     for (int i = 0; i < outer; i++)
         for (int k = 0; k < K; k++)
-            kiln_bits_store(way.type, data + (across ? k * outer + i : i * K + k) * size,
+            kiln_bits_store(way.type, data + (mn_major ? k * outer + i : i * K + k) * size,
                             kiln_bits_from_double(way.type, element(seed, i, k)));
     return (kiln_tensor_map){.address = upload(data, (size_t)outer * K * size),
                              .dtype = way.type,
                              .rank = 2,
-                             .sizes = {across ? outer : depth, across ? depth : outer},
-                             .stride_bytes = {size, (across ? outer : K) * size},
-                             .box = {way.row_bytes / size, across ? K : outer},
+                             .sizes = {mn_major ? outer : depth, mn_major ? depth : outer},
+                             .stride_bytes = {size, (mn_major ? outer : K) * size},
+                             .box = {way.row_bytes / size, mn_major ? K : outer},
                              .swizzle_bytes = (int16_t)way.row_bytes,
                              .rounds_to_tf32 = way.type == KILN_F32};
 }
 
 static kiln_function *build_route(route way) {
     char defines[256];
-    (void)snprintf(defines, sizeof defines,
-                   "#define TYPE %s\n#define SIZE %zu\n#define ROW_BYTES %d\n#define A_ACROSS %d\n"
-                   "#define B_ACROSS %d\n#define WGMMA %d\n",
-                   way.type == KILN_F32 ? "tf32" : kiln_dtype_short_name(way.type),
-                   kiln_dtype_size(way.type), way.row_bytes, way.a_across, way.b_across, way.wgmma);
+    (void)snprintf(
+        defines, sizeof defines,
+        "#define TYPE %s\n#define SIZE %zu\n#define ROW_BYTES %d\n#define A_MN_MAJOR %d\n"
+        "#define B_MN_MAJOR %d\n#define WGMMA %d\n",
+        way.type == KILN_F32 ? "tf32" : kiln_dtype_short_name(way.type), kiln_dtype_size(way.type),
+        way.row_bytes, way.a_mn_major, way.b_mn_major, way.wgmma);
     return build(defines, kiln_test_read_file("drivers/cuda/products.cu", NULL));
 }
 
 static void check_route(route way) {
     uint16_t c[M * N] = {0};
-    int depth = way.wgmma ? K - 5 : K, width = way.a_across ? M : N;
+    int depth = way.wgmma ? K - 5 : K, width = way.a_mn_major ? M : N;
     kiln_launch launch = {.grid = {1, 1, 1},
                           .threads = {128, 1, 1},
                           .scratch_bytes = 48 << 10,
-                          .maps = {operand(way, 0, M, way.a_across, depth),
-                                   operand(way, 9999, N, way.b_across, depth),
+                          .maps = {operand(way, 0, M, way.a_mn_major, depth),
+                                   operand(way, 9999, N, way.b_mn_major, depth),
                                    {.address = upload(c, sizeof c),
                                     .dtype = KILN_F16,
                                     .rank = 2,
@@ -68,10 +69,10 @@ static void check_route(route way) {
         for (int n = 0; n < N; n++) {
             int sum = 0;
             for (int k = 0; k < depth; k++) sum += element(0, m, k) * element(9999, n, k);
-            double got = kiln_bits_to_double(KILN_F16, c[way.a_across ? n * M + m : m * N + n]);
+            double got = kiln_bits_to_double(KILN_F16, c[way.a_mn_major ? n * M + m : m * N + n]);
             if (got != sum)
-                KILN_FAIL("rows of %d bytes, across %d and %d: c[%d, %d] is %g, not %d",
-                          way.row_bytes, way.a_across, way.b_across, m, n, got, sum);
+                KILN_FAIL("rows of %d bytes, mn_major %d and %d: c[%d, %d] is %g, not %d",
+                          way.row_bytes, way.a_mn_major, way.b_mn_major, m, n, got, sum);
         }
 }
 

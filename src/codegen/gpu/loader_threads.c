@@ -1,6 +1,6 @@
-/* Operands that the computing threads bring in themselves: by asynchronous copies where a plain
- * load allows, and otherwise through registers, loaded before a step's product and stored after it.
- */
+/* The loader in which the computing threads copy the operands themselves. A plain load uses
+ * cp.async. Any other passes through registers: it is loaded before an iteration's product, and
+ * stored to shared memory after it. */
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
@@ -15,11 +15,11 @@ static void start_copies(gpu_lowering *g, const gpu_operand *operand, gpu_point 
     const kiln_layout *layout = &operand->layout;
     if (!operand->copy_lanes) return;
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
-        kiln_gpu_place(g, layout, slot, point);
+        kiln_gpu_move_to_slot(g, layout, slot, point);
         if (point->lanes[operand->tile.axes[0]].at.offset % operand->copy_lanes) continue;
-        const char *to = kiln_gpu_total(g, kiln_gpu_shared_place(g, &operand->tile, point));
+        const char *to = kiln_gpu_total(g, kiln_gpu_shared_offset(g, &operand->tile, point));
         const char *from = kiln_gpu_address(g, operand->value, point);
-        const char *live = gpu_condition(kiln_gpu_accesses(g, operand->value, point));
+        const char *live = gpu_condition(kiln_gpu_predicate(g, operand->value, point));
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, &operand->tile, layout, point),
                          GPU_TEXT(g, "kiln_copy_%d(%s, %s, %s);",
                                   operand->copy_lanes * gpu_bytes(operand->tile.type), to, from,
@@ -30,7 +30,7 @@ static void start_copies(gpu_lowering *g, const gpu_operand *operand, gpu_point 
 static void finish(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
     if (!operand->copy_lanes)
         kiln_gpu_write_shared(g, &operand->tile, operand->value, &operand->layout,
-                              gpu_bit(operand->inner), point);
+                              gpu_bit(operand->k_axis), point);
 }
 
 static bool has_copies(const gpu_lowering *g) { return g->target->matrix_units & KILN_MATRIX_MMA; }
@@ -51,7 +51,7 @@ static int64_t reserve(gpu_lowering *g, const gpu_operand *operand, int stages, 
                             operand->tile.swizzle ? TILE_ALIGNMENT : GPU_VECTOR_BYTES, until);
 }
 
-static void feed_now(gpu_lowering *g, gpu_operand *const *operands, int count, gpu_route route,
+static void load_now(gpu_lowering *g, gpu_operand *const *operands, int count, gpu_route route,
                      kiln_ref until, const char *guard) {
     gpu_point point = {.guard = guard};
     bool any = false;
@@ -72,32 +72,32 @@ static void feed_now(gpu_lowering *g, gpu_operand *const *operands, int count, g
 
 static void start_slice_at(gpu_dot *dot, int first) {
     for (gpu_operand *operand = dot->operands; operand < dot->operands + 2; operand++)
-        operand->layout.spreads[1].origin = operand->tile.origins[gpu_is_across(operand)] = first;
+        operand->layout.dims[1].origin = operand->tile.origins[gpu_is_mn_major(operand)] = first;
 }
 
 void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot) {
-    int depth = gpu_size(g, dot->operands[0].inner);
-    for (int first = 0; first < depth; first += gpu_tile_depth(&dot->operands[0])) {
+    int k_size = gpu_size(g, dot->operands[0].k_axis);
+    for (int first = 0; first < k_size; first += gpu_tile_k(&dot->operands[0])) {
         start_slice_at(dot, first);
-        feed_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT,
+        load_now(g, (gpu_operand *[]){&dot->operands[0], &dot->operands[1]}, 2, GPU_ROUTE_AT_DOT,
                  g->w.statement, NULL);
         start_slice_at(dot, 0);
         dot->unit->multiply(g, dot);
-        for (int side = 0; side < 2 && g->slice_depth; side++) kiln_gpu_release_latest(g);
+        for (int side = 0; side < 2 && g->k_slice; side++) kiln_gpu_release_latest(g);
     }
 }
 
-void kiln_gpu_feed_once(gpu_lowering *g, gpu_pipeline *pipeline) {
-    feed_now(g, pipeline->operands, pipeline->operand_count, GPU_ROUTE_ONCE, pipeline->end,
+void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline) {
+    load_now(g, pipeline->operands, pipeline->operand_count, GPU_ROUTE_ONCE, pipeline->end,
              kiln_gpu_let(g, "bool", "%s > 0", pipeline->count));
 }
 
 void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
     pipeline->stages =
-        (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->thrift, 2);
-    /* Without asynchronous copies, the step ahead waits in registers. A second stage then saves a
-     * barrier, but on Vulkan it measures far slower. */
+        (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->dropped_stages, 2);
+    /* Without cp.async, the next iteration's operands wait in registers. A second stage then saves
+     * a barrier, but on Vulkan it measures far slower. */
     if (!has_copies(g)) pipeline->stages = g->target->language == KILN_LANGUAGE_GLSL ? 1 : 2;
     for (int i = 0; i < pipeline->operand_count; i++)
         if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
@@ -151,8 +151,8 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
              pipeline->stages - 1);
 }
 
-/* After the barrier nobody is reading the stage of the step before, so it can be filled again.
- * Loads into registers start before it, or a compiler would put them off until they are stored. */
+/* After the barrier no thread reads the previous iteration's stage, so it can be refilled. Loads
+ * into registers are issued before the barrier, or the compiler would sink them to their stores. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
     const char *spare = GPU_TEXT(g, "spare%u", loop);
@@ -180,4 +180,4 @@ static void close(gpu_lowering *g, gpu_pipeline *pipeline) {
     if (has_copies(g)) GPU_LINE(g, "kiln_copy_wait<0>();");
 }
 
-const gpu_feeder kiln_gpu_feeder_threads = {open, begin_step, end_step, close};
+const gpu_loader kiln_gpu_loader_threads = {open, begin_step, end_step, close};

@@ -1,5 +1,6 @@
-/* Masks as edges. A mask such as `first + lane < size` makes every lane do its test; as the edge of
- * an axis it ends the loops early, and leaves loads that a product can read where they lie. */
+/* Turns masks into bounds. With the mask `first + lane < size`, every lane does a test. As the
+ * bound `size - first` of an axis, it shortens the loops instead, and leaves unmasked loads that a
+ * dot can read in place. */
 #include "passes/address.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -13,10 +14,11 @@ static bool has_conjunct(kiln_ir *ir, kiln_ref mask, kiln_ref condition) {
     return false;
 }
 
-/* Whether some part of the value is a load, or a statement, that varies along `axes` if any. */
-static bool rests_on(const kiln_ir *ir, kiln_ref value, bool loads, kiln_axis_set axes) {
+/* Whether the value depends on a statement, or on a load if `loads`. Unless `axes` is 0, only those
+ * that vary along them count. */
+static bool reads_state(const kiln_ir *ir, kiln_ref value, bool loads, kiln_axis_set axes) {
     kiln_ref_set parts;
-    kiln_find_parts(ir, value, &parts);
+    kiln_find_subexpressions(ir, value, &parts);
     for (kiln_ref i = 1; i <= value; i++) {
         const kiln_inst *inst = &ir->insts[i];
         if (kiln_ref_set_has(&parts, i) && (!axes || inst->axes & axes) &&
@@ -26,28 +28,30 @@ static bool rests_on(const kiln_ir *ir, kiln_ref value, bool loads, kiln_axis_se
     return false;
 }
 
-/* The edge that says the same as the condition, or 0. */
-static kiln_ref edge_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis) {
+/* The bound that is equivalent to the condition, or 0. */
+static kiln_ref bound_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis) {
     kiln_inst test = ir->insts[condition];
     if (test.op != KILN_OP_LT || test.axes != kiln_ir_axes(ir, axis) ||
         kiln_ir_type(ir, test.args[0]) != KILN_I32)
         return 0;
-    kiln_ref room = kiln_ir_binary(ir, KILN_OP_SUB, test.args[1], test.args[0]);
-    if (kiln_stride_along(ir, room, axis) != kiln_ir_int(ir, KILN_I32, -1)) return 0;
-    return kiln_substitute(ir, room, axis, kiln_ir_int(ir, KILN_I32, 0));
+    kiln_ref distance = kiln_ir_binary(ir, KILN_OP_SUB, test.args[1], test.args[0]);
+    if (kiln_stride_along(ir, distance, axis) != kiln_ir_int(ir, KILN_I32, -1)) return 0;
+    return kiln_substitute(ir, distance, axis, kiln_ir_int(ir, KILN_I32, 0));
 }
 
-/* Whether lanes that fail the condition reach no effect: all are masked by it, and none crosses. */
+/* Whether lanes that fail the condition are unobservable: it masks every store along the axis, and
+ * no reduction or reindex moves data between lanes. */
 static bool hides_lanes(kiln_ir *ir, kiln_ref count, kiln_ref condition, kiln_ref axis) {
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     for (kiln_ref i = 1; i < count; i++) {
         kiln_inst inst = ir->insts[i];
         bool crosses = (inst.op == KILN_OP_REDUCE && inst.args[2] == axis) ||
                        (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
-                       (inst.op == KILN_OP_PICK &&
+                       (inst.op == KILN_OP_REINDEX &&
                         (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));
         bool is_effect = inst.op > KILN_OP_FETCH && inst.op <= KILN_OP_CAS && inst.axes & own;
-        /* An access that only its mask ties to the axis would no longer end with it. */
+        /* If only its mask varies along the axis, dropping the mask would make an access
+         * unconditional. */
         bool is_access =
             inst.op == KILN_OP_LOAD || (inst.op >= KILN_OP_FETCH && inst.op <= KILN_OP_CAS);
         if (is_access && inst.axes & own && !(kiln_ir_axes(ir, inst.args[1]) & own)) return false;
@@ -58,7 +62,7 @@ static bool hides_lanes(kiln_ir *ir, kiln_ref count, kiln_ref condition, kiln_re
     return true;
 }
 
-static bool edge_kept_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
+static bool bound_stored_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
     bool any = false;
     for (kiln_ref store = 1; store < count; store++) {
         if (ir->insts[store].op != KILN_OP_STORE) continue;
@@ -67,19 +71,20 @@ static bool edge_kept_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) 
              i-- > 0;) {
             kiln_axis_set axes = kiln_ir_axes(ir, conjuncts[i]);
             kiln_ref axis = axes ? ir->axes[__builtin_ctzll(axes)] : 0;
-            kiln_ref edge = axis && !ir->insts[axis].args[0] ? edge_of(ir, conjuncts[i], axis) : 0;
-            if (!edge || rests_on(ir, conjuncts[i], true, 0) ||
+            kiln_ref bound =
+                axis && !ir->insts[axis].args[0] ? bound_of(ir, conjuncts[i], axis) : 0;
+            if (!bound || reads_state(ir, conjuncts[i], true, 0) ||
                 !hides_lanes(ir, count, conjuncts[i], axis))
                 continue;
             replacements[conjuncts[i]] = kiln_ir_const(ir, KILN_BOOL, true);
-            ir->insts[axis].args[0] = edge;
+            ir->insts[axis].args[0] = bound;
             any = true;
         }
     }
     return any;
 }
 
-/* The mask of a load along the axis that gives zeros where that is false, or 0. */
+/* The mask of a load that varies along the axis and fills with zeros, or 0. */
 static kiln_ref zeroing_mask(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
     if (ir->insts[value].op == KILN_OP_CAST) value = ir->insts[value].args[0];
     const kiln_inst *load = &ir->insts[value], *fill = &ir->insts[load->args[3]];
@@ -89,21 +94,22 @@ static kiln_ref zeroing_mask(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
                : 0;
 }
 
-/* Lanes at which both operands are zero add nothing, so the dot gets an axis that ends there. */
-static bool edge_summed_axis(kiln_ir *ir, kiln_ref dot) {
+/* Lanes at which both operands are masked to zero add nothing, so the dot gets a K axis with that
+ * bound. */
+static bool bound_k_axis(kiln_ir *ir, kiln_ref dot) {
     kiln_inst inst = ir->insts[dot];
     kiln_ref axis = inst.args[3],
              masks[] = {zeroing_mask(ir, inst.args[1], axis), zeroing_mask(ir, inst.args[2], axis)};
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     if (!masks[0] || !masks[1] || ir->insts[axis].args[0] || ir->axis_count == KILN_MAX_AXES ||
-        rests_on(ir, inst.args[1], false, own) || rests_on(ir, inst.args[2], false, own))
+        reads_state(ir, inst.args[1], false, own) || reads_state(ir, inst.args[2], false, own))
         return false;
     kiln_ref conjuncts[MOST_CONJUNCTS];
     for (int i = kiln_conjuncts(ir, masks[0], conjuncts, MOST_CONJUNCTS); i-- > 0;) {
-        kiln_ref edge =
-            has_conjunct(ir, masks[1], conjuncts[i]) ? edge_of(ir, conjuncts[i], axis) : 0;
-        if (!edge) continue;
-        inst.args[3] = kiln_ir_axis(ir, (int64_t)ir->insts[axis].imm, edge);
+        kiln_ref bound =
+            has_conjunct(ir, masks[1], conjuncts[i]) ? bound_of(ir, conjuncts[i], axis) : 0;
+        if (!bound) continue;
+        inst.args[3] = kiln_ir_axis(ir, (int64_t)ir->insts[axis].imm, bound);
         for (int k = 1; k <= 2; k++)
             inst.args[k] = kiln_substitute(
                 ir,
@@ -115,15 +121,15 @@ static bool edge_summed_axis(kiln_ir *ir, kiln_ref dot) {
     return false;
 }
 
-static bool edge_summed_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
+static bool bound_k_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {
     (void)replacements;
     bool any = false;
     for (kiln_ref i = 1; i < count; i++)
-        if (ir->insts[i].op == KILN_OP_DOT) any |= edge_summed_axis(ir, i);
+        if (ir->insts[i].op == KILN_OP_DOT) any |= bound_k_axis(ir, i);
     return any;
 }
 
-bool kiln_pass_edges(kiln_ir *ir) {
-    bool summed = kiln_rewrite_with(ir, edge_summed_axes);
-    return kiln_rewrite_with(ir, edge_kept_axes) || summed;
+bool kiln_pass_bounds(kiln_ir *ir) {
+    bool changed = kiln_rewrite_with(ir, bound_k_axes);
+    return kiln_rewrite_with(ir, bound_stored_axes) || changed;
 }
