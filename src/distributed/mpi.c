@@ -2,7 +2,7 @@
 #include "distributed/mpi.h"
 
 #include "base/error.h"
-#include "base/settings.h"
+#include "distributed/launcher.h"
 #include "drivers/vendor.h"
 
 #include <dlfcn.h>
@@ -49,19 +49,8 @@ static kiln_status check(int result, const char *doing) {
     return kiln_fail(KILN_E_DEVICE, "mpi: cannot %s: %.500s", doing, message);
 }
 
-/* The launcher's variables tell which of them started this process. */
-static void *open_library(void) {
-    static const char *const libraries[] = {"libmpi.so.40", "libmpich.so.12", "libmpi.so.12"};
-    if (kiln_setting("KILN_MPI")) return dlopen(kiln_setting("KILN_MPI"), RTLD_NOW | RTLD_GLOBAL);
-    size_t first = kiln_setting("PMI_RANK") && !kiln_setting("OMPI_COMM_WORLD_RANK");
-    void *library = NULL;
-    for (size_t i = 0; i < KILN_LENGTH(libraries) && !library; i++)
-        library = dlopen(libraries[(first + i) % KILN_LENGTH(libraries)], RTLD_NOW | RTLD_GLOBAL);
-    return library;
-}
-
 kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours) {
-    void *library = open_library();
+    void *library = kiln_launcher_open_mpi();
     if (!library || kiln_bind_symbols(dlsym, library, names, KILN_LENGTH(names), &mpi))
         return kiln_fail(
             KILN_E_UNAVAILABLE,
@@ -83,7 +72,9 @@ kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours) {
     mpi.set_errhandler(communicator, constants[ERRORS_RETURN]);
     mpi.comm_rank(communicator, rank);
     mpi.comm_size(communicator, size);
-    return KILN_OK;
+    Dl_info file = {.dli_fname = "that is loaded"};
+    dladdr((void *)mpi.initialized, &file);
+    return kiln_launcher_check_size(*size, file.dli_fname);
 }
 
 void kiln_mpi_finalize(void) { mpi.finalize(); }

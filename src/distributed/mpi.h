@@ -5,7 +5,8 @@
 
 #include "runtime/collective.h"
 
-/* Initialises MPI unless the host has, and then sets `*is_ours`. */
+/* Initialises MPI unless the host has, and then sets `*is_ours`. Fails if the job's size is not
+ * the one that its launcher states. */
 kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours);
 void kiln_mpi_finalize(void);
 /* Every rank gets the `bytes` of each. */

@@ -1,8 +1,11 @@
-/* Symbols, forks, virtual devices and handles. */
+/* Libraries, symbols, forks, virtual devices and handles. */
 #include "drivers/vendor.h"
 
 #include "base/settings.h"
+#include "base/text.h"
 
+#include <dlfcn.h>
+#include <glob.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +18,31 @@ const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
         memcpy((char *)api + i * sizeof symbol, (const void *)&symbol, sizeof symbol);
     }
     return NULL;
+}
+
+void *kiln_open_under(const char *root, const char *folder, const char *name, int flags) {
+    if (!root || !*root) return NULL;
+    kiln_text pattern = {0};
+    for (; *root; root++) kiln_text_printf(&pattern, strchr("*?[\\", *root) ? "\\%c" : "%c", *root);
+    kiln_text_printf(&pattern, "/%s/%s", folder, name);
+    glob_t found;
+    void *library = NULL;
+    if (!pattern.failed && glob(pattern.chars, 0, NULL, &found) == 0) {
+        for (size_t i = 0; i < found.gl_pathc && !library; i++)
+            library = dlopen(found.gl_pathv[i], flags);
+        globfree(&found);
+    }
+    kiln_text_free(&pattern);
+    return library;
+}
+
+void kiln_own_folder(char folder[PATH_MAX]) {
+    static const char own_object = 0;
+    Dl_info info;
+    char *slash = NULL;
+    if (dladdr(&own_object, &info) && realpath(info.dli_fname, folder))
+        slash = strrchr(folder, '/');
+    *(slash ? slash : folder) = '\0';
 }
 
 kiln_status kiln_count_virtual_devices(int *devices) {

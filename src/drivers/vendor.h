@@ -4,10 +4,18 @@
 
 #include "base/memory.h"
 
+#include <limits.h>
+
 /* Fills a struct of function pointers in the order of `names`, with find(source, name). Gives the
  * first name that is missing, or NULL. */
 const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
                               const char *const *names, size_t count, void *api);
+
+/* dlopen() for the first file that matches root/folder/name and loads, or NULL. `folder` and `name`
+ * are glob patterns. A `root` that is NULL or empty matches nothing. */
+void *kiln_open_under(const char *root, const char *folder, const char *name, int flags);
+/* The folder of the file that holds Kiln's code, or "". */
+void kiln_own_folder(char folder[PATH_MAX]);
 
 /* Replaces a count of real devices by $KILN_VIRTUAL_DEVICES, if that is set. */
 kiln_status kiln_count_virtual_devices(int *devices);

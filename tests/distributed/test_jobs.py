@@ -1,6 +1,7 @@
 """Real MPI jobs on this machine, compared with one process."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,9 @@ import kiln
 from bench.environment import BUILD
 
 JOB = [sys.executable, Path(__file__).with_name("job.py")]
+# MPICH comes from PyPI, so its library is off the loader's path, where Open MPI's is.
+MPICH = Path(sys.prefix, "bin", "mpiexec.hydra")
+OPEN_MPI = shutil.which("mpiexec.openmpi") or "mpiexec"
 # For Open MPI: more ranks than cores, as any user, and through shared memory alone.
 SETTINGS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -22,10 +26,17 @@ SETTINGS = {
     "OMPI_MCA_btl": "self,vader",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
 }
+SUM_OF_SHARDS = """
+import os, kiln
+from kiln import distributed
+distributed.init()
+total = kiln.arange(10).shard(distributed.devices(), 0).sum().item()
+os.write(1, f"{distributed.rank()}/{distributed.size()}:{total} ".encode())
+"""
 
 
-def launch(ranks, *command, **variables):
-    launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
+def launch(ranks, *command, mpiexec=OPEN_MPI, **variables):
+    launcher = [mpiexec, "-n", str(ranks)] if ranks else []
     environment = {**os.environ, "KILN_DEVICE": "cpu", **SETTINGS, **variables}
     return subprocess.run(
         [*launcher, *command], env=environment, capture_output=True, text=True, timeout=200
@@ -74,6 +85,23 @@ def test_the_job_ends_with_an_error_when_a_rank_does(how, message, folder):
     done = launch(2, *JOB, how, folder)
     assert done.returncode != 0
     assert message in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("mpiexec", [MPICH, OPEN_MPI], ids=["mpich", "open_mpi"])
+def test_each_launcher_gets_its_own_library(mpiexec):
+    """Also from behind a script, and with the other library within reach."""
+    script = ["sh", "-c", '"$@" || exit', "sh", sys.executable, "-c", SUM_OF_SHARDS]
+    environment = sys.prefix if mpiexec == OPEN_MPI else ""
+    done = launch(2, *script, mpiexec=mpiexec, VIRTUAL_ENV=environment, CONDA_PREFIX="")
+    assert done.returncode == 0, done.stderr
+    assert sorted(done.stdout.split()) == ["0/2:45", "1/2:45"]
+
+
+def test_a_library_that_sees_another_size_than_its_launcher_is_refused():
+    done = launch(2, sys.executable, "-c", SUM_OF_SHARDS, mpiexec=MPICH, KILN_MPI="libmpi.so.40")
+    assert (done.returncode != 0, done.stdout) == (True, "")
+    assert "started 2 processes (PMI_SIZE), but the library" in done.stderr
+    assert "libmpi.so.40 sees 1" in done.stderr
 
 
 def test_a_missing_library_is_named(folder):
