@@ -24,6 +24,28 @@ KILN_API kiln_tensor *kiln_logsumexp(kiln_tensor *x, kiln_axes axes, bool keepdi
 KILN_API kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tensor *weight,
                                       kiln_tensor *bias, double epsilon);
 
+/* x over the root of its mean square along the last axis, times `weight`. */
+KILN_API kiln_tensor *kiln_rms_norm(kiln_tensor *x, kiln_tensor *weight, double epsilon);
+
+/* softmax(q @ k.T * scale + mask) @ v, without storing the scores. Each is [..., heads, tokens,
+ * width]. k and v may have fewer heads, each of which serves a run of q's.
+ * - `mask` broadcasts to [..., heads, queries, keys]. It is of bools, true where a key counts, or
+ * of floats that are added. For none, pass kiln_scalar(0).
+ * - Only the first `length` keys count, and the rest are not read. It is an integer scalar, or a
+ *   tensor that broadcasts to the axes before the heads. For all, pass kiln_scalar_int(KILN_OPEN).
+ * - If `causal`, a query sees no later key, and the last query is at the last key that counts.
+ * - A `scale` of NAN means 1 / sqrt(width).
+ * A query that sees no key gives zeros. */
+KILN_API kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v,
+                                     kiln_tensor *mask, bool causal, double scale,
+                                     kiln_tensor *length);
+
+/* Rotary position embedding: rotates pair i of the last axis by position * base^(-2i / width). A
+ * pair is elements i and i + width / 2, or 2i and 2i + 1 if `interleaved`. `positions` broadcasts
+ * to the other axes of x, or is [batch, tokens] beside an x of [batch, heads, tokens, width]. */
+KILN_API kiln_tensor *kiln_rotary(kiln_tensor *x, kiln_tensor *positions, double base,
+                                  bool interleaved);
+
 /* How a window moves along each spatial axis: height then width, or the one length first.
  * A stride, dilation or group count of 0 means the default, so {0} is a plain convolution.
  * These numbers, and the spatial sizes, may not exceed 2^30. */

@@ -167,6 +167,7 @@ from kiln._measuring import (
 )
 from kiln._model import Model, ModelPort, load_onnx, onnx_operators
 from kiln._nn import (
+    attention,
     avg_pool1d,
     avg_pool2d,
     conv1d,
@@ -179,6 +180,8 @@ from kiln._nn import (
     log_softmax,
     max_pool1d,
     max_pool2d,
+    rms_norm,
+    rotary,
     softmax,
 )
 from kiln._reductions import (
@@ -288,7 +291,9 @@ __all__ = [
     "float16", "float32", "float64", "floor", "floor_divide", "fmod", "from_dlpack", "full",
     "full_like", "gelu", "greater", "greater_equal", "hypot", "inf", "int16", "int32", "int64",
     "int8", "invert", "isclose", "isfinite", "isinf", "isnan", "jit", "kaiming_uniform",
-    "layer_norm", "leaky_relu", "left_shift", "less", "less_equal", "linspace", "load",
+    "layer_norm",
+    "attention", "rms_norm", "rotary",
+    "leaky_relu", "left_shift", "less", "less_equal", "linspace", "load",
     "load_graph", "load_metadata", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
     "matrix_transpose", "max", "max_pool1d", "max_pool2d", "maximum", "mean", "min", "minimum",

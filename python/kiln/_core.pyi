@@ -214,6 +214,9 @@ gelu_tanh: _Operation
 softmax: _Operation
 log_softmax: _Operation
 layer_norm: _Operation
+rms_norm: _Operation
+rotary: _Operation
+attention: _Operation
 conv1d: _Operation
 conv2d: _Operation
 conv_transpose2d: _Operation

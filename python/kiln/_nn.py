@@ -66,6 +66,50 @@ def layer_norm(
     return _core.layer_norm(x, axis, 1 if weight is None else weight, _or_zero(bias), eps)
 
 
+def rms_norm(x: TensorLike, /, weight: TensorLike | None = None, eps: float = 1e-6) -> Tensor:
+    """x over the root of its mean square along the last axis, times `weight`."""
+    return _core.rms_norm(x, 1 if weight is None else weight, eps)
+
+
+def rotary(
+    x: TensorLike, /, positions: TensorLike, base: float = 10000.0, interleaved: bool = False
+) -> Tensor:
+    """Rotary position embedding: rotates pair i of the last axis by position * base^(-2i / width).
+
+    A pair is elements i and i + width / 2, or 2i and 2i + 1 if `interleaved`. `positions`
+    broadcasts to the other axes, or is [batch, tokens] beside [batch, heads, tokens, width].
+    """
+    return _core.rotary(x, positions, base, interleaved)
+
+
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    length: TensorLike | None = None,
+) -> Tensor:
+    """softmax(q @ k.mT * scale + mask) @ v, without storing the scores.
+
+    Each is [..., heads, tokens, width], and k and v may have fewer heads. `mask` is added, or is
+    boolean and true where a key counts. Only the first `length` keys count: a number, or a tensor
+    for the axes before the heads. With `causal`, the last query is at the last key that counts.
+    A query that sees no key gives zeros.
+    """
+    every_key = -(2**63)
+    return _core.attention(
+        q,
+        k,
+        v,
+        _or_zero(mask),
+        causal,
+        float("nan") if scale is None else scale,
+        every_key if length is None else length,
+    )
+
+
 def _or_zero(bias: TensorLike | None) -> TensorLike:
     return 0 if bias is None else bias
 

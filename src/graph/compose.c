@@ -45,6 +45,15 @@ kiln_tensor *kiln_widen(kiln_tensor *x) {
     return kiln_dtype_is_half(kiln_tensor_dtype(x)) ? kiln_cast(x, KILN_F32) : x;
 }
 
+kiln_tensor *kiln_counted(const kiln_tensor *x, int axis) {
+    if (!x) return NULL;
+    const kiln_shape *shape = kiln_shape_of(x);
+    kiln_view view = {*shape};
+    view.step[axis] = 1;
+    return kiln_viewed(
+        kiln_graph_iota(kiln_tensor_device(x), KILN_I32, &KILN_SHAPE(shape->dims[axis])), &view);
+}
+
 void kiln_view_begin(kiln_view *view) {
     view->shape.rank = 0;
     memset(view->start, 0, sizeof view->start);

@@ -23,6 +23,9 @@ kiln_tensor *kiln_map_int(kiln_op op, kiln_tensor *x, int64_t value);
 kiln_tensor *kiln_cast(kiln_tensor *x, kiln_dtype dtype);
 /* Half types become float32, so that a formula of several steps rounds once. */
 kiln_tensor *kiln_widen(kiln_tensor *x);
+/* Each element's i32 coordinate along `axis`, with the device and shape of `x`. */
+kiln_tensor *kiln_counted(const kiln_tensor *x, int axis);
+
 /* The narrowest type of index that can count to `count`. */
 static inline kiln_dtype kiln_index_type(int64_t count) {
     return count <= INT32_MAX ? KILN_I32 : KILN_I64;

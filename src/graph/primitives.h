@@ -64,6 +64,31 @@ bool kiln_graph_is_update(kiln_tensor *tensor);
  * product: write it as a `mul` of expanded operands in their own type followed by a cast to the
  * accumulator's, if they are half types; otherwise cast first. The product is not rounded. */
 kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes, kiln_precision precision);
+/* The sum of a * b over the axes whose bits are set, which it keeps with size 1. The operands have
+ * one shape, and are converted to `dtype`: f32, f64, i32 or i64. The products are not rounded. */
+kiln_tensor *kiln_graph_contract(kiln_tensor *a, kiln_tensor *b, uint32_t axes, kiln_dtype dtype,
+                                 kiln_precision precision);
+
+/* What attention gives for a query whose logits are all -inf. */
+typedef enum kiln_masked_rows {
+    KILN_MASKED_ROWS_NAN, /* as a softmax does */
+    KILN_MASKED_ROWS_ZERO,
+    KILN_NAN_ROWS_ZERO /* and for one that has a NaN among them too */
+} kiln_masked_rows;
+
+typedef struct kiln_attention_options {
+    bool causal; /* the last query is at the last key that counts, and none sees a later one */
+    kiln_masked_rows masked_rows;
+    kiln_precision precision; /* of the PV product */
+} kiln_attention_options;
+
+/* softmax(logits) @ values, for [..., queries, keys] and [..., keys, width]. It has the type of the
+ * logits, f32 or f64. Those are usually a contraction with elementwise work after it, which the
+ * kernel computes a tile at a time. Unless `lengths` is NULL, it is an i32 [..., 1, 1] that says
+ * how many keys count. */
+kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln_tensor *lengths,
+                                  kiln_attention_options options);
+
 /* Running add or mul, of the same types. Each line along the axis is one sequential loop. */
 kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis);
 

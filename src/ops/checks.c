@@ -1,6 +1,8 @@
 /* Checks of what callers pass. */
 #include "ops/checks.h"
 
+#include <kiln/kiln.h>
+
 #include "base/dtype.h"
 
 #include <string.h>
@@ -113,4 +115,11 @@ kiln_status kiln_check_broadcasts_to(const char *operation, const kiln_tensor *x
 
 kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result, const kiln_tensor *operand) {
     return kiln_scope_return(scope, result == operand ? kiln_copy(result) : result);
+}
+
+kiln_status kiln_require_range(kiln_tensor *integers, int64_t low, int64_t high,
+                               const char *message) {
+    kiln_tensor *inside = kiln_map2(KILN_OP_AND, kiln_less_equal(integers, kiln_scalar_int(high)),
+                                    kiln_greater_equal(integers, kiln_scalar_int(low)));
+    return kiln_require(kiln_all(inside, KILN_ALL_AXES, false), KILN_E_INDEX, message);
 }

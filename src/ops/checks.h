@@ -35,6 +35,11 @@ kiln_status kiln_check_axes(const char *operation, const kiln_tensor *x, kiln_ax
  * over an ordinary device. */
 kiln_device *kiln_common_device(const char *operation, kiln_tensor *const *operands, size_t count);
 
+/* Fails with KILN_E_INDEX and `message` unless all of the integers are from `low` to `high`: at
+ * once, or, if they depend on the inputs of a capture, before each replay writes anything. */
+kiln_status kiln_require_range(kiln_tensor *integers, int64_t low, int64_t high,
+                               const char *message);
+
 /* Grows `shape` to what it and `other` broadcast to. False, and no error recorded, if they clash.
  */
 bool kiln_broadcast_with(kiln_shape *shape, const kiln_shape *other);

@@ -1,4 +1,6 @@
-/* Softmax and its relatives, and layer normalization. The scheduler fuses each into one kernel. */
+/* Softmax and its relatives, and the norms. The scheduler fuses each into one kernel. */
+#include <kiln/creation.h>
+
 #include "ops/layers.h"
 
 /* `x op` a reduction of it. */
@@ -65,9 +67,8 @@ kiln_tensor *kiln_logsumexp(kiln_tensor *x, kiln_axes axes, bool keepdims) {
     return finish(scope, result, kiln_tensor_dtype(x));
 }
 
-kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tensor *weight, kiln_tensor *bias,
-                             double epsilon) {
-    const char *operation = "layer_norm";
+static kiln_tensor *normalize(const char *operation, kiln_tensor *x, kiln_axes axes, bool centres,
+                              kiln_tensor *weight, kiln_tensor *bias, double epsilon) {
     kiln_tensor *operands[] = {x, weight, bias};
     uint32_t mask;
     if (!kiln_common_device(operation, operands, 3) ||
@@ -79,11 +80,22 @@ kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tensor *weight
     operands[0] = kiln_cast(x, kiln_layer_type(kiln_tensor_dtype(x)));
     kiln_dtype dtype = kiln_result_type(operands, 3);
     kiln_tensor *values = kiln_cast(operands[0], dtype == KILN_F64 ? KILN_F64 : KILN_F32);
-    kiln_tensor *centred = with_reduced(KILN_OP_SUB, values, kiln_average(values, mask));
-    kiln_tensor *variance = kiln_average(kiln_map2(KILN_OP_MUL, centred, centred), mask);
+    if (centres) values = with_reduced(KILN_OP_SUB, values, kiln_average(values, mask));
+    kiln_tensor *mean_square = kiln_average(kiln_map2(KILN_OP_MUL, values, values), mask);
     kiln_tensor *deviation =
-        kiln_map1(KILN_OP_SQRT, kiln_map_number(KILN_OP_ADD, variance, epsilon));
-    kiln_tensor *result = with_reduced(KILN_OP_MUL, centred, inverse(deviation));
+        kiln_map1(KILN_OP_SQRT, kiln_map_number(KILN_OP_ADD, mean_square, epsilon));
+    kiln_tensor *result = with_reduced(KILN_OP_MUL, values, inverse(deviation));
     result = kiln_apply_parameter(operation, KILN_OP_MUL, result, weight);
     return finish(scope, kiln_apply_parameter(operation, KILN_OP_ADD, result, bias), dtype);
+}
+
+kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tensor *weight, kiln_tensor *bias,
+                             double epsilon) {
+    return normalize("layer_norm", x, axes, true, weight, bias, epsilon);
+}
+
+kiln_tensor *kiln_rms_norm(kiln_tensor *x, kiln_tensor *weight, double epsilon) {
+    kiln_scope scope = kiln_scope_open();
+    return kiln_scope_return(
+        scope, normalize("rms_norm", x, KILN_AXES(-1), false, weight, kiln_scalar_int(0), epsilon));
 }
