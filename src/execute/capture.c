@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "execute/memory.h"
 #include "schedule/constants.h"
-#include "transform/packing.h"
+#include "transform/layouts.h"
 
 #include <stdlib.h>
 
@@ -129,10 +129,10 @@ static kiln_status prepare_weights(kiln_capture *capture, kiln_snapshot *snapsho
             input->used_directly && !is_written(input) && !kiln_tensor_is_shared(input->original);
     }
     kiln_mark_constants(snapshot);
-    KILN_TRY(kiln_choose_packings(snapshot));
+    KILN_TRY(kiln_choose_layouts(snapshot));
     for (size_t i = 0; i < snapshot->item_count; i++)
         if (snapshot->items[i].kind == KILN_NODE_PLACEHOLDER)
-            capture->inputs[snapshot->items[i].node->scalar].packing = snapshot->packings[i];
+            capture->inputs[snapshot->items[i].node->scalar].layout = snapshot->layouts[i];
     return KILN_OK;
 }
 

@@ -26,7 +26,7 @@ typedef struct kiln_captured_input {
     int result;         /* the output that it becomes, or -1 if it is never written */
     bool overwritten;   /* the program works in its memory */
     bool by_kernel; /* a user's kernel wrote it last, so memory that it shares sees the result */
-    kiln_packing packing; /* in which the program reads it */
+    kiln_layout layout; /* in which the program reads it */
     kiln_packed packed;
 } kiln_captured_input;
 

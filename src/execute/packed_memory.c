@@ -1,4 +1,4 @@
-/* A tensor's memory in a packing. Captures find one another's through the view that is left. */
+/* A tensor's memory in a layout. Captures find one another's through the view that is left. */
 #include "execute/packed_memory.h"
 
 #include "base/error.h"
@@ -7,9 +7,9 @@
 
 #include <string.h>
 
-static kiln_shape split_shape(const kiln_packing *packing) {
-    kiln_shape shape = {packing->rank};
-    memcpy(shape.dims, packing->dims, (size_t)packing->rank * sizeof *shape.dims);
+static kiln_shape split_shape(const kiln_layout *layout) {
+    kiln_shape shape = {layout->rank};
+    memcpy(shape.dims, layout->dims, (size_t)layout->rank * sizeof *shape.dims);
     return shape;
 }
 
@@ -18,18 +18,18 @@ static bool is_lazy(const kiln_node *node, kiln_node_kind kind) {
 }
 
 /* With the lock held: the memory that the node unpacks, or NULL. */
-static kiln_buffer *packed_source(const kiln_node *node, const kiln_packing *packing) {
+static kiln_buffer *packed_source(const kiln_node *node, const kiln_layout *layout) {
     if (is_lazy(node, KILN_NODE_RESHAPE)) node = node->sources[0];
-    if (!is_lazy(node, KILN_NODE_VIEW) || node->operation.rank != packing->rank) return NULL;
+    if (!is_lazy(node, KILN_NODE_VIEW) || node->operation.rank != layout->rank) return NULL;
     const kiln_node *source = node->sources[0];
     kiln_buffer *buffer = source->buffer;
     if (!buffer || buffer->shared || buffer->address % KILN_VECTOR_ALIGNMENT ||
-        source->operation.rank != packing->rank)
+        source->operation.rank != layout->rank)
         return NULL;
-    kiln_packed_view view = kiln_unpack_view(&node->operation, packing->rank);
-    for (int i = 0; i < packing->rank; i++) {
-        int axis = (int)packing->order[i];
-        int64_t size = packing->dims[axis];
+    kiln_packed_view view = kiln_unpack_view(&node->operation, layout->rank);
+    for (int i = 0; i < layout->rank; i++) {
+        int axis = (int)layout->order[i];
+        int64_t size = layout->dims[axis];
         if (node->operation.dims[axis] != size || source->operation.dims[i] != size ||
             (size > 1 && (view.axis[axis] != i || view.step[axis] != 1)))
             return NULL;
@@ -38,11 +38,11 @@ static kiln_buffer *packed_source(const kiln_node *node, const kiln_packing *pac
 }
 
 /* Sets `*view` to a lazy tensor with the same values, which reads the new memory. */
-static kiln_buffer *make_packed(kiln_tensor *tensor, const kiln_packing *packing,
+static kiln_buffer *make_packed(kiln_tensor *tensor, const kiln_layout *layout,
                                 kiln_tensor **view) {
-    kiln_view there = {{packing->rank}}, back = {split_shape(packing)};
-    for (int i = 0; i < packing->rank; i++) {
-        there.shape.dims[i] = packing->dims[there.axis[i] = (int)packing->order[i]];
+    kiln_view there = {{layout->rank}}, back = {split_shape(layout)};
+    for (int i = 0; i < layout->rank; i++) {
+        there.shape.dims[i] = layout->dims[there.axis[i] = (int)layout->order[i]];
         back.axis[there.axis[i]] = i;
         there.step[i] = back.step[i] = 1;
     }
@@ -58,7 +58,7 @@ static kiln_buffer *make_packed(kiln_tensor *tensor, const kiln_packing *packing
 
 /* While `packed` holds a node, a write to the tensor gives it another. Only memory that is shared
  * with another library changes unseen, so that is packed every time. */
-kiln_status kiln_pack_tensor(kiln_tensor *tensor, const kiln_packing *packing, bool replaces,
+kiln_status kiln_pack_tensor(kiln_tensor *tensor, const kiln_layout *layout, bool replaces,
                              kiln_packed *packed) {
     bool is_shared = kiln_tensor_is_shared(tensor);
     kiln_graph_lock();
@@ -66,7 +66,7 @@ kiln_status kiln_pack_tensor(kiln_tensor *tensor, const kiln_packing *packing, b
     bool is_known = fresh.node == packed->node && !is_shared;
     if (!is_known) {
         fresh.node->references++;
-        fresh.buffer = kiln_buffer_retain(packed_source(fresh.node, packing));
+        fresh.buffer = kiln_buffer_retain(packed_source(fresh.node, layout));
     }
     kiln_graph_unlock();
     if (is_known) return KILN_OK;
@@ -74,7 +74,7 @@ kiln_status kiln_pack_tensor(kiln_tensor *tensor, const kiln_packing *packing, b
 
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *view = NULL;
-    if (!fresh.buffer) fresh.buffer = make_packed(tensor, packing, &view);
+    if (!fresh.buffer) fresh.buffer = make_packed(tensor, layout, &view);
     kiln_graph_lock();
     if (view && replaces && !is_shared && tensor->node == fresh.node) {
         kiln_node_release_locked(tensor->node);

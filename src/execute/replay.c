@@ -70,7 +70,7 @@ static kiln_status take_arguments(run *self) {
     for (int overwritten = 0; overwritten < 2; overwritten++)
         for (size_t i = 0; i < capture->input_count; i++) {
             const kiln_captured_input *input = &capture->inputs[i];
-            if (input->argument >= 0 && input->overwritten == overwritten && !input->packing.rank)
+            if (input->argument >= 0 && input->overwritten == overwritten && !input->layout.rank)
                 KILN_TRY(take_argument(self, input));
         }
     for (size_t i = 0; i < capture->argument_count; i++)
@@ -115,8 +115,8 @@ static kiln_status take_weights(run *self) {
     kiln_capture *capture = self->capture;
     for (size_t i = 0; i < capture->input_count; i++) {
         kiln_captured_input *input = &capture->inputs[i];
-        if (!input->packing.rank) continue;
-        KILN_TRY(kiln_pack_tensor(input->fixed, &input->packing, true, &input->packed));
+        if (!input->layout.rank) continue;
+        KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, true, &input->packed));
         self->arguments[input->argument] = kiln_buffer_retain(input->packed.buffer);
     }
     if (capture->schedule.kept_count && is_setup_stale(self)) KILN_TRY(run_setup(self));

@@ -86,10 +86,9 @@ static kiln_status place_input(exporter *self, size_t slot) {
             self->homes[slot].address = kiln_format(&self->body, "(uintptr_t)input_%zu", i);
     const kiln_captured_input *input = &capture->inputs[at];
     if (self->homes[slot].address) return KILN_OK;
-    if (!input->packing.rank)
-        return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
+    if (!input->layout.rank) return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
     kiln_packed packed = {0};
-    KILN_TRY(kiln_pack_tensor(input->fixed, &input->packing, false, &packed));
+    KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, false, &packed));
     kiln_status status = add_weight(self, slot, kiln_buffer_retain(packed.buffer));
     kiln_packed_free(&packed);
     return status;

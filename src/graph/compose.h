@@ -21,7 +21,7 @@ kiln_tensor *kiln_map_number(kiln_op op, kiln_tensor *x, double value);
 kiln_tensor *kiln_map_int(kiln_op op, kiln_tensor *x, int64_t value);
 
 kiln_tensor *kiln_cast(kiln_tensor *x, kiln_dtype dtype);
-/* Half types become float32, so that a formula of several steps rounds once. */
+/* Half types become float32, so that an expression of several steps rounds once. */
 kiln_tensor *kiln_widen(kiln_tensor *x);
 /* Each element's i32 coordinate along `axis`, with the device and shape of `x`. */
 kiln_tensor *kiln_counted(const kiln_tensor *x, int axis);

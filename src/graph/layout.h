@@ -4,13 +4,13 @@
 
 #include <stdint.h>
 
-enum { KILN_MOST_PACKED_AXES = 6, KILN_WIDEST_PANEL = 64 };
+enum { KILN_MOST_LAYOUT_AXES = 6, KILN_WIDEST_PANEL = 64 };
 
 /* The tensor is reshaped to `dims`, whose axes then lie in `order`. Rank 0 is row-major. */
-typedef struct kiln_packing {
+typedef struct kiln_layout {
     int rank;
-    int8_t order[KILN_MOST_PACKED_AXES];
-    int64_t dims[KILN_MOST_PACKED_AXES];
-} kiln_packing;
+    int8_t order[KILN_MOST_LAYOUT_AXES];
+    int64_t dims[KILN_MOST_LAYOUT_AXES];
+} kiln_layout;
 
 #endif

@@ -46,7 +46,7 @@ static void split_words(kiln_ir *ir, kiln_ref value, kiln_ref words[2]) {
                     : kiln_ir_int(ir, KILN_U32, 0);
 }
 
-kiln_ref kiln_random_formula(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position) {
+kiln_ref kiln_threefry(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position) {
     enum { ROUNDS = 20, KEY_PARITY = 0x1bd11bda };
     static const int rotations[8] = {13, 15, 26, 6, 17, 29, 16, 24};
     kiln_ref keys[3], x[2];

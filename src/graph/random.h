@@ -12,7 +12,7 @@ typedef struct kiln_draws {
 kiln_draws kiln_random_take(uint64_t count);
 uint64_t kiln_random_key(kiln_draws draws, uint64_t which);
 
-/* The formula for the u32 or u64 at `position`, given the u64 `key`. */
-kiln_ref kiln_random_formula(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position);
+/* The expression for the u32 or u64 at `position`, given the u64 `key`. */
+kiln_ref kiln_threefry(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position);
 
 #endif

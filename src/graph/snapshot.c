@@ -194,6 +194,6 @@ void kiln_snapshot_free(kiln_snapshot *snapshot, const int *output_of,
     free(snapshot->items);
     free(snapshot->sources);
     free(snapshot->scalars);
-    free(snapshot->packings);
+    free(snapshot->layouts);
     *snapshot = (kiln_snapshot){0};
 }

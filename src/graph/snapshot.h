@@ -29,10 +29,10 @@ typedef struct kiln_snapshot {
     kiln_buffer **inputs; /* NULL for the placeholders of a capture */
     kiln_bits *scalars;
     size_t item_count, item_capacity, source_count, source_capacity, input_count, scalar_count;
-    uint64_t trace;         /* the capture that it is for, or 0 */
-    kiln_device *target;    /* if not NULL, it is scheduled for this, wherever its tensors are */
-    bool has_fixed_sizes;   /* so its kernels may hold them as constants */
-    kiln_packing *packings; /* one for each item; NULL unless it is a capture with weights */
+    uint64_t trace;       /* the capture that it is for, or 0 */
+    kiln_device *target;  /* if not NULL, it is scheduled for this, wherever its tensors are */
+    bool has_fixed_sizes; /* so its kernels may hold them as constants */
+    kiln_layout *layouts; /* one for each item; NULL unless it is a capture with weights */
     kiln_hash hash;
 } kiln_snapshot;
 

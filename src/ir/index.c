@@ -82,7 +82,7 @@ static kiln_index_sum describe(kiln_indices *table, const draft *sum) {
         int64_t *end = summand->factor < 0 ? &result.low : &result.high;
         *end = scaled_sum(table, *end, greatest_value(table, summand), summand->factor);
         result.variables |= summand->variables;
-        if (summand->kind != KILN_SUMMAND_VARIABLE) result.tangled |= summand->variables;
+        if (summand->kind != KILN_SUMMAND_VARIABLE) result.non_affine |= summand->variables;
     }
     return result;
 }
@@ -236,7 +236,7 @@ static kiln_division take_multiples(kiln_indices *table, kiln_index index, int64
 }
 
 /* A variable that spans whole periods of the divisor can be split at the period. */
-static void wish_for_split(kiln_indices *table, const kiln_summand *summand, int64_t divisor) {
+static void request_split(kiln_indices *table, const kiln_summand *summand, int64_t divisor) {
     enum { SPARE_VARIABLES = 4 }; /* for the table's owner */
     if (summand->kind != KILN_SUMMAND_VARIABLE || table->split_size ||
         table->variable_count >= KILN_MAX_VARIABLES - SPARE_VARIABLES)
@@ -262,7 +262,7 @@ static kiln_division divide_rest(kiln_indices *table, kiln_index index, int64_t 
         return coarse;
     }
     for (size_t i = 0; i < sum.count; i++)
-        wish_for_split(table, &table->summands[sum.first + i], divisor);
+        request_split(table, &table->summands[sum.first + i], divisor);
     kiln_summand summand = {KILN_SUMMAND_DIV, index, divisor, 1, sum.variables};
     kiln_index quotient = of_summand(table, summand);
     summand.kind = KILN_SUMMAND_MOD;

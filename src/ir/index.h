@@ -1,8 +1,8 @@
 /* Index expressions: which element a view means, as integer sums over loop variables.
  *
  * Every sum knows its range, which is what removes divisions and tests that cannot fail. A division
- * that is left can often be removed by splitting a variable in two; the table then notes the wish,
- * and its owner starts again with the finer variables. */
+ * that is left can often be removed by splitting a variable in two; the table then notes the
+ * request, and its owner starts again with the finer variables. */
 #ifndef KILN_IR_INDEX_H
 #define KILN_IR_INDEX_H
 
@@ -37,7 +37,7 @@ typedef struct kiln_index_sum {
     int64_t constant, low, high;
     size_t first, count; /* of its summands */
     kiln_variable_set variables;
-    kiln_variable_set tangled; /* those that it depends on other than by a stride */
+    kiln_variable_set non_affine; /* those that it depends on other than by a stride */
 } kiln_index_sum;
 
 typedef struct kiln_variable {
@@ -53,11 +53,11 @@ typedef struct kiln_indices {
     kiln_variable variables[KILN_MAX_VARIABLES];
     int variable_count;
     int variable_to_split;
-    int64_t split_size; /* of the faster part, or 0 if no split is wished for */
+    int64_t split_size; /* of the faster part, or 0 if no split is requested */
     kiln_status status;
 } kiln_indices;
 
-/* Makes the wished-for split, if any, and forgets every sum. Also starts a zeroed table. */
+/* Makes the requested split, if any, and forgets every sum. Also starts a zeroed table. */
 kiln_status kiln_indices_restart(kiln_indices *table);
 kiln_status kiln_indices_clone(kiln_indices *clone, const kiln_indices *table);
 void kiln_indices_free(kiln_indices *table);

@@ -8,7 +8,7 @@
 enum { KILN_SCORES, KILN_SOFTMAX, KILN_MIXTURE, KILN_ATTENTION_STAGES };
 
 typedef struct kiln_attention {
-    kiln_formula formulas[KILN_ATTENTION_STAGES];
+    kiln_expression expressions[KILN_ATTENTION_STAGES];
     /* Outer, rows and keys count alike in all three. The softmax has the first two as its columns.
      */
     kiln_plan plans[KILN_ATTENTION_STAGES];

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 /* The numbers that a group owns. */
-enum { SIZE, TILE, TILES, TURNS, TURNS_PER_SPLIT };
+enum { SIZE, TILE, TILES, ITERATIONS, ITERATIONS_PER_SPLIT };
 
 static kiln_ref apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b) {
     return kiln_ir_binary(e->ir, op, a, b);
@@ -30,7 +30,7 @@ static kiln_ref program_id(kiln_emitter *e, int axis) {
 static int64_t tile_of(const kiln_tiling *tiling, kiln_role role) {
     return role == KILN_ROLE_ROWS      ? tiling->rows
            : role == KILN_ROLE_COLUMNS ? tiling->columns
-                                       : tiling->depth;
+                                       : tiling->k;
 }
 
 static int64_t tile_count(const kiln_emitter *e, kiln_role role) {
@@ -54,13 +54,14 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     kiln_ref step =
         is_lifted ? kiln_emit_number(e, kiln_owner(role, TILE), tile) : constant(e, tile);
     bool is_first = !position || (e->specialized && size <= tile);
-    kiln_ref base = is_first ? constant(e, 0) : apply(e, KILN_OP_MUL, position, step), edge = 0;
+    kiln_ref base = is_first ? constant(e, 0) : apply(e, KILN_OP_MUL, position, step), bound = 0;
     if (size % tile || !(e->specialized || e->promises)) {
-        edge = apply(e, KILN_OP_SUB, kiln_emit_number(e, kiln_owner(role, SIZE), size), base);
-        if (is_lifted || e->index_type != KILN_I32) edge = apply(e, KILN_OP_MIN, edge, step);
-        edge = kiln_ir_cast(e->ir, KILN_I32, edge);
+        bound = apply(e, KILN_OP_SUB, kiln_emit_number(e, kiln_owner(role, SIZE), size), base);
+        if (is_lifted || e->index_type != KILN_I32) bound = apply(e, KILN_OP_MIN, bound, step);
+        bound = kiln_ir_cast(e->ir, KILN_I32, bound);
     }
-    e->counts[role] = (kiln_counting){base, kiln_ir_axis(e->ir, lanes, edge), is_lifted ? 0 : tile};
+    e->counts[role] =
+        (kiln_counting){base, kiln_ir_axis(e->ir, lanes, bound), is_lifted ? 0 : tile};
 }
 
 static kiln_axis_set kept_axes(const kiln_emitter *e) {
@@ -92,43 +93,43 @@ static kiln_ref split_number(kiln_emitter *e) {
                  kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, SIZE), outer));
 }
 
-/* With one turn there is no loop, and every statement shares one axis and so its loads. */
+/* With one iteration there is no loop, and every statement shares one axis and so its loads. */
 static bool loops(const kiln_emitter *e) {
     bool is_general = e->plan->is_tiny && !e->specialized && e->plan->reduction_count == 1;
-    return kiln_tiling_turns(e->plan, e->tiling) > 1 || is_general;
+    return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_general;
 }
 
-static kiln_ref open_turns(kiln_emitter *e) {
-    int64_t turns = kiln_tiling_turns(e->plan, e->tiling);
-    kiln_ref all = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, TURNS), turns);
+static kiln_ref open_iterations(kiln_emitter *e) {
+    int64_t iterations = kiln_tiling_iterations(e->plan, e->tiling);
+    kiln_ref all = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, ITERATIONS), iterations);
     if (e->tiling->splits == 1) return kiln_ir_loop(e->ir, all);
-    int64_t each = kiln_divide_up(turns, e->tiling->splits);
-    kiln_ref share = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, TURNS_PER_SPLIT), each);
+    int64_t each = kiln_divide_up(iterations, e->tiling->splits);
+    kiln_ref share = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, ITERATIONS_PER_SPLIT), each);
     kiln_ref first = apply(e, KILN_OP_MUL, split_number(e), share);
-    if (turns % each) share = apply(e, KILN_OP_MIN, share, apply(e, KILN_OP_SUB, all, first));
+    if (iterations % each) share = apply(e, KILN_OP_MIN, share, apply(e, KILN_OP_SUB, all, first));
     return apply(e, KILN_OP_ADD, first, kiln_ir_loop(e->ir, share));
 }
 
-static void open_depth(kiln_emitter *e) {
+static void open_k(kiln_emitter *e) {
     if (!loops(e)) {
-        if (!e->counts[KILN_ROLE_DEPTH].axis) kiln_emit_open_tile(e, KILN_ROLE_DEPTH, 0);
+        if (!e->counts[KILN_ROLE_K].axis) kiln_emit_open_tile(e, KILN_ROLE_K, 0);
         return;
     }
-    kiln_ref turn = open_turns(e), step = turn;
-    if (e->plan->groups[KILN_ROLE_STEPS].count && tile_count(e, KILN_ROLE_DEPTH) == 1) {
-        turn = 0;
+    kiln_ref iteration = open_iterations(e), step = iteration;
+    if (e->plan->groups[KILN_ROLE_STEPS].count && tile_count(e, KILN_ROLE_K) == 1) {
+        iteration = 0;
     } else if (e->plan->groups[KILN_ROLE_STEPS].count) {
         kiln_ref tiles =
-            kiln_emit_number(e, kiln_owner(KILN_ROLE_DEPTH, TILES), tile_count(e, KILN_ROLE_DEPTH));
-        step = apply(e, KILN_OP_INDEX_DIV, turn, tiles);
-        turn = apply(e, KILN_OP_INDEX_MOD, turn, tiles);
+            kiln_emit_number(e, kiln_owner(KILN_ROLE_K, TILES), tile_count(e, KILN_ROLE_K));
+        step = apply(e, KILN_OP_INDEX_DIV, iteration, tiles);
+        iteration = apply(e, KILN_OP_INDEX_MOD, iteration, tiles);
     }
     e->counts[KILN_ROLE_STEPS] = (kiln_counting){step};
-    kiln_emit_open_tile(e, KILN_ROLE_DEPTH, turn);
-    kiln_emit_forget_depth(e);
+    kiln_emit_open_tile(e, KILN_ROLE_K, iteration);
+    kiln_emit_forget_k(e);
 }
 
-static void close_depth(kiln_emitter *e) {
+static void close_k(kiln_emitter *e) {
     if (loops(e)) kiln_ir_end(e->ir);
 }
 
@@ -137,17 +138,17 @@ static kiln_ref new_total(kiln_emitter *e, const kiln_term *fold) {
                        kiln_ir_const(e->ir, fold->dtype, kiln_op_identity(fold->op, fold->dtype)));
 }
 
-/* A CPU adds to a variable many times in one `reduce`, so each turn gets a sum of its own. */
-static bool sums_each_turn_apart(const kiln_emitter *e, const kiln_term *fold) {
+/* A CPU adds to a variable many times in one `reduce`, so each iteration gets a sum of its own. */
+static bool sums_each_iteration_apart(const kiln_emitter *e, const kiln_term *fold) {
     if (e->plan->kind == KILN_PLAN_CONTRACTION) return kiln_plan_sums_by_tiles(e->plan);
     return fold->op == KILN_OP_ADD && kiln_dtype_is_float(fold->dtype) &&
            !kiln_target_is_gpu(e->plan->target);
 }
 
-static void fold_tile(kiln_emitter *e, const kiln_term *fold, kiln_ref total) {
+static void reduce_tile(kiln_emitter *e, const kiln_term *fold, kiln_ref total) {
     kiln_ir *ir = e->ir;
-    kiln_ref part = loops(e) && sums_each_turn_apart(e, fold) ? new_total(e, fold) : total;
-    kiln_ref depth = e->counts[KILN_ROLE_DEPTH].axis;
+    kiln_ref part = loops(e) && sums_each_iteration_apart(e, fold) ? new_total(e, fold) : total;
+    kiln_ref depth = e->counts[KILN_ROLE_K].axis;
     if (e->plan->kind == KILN_PLAN_CONTRACTION) {
         kiln_ref a = kiln_emit_term(e, e->plan->factors[e->tiling->swapped].term);
         kiln_ref b = kiln_emit_term(e, e->plan->factors[!e->tiling->swapped].term);
@@ -162,29 +163,29 @@ static void fold_tile(kiln_emitter *e, const kiln_term *fold, kiln_ref total) {
 }
 
 static void emit_reduction(kiln_emitter *e, kiln_term_id id) {
-    const kiln_term *fold = &e->formula->terms[id];
+    const kiln_term *fold = &e->expression->terms[id];
     if (e->plan->kind == KILN_PLAN_MAP) {
         kiln_emit_term(e, id);
         return;
     }
     kiln_ref total = new_total(e, fold);
-    open_depth(e);
-    fold_tile(e, fold, total);
-    close_depth(e);
+    open_k(e);
+    reduce_tile(e, fold, total);
+    close_k(e);
     e->terms[id] = kiln_ir_read(e->ir, total);
 }
 
 void kiln_emit_store(kiln_emitter *e, kiln_ref value) {
-    const kiln_formula *formula = e->formula;
+    const kiln_expression *expression = e->expression;
     kiln_ir *ir = e->ir;
-    kiln_ref buffer = kiln_emit_buffer(e, 0), mask = kiln_emit_term(e, formula->mask);
-    kiln_ref index = kiln_emit_index(e, formula->place);
+    kiln_ref buffer = kiln_emit_buffer(e, 0), mask = kiln_emit_term(e, expression->mask);
+    kiln_ref index = kiln_emit_index(e, expression->index);
     if (e->tiling->splits > 1) {
         kiln_ref outputs =
             kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, TILE), kiln_plan_outputs(e->plan));
         index = apply(e, KILN_OP_ADD, apply(e, KILN_OP_MUL, split_number(e), outputs), index);
     }
-    if (!formula->keeps_greatest) {
+    if (!expression->keeps_greatest) {
         kiln_ir_store(ir, buffer, index, mask, value);
         return;
     }
@@ -196,46 +197,46 @@ void kiln_emit_store(kiln_emitter *e, kiln_ref value) {
 
 static void emit_scan(kiln_emitter *e) {
     kiln_ir *ir = e->ir;
-    const kiln_term *scan = &e->formula->terms[e->formula->value];
+    const kiln_term *scan = &e->expression->terms[e->expression->value];
     /* Negative zero leaves the first element as it is. */
     kiln_ref total =
         scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
             ? kiln_ir_var(ir, kept_axes(e),
                           kiln_ir_const(ir, scan->dtype, kiln_bits_from_double(scan->dtype, -0.0)))
             : new_total(e, scan);
-    open_depth(e);
+    open_k(e);
     kiln_ref before = kiln_ir_read(ir, total);
     kiln_ir_write(ir, total, apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
     kiln_emit_store(e, kiln_ir_read(ir, total));
-    close_depth(e);
+    close_k(e);
 }
 
 static void emit_statements(kiln_emitter *e) {
-    const kiln_formula *formula = e->formula;
+    const kiln_expression *expression = e->expression;
     if (e->plan->kind == KILN_PLAN_SCAN) {
         emit_scan(e);
         return;
     }
-    for (size_t i = 1; i < formula->term_count; i++)
-        if (e->plan->usage.terms[i] && formula->terms[i].kind == KILN_TERM_REDUCE)
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (e->plan->usage.terms[i] && expression->terms[i].kind == KILN_TERM_REDUCE)
             emit_reduction(e, (kiln_term_id)i);
-    bool spreads = kiln_formula_spreads(formula);
-    if (spreads) open_depth(e);
-    kiln_emit_store(e, kiln_emit_term(e, formula->value));
-    if (spreads) close_depth(e);
+    bool stores_along_k = kiln_stores_along_k(expression);
+    if (stores_along_k) open_k(e);
+    kiln_emit_store(e, kiln_emit_term(e, expression->value));
+    if (stores_along_k) close_k(e);
 }
 
-/* With room for the lanes of a last tile that lie past the edge. */
+/* With room for the lanes of a last tile that lie past the bound. */
 static bool needs_wide_indices(const kiln_plan *plan, const kiln_tiling *tiling) {
     const int64_t limit = 1 << 30;
-    const kiln_indices *indices = &plan->formula->indices;
+    const kiln_indices *indices = &plan->expression->indices;
     for (size_t i = 0; i < indices->sum_count; i++)
         if (plan->usage.indices[i] &&
             kiln_most(indices->sums[i].high, -indices->sums[i].low) >= limit)
             return true;
     for (int role = 0; role < KILN_ROLE_COUNT; role++)
         if (kiln_plan_size(plan, role) >= limit) return true;
-    return kiln_tiling_turns(plan, tiling) >= limit;
+    return kiln_tiling_iterations(plan, tiling) >= limit;
 }
 
 /* A division for each lane is far cheaper by a constant, and a window is written out anyway. */
@@ -243,8 +244,8 @@ static bool needs_constants(const kiln_plan *plan) {
     if (plan->kind == KILN_PLAN_MAP && plan->reduction_count) return true;
     const kiln_group *groups = plan->groups;
     bool divides = !groups[KILN_ROLE_ROWS].is_straight || !groups[KILN_ROLE_COLUMNS].is_straight ||
-                   !groups[KILN_ROLE_DEPTH].is_straight;
-    const kiln_indices *indices = &plan->formula->indices;
+                   !groups[KILN_ROLE_K].is_straight;
+    const kiln_indices *indices = &plan->expression->indices;
     for (size_t i = 0; i < indices->sum_count; i++)
         for (size_t k = 0; plan->usage.indices[i] && k < indices->sums[i].count; k++) {
             kiln_summand_kind kind = indices->summands[indices->sums[i].first + k].kind;
@@ -274,14 +275,14 @@ kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_pl
     for (int i = 0; i < count; i++) emitters[i] = common;
     for (int i = 0; i < count; i++) {
         kiln_emitter *e = &emitters[i];
-        const kiln_formula *formula = e->formula = plans[i].formula;
-        size_t sums = formula->indices.sum_count;
+        const kiln_expression *expression = e->expression = plans[i].expression;
+        size_t sums = expression->indices.sum_count;
         e->plan = &plans[i];
         e->tiling = &tilings[i];
-        e->terms =
-            kiln_allocate(formula->term_count + sums + formula->operand_count, sizeof(kiln_ref));
+        e->terms = kiln_allocate(expression->term_count + sums + expression->operand_count,
+                                 sizeof(kiln_ref));
         if (!e->terms || !e->ir) return KILN_E_NOMEM;
-        e->indices = e->terms + formula->term_count;
+        e->indices = e->terms + expression->term_count;
         e->buffers = e->indices + sums;
     }
     return KILN_OK;
@@ -306,7 +307,8 @@ kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *prog
     ir->hints[KILN_HINT_STREAMS] = e->plan->streams;
     (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kind,
                    kiln_ir_hash(ir).low & 0xffffff);
-    step->executable = kiln_executable_get(program->slots[e->formula->operands[0].slot].device, ir);
+    step->executable =
+        kiln_executable_get(program->slots[e->expression->operands[0].slot].device, ir);
     e->ir = NULL;
     if (!step->executable) return kiln_earlier_failure();
     kiln_status status = kiln_program_add_step(program, step);

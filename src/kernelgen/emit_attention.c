@@ -15,7 +15,7 @@ static tiles best_tiles(const kiln_plan *scores) {
     const kiln_target *target = scores->target;
     if (target->language == KILN_LANGUAGE_IR) return (tiles){16, 16};
     if (target->language == KILN_LANGUAGE_C) return (tiles){96, 256};
-    bool is_half = kiln_dtype_is_half(scores->formula->terms[scores->factors[0].term].dtype);
+    bool is_half = kiln_dtype_is_half(scores->expression->terms[scores->factors[0].term].dtype);
     if (is_half && target->matrix_units & KILN_MATRIX_MMA) return (tiles){64, 64, 4, 2};
     int64_t rows = kiln_plan_size(scores, KILN_ROLE_ROWS) * kiln_plan_size(scores, KILN_ROLE_OUTER);
     bool is_ample =
@@ -29,7 +29,7 @@ static tiles fitting_tiles(const kiln_plan *scores, int64_t head, int64_t values
     const kiln_target *target = scores->target;
     tiles sizes = best_tiles(scores);
     size_t element = target->matrix_units & KILN_MATRIX_MMA
-                         ? kiln_dtype_size(scores->formula->terms[scores->factors[0].term].dtype)
+                         ? kiln_dtype_size(scores->expression->terms[scores->factors[0].term].dtype)
                          : sizeof(float);
     while (kiln_target_is_gpu(target) && (sizes.rows > SMALLEST || sizes.keys > SMALLEST)) {
         int64_t elements = (sizes.rows + PADDING) * (head + sizes.keys + PADDING) +
@@ -50,8 +50,8 @@ static kiln_ref exp_of_difference(kiln_ir *ir, kiln_ref a, kiln_ref b) {
 
 static void multiply(kiln_emitter *e, kiln_ref sums, kiln_ref left) {
     kiln_ref right = kiln_emit_term(e, e->plan->factors[1].term);
-    kiln_ir_dot(e->ir, sums, left, right, e->counts[KILN_ROLE_DEPTH].axis,
-                (int)e->formula->terms[e->plan->reduction].value);
+    kiln_ir_dot(e->ir, sums, left, right, e->counts[KILN_ROLE_K].axis,
+                (int)e->expression->terms[e->plan->reduction].value);
 }
 
 static kiln_ref new_sums(kiln_emitter *e) {
@@ -66,7 +66,7 @@ static kiln_ref emit_logits(const kiln_attention *attention, kiln_emitter *stage
     kiln_ref sums = new_sums(scores);
     multiply(scores, sums, kiln_emit_term(scores, scores->plan->factors[0].term));
     scores->terms[scores->plan->reduction] = kiln_ir_read(scores->ir, sums);
-    softmax->terms[attention->scores] = kiln_emit_term(scores, scores->formula->value);
+    softmax->terms[attention->scores] = kiln_emit_term(scores, scores->expression->value);
     /* Held, since both the maximum and the weights need them. */
     kiln_ref logits = kiln_emit_term(softmax, attention->logits);
     if (kiln_target_is_gpu(scores->plan->target)) return logits;
@@ -81,7 +81,7 @@ static void open_rows(kiln_emitter *stages) {
     kiln_ref outer = kiln_ir_cast(ir, scores->index_type, kiln_ir_program_id(ir, 2));
     kiln_emit_open_tile(scores, KILN_ROLE_ROWS,
                         kiln_ir_cast(ir, scores->index_type, kiln_ir_program_id(ir, 0)));
-    kiln_emit_open_tile(scores, KILN_ROLE_DEPTH, 0);
+    kiln_emit_open_tile(scores, KILN_ROLE_K, 0);
     kiln_emit_open_tile(mixture, KILN_ROLE_COLUMNS, 0);
     kiln_counting rows = mixture->counts[KILN_ROLE_ROWS] = scores->counts[KILN_ROLE_ROWS];
     scores->counts[KILN_ROLE_OUTER] = mixture->counts[KILN_ROLE_OUTER] = (kiln_counting){outer};
@@ -94,11 +94,11 @@ static void open_rows(kiln_emitter *stages) {
 
 static kiln_ref open_keys(kiln_emitter *stages) {
     kiln_emitter *scores = &stages[KILN_SCORES], *mixture = &stages[KILN_MIXTURE];
-    kiln_ref turns = kiln_emit_number(mixture, kiln_owner(KILN_ROLE_STEPS, 0),
-                                      kiln_tiling_turns(mixture->plan, mixture->tiling));
-    kiln_emit_open_tile(scores, KILN_ROLE_COLUMNS, kiln_ir_loop(scores->ir, turns));
+    kiln_ref iterations = kiln_emit_number(mixture, kiln_owner(KILN_ROLE_STEPS, 0),
+                                           kiln_tiling_iterations(mixture->plan, mixture->tiling));
+    kiln_emit_open_tile(scores, KILN_ROLE_COLUMNS, kiln_ir_loop(scores->ir, iterations));
     kiln_counting keys = scores->counts[KILN_ROLE_COLUMNS];
-    stages[KILN_SOFTMAX].counts[KILN_ROLE_DEPTH] = mixture->counts[KILN_ROLE_DEPTH] = keys;
+    stages[KILN_SOFTMAX].counts[KILN_ROLE_K] = mixture->counts[KILN_ROLE_K] = keys;
     return keys.axis;
 }
 
@@ -125,9 +125,9 @@ static void emit_statements(const kiln_attention *attention, kiln_emitter *stage
     kiln_ref before = kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_read(ir, total), shrink);
     kiln_ir_write(ir, total, kiln_ir_binary(ir, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
     kiln_ir_write(ir, sums, kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_read(ir, sums), shrink));
-    multiply(
-        mixture, sums,
-        kiln_ir_cast(ir, mixture->formula->terms[mixture->plan->factors[0].term].dtype, weights));
+    multiply(mixture, sums,
+             kiln_ir_cast(ir, mixture->expression->terms[mixture->plan->factors[0].term].dtype,
+                          weights));
     kiln_ir_write(ir, top, new_top);
     kiln_ir_end(ir);
 
@@ -137,7 +137,7 @@ static void emit_statements(const kiln_attention *attention, kiln_emitter *stage
     if (attention->zeroes_nan)
         result = kiln_ir_select(ir, kiln_ir_binary(ir, KILN_OP_LT, zero, all), result, zero);
     mixture->terms[mixture->plan->reduction] = result;
-    kiln_emit_store(mixture, kiln_emit_term(mixture, mixture->formula->value));
+    kiln_emit_store(mixture, kiln_emit_term(mixture, mixture->expression->value));
 }
 
 static kiln_work work_of(const kiln_attention *attention) {
@@ -145,7 +145,7 @@ static kiln_work work_of(const kiln_attention *attention) {
     for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++) {
         work.flops += attention->plans[stage].work.flops;
         work.bytes += attention->plans[stage].work.bytes;
-        const kiln_operand *result = attention->formulas[stage].operands;
+        const kiln_operand *result = attention->expressions[stage].operands;
         if (stage != KILN_MIXTURE)
             work.bytes -= 2 * (uint64_t)result->size * kiln_dtype_size(result->dtype);
     }
@@ -155,7 +155,7 @@ static kiln_work work_of(const kiln_attention *attention) {
 kiln_status kiln_emit_attention(kiln_program *program, const kiln_attention *attention,
                                 bool specialized) {
     const kiln_plan *plans = attention->plans, *scores = &plans[KILN_SCORES];
-    int32_t head = kiln_covering_tile(scores, KILN_ROLE_DEPTH, 16, INT32_MAX);
+    int32_t head = kiln_covering_tile(scores, KILN_ROLE_K, 16, INT32_MAX);
     int32_t values = kiln_covering_tile(&plans[KILN_MIXTURE], KILN_ROLE_COLUMNS, 16, INT32_MAX);
     tiles sizes = fitting_tiles(scores, head, values);
     const kiln_tiling tilings[] = {

@@ -1,4 +1,4 @@
-/* The IR formulas of terms and indices. */
+/* The IR expressions of terms and indices. */
 #include "kernelgen/emitter.h"
 
 #include "base/integers.h"
@@ -49,7 +49,7 @@ kiln_ref kiln_emit_number(kiln_emitter *e, int64_t owner, int64_t value) {
 
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand) {
     if (e->buffers[operand]) return e->buffers[operand];
-    const kiln_operand *about = &e->formula->operands[operand];
+    const kiln_operand *about = &e->expression->operands[operand];
     uint32_t alignment = e->promises && about->aligned ? KILN_VECTOR_ALIGNMENT
                                                        : (uint32_t)kiln_dtype_size(about->dtype);
     kiln_ref param = kiln_ir_buffer(e->ir, param_name(e, operand ? "in" : "out").chars,
@@ -86,7 +86,7 @@ static kiln_counting divide(kiln_emitter *e, kiln_op op, kiln_counting count, in
 
 /* The summands of the index that are variables of this group. */
 static kiln_ref group_part(kiln_emitter *e, kiln_role role, kiln_index index) {
-    const kiln_indices *indices = &e->formula->indices;
+    const kiln_indices *indices = &e->expression->indices;
     const kiln_group *group = &e->plan->groups[role];
     kiln_ref part = 0;
     int64_t below = 1;
@@ -110,7 +110,7 @@ static kiln_ref group_part(kiln_emitter *e, kiln_role role, kiln_index index) {
     return part;
 }
 
-static kiln_ref tangled_part(kiln_emitter *e, const kiln_summand *summand, int64_t owner) {
+static kiln_ref non_affine_part(kiln_emitter *e, const kiln_summand *summand, int64_t owner) {
     kiln_ir *ir = e->ir;
     kiln_ref value;
     if (summand->kind == KILN_SUMMAND_OPAQUE) {
@@ -127,7 +127,7 @@ static kiln_ref tangled_part(kiln_emitter *e, const kiln_summand *summand, int64
 /* What changes least often is added first, so that loops can keep the partial sums. */
 kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index) {
     if (e->indices[index]) return e->indices[index];
-    const kiln_indices *indices = &e->formula->indices;
+    const kiln_indices *indices = &e->expression->indices;
     const kiln_index_sum *sum = &indices->sums[index];
     int64_t owner = (int64_t)OWNERS_PER_INDEX * index + KILN_MAX_VARIABLES;
     kiln_ref offset = kiln_emit_number(e, owner++, sum->constant);
@@ -139,13 +139,13 @@ kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index) {
     }
     for (size_t i = 0; i < sum->count; i++, owner += 2)
         if (indices->summands[sum->first + i].kind != KILN_SUMMAND_VARIABLE)
-            value = add(e, value, tangled_part(e, &indices->summands[sum->first + i], owner));
+            value = add(e, value, non_affine_part(e, &indices->summands[sum->first + i], owner));
     return e->indices[index] = value;
 }
 
 /* The range of an index, narrowed by the place in the window. */
 static kiln_index_sum range_of(const kiln_emitter *e, kiln_index index) {
-    const kiln_indices *indices = &e->formula->indices;
+    const kiln_indices *indices = &e->expression->indices;
     const kiln_group *steps = &e->plan->groups[KILN_ROLE_STEPS];
     kiln_index_sum range = indices->sums[index];
     int64_t rest = e->window;
@@ -160,11 +160,11 @@ static kiln_index_sum range_of(const kiln_emitter *e, kiln_index index) {
 }
 
 static int64_t owner_of_term(const kiln_emitter *e, kiln_term_id id) {
-    return OWNERS_PER_INDEX * ((int64_t)e->formula->indices.sum_count + KILN_MAX_VARIABLES) + id;
+    return OWNERS_PER_INDEX * ((int64_t)e->expression->indices.sum_count + KILN_MAX_VARIABLES) + id;
 }
 
 static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
-    const kiln_term *term = &e->formula->terms[id];
+    const kiln_term *term = &e->expression->terms[id];
     int64_t bound = (int64_t)term->value;
     kiln_index_sum range = range_of(e, term->index);
     bool is_below = term->kind == KILN_TERM_BELOW;
@@ -176,16 +176,16 @@ static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
                     : kiln_ir_binary(e->ir, KILN_OP_LE, limit, index);
 }
 
-void kiln_emit_forget_depth(kiln_emitter *e) {
-    const kiln_formula *formula = e->formula;
-    for (size_t i = 1; i < formula->term_count; i++)
-        if (formula->terms[i].variables & formula->depth) e->terms[i] = 0;
-    for (size_t i = 1; i < formula->indices.sum_count; i++)
-        if (formula->indices.sums[i].variables & formula->depth) e->indices[i] = 0;
+void kiln_emit_forget_k(kiln_emitter *e) {
+    const kiln_expression *expression = e->expression;
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (expression->terms[i].variables & expression->reduced) e->terms[i] = 0;
+    for (size_t i = 1; i < expression->indices.sum_count; i++)
+        if (expression->indices.sums[i].variables & expression->reduced) e->indices[i] = 0;
 }
 
-static kiln_ref fold_in(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
-    const kiln_term *body = &e->formula->terms[reduction->args[0]];
+static kiln_ref accumulate(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
+    const kiln_term *body = &e->expression->terms[reduction->args[0]];
     if (total && reduction->op == KILN_OP_ADD && body->kind == KILN_TERM_APPLY &&
         body->op == KILN_OP_MUL && kiln_dtype_is_float(body->dtype)) {
         kiln_ref a = kiln_emit_term(e, body->args[0]), b = kiln_emit_term(e, body->args[1]);
@@ -205,8 +205,8 @@ static kiln_ref window(kiln_emitter *e, const kiln_term *reduction) {
         reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0};
     for (e->window = 0; e->window < steps; e->window++) {
         e->counts[KILN_ROLE_STEPS] = (kiln_counting){constant(e, e->window)};
-        kiln_emit_forget_depth(e);
-        totals[e->window % count] = fold_in(e, reduction, totals[e->window % count]);
+        kiln_emit_forget_k(e);
+        totals[e->window % count] = accumulate(e, reduction, totals[e->window % count]);
     }
     e->window = -1;
     while (--count) totals[0] = kiln_ir_binary(e->ir, reduction->op, totals[0], totals[count]);
@@ -222,7 +222,7 @@ static kiln_ref scalar(kiln_emitter *e, const kiln_term *term) {
 
 /* A wide integer is most often a size, such as the bound of an index. */
 static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
-    const kiln_term *term = &e->formula->terms[id];
+    const kiln_term *term = &e->expression->terms[id];
     if ((term->dtype != KILN_I32 && term->dtype != KILN_I64) || term->value <= 2 ||
         term->value >= 1 << 30)
         return kiln_ir_const(e->ir, term->dtype, term->value);
@@ -232,7 +232,7 @@ static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
 
 static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
     kiln_ir *ir = e->ir;
-    const kiln_term *term = &e->formula->terms[id];
+    const kiln_term *term = &e->expression->terms[id];
     if (term->kind == KILN_TERM_REDUCE) return window(e, term);
     kiln_ref args[3];
     for (int k = 0; k < 3; k++) args[k] = kiln_emit_term(e, term->args[k]);
@@ -243,7 +243,7 @@ static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
     case KILN_TERM_AT_LEAST:
     case KILN_TERM_BELOW: return comparison(e, id);
     case KILN_TERM_RANDOM:
-        return kiln_random_formula(ir, term->dtype, args[0], kiln_emit_index(e, term->index));
+        return kiln_threefry(ir, term->dtype, args[0], kiln_emit_index(e, term->index));
     case KILN_TERM_LOAD: {
         kiln_ref buffer = kiln_emit_buffer(e, (int)term->value);
         return kiln_ir_load(ir, buffer, kiln_emit_index(e, term->index), args[0], 0);

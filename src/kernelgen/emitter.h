@@ -12,7 +12,7 @@ typedef struct kiln_counting {
 
 typedef struct kiln_emitter {
     const kiln_plan *plan;
-    const kiln_formula *formula;
+    const kiln_expression *expression;
     const kiln_tiling *tiling;
     kiln_ir *ir;
     kiln_dtype index_type;
@@ -27,8 +27,8 @@ typedef struct kiln_emitter {
     int liftable;                    /* how many more numbers may become parameters */
 } kiln_emitter;
 
-/* emit.c. Several formulas can write one kernel, each through an emitter of its own. Free them on
- * failure too. */
+/* emit.c. Several expressions can write one kernel, each through an emitter of its own. Free them
+ * on failure too. */
 kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_plan *plans,
                                 const kiln_tiling *tilings, bool specialized,
                                 kiln_binding *bindings);
@@ -55,6 +55,6 @@ kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index);
 /* Its reductions have their values already, unless they are windows. */
 kiln_ref kiln_emit_term(kiln_emitter *e, kiln_term_id term);
 /* Forgets all that varies with the depth, because that has moved. */
-void kiln_emit_forget_depth(kiln_emitter *e);
+void kiln_emit_forget_k(kiln_emitter *e);
 
 #endif

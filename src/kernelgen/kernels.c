@@ -1,4 +1,4 @@
-/* Choosing a tiling, and rewriting a formula for the helpers that the tiling asks for. */
+/* Choosing a tiling, and rewriting an expression for the helpers that the tiling asks for. */
 #include "kernelgen/kernels.h"
 
 #include "base/error.h"
@@ -13,23 +13,23 @@
 
 _Static_assert(sizeof(kiln_tiling) <= sizeof(kiln_choice), "a choice holds a tiling");
 
-/* A formula that is being rewritten, with its plan. */
+/* An expression that is being rewritten, with its plan. */
 typedef struct rewriting {
     kiln_program *program;
-    kiln_formula formula;
+    kiln_expression expression;
     kiln_plan plan;
     bool specialized;
 } rewriting;
 
-static kiln_status add_helper(rewriting *self, const kiln_formula *formula) {
-    kiln_kernel_request request = {formula, self->specialized};
-    return formula->indices.status ? formula->indices.status
-                                   : kiln_add_kernels(self->program, &request);
+static kiln_status add_helper(rewriting *self, const kiln_expression *expression) {
+    kiln_kernel_request request = {expression, self->specialized};
+    return expression->indices.status ? expression->indices.status
+                                      : kiln_add_kernels(self->program, &request);
 }
 
 static kiln_status add_buffer(rewriting *self, kiln_dtype dtype, int64_t size,
                               kiln_operand *operand) {
-    kiln_device *device = self->program->slots[self->formula.operands[0].slot].device;
+    kiln_device *device = self->program->slots[self->expression.operands[0].slot].device;
     int slot =
         kiln_program_add_slot(self->program, device, dtype, (size_t)size * kiln_dtype_size(dtype));
     *operand = (kiln_operand){-1, slot, dtype, size, true};
@@ -49,101 +49,102 @@ static kiln_index lay_out(kiln_indices *indices, kiln_index index, const kiln_gr
 }
 
 /* The copy starts each line afresh. A GPU's mostly keeps the direction in which the factor is
- * contiguous, and a CPU's lies along the depth. */
+ * contiguous, and a CPU's lies along the k. */
 static kiln_index packed_place(rewriting *self, int side, kiln_variable_set variables,
                                int64_t *size) {
     enum { LINE = 64 };
     const kiln_group *groups = self->plan.groups, *own = &groups[KILN_ROLE_ROWS + side];
-    const kiln_group *depth = &groups[KILN_ROLE_DEPTH];
+    const kiln_group *k = &groups[KILN_ROLE_K];
     const kiln_factor *factor = &self->plan.factors[side];
-    bool by_depth = !kiln_target_is_gpu(self->plan.target) ||
-                    (factor->depth_run > factor->own_run && factor->is_matrix &&
-                     !kiln_factor_turns_when_packed(&self->plan, side));
-    kiln_indices *indices = &self->formula.indices;
+    bool along_k = !kiln_target_is_gpu(self->plan.target) ||
+                   (factor->k_run > factor->own_run && factor->is_matrix &&
+                    !kiln_factor_is_packed_transposed(&self->plan, side));
+    kiln_indices *indices = &self->expression.indices;
     *size = 1;
-    kiln_index place = lay_out(indices, 0, by_depth ? depth : own, variables, size);
+    kiln_index place = lay_out(indices, 0, along_k ? k : own, variables, size);
     *size = kiln_round_up(*size, *size > LINE ? LINE : 8);
-    place = lay_out(indices, place, by_depth ? own : depth, variables, size);
+    place = lay_out(indices, place, along_k ? own : k, variables, size);
     return lay_out(indices, place, &groups[KILN_ROLE_OUTER], variables, size);
 }
 
 static kiln_status pack(rewriting *self, int side) {
-    kiln_formula *formula = &self->formula, helper;
+    kiln_expression *expression = &self->expression, helper;
     kiln_term_id id = self->plan.factors[side].term;
-    kiln_variable_set variables = formula->terms[id].variables | formula->depth;
+    kiln_variable_set variables = expression->terms[id].variables | expression->reduced;
     int64_t size;
     kiln_index place = packed_place(self, side, variables, &size);
     kiln_operand packed;
-    KILN_TRY(add_buffer(self, formula->terms[id].dtype, size, &packed));
-    kiln_status status = kiln_formula_clone(&helper, formula);
+    KILN_TRY(add_buffer(self, expression->terms[id].dtype, size, &packed));
+    kiln_status status = kiln_expression_clone(&helper, expression);
     if (status == KILN_OK) {
         helper.operands[0] = packed;
         helper.value = id;
-        helper.place = place;
+        helper.index = place;
         helper.kept = variables;
-        helper.depth = 0;
+        helper.reduced = 0;
         status = add_helper(self, &helper);
     }
-    kiln_formula_free(&helper);
+    kiln_expression_free(&helper);
     KILN_TRY(status);
-    int operand = kiln_formula_add_operand(formula, packed);
-    formula->terms[id] = (kiln_term){KILN_TERM_LOAD, .dtype = packed.dtype, .index = place,
-                                     .value = (uint64_t)operand, .variables = variables};
-    KILN_TRY(formula->indices.status);
-    return kiln_plan_review(&self->plan, formula);
+    int operand = kiln_expression_add_operand(expression, packed);
+    expression->terms[id] = (kiln_term){KILN_TERM_LOAD, .dtype = packed.dtype, .index = place,
+                                        .value = (uint64_t)operand, .variables = variables};
+    KILN_TRY(expression->indices.status);
+    return kiln_plan_review(&self->plan, expression);
 }
 
-/* Makes the formula store its sum, in parts that the variables of `own` tell apart, and `rest` fold
- * those parts in place of the sum. Splits lie a whole result apart. */
-static kiln_status divide_sum(rewriting *self, kiln_formula *rest, const kiln_group *own,
+/* Makes the expression store its sum, in parts that the variables of `own` tell apart, and `rest`
+ * fold those parts in place of the sum. Splits lie a whole result apart. */
+static kiln_status divide_sum(rewriting *self, kiln_expression *rest, const kiln_group *own,
                               int splits) {
-    kiln_formula *formula = &self->formula;
+    kiln_expression *expression = &self->expression;
     kiln_term_id reduction = self->plan.reduction;
     int64_t size = 1;
-    kiln_index place = lay_out(&formula->indices, 0, own, own->set, &size);
+    kiln_index place = lay_out(&expression->indices, 0, own, own->set, &size);
     for (int role = KILN_ROLE_COLUMNS; role >= KILN_ROLE_OUTER; role--)
-        place = lay_out(&formula->indices, place, &self->plan.groups[role], formula->kept, &size);
+        place =
+            lay_out(&expression->indices, place, &self->plan.groups[role], expression->kept, &size);
     kiln_operand parts;
-    KILN_TRY(add_buffer(self, formula->terms[reduction].dtype, size * splits, &parts));
-    KILN_TRY(kiln_formula_clone(rest, formula));
-    formula->operands[0] = parts;
-    formula->value = reduction;
-    formula->place = place;
-    formula->terms[reduction].variables = formula->kept |= own->set;
-    formula->depth &= ~own->set;
+    KILN_TRY(add_buffer(self, expression->terms[reduction].dtype, size * splits, &parts));
+    KILN_TRY(kiln_expression_clone(rest, expression));
+    expression->operands[0] = parts;
+    expression->value = reduction;
+    expression->index = place;
+    expression->terms[reduction].variables = expression->kept |= own->set;
+    expression->reduced &= ~own->set;
 
     int split = kiln_indices_add_variable(&rest->indices, splits);
     place = kiln_index_add(&rest->indices, place, kiln_index_variable(&rest->indices, split), size);
-    int operand = kiln_formula_add_operand(rest, parts);
+    int operand = kiln_expression_add_operand(rest, parts);
     kiln_term_id part = operand ? kiln_term_load(rest, operand, place, 0) : 0;
     rest->terms[reduction].args[0] = part;
-    rest->depth = own->set | kiln_variable_parts(&rest->indices, split);
+    rest->reduced = own->set | kiln_variable_parts(&rest->indices, split);
     return rest->indices.status;
 }
 
 static kiln_status emit_split(rewriting *self, const kiln_tiling *tiling) {
-    kiln_formula rest = {0};
+    kiln_expression rest = {0};
     kiln_status status = divide_sum(self, &rest, &(kiln_group){0}, tiling->splits);
-    if (status == KILN_OK) status = kiln_plan_review(&self->plan, &self->formula);
+    if (status == KILN_OK) status = kiln_plan_review(&self->plan, &self->expression);
     if (status == KILN_OK)
         status = kiln_emit_kernel(self->program, &self->plan, tiling, self->specialized);
     if (status == KILN_OK) status = add_helper(self, &rest);
-    kiln_formula_free(&rest);
+    kiln_expression_free(&rest);
     return status;
 }
 
 static kiln_status add_in_two_stages(kiln_program *program, const kiln_kernel_request *request,
                                      const kiln_plan *plan) {
     rewriting self = {program, .plan = *plan, request->specialized};
-    kiln_formula rest = {0};
+    kiln_expression rest = {0};
     kiln_kernel_request first = *request;
-    first.formula = &self.formula;
-    kiln_status status = kiln_formula_clone(&self.formula, plan->formula);
+    first.expression = &self.expression;
+    kiln_status status = kiln_expression_clone(&self.expression, plan->expression);
     if (status == KILN_OK) status = divide_sum(&self, &rest, &plan->short_run, 1);
     if (status == KILN_OK) status = kiln_add_kernels(program, &first);
     if (status == KILN_OK) status = add_helper(&self, &rest);
-    kiln_formula_free(&self.formula);
-    kiln_formula_free(&rest);
+    kiln_expression_free(&self.expression);
+    kiln_expression_free(&rest);
     return status;
 }
 
@@ -151,10 +152,10 @@ static kiln_status rewrite_and_emit(rewriting *self, const kiln_plan *plan,
                                     const kiln_tiling *tiling, bool is_trial) {
     self->plan = *plan;
     self->plan.usage = (kiln_usage){0};
-    KILN_TRY(kiln_formula_clone(&self->formula, plan->formula));
-    for (size_t i = 0; is_trial && i < self->formula.operand_count; i++)
-        self->formula.operands[i].slot = (int)i;
-    KILN_TRY(kiln_plan_review(&self->plan, &self->formula));
+    KILN_TRY(kiln_expression_clone(&self->expression, plan->expression));
+    for (size_t i = 0; is_trial && i < self->expression.operand_count; i++)
+        self->expression.operands[i].slot = (int)i;
+    KILN_TRY(kiln_plan_review(&self->plan, &self->expression));
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
     return tiling->splits > 1
@@ -170,7 +171,7 @@ static kiln_status emit_with_helpers(kiln_program *program, const kiln_plan *pla
     rewriting self = {program, .specialized = specialized};
     kiln_status status = rewrite_and_emit(&self, plan, tiling, is_trial);
     kiln_plan_free(&self.plan);
-    kiln_formula_free(&self.formula);
+    kiln_expression_free(&self.expression);
     return status;
 }
 
@@ -181,9 +182,9 @@ typedef struct trial_source {
 
 static kiln_status fill_trial(kiln_program *program, const trial_source *source,
                               const kiln_choice *choice) {
-    const kiln_formula *formula = source->plan->formula;
-    for (size_t i = 0; i < formula->operand_count; i++) {
-        const kiln_operand *operand = &formula->operands[i];
+    const kiln_expression *expression = source->plan->expression;
+    for (size_t i = 0; i < expression->operand_count; i++) {
+        const kiln_operand *operand = &expression->operands[i];
         size_t bytes = (size_t)operand->size * kiln_dtype_size(operand->dtype);
         if (kiln_program_add_slot(program, source->device, operand->dtype, bytes) < 0)
             return KILN_E_NOMEM;
@@ -207,7 +208,7 @@ static kiln_short_text describe(const kiln_plan *plan) {
     kiln_short_text text;
     (void)snprintf(text.chars, sizeof text.chars, "%s of %" PRId64 " by %" PRId64,
                    kinds[plan->kind], kiln_plan_outputs(plan),
-                   kiln_variables_size(&plan->formula->indices, plan->formula->depth));
+                   kiln_variables_size(&plan->expression->indices, plan->expression->reduced));
     return text;
 }
 
@@ -221,7 +222,7 @@ static int position_of(const kiln_tilings *tilings, const kiln_choice *choice) {
  * so that no file can ask for a tiling that is unsafe. */
 static kiln_status find_winner(kiln_device *device, const kiln_kernel_request *request,
                                const kiln_plan *plan, const kiln_tilings *tilings, int *winner) {
-    kiln_hash key = kiln_formula_hash(plan->formula);
+    kiln_hash key = kiln_expression_hash(plan->expression);
     kiln_choice choice, candidates[KILN_MOST_TILINGS] = {0};
     *winner = kiln_tuner_recall(device, key, &choice) ? position_of(tilings, &choice) : -1;
     if (*winner >= 0 || !kiln_tuner_enabled()) return KILN_OK;
@@ -244,8 +245,8 @@ static kiln_status find_winner(kiln_device *device, const kiln_kernel_request *r
 
 static kiln_status add_planned(kiln_program *program, const kiln_kernel_request *request,
                                kiln_plan *plan) {
-    kiln_device *device = program->slots[request->formula->operands[0].slot].device;
-    KILN_TRY(kiln_plan_make(plan, request->formula, &device->target));
+    kiln_device *device = program->slots[request->expression->operands[0].slot].device;
+    KILN_TRY(kiln_plan_make(plan, request->expression, &device->target));
     if (plan->short_run.count && kiln_plan_can_split(plan))
         return add_in_two_stages(program, request, plan);
     kiln_tilings tilings;

@@ -1,16 +1,17 @@
-/* The kernels for one formula: its own, and any helpers that pack a factor or finish a split sum.
+/* The kernels for one expression: its own, and any helpers that pack a factor or finish a split
+ * sum.
  */
 #ifndef KILN_KERNELGEN_KERNELS_H
 #define KILN_KERNELGEN_KERNELS_H
 
-#include "kernelgen/formula.h"
+#include "kernelgen/expression.h"
 #include "runtime/program.h"
 
 typedef struct kiln_kernel_request {
-    const kiln_formula *formula; /* whose operands have their slots */
-    bool specialized;            /* as for kiln_emit_kernel() */
-    bool tunable;                /* it writes all of its output, so trials can be compared */
-    const kiln_bits *scalars;    /* of the run */
+    const kiln_expression *expression; /* whose operands have their slots */
+    bool specialized;                  /* as for kiln_emit_kernel() */
+    bool tunable;                      /* it writes all of its output, so trials can be compared */
+    const kiln_bits *scalars;          /* of the run */
 } kiln_kernel_request;
 
 /* Appends their steps, tiled as a stored winner says, or a search, or else the cost model. */

@@ -1,4 +1,4 @@
-/* Sorting a formula's variables into groups, by the strides that they have in memory. */
+/* Sorting an expression's variables into groups, by the strides that they have in memory. */
 #include "kernelgen/plan.h"
 
 #include "base/error.h"
@@ -16,7 +16,7 @@ enum {
     GRAIN_BYTES = 16
 };
 
-static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->formula->indices; }
+static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->expression->indices; }
 
 static int64_t size_of(const kiln_indices *indices, int variable) {
     return indices->variables[variable].size;
@@ -84,19 +84,19 @@ static void take_all(kiln_plan *plan, kiln_role role, kiln_variable_set all, kil
     fill(plan, role, &all, order, INT64_MAX);
 }
 
-static int64_t footprint_of(const kiln_formula *formula, const kiln_term *load) {
-    return kiln_least(formula->operands[load->value].size,
-                      kiln_variables_size(&formula->indices, load->variables));
+static int64_t footprint_of(const kiln_expression *expression, const kiln_term *load) {
+    return kiln_least(expression->operands[load->value].size,
+                      kiln_variables_size(&expression->indices, load->variables));
 }
 
 /* The load among `terms` that reads the most and varies with any of `variables`, or term 0. */
-static const kiln_term *largest_load(const kiln_formula *formula, const bool *terms,
+static const kiln_term *largest_load(const kiln_expression *expression, const bool *terms,
                                      kiln_variable_set variables) {
-    const kiln_term *best = formula->terms;
-    for (size_t i = 1; i < formula->term_count; i++) {
-        const kiln_term *term = &formula->terms[i];
+    const kiln_term *best = expression->terms;
+    for (size_t i = 1; i < expression->term_count; i++) {
+        const kiln_term *term = &expression->terms[i];
         if (terms[i] && term->kind == KILN_TERM_LOAD && term->variables & variables &&
-            (!best->kind || footprint_of(formula, term) > footprint_of(formula, best)))
+            (!best->kind || footprint_of(expression, term) > footprint_of(expression, best)))
             best = term;
     }
     return best;
@@ -113,11 +113,11 @@ static int unit_variable(const kiln_plan *plan, kiln_variable_set variables, kil
 
 static void start_rows_for_transposing(kiln_plan *plan, kiln_variable_set *rest) {
     enum { SHORTEST_RUN = 4 };
-    const kiln_formula *formula = plan->formula;
-    for (size_t i = 1; i < formula->term_count && !plan->transposes; i++) {
-        const kiln_term *load = &formula->terms[i];
+    const kiln_expression *expression = plan->expression;
+    for (size_t i = 1; i < expression->term_count && !plan->transposes; i++) {
+        const kiln_term *load = &expression->terms[i];
         if (!plan->usage.terms[i] || load->kind != KILN_TERM_LOAD ||
-            footprint_of(formula, load) < plan->groups[KILN_ROLE_COLUMNS].size * SHORTEST_RUN ||
+            footprint_of(expression, load) < plan->groups[KILN_ROLE_COLUMNS].size * SHORTEST_RUN ||
             !(load->variables & plan->groups[KILN_ROLE_COLUMNS].set) ||
             unit_variable(plan, plan->groups[KILN_ROLE_COLUMNS].set, load->index) >= 0 ||
             unit_variable(plan, *rest, load->index) < 0)
@@ -129,26 +129,26 @@ static void start_rows_for_transposing(kiln_plan *plan, kiln_variable_set *rest)
 
 static void plan_map(kiln_plan *plan) {
     enum { CPU_COLUMNS = 16, GPU_COLUMNS = 32, CPU_TILE = 1024 };
-    const kiln_formula *formula = plan->formula;
+    const kiln_expression *expression = plan->expression;
     bool is_gpu = kiln_target_is_gpu(plan->target);
-    kiln_variable_set rest = formula->kept;
-    fill(plan, KILN_ROLE_COLUMNS, &rest, formula->place, is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
+    kiln_variable_set rest = expression->kept;
+    fill(plan, KILN_ROLE_COLUMNS, &rest, expression->index, is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
     start_rows_for_transposing(plan, &rest);
     int64_t rows = is_gpu ? INT64_MAX : CPU_TILE / kiln_plan_size(plan, KILN_ROLE_COLUMNS);
     if (plan->reduction_count && !is_gpu) rows *= 8;
-    fill(plan, KILN_ROLE_ROWS, &rest, formula->place, plan->is_tiny && !is_gpu ? 1 : rows);
-    take_all(plan, KILN_ROLE_OUTER, rest, formula->place);
-    take_all(plan, KILN_ROLE_STEPS, formula->depth, 0);
+    fill(plan, KILN_ROLE_ROWS, &rest, expression->index, plan->is_tiny && !is_gpu ? 1 : rows);
+    take_all(plan, KILN_ROLE_OUTER, rest, expression->index);
+    take_all(plan, KILN_ROLE_STEPS, expression->reduced, 0);
 }
 
-/* Many short folds are faster side by side, unless that turns their loads into gathers. */
+/* Many short reduces are faster side by side, unless that iterations their loads into gathers. */
 static bool is_window(const kiln_plan *plan, const kiln_term *load) {
-    const kiln_formula *formula = plan->formula;
-    int64_t length = kiln_variables_size(indices_of(plan), formula->depth);
+    const kiln_expression *expression = plan->expression;
+    int64_t length = kiln_variables_size(indices_of(plan), expression->reduced);
     if (length > LARGEST_WINDOW || kiln_plan_outputs(plan) < FEWEST_WINDOWS ||
-        kiln_formula_spreads(formula))
+        kiln_stores_along_k(expression))
         return false;
-    int column = fastest(plan, formula->kept, formula->place);
+    int column = fastest(plan, expression->kept, expression->index);
     return length <= SHORT_WINDOW ||
            llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
 }
@@ -158,13 +158,13 @@ static bool is_window(const kiln_plan *plan, const kiln_term *load) {
 static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
     kiln_group run = {.size = 1};
-    for (kiln_variable_set rest = plan->formula->depth; rest; rest &= ~run.set) {
+    for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
         int next = fastest(plan, rest, load->index);
         if (kiln_index_stride(indices_of(plan), load->index, next) != run.size) break;
         append(plan, &run, next);
     }
-    kiln_variable_set rest = plan->formula->depth & ~run.set;
-    int column = fastest(plan, plan->formula->kept, load->index);
+    kiln_variable_set rest = plan->expression->reduced & ~run.set;
+    int column = fastest(plan, plan->expression->kept, load->index);
     if (!run.count || run.size >= LONGEST || column == KILN_NO_VARIABLE ||
         kiln_index_stride(indices_of(plan), load->index, column) != run.size ||
         kiln_variables_size(indices_of(plan), rest) < VECTOR)
@@ -174,42 +174,42 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
         plan->short_run = run;
 }
 
-static void plan_fold(kiln_plan *plan, const kiln_term *load) {
-    enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_DEPTH = 64, GPU_DEPTH = 256 };
-    const kiln_formula *formula = plan->formula;
+static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
+    enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_K = 64, GPU_K = 256 };
+    const kiln_expression *expression = plan->expression;
     bool is_gpu = kiln_target_is_gpu(plan->target);
-    kiln_variable_set kept = formula->kept, depth = formula->depth;
-    plan->folds_runs = !kept || unit_variable(plan, depth, load->index) >= 0;
+    kiln_variable_set kept = expression->kept, reduced = expression->reduced;
+    plan->reduces_runs = !kept || unit_variable(plan, reduced, load->index) >= 0;
     /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
-    bool is_by_runs = !is_gpu && !plan->folds_runs && unit_variable(plan, kept, load->index) >= 0;
-    fill(plan, KILN_ROLE_COLUMNS, &kept, plan->folds_runs ? formula->place : load->index,
+    bool is_by_runs = !is_gpu && !plan->reduces_runs && unit_variable(plan, kept, load->index) >= 0;
+    fill(plan, KILN_ROLE_COLUMNS, &kept, plan->reduces_runs ? expression->index : load->index,
          is_gpu       ? INT64_MAX
          : is_by_runs ? 1
                       : CPU_COLUMNS);
     /* A long fold repays the divisions that finding its outputs then takes. */
-    bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_formula_spreads(formula) &&
-                   !plan->is_tiny && kiln_variables_size(indices_of(plan), depth) >= CPU_DEPTH;
+    bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_stores_along_k(expression) &&
+                   !plan->is_tiny && kiln_variables_size(indices_of(plan), reduced) >= CPU_K;
     while (is_by_runs && kept &&
            plan->groups[KILN_ROLE_COLUMNS].size < (is_long ? CPU_BAND : CPU_COLUMNS) &&
            kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
                plan->groups[KILN_ROLE_COLUMNS].size)
         fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
-    take_all(plan, KILN_ROLE_OUTER, kept, formula->place);
+    take_all(plan, KILN_ROLE_OUTER, kept, expression->index);
     if (plan->kind == KILN_PLAN_SCAN) {
         /* A scan runs in the order of its axis, which is the order in which it is stored. */
-        take_all(plan, KILN_ROLE_STEPS, depth, formula->place);
+        take_all(plan, KILN_ROLE_STEPS, reduced, expression->index);
         return;
     }
-    if (plan->folds_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
-    fill(plan, KILN_ROLE_DEPTH, &depth, load->index, is_gpu ? GPU_DEPTH : CPU_DEPTH);
-    take_all(plan, KILN_ROLE_STEPS, depth, load->index);
+    if (plan->reduces_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
+    fill(plan, KILN_ROLE_K, &reduced, load->index, is_gpu ? GPU_K : CPU_K);
+    take_all(plan, KILN_ROLE_STEPS, reduced, load->index);
 }
 
-static kiln_status find_main_load(const kiln_formula *formula, kiln_term_id term,
+static kiln_status find_main_load(const kiln_expression *expression, kiln_term_id term,
                                   const kiln_term **load) {
     kiln_usage usage = {0};
-    KILN_TRY(kiln_usage_add_term(&usage, formula, term));
-    *load = largest_load(formula, usage.terms, ~(kiln_variable_set)0);
+    KILN_TRY(kiln_usage_add_term(&usage, expression, term));
+    *load = largest_load(expression, usage.terms, ~(kiln_variable_set)0);
     kiln_usage_free(&usage);
     return KILN_OK;
 }
@@ -234,42 +234,41 @@ static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load) {
         if (factor != 1 || has_run) common = kiln_gcd(common, factor); /* a window slides */
         has_run |= factor == 1;
     }
-    return plan->formula->operands[load->value].aligned && common % grain == 0;
+    return plan->expression->operands[load->value].aligned && common % grain == 0;
 }
 
 static kiln_status describe_factor(kiln_plan *plan, int side) {
-    const kiln_formula *formula = plan->formula;
+    const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
     const kiln_group *own = &plan->groups[KILN_ROLE_ROWS + side];
-    const kiln_group *depth = &plan->groups[KILN_ROLE_DEPTH];
+    const kiln_group *k = &plan->groups[KILN_ROLE_K];
     kiln_factor *factor = &plan->factors[side];
     const kiln_term *load;
-    KILN_TRY(find_main_load(formula, factor->term, &load));
+    KILN_TRY(find_main_load(expression, factor->term, &load));
     factor->own_run = contiguous_run(plan, own, load->index);
-    factor->depth_run = contiguous_run(plan, depth, load->index);
-    factor->footprint = load->kind ? footprint_of(formula, load) : 1;
-    factor->is_plain = load == &formula->terms[factor->term] && !load->args[0] &&
-                       !indices->sums[load->index].tangled;
+    factor->k_run = contiguous_run(plan, k, load->index);
+    factor->footprint = load->kind ? footprint_of(expression, load) : 1;
+    factor->is_plain = load == &expression->terms[factor->term] && !load->args[0] &&
+                       !indices->sums[load->index].non_affine;
     factor->is_matrix = factor->is_plain &&
                         kiln_group_run(indices, own, 0, load->index) == own->count &&
-                        kiln_group_run(indices, depth, 0, load->index) == depth->count;
-    factor->has_aligned_runs =
-        factor->own_run * factor->depth_run > 1 && has_aligned_runs(plan, load);
+                        kiln_group_run(indices, k, 0, load->index) == k->count;
+    factor->has_aligned_runs = factor->own_run * factor->k_run > 1 && has_aligned_runs(plan, load);
     factor->is_aligned = factor->is_matrix && factor->has_aligned_runs;
     return KILN_OK;
 }
 
-/* A GPU steps through the depth in short tiles. With the longest variable first, the others, which
- * are the places in a window, are the same throughout a tile. */
-static void take_longest_first(kiln_plan *plan, kiln_variable_set depth) {
-    while (depth) {
-        int longest = __builtin_ctzll(depth);
-        for (kiln_variable_set rest = depth; rest; rest &= rest - 1)
+/* A GPU steps through the reduced in short tiles. With the longest variable first, the others,
+ * which are the places in a window, are the same throughout a tile. */
+static void take_longest_first(kiln_plan *plan, kiln_variable_set reduced) {
+    while (reduced) {
+        int longest = __builtin_ctzll(reduced);
+        for (kiln_variable_set rest = reduced; rest; rest &= rest - 1)
             if (size_of(indices_of(plan), __builtin_ctzll(rest)) >
                 size_of(indices_of(plan), longest))
                 longest = __builtin_ctzll(rest);
-        append(plan, &plan->groups[KILN_ROLE_DEPTH], longest);
-        depth &= ~kiln_variable_bit(longest);
+        append(plan, &plan->groups[KILN_ROLE_K], longest);
+        reduced &= ~kiln_variable_bit(longest);
     }
 }
 
@@ -277,30 +276,31 @@ static void take_longest_first(kiln_plan *plan, kiln_variable_set depth) {
  * one in the order of its runs. */
 static bool left_sets_order(const kiln_plan *plan, const kiln_term *left) {
     enum { MANY_ROWS = 64, LINE = 16 };
-    int unit = unit_variable(plan, plan->formula->depth, left->index);
+    int unit = unit_variable(plan, plan->expression->reduced, left->index);
     return !kiln_target_is_gpu(plan->target) && kiln_plan_size(plan, KILN_ROLE_ROWS) >= MANY_ROWS &&
            unit != KILN_NO_VARIABLE && size_of(indices_of(plan), unit) >= LINE;
 }
 
-static void order_depth(kiln_plan *plan, const kiln_term *const loads[2]) {
-    const kiln_formula *formula = plan->formula;
-    int larger = !loads[0]->kind || (loads[1]->kind && footprint_of(formula, loads[1]) >
-                                                           footprint_of(formula, loads[0]));
-    bool has_runs = unit_variable(plan, formula->depth, loads[larger]->index) >= 0;
+static void order_k(kiln_plan *plan, const kiln_term *const loads[2]) {
+    const kiln_expression *expression = plan->expression;
+    int larger = !loads[0]->kind || (loads[1]->kind && footprint_of(expression, loads[1]) >
+                                                           footprint_of(expression, loads[0]));
+    bool has_runs = unit_variable(plan, expression->reduced, loads[larger]->index) >= 0;
     /* In a window, a kept variable moves by one as well, and has the longer runs. */
-    bool slides = unit_variable(plan, formula->kept, loads[larger]->index) >= 0 && has_runs &&
-                  size_of(indices_of(plan), fastest(plan, formula->depth, loads[larger]->index)) <
-                      size_of(indices_of(plan), fastest(plan, formula->kept, loads[larger]->index));
+    bool slides =
+        unit_variable(plan, expression->kept, loads[larger]->index) >= 0 && has_runs &&
+        size_of(indices_of(plan), fastest(plan, expression->reduced, loads[larger]->index)) <
+            size_of(indices_of(plan), fastest(plan, expression->kept, loads[larger]->index));
     if (plan->has_panels)
-        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[1]->index);
+        take_all(plan, KILN_ROLE_K, expression->reduced, loads[1]->index);
     else if (!slides && left_sets_order(plan, loads[0]))
-        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[0]->index);
+        take_all(plan, KILN_ROLE_K, expression->reduced, loads[0]->index);
     else if (has_runs && !slides)
-        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[larger]->index);
+        take_all(plan, KILN_ROLE_K, expression->reduced, loads[larger]->index);
     else if (kiln_target_is_gpu(plan->target))
-        take_longest_first(plan, formula->depth);
+        take_longest_first(plan, expression->reduced);
     else
-        take_all(plan, KILN_ROLE_DEPTH, formula->depth, loads[!larger]->index);
+        take_all(plan, KILN_ROLE_K, expression->reduced, loads[!larger]->index);
 }
 
 /* Columns that are long enough end where the store would jump, as from one image to the next. */
@@ -308,7 +308,7 @@ static void keep_one_image(kiln_plan *plan) {
     enum { LONG_ENOUGH = 1024 };
     const kiln_group *all = &plan->groups[KILN_ROLE_COLUMNS];
     kiln_group first = {.size = 1};
-    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->formula->place);
+    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->expression->index);
          first.count < count;)
         append(plan, &first, all->variables[first.count]);
     if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
@@ -317,8 +317,9 @@ static void keep_one_image(kiln_plan *plan) {
 static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
     kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
     int first = columns->variables[0];
-    plan->has_panels = load == &plan->formula->terms[plan->factors[1].term] &&
-                       plan->formula->operands[load->value].is_packed && load->dtype == KILN_F32 &&
+    plan->has_panels = load == &plan->expression->terms[plan->factors[1].term] &&
+                       plan->expression->operands[load->value].is_packed &&
+                       load->dtype == KILN_F32 &&
                        kiln_index_stride(indices_of(plan), load->index, first) == 1 &&
                        size_of(indices_of(plan), first) <= KILN_WIDEST_PANEL;
     if (!plan->has_panels) return;
@@ -327,27 +328,27 @@ static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
 }
 
 static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product) {
-    const kiln_formula *formula = plan->formula;
+    const kiln_expression *expression = plan->expression;
     kiln_variable_set matrix = product->own[0] | product->own[1];
-    int columns = product->own[1] >> fastest(plan, matrix, formula->place) & 1;
+    int columns = product->own[1] >> fastest(plan, matrix, expression->index) & 1;
     const kiln_term *loads[2];
     for (int side = 0; side < 2; side++) {
         int which = side ? columns : !columns;
         plan->factors[side].term = product->factors[which];
-        KILN_TRY(find_main_load(formula, product->factors[which], &loads[side]));
+        KILN_TRY(find_main_load(expression, product->factors[which], &loads[side]));
         /* After a long sum, the order of the loads matters more than that of the store. */
-        bool by_load = kiln_variables_size(indices_of(plan), formula->depth) >= LONG_SUM &&
+        bool by_load = kiln_variables_size(indices_of(plan), expression->reduced) >= LONG_SUM &&
                        unit_variable(plan, product->own[which], loads[side]->index) >= 0;
         take_all(plan, KILN_ROLE_ROWS + side, product->own[which],
-                 by_load ? loads[side]->index : formula->place);
+                 by_load ? loads[side]->index : expression->index);
     }
     if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
     if (plan->target->language == KILN_LANGUAGE_C) keep_one_panel(plan, loads[1]);
     take_all(plan, KILN_ROLE_OUTER,
-             formula->kept & ~plan->groups[KILN_ROLE_ROWS].set &
+             expression->kept & ~plan->groups[KILN_ROLE_ROWS].set &
                  ~plan->groups[KILN_ROLE_COLUMNS].set,
-             formula->place);
-    order_depth(plan, loads);
+             expression->index);
+    order_k(plan, loads);
     return KILN_OK;
 }
 
@@ -363,42 +364,42 @@ static void count_bytes(kiln_plan *plan, kiln_dtype dtype, int64_t elements) {
 }
 
 static kiln_status survey(kiln_plan *plan) {
-    const kiln_formula *formula = plan->formula;
+    const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
     kiln_usage_free(&plan->usage);
-    KILN_TRY(kiln_usage_add_store(&plan->usage, formula));
+    KILN_TRY(kiln_usage_add_store(&plan->usage, expression));
     plan->work = (kiln_work){0};
     plan->reduction_count = 0;
-    for (size_t i = 1; i < formula->term_count; i++) {
-        const kiln_term *term = &formula->terms[i];
+    for (size_t i = 1; i < expression->term_count; i++) {
+        const kiln_term *term = &expression->terms[i];
         if (!plan->usage.terms[i]) continue;
-        bool folds = term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN;
+        bool reduces = term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN;
         bool computes = term->kind == KILN_TERM_APPLY && term->op != KILN_OP_CAST &&
                         (term->dtype != KILN_BOOL || term->op != KILN_OP_AND);
-        if (folds || computes)
-            plan->work.flops =
-                capped_sum(plan->work.flops,
-                           kiln_variables_size(indices, folds ? formula->kept | formula->depth
-                                                              : term->variables));
+        if (reduces || computes)
+            plan->work.flops = capped_sum(
+                plan->work.flops,
+                kiln_variables_size(indices, reduces ? expression->kept | expression->reduced
+                                                     : term->variables));
         if (term->kind == KILN_TERM_LOAD)
-            count_bytes(plan, term->dtype, footprint_of(formula, term));
-        plan->reduction_count += folds;
-        if (folds) plan->reduction = (kiln_term_id)i;
+            count_bytes(plan, term->dtype, footprint_of(expression, term));
+        plan->reduction_count += reduces;
+        if (reduces) plan->reduction = (kiln_term_id)i;
     }
-    kiln_variable_set stored = formula->kept | indices->sums[formula->place].variables;
-    count_bytes(plan, formula->operands[0].dtype, kiln_variables_size(indices, stored));
+    kiln_variable_set stored = expression->kept | indices->sums[expression->index].variables;
+    count_bytes(plan, expression->operands[0].dtype, kiln_variables_size(indices, stored));
     return KILN_OK;
 }
 
 static bool streams(const kiln_plan *plan) {
     enum { CACHED_BYTES = 32 << 20, LINE_BYTES = 64 };
-    const kiln_formula *formula = plan->formula;
-    const kiln_operand *output = &formula->operands[0];
-    bool spreads = kiln_formula_spreads(formula);
-    kiln_role along = spreads && plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS;
-    int64_t run = contiguous_run(plan, &plan->groups[along], formula->place);
-    int64_t stored =
-        kiln_variables_size(indices_of(plan), formula->kept | (spreads ? formula->depth : 0));
+    const kiln_expression *expression = plan->expression;
+    const kiln_operand *output = &expression->operands[0];
+    bool stores_along_k = kiln_stores_along_k(expression);
+    kiln_role along = stores_along_k && plan->reduces_runs ? KILN_ROLE_K : KILN_ROLE_COLUMNS;
+    int64_t run = contiguous_run(plan, &plan->groups[along], expression->index);
+    int64_t stored = kiln_variables_size(
+        indices_of(plan), expression->kept | (stores_along_k ? expression->reduced : 0));
     int64_t size = (int64_t)kiln_dtype_size(output->dtype);
     return plan->target->language == KILN_LANGUAGE_C && stored == output->size &&
            stored > CACHED_BYTES / size && (run == stored || run % (LINE_BYTES / size) == 0);
@@ -418,50 +419,52 @@ static kiln_status describe_groups(kiln_plan *plan) {
     return KILN_OK;
 }
 
-kiln_status kiln_plan_face_forward(kiln_formula *formula) {
-    enum { LONG_FOLD = 64 };
-    if (formula->terms[formula->value].kind == KILN_TERM_SCAN || kiln_formula_spreads(formula) ||
-        kiln_variables_size(&formula->indices, formula->depth) <= LONG_FOLD)
+kiln_status kiln_plan_face_forward(kiln_expression *expression) {
+    enum { LONG_REDUCTION = 64 };
+    if (expression->terms[expression->value].kind == KILN_TERM_SCAN ||
+        kiln_stores_along_k(expression) ||
+        kiln_variables_size(&expression->indices, expression->reduced) <= LONG_REDUCTION)
         return KILN_OK;
     const kiln_term *load;
-    KILN_TRY(find_main_load(formula, formula->value, &load));
-    if (load->variables != (formula->kept | formula->depth)) return KILN_OK;
-    for (int variable = 0; variable < formula->indices.variable_count; variable++)
-        if (kiln_index_stride(&formula->indices, load->index, variable) < 0)
-            kiln_indices_reverse(&formula->indices, variable);
+    KILN_TRY(find_main_load(expression, expression->value, &load));
+    if (load->variables != (expression->kept | expression->reduced)) return KILN_OK;
+    for (int variable = 0; variable < expression->indices.variable_count; variable++)
+        if (kiln_index_stride(&expression->indices, load->index, variable) < 0)
+            kiln_indices_reverse(&expression->indices, variable);
     return KILN_OK;
 }
 
-kiln_status kiln_plan_make(kiln_plan *plan, const kiln_formula *formula,
+kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
                            const kiln_target *target) {
-    plan->formula = formula;
+    plan->expression = expression;
     plan->target = target;
     for (int role = 0; role < KILN_ROLE_COUNT; role++) plan->groups[role].size = 1;
     KILN_TRY(survey(plan));
-    int64_t points = kiln_variables_size(&formula->indices, formula->kept | formula->depth);
+    int64_t points =
+        kiln_variables_size(&expression->indices, expression->kept | expression->reduced);
     if (points > KILN_MAX_POINTS)
         return kiln_fail(KILN_E_LIMIT, "one kernel can visit at most 2^60 elements");
     plan->is_tiny = points <= TINY_POINTS;
-    const kiln_term *load = largest_load(formula, plan->usage.terms, formula->depth);
+    const kiln_term *load = largest_load(expression, plan->usage.terms, expression->reduced);
     kiln_product product;
-    if (formula->terms[formula->value].kind == KILN_TERM_SCAN) {
+    if (expression->terms[expression->value].kind == KILN_TERM_SCAN) {
         plan->kind = KILN_PLAN_SCAN;
-        plan_fold(plan, load);
-    } else if (plan->reduction_count == 1 && !kiln_formula_spreads(formula) &&
-               kiln_formula_find_product(formula, plan->reduction, &product)) {
+        plan_reduction(plan, load);
+    } else if (plan->reduction_count == 1 && !kiln_stores_along_k(expression) &&
+               kiln_expression_find_product(expression, plan->reduction, &product)) {
         plan->kind = KILN_PLAN_CONTRACTION;
         KILN_TRY(plan_contraction(plan, &product));
-    } else if (formula->depth && !is_window(plan, load)) {
+    } else if (expression->reduced && !is_window(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
-        plan_fold(plan, load);
+        plan_reduction(plan, load);
     } else {
         plan_map(plan);
     }
     return describe_groups(plan);
 }
 
-kiln_status kiln_plan_review(kiln_plan *plan, const kiln_formula *formula) {
-    plan->formula = formula;
+kiln_status kiln_plan_review(kiln_plan *plan, const kiln_expression *expression) {
+    plan->expression = expression;
     KILN_TRY(survey(plan));
     return describe_groups(plan);
 }

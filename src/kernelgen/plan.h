@@ -1,10 +1,11 @@
-/* The kind of kernel that a formula calls for, and the part that each loop variable plays in it. */
+/* The kind of kernel that an expression calls for, and the part that each loop variable plays in
+ * it. */
 #ifndef KILN_KERNELGEN_PLAN_H
 #define KILN_KERNELGEN_PLAN_H
 
 #include <kiln/linalg.h>
 
-#include "kernelgen/formula.h"
+#include "kernelgen/expression.h"
 #include "runtime/executable.h"
 
 #define KILN_MAX_POINTS ((int64_t)1 << 60)
@@ -31,23 +32,23 @@ typedef enum kiln_role {
     KILN_ROLE_ROWS,
     KILN_ROLE_COLUMNS,
     KILN_ROLE_STEPS, /* folded */
-    KILN_ROLE_DEPTH,
+    KILN_ROLE_K,
     KILN_ROLE_COUNT
 } kiln_role;
 
 /* One side of a contraction, judged by its largest load. */
 typedef struct kiln_factor {
     kiln_term_id term;
-    int64_t own_run, depth_run; /* how many elements lie side by side in memory along each */
-    int64_t footprint;          /* the elements that it is made from */
-    bool has_aligned_runs;      /* each of those starts at a multiple of 16 bytes */
-    bool is_plain;              /* it is that load itself, with no mask */
-    bool is_matrix;             /* and has one stride along its own variables, and one in depth */
-    bool is_aligned;            /* and each of its runs starts at a multiple of 16 bytes */
+    int64_t own_run, k_run; /* how many elements lie side by side in memory along each */
+    int64_t footprint;      /* the elements that it is made from */
+    bool has_aligned_runs;  /* each of those starts at a multiple of 16 bytes */
+    bool is_plain;          /* it is that load itself, with no mask */
+    bool is_matrix;         /* and has one stride along its own variables, and one in depth */
+    bool is_aligned;        /* and each of its runs starts at a multiple of 16 bytes */
 } kiln_factor;
 
 typedef struct kiln_plan {
-    const kiln_formula *formula;
+    const kiln_expression *expression;
     const kiln_target *target;
     kiln_usage usage;
     kiln_plan_kind kind;
@@ -60,7 +61,7 @@ typedef struct kiln_plan {
 
     int reduction_count;
     kiln_term_id reduction; /* the last */
-    bool folds_runs;        /* memory is contiguous along the depth */
+    bool reduces_runs;      /* memory is contiguous along the depth */
     /* Folded variables that are contiguous but fill no vector, if they are best kept by a first
      * kernel and folded by a second. */
     kiln_group short_run;
@@ -69,11 +70,12 @@ typedef struct kiln_plan {
 } kiln_plan;
 
 /* Makes a long reduction read its largest operand forwards, and store backwards if it must. */
-kiln_status kiln_plan_face_forward(kiln_formula *formula);
-/* Fills a zeroed plan, which borrows the formula. Free it on failure too. */
-kiln_status kiln_plan_make(kiln_plan *plan, const kiln_formula *formula, const kiln_target *target);
-/* Looks again at a formula that has been amended, and keeps the groups. */
-kiln_status kiln_plan_review(kiln_plan *plan, const kiln_formula *formula);
+kiln_status kiln_plan_face_forward(kiln_expression *expression);
+/* Fills a zeroed plan, which borrows the expression. Free it on failure too. */
+kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
+                           const kiln_target *target);
+/* Looks again at an expression that has been amended, and keeps the groups. */
+kiln_status kiln_plan_review(kiln_plan *plan, const kiln_expression *expression);
 void kiln_plan_free(kiln_plan *plan);
 
 static inline int64_t kiln_plan_size(const kiln_plan *plan, kiln_role role) {
@@ -81,19 +83,19 @@ static inline int64_t kiln_plan_size(const kiln_plan *plan, kiln_role role) {
 }
 
 static inline int64_t kiln_plan_outputs(const kiln_plan *plan) {
-    return kiln_variables_size(&plan->formula->indices, plan->formula->kept);
+    return kiln_variables_size(&plan->expression->indices, plan->expression->kept);
 }
 
 /* Tensor cores round their sums toward zero, so the main product of a split one keeps them short.
  */
 static inline bool kiln_plan_sums_by_tiles(const kiln_plan *plan) {
-    return plan->formula->terms[plan->reduction].value == KILN_PRECISION_SPLIT;
+    return plan->expression->terms[plan->reduction].value == KILN_PRECISION_SPLIT;
 }
 
 /* Whether the sum can be shared among instances, and finished by a second kernel. */
 static inline bool kiln_plan_can_split(const kiln_plan *plan) {
     return plan->kind != KILN_PLAN_MAP && plan->reduction_count == 1 &&
-           !kiln_formula_spreads(plan->formula) && plan->kind != KILN_PLAN_SCAN;
+           !kiln_stores_along_k(plan->expression) && plan->kind != KILN_PLAN_SCAN;
 }
 
 /* How many of the group's variables, from the one at `first`, have one stride in the index. */

@@ -6,7 +6,7 @@
 #include <string.h>
 
 enum {
-    MOST_TURNS = 1024,       /* partial results that one float adds up in a row */
+    MOST_ITERATIONS = 1024,  /* partial results that one float adds up in a row */
     MOST_PRODUCTS = 1 << 16, /* of a contraction, likewise */
     FEW_OUTPUTS = 1 << 16,
     MOST_HELPER_BYTES = 20 << 20 /* of a packed factor, and of the parts of a split sum */
@@ -27,28 +27,28 @@ void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost) {
     tilings->costs[at] = cost;
 }
 
-int64_t kiln_tiling_turns(const kiln_plan *plan, const kiln_tiling *tiling) {
+int64_t kiln_tiling_iterations(const kiln_plan *plan, const kiln_tiling *tiling) {
     return kiln_plan_size(plan, KILN_ROLE_STEPS) *
-           kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_DEPTH), tiling->depth);
+           kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_K), tiling->k);
 }
 
 void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted) {
     tiling->splits = 1;
     if (!kiln_plan_can_split(plan)) return;
-    int64_t turns = kiln_tiling_turns(plan, tiling);
+    int64_t iterations = kiln_tiling_iterations(plan, tiling);
     /* A GPU adds each product to the one sum. With few outputs, more parts cost it nothing. */
     bool is_cheap = kiln_target_is_gpu(plan->target) && kiln_plan_outputs(plan) <= FEW_OUTPUTS;
-    int64_t most_turns = plan->kind == KILN_PLAN_CONTRACTION
-                             ? kiln_divide_up(MOST_PRODUCTS >> 3 * is_cheap, tiling->depth)
-                             : MOST_TURNS;
+    int64_t most_iterations = plan->kind == KILN_PLAN_CONTRACTION
+                                  ? kiln_divide_up(MOST_PRODUCTS >> 3 * is_cheap, tiling->k)
+                                  : MOST_ITERATIONS;
     int64_t part_bytes = kiln_plan_outputs(plan) *
-                         (int64_t)kiln_dtype_size(plan->formula->terms[plan->reduction].dtype);
-    wanted = kiln_most(wanted, kiln_divide_up(turns, most_turns));
+                         (int64_t)kiln_dtype_size(plan->expression->terms[plan->reduction].dtype);
+    wanted = kiln_most(wanted, kiln_divide_up(iterations, most_iterations));
     /* A GPU's parts may also have the room of the two copies that are not made. */
     int64_t room =
         (int64_t)MOST_HELPER_BYTES * (kiln_target_is_gpu(plan->target) && !tiling->packs ? 3 : 1);
-    wanted = kiln_clamp(kiln_least(wanted, room / part_bytes), 1, turns);
-    tiling->splits = (int32_t)kiln_divide_up(turns, kiln_divide_up(turns, wanted));
+    wanted = kiln_clamp(kiln_least(wanted, room / part_bytes), 1, iterations);
+    tiling->splits = (int32_t)kiln_divide_up(iterations, kiln_divide_up(iterations, wanted));
 }
 
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) {
@@ -58,14 +58,14 @@ int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) 
 }
 
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
-    const kiln_formula *formula = plan->formula;
+    const kiln_expression *expression = plan->expression;
     const kiln_factor *factor = &plan->factors[side];
-    const kiln_term *term = &formula->terms[factor->term];
-    int64_t size = kiln_variables_size(&formula->indices, term->variables | formula->depth);
+    const kiln_term *term = &expression->terms[factor->term];
+    int64_t size = kiln_variables_size(&expression->indices, term->variables | expression->reduced);
     int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype),
-            depth = kiln_plan_size(plan, KILN_ROLE_DEPTH);
+            k = kiln_plan_size(plan, KILN_ROLE_K);
     /* Padding the rows of a thin matrix would multiply its size. */
-    bool may_be_large = factor->is_matrix && kiln_least(depth, size / depth) >= 16 &&
+    bool may_be_large = factor->is_matrix && kiln_least(k, size / k) >= 16 &&
                         (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses ||
                          (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
@@ -81,8 +81,7 @@ static void find_interpreter_tiling(const kiln_plan *plan, kiln_tilings *tilings
     bool is_product = plan->kind == KILN_PLAN_CONTRACTION;
     kiln_tiling tiling = {.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 1, 16),
                           .columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, 64),
-                          .depth =
-                              kiln_covering_tile(plan, KILN_ROLE_DEPTH, 1, is_product ? 64 : 256)};
+                          .k = kiln_covering_tile(plan, KILN_ROLE_K, 1, is_product ? 64 : 256)};
     kiln_tiling_split(plan, &tiling, 1);
     kiln_offer_tiling(tilings, tiling, 0);
 }
@@ -104,7 +103,7 @@ void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads)
         kiln_tiling *t = &tilings->items[i];
         while ((int64_t)t->rows * t->columns > most)
             *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
-        while (t->depth > 1 && kiln_most(t->rows, t->columns) * t->depth > most) t->depth /= 2;
+        while (t->k > 1 && kiln_most(t->rows, t->columns) * t->k > most) t->k /= 2;
         kiln_tiling_split(plan, t, t->splits);
     }
 }

@@ -6,7 +6,7 @@
 
 /* Tuning files hold these fields in this order, so add new ones at the end. */
 typedef struct kiln_tiling {
-    int32_t rows, columns, depth;
+    int32_t rows, columns, k;
     int32_t splits;  /* instances that share each sum; above 1, a second kernel adds their parts */
     int32_t swapped; /* a contraction's vectors, or its fragments' columns, lie along its rows */
     int32_t packs;   /* bit i: a helper kernel first copies factor i into an aligned matrix */
@@ -26,8 +26,8 @@ typedef struct kiln_tilings {
 void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 /* Shrinks those that are too large for work groups of so many threads. */
 void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads);
-/* The turns of the loop over the steps and the tiles of depth, for all splits together. */
-int64_t kiln_tiling_turns(const kiln_plan *plan, const kiln_tiling *tiling);
+/* The iterations of the loop over the steps and the tiles of depth, for all splits together. */
+int64_t kiln_tiling_iterations(const kiln_plan *plan, const kiln_tiling *tiling);
 
 /* For the models of each kind of device. */
 
@@ -36,14 +36,14 @@ void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 
 void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost);
 /* Sets the splits to about `wanted`: more if a long sum would lose accuracy, fewer if there are too
- * few turns or the parts would take too much memory, and so that none is empty. */
+ * few iterations or the parts would take too much memory, and so that none is empty. */
 void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted);
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
 /* Whether a copy of the factor would be no larger than it, and small enough to be made. */
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side);
 /* Whether the copy of an aligned factor would have its own variables side by side, not the depth. A
  * GPU's ordinary arithmetic reads that faster. */
-bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side);
+bool kiln_factor_is_packed_transposed(const kiln_plan *plan, int side);
 /* The least power of two that covers the group, kept from `least` to `most`. */
 int32_t kiln_covering_tile(const kiln_plan *plan, kiln_role role, int64_t least, int64_t most);
 

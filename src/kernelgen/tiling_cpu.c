@@ -35,7 +35,7 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     }
     for (int64_t most = 32; most <= LARGEST_TILE; most *= 2)
         for (int64_t all = kiln_most(most, 1024); all <= LARGEST_TILE; all *= 2) {
-            kiln_tiling tiling = {.depth = 1, .splits = 1};
+            kiln_tiling tiling = {.k = 1, .splits = 1};
             tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most);
             tiling.rows =
                 kiln_covering_tile(plan, KILN_ROLE_ROWS, fewest_rows, all / tiling.columns);
@@ -46,29 +46,30 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         }
 }
 
-static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { LONGEST_RUN = 1 << 14, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
-    bool spreads = kiln_formula_spreads(plan->formula);
+    bool stores_along_k = kiln_stores_along_k(plan->expression);
     int threads = plan->target->processors;
-    int64_t length = kiln_plan_size(plan, KILN_ROLE_DEPTH) * kiln_plan_size(plan, KILN_ROLE_STEPS);
+    int64_t length = kiln_plan_size(plan, KILN_ROLE_K) * kiln_plan_size(plan, KILN_ROLE_STEPS);
     for (int64_t most = 1; most <= WIDEST_BAND; most *= 4) {
         kiln_tiling tiling = {.rows = 1, .splits = 1};
         tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
-        tiling.depth = plan->folds_runs ? kiln_covering_tile(plan, KILN_ROLE_DEPTH, 16, LONGEST_RUN)
-                                        : kiln_covering_tile(plan, KILN_ROLE_DEPTH, 256, 256);
+        tiling.k = plan->reduces_runs ? kiln_covering_tile(plan, KILN_ROLE_K, 16, LONGEST_RUN)
+                                      : kiln_covering_tile(plan, KILN_ROLE_K, 256, 256);
         int64_t instances = kiln_tiling_instances(plan, &tiling);
         kiln_tiling_split(plan, &tiling,
-                          instances < (plan->folds_runs ? 1 : 2) * threads ? 4 * threads : 1);
+                          instances < (plan->reduces_runs ? 1 : 2) * threads ? 4 * threads : 1);
         double columns =
             (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
         double points = columns * (double)length / tiling.splits;
         /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
          * be in the cache. */
-        double slowness = plan->folds_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
-                                           : 1 + 256.0 / tiling.columns;
-        if (plan->folds_runs && !spreads && kiln_plan_size(plan, KILN_ROLE_STEPS) > 1)
-            slowness *= 1 + 256 / (columns * (double)kiln_plan_size(plan, KILN_ROLE_DEPTH));
-        if (spreads && points > IDEAL_TILE) slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
+        double slowness = plan->reduces_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
+                                             : 1 + 256.0 / tiling.columns;
+        if (plan->reduces_runs && !stores_along_k && kiln_plan_size(plan, KILN_ROLE_STEPS) > 1)
+            slowness *= 1 + 256 / (columns * (double)kiln_plan_size(plan, KILN_ROLE_K));
+        if (stores_along_k && points > IDEAL_TILE)
+            slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
         kiln_offer_tiling(tilings, tiling,
                           waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +
                               second_kernel_cycles(plan, &tiling));
@@ -79,7 +80,7 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
 typedef struct product {
     const kiln_plan *plan;
     bool swapped, left_in_place;
-    int64_t rows, columns, depth;
+    int64_t rows, columns, k;
     int lanes;
     double helper_cycles; /* to copy the left factor beforehand, or 0 if that is not done */
     double left_cycles, right_cycles, store_cycles; /* for each element that is packed or stored */
@@ -98,40 +99,40 @@ static double fetching_cycles(const product *p, const kiln_factor *factor, int64
     double bytes = (double)p->plan->target->vector_bytes / p->lanes,
            footprint = (double)factor->footprint;
     if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
-    return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->depth));
+    return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->k));
 }
 
 static product describe_product(const kiln_plan *plan, bool swapped) {
-    const kiln_term *terms = plan->formula->terms;
+    const kiln_term *terms = plan->expression->terms;
     const kiln_factor *left = &plan->factors[swapped], *right = &plan->factors[!swapped];
     kiln_dtype sums = terms[plan->reduction].dtype;
     product p = {plan,
                  swapped,
                  .rows = kiln_plan_size(plan, KILN_ROLE_ROWS + swapped),
                  .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
-                 .depth = kiln_plan_size(plan, KILN_ROLE_DEPTH),
+                 .k = kiln_plan_size(plan, KILN_ROLE_K),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
-    bool is_strided = left->is_matrix && left->depth_run < p.depth;
+    bool is_strided = left->is_matrix && left->k_run < p.k;
     p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
                       (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
     p.left_cycles = fetching_cycles(&p, left, p.rows) * (p.left_in_place ? 0.5 : 1);
-    if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->depth_run, left->own_run);
+    if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->k_run, left->own_run);
     p.right_cycles = fetching_cycles(&p, right, p.columns) +
-                     packing_cycles(&p, right, right->own_run, right->depth_run);
+                     packing_cycles(&p, right, right->own_run, right->k_run);
     p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
     return p;
 }
 
 /* A transposed left factor is turned again for each tile of columns, unless a helper does so once.
  * One that fits a core's cache would only be handed from core to core. */
-static bool add_turning_helper(product *p) {
+static bool add_transposing_helper(product *p) {
     enum { MOST_BYTES = 64 << 20 };
     const kiln_factor *left = &p->plan->factors[0];
-    const kiln_term *terms = p->plan->formula->terms;
+    const kiln_term *terms = p->plan->expression->terms;
     kiln_dtype sums = terms[p->plan->reduction].dtype;
     int64_t bytes = left->footprint * (int64_t)kiln_dtype_size(sums);
     if (p->swapped || p->left_in_place || !left->is_plain || !left->is_matrix ||
-        left->own_run <= left->depth_run || terms[left->term].dtype != sums ||
+        left->own_run <= left->k_run || terms[left->term].dtype != sums ||
         bytes <= (int64_t)p->plan->target->l2_bytes || bytes > MOST_BYTES ||
         !kiln_factor_can_be_packed(p->plan, 0))
         return false;
@@ -154,60 +155,59 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     const kiln_target *target = p->plan->target;
     int64_t vectors = kiln_divide_up(columns, p->lanes);
     kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
-    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double calls =
         (double)(kiln_divide_up(rows, registers.rows) * kiln_divide_up(vectors, registers.vectors));
     double cycles =
-        registers.cycles * depth + turns * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
+        registers.cycles * k + iterations * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
 
     /* What passes between two uses of a panel should leave it in the second-level cache. */
     double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
-    double panels = element * (double)columns * tiling->depth;
-    double others =
-        element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->depth));
+    double panels = element * (double)columns * tiling->k;
+    double others = element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->k));
     cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
 
     if (panels + others > (double)target->l1_bytes)
-        cycles += 2 * (double)vectors * (double)(rows + tiling->depth);
+        cycles += 2 * (double)vectors * (double)(rows + tiling->k);
 
     double sharing = 1;
-    if (p->depth <= tiling->depth)
+    if (p->k <= tiling->k)
         sharing = fmin((double)kiln_divide_up(p->rows, rows), waves(p->plan, tiling));
-    cycles += depth * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
+    cycles += k * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
     cycles += (double)(rows * columns) * p->store_cycles + INSTANCE_CYCLES;
     /* Threads run at different speeds, so the last instance holds the others up. */
     return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
 }
 
-/* Each tile of rows meets every panel in turn, so it should stay in the second-level cache, beside
- * a panel and the next. */
+/* Each tile of rows meets every panel in iteration, so it should stay in the second-level cache,
+ * beside a panel and the next. */
 static double panel_cycles(const product *p, const kiln_tiling *tiling) {
     enum { CALL_CYCLES = 40 };
     const kiln_plan *plan = p->plan;
     int64_t rows = tiling->rows, vectors = kiln_divide_up(p->columns, p->lanes);
     kiln_register_tile registers = kiln_register_tile_for(plan->target, rows, vectors);
-    double depth = (double)p->depth / tiling->splits, turns = ceil(depth / tiling->depth);
+    double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double cycles =
-        registers.cycles * depth +
-        turns * (double)(kiln_divide_up(rows, registers.rows) * CALL_CYCLES + rows * vectors);
-    double left = fmin((double)rows * depth,
-                       (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
+        registers.cycles * k +
+        iterations * (double)(kiln_divide_up(rows, registers.rows) * CALL_CYCLES + rows * vectors);
+    double left =
+        fmin((double)rows * k, (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
     double bytes =
-        sizeof(float) * (left + (double)p->columns * (2.0 * tiling->depth + 2.0 * (double)rows));
+        sizeof(float) * (left + (double)p->columns * (2.0 * tiling->k + 2.0 * (double)rows));
     cycles *= 1 + 0.1 * fmin(1, fmax(0, bytes / (double)plan->target->l2_bytes - 0.7)) +
-              0.3 * fmax(0, sizeof(float) * 2.0 * (double)p->columns * tiling->depth /
+              0.3 * fmax(0, sizeof(float) * 2.0 * (double)p->columns * tiling->k /
                                     (double)plan->target->l2_bytes -
                                 0.5);
-    cycles += depth * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
+    cycles += k * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
               INSTANCE_CYCLES;
     if (!p->left_in_place)
-        cycles += depth * (double)rows * p->left_cycles /
-                  (turns > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));
+        cycles += k * (double)rows * p->left_cycles /
+                  (iterations > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));
     return cycles * (waves(plan, tiling) + 0.05) + second_kernel_cycles(plan, tiling);
 }
 
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
-                          int64_t most_columns, int64_t most_depth) {
+                          int64_t most_columns, int64_t most_k) {
     const kiln_target *target = p->plan->target;
     kiln_register_tile grain = kiln_register_tile_for(
         target, most_rows, kiln_divide_up(kiln_least(most_columns, p->columns), p->lanes));
@@ -215,7 +215,7 @@ static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_
     int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
     kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
                           (int32_t)(p->swapped ? rows : columns),
-                          (int32_t)even_tile(p->depth, most_depth, p->lanes),
+                          (int32_t)even_tile(p->k, most_k, p->lanes),
                           1,
                           p->swapped,
                           p->helper_cycles > 0};
@@ -228,22 +228,21 @@ static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_
 }
 
 static void offer_products(const product *p, kiln_tilings *tilings) {
-    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_DEPTH = 2048 };
+    enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_K = 2048 };
     int64_t all_rows = kiln_clamp(2 * p->rows - 1, 32, MOST_ROWS);
     int64_t all_columns = kiln_clamp(2 * p->columns - 1, 32, MOST_COLUMNS);
-    int64_t all_depth = kiln_clamp(2 * p->depth - 1, 128, MOST_DEPTH);
+    int64_t all_k = kiln_clamp(2 * p->k - 1, 128, MOST_K);
     for (int64_t rows = 32; rows <= all_rows; rows *= 2)
         for (int64_t columns = p->plan->has_panels ? all_columns : 32; columns <= all_columns;
              columns *= 2)
-            for (int64_t depth = 128; depth <= all_depth; depth *= 2)
-                offer_product(p, tilings, rows, columns, depth);
+            for (int64_t k = 128; k <= all_k; k *= 2) offer_product(p, tilings, rows, columns, k);
 }
 
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
         product p = describe_product(plan, swapped);
         offer_products(&p, tilings);
-        if (add_turning_helper(&p)) offer_products(&p, tilings);
+        if (add_transposing_helper(&p)) offer_products(&p, tilings);
     }
 }
 
@@ -253,7 +252,7 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
     if (plan->kind == KILN_PLAN_CONTRACTION) return (kiln_tiling){TINY_TILE, TINY_TILE, 128, 1};
     if (plan->kind == KILN_PLAN_MAP)
         return (kiln_tiling){TINY_TILE, plan->transposes ? TINY_TILE : LINE, 1, 1};
-    return (kiln_tiling){1, plan->folds_runs ? 16 : 64, plan->folds_runs ? LINE : 256, 1};
+    return (kiln_tiling){1, plan->reduces_runs ? 16 : 64, plan->reduces_runs ? LINE : 256, 1};
 }
 
 void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
@@ -264,5 +263,5 @@ void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     else if (plan->kind == KILN_PLAN_CONTRACTION)
         find_product_tilings(plan, tilings);
     else
-        find_fold_tilings(plan, tilings);
+        find_reduction_tilings(plan, tilings);
 }

@@ -33,7 +33,7 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     ideal = fmax(fmin(ideal, (double)kiln_plan_outputs(plan) / threads), plan->transposes ? 4 : 1);
     for (int64_t each = 1; each <= (plan->reduction_count ? 16 : 32); each *= 2)
         for (int64_t most = 16, area = each * WARPS * WARP; most <= area; most *= 2) {
-            kiln_tiling tiling = {.depth = 1, .splits = 1, .warps = WARPS};
+            kiln_tiling tiling = {.k = 1, .splits = 1, .warps = WARPS};
             tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
             tiling.rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 1, area / tiling.columns);
             double lanes = (double)tiling.rows * tiling.columns;
@@ -53,47 +53,49 @@ static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *til
     return KERNEL_CYCLES + bytes / (CACHE_BYTES * plan->target->processors);
 }
 
-static double fold_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
-    double threads = tiling->warps * WARP, lanes = (double)tiling->columns * tiling->depth;
-    double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
+static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    double threads = tiling->warps * WARP, lanes = (double)tiling->columns * tiling->k;
+    double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double together = fmin(fmin(groups, WARP), MOST_THREADS / threads / (1 + lanes / threads / 24));
-    double passes = turns > 1 ? plan->reduction_count + kiln_formula_spreads(plan->formula) : 1;
+    double passes =
+        iterations > 1 ? plan->reduction_count + kiln_stores_along_k(plan->expression) : 1;
 
-    double run = (double)plan->widest * (plan->folds_runs ? tiling->depth : tiling->columns);
+    double run = (double)plan->widest * (plan->reduces_runs ? tiling->k : tiling->columns);
     double whole =
         (double)plan->widest *
-        (double)kiln_plan_size(plan, plan->folds_runs ? KILN_ROLE_DEPTH : KILN_ROLE_COLUMNS);
+        (double)kiln_plan_size(plan, plan->reduces_runs ? KILN_ROLE_K : KILN_ROLE_COLUMNS);
     double scatter = run >= whole ? 1 : 1 + 24 / run;
     /* Where the runs are short, the lines that they lie in are shared with the next columns. */
-    if (plan->folds_runs && !plan->groups[KILN_ROLE_DEPTH].is_straight && tiling->columns < 4)
+    if (plan->reduces_runs && !plan->groups[KILN_ROLE_K].is_straight && tiling->columns < 4)
         scatter *= 1.5;
-    double idle = waste(plan, KILN_ROLE_DEPTH, tiling->depth) *
-                  waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
+    double idle =
+        waste(plan, KILN_ROLE_K, tiling->k) * waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
     double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
     double moving = groups * bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES;
 
     /* Lanes that several threads share cost shuffles, and beyond a warp barriers too. */
     double sharers =
-        fmax(1, fmin(tiling->depth, threads * (plan->folds_runs ? 1 : 4) / tiling->columns));
-    double folding =
+        fmax(1, fmin(tiling->k, threads * (plan->reduces_runs ? 1 : 4) / tiling->columns));
+    double combining =
         plan->reduction_count * (30 * log2(sharers) + (sharers > WARP) * 4 * tiling->warps);
-    double waiting =
-        (turns * passes * LATENCY * (1 + lanes / threads / 64) + folding) * ceil(groups / together);
-    double issuing = groups * (threads * (12 + folding / 10) + 3 * lanes * turns * passes) / 128;
+    double waiting = (iterations * passes * LATENCY * (1 + lanes / threads / 64) + combining) *
+                     ceil(groups / together);
+    double issuing =
+        groups * (threads * (12 + combining / 10) + 3 * lanes * iterations * passes) / 128;
     return hypot(hypot(moving, waiting), issuing) + second_kernel_cycles(plan, tiling);
 }
 
-static void offer_fold(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
+static void offer_reduction(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
     kiln_tiling_split(plan, &tiling, 1);
-    kiln_offer_tiling(tilings, tiling, fold_cycles(plan, &tiling));
+    kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
     tiling.splits = 1;
     int64_t wanted = (int64_t)plan->target->processors * MOST_THREADS / 2 / (tiling.warps * WARP);
     kiln_tiling_split(plan, &tiling, wanted / kiln_tiling_instances(plan, &tiling));
-    kiln_offer_tiling(tilings, tiling, fold_cycles(plan, &tiling));
+    kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
 }
 
-static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { MOST_LANES = 32 };
     for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16);
          warps *= 2)
@@ -101,9 +103,9 @@ static void find_fold_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
             for (int64_t most = 1; most <= lanes; most *= 2) {
                 kiln_tiling tiling = {.rows = 1, .warps = warps};
                 tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
-                tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, 1, lanes / tiling.columns);
-                if (2 * tiling.columns * tiling.depth > lanes || warps == 2)
-                    offer_fold(plan, tilings, tiling);
+                tiling.k = kiln_covering_tile(plan, KILN_ROLE_K, 1, lanes / tiling.columns);
+                if (2 * tiling.columns * tiling.k > lanes || warps == 2)
+                    offer_reduction(plan, tilings, tiling);
             }
 }
 
@@ -120,8 +122,8 @@ typedef struct product {
 /* The instructions that finish one output. */
 static double epilogue_length(const kiln_plan *plan) {
     double length = 0;
-    for (size_t i = (size_t)plan->reduction + 1; i < plan->formula->term_count; i++) {
-        const kiln_term *term = &plan->formula->terms[i];
+    for (size_t i = (size_t)plan->reduction + 1; i < plan->expression->term_count; i++) {
+        const kiln_term *term = &plan->expression->terms[i];
         if (plan->usage.terms[i] && term->kind == KILN_TERM_APPLY)
             length += kiln_ops[term->op].flags & KILN_COSTLY ? 25
                       : term->op == KILN_OP_DIV              ? 10
@@ -131,8 +133,8 @@ static double epilogue_length(const kiln_plan *plan) {
 }
 
 static product describe_product(const kiln_plan *plan) {
-    const kiln_term *sum = &plan->formula->terms[plan->reduction];
-    kiln_dtype type = plan->formula->terms[plan->factors[0].term].dtype;
+    const kiln_term *sum = &plan->expression->terms[plan->reduction];
+    kiln_dtype type = plan->expression->terms[plan->factors[0].term].dtype;
     unsigned units = plan->target->matrix_units;
     if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
     if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
@@ -145,35 +147,35 @@ static product describe_product(const kiln_plan *plan) {
     return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48, 2.5};
 }
 
-bool kiln_factor_turns_when_packed(const kiln_plan *plan, int side) {
+bool kiln_factor_is_packed_transposed(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
     return kiln_target_is_gpu(plan->target) && describe_product(plan).best == FMA &&
-           factor->is_aligned && factor->depth_run > factor->own_run;
+           factor->is_aligned && factor->k_run > factor->own_run;
 }
 
-static bool lies_along_depth(const kiln_plan *plan, const kiln_tiling *tiling, int side) {
-    return kiln_factor_turns_when_packed(plan, side) && !(tiling->packs >> side & 1);
+static bool lies_along_k(const kiln_plan *plan, const kiln_tiling *tiling, int side) {
+    return kiln_factor_is_packed_transposed(plan, side) && !(tiling->packs >> side & 1);
 }
 
 static bool is_gathered(const product *p, const kiln_tiling *tiling, int side) {
     const kiln_factor *factor = &p->plan->factors[side];
     if (tiling->packs >> side & 1 || factor->is_aligned) return false;
-    int64_t run = kiln_most(factor->own_run, factor->depth_run);
+    int64_t run = kiln_most(factor->own_run, factor->k_run);
     return !factor->has_aligned_runs || run * (int64_t)p->bytes % 16 != 0 ||
-           (!factor->is_plain && factor->depth_run != run);
+           (!factor->is_plain && factor->k_run != run);
 }
 
 /* What a multiprocessor spends on the instructions that bring in one element. */
 static double loading_cycles(const product *p, const kiln_tiling *tiling, int side) {
     const kiln_factor *factor = &p->plan->factors[side];
     bool has_large_blocks = tiling->rows * tiling->columns >= 64 * tiling->warps * WARP;
-    if (has_large_blocks && lies_along_depth(p->plan, tiling, side)) return 1.0 / 22;
+    if (has_large_blocks && lies_along_k(p->plan, tiling, side)) return 1.0 / 22;
     if (tiling->packs >> side & 1 || factor->is_aligned) return p->bytes / 400;
     if (!is_gathered(p, tiling, side)) return p->bytes / 160;
     /* Halves are too small for asynchronous copies. They wait in registers, beside the sums. */
-    int lanes = (side ? tiling->columns : tiling->rows) * tiling->depth / (tiling->warps * WARP);
+    int lanes = (side ? tiling->columns : tiling->rows) * tiling->k / (tiling->warps * WARP);
     double crowding = p->bytes < 4 && has_large_blocks ? 1 + fmax(0, lanes - 16) / 64 : 1;
-    return crowding / (kiln_most(factor->own_run, factor->depth_run) > 4 ? 14 : 8);
+    return crowding / (kiln_most(factor->own_run, factor->k_run) > 4 ? 14 : 8);
 }
 
 /* How each dialect's compiler copes with 128 sums in a thread. */
@@ -186,11 +188,11 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double rows = tiling->swapped ? tiling->columns : tiling->rows,
            area = (double)tiling->rows * tiling->columns;
     double threads = tiling->warps * WARP, each = area / threads,
-           edge = (double)tiling->rows + tiling->columns;
+           sides = (double)tiling->rows + tiling->columns;
     bool is_wgmma = p->best == WGMMA && rows >= 64 && tiling->warps >= 4;
-    bool by_engine = is_wgmma;
+    bool by_tma = is_wgmma;
     for (int side = 0; side < 2; side++)
-        by_engine &= tiling->packs >> side & 1 || plan->factors[side].is_aligned;
+        by_tma &= tiling->packs >> side & 1 || plan->factors[side].is_aligned;
 
     /* Small blocks of sums wait for shared memory. */
     double multiplying = area / p->rate * (1 + p->reading / sqrt(each));
@@ -198,31 +200,30 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     /* Without asynchronous copies, one work group alone leaves the arithmetic idle at barriers. */
     if (p->best == FMA && !is_cuda(plan) && area > 16384) multiplying *= 1.07;
     for (int side = 0; side < 2; side++)
-        if (each < 64 && lies_along_depth(plan, tiling, side)) multiplying *= 1.08;
+        if (each < 64 && lies_along_k(plan, tiling, side)) multiplying *= 1.08;
     if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
-    double loading = by_engine ? 0
-                               : tiling->rows * loading_cycles(p, tiling, 0) +
-                                     tiling->columns * loading_cycles(p, tiling, 1);
-    double step =
-        tiling->depth * hypot(multiplying + loading, 0.6 * edge * p->bytes / CACHE_BYTES) +
-        (by_engine ? 10 : 40);
+    double loading = by_tma ? 0
+                            : tiling->rows * loading_cycles(p, tiling, 0) +
+                                  tiling->columns * loading_cycles(p, tiling, 1);
+    double step = tiling->k * hypot(multiplying + loading, 0.6 * sides * p->bytes / CACHE_BYTES) +
+                  (by_tma ? 10 : 40);
     if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
 
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
-    double stage_bytes = edge * tiling->depth * p->bytes;
+    double stage_bytes = sides * tiling->k * p->bytes;
     /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
     double all_shared = (double)plan->target->shared_bytes * (is_cuda(plan) ? 1 : 3);
     double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
                            floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
-    together = by_engine ? 1 : fmax(1, fmin(together, groups));
-    if (!by_engine) step *= 1 + 1.2 / (together * tiling->warps);
+    together = by_tma ? 1 : fmax(1, fmin(together, groups));
+    if (!by_tma) step *= 1 + 1.2 / (together * tiling->warps);
     step = fmax(step, LATENCY / (fmax(tiling->stages - 1, 1) * together));
-    double turns = ceil((double)kiln_tiling_turns(plan, tiling) / tiling->splits);
+    double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double ends =
-        area * (double)plan->widest / CACHE_BYTES + (by_engine ? 200 : 2 * LATENCY / together);
+        area * (double)plan->widest / CACHE_BYTES + (by_tma ? 200 : 2 * LATENCY / together);
     ends += area * epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
-    double cycles = groups * (turns * step + ends) + second_kernel_cycles(plan, tiling);
+    double cycles = groups * (iterations * step + ends) + second_kernel_cycles(plan, tiling);
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1)
             cycles += KERNEL_CYCLES + 2.5 * (double)plan->factors[side].footprint * p->bytes /
@@ -233,7 +234,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
 /* A long sum may be worth a few more parts, if they leave no multiprocessor idle at the end. */
 static int64_t evenest_splits(const product *p, kiln_tiling tiling) {
     enum { FEWEST = 5, MOST = 12, LONG_SUM = 4096 };
-    if (kiln_tiling_turns(p->plan, &tiling) * tiling.depth < LONG_SUM) return 1;
+    if (kiln_tiling_iterations(p->plan, &tiling) * tiling.k < LONG_SUM) return 1;
     int64_t best = 1;
     double least = INFINITY;
     for (int64_t wanted = FEWEST; wanted <= MOST; wanted++) {
@@ -246,7 +247,7 @@ static int64_t evenest_splits(const product *p, kiln_tiling tiling) {
 
 static void offer_product(const product *p, kiln_tilings *tilings, kiln_tiling tiling) {
     const kiln_plan *plan = p->plan;
-    double stage_bytes = (double)(tiling.rows + tiling.columns + 8) * tiling.depth * p->bytes;
+    double stage_bytes = (double)(tiling.rows + tiling.columns + 8) * tiling.k * p->bytes;
     if (!is_cuda(plan)) stage_bytes += 16.0 * (tiling.rows + tiling.columns); /* rows are padded */
     int64_t fitting = (int64_t)((double)plan->target->shared_bytes / stage_bytes);
     bool is_plain = (plan->factors[0].is_aligned || tiling.packs & 1) &&
@@ -273,17 +274,16 @@ static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling til
     int unaligned = 0;
     for (int side = 0; side < 2; side++)
         unaligned |=
-            ((!plan->factors[side].is_aligned || kiln_factor_turns_when_packed(plan, side)) &&
+            ((!plan->factors[side].is_aligned || kiln_factor_is_packed_transposed(plan, side)) &&
              kiln_factor_can_be_packed(plan, side))
             << side;
     int32_t usual = (int32_t)((p->best == FMA ? 64 : 128) / p->bytes);
     for (tiling.warps = 4; tiling.warps <= 8; tiling.warps *= 2) {
         int64_t each = area / (tiling.warps * WARP);
         if (each > most_each || (each < 16 && tiling.warps > 4)) continue;
-        for (int32_t depth = usual / 2;
-             depth <= (area <= 2048 || kiln_plan_sums_by_tiles(plan) ? 2 * usual : usual);
-             depth *= 2) {
-            tiling.depth = kiln_covering_tile(plan, KILN_ROLE_DEPTH, usual / 4, depth);
+        for (int32_t k = usual / 2;
+             k <= (area <= 2048 || kiln_plan_sums_by_tiles(plan) ? 2 * usual : usual); k *= 2) {
+            tiling.k = kiln_covering_tile(plan, KILN_ROLE_K, usual / 4, k);
             for (tiling.packs = 0; tiling.packs < 4; tiling.packs++)
                 if (!(tiling.packs & ~unaligned)) offer_product(p, tilings, tiling);
         }
@@ -308,8 +308,8 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
         return (kiln_tiling){4, 32, 1, 1, .warps = 4};
     if (plan->kind != KILN_PLAN_REDUCE) return (kiln_tiling){1, 128, 1, 1, .warps = 4};
     if (!plan->groups[KILN_ROLE_COLUMNS].count) return (kiln_tiling){1, 1, 1024, 1, .warps = 8};
-    return plan->folds_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
-                            : (kiln_tiling){1, 16, 32, 1, .warps = 4};
+    return plan->reduces_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
+                              : (kiln_tiling){1, 16, 32, 1, .warps = 4};
 }
 
 void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
@@ -320,5 +320,5 @@ void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     else if (plan->kind == KILN_PLAN_CONTRACTION)
         find_product_tilings(plan, tilings);
     else
-        find_fold_tilings(plan, tilings);
+        find_reduction_tilings(plan, tilings);
 }

@@ -1,9 +1,9 @@
-/* From the items that one kernel covers to its formula. */
+/* From the items that one kernel covers to its expression. */
 #ifndef KILN_KERNELGEN_TRANSLATE_H
 #define KILN_KERNELGEN_TRANSLATE_H
 
 #include "graph/snapshot.h"
-#include "kernelgen/formula.h"
+#include "kernelgen/expression.h"
 
 /* What fusion has decided of an item so far. */
 typedef struct kiln_standing {
@@ -18,15 +18,15 @@ typedef struct kiln_standing {
  * writer one to fill and one to write; an update has one, for its value; so has all else. */
 typedef struct kiln_job {
     int root, part;
-    kiln_formula formula;
-    struct kiln_attention *attention; /* if not NULL, this takes the formula's place */
+    kiln_expression expression;
+    struct kiln_attention *attention; /* if not NULL, this takes the expression's place */
 } kiln_job;
 
 /* The item whose value a job starts from: the root itself, or a source. -1 if there is none. */
 int kiln_job_top(const kiln_snapshot *snapshot, const kiln_job *job);
 
-/* Builds the job's formula and sets `*obstacle` to -1, or sets it to an item that has to be stored
- * first. Free the formula in any case. */
+/* Builds the job's expression and sets `*obstacle` to -1, or sets it to an item that has to be
+ * stored first. Free the expression in any case. */
 kiln_status kiln_translate(const kiln_snapshot *snapshot, const kiln_standing *standings,
                            kiln_job *job, int *obstacle);
 

@@ -39,9 +39,9 @@ static kiln_term_id without_nan(const kiln_term *terms, kiln_term_id id) {
 }
 
 /* The `x` of a float32 `exp(x - max(x)) / sum(exp(x - max(x)))`, or 0. */
-static kiln_term_id find_logits(const kiln_formula *formula, bool *zeroes_nan) {
-    const kiln_term *terms = formula->terms;
-    kiln_term_id id = before_rounding(terms, formula->value), guarded = without_nan(terms, id);
+static kiln_term_id find_logits(const kiln_expression *expression, bool *zeroes_nan) {
+    const kiln_term *terms = expression->terms;
+    kiln_term_id id = before_rounding(terms, expression->value), guarded = without_nan(terms, id);
     *zeroes_nan = guarded;
     const kiln_term *ratio = &terms[guarded ? guarded : id], *total = &terms[ratio->args[1]];
     if (is_applied(ratio, KILN_OP_MUL) && is_applied(total, KILN_OP_DIV) &&
@@ -58,11 +58,12 @@ static kiln_term_id find_logits(const kiln_formula *formula, bool *zeroes_nan) {
 }
 
 /* The one load of the item, if it has no mask; or 0. */
-static kiln_term_id sole_load(const kiln_formula *formula, int item) {
+static kiln_term_id sole_load(const kiln_expression *expression, int item) {
     kiln_term_id found = 0;
-    for (size_t i = 1; i < formula->term_count; i++) {
-        const kiln_term *term = &formula->terms[i];
-        if (term->kind != KILN_TERM_LOAD || formula->operands[term->value].item != item) continue;
+    for (size_t i = 1; i < expression->term_count; i++) {
+        const kiln_term *term = &expression->terms[i];
+        if (term->kind != KILN_TERM_LOAD || expression->operands[term->value].item != item)
+            continue;
         if (found || term->args[0]) return 0;
         found = (kiln_term_id)i;
     }
@@ -71,7 +72,7 @@ static kiln_term_id sole_load(const kiln_formula *formula, int item) {
 
 /* Whether the index counts through `keys`, then the rows, then the outer variables. */
 static bool is_dense(const kiln_plan *plan, kiln_index index, kiln_role keys) {
-    const kiln_indices *indices = &plan->formula->indices;
+    const kiln_indices *indices = &plan->expression->indices;
     const kiln_role roles[] = {keys, KILN_ROLE_ROWS, KILN_ROLE_OUTER};
     int64_t stride = 1;
     for (size_t k = 0; k < KILN_LENGTH(roles); k++)
@@ -80,17 +81,17 @@ static bool is_dense(const kiln_plan *plan, kiln_index index, kiln_role keys) {
             if (kiln_index_stride(indices, index, variable) != stride) return false;
             stride *= indices->variables[variable].size;
         }
-    return !indices->sums[index].constant && !indices->sums[index].tangled;
+    return !indices->sums[index].constant && !indices->sums[index].non_affine;
 }
 
 /* Makes a group of all the variables, in the order in which they are stored from `stride` on. */
 static bool regroup(kiln_plan *plan, kiln_role role, kiln_variable_set all, int64_t stride) {
-    const kiln_indices *indices = &plan->formula->indices;
+    const kiln_indices *indices = &plan->expression->indices;
     kiln_group *group = &plan->groups[role];
     for (kiln_variable_set rest = all; rest;) {
         int variable = __builtin_ctzll(rest);
         rest &= rest - 1;
-        if (kiln_index_stride(indices, plan->formula->place, variable) != stride * group->size)
+        if (kiln_index_stride(indices, plan->expression->index, variable) != stride * group->size)
             continue;
         group->variables[group->count++] = (uint8_t)variable;
         group->set |= kiln_variable_bit(variable);
@@ -102,8 +103,8 @@ static bool regroup(kiln_plan *plan, kiln_role role, kiln_variable_set all, int6
 
 static bool is_small_product(const kiln_plan *plan, kiln_role head) {
     return plan->kind == KILN_PLAN_CONTRACTION && !plan->has_panels &&
-           !kiln_plan_sums_by_tiles(plan) && !plan->formula->mask &&
-           plan->formula->terms[plan->reduction].dtype == KILN_F32 &&
+           !kiln_plan_sums_by_tiles(plan) && !plan->expression->mask &&
+           plan->expression->terms[plan->reduction].dtype == KILN_F32 &&
            kiln_plan_size(plan, head) <=
                (kiln_target_is_gpu(plan->target) ? LARGEST_GPU_HEAD : LARGEST_HEAD);
 }
@@ -111,27 +112,27 @@ static bool is_small_product(const kiln_plan *plan, kiln_role head) {
 static bool lines_up(kiln_attention *self, kiln_term_id weights) {
     const kiln_plan *scores = &self->plans[KILN_SCORES], *mixture = &self->plans[KILN_MIXTURE];
     kiln_plan *softmax = &self->plans[KILN_SOFTMAX];
-    const kiln_formula *formula = softmax->formula;
+    const kiln_expression *expression = softmax->expression;
     int64_t keys = kiln_plan_size(scores, KILN_ROLE_COLUMNS);
     for (int role = 0; role < KILN_ROLE_COUNT; role++)
         softmax->groups[role] = (kiln_group){.size = 1};
-    return keys >= FEWEST_KEYS && is_small_product(scores, KILN_ROLE_DEPTH) &&
+    return keys >= FEWEST_KEYS && is_small_product(scores, KILN_ROLE_K) &&
            is_small_product(mixture, KILN_ROLE_COLUMNS) && softmax->reduction_count == 2 &&
            mixture->factors[0].term == weights &&
-           formula->terms[self->scores].index == formula->place &&
-           regroup(softmax, KILN_ROLE_DEPTH, formula->depth, 1) &&
-           regroup(softmax, KILN_ROLE_COLUMNS, formula->kept, keys) &&
-           kiln_plan_size(softmax, KILN_ROLE_DEPTH) == keys &&
-           kiln_plan_size(mixture, KILN_ROLE_DEPTH) == keys &&
+           expression->terms[self->scores].index == expression->index &&
+           regroup(softmax, KILN_ROLE_K, expression->reduced, 1) &&
+           regroup(softmax, KILN_ROLE_COLUMNS, expression->kept, keys) &&
+           kiln_plan_size(softmax, KILN_ROLE_K) == keys &&
+           kiln_plan_size(mixture, KILN_ROLE_K) == keys &&
            kiln_plan_size(mixture, KILN_ROLE_ROWS) == kiln_plan_size(scores, KILN_ROLE_ROWS) &&
            kiln_plan_size(mixture, KILN_ROLE_OUTER) == kiln_plan_size(scores, KILN_ROLE_OUTER) &&
            kiln_plan_outputs(softmax) * keys == kiln_plan_outputs(scores) &&
-           is_dense(scores, scores->formula->place, KILN_ROLE_COLUMNS) &&
-           is_dense(mixture, mixture->formula->terms[weights].index, KILN_ROLE_DEPTH);
+           is_dense(scores, scores->expression->index, KILN_ROLE_COLUMNS) &&
+           is_dense(mixture, mixture->expression->terms[weights].index, KILN_ROLE_K);
 }
 
 typedef struct item_use {
-    kiln_job *writer, *reader; /* the writer only if it is the one formula of the item itself */
+    kiln_job *writer, *reader; /* the writer only if it is the one expression of the item itself */
     int reader_count;
 } item_use;
 
@@ -151,27 +152,29 @@ static kiln_status plan_stages(const finder *self, kiln_job *const *jobs, kiln_a
     kiln_device *device = kiln_item_device(self->snapshot, jobs[KILN_MIXTURE]->root);
     size_t operands = 0;
     for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++) {
-        operands += jobs[stage]->formula.operand_count;
-        KILN_TRY(kiln_formula_clone(&attention->formulas[stage], &jobs[stage]->formula));
-        KILN_TRY(
-            kiln_plan_make(&attention->plans[stage], &attention->formulas[stage], &device->target));
+        operands += jobs[stage]->expression.operand_count;
+        KILN_TRY(kiln_expression_clone(&attention->expressions[stage], &jobs[stage]->expression));
+        KILN_TRY(kiln_plan_make(&attention->plans[stage], &attention->expressions[stage],
+                                &device->target));
     }
     /* A work group that the user has chosen may be too small for its tiles. */
-    *fits = !kiln_preferred_threads(device) && operands <= MOST_OPERANDS &&
-            (int64_t)operands - 2 <= device->limits.max_buffers &&
-            lines_up(attention, sole_load(&jobs[KILN_MIXTURE]->formula, jobs[KILN_SOFTMAX]->root));
+    *fits =
+        !kiln_preferred_threads(device) && operands <= MOST_OPERANDS &&
+        (int64_t)operands - 2 <= device->limits.max_buffers &&
+        lines_up(attention, sole_load(&jobs[KILN_MIXTURE]->expression, jobs[KILN_SOFTMAX]->root));
     return KILN_OK;
 }
 
 static kiln_status try_around(finder *self, kiln_job *softmax) {
     kiln_attention found = {0};
     if (!passes_between_two(self, softmax->root) ||
-        !(found.logits = find_logits(&softmax->formula, &found.zeroes_nan)))
+        !(found.logits = find_logits(&softmax->expression, &found.zeroes_nan)))
         return KILN_OK;
     kiln_job *mixture = self->uses[softmax->root].reader;
-    for (size_t i = 1; i < softmax->formula.operand_count && !mixture->attention; i++) {
-        int item = softmax->formula.operands[i].item;
-        if (!passes_between_two(self, item) || !(found.scores = sole_load(&softmax->formula, item)))
+    for (size_t i = 1; i < softmax->expression.operand_count && !mixture->attention; i++) {
+        int item = softmax->expression.operands[i].item;
+        if (!passes_between_two(self, item) ||
+            !(found.scores = sole_load(&softmax->expression, item)))
             continue;
         kiln_attention *attention = kiln_duplicate(&found, 1, sizeof found);
         bool fits = false;
@@ -196,9 +199,9 @@ kiln_status kiln_find_attention(const kiln_snapshot *snapshot, kiln_fusion *fusi
     kiln_job *end = fusion->jobs + fusion->job_count;
     for (kiln_job *job = fusion->jobs; job < end; job++) {
         if (kiln_job_top(snapshot, job) == job->root) self.uses[job->root].writer = job;
-        for (size_t i = 1; i < job->formula.operand_count; i++) {
-            self.uses[job->formula.operands[i].item].reader = job;
-            self.uses[job->formula.operands[i].item].reader_count++;
+        for (size_t i = 1; i < job->expression.operand_count; i++) {
+            self.uses[job->expression.operands[i].item].reader = job;
+            self.uses[job->expression.operands[i].item].reader_count++;
         }
     }
     kiln_status status = KILN_OK;
@@ -210,7 +213,7 @@ kiln_status kiln_find_attention(const kiln_snapshot *snapshot, kiln_fusion *fusi
         if (fusion->standings[job->root].stored)
             fusion->jobs[fusion->job_count++] = *job;
         else
-            kiln_formula_free(&job->formula);
+            kiln_expression_free(&job->expression);
     }
     free(self.uses);
     return status;
@@ -219,7 +222,7 @@ kiln_status kiln_find_attention(const kiln_snapshot *snapshot, kiln_fusion *fusi
 void kiln_attention_free(kiln_attention *attention) {
     for (int stage = 0; attention && stage < KILN_ATTENTION_STAGES; stage++) {
         kiln_plan_free(&attention->plans[stage]);
-        kiln_formula_free(&attention->formulas[stage]);
+        kiln_expression_free(&attention->expressions[stage]);
     }
     free(attention);
 }

@@ -1,5 +1,5 @@
 /* Attention: a product, a softmax of it and a second product become one kernel, which never stores
- * the scores. It is found among formulas, so it does not matter how the three were written. */
+ * the scores. It is found among expressions, so it does not matter how the three were written. */
 #ifndef KILN_SCHEDULE_ATTENTION_H
 #define KILN_SCHEDULE_ATTENTION_H
 

@@ -1,4 +1,4 @@
-/* Constant folding: what a capture makes from its weights alone, it makes once. */
+/* Constant combining: what a capture makes from its weights alone, it makes once. */
 #ifndef KILN_SCHEDULE_CONSTANTS_H
 #define KILN_SCHEDULE_CONSTANTS_H
 

@@ -1,5 +1,5 @@
 /* Works from the last stored item to the first. Each takes into its kernel all that it alone needs,
- * and all that is cheap, up to a budget; what it leaves out is stored in turn. */
+ * and all that is cheap, up to a budget; what it leaves out is stored in iteration. */
 #include "schedule/fusion.h"
 
 #include "base/error.h"
@@ -329,7 +329,7 @@ static kiln_status add_job(fuser *self, int root, int part) {
         while (self->cut_count) self->standings[self->cut[--self->cut_count]].stored = false;
         weigh_members(self);
         self->standings[with_epilogue(self, obstacle)].stored = true;
-        kiln_formula_free(&job->formula);
+        kiln_expression_free(&job->expression);
     }
 }
 
@@ -354,7 +354,7 @@ kiln_status kiln_fuse(const kiln_snapshot *snapshot, kiln_fusion *fusion) {
 
 void kiln_fusion_free(kiln_fusion *fusion) {
     for (size_t i = 0; i < fusion->job_count; i++) {
-        kiln_formula_free(&fusion->jobs[i].formula);
+        kiln_expression_free(&fusion->jobs[i].expression);
         kiln_attention_free(fusion->jobs[i].attention);
     }
     free(fusion->jobs);

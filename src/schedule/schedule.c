@@ -75,19 +75,19 @@ static void merge_transfers(builder *self) {
 
 /* The item whose memory holds the job's result already, as after a reshape, or -1. */
 static int same_memory(const builder *self, const kiln_job *job) {
-    const kiln_formula *formula = &job->formula;
-    const kiln_term *value = &formula->terms[formula->value];
+    const kiln_expression *expression = &job->expression;
+    const kiln_term *value = &expression->terms[expression->value];
     if (kiln_job_top(self->snapshot, job) != job->root || value->kind != KILN_TERM_LOAD ||
-        value->args[0] || value->index != formula->place)
+        value->args[0] || value->index != expression->index)
         return -1;
-    const kiln_operand *source = &formula->operands[value->value];
+    const kiln_operand *source = &expression->operands[value->value];
     bool can_share = source->aligned && !self->snapshot->items[source->item].shared;
-    return can_share && source->size == formula->operands[0].size ? source->item : -1;
+    return can_share && source->size == expression->operands[0].size ? source->item : -1;
 }
 
-static void give_slots(const builder *self, kiln_formula *formula) {
-    for (size_t i = 0; i < formula->operand_count; i++)
-        formula->operands[i].slot = self->placements[formula->operands[i].item].slot;
+static void give_slots(const builder *self, kiln_expression *expression) {
+    for (size_t i = 0; i < expression->operand_count; i++)
+        expression->operands[i].slot = self->placements[expression->operands[i].item].slot;
 }
 
 static kiln_status add_job(builder *self, kiln_job *job) {
@@ -98,14 +98,14 @@ static kiln_status add_job(builder *self, kiln_job *job) {
                             kiln_job_top(self->snapshot, job), region);
     if (job->attention) {
         for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++)
-            give_slots(self, &job->attention->formulas[stage]);
+            give_slots(self, &job->attention->expressions[stage]);
         return kiln_emit_attention(self->program, job->attention, self->snapshot->has_fixed_sizes);
     }
-    kiln_formula *formula = &job->formula;
-    give_slots(self, formula);
-    KILN_TRY(kiln_plan_face_forward(formula));
+    kiln_expression *expression = &job->expression;
+    give_slots(self, expression);
+    KILN_TRY(kiln_plan_face_forward(expression));
     kiln_node_kind kind = self->snapshot->items[job->root].kind;
-    kiln_kernel_request request = {formula, self->snapshot->has_fixed_sizes,
+    kiln_kernel_request request = {expression, self->snapshot->has_fixed_sizes,
                                    kiln_job_top(self->snapshot, job) == job->root ||
                                        kind == KILN_NODE_SCAN,
                                    self->snapshot->scalars};
@@ -213,7 +213,7 @@ static kiln_status build(builder *self, kiln_schedule *schedule) {
     for (int i = 0; i < (int)self->snapshot->item_count; i++)
         if (self->fusion.standings[i].stored) KILN_TRY(add_item(self, i));
     KILN_TRY(choose_outputs(self, schedule));
-    if (self->snapshot->packings && !self->snapshot->target)
+    if (self->snapshot->layouts && !self->snapshot->target)
         KILN_TRY(kiln_split_setup(self->snapshot, schedule));
     KILN_TRY(kiln_overlap_devices(self->program));
     KILN_TRY(remove_copies(self, schedule->kept_count));

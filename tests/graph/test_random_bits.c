@@ -12,8 +12,8 @@ KILN_TEST(threefry_gives_the_known_answers) {
     for (size_t i = 0; i < KILN_LENGTH(key_position_answer); i++) {
         const uint64_t *known = key_position_answer[i];
         kiln_ir *ir = kiln_ir_create("bits");
-        kiln_ref bits = kiln_random_formula(ir, KILN_U64, kiln_ir_const(ir, KILN_U64, known[0]),
-                                            kiln_ir_const(ir, KILN_U64, known[1]));
+        kiln_ref bits = kiln_threefry(ir, KILN_U64, kiln_ir_const(ir, KILN_U64, known[0]),
+                                      kiln_ir_const(ir, KILN_U64, known[1]));
         KILN_CHECK(kiln_ir_is_const(ir, bits));
         KILN_CHECK_EQ(ir->insts[bits].imm, known[2]);
         kiln_ir_free(ir);

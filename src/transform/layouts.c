@@ -1,7 +1,7 @@
-/* Choosing packings. A product's weights are put in the order in which it reads them. A convolution
- * is then a plain matrix product if its channels come last, so that wish spreads to the layers
- * before it and after it. */
-#include "transform/packing.h"
+/* Choosing layouts. A product's weights are put in the order in which it reads them. A convolution
+ * is then a plain matrix product if its channels come last, so that preference spreads to the
+ * layers before it and after it. */
+#include "transform/layouts.h"
 
 #include "base/error.h"
 #include "graph/snapshot.h"
@@ -11,17 +11,17 @@
 
 enum { NO_AXIS = -1, FEWEST_CHANNELS = 16, FEWEST_WEIGHTS = 1 << 11 };
 
-typedef struct wish {
+typedef struct preference {
     int last_axis;  /* or NO_AXIS */
-    bool is_pinned; /* something other than a formula uses its memory */
+    bool is_pinned; /* something other than an expression uses its memory */
     bool is_product;
     bool is_epilogue; /* it can be made in the kernel of a product with weights, row-major */
     int permutation;  /* the view after such an epilogue that it follows elementwise, or 0 */
-} wish;
+} preference;
 
 typedef struct chooser {
     kiln_snapshot *snapshot;
-    wish *wishes;
+    preference *preferences;
 } chooser;
 
 static int64_t size_after(const kiln_operation *tensor, int axis) {
@@ -99,24 +99,23 @@ static void pack_weights(chooser *self, int item, int output, int channel, bool 
         item = kiln_item_source(snapshot, item, 0);
     }
     const kiln_operation *weights = kiln_item_operation(snapshot, item);
-    kiln_packing *packing = &snapshot->packings[item];
-    if (snapshot->items[item].kind != KILN_NODE_PLACEHOLDER || self->wishes[item].is_pinned ||
-        packing->rank || output == NO_AXIS || output == channel ||
-        weights->rank >= KILN_MOST_PACKED_AXES || weights->size < FEWEST_WEIGHTS)
+    kiln_layout *layout = &snapshot->layouts[item];
+    if (snapshot->items[item].kind != KILN_NODE_PLACEHOLDER || self->preferences[item].is_pinned ||
+        layout->rank || output == NO_AXIS || output == channel ||
+        weights->rank >= KILN_MOST_LAYOUT_AXES || weights->size < FEWEST_WEIGHTS)
         return;
     int64_t width = panel_width(snapshot, item, weights->dims[output]);
     if (width == weights->dims[output] && !convolves) return;
     for (int axis = 0; axis < weights->rank; axis++)
-        packing->dims[axis + (axis > output)] = weights->dims[axis];
-    packing->dims[output] /= width;
-    packing->dims[output + 1] = width;
-    packing->order[packing->rank++] = (int8_t)output;
+        layout->dims[axis + (axis > output)] = weights->dims[axis];
+    layout->dims[output] /= width;
+    layout->dims[output + 1] = width;
+    layout->order[layout->rank++] = (int8_t)output;
     for (int axis = 0; axis < weights->rank; axis++)
         if (axis != output && axis != channel)
-            packing->order[packing->rank++] = (int8_t)(axis + (axis > output));
-    if (channel != NO_AXIS)
-        packing->order[packing->rank++] = (int8_t)(channel + (channel > output));
-    packing->order[packing->rank++] = (int8_t)(output + 1);
+            layout->order[layout->rank++] = (int8_t)(axis + (axis > output));
+    if (channel != NO_AXIS) layout->order[layout->rank++] = (int8_t)(channel + (channel > output));
+    layout->order[layout->rank++] = (int8_t)(output + 1);
 }
 
 static void study_product(chooser *self, int sum) {
@@ -140,40 +139,42 @@ static void study_product(chooser *self, int sum) {
     bool convolves =
         kiln_item_operation(snapshot, kiln_item_source(snapshot, factors[1], 0))->rank > 2;
     pack_weights(self, factors[1], output, channel, convolves);
-    self->wishes[sum].is_product = true;
-    self->wishes[sum].is_epilogue = !convolves;
+    self->preferences[sum].is_product = true;
+    self->preferences[sum].is_epilogue = !convolves;
     if (!convolves) return;
-    self->wishes[sum].last_axis = output;
-    self->wishes[factors[0]].last_axis = channel;
+    self->preferences[sum].last_axis = output;
+    self->preferences[factors[0]].last_axis = channel;
 }
 
 static void pin(chooser *self, int item) {
     const kiln_item *about = &self->snapshot->items[item];
     kiln_node_kind kind = about->kind;
-    bool is_formula = kind == KILN_NODE_MAP || kind == KILN_NODE_REDUCE || kind == KILN_NODE_PAD ||
-                      kind == KILN_NODE_VIEW || kind == KILN_NODE_RESHAPE;
-    self->wishes[item] =
-        (wish){NO_AXIS, about->wanted || !(is_formula || kind == KILN_NODE_PLACEHOLDER)};
+    bool is_expression = kind == KILN_NODE_MAP || kind == KILN_NODE_REDUCE ||
+                         kind == KILN_NODE_PAD || kind == KILN_NODE_VIEW ||
+                         kind == KILN_NODE_RESHAPE;
+    self->preferences[item] =
+        (preference){NO_AXIS, about->wanted || !(is_expression || kind == KILN_NODE_PLACEHOLDER)};
     if (kind == KILN_NODE_TRANSFER)
-        self->wishes[kiln_transfer_origin(self->snapshot, item)].is_pinned = true;
-    for (int k = 0; k < about->source_count && !is_formula && kind != KILN_NODE_CONCAT; k++)
-        self->wishes[kiln_item_source(self->snapshot, item, k)].is_pinned = true;
+        self->preferences[kiln_transfer_origin(self->snapshot, item)].is_pinned = true;
+    for (int k = 0; k < about->source_count && !is_expression && kind != KILN_NODE_CONCAT; k++)
+        self->preferences[kiln_item_source(self->snapshot, item, k)].is_pinned = true;
 }
 
-static void spread_to_sources(chooser *self, int item) {
+static void propagate_to_sources(chooser *self, int item) {
     const kiln_snapshot *snapshot = self->snapshot;
-    for (int k = 0; k < snapshot->items[item].source_count && !self->wishes[item].is_product; k++) {
-        wish *source = &self->wishes[kiln_item_source(snapshot, item, k)];
+    for (int k = 0; k < snapshot->items[item].source_count && !self->preferences[item].is_product;
+         k++) {
+        preference *source = &self->preferences[kiln_item_source(snapshot, item, k)];
         if (source->last_axis == NO_AXIS)
-            source->last_axis = source_axis(snapshot, item, k, self->wishes[item].last_axis);
+            source->last_axis = source_axis(snapshot, item, k, self->preferences[item].last_axis);
     }
 }
 
-static void follow_sources(chooser *self, int item) {
+static void propagate_from_sources(chooser *self, int item) {
     const kiln_snapshot *snapshot = self->snapshot;
-    wish *own = &self->wishes[item];
+    preference *own = &self->preferences[item];
     for (int k = 0; k < snapshot->items[item].source_count && !own->is_product; k++) {
-        int wanted = self->wishes[kiln_item_source(snapshot, item, k)].last_axis;
+        int wanted = self->preferences[kiln_item_source(snapshot, item, k)].last_axis;
         for (int axis = 0; axis < kiln_item_operation(snapshot, item)->rank; axis++)
             if (own->last_axis == NO_AXIS && wanted != NO_AXIS &&
                 source_axis(snapshot, item, k, axis) == wanted)
@@ -185,7 +186,7 @@ static bool permutes(const kiln_snapshot *snapshot, int item) {
     const kiln_operation *view = kiln_item_operation(snapshot, item),
                          *source =
                              kiln_item_operation(snapshot, kiln_item_source(snapshot, item, 0));
-    if (view->rank != source->rank || view->rank > KILN_MOST_PACKED_AXES) return false;
+    if (view->rank != source->rank || view->rank > KILN_MOST_LAYOUT_AXES) return false;
     unsigned seen = 0;
     for (int axis = 0; axis < view->rank; axis++) {
         int from = source_axis(snapshot, item, 0, axis);
@@ -198,9 +199,9 @@ static bool permutes(const kiln_snapshot *snapshot, int item) {
 /* A product stores fastest in its own order, so that is kept when its heads are split off. */
 static void follow_epilogue(chooser *self, int item) {
     const kiln_item *about = &self->snapshot->items[item];
-    wish *own = &self->wishes[item];
+    preference *own = &self->preferences[item];
     for (int k = 0; k < about->source_count; k++) {
-        const wish *source = &self->wishes[kiln_item_source(self->snapshot, item, k)];
+        const preference *source = &self->preferences[kiln_item_source(self->snapshot, item, k)];
         if (about->kind == KILN_NODE_MAP || about->kind == KILN_NODE_RESHAPE)
             own->is_epilogue |= source->is_epilogue;
         if (about->kind == KILN_NODE_MAP && source->permutation)
@@ -210,44 +211,46 @@ static void follow_epilogue(chooser *self, int item) {
     }
 }
 
-static kiln_packing undoing(const kiln_snapshot *snapshot, int permutation) {
+static kiln_layout undoing(const kiln_snapshot *snapshot, int permutation) {
     const kiln_operation *view = kiln_item_operation(snapshot, permutation);
-    kiln_packing packing = {0};
+    kiln_layout layout = {0};
     for (int from = NO_AXIS; from < view->rank; from++)
         for (int axis = 0; axis < view->rank; axis++) {
-            packing.dims[axis] = view->dims[axis];
+            layout.dims[axis] = view->dims[axis];
             if (source_axis(snapshot, permutation, 0, axis) == from)
-                packing.order[packing.rank++] = (int8_t)axis;
+                layout.order[layout.rank++] = (int8_t)axis;
         }
-    return packing;
+    return layout;
 }
 
-static void grant(chooser *self, int item) {
+static void assign_layout(chooser *self, int item) {
     const kiln_operation *tensor = kiln_item_operation(self->snapshot, item);
     const kiln_item *about = &self->snapshot->items[item];
-    int axis = self->wishes[item].last_axis;
-    if (self->wishes[item].is_pinned || kiln_item_is_input(about) || about->constant) return;
-    if (self->wishes[item].permutation)
-        self->snapshot->packings[item] = undoing(self->snapshot, self->wishes[item].permutation);
+    int axis = self->preferences[item].last_axis;
+    if (self->preferences[item].is_pinned || kiln_item_is_input(about) || about->constant) return;
+    if (self->preferences[item].permutation)
+        self->snapshot->layouts[item] =
+            undoing(self->snapshot, self->preferences[item].permutation);
     if (axis == NO_AXIS || tensor->dims[axis] < FEWEST_CHANNELS) return;
     int64_t channels = tensor->dims[axis], after = size_after(tensor, axis);
     if (after > 1)
-        self->snapshot->packings[item] =
-            (kiln_packing){3, {0, 2, 1}, {tensor->size / channels / after, channels, after}};
+        self->snapshot->layouts[item] =
+            (kiln_layout){3, {0, 2, 1}, {tensor->size / channels / after, channels, after}};
 }
 
-kiln_status kiln_choose_packings(kiln_snapshot *snapshot) {
+kiln_status kiln_choose_layouts(kiln_snapshot *snapshot) {
     int count = (int)snapshot->item_count;
-    chooser self = {snapshot, kiln_allocate(snapshot->item_count, sizeof(wish))};
-    if (self.wishes) snapshot->packings = kiln_allocate(snapshot->item_count, sizeof(kiln_packing));
-    if (snapshot->packings) {
+    chooser self = {snapshot, kiln_allocate(snapshot->item_count, sizeof(preference))};
+    if (self.preferences)
+        snapshot->layouts = kiln_allocate(snapshot->item_count, sizeof(kiln_layout));
+    if (snapshot->layouts) {
         for (int i = 0; i < count; i++) pin(&self, i);
         for (int i = 0; i < count; i++) study_product(&self, i);
-        for (int i = count; i-- > 0;) spread_to_sources(&self, i);
-        for (int i = 0; i < count; i++) follow_sources(&self, i);
+        for (int i = count; i-- > 0;) propagate_to_sources(&self, i);
+        for (int i = 0; i < count; i++) propagate_from_sources(&self, i);
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
-        for (int i = 0; i < count; i++) grant(&self, i);
+        for (int i = 0; i < count; i++) assign_layout(&self, i);
     }
-    free(self.wishes);
-    return snapshot->packings ? KILN_OK : KILN_E_NOMEM;
+    free(self.preferences);
+    return snapshot->layouts ? KILN_OK : KILN_E_NOMEM;
 }

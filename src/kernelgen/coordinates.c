@@ -1,11 +1,11 @@
 /* Coordinates through reshapes and views. */
-#include "kernelgen/places.h"
+#include "kernelgen/coordinates.h"
 
-void kiln_place_begin(kiln_place *place, const kiln_operation *tensor) {
-    *place = (kiln_place){.rank = tensor->rank, tensor->dims};
+void kiln_coordinates_begin(kiln_coordinates *place, const kiln_operation *tensor) {
+    *place = (kiln_coordinates){.rank = tensor->rank, tensor->dims};
 }
 
-static kiln_index position_among(kiln_indices *indices, const kiln_place *place, int first,
+static kiln_index position_among(kiln_indices *indices, const kiln_coordinates *place, int first,
                                  int end) {
     kiln_index position = 0;
     int64_t stride = 1;
@@ -15,13 +15,13 @@ static kiln_index position_among(kiln_indices *indices, const kiln_place *place,
     return position;
 }
 
-void kiln_place_settle(kiln_indices *indices, kiln_place *place) {
+void kiln_coordinates_settle(kiln_indices *indices, kiln_coordinates *place) {
     place->flat = position_among(indices, place, 0, place->rank);
 }
 
 /* The slowest axis takes whatever is left, in bounds or not. */
-static void spread_over(kiln_indices *indices, kiln_index position, kiln_place *place, int first,
-                        int end) {
+static void unflatten(kiln_indices *indices, kiln_index position, kiln_coordinates *place,
+                      int first, int end) {
     for (int axis = end; axis-- > first + 1;) {
         kiln_division division = kiln_index_divide(indices, position, place->dims[axis]);
         place->at[axis] = division.remainder;
@@ -32,9 +32,9 @@ static void spread_over(kiln_indices *indices, kiln_index position, kiln_place *
 
 /* Works on the shortest runs of axes that have equal sizes, so that a coordinate which padding has
  * taken out of bounds does not spill into its neighbour. */
-void kiln_place_reshape(kiln_indices *indices, const kiln_place *from, int rank,
-                        const int64_t *dims, kiln_place *to) {
-    *to = (kiln_place){rank, dims, .flat = from->flat};
+void kiln_coordinates_reshape(kiln_indices *indices, const kiln_coordinates *from, int rank,
+                              const int64_t *dims, kiln_coordinates *to) {
+    *to = (kiln_coordinates){rank, dims, .flat = from->flat};
     for (int from_axis = 0, to_axis = 0; to_axis < rank;) {
         if (dims[to_axis] == 1) {
             to_axis++;
@@ -48,31 +48,32 @@ void kiln_place_reshape(kiln_indices *indices, const kiln_place *from, int rank,
             else
                 to_size *= dims[to_axis++];
         }
-        spread_over(indices, position_among(indices, from, from_first, from_axis), to, to_first,
-                    to_axis);
+        unflatten(indices, position_among(indices, from, from_first, from_axis), to, to_first,
+                  to_axis);
     }
 }
 
-void kiln_place_through_view(kiln_indices *indices, const kiln_place *from, kiln_packed_view view,
-                             const kiln_operation *source, kiln_place *to) {
-    kiln_place_begin(to, source);
+void kiln_coordinates_through_view(kiln_indices *indices, const kiln_coordinates *from,
+                                   kiln_packed_view view, const kiln_operation *source,
+                                   kiln_coordinates *to) {
+    kiln_coordinates_begin(to, source);
     for (int axis = 0; axis < from->rank; axis++) {
         kiln_index *at = &to->at[view.axis[axis]];
         *at = kiln_index_add(indices, *at, from->at[axis], view.step[axis]);
     }
     for (int axis = 0; axis < to->rank; axis++)
         to->at[axis] = kiln_index_offset(indices, to->at[axis], view.start[axis]);
-    kiln_place_settle(indices, to);
+    kiln_coordinates_settle(indices, to);
 }
 
-kiln_index kiln_place_packed(kiln_indices *indices, const kiln_place *place,
-                             const kiln_packing *packing) {
-    int64_t dims[KILN_MOST_PACKED_AXES];
-    kiln_place split, packed = {packing->rank, dims};
-    kiln_place_reshape(indices, place, packing->rank, packing->dims, &split);
-    for (int i = 0; i < packing->rank; i++) {
-        dims[i] = packing->dims[packing->order[i]];
-        packed.at[i] = split.at[packing->order[i]];
+kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates *place,
+                                   const kiln_layout *layout) {
+    int64_t dims[KILN_MOST_LAYOUT_AXES];
+    kiln_coordinates split, packed = {layout->rank, dims};
+    kiln_coordinates_reshape(indices, place, layout->rank, layout->dims, &split);
+    for (int i = 0; i < layout->rank; i++) {
+        dims[i] = layout->dims[layout->order[i]];
+        packed.at[i] = split.at[layout->order[i]];
     }
     return position_among(indices, &packed, 0, packed.rank);
 }

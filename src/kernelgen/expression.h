@@ -1,7 +1,7 @@
 /* What one kernel computes, with nothing yet said of tiles: for every value of the loop variables,
  * a term is stored at an index. Views are gone, into the indices and masks of loads. */
-#ifndef KILN_KERNELGEN_FORMULA_H
-#define KILN_KERNELGEN_FORMULA_H
+#ifndef KILN_KERNELGEN_EXPRESSION_H
+#define KILN_KERNELGEN_EXPRESSION_H
 
 #include "ir/index.h"
 #include "ir/ir.h"
@@ -45,42 +45,42 @@ typedef struct kiln_operand {
 } kiln_operand;
 
 /* After a failure every builder returns 0. The status is that of the indices. */
-typedef struct kiln_formula {
+typedef struct kiln_expression {
     kiln_indices indices;
     kiln_term *terms;
     kiln_operand *operands;
     size_t term_count, term_capacity, operand_count, operand_capacity;
 
     kiln_term_id value, mask; /* of the store */
-    kiln_index place;
+    kiln_index index;
     bool keeps_greatest; /* stores may meet, and the greatest stays */
     /* Every reduction runs over all of `depth`. So does the store, if its place depends on it. */
-    kiln_variable_set kept, depth;
-} kiln_formula;
+    kiln_variable_set kept, reduced;
+} kiln_expression;
 
 /* As kiln_indices_restart(), and forgets every term and operand. */
-kiln_status kiln_formula_restart(kiln_formula *formula);
+kiln_status kiln_expression_restart(kiln_expression *expression);
 /* Free the clone on failure too. */
-kiln_status kiln_formula_clone(kiln_formula *clone, const kiln_formula *formula);
-void kiln_formula_free(kiln_formula *formula);
+kiln_status kiln_expression_clone(kiln_expression *clone, const kiln_expression *expression);
+void kiln_expression_free(kiln_expression *expression);
 /* The same in every process, for equal work. */
-kiln_hash kiln_formula_hash(const kiln_formula *formula);
+kiln_hash kiln_expression_hash(const kiln_expression *expression);
 
-int kiln_formula_add_operand(kiln_formula *formula, kiln_operand operand);
+int kiln_expression_add_operand(kiln_expression *expression, kiln_operand operand);
 /* Adds the variables of its parts to the term, unless it is a reduction, and finds its equal. */
-kiln_term_id kiln_formula_add(kiln_formula *formula, kiln_term term);
-kiln_term_id kiln_term_constant(kiln_formula *formula, kiln_dtype dtype, kiln_bits bits);
-kiln_term_id kiln_term_load(kiln_formula *formula, int operand, kiln_index index,
+kiln_term_id kiln_expression_add(kiln_expression *expression, kiln_term term);
+kiln_term_id kiln_term_constant(kiln_expression *expression, kiln_dtype dtype, kiln_bits bits);
+kiln_term_id kiln_term_load(kiln_expression *expression, int operand, kiln_index index,
                             kiln_term_id mask);
-kiln_term_id kiln_term_apply(kiln_formula *formula, kiln_op op, kiln_dtype dtype, kiln_term_id a,
-                             kiln_term_id b, kiln_term_id c);
-kiln_term_id kiln_term_both(kiln_formula *formula, kiln_term_id mask, kiln_term_id other);
+kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype dtype,
+                             kiln_term_id a, kiln_term_id b, kiln_term_id c);
+kiln_term_id kiln_term_both(kiln_expression *expression, kiln_term_id mask, kiln_term_id other);
 /* `mask`, and that the index is from 0 to below `size`, without the tests that cannot fail. */
-kiln_term_id kiln_term_within(kiln_formula *formula, kiln_term_id mask, kiln_index index,
+kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, kiln_index index,
                               int64_t size);
 
-static inline bool kiln_formula_spreads(const kiln_formula *formula) {
-    return formula->indices.sums[formula->place].variables & formula->depth;
+static inline bool kiln_stores_along_k(const kiln_expression *expression) {
+    return expression->indices.sums[expression->index].variables & expression->reduced;
 }
 
 /* The terms and indices that some term needs. Fill a zeroed one, and free it on failure too. */
@@ -88,8 +88,9 @@ typedef struct kiln_usage {
     bool *terms, *indices;
 } kiln_usage;
 
-kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_formula *formula, kiln_term_id term);
-kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_formula *formula);
+kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_expression *expression,
+                                kiln_term_id term);
+kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_expression *expression);
 void kiln_usage_free(kiln_usage *usage);
 
 /* A sum of products in which each factor has variables that the other lacks. */
@@ -99,7 +100,7 @@ typedef struct kiln_product {
 } kiln_product;
 
 /* Whether the reduction is such a sum, and large enough to be worth a `dot`. */
-bool kiln_formula_find_product(const kiln_formula *formula, kiln_term_id reduction,
-                               kiln_product *product);
+bool kiln_expression_find_product(const kiln_expression *expression, kiln_term_id reduction,
+                                  kiln_product *product);
 
 #endif

@@ -1,0 +1,221 @@
+/* Building the terms of an expression. */
+#include "kernelgen/expression.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int out_of_memory(kiln_expression *expression) {
+    expression->indices.status = KILN_E_NOMEM;
+    return 0;
+}
+
+kiln_status kiln_expression_restart(kiln_expression *expression) {
+    KILN_TRY(kiln_indices_restart(&expression->indices));
+    if (!KILN_RESERVE(expression->terms, expression->term_capacity, 1) ||
+        !KILN_RESERVE(expression->operands, expression->operand_capacity, 1))
+        return KILN_E_NOMEM;
+    expression->terms[0] = (kiln_term){KILN_TERM_NONE};
+    expression->term_count = 1;
+    expression->operand_count = 0;
+    expression->value = expression->mask = expression->index = 0;
+    expression->kept = expression->reduced = 0;
+    return KILN_OK;
+}
+
+kiln_status kiln_expression_clone(kiln_expression *clone, const kiln_expression *expression) {
+    *clone = *expression;
+    clone->terms = kiln_duplicate(expression->terms, expression->term_count, sizeof(kiln_term));
+    clone->operands =
+        kiln_duplicate(expression->operands, expression->operand_count, sizeof(kiln_operand));
+    clone->term_capacity = expression->term_count;
+    clone->operand_capacity = expression->operand_count;
+    KILN_TRY(kiln_indices_clone(&clone->indices, &expression->indices));
+    return clone->terms && clone->operands ? KILN_OK : KILN_E_NOMEM;
+}
+
+void kiln_expression_free(kiln_expression *expression) {
+    kiln_indices_free(&expression->indices);
+    free(expression->terms);
+    free(expression->operands);
+    *expression = (kiln_expression){0};
+}
+
+static void hash_words(kiln_hash *hash, const int64_t *words, size_t count) {
+    for (size_t i = 0; i < count; i++) kiln_hash_word(hash, (uint64_t)words[i]);
+}
+
+kiln_hash kiln_expression_hash(const kiln_expression *expression) {
+    const kiln_indices *indices = &expression->indices;
+    kiln_hash hash = {0};
+    hash_words(&hash, (int64_t[]){expression->value, expression->mask, expression->index}, 3);
+    for (int i = 0; i < indices->variable_count; i++)
+        kiln_hash_word(&hash, (uint64_t)indices->variables[i].size);
+    for (size_t i = 0; i < indices->sum_count; i++)
+        hash_words(&hash, (int64_t[]){indices->sums[i].constant, indices->sums[i].count}, 2);
+    for (size_t i = 0; i < indices->summand_count; i++) {
+        const kiln_summand *s = &indices->summands[i];
+        hash_words(&hash, (int64_t[]){s->kind, s->operand, s->divisor, s->factor}, 4);
+    }
+    for (size_t i = 1; i < expression->term_count; i++) {
+        const kiln_term *t = &expression->terms[i];
+        /* A constant is an argument in one run and written out in another. */
+        bool is_number = t->kind == KILN_TERM_CONSTANT || t->kind == KILN_TERM_SCALAR;
+        hash_words(&hash, (int64_t[]){t->op, t->dtype, t->args[0], t->args[1], t->args[2]}, 5);
+        if (!is_number) hash_words(&hash, (int64_t[]){t->kind, t->index, t->value}, 3);
+    }
+    for (size_t i = 0; i < expression->operand_count; i++)
+        kiln_hash_word(&hash, expression->operands[i].aligned);
+    return hash;
+}
+
+int kiln_expression_add_operand(kiln_expression *expression, kiln_operand operand) {
+    if (!KILN_RESERVE(expression->operands, expression->operand_capacity,
+                      expression->operand_count + 1))
+        return out_of_memory(expression);
+    expression->operands[expression->operand_count] = operand;
+    return (int)expression->operand_count++;
+}
+
+kiln_term_id kiln_expression_add(kiln_expression *expression, kiln_term term) {
+    if (expression->indices.status != KILN_OK) return 0;
+    if (term.kind != KILN_TERM_REDUCE) {
+        term.variables |= expression->indices.sums[term.index].variables;
+        for (int k = 0; k < 3; k++) term.variables |= expression->terms[term.args[k]].variables;
+    }
+    for (size_t i = expression->term_count; i-- > 1;) {
+        const kiln_term *old = &expression->terms[i];
+        if (memcmp(old->args, term.args, sizeof term.args) == 0 && old->value == term.value &&
+            old->kind == term.kind && old->op == term.op && old->dtype == term.dtype &&
+            old->index == term.index)
+            return (kiln_term_id)i;
+    }
+    if (!KILN_RESERVE(expression->terms, expression->term_capacity, expression->term_count + 1))
+        return out_of_memory(expression);
+    expression->terms[expression->term_count] = term;
+    return (kiln_term_id)expression->term_count++;
+}
+
+kiln_term_id kiln_term_constant(kiln_expression *expression, kiln_dtype dtype, kiln_bits bits) {
+    return kiln_expression_add(expression,
+                               (kiln_term){KILN_TERM_CONSTANT, .dtype = dtype, .value = bits});
+}
+
+kiln_term_id kiln_term_load(kiln_expression *expression, int operand, kiln_index index,
+                            kiln_term_id mask) {
+    return kiln_expression_add(expression, (kiln_term){KILN_TERM_LOAD,
+                                                       .dtype = expression->operands[operand].dtype,
+                                                       .args = {mask}, index, (uint64_t)operand});
+}
+
+kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype dtype,
+                             kiln_term_id a, kiln_term_id b, kiln_term_id c) {
+    const kiln_term *exponent = &expression->terms[b];
+    if (op == KILN_OP_POW && exponent->kind == KILN_TERM_CONSTANT &&
+        kiln_bits_to_double(dtype, exponent->value) == 2)
+        return kiln_term_apply(expression, KILN_OP_MUL, dtype, a, a, 0);
+    return kiln_expression_add(expression,
+                               (kiln_term){KILN_TERM_APPLY, op, dtype, .args = {a, b, c}});
+}
+
+kiln_term_id kiln_term_both(kiln_expression *expression, kiln_term_id mask, kiln_term_id other) {
+    if (!mask || !other) return mask ? mask : other;
+    return kiln_term_apply(expression, KILN_OP_AND, KILN_BOOL, mask, other, 0);
+}
+
+kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, kiln_index index,
+                              int64_t size) {
+    kiln_index_sum sum = expression->indices.sums[index];
+    kiln_term test = {.dtype = KILN_BOOL,
+                      .index = kiln_index_offset(&expression->indices, index, -sum.constant)};
+    if (sum.low < 0) {
+        test.kind = KILN_TERM_AT_LEAST;
+        test.value = (uint64_t)-sum.constant;
+        mask = kiln_term_both(expression, mask, kiln_expression_add(expression, test));
+    }
+    if (sum.high >= size) {
+        test.kind = KILN_TERM_BELOW;
+        test.value = (uint64_t)(size - sum.constant);
+        mask = kiln_term_both(expression, mask, kiln_expression_add(expression, test));
+    }
+    return mask;
+}
+
+static void use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id);
+
+static void use_index(kiln_usage *usage, const kiln_expression *expression, kiln_index index) {
+    if (usage->indices[index]) return;
+    usage->indices[index] = true;
+    const kiln_index_sum *sum = &expression->indices.sums[index];
+    for (size_t i = 0; i < sum->count; i++) {
+        const kiln_summand *summand = &expression->indices.summands[sum->first + i];
+        if (summand->kind == KILN_SUMMAND_OPAQUE)
+            use_term(usage, expression, summand->operand);
+        else if (summand->kind != KILN_SUMMAND_VARIABLE)
+            use_index(usage, expression, summand->operand);
+    }
+}
+
+static void use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id) {
+    if (!id || usage->terms[id]) return;
+    usage->terms[id] = true;
+    use_index(usage, expression, expression->terms[id].index);
+    for (int k = 0; k < 3; k++) use_term(usage, expression, expression->terms[id].args[k]);
+}
+
+kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_expression *expression,
+                                kiln_term_id term) {
+    if (!usage->terms) {
+        usage->terms = kiln_allocate(expression->term_count + expression->indices.sum_count, 1);
+        if (!usage->terms) return KILN_E_NOMEM;
+        usage->indices = usage->terms + expression->term_count;
+    }
+    use_term(usage, expression, term);
+    return KILN_OK;
+}
+
+kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_expression *expression) {
+    KILN_TRY(kiln_usage_add_term(usage, expression, expression->value));
+    use_term(usage, expression, expression->mask);
+    use_index(usage, expression, expression->index);
+    return KILN_OK;
+}
+
+void kiln_usage_free(kiln_usage *usage) {
+    free(usage->terms);
+    *usage = (kiln_usage){0};
+}
+
+/* The half-type value that the term widens, or 0. */
+static kiln_term_id widened_half(const kiln_expression *expression, kiln_term_id id) {
+    const kiln_term *term = &expression->terms[id];
+    bool widens = term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST &&
+                  term->dtype == KILN_F32 &&
+                  kiln_dtype_is_half(expression->terms[term->args[0]].dtype);
+    return widens ? term->args[0] : 0;
+}
+
+bool kiln_expression_find_product(const kiln_expression *expression, kiln_term_id reduction,
+                                  kiln_product *product) {
+    /* Many tiny matrices are faster side by side in the lanes of a vector. */
+    enum { TINY_MATRIX = 64, MANY_MATRICES = 64 };
+    const kiln_term *terms = expression->terms, *sum = &terms[reduction],
+                    *body = &terms[sum->args[0]];
+    if (sum->op != KILN_OP_ADD || body->kind != KILN_TERM_APPLY || body->op != KILN_OP_MUL ||
+        kiln_dtype_is_unsigned(sum->dtype) || kiln_dtype_size(sum->dtype) < 4)
+        return false;
+    kiln_term_id a = widened_half(expression, body->args[0]),
+                 b = widened_half(expression, body->args[1]);
+    if (!a || !b || terms[a].dtype != terms[b].dtype) {
+        a = body->args[0];
+        b = body->args[1];
+    }
+    *product = (kiln_product){{a, b},
+                              {terms[a].variables & ~terms[b].variables & expression->kept,
+                               terms[b].variables & ~terms[a].variables & expression->kept}};
+    kiln_variable_set matrix = product->own[0] | product->own[1];
+    return product->own[0] && product->own[1] &&
+           (kiln_variables_size(&expression->indices, matrix) >= TINY_MATRIX ||
+            kiln_variables_size(&expression->indices, expression->kept & ~matrix) < MANY_MATRICES);
+}
