@@ -69,7 +69,7 @@ demo: packages-build $(nvrtc_for_gpu)
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln kiln_cli example_demo
 	$(BUILD)/examples/demo
 
-test: packages-build packages-test $(VENV)/test.txt $(nvrtc)
+test: packages-build packages-test $(VENV)/test.txt $(VENV)/nvrtc-12 $(nvrtc)
 	$(call configure,$(BUILD),$(with_tests) $(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS)
 	failed=0; \
@@ -158,3 +158,8 @@ $(VENV)/%.txt: pyproject.toml | $(venv_python)
 
 $(VENV)/cuda: | $(venv_python)
 	bash scripts/install-nvrtc $(venv_python) $@
+
+# For the tests of old GPUs. It stays out of site-packages, where PyTorch would load it.
+$(VENV)/nvrtc-12: | $(venv_python)
+	$(pip_install) --no-deps --upgrade --target $@.part nvidia-cuda-nvrtc-cu12
+	mv $@.part $@

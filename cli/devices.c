@@ -1,6 +1,8 @@
 /* kiln devices. */
 #include "command.h"
 
+#include <stdlib.h>
+
 static cli_outcome run(cli_call *call) {
     kiln_device *chosen = kiln_device_get(NULL);
     if (!chosen) fprintf(stderr, "kiln: no default device: %s\n", kiln_last_error()->message);
@@ -17,6 +19,10 @@ static cli_outcome run(cli_call *call) {
         cli_json_close(call->json, '}');
     }
     cli_json_close(call->json, ']');
+    char *unusable = kiln_unusable_devices();
+    if (!unusable) return CLI_FAILED;
+    fputs(unusable, stderr);
+    free(unusable);
     return CLI_DONE;
 }
 

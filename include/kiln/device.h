@@ -17,6 +17,9 @@ KILN_API kiln_device *kiln_device_get(const char *name);
 /* The devices that work on this machine, fastest first. */
 KILN_API int kiln_device_count(void);
 KILN_API kiln_device *kiln_device_at(int position);
+/* A line for each device that is present but does not work, with the reason. Release the text with
+ * free(). */
+KILN_API char *kiln_unusable_devices(void);
 
 /* "cpu" or "cuda:1": index 0 is left out. */
 KILN_API const char *kiln_device_name(const kiln_device *device);

@@ -25,6 +25,10 @@ static const struct {
     size_t shared_kibibytes, l1_kibibytes, l2_mebibytes;
     unsigned matrix_units;
 } gpus[] = {
+    {"sm_52", 52, 16, 48, 96, 2, 0},
+    {"sm_60", 60, 56, 48, 64, 4, 0},
+    {"sm_61", 61, 20, 48, 96, 2, 0},
+    {"sm_70", 70, 80, 96, 128, 6, 0},
     {"sm_75", 75, 40, 64, 96, 4, 0},
     {"sm_80", 80, 108, 163, 192, 40, KILN_MATRIX_MMA},
     {"sm_86", 86, 84, 99, 128, 6, KILN_MATRIX_MMA},

@@ -41,6 +41,7 @@ typedef struct kiln_target {
 
     /* GPUs */
     int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */
+    bool uses_ptx;    /* the GPU is newer than `architecture`, so its driver compiles PTX */
     int warp_size, max_threads;
     size_t shared_bytes; /* the most that one work group can have */
     unsigned matrix_units;

@@ -5,7 +5,6 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
-#include <glob.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,19 +19,22 @@ const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
     return NULL;
 }
 
-void *kiln_open_under(const char *root, const char *folder, const char *name, int flags) {
-    if (!root || !*root) return NULL;
+void kiln_glob_under(const char *root, const char *folder, const char *name, glob_t *found) {
+    if (!root || !*root) return;
     kiln_text pattern = {0};
     for (; *root; root++) kiln_text_printf(&pattern, strchr("*?[\\", *root) ? "\\%c" : "%c", *root);
     kiln_text_printf(&pattern, "/%s/%s", folder, name);
-    glob_t found;
-    void *library = NULL;
-    if (!pattern.failed && glob(pattern.chars, 0, NULL, &found) == 0) {
-        for (size_t i = 0; i < found.gl_pathc && !library; i++)
-            library = dlopen(found.gl_pathv[i], flags);
-        globfree(&found);
-    }
+    if (!pattern.failed) (void)glob(pattern.chars, found->gl_pathv ? GLOB_APPEND : 0, NULL, found);
     kiln_text_free(&pattern);
+}
+
+void *kiln_open_under(const char *root, const char *folder, const char *name, int flags) {
+    glob_t found = {0};
+    kiln_glob_under(root, folder, name, &found);
+    void *library = NULL;
+    for (size_t i = 0; i < found.gl_pathc && !library; i++)
+        library = dlopen(found.gl_pathv[i], flags);
+    globfree(&found);
     return library;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 
+#include <glob.h>
 #include <limits.h>
 
 /* Fills a struct of function pointers in the order of `names`, with find(source, name). Gives the
@@ -11,8 +12,11 @@
 const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
                               const char *const *names, size_t count, void *api);
 
-/* dlopen() for the first file that matches root/folder/name and loads, or NULL. `folder` and `name`
- * are glob patterns. A `root` that is NULL or empty matches nothing. */
+/* Appends the paths that match root/folder/name to `found`, which starts zeroed and is released
+ * with globfree(). `folder` and `name` are patterns. A `root` that is NULL or empty has no match.
+ */
+void kiln_glob_under(const char *root, const char *folder, const char *name, glob_t *found);
+/* dlopen() for the first of those that loads, or NULL. */
 void *kiln_open_under(const char *root, const char *folder, const char *name, int flags);
 /* The folder of the file that holds Kiln's code, or "". */
 void kiln_own_folder(char folder[PATH_MAX]);

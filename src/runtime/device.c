@@ -164,46 +164,73 @@ static bool machine_has_gpu(void) {
            access("/dev/dxg", F_OK) == 0;
 }
 
-/* The device at `position` among those that work, or NULL with `seen` as their count. A kind
- * that is absent is passed over, but a bad setting or a lack of memory is reported. */
-static kiln_status walk(int position, kiln_device **found, int *seen) {
+typedef struct device_search {
+    int position;       /* of the wanted device among those that work, or -1 */
+    kiln_device *found; /* NULL if there are not so many */
+    int seen;           /* that work, so far */
+} device_search;
+
+/* A GPU that is absent or unusable is passed over. A bad setting is reported, and so is any failure
+ * of the CPU. */
+static bool ends_search(const kiln_driver *driver, kiln_status status) {
+    return status == KILN_E_ARGUMENT || (status != KILN_OK && driver->host_memory);
+}
+
+static kiln_status search_driver(const kiln_driver *driver, bool is_discrete,
+                                 device_search *search) {
+    bool may_be_discrete = driver == &kiln_driver_cuda || machine_has_gpu();
+    if (is_discrete && !may_be_discrete) return KILN_OK;
+    int count = 1;
+    if (!driver->host_memory) KILN_TRY(driver->count(&count));
+    for (int index = 0; index < count && !search->found; index++) {
+        kiln_device *device = get(driver, index);
+        if (!device && ends_search(driver, kiln_earlier_failure())) return kiln_earlier_failure();
+        if (!device || (device->target.is_discrete && may_be_discrete) != is_discrete) continue;
+        if (search->seen++ == search->position) search->found = device;
+    }
+    return KILN_OK;
+}
+
+static kiln_status search_all(device_search *search) {
     kiln_saved_error earlier;
     kiln_error_save(&earlier);
-    *found = NULL;
-    *seen = 0;
-    for (size_t i = 0; i < KILN_LENGTH(ranking) && !*found; i++) {
-        const kiln_driver *driver = ranking[i].driver;
-        bool may_be_discrete = driver == &kiln_driver_cuda || machine_has_gpu();
-        if (ranking[i].is_discrete && !may_be_discrete) continue;
-        int count = 1;
-        kiln_status status = driver->host_memory ? KILN_OK : driver->count(&count);
-        for (int index = 0; status == KILN_OK && index < count && !*found; index++) {
-            kiln_device *device = get(driver, index);
-            if (!device) status = kiln_earlier_failure();
-            if (!device ||
-                (device->target.is_discrete && may_be_discrete) != ranking[i].is_discrete)
-                continue;
-            if ((*seen)++ == position) *found = device;
-        }
-        if (status == KILN_E_ARGUMENT || (status != KILN_OK && driver->host_memory)) return status;
+    for (size_t i = 0; i < KILN_LENGTH(ranking) && !search->found; i++) {
+        kiln_status status = search_driver(ranking[i].driver, ranking[i].is_discrete, search);
+        if (ends_search(ranking[i].driver, status)) return status;
     }
     kiln_error_restore(&earlier);
     return KILN_OK;
 }
 
 int kiln_device_count(void) {
-    kiln_device *none;
-    int count;
-    (void)walk(-1, &none, &count);
-    return count;
+    device_search search = {.position = -1};
+    (void)search_all(&search);
+    return search.seen;
 }
 
 kiln_device *kiln_device_at(int position) {
-    kiln_device *device;
-    int count;
-    if (walk(position, &device, &count) == KILN_OK && !device)
-        kiln_fail(KILN_E_INDEX, "there is no device at position %d of %d", position, count);
-    return device;
+    device_search search = {position};
+    if (search_all(&search) == KILN_OK && !search.found)
+        kiln_fail(KILN_E_INDEX, "there is no device at position %d of %d", position, search.seen);
+    return search.found;
+}
+
+char *kiln_unusable_devices(void) {
+    kiln_saved_error earlier;
+    kiln_error_save(&earlier);
+    kiln_text lines = {0};
+    for (size_t i = 0; i < KILN_LENGTH(drivers); i++) {
+        int count;
+        if (drivers[i]->host_memory || drivers[i]->count(&count) != KILN_OK) continue;
+        for (int index = 0; index < count; index++)
+            if (!get(drivers[i], index))
+                kiln_text_printf(&lines, "%s:%d is not used: %s\n", drivers[i]->name, index,
+                                 kiln_last_error()->message);
+    }
+    kiln_error_restore(&earlier);
+    char *text = kiln_duplicate_text(kiln_text_chars(&lines));
+    kiln_text_free(&lines);
+    return text;
 }
 
 kiln_device *kiln_device_imagine(const char *target) {

@@ -63,16 +63,23 @@ static kiln_status read_letters(const kiln_text *probed, kiln_interface *interfa
     return KILN_OK;
 }
 
+/* The interface is read from cubins, even where the device loads PTX. */
 kiln_status kiln_cuda_inspect(const kiln_target *device, const char *source, kiln_text *binary,
                               kiln_interface *interface) {
     kiln_target target = *device;
     target.is_for_user = true;
     KILN_TRY(kiln_compile_source(&target, "shader", source, binary));
-    KILN_TRY(find_entry(binary, interface));
+    target.uses_ptx = false;
+    kiln_text cubin = {0};
+    kiln_status status =
+        device->uses_ptx ? kiln_compile_source(&target, "shader", source, &cubin) : KILN_OK;
+    if (status == KILN_OK) status = find_entry(device->uses_ptx ? &cubin : binary, interface);
+    kiln_text_free(&cubin);
+    KILN_TRY(status);
     kiln_text longer = {0}, probed = {0};
     kiln_text_printf(&longer, "%s\n#define KILN_ENTRY %s\n%s", source,
                      plain_name(interface->entry).chars, kiln_prelude_cuda_probe_cu);
-    kiln_status status =
+    status =
         longer.failed ? KILN_E_NOMEM : kiln_compile_source(&target, "probe", longer.chars, &probed);
     if (status == KILN_OK) status = read_letters(&probed, interface);
     kiln_text_free(&longer);

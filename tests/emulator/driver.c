@@ -58,9 +58,15 @@ static _Thread_local cu_context current;
 
 static void *pointer(cu_address address) { return (void *)(uintptr_t)address; }
 
+static int setting(const char *name, int fallback) {
+    return getenv(name) ? (int)strtol(getenv(name), NULL, 10) : fallback;
+}
+
 int cuInit(unsigned flags) { return 0; }
-int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
-int cuDeviceGetCount(int *count) { return *count = 1, 0; }
+int cuDriverGetVersion(int *version) {
+    return *version = setting("KILN_EMULATED_DRIVER", 13000), 0;
+}
+int cuDeviceGetCount(int *count) { return *count = getenv("KILN_EMULATED_SECOND_ARCH") ? 2 : 1, 0; }
 int cuDeviceGet(int *device, int index) { return *device = index, 0; }
 int cuDeviceGetName(char *name, int size, int device) {
     return snprintf(name, (size_t)size, "emulated GPU") < 0;
@@ -77,17 +83,16 @@ int cuGetErrorString(int result, const char **text) {
 
 /* Few multiprocessors make persistent kernels loop on small inputs. */
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
-    static const int values[] = {[KILN_CU_MAX_THREADS] = MAX_THREADS,
-                                 [KILN_CU_WARP_SIZE] = WARP,
-                                 [KILN_CU_PROCESSORS] = 3,
-                                 [KILN_CU_L2_BYTES] = 50 << 20,
-                                 [KILN_CU_MAJOR] = 9,
-                                 [KILN_CU_MINOR] = 0,
-                                 [KILN_CU_L1_BYTES] = SHARED_BYTES + 1024,
-                                 [KILN_CU_SHARED_BYTES] = SHARED_BYTES};
-    const char *processors = getenv("KILN_EMULATED_PROCESSORS");
-    *value = attribute == KILN_CU_PROCESSORS && processors ? (int)strtol(processors, NULL, 10)
-                                                           : values[attribute];
+    int architecture = setting(device ? "KILN_EMULATED_SECOND_ARCH" : "KILN_EMULATED_ARCH", 90);
+    const int values[] = {[KILN_CU_MAX_THREADS] = MAX_THREADS,
+                          [KILN_CU_WARP_SIZE] = WARP,
+                          [KILN_CU_PROCESSORS] = setting("KILN_EMULATED_PROCESSORS", 3),
+                          [KILN_CU_L2_BYTES] = 50 << 20,
+                          [KILN_CU_MAJOR] = architecture / 10,
+                          [KILN_CU_MINOR] = architecture % 10,
+                          [KILN_CU_L1_BYTES] = SHARED_BYTES + 1024,
+                          [KILN_CU_SHARED_BYTES] = architecture < 70 ? 48 << 10 : SHARED_BYTES};
+    *value = values[attribute];
     return 0;
 }
 

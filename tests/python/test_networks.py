@@ -103,7 +103,7 @@ def test_attention_is_one_kernel(device, dtype, queries, keys, head):
     np.testing.assert_allclose(result.numpy(), expected, atol=1e-5 if dtype == "float32" else 1e-2)
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_86", "sm_90a"])
+@pytest.mark.parametrize("target", ["sm_61", "sm_75", "sm_86", "sm_90a"])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_the_widest_heads_fit_every_gpu(target, dtype, tmp_path):
     tensors = [kiln.zeros((64, 512, 128), dtype, device="cpu") for _ in range(3)]

@@ -33,6 +33,20 @@ KILN_TEST(the_arguments_of_a_cuda_kernel_are_found) {
     KILN_CHECK_ERROR(KILN_E_TYPE, "other: argument 0");
 }
 
+KILN_TEST(a_gpu_newer_than_nvrtc_gets_ptx_and_the_same_arguments) {
+    kiln_target target;
+    KILN_CHECK_OK(kiln_target_named("sm_90", &target));
+    target.uses_ptx = true;
+    kiln_text ptx = {0};
+    kiln_interface found = {0};
+    KILN_CHECK_OK(kiln_cuda_inspect(&target, "__global__ void fill(int *x, int n) { *x = n; }",
+                                    &ptx, &found));
+    KILN_CHECK_CONTAINS(ptx.chars, ".target sm_90\n");
+    KILN_CHECK_CONTAINS(ptx.chars, found.entry);
+    KILN_CHECK(found.param_count == 2 && found.params[0].written);
+    kiln_text_free(&ptx);
+}
+
 static kiln_status compile_for(const kiln_target *target, const char *text) {
     kiln_ir *ir = kiln_ir_parse(text);
     KILN_CHECK(ir);

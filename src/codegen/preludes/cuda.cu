@@ -29,6 +29,15 @@ KILN_INLINE u64 kiln_cas_8(void *at, u64 expected, u64 value) {
     return atomicCAS((u64 *)at, expected, value);
 }
 template <class T> KILN_INLINE T kiln_atomic_add(T *at, T value) { return atomicAdd(at, value); }
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 600
+KILN_INLINE f64 kiln_atomic_add(f64 *at, f64 value) {
+    for (u64 seen = *(u64 *)at, expected;;) {
+        expected = seen;
+        seen = atomicCAS((u64 *)at, expected, kiln_f64_bits(kiln_f64_from_bits(seen) + value));
+        if (seen == expected) return kiln_f64_from_bits(seen);
+    }
+}
+#endif
 KILN_INLINE i64 kiln_atomic_add(i64 *at, i64 value) { return atomicAdd((u64 *)at, (u64)value); }
 
 /* The offset of a row's byte in a swizzled tile of `rows` rows. */

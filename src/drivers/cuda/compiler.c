@@ -1,24 +1,25 @@
-/* From CUDA source to a cubin, with NVRTC. */
+/* From CUDA source to a cubin or PTX, with NVRTC. */
 #include "base/memory.h"
+#include "drivers/cuda/nvrtc.h"
 #include "drivers/cuda/queue.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 typedef struct options {
-    int major, minor; /* NVRTC's version */
+    const kiln_nvrtc *nvrtc;
     char architecture[48];
     const char *list[8];
     int count;
 } options;
 
 static kiln_status choose_options(const kiln_target *target, options *out) {
-    KILN_TRY(kiln_nvrtc_start());
     *out = (options){0};
-    kiln_nvrtc.nvrtcVersion(&out->major, &out->minor);
-    int version = out->major * 100 + out->minor;
-    snprintf(out->architecture, sizeof out->architecture, "--gpu-architecture=sm_%d%s",
-             target->architecture, target->matrix_units & KILN_MATRIX_WGMMA ? "a" : "");
+    KILN_TRY(kiln_nvrtc_for(target, &out->nvrtc));
+    int version = out->nvrtc->major * 100 + out->nvrtc->minor;
+    snprintf(out->architecture, sizeof out->architecture, "--gpu-architecture=%s_%d%s",
+             target->uses_ptx ? "compute" : "sm", target->architecture,
+             target->matrix_units & KILN_MATRIX_WGMMA ? "a" : "");
     out->list[out->count++] = out->architecture;
     out->list[out->count++] = "--std=c++17";
     if (!target->is_for_user)
@@ -34,13 +35,13 @@ kiln_status kiln_cuda_identify(const kiln_target *target, kiln_text *identity) {
     options chosen;
     KILN_TRY(choose_options(target, &chosen));
     const char *setting = getenv("KILN_NVRTC");
-    kiln_text_printf(identity, "nvrtc %d.%d %s", chosen.major, chosen.minor,
+    kiln_text_printf(identity, "nvrtc %d.%d %s", chosen.nvrtc->major, chosen.nvrtc->minor,
                      setting ? setting : "");
     for (int i = 0; i < chosen.count; i++) kiln_text_printf(identity, " %s", chosen.list[i]);
     return identity->failed ? KILN_E_NOMEM : KILN_OK;
 }
 
-/* Appends the log or the cubin, which NVRTC hands over alike. */
+/* Appends the log, the cubin or the PTX. NVRTC has a size and a copy function for each. */
 static kiln_status fetch(cu_program program, int (*measure)(cu_program, size_t *),
                          int (*copy)(cu_program, char *), kiln_text *text) {
     size_t size = 0;
@@ -55,13 +56,13 @@ static kiln_status fetch(cu_program program, int (*measure)(cu_program, size_t *
 }
 
 static kiln_status report_failure(cu_program program, const options *chosen) {
+    const kiln_nvrtc_api *api = &chosen->nvrtc->api;
     kiln_text log = {0};
-    kiln_status status =
-        fetch(program, kiln_nvrtc.nvrtcGetProgramLogSize, kiln_nvrtc.nvrtcGetProgramLog, &log);
+    kiln_status status = fetch(program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, &log);
     if (status == KILN_OK)
-        status =
-            kiln_fail(KILN_E_COMPILE, "cuda: NVRTC %d.%d failed with %s:\n%.4000s", chosen->major,
-                      chosen->minor, chosen->architecture, kiln_text_chars(&log));
+        status = kiln_fail(KILN_E_COMPILE, "cuda: NVRTC %d.%d failed with %s:\n%.4000s",
+                           chosen->nvrtc->major, chosen->nvrtc->minor, chosen->architecture,
+                           kiln_text_chars(&log));
     kiln_text_free(&log);
     return status;
 }
@@ -69,13 +70,15 @@ static kiln_status report_failure(cu_program program, const options *chosen) {
 kiln_status kiln_cuda_compile(const kiln_target *target, const char *source, kiln_text *binary) {
     options chosen;
     KILN_TRY(choose_options(target, &chosen));
+    const kiln_nvrtc_api *api = &chosen.nvrtc->api;
     cu_program program;
-    int result = kiln_nvrtc.nvrtcCreateProgram(&program, source, "kernel.cu", 0, NULL, NULL);
+    int result = api->nvrtcCreateProgram(&program, source, "kernel.cu", 0, NULL, NULL);
     if (result != 0) return kiln_fail(KILN_E_COMPILE, "cuda: NVRTC did not start (%d)", result);
-    kiln_status status =
-        kiln_nvrtc.nvrtcCompileProgram(program, chosen.count, chosen.list) == 0
-            ? fetch(program, kiln_nvrtc.nvrtcGetCUBINSize, kiln_nvrtc.nvrtcGetCUBIN, binary)
-            : report_failure(program, &chosen);
-    kiln_nvrtc.nvrtcDestroyProgram(&program);
+    kiln_status status = api->nvrtcCompileProgram(program, chosen.count, chosen.list) != 0
+                             ? report_failure(program, &chosen)
+                         : target->uses_ptx
+                             ? fetch(program, api->nvrtcGetPTXSize, api->nvrtcGetPTX, binary)
+                             : fetch(program, api->nvrtcGetCUBINSize, api->nvrtcGetCUBIN, binary);
+    api->nvrtcDestroyProgram(&program);
     return status;
 }

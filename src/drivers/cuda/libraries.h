@@ -1,4 +1,4 @@
-/* NVIDIA's two libraries, each opened on first use. */
+/* The CUDA driver's library, which is opened on first use. */
 #ifndef KILN_DRIVERS_CUDA_LIBRARIES_H
 #define KILN_DRIVERS_CUDA_LIBRARIES_H
 
@@ -6,12 +6,13 @@
 
 #include <kiln/core.h>
 
-/* Each is filled in once the function after it has succeeded. */
+enum { KILN_CUDA_OLDEST_MAJOR = 12 };
+
+/* Filled in once kiln_cuda_start() has succeeded. */
 extern kiln_cuda_api kiln_cuda;
 kiln_status kiln_cuda_start(void);
-
-extern kiln_nvrtc_api kiln_nvrtc;
-kiln_status kiln_nvrtc_start(void);
+/* As in 12040 for 12.4, or 0 if there is no driver. Does not start CUDA. */
+int kiln_cuda_driver_version(void);
 
 /* True in a child that was forked after CUDA started, where no call to it is safe. */
 extern bool kiln_cuda_forked;

@@ -1,6 +1,7 @@
 /* The CUDA driver's devices, memory and order of work. */
 #include "drivers/cuda/queue.h"
 
+#include "drivers/cuda/nvrtc.h"
 #include "drivers/vendor.h"
 
 #include <stdio.h>
@@ -38,18 +39,28 @@ static int attribute(int device, int which) {
     return value;
 }
 
-static kiln_target read_target(int device) {
-    int architecture = attribute(device, KILN_CU_MAJOR) * 10 + attribute(device, KILN_CU_MINOR);
-    return (kiln_target){.language = KILN_LANGUAGE_CUDA,
-                         .processors = attribute(device, KILN_CU_PROCESSORS),
-                         .l1_bytes = (size_t)attribute(device, KILN_CU_L1_BYTES),
-                         .l2_bytes = (size_t)attribute(device, KILN_CU_L2_BYTES),
-                         .architecture = architecture,
-                         .warp_size = attribute(device, KILN_CU_WARP_SIZE),
-                         .max_threads = attribute(device, KILN_CU_MAX_THREADS),
-                         .shared_bytes = (size_t)attribute(device, KILN_CU_SHARED_BYTES),
-                         .matrix_units = (architecture >= 80 ? KILN_MATRIX_MMA : 0) |
-                                         (architecture == 90 ? KILN_MATRIX_WGMMA : 0)};
+static int architecture_of(int device) {
+    return attribute(device, KILN_CU_MAJOR) * 10 + attribute(device, KILN_CU_MINOR);
+}
+
+static kiln_status read_target(int device, kiln_target *target) {
+    /* Before Volta a kernel cannot opt in to more than this, and a driver may report 0. */
+    enum { DEFAULT_SHARED_BYTES = 48 << 10 };
+    *target = (kiln_target){.language = KILN_LANGUAGE_CUDA,
+                            .processors = attribute(device, KILN_CU_PROCESSORS),
+                            .l1_bytes = (size_t)attribute(device, KILN_CU_L1_BYTES),
+                            .l2_bytes = (size_t)attribute(device, KILN_CU_L2_BYTES),
+                            .architecture = architecture_of(device),
+                            .warp_size = attribute(device, KILN_CU_WARP_SIZE),
+                            .max_threads = attribute(device, KILN_CU_MAX_THREADS),
+                            .shared_bytes = (size_t)kiln_most(
+                                attribute(device, KILN_CU_SHARED_BYTES), DEFAULT_SHARED_BYTES)};
+    KILN_TRY(kiln_nvrtc_fit_target(target));
+    /* Code for sm_90a runs on sm_90 alone, even as PTX. */
+    bool is_hopper = target->architecture == 90 && !target->uses_ptx;
+    target->matrix_units =
+        (target->architecture >= 80 ? KILN_MATRIX_MMA : 0) | (is_hopper ? KILN_MATRIX_WGMMA : 0);
+    return KILN_OK;
 }
 
 /* KILN_CUDA_ARCH makes a GPU use only what an older one has. Code is still compiled for it. */
@@ -71,16 +82,18 @@ static void describe(int device, const kiln_target *target, kiln_short_text *des
     const char *units = target->matrix_units & KILN_MATRIX_WGMMA ? "wgmma and TMA"
                         : target->matrix_units & KILN_MATRIX_MMA ? "mma.sync"
                                                                  : "no tensor cores";
-    snprintf(description->chars, sizeof description->chars, "%s, sm_%d, %d multiprocessors, %s",
-             name, target->architecture, target->processors, units);
+    char ptx[48] = "";
+    if (target->uses_ptx)
+        snprintf(ptx, sizeof ptx, " from PTX for compute_%d", target->architecture);
+    snprintf(description->chars, sizeof description->chars, "%s, sm_%d%s, %d multiprocessors, %s",
+             name, architecture_of(device), ptx, target->processors, units);
 }
 
-static kiln_status start_queue(int device, kiln_cuda_queue *queue) {
+static kiln_status start_queue(int device, const kiln_target *target, kiln_cuda_queue *queue) {
     KILN_TRY(kiln_cuda_check(kiln_cuda.cuDevicePrimaryCtxRetain(&queue->context, device),
                              "open the device"));
-    queue->shared_bytes = attribute(device, KILN_CU_SHARED_BYTES);
-    queue->overlaps_launches =
-        attribute(device, KILN_CU_MAJOR) >= 9 && kiln_cuda.cuGraphAddDependencies_v2;
+    queue->shared_bytes = (int)target->shared_bytes;
+    queue->overlaps_launches = target->architecture >= 90 && kiln_cuda.cuGraphAddDependencies_v2;
     queue->maps_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
@@ -92,15 +105,14 @@ static kiln_status open_device(int index, kiln_queue **handle, kiln_target *targ
                                kiln_short_text *description) {
     int real, device;
     KILN_TRY(count_real_devices(&real));
-    KILN_TRY(kiln_nvrtc_start()); /* a GPU that nothing can be compiled for does not work */
     KILN_TRY(kiln_cuda_check(kiln_cuda.cuDeviceGet(&device, index % real), "find the device"));
-    *target = read_target(device);
+    KILN_TRY(read_target(device, target));
     KILN_TRY(limit_target(target));
     kiln_target_set_cuda_limits(target);
     describe(device, target, description);
     kiln_cuda_queue *queue = kiln_allocate(1, sizeof *queue);
     if (!queue) return KILN_E_NOMEM;
-    kiln_status status = start_queue(device, queue);
+    kiln_status status = start_queue(device, target, queue);
     if (status == KILN_OK)
         *handle = (kiln_queue *)queue;
     else
