@@ -76,6 +76,7 @@ def main() -> int:
         ]
     except kiln.Error as problem:
         sys.exit(f"bench: {problem}")
+    kiln.seed(0)
     sessions = []
     try:
         for device in devices:

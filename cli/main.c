@@ -155,6 +155,7 @@ static cli_outcome dispatch(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     signal(SIGXFSZ, SIG_IGN); /* a write beyond the size limit then fails like any other */
+    kiln_seed(0);             /* so that a command repeats */
     cli_outcome outcome = dispatch(argc, argv);
     if (fflush(stdout) == 0 && !ferror(stdout)) return exit_statuses[outcome];
     fprintf(stderr, "kiln: cannot write the report: %s\n", strerror(errno));

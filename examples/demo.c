@@ -138,6 +138,7 @@ int main(void) {
     require(device != NULL);
     printf("Kiln %s on %s: %s\n", kiln_version(), kiln_device_name(device),
            kiln_device_description(device));
+    kiln_seed(0);
     bool right = true;
     for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) right &= show(&layers[i], device);
     return right ? 0 : 1;

@@ -48,6 +48,7 @@ int main(int argc, char **argv) {
     kiln_device *home =
         uses_mpi ? kiln_mesh_member(mesh, kiln_distributed_rank()) : kiln_device_get("cpu");
 
+    kiln_seed(0);
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *x = kiln_kaiming_uniform(home, KILN_F32, KILN_SHAPE(N, N), 0);
     kiln_tensor *w = kiln_kaiming_uniform(home, KILN_F32, KILN_SHAPE(N, N), 0);

@@ -28,6 +28,12 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(is_kept, items)
 
 
+@pytest.fixture(autouse=True)
+def _seed():
+    """Without a seed, each run would draw other numbers."""
+    kiln.seed(0)
+
+
 def _present(name):
     try:
         return kiln.device(name)

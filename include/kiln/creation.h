@@ -39,16 +39,22 @@ KILN_API kiln_tensor *kiln_linspace(kiln_device *device, kiln_dtype dtype, doubl
 KILN_API kiln_tensor *kiln_eye(kiln_device *device, kiln_dtype dtype, int64_t rows, int64_t columns,
                                int64_t diagonal);
 
-/* Restarts the process-wide random sequence, which begins at seed 0. The same seed and the same
- * order of calls give the same numbers on every device. */
+/* Restarts the process-wide random sequence. The same seed and the same order of calls give the
+ * same numbers on every device. Without a seed, each process draws its own numbers, a forked child
+ * too. In a capture, it takes effect at each replay. */
 KILN_API void kiln_seed(uint64_t seed);
 /* Uniform in [0, 1). */
 KILN_API kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 /* Standard normal. */
 KILN_API kiln_tensor *kiln_randn(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
-/* Integers in [low, high), uniform to within (high - low) / 2^64. */
+/* Uniform integers in [low, high). */
 KILN_API kiln_tensor *kiln_randint(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                    int64_t low, int64_t high);
+/* The same in [first, last], which can be any range of any type. The bounds are scalars, from
+ * kiln_scalar_int() or kiln_scalar_uint(). */
+KILN_API kiln_tensor *kiln_randint_inclusive(kiln_device *device, kiln_dtype dtype,
+                                             kiln_shape shape, kiln_tensor *first,
+                                             kiln_tensor *last);
 /* Uniform within +-sqrt(6 / ((1 + slope^2) * fan_in)); fan_in is the product of all sizes but the
  * first. `slope` is that of the leaky ReLU that follows: 0 for a plain one. */
 KILN_API kiln_tensor *kiln_kaiming_uniform(kiln_device *device, kiln_dtype dtype, kiln_shape shape,

@@ -166,7 +166,7 @@ linspace: _Operation
 eye: _Operation
 rand: _Operation
 randn: _Operation
-randint: _Operation
+randint_inclusive: _Operation
 kaiming_uniform: _Operation
 reshape: _Operation
 permute: _Operation

@@ -140,7 +140,10 @@ def eye(
 
 
 def seed(value: int, /) -> None:
-    """Restarts the random sequence. A seed gives the same numbers on every device."""
+    """Restarts the random sequence. A seed gives the same numbers on every device.
+
+    Without one, each process draws its own numbers.
+    """
     value = _arguments.integer("seed", value)
     if not 0 <= value < 2**64:
         raise ArgumentError("seed: expected an integer from 0 to 2**64 - 1")
@@ -167,7 +170,10 @@ def randint(
     device: str | None = None,
 ) -> Tensor:
     """Uniform integers in [low, high), int64 by default."""
-    return _core.randint(device, _or(dtype, _dtypes.int64), shape, low, high)
+    low, high = _arguments.integer("randint", low), _arguments.integer("randint", high)
+    if low >= high:
+        raise ArgumentError(f"randint: the range [{low}, {high}) is empty")
+    return _core.randint_inclusive(device, _or(dtype, _dtypes.int64), shape, low, high - 1)
 
 
 def kaiming_uniform(

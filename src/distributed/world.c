@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "drivers/vendor.h"
+#include "graph/random.h"
 #include "runtime/counters.h"
 
 #include <pthread.h>
@@ -99,6 +100,15 @@ static kiln_device *choose_device(const char *name) {
     return kiln_device_get(own.chars);
 }
 
+/* A replicated tensor must be the same on every rank, so ranks without a seed continue rank 0's
+ * random sequence. */
+static kiln_status share_random_state(void) {
+    kiln_random_state own = kiln_random_get_state(), all[KILN_MAX_SHARDS];
+    KILN_TRY(kiln_mpi_share(&own, all, sizeof own));
+    kiln_random_adopt(all[0]);
+    return KILN_OK;
+}
+
 static kiln_status join(const char *device) {
     world = (kiln_world){.device = choose_device(device), agree, run};
     if (!world.device) return kiln_earlier_failure();
@@ -107,6 +117,7 @@ static kiln_status join(const char *device) {
     if (world.size > KILN_MAX_SHARDS)
         return kiln_fail(KILN_E_LIMIT, "a job may have %d ranks, not %d", KILN_MAX_SHARDS,
                          world.size);
+    KILN_TRY(share_random_state());
     KILN_TRY(kiln_nccl_start(&world, &uses_nccl));
 #ifdef __GLIBC__
     on_exit(leave, NULL);

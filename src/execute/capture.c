@@ -44,6 +44,20 @@ kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *
     return KILN_OK;
 }
 
+kiln_status kiln_capture_add_parts(kiln_capture *capture, kiln_tensor *const *inputs,
+                                   size_t count) {
+    KILN_TRY(check_tensors("input", inputs, count));
+    size_t capacity = capture->passed_count;
+    if (!KILN_RESERVE(capture->input_of, capacity, capacity + count)) return KILN_E_NOMEM;
+    for (size_t i = 0; i < count; i++) {
+        kiln_trace_input *input = kiln_trace_input_for(&capture->trace, inputs[i]);
+        if (!input) return kiln_earlier_failure();
+        input->used_directly = false;
+        capture->input_of[capture->passed_count++] = (size_t)(input - capture->trace.inputs);
+    }
+    return KILN_OK;
+}
+
 static bool is_written(const kiln_trace_input *input) {
     return input->placeholder->node != input->first_node;
 }
@@ -88,7 +102,6 @@ static kiln_status allocate_tables(kiln_capture *capture, const kiln_snapshot *s
     capture->output_count = output_count;
     capture->argument_count = snapshot->input_count;
     capture->scalar_count = snapshot->scalar_count;
-    capture->draw_count = trace->random_draws;
     return KILN_OK;
 }
 

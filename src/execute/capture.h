@@ -49,7 +49,7 @@ struct kiln_capture {
     size_t whole_input_count, whole_output_count;
 
     kiln_device *target; /* for an export: see kiln_snapshot */
-    kiln_trace trace;    /* only its guards outlast the capturing */
+    kiln_trace trace;    /* only its guards and `random` outlast the capturing */
     bool has_ended, is_general;
     size_t *input_of; /* for each argument */
     size_t passed_count, input_count, output_count;
@@ -69,7 +69,6 @@ struct kiln_capture {
     /* For each of its scalars, which draw of a replay gives the key. */
     kiln_bits *draws;
     size_t scalar_count;
-    uint64_t draw_count;
 };
 
 /* That its program takes. */
@@ -80,6 +79,7 @@ static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
 /* The public functions, for ordinary tensors, and with the capture and its state checked. */
 kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,
                                      size_t count, kiln_tensor **placeholders);
+kiln_status kiln_capture_add_parts(kiln_capture *capture, kiln_tensor *const *inputs, size_t count);
 kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *outputs,
                                    size_t count);
 bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,

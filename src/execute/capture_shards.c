@@ -5,14 +5,19 @@
 
 #include <stdlib.h>
 
-/* NULL, with no error, if none is sharded. */
-static kiln_status describe(kiln_tensor *const *tensors, size_t count, kiln_arrangement **all) {
-    if (!tensors || !kiln_any_composite(tensors, count)) return KILN_OK;
-    if (!(*all = kiln_allocate(count, sizeof **all))) return KILN_E_NOMEM;
+/* Appends to the `known` arrangements. `*all` stays NULL as long as no tensor is sharded. */
+static kiln_status describe(kiln_tensor *const *tensors, size_t count, size_t known,
+                            kiln_arrangement **all) {
+    if (!tensors || !(*all || kiln_any_composite(tensors, count))) return KILN_OK;
+    kiln_arrangement *longer = kiln_allocate(known + count, sizeof *longer);
+    if (!longer) return KILN_E_NOMEM;
+    for (size_t i = 0; *all && i < known; i++) longer[i] = (*all)[i];
     for (size_t i = 0; i < count; i++)
         if (tensors[i] && tensors[i]->composite)
-            (*all)[i] =
+            longer[known + i] =
                 (kiln_arrangement){tensors[i]->device, tensors[i]->shape, *tensors[i]->composite};
+    free(*all);
+    *all = longer;
     return KILN_OK;
 }
 
@@ -36,7 +41,7 @@ static kiln_status reassemble(const kiln_arrangement *all, size_t count, kiln_te
 static kiln_status begin(kiln_capture *capture, kiln_tensor *const *inputs, size_t count,
                          kiln_tensor **placeholders) {
     capture->whole_input_count = count;
-    KILN_TRY(describe(inputs, count, &capture->sharded_inputs));
+    KILN_TRY(describe(inputs, count, 0, &capture->sharded_inputs));
     if (!capture->sharded_inputs || !placeholders)
         return kiln_capture_begin_parts(capture, inputs, count, placeholders);
     size_t part_count;
@@ -66,12 +71,28 @@ kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
     return NULL;
 }
 
-kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs, size_t count) {
+static kiln_status check_is_current(const kiln_capture *capture) {
     if (!capture) return kiln_earlier_failure();
-    if (kiln_trace_current() != &capture->trace)
-        return kiln_fail(KILN_E_ARGUMENT, "jit: this thread is not making that capture");
+    if (kiln_trace_current() == &capture->trace) return KILN_OK;
+    return kiln_fail(KILN_E_ARGUMENT, "jit: this thread is not making that capture");
+}
+
+kiln_status kiln_capture_add_inputs(kiln_capture *capture, kiln_tensor *const *inputs,
+                                    size_t count) {
+    KILN_TRY(check_is_current(capture));
+    if (count && !inputs) return kiln_fail(KILN_E_ARGUMENT, "jit: the inputs are NULL");
+    KILN_TRY(describe(inputs, count, capture->whole_input_count, &capture->sharded_inputs));
+    capture->whole_input_count += count;
+    kiln_tensor **parts = kiln_list_parts(inputs, count, &count);
+    kiln_status status = parts ? kiln_capture_add_parts(capture, parts, count) : KILN_E_NOMEM;
+    free((void *)parts);
+    return status;
+}
+
+kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs, size_t count) {
+    KILN_TRY(check_is_current(capture));
     capture->whole_output_count = count;
-    KILN_TRY(describe(outputs, count, &capture->sharded_outputs));
+    KILN_TRY(describe(outputs, count, 0, &capture->sharded_outputs));
     if (!capture->sharded_outputs) return kiln_capture_end_parts(capture, outputs, count);
     kiln_tensor **parts = kiln_list_parts(outputs, count, &count);
     kiln_status status = parts ? kiln_capture_end_parts(capture, parts, count) : KILN_E_NOMEM;

@@ -75,10 +75,7 @@ static kiln_status take_arguments(run *self) {
         }
     for (size_t i = 0; i < capture->argument_count; i++)
         if (capture->constants[i]) self->arguments[i] = kiln_buffer_retain(capture->constants[i]);
-    if (!capture->draw_count) return KILN_OK;
-    kiln_draws draws = kiln_random_take(capture->draw_count);
-    for (size_t i = 0; i < capture->scalar_count; i++)
-        self->keys[i] = kiln_random_key(draws, capture->draws[i]);
+    kiln_random_replay(&capture->trace.random, capture->draws, capture->scalar_count, self->keys);
     return KILN_OK;
 }
 

@@ -37,8 +37,8 @@ typedef struct exporter {
 static kiln_status check_exportable(const kiln_capture *capture) {
     const char *fault = capture->sharded_inputs || capture->sharded_outputs
                             ? "is on several devices"
-                        : capture->draw_count ? "draws random numbers; pass them in"
-                                              : NULL;
+                        : capture->scalar_count ? "draws random numbers; pass them in"
+                                                : NULL;
     for (size_t i = 0; i < capture->input_count; i++)
         if (capture->inputs[i].result >= 0)
             fault = "writes to a tensor from outside it; return the new value";

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "graph/composite.h"
-#include "graph/random.h"
 #include "graph/structure.h"
 #include "graph/trace.h"
 
@@ -166,10 +165,9 @@ kiln_tensor *kiln_graph_iota(kiln_device *device, kiln_dtype dtype, const kiln_s
     return leaf(KILN_NODE_IOTA, device, dtype, shape, 0);
 }
 
-kiln_tensor *kiln_graph_random(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape) {
-    kiln_trace *trace = kiln_trace_current();
-    return leaf(KILN_NODE_RANDOM, device, dtype, shape,
-                trace ? trace->random_draws++ : kiln_random_key(kiln_random_take(1), 0));
+kiln_tensor *kiln_graph_random(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape,
+                               kiln_bits key) {
+    return leaf(KILN_NODE_RANDOM, device, dtype, shape, key);
 }
 
 kiln_tensor *kiln_graph_map(kiln_op op, kiln_dtype dtype, kiln_tensor *const *operands) {

@@ -29,8 +29,10 @@ kiln_tensor *kiln_graph_constant(kiln_device *device, kiln_dtype dtype, const ki
 bool kiln_graph_is_constant(kiln_tensor *tensor, kiln_bits *value);
 /* Each element's row-major position, as i32 or i64. */
 kiln_tensor *kiln_graph_iota(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape);
-/* Random u32 or u64 bits, from the next stream of the sequence that kiln_seed() starts. */
-kiln_tensor *kiln_graph_random(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape);
+/* Random u32 or u64 bits, which depend only on their position and on `key`, from
+ * kiln_random_draw(). */
+kiln_tensor *kiln_graph_random(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape,
+                               kiln_bits key);
 
 /* An elementwise op of ir/ops.def, as kiln_ir_apply() builds it, on operands of one shape and
  * device. Only conversions read `dtype`. */

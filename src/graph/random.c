@@ -4,22 +4,45 @@
 
 #include <kiln/creation.h>
 
-#include "graph/node.h"
+#include "graph/trace.h"
 
-static kiln_draws sequence; /* guarded by the graph lock */
+#include <pthread.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+static kiln_random_state sequence; /* guarded by the graph lock */
+
+/* The clock and the process id still tell processes apart where getrandom() is forbidden. */
+static void seed_from_entropy(void) {
+    if (sequence.is_seeded) return;
+    uint64_t entropy = 0;
+    (void)!getrandom(&entropy, sizeof entropy, GRND_NONBLOCK);
+    sequence.seed = entropy ^ (uint64_t)(kiln_seconds() * 1e9) ^ (uint64_t)getpid() << 40;
+}
+
+__attribute__((constructor)) static void start_sequence(void) {
+    seed_from_entropy();
+    pthread_atfork(NULL, NULL, seed_from_entropy);
+}
 
 void kiln_seed(uint64_t seed) {
+    kiln_trace *trace = kiln_trace_current();
     kiln_graph_lock();
-    sequence = (kiln_draws){seed, 0};
+    *(trace ? &trace->random.after : &sequence) = (kiln_random_state){seed, 0, true};
     kiln_graph_unlock();
 }
 
-kiln_draws kiln_random_take(uint64_t count) {
+kiln_random_state kiln_random_get_state(void) {
     kiln_graph_lock();
-    kiln_draws taken = sequence;
-    sequence.first += count;
+    kiln_random_state state = sequence;
     kiln_graph_unlock();
-    return taken;
+    return state;
+}
+
+void kiln_random_adopt(kiln_random_state other) {
+    kiln_graph_lock();
+    if (!sequence.is_seeded) sequence = (kiln_random_state){other.seed, other.draws, false};
+    kiln_graph_unlock();
 }
 
 /* Seeded results depend on this, so it must not follow changes to the hash of cache keys. The
@@ -31,8 +54,29 @@ static uint64_t scramble(uint64_t x) {
     return x ^ x >> 31;
 }
 
-uint64_t kiln_random_key(kiln_draws draws, uint64_t which) {
-    return scramble(scramble(draws.seed) + draws.first + which);
+static kiln_bits key_of(uint64_t seed, uint64_t draw) { return scramble(scramble(seed) + draw); }
+
+kiln_bits kiln_random_draw(void) {
+    kiln_trace *trace = kiln_trace_current();
+    if (trace && !trace->random.after.is_seeded) return trace->random.draws++;
+    kiln_graph_lock();
+    kiln_random_state *state = trace ? &trace->random.after : &sequence;
+    kiln_bits key = key_of(state->seed, state->draws++);
+    kiln_graph_unlock();
+    return key;
+}
+
+/* A key is 64 random bits, so in practice it is never as small as the number of a draw. */
+void kiln_random_replay(const kiln_random_use *use, const kiln_bits *drawn, size_t count,
+                        kiln_bits *keys) {
+    if (!use->draws && !use->after.is_seeded) return;
+    kiln_graph_lock();
+    kiln_random_state before = sequence;
+    sequence.draws += use->draws;
+    if (use->after.is_seeded) sequence = use->after;
+    kiln_graph_unlock();
+    for (size_t i = 0; i < count; i++)
+        keys[i] = drawn[i] < use->draws ? key_of(before.seed, before.draws + drawn[i]) : drawn[i];
 }
 
 static kiln_ref with_int(kiln_ir *ir, kiln_op op, kiln_ref x, int64_t value) {

@@ -1,16 +1,32 @@
-/* The process-wide random sequence. Each random tensor is one draw from it, with a key of its own;
- * its elements are that key's encryptions of their positions. */
+/* The process-wide random sequence. Each random tensor takes one draw from it, which gives it a
+ * key. Its elements are their own positions, encrypted with that key by a counter-based generator.
+ */
 #ifndef KILN_GRAPH_RANDOM_H
 #define KILN_GRAPH_RANDOM_H
 
 #include "ir/ir.h"
 
-typedef struct kiln_draws {
-    uint64_t seed, first;
-} kiln_draws;
+typedef struct kiln_random_state {
+    uint64_t seed, draws;
+    bool is_seeded; /* by kiln_seed(), and not from the system's entropy */
+} kiln_random_state;
 
-kiln_draws kiln_random_take(uint64_t count);
-uint64_t kiln_random_key(kiln_draws draws, uint64_t which);
+/* What a captured function does to the sequence. */
+typedef struct kiln_random_use {
+    uint64_t draws;          /* from the caller's sequence, before any kiln_seed() */
+    kiln_random_state after; /* if it calls kiln_seed(): the sequence as it leaves it */
+} kiln_random_use;
+
+/* The key of the next random tensor. In a capture, until the function seeds, it is the number of
+ * the draw instead, since the key differs in each replay. */
+kiln_bits kiln_random_draw(void);
+/* Repeats `use`, and finds this replay's `keys` for what kiln_random_draw() gave in the capture. */
+void kiln_random_replay(const kiln_random_use *use, const kiln_bits *drawn, size_t count,
+                        kiln_bits *keys);
+
+kiln_random_state kiln_random_get_state(void);
+/* Continues from another process's state, unless this one has been seeded. */
+void kiln_random_adopt(kiln_random_state other);
 
 /* The expression for the u32 or u64 at `position`, given the u64 `key`. */
 kiln_ref kiln_threefry(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position);

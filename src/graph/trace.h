@@ -5,6 +5,7 @@
 #ifndef KILN_GRAPH_TRACE_H
 #define KILN_GRAPH_TRACE_H
 
+#include "graph/random.h"
 #include "graph/tensor.h"
 
 typedef struct kiln_trace_input {
@@ -28,7 +29,7 @@ typedef struct kiln_trace {
     kiln_guard *guards;
     size_t input_count, input_capacity, guard_count, guard_capacity;
     size_t *table, table_size; /* finds an input by its original: its position plus one, or 0 */
-    uint64_t random_draws;
+    kiln_random_use random;
 } kiln_trace;
 
 /* Makes a zeroed trace this thread's, until it ends. */

@@ -68,8 +68,8 @@ kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln_dtype fl
                           device,
                           host,
                           floats == KILN_F32 ? KILN_AUTO : floats,
-                          .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (model->path && host && load(model) == KILN_OK) return model;
+                          .captures = kiln_capture_cache_create(ONNX_MOST_CAPTURES, NULL)};
+    if (model->path && host && model->captures && load(model) == KILN_OK) return model;
     kiln_io_blame(path);
     int reason = errno;
     kiln_model_free(model);
@@ -79,7 +79,7 @@ kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln_dtype fl
 
 void kiln_model_free(kiln_model *model) {
     if (!model) return;
-    for (int i = 0; i < ONNX_MOST_CAPTURES; i++) kiln_capture_free(model->captures[i]);
+    kiln_capture_cache_free(model->captures);
     for (size_t i = 0; i < model->name_count; i++) {
         kiln_release(model->constants[i].tensor);
         free(model->constants[i].bytes);
@@ -151,41 +151,36 @@ static bool has_varying_sizes(const kiln_model *model) {
     return varies;
 }
 
-/* `outputs` is used as scratch space. */
-static kiln_capture *capture_for(kiln_model *model, kiln_tensor *const *inputs,
-                                 kiln_tensor **outputs) {
+/* `outputs` is only scratch space here. */
+static const kiln_cached_capture *add_capture(kiln_model *model, kiln_tensor *const *inputs,
+                                              kiln_tensor **outputs) {
     kiln_tensor **placeholders = kiln_allocate(model->input_count, sizeof(kiln_tensor *));
     kiln_scope scope = kiln_scope_open();
     kiln_capture *capture =
         placeholders ? kiln_capture_begin(inputs, model->input_count, placeholders) : NULL;
     if (has_varying_sizes(model)) kiln_capture_generalize(capture);
-    bool is_made =
-        capture &&
-        kiln_onnx_evaluate(model, placeholders, outputs, &model->reads_inputs) == KILN_OK &&
-        kiln_capture_end(capture, outputs, model->graph.output_count) == KILN_OK;
-    if (!is_made) kiln_capture_free(capture);
+    const kiln_cached_capture *cached = NULL;
+    bool reads_inputs = false;
+    if (capture && kiln_onnx_evaluate(model, placeholders, outputs, &reads_inputs) == KILN_OK)
+        cached = kiln_capture_cache_add(model->captures, 0, capture, inputs, model->input_count,
+                                        outputs, model->graph.output_count, NULL);
+    if (reads_inputs) model->reads_inputs = true;
+    if (!cached) kiln_capture_free(capture);
     kiln_scope_close(scope);
     free((void *)placeholders);
-    return is_made ? capture : NULL;
+    return cached;
 }
 
-static kiln_status run_locked(kiln_model *model, kiln_tensor *const *inputs,
-                              kiln_tensor **outputs) {
-    kiln_capture **captures = model->captures, *found = NULL;
-    size_t at = 0;
-    while (at < ONNX_MOST_CAPTURES - 1 &&
-           !kiln_capture_matches(captures[at], inputs, model->input_count))
-        at++;
-    if (kiln_capture_matches(captures[at], inputs, model->input_count))
-        found = captures[at];
-    else if (!model->reads_inputs && (found = capture_for(model, inputs, outputs)))
-        kiln_capture_free(captures[at]);
-    if (!found)
+static kiln_status run(kiln_model *model, kiln_tensor *const *inputs, kiln_tensor **outputs) {
+    const kiln_cached_capture *cached =
+        kiln_capture_cache_find(model->captures, 0, inputs, model->input_count);
+    if (!cached && !model->reads_inputs) cached = add_capture(model, inputs, outputs);
+    if (!cached)
         return model->reads_inputs ? kiln_onnx_evaluate(model, inputs, outputs, &(bool){0})
                                    : kiln_earlier_failure();
-    memmove((void *)&captures[1], (void *)captures, at * sizeof(kiln_capture *));
-    captures[0] = found;
-    return kiln_capture_replay(found, inputs, model->input_count, outputs);
+    kiln_status status = kiln_capture_replay(cached->capture, inputs, model->input_count, outputs);
+    kiln_cached_capture_release(cached);
+    return status;
 }
 
 kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t count,
@@ -196,9 +191,7 @@ kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t
                          model->path, model->input_count);
     for (size_t i = 0; i < count; i++) KILN_TRY(check_input(model, inputs, i));
     if (kiln_capturing()) return kiln_onnx_evaluate(model, inputs, outputs, &(bool){0});
-    pthread_mutex_lock(&model->lock);
-    kiln_status status = run_locked(model, inputs, outputs);
-    pthread_mutex_unlock(&model->lock);
+    kiln_status status = run(model, inputs, outputs);
     for (size_t i = 0; i < model->graph.output_count && status != KILN_OK; i++) outputs[i] = NULL;
     return status;
 }

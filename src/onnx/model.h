@@ -5,7 +5,7 @@
 #include "io/common.h"
 
 #include <onnx.pb-c.h>
-#include <pthread.h>
+#include <stdatomic.h>
 
 typedef KilnOnnx__AttributeProto onnx_attribute;
 typedef KilnOnnx__GraphProto onnx_graph_proto;
@@ -71,9 +71,8 @@ struct kiln_model {
     size_t input_count;
     int *input_values;
 
-    pthread_mutex_t lock; /* guards the fields below */
-    bool reads_inputs;    /* a shape depends on input values, so the model cannot be captured */
-    kiln_capture *captures[ONNX_MOST_CAPTURES]; /* most recently used first */
+    atomic_bool reads_inputs; /* its shapes depend on input values, so it cannot be captured */
+    kiln_capture_cache *captures;
 };
 
 /* parse.c: fills in the proto. */

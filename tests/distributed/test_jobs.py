@@ -71,6 +71,21 @@ def test_every_rank_gets_what_one_process_does(ranks, kind, backend, folder, pre
             )
 
 
+def test_ranks_draw_the_same_numbers_unless_they_are_seeded():
+    program = """if True:
+        import os, kiln
+        {}
+        kiln.distributed.init()
+        os.write(1, b"%d " % kiln.randint(0, 2**62, device="interp").item())
+    """
+    unseeded, again, seeded = (
+        launch(2, sys.executable, "-c", program.format(first)).stdout.split()
+        for first in ("", "kiln.rand(1)", "kiln.seed(os.getpid())")
+    )
+    assert unseeded[0] == unseeded[1] != again[0] == again[1]
+    assert seeded[0] != seeded[1]
+
+
 def test_ranks_that_disagree_on_a_shape_are_named(folder):
     done = launch(2, *JOB, "disagree", folder)
     assert done.returncode != 0
