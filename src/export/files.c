@@ -77,8 +77,9 @@ kiln_status kiln_export_write_c(const char *folder, const char *name, const kiln
     const char *command =
         is_cuda
             ? kiln_format(
-                  &out, "nvcc -std=c++17 --fmad=false -gencode arch=compute_%s,code=sm_%s -c %s.cu",
+                  &out, "nvcc -std=c++17 --fmad=false -gencode arch=compute_%s,code=%s_%s -c %s.cu",
                   kiln_export_architecture(&unit->target, &out),
+                  unit->target.uses_ptx ? "compute" : "sm",
                   kiln_export_architecture(&unit->target, &out), name)
             : kiln_format(&out, "cc -O2 -c %s.c, for %s CPUs, and link with -lm", name,
                           kiln_isa_name(unit->target.isa));

@@ -94,7 +94,7 @@ kiln_status kiln_export_print_kernel(kiln_kernel_export *self, kiln_unit *unit, 
     kiln_status status = kiln_lang_grid_text(self->options->grid, number_of_name,
                                              (void *)&self->kernel->summary, &grid);
     kiln_print_line(&run, "#define VALUE(name) values[name]\nstatic int run(const u64 *arguments, "
-                          "CONTEXT) {\n  const u64 *given = arguments;");
+                          "CONTEXT) {\n  CHECK_CPU();\n  const u64 *given = arguments;");
     for (assumption level = kiln_unit_is_cuda(unit) ? ALL_MULTIPLES : NOTHING;
          level <= NOTHING && status == KILN_OK; level++)
         status = print_variant(self->kernel, unit, level, kiln_text_chars(&grid), &run);

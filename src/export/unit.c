@@ -7,7 +7,7 @@
 #include <string.h>
 
 extern const char kiln_prelude_cpu_opening_in[], kiln_prelude_cpu_launch_in[],
-    kiln_prelude_cpu_closing_in[], kiln_prelude_integers_in[];
+    kiln_prelude_cpu_closing_in[], kiln_prelude_cpu_check_in[], kiln_prelude_integers_in[];
 
 static void free_kernel(kiln_unit_kernel *kernel) {
     kiln_ir_free(kernel->ir);
@@ -79,7 +79,8 @@ static kiln_status print_cpu(kiln_unit *unit, kiln_printer *out) {
     kiln_print_line(
         out, "%s",
         kiln_format_pattern(out, kiln_prelude_cpu_opening_in,
-                            (const char *[]){wanted ? "1" : "0", wanted ? wanted : ""}));
+                            (const char *[]){wanted ? "1" : "0", wanted ? wanted : "",
+                                             unit->target.isa == KILN_ISA_AVX512 ? "1" : "0"}));
     kiln_cpu_print_prelude(&unit->target, needs, &out->text);
     for (size_t i = 0; i < unit->count; i++) {
         const kiln_lowered *lowered = &unit->kernels[i].lowered;
@@ -90,8 +91,8 @@ static kiln_status print_cpu(kiln_unit *unit, kiln_printer *out) {
                         start + strlen(entry));
         rename_helpers(source, i, true, out);
     }
-    kiln_print_line(out, "%s%s%s", kiln_prelude_cpu_closing_in, kiln_prelude_integers_in,
-                    kiln_prelude_cpu_launch_in);
+    kiln_print_line(out, "%s%s%s%s", kiln_prelude_cpu_closing_in, kiln_prelude_integers_in,
+                    kiln_prelude_cpu_check_in, kiln_prelude_cpu_launch_in);
     return KILN_OK;
 }
 

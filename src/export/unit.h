@@ -1,6 +1,7 @@
 /* One source file of kernels for a CPU or for CUDA. In either, the code after them can use the same
- * macros: LAUNCH(number, x, y, z, words...), COPY(to, from, bytes) and REQUIRE(address), within a
- * function whose last parameters are CONTEXT. The templates define them. */
+ * macros: CHECK_CPU(), CHECK_WEIGHTS(address, hash), LAUNCH(number, x, y, z, words...),
+ * COPY(to, from, bytes) and REQUIRE(address), within a function whose last parameters are CONTEXT.
+ * The templates define them. */
 #ifndef KILN_EXPORT_UNIT_H
 #define KILN_EXPORT_UNIT_H
 

@@ -71,7 +71,7 @@ def test_a_jit_function_with_weights_and_every_kind_of_output(compiler, tmp_path
         assert_allclose(found, wanted, rtol=1e-4 if found.dtype == np.float32 else 1e-12)
     assert exported(np.array([9, 0, 0]), wide, *outputs) == -3
     exported.weights[9] ^= 1
-    assert compiler == "nvcc" or exported(rows, wide, *outputs) == -1
+    assert exported(rows, wide, *outputs) == -1
 
 
 def test_half_precision_on_tensor_cores_or_a_cpu(compiler, tmp_path):
