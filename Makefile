@@ -16,6 +16,7 @@ help_text := \
   'make demo       a fused matmul and a convolution on the best device, checked and timed' \
   'make test       every test that this machine can run' \
   '                 (one case in SAMPLE on PoCL and lavapipe; SAMPLE=1 runs all)' \
+  'make test-c     the C tests alone, with no Python' \
   'make sanitize   the C tests under AddressSanitizer and UBSan' \
   'make races      the tests of threads under ThreadSanitizer' \
   'make fuzz       libFuzzer on each reader in FUZZERS, for FUZZ_SECONDS' \
@@ -55,8 +56,9 @@ for_tests = env -u KILN_DEVICE -u KILN_TUNE -u KILN_DEBUG -u KILN_DUMP -u KILN_T
              VK_LAYER_SETTINGS_PATH="$(abspath tests/drivers/vulkan)"
 ctest = $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 ctest_log := Testing/Temporary/LastTest.log
+summarize := awk -f scripts/summarize_tests.awk
 
-.PHONY: all demo test sanitize races fuzz lint format bench venv install clean help
+.PHONY: all demo test test-c sanitize races fuzz lint format bench venv install clean help
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -72,11 +74,20 @@ demo: packages-build $(nvrtc_for_gpu)
 test: packages-build packages-test $(VENV)/test.txt $(VENV)/nvrtc-12 $(nvrtc)
 	$(call configure,$(BUILD),$(with_tests) $(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS)
-	failed=0; \
+	rm -f $(BUILD)/pytest.xml
+	@failed=0; \
 	(cd $(BUILD) && $(ctest)) || failed=1; \
 	$(use_build) $(for_tests) $(venv_python) -m pytest -n $(JOBS) -q -rfE --durations=10 \
 	    --junitxml=$(BUILD)/pytest.xml || failed=1; \
-	$(venv_python) scripts/report_skips.py $(BUILD)/$(ctest_log) $(BUILD)/pytest.xml && exit $$failed
+	$(summarize) $(BUILD)/$(ctest_log) $(BUILD)/pytest.xml && exit $$failed
+
+# NVRTC would have to come from PyPI, so without one the tests that need it are skipped.
+test-c: packages-build packages-test
+	$(call configure,$(BUILD),-DKILN_TESTS=ON -DKILN_PYTHON=OFF -DKILN_REQUIRE_ALL=OFF)
+	cmake --build $(BUILD) --parallel $(JOBS)
+	@failed=0; \
+	(cd $(BUILD) && $(ctest)) || failed=1; \
+	$(summarize) $(BUILD)/$(ctest_log) && exit $$failed
 
 sanitize: SAMPLE = 16
 sanitize: packages-build packages-test $(venv_python) $(nvrtc)
@@ -84,7 +95,7 @@ sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 	cmake --build $(BUILD)/sanitize --parallel $(JOBS)
 	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
 	    UBSAN_OPTIONS=print_stacktrace=1 KILN_TEST_STRIDE=5 $(ctest) --label-exclude dialects
-	$(venv_python) scripts/report_skips.py $(BUILD)/sanitize/$(ctest_log)
+	@$(summarize) $(BUILD)/sanitize/$(ctest_log)
 
 races: packages-build packages-test
 	$(call configure,$(BUILD)/races,-DKILN_TESTS=ON -DKILN_SANITIZE=thread -DCMAKE_BUILD_TYPE=RelWithDebInfo)

@@ -85,6 +85,7 @@ KILN_TEST(one_product_feeds_the_next) {
 
 /* Compiles for a GPU that need not be there, and looks for what the kernel should call. */
 static void check_route(const char *text, const char *target, const char *call) {
+    kiln_test_need_nvrtc();
     kiln_ir *ir = kiln_ir_parse(text);
     kiln_text source = {0}, binary = {0};
     kiln_status status = kiln_emit_stage(ir, target, KILN_EMIT_SOURCE, &source);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 static kiln_status inspect_cuda(const char *source, kiln_interface *interface) {
+    kiln_test_need_nvrtc();
     kiln_target target;
     KILN_CHECK_OK(kiln_target_named("sm_80", &target));
     kiln_text binary = {0};
@@ -34,6 +35,7 @@ KILN_TEST(the_arguments_of_a_cuda_kernel_are_found) {
 }
 
 KILN_TEST(a_gpu_newer_than_nvrtc_gets_ptx_and_the_same_arguments) {
+    kiln_test_need_nvrtc();
     kiln_target target;
     KILN_CHECK_OK(kiln_target_named("sm_90", &target));
     target.uses_ptx = true;

@@ -59,6 +59,8 @@ void kiln_test_write_file(const char *path, const void *data, size_t bytes);
 void *kiln_test_allocate(size_t count, size_t size);
 /* The device, or a skip if it is a GPU that is absent. */
 kiln_device *kiln_test_device(const char *name);
+/* Skips the test if CUDA source cannot be compiled. */
+void kiln_test_need_nvrtc(void);
 
 /* False for all but one in $KILN_TEST_SAMPLE of the cases on OpenCL and Vulkan, whose CPU drivers
  * take about a second to compile each kernel. `text` tells the cases apart. */

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "base/memory.h"
 #include "base/settings.h"
+#include "drivers/driver.h"
 
 #include <ftw.h>
 #include <setjmp.h>
@@ -103,6 +104,15 @@ kiln_device *kiln_test_device(const char *name) {
         kiln_last_error()->status == KILN_E_UNAVAILABLE)
         KILN_SKIP("no GPU: %s", kiln_last_error()->message);
     KILN_FAIL("cannot open the device %s", name);
+}
+
+void kiln_test_need_nvrtc(void) {
+    kiln_target target;
+    kiln_text identity = {0};
+    KILN_CHECK_OK(kiln_target_named("sm_80", &target));
+    kiln_status status = kiln_driver_cuda.identify(&target, &identity);
+    kiln_text_free(&identity);
+    if (status == KILN_E_UNAVAILABLE) KILN_SKIP("no NVRTC: %s", kiln_last_error()->message);
 }
 
 void *kiln_test_allocate(size_t count, size_t size) {
