@@ -1,4 +1,4 @@
-/* Decimal text in the "C" locale, which is switched to for this thread alone. */
+/* Decimal text in the "C" locale, selected for this thread only. */
 #include "base/decimal.h"
 
 #include <locale.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_DIGITS = 6, MOST_DIGITS = 17 };
+enum { MIN_DIGITS = 6, MAX_DIGITS = 17 };
 
 static locale_t enter_c_locale(void) {
     locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -29,7 +29,7 @@ double kiln_decimal_parse(const char *text, const char **end) {
 kiln_short_text kiln_decimal_text(kiln_dtype dtype, kiln_bits bits) {
     kiln_short_text text;
     locale_t previous = enter_c_locale();
-    for (int digits = LEAST_DIGITS; digits <= MOST_DIGITS; digits++) {
+    for (int digits = MIN_DIGITS; digits <= MAX_DIGITS; digits++) {
         (void)snprintf(text.chars, sizeof text.chars, "%.*g", digits,
                        kiln_bits_to_double(dtype, bits));
         if (kiln_bits_from_double(dtype, strtod(text.chars, NULL)) == bits) break;

@@ -1,4 +1,4 @@
-/* Floats as decimal text, with a point whatever the host's locale. */
+/* Floats as decimal text, with a decimal point in every locale. */
 #ifndef KILN_BASE_DECIMAL_H
 #define KILN_BASE_DECIMAL_H
 

@@ -51,7 +51,7 @@ kiln_bits kiln_bits_wrap(kiln_dtype dtype, uint64_t bits) {
                                        : bits << spare >> spare;
 }
 
-/* The two half types differ only in where the exponent ends. */
+/* The two half types differ only in how many bits their exponents have. */
 static int mantissa_bits(kiln_dtype half) { return half == KILN_F16 ? 10 : 7; }
 static int exponent_bias(kiln_dtype half) { return half == KILN_F16 ? 15 : 127; }
 
@@ -62,7 +62,7 @@ static kiln_bits half_from_double(kiln_dtype half, double value) {
     if (isinf(value)) return sign | infinity;
     int exponent = value == 0 ? 1 - bias : ilogb(value);
     if (exponent < 1 - bias) exponent = 1 - bias;
-    /* The leading one, and any carry from rounding, add themselves to the exponent field. */
+    /* The implicit leading bit, and any carry from rounding, overflow into the exponent field. */
     kiln_bits bits = ((kiln_bits)(exponent + bias - 1) << mantissa) +
                      (kiln_bits)rint(ldexp(fabs(value), mantissa - exponent));
     return sign | (bits < infinity ? bits : infinity);

@@ -1,4 +1,4 @@
-/* Properties of the data types, and single values of them. */
+/* Properties of the data types, and scalar values. */
 #ifndef KILN_BASE_DTYPE_H
 #define KILN_BASE_DTYPE_H
 
@@ -20,19 +20,19 @@ const char *kiln_dtype_short_name(kiln_dtype dtype);
  * all else is zero-extended; a bool is 0 or 1. */
 typedef uint64_t kiln_bits;
 
-/* Wraps an integer, or cuts a bit pattern, to the width of `dtype`. */
+/* Wraps an integer, or truncates a bit pattern, to the width of `dtype`. */
 kiln_bits kiln_bits_wrap(kiln_dtype dtype, uint64_t bits);
 /* Floats round to nearest even; integers truncate and saturate, and NaN gives 0. */
 kiln_bits kiln_bits_from_double(kiln_dtype dtype, double value);
 double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits);
-/* As above from floats; between integers it wraps; anything but zero is true. */
+/* A cast. Floats convert as above, integers wrap, and any non-zero value becomes true. */
 kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits);
 
-/* The ends of the type's range, which for floats are the infinities. */
+/* The smallest and largest values of the type. For floats they are the infinities. */
 kiln_bits kiln_bits_lowest(kiln_dtype dtype);
 kiln_bits kiln_bits_highest(kiln_dtype dtype);
 
-/* At any alignment. */
+/* The address need not be aligned. */
 kiln_bits kiln_bits_load(kiln_dtype dtype, const void *address);
 void kiln_bits_store(kiln_dtype dtype, void *address, kiln_bits bits);
 

@@ -4,7 +4,7 @@
 
 #include <kiln/core.h>
 
-/* Fixed, so that reporting a failed allocation needs none. */
+/* A fixed size, so that reporting a failed allocation does not allocate. */
 enum { KILN_MESSAGE_BYTES = 4096 };
 
 /* Returns from the enclosing function if `call` fails. */
@@ -14,11 +14,11 @@ enum { KILN_MESSAGE_BYTES = 4096 };
         if (try_status != KILN_OK) return try_status;                                              \
     } while (0)
 
-/* The status to return on meeting a NULL handle: that of the earlier failure. Never KILN_OK. */
+/* The status of the failure that produced a NULL handle. Never KILN_OK. */
 kiln_status kiln_earlier_failure(void);
 
-/* A copy of a thread's latest failure: to hand to another thread, or to put back after an attempt
- * whose own failure is of no interest. Restoring gives its status. */
+/* A copy of a thread's latest failure: to pass to another thread, or to restore after an attempt
+ * that is allowed to fail. Restoring returns the saved status. */
 typedef struct kiln_saved_error {
     kiln_status status;
     char message[KILN_MESSAGE_BYTES];
@@ -27,7 +27,7 @@ typedef struct kiln_saved_error {
 void kiln_error_save(kiln_saved_error *saved);
 kiln_status kiln_error_restore(const kiln_saved_error *saved);
 
-/* One line on standard error, for what deserves notice but is no failure. */
+/* Prints a one-line warning on standard error. */
 void kiln_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* KILN_E_INTERRUPTED if the host's interrupt check asks to stop. Call it with no lock held. */

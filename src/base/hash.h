@@ -4,7 +4,7 @@
 
 #include <kiln/core.h>
 
-/* {0} is the hash of nothing; the functions below fold more into it. */
+/* {0} is the initial state, and the functions below mix data into it. */
 typedef struct kiln_hash {
     uint64_t low, high;
 } kiln_hash;

@@ -18,12 +18,12 @@ enum {
 };
 
 /* Runs instances `first` up to `end` of the grid, numbered with grid axis 0 fastest. `scratch` is
- * private to the thread and aligned to 64 bytes. It holds nothing, unless the call `resumes`: then
- * it is as an earlier call of the same launch left it, with operands that need no packing again. */
+ * private to the thread and aligned to 64 bytes. Its contents are undefined unless `resumes` is
+ * set. Then an earlier call of the same launch left packed operands in it, which can be reused. */
 typedef void (*kiln_cpu_entry)(const uint64_t *words, const int64_t grid[3], int64_t first,
                                int64_t end, void *scratch, bool resumes);
 
-/* A box of a strided array, for the GPU's copy engine. Axis 0 is contiguous. */
+/* A TMA descriptor: a strided array, and the box that one copy moves. Axis 0 is contiguous. */
 typedef struct kiln_tensor_map {
     uint64_t address;
     kiln_dtype dtype;
@@ -34,7 +34,7 @@ typedef struct kiln_tensor_map {
     int16_t rounds_to_tf32; /* not a bool, so that there is no padding and maps compare as bytes */
 } kiln_tensor_map;
 
-/* What a word of a launch is. A scalar's kind is its size in bytes. */
+/* The kind of a launch's argument word. A scalar's kind is its size in bytes. */
 typedef enum kiln_word_kind {
     KILN_WORD_LARGEST_SCALAR = 8,
     KILN_WORD_BUFFER,
@@ -68,7 +68,7 @@ static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) 
     return prototype->entry ? prototype->entry : KILN_ENTRY_NAME;
 }
 
-/* Of a word on Vulkan; 0 for a buffer that is bound. */
+/* The push-constant bytes that a word takes on Vulkan; 0 for a buffer bound by a descriptor. */
 static inline int kiln_pushed_bytes(const kiln_prototype *prototype, int word) {
     return prototype->kinds[word] <= KILN_WORD_LARGEST_SCALAR ? prototype->kinds[word]
                                                               : 8 * prototype->takes_addresses;
@@ -83,9 +83,9 @@ typedef struct kiln_launch {
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
     kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
     int map_count;
-    uint64_t stream; /* another library's, or 0 for the device's own queue */
-    bool brief;      /* too little work to be worth waking other CPU threads */
-    bool endless;    /* so much that a CPU should look for an interrupt as it goes */
+    uint64_t stream;       /* another library's, or 0 for the device's own queue */
+    bool is_serial;        /* too little work to be worth waking other CPU threads */
+    bool is_interruptible; /* so much that a CPU should poll for an interrupt as it runs */
 } kiln_launch;
 
 #endif

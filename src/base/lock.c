@@ -1,4 +1,4 @@
-/* Every lock joins a list on first use, and a thread that forks holds them all while it does. */
+/* Each lock is added to a list on first use. An atfork handler holds all of them across fork(). */
 #include "base/lock.h"
 
 #include <stdbool.h>

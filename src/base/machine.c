@@ -1,4 +1,4 @@
-/* Asks the processor and Linux about the host. */
+/* Host properties, from cpuid, sysfs and cgroups. */
 #include "base/machine.h"
 
 #include "base/files.h"
@@ -19,7 +19,7 @@
 #include <sys/auxv.h>
 #endif
 
-/* The start of the file folder/name, or nothing if it cannot be read. */
+/* The first 255 bytes of the file folder/name, or "" if it cannot be read. */
 static kiln_short_text read_start(const char *folder, const char *name) {
     kiln_short_text text = {""};
     char path[PATH_MAX];
@@ -35,7 +35,7 @@ static int64_t read_number(const char *folder, const char *name) {
     return strtoll(read_start(folder, name).chars, NULL, 10);
 }
 
-/* Version 2 keeps "quota period" in one file, and version 1 in two. "max" and -1 are no limit. */
+/* cgroup v2 keeps "quota period" in one file, and v1 in two. "max" and -1 mean no limit. */
 static int64_t group_quota(const char *folder) {
     kiln_short_text both = read_start(folder, "cpu.max");
     char *rest;
@@ -91,8 +91,8 @@ int kiln_thread_count(void) {
 }
 
 size_t kiln_machine_cache(int level) {
-    enum { MOST_CACHES = 4, USUAL_L1 = 32 << 10, USUAL_L2 = 512 << 10 };
-    for (int i = 0; i < MOST_CACHES; i++) {
+    enum { MAX_CACHES = 4, USUAL_L1 = 32 << 10, USUAL_L2 = 512 << 10 };
+    for (int i = 0; i < MAX_CACHES; i++) {
         char folder[64];
         (void)snprintf(folder, sizeof folder, "/sys/devices/system/cpu/cpu0/cache/index%d", i);
         if (read_number(folder, "level") != level) continue;

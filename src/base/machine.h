@@ -1,4 +1,4 @@
-/* What the host offers this process. */
+/* The host's CPUs, caches and instruction set. */
 #ifndef KILN_BASE_MACHINE_H
 #define KILN_BASE_MACHINE_H
 

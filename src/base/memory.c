@@ -18,8 +18,9 @@ static void *out_of_memory(size_t count, size_t size) {
     return NULL;
 }
 
-/* glibc's calloc() passes over the thread's cache of small blocks, and a compiler would turn
- * malloc() and memset() back into it. */
+/* glibc's calloc() bypasses the per-thread cache (tcache), so small blocks use malloc(). They are
+ * cleared with explicit_bzero(), since a compiler would merge malloc() and memset()
+ * into calloc(). */
 void *kiln_allocate(size_t count, size_t size) {
     size_t bytes;
     bool is_small = !__builtin_mul_overflow(count, size, &bytes) && bytes <= SMALL_BYTES;

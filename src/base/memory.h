@@ -8,7 +8,7 @@
 /* Zeroed, and released with free(). A count of 0 is not a failure. */
 void *kiln_allocate(size_t count, size_t size);
 
-/* A copy of the items, likewise. */
+/* A copy of the items, released with free(). */
 void *kiln_duplicate(const void *items, size_t count, size_t size);
 
 char *kiln_duplicate_text(const char *text);

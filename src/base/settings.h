@@ -7,7 +7,7 @@
 
 /* NULL if it is unset. */
 const char *kiln_setting(const char *name);
-/* `fallback` if it is unset, or, with a warning, if it is no whole number in the range. */
+/* `fallback` if it is unset. Also `fallback`, with a warning, if it is not an integer in range. */
 int kiln_setting_integer(const char *name, int least, int most, int fallback);
 
 #endif

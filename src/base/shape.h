@@ -15,7 +15,7 @@ bool kiln_shape_equal(const kiln_shape *a, const kiln_shape *b);
 
 /* The product of the sizes in `mask`. */
 int64_t kiln_size_along(const kiln_shape *shape, uint32_t mask);
-/* How far apart neighbours along `axis` are in row-major order. */
+/* The row-major stride of `axis`, in elements. */
 int64_t kiln_stride_of(const kiln_shape *shape, int axis);
 /* The mask of the axes from `first` up to but not including `end`. */
 static inline uint32_t kiln_axis_range(int first, int end) {

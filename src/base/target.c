@@ -80,7 +80,7 @@ void kiln_target_set_cuda_limits(kiln_target *target) {
     target->is_discrete = true;
 }
 
-/* What nearly every desktop GPU offers. */
+/* Generic OpenCL and Vulkan targets, with limits that nearly every desktop GPU meets. */
 static bool find_portable(const char *name, kiln_target *target) {
     bool is_opencl = strcmp(name, "opencl") == 0;
     *target = (kiln_target){.language = is_opencl ? KILN_LANGUAGE_OPENCL : KILN_LANGUAGE_GLSL,
@@ -140,7 +140,7 @@ static kiln_status this_machine(kiln_target *target) {
 kiln_status kiln_target_named(const char *name, kiln_target *target) {
     if (strcmp(name, "cpu") == 0) return this_machine(target);
     if (strcmp(name, "interp") == 0) {
-        find_cpu("generic", target); /* so that cost models have figures to go by */
+        find_cpu("generic", target); /* gives the cost models plausible numbers */
         target->language = KILN_LANGUAGE_IR;
         target->processors = 1;
         return KILN_OK;

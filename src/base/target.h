@@ -1,4 +1,4 @@
-/* What a device offers: filled in by its driver, read by the lowerings and the cost model. */
+/* A device's capabilities: filled in by its driver, read by the lowerings and the cost model. */
 #ifndef KILN_BASE_TARGET_H
 #define KILN_BASE_TARGET_H
 
@@ -37,7 +37,7 @@ typedef struct kiln_target {
     kiln_isa isa;
     int vector_bytes, vector_registers;
     bool has_dot_products; /* of narrow integers: AVX-512 VNNI, or Arm's sdot and udot */
-    int lane_bytes;        /* for kernels that share one prelude; 0 lets each choose */
+    int lane_bytes;        /* forces one lane width on kernels that share a prelude; or 0 */
 
     /* GPUs */
     int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */
@@ -51,25 +51,25 @@ typedef struct kiln_target {
     int max_buffers; /* of one kernel */
     uint64_t max_buffer_bytes;
 
-    bool is_for_user; /* the source is a user's, who expects the compiler's usual options */
+    bool is_user_source; /* a user's source, so the compiler keeps its default options */
 
     /* OpenCL and Vulkan */
     int push_constant_bytes;
-    int max_subgroups;       /* in a work group that relies on their size; 0 for any number */
-    bool is_discrete;        /* a GPU with memory of its own */
-    bool is_cpu;             /* a driver that runs kernels on the host */
-    bool has_addresses;      /* on Vulkan, Kiln's kernels use pointers, and so escape the limits on
-                                buffers */
-    bool keeps_specials;     /* it can be told to keep NaN, the infinities and signed zeros */
-    bool rounds_halves;      /* and to round to the nearest float16, subnormal or not */
-    uint64_t driver_version; /* changes whenever its binaries may */
+    int max_subgroups;   /* in a work group that relies on their size; 0 for any number */
+    bool is_discrete;    /* a GPU with memory of its own */
+    bool is_cpu;         /* a driver that runs kernels on the host */
+    bool has_addresses;  /* on Vulkan, kernels use buffer device addresses, so the descriptor limits
+                            do not apply */
+    bool keeps_specials; /* float controls can preserve NaN, infinities and signed zeros */
+    bool rounds_halves;  /* and can round float16 to nearest even, keeping subnormals */
+    uint64_t driver_version; /* changes whenever cached binaries may be stale */
 } kiln_target;
 
 static inline bool kiln_target_is_gpu(const kiln_target *target) {
     return target->language >= KILN_LANGUAGE_CUDA;
 }
 
-/* The largest power of two of threads in a line that make a work group. */
+/* The largest one-dimensional work group whose size is a power of two. */
 static inline int kiln_target_most_threads(const kiln_target *target) {
     int64_t most = kiln_least(kiln_least(target->max_threads, target->max_local_size[0]), 1024);
     return (int)(kiln_power_of_two_above(most + 1) / 2);

@@ -1,4 +1,4 @@
-/* Text that grows as it is written. */
+/* A growable string buffer. */
 #include "base/text.h"
 
 #include "base/memory.h"

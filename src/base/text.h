@@ -1,4 +1,4 @@
-/* Text that grows as it is written. */
+/* A growable string buffer. */
 #ifndef KILN_BASE_TEXT_H
 #define KILN_BASE_TEXT_H
 

@@ -1,9 +1,9 @@
 /* The thread pool.
  *
- * A job's items are dealt out as one contiguous share per thread, so that a repeated kernel finds
- * its data in the same core's cache. A thread claims from its own share and then from the others.
- * The caller works too, and waits only for workers that have joined: one that is slow to wake
- * costs nothing. Workers are never pinned, so they keep the CPU set that they inherit. */
+ * A job's items are partitioned into one contiguous range per thread, so that a repeated kernel
+ * finds its data in the same core's cache. A thread finishes its own range and then steals from the
+ * others. The caller works too, and waits only for workers that have joined, so one that is slow to
+ * wake costs nothing. Workers are never pinned, so they keep the CPU set that they inherit. */
 #include "base/threads.h"
 
 #include "base/error.h"
@@ -30,15 +30,15 @@ enum {
 /* How long an idle worker spins before it sleeps. Waking one takes longer than many kernels. */
 static const double SPIN_SECONDS = 500e-6;
 
-typedef struct share {
+typedef struct work_range {
     alignas(CACHE_LINE) _Atomic int64_t next;
     int64_t end;
-} share;
+} work_range;
 
 typedef struct thread_pool {
-    alignas(CACHE_LINE) atomic_bool taken; /* by a caller, who alone then writes the job */
+    alignas(CACHE_LINE) atomic_bool taken; /* by one caller, which then owns the job's fields */
     bool started;
-    int threads; /* with the caller */
+    int threads; /* including the caller */
 
     alignas(CACHE_LINE) atomic_uint generation; /* counts jobs */
     atomic_int joined;
@@ -46,14 +46,14 @@ typedef struct thread_pool {
     kiln_task task;
     void *context;
     size_t scratch_bytes;
-    int share_count;
+    int range_count;
 
     pthread_mutex_t mutex;
     pthread_cond_t wake;
 } thread_pool;
 
 static thread_pool pool;
-static share shares[KILN_MAX_THREADS];
+static work_range ranges[KILN_MAX_THREADS];
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t scratch_key; /* frees the scratch memory of a thread that ends */
@@ -85,7 +85,7 @@ void *kiln_thread_scratch(size_t bytes) {
 }
 
 /* Spins briefly. The yield matters when there are more threads than cores. */
-static void relax(int spins) {
+static void spin_pause(int spins) {
 #ifdef __x86_64__
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -94,8 +94,8 @@ static void relax(int spins) {
     if (spins % SPINS_PER_YIELD == 0) sched_yield();
 }
 
-/* Claims half of what is left each time: long runs at first, and an even finish. */
-static void drain(share *from, void *memory) {
+/* Guided self-scheduling: each claim takes half of what is left, so threads finish together. */
+static void drain(work_range *from, void *memory) {
     int64_t first = atomic_load_explicit(&from->next, memory_order_relaxed);
     while (first < from->end) {
         int64_t end = first + kiln_divide_up(from->end - first, 2);
@@ -105,15 +105,15 @@ static void drain(share *from, void *memory) {
     }
 }
 
-static void take_part(int thread, void *memory) {
-    for (int i = 0; i < pool.share_count; i++)
-        drain(&shares[(thread + i) % pool.share_count], memory);
+static void work_and_steal(int thread, void *memory) {
+    for (int i = 0; i < pool.range_count; i++)
+        drain(&ranges[(thread + i) % pool.range_count], memory);
 }
 
 static void await_job(unsigned seen) {
     double deadline = kiln_seconds() + SPIN_SECONDS;
     for (int spins = 1; pool.generation == seen; spins++) {
-        relax(spins);
+        spin_pause(spins);
         if (spins % SPINS_PER_YIELD != 0 || kiln_seconds() < deadline) continue;
         pthread_mutex_lock(&pool.mutex);
         pool.sleepers++;
@@ -123,20 +123,21 @@ static void await_job(unsigned seen) {
     }
 }
 
-_Noreturn static void *worker(void *own_share) {
-    int thread = (int)((share *)own_share - shares);
+_Noreturn static void *worker(void *own_range) {
+    int thread = (int)((work_range *)own_range - ranges);
     for (;;) {
         unsigned seen = pool.generation;
         if (atomic_fetch_add(&pool.joined, 1) & OPEN) {
             void *memory = kiln_thread_scratch(pool.scratch_bytes);
-            if (memory) take_part(thread, memory); /* else the others take its share */
+            if (memory) work_and_steal(thread, memory); /* else the others steal its range */
         }
         pool.joined--;
         await_job(seen);
     }
 }
 
-/* Makes do with as many as the system gives. They block signals, which belong to the host. */
+/* Runs with fewer workers if thread creation fails. Workers block signals, so the host
+ * gets them. */
 static void start_workers(void) {
     pthread_mutex_init(&pool.mutex, NULL);
     pthread_cond_init(&pool.wake, NULL);
@@ -151,7 +152,7 @@ static void start_workers(void) {
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     for (pool.threads = 1; pool.threads < kiln_thread_count(); pool.threads++) {
         pthread_t thread;
-        if (pthread_create(&thread, &attributes, worker, &shares[pool.threads]) != 0) break;
+        if (pthread_create(&thread, &attributes, worker, &ranges[pool.threads]) != 0) break;
         pthread_setname_np(thread, "kiln-worker");
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -159,23 +160,23 @@ static void start_workers(void) {
     pool.started = true;
 }
 
-static void deal(int64_t first, int64_t end) {
-    pool.share_count = (int)kiln_least(pool.threads, end - first);
-    for (int i = 0; i < pool.share_count; i++) {
-        atomic_store_explicit(&shares[i].next, first, memory_order_relaxed);
-        first += kiln_divide_up(end - first, pool.share_count - i);
-        shares[i].end = first;
+static void partition(int64_t first, int64_t end) {
+    pool.range_count = (int)kiln_least(pool.threads, end - first);
+    for (int i = 0; i < pool.range_count; i++) {
+        atomic_store_explicit(&ranges[i].next, first, memory_order_relaxed);
+        first += kiln_divide_up(end - first, pool.range_count - i);
+        ranges[i].end = first;
     }
 }
 
-/* A long wait, as for a compiler, passes in naps that are short beside it. */
+/* Spins first, then polls with short sleeps, since a job such as a compile can take seconds. */
 static void await_workers(void) {
-    enum { SPINS_BEFORE_NAPS = 512 * SPINS_PER_YIELD, NAP_NANOSECONDS = 100000 };
-    for (int spins = 1; pool.joined && spins < SPINS_BEFORE_NAPS; spins++) relax(spins);
-    while (pool.joined) nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    enum { SPINS_BEFORE_SLEEP = 512 * SPINS_PER_YIELD, SLEEP_NANOSECONDS = 100000 };
+    for (int spins = 1; pool.joined && spins < SPINS_BEFORE_SLEEP; spins++) spin_pause(spins);
+    while (pool.joined) nanosleep(&(struct timespec){.tv_nsec = SLEEP_NANOSECONDS}, NULL);
 }
 
-static void run_dealt_job(void *memory) {
+static void run_job(void *memory) {
     pool.joined += OPEN;
     pool.generation++;
     if (pool.sleepers) {
@@ -183,7 +184,7 @@ static void run_dealt_job(void *memory) {
         pthread_mutex_unlock(&pool.mutex);
         pthread_cond_broadcast(&pool.wake);
     }
-    take_part(0, memory);
+    work_and_steal(0, memory);
     pool.joined -= OPEN;
     await_workers();
 }
@@ -195,10 +196,10 @@ kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t s
         if (count > 0) task(context, 0, count, memory);
         return KILN_OK;
     }
-    /* While another caller has the workers, get on alone, a piece at a time. */
-    int64_t first = 0, piece = kiln_divide_up(count, 4 * kiln_thread_count());
+    /* While another caller has the pool, work alone in chunks, and retry after each. */
+    int64_t first = 0, chunk = kiln_divide_up(count, 4 * kiln_thread_count());
     while (atomic_exchange(&pool.taken, true)) {
-        int64_t end = kiln_least(count, first + piece);
+        int64_t end = kiln_least(count, first + chunk);
         task(context, first, end, memory);
         if (end == count) return KILN_OK;
         first = end;
@@ -207,8 +208,8 @@ kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t s
     pool.task = task;
     pool.context = context;
     pool.scratch_bytes = scratch_bytes;
-    deal(first, count);
-    run_dealt_job(memory);
+    partition(first, count);
+    run_job(memory);
     atomic_store_explicit(&pool.taken, false, memory_order_release);
     return KILN_OK;
 }

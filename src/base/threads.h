@@ -4,11 +4,12 @@
 
 #include <kiln/core.h>
 
-/* Does items `first` up to `end`. `scratch` is the thread's own, aligned to 64 bytes. */
+/* Processes items `first` up to `end`. `scratch` is the thread's own, aligned to 64 bytes. */
 typedef void (*kiln_task)(void *context, int64_t first, int64_t end, void *scratch);
 
-/* Does items 0 up to `count` on this thread and the workers, and returns when all are done. Items
- * run in no fixed order. Safe from several threads at once; a task must not call it. */
+/* A parallel for: processes items 0 up to `count` on this thread and the workers, and returns when
+ * all are done. Items run in no fixed order. Safe from several threads at once; a task must not
+ * call it. */
 kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t scratch_bytes);
 
 /* This thread's scratch memory, which lasts until a larger size is asked for. NULL on failure. */

@@ -1,4 +1,4 @@
-/* Handles are pointers in Open MPI and integers in MPICH, and either passes as a word. */
+/* Handles are pointers in Open MPI and integers in MPICH, and both are passed as one word. */
 #include "distributed/mpi.h"
 
 #include "base/error.h"
@@ -10,7 +10,7 @@
 typedef uintptr_t handle;
 
 enum { WORLD, BYTE, FLOAT, DOUBLE, SUM, ERRORS_RETURN, CONSTANTS };
-enum { THREAD_SERIALIZED = 2, MOST_MESSAGE_BYTES = 8192 };
+enum { THREAD_SERIALIZED = 2, MAX_MESSAGE_BYTES = 8192 };
 
 static const struct {
     const char *in_open_mpi;
@@ -44,7 +44,7 @@ static handle constants[CONSTANTS], communicator;
 
 static kiln_status check(int result, const char *doing) {
     if (result == 0) return KILN_OK;
-    char message[MOST_MESSAGE_BYTES] = "";
+    char message[MAX_MESSAGE_BYTES] = "";
     mpi.error_string(result, message, &(int){0});
     return kiln_fail(KILN_E_DEVICE, "mpi: cannot %s: %.500s", doing, message);
 }
@@ -56,8 +56,8 @@ kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours) {
             KILN_E_UNAVAILABLE,
             "no MPI library was found: install openmpi-bin or mpich, or set KILN_MPI to its path");
     for (int i = 0; i < CONSTANTS; i++) {
-        /* A host that is linked with Open MPI has its own copy of these, which is the one that
-         * counts. */
+        /* A program linked with Open MPI has copy relocations of these objects, and the library
+         * uses those copies. */
         void *object = dlsym(library, known_constants[i].in_open_mpi)
                            ? dlsym(RTLD_DEFAULT, known_constants[i].in_open_mpi)
                            : NULL;
@@ -79,7 +79,7 @@ kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours) {
 
 void kiln_mpi_finalize(void) { mpi.finalize(); }
 
-kiln_status kiln_mpi_share(const void *own, void *all, int bytes) {
+kiln_status kiln_mpi_all_gather(const void *own, void *all, int bytes) {
     return check(
         mpi.allgather(own, bytes, constants[BYTE], all, bytes, constants[BYTE], communicator),
         "reach the other ranks");

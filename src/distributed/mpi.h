@@ -9,9 +9,9 @@
  * the one that its launcher states. */
 kiln_status kiln_mpi_start(int *rank, int *size, bool *is_ours);
 void kiln_mpi_finalize(void);
-/* Every rank gets the `bytes` of each. */
-kiln_status kiln_mpi_share(const void *own, void *all, int bytes);
-/* On host memory. */
+/* An all-gather of `bytes` from each rank. */
+kiln_status kiln_mpi_all_gather(const void *own, void *all, int bytes);
+/* Runs a collective on host memory. */
 kiln_status kiln_mpi_run(const kiln_collective *collective, int ranks, void *to, const void *from);
 
 #endif

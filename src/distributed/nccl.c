@@ -1,4 +1,4 @@
-/* The declarations are those of nccl.h, version 2.7 and later. */
+/* Collectives through NCCL. The declarations match nccl.h, version 2.7 and later. */
 #include "distributed/nccl.h"
 
 #include "base/settings.h"
@@ -31,22 +31,22 @@ static struct {
 
 static void *communicator;
 
-typedef struct report {
+typedef struct rank_status {
     bool is_ready;
     group_id id;
-} report;
+} rank_status;
 
-static kiln_status all_are_ready(const kiln_world *world, report own, report *all,
+static kiln_status all_are_ready(const kiln_world *world, rank_status own, rank_status *all,
                                  bool *are_ready) {
-    KILN_TRY(kiln_mpi_share(&own, all, sizeof own));
+    KILN_TRY(kiln_mpi_all_gather(&own, all, sizeof own));
     *are_ready = true;
     for (int i = 0; i < world->size; i++) *are_ready &= all[i].is_ready;
     return KILN_OK;
 }
 
 /* NCCL refuses two ranks on one GPU, and then MPI carries the tensors. */
-static kiln_status join(const kiln_world *world, report *all, bool *is_joined) {
-    report own = {0};
+static kiln_status join(const kiln_world *world, rank_status *all, bool *is_joined) {
+    rank_status own = {0};
     if (world->device->driver == &kiln_driver_cuda) {
         void *library = dlopen(
             kiln_setting("KILN_NCCL") ? kiln_setting("KILN_NCCL") : "libnccl.so.2", RTLD_NOW);
@@ -65,7 +65,7 @@ static kiln_status join(const kiln_world *world, report *all, bool *is_joined) {
 }
 
 kiln_status kiln_nccl_start(const kiln_world *world, bool *is_joined) {
-    report *all = kiln_allocate((size_t)world->size, sizeof *all);
+    rank_status *all = kiln_allocate((size_t)world->size, sizeof *all);
     kiln_status status = all ? join(world, all, is_joined) : KILN_E_NOMEM;
     free(all);
     return status;
@@ -84,8 +84,8 @@ static int exchange(const kiln_collective *collective, int ranks, cu_address to,
         from += collective->kind == KILN_ALL_GATHER ? 0 : sent;
         to += received;
     }
-    int ending = nccl.group_end();
-    return result ? result : ending;
+    int end_result = nccl.group_end();
+    return result ? result : end_result;
 }
 
 kiln_status kiln_nccl_run(const kiln_collective *collective, int ranks, kiln_buffer *to,

@@ -5,8 +5,8 @@
 
 #include "runtime/collective.h"
 
-/* Every rank calls this, once MPI has started. All get the same answer: whether NCCL joins their
- * devices. */
+/* Every rank calls this, once MPI has started. All get the same answer: whether an NCCL
+ * communicator now spans their devices. */
 kiln_status kiln_nccl_start(const kiln_world *world, bool *is_joined);
 kiln_status kiln_nccl_run(const kiln_collective *collective, int ranks, kiln_buffer *to,
                           kiln_buffer *from);

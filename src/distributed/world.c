@@ -1,4 +1,4 @@
-/* The processes of a job: joining them, keeping them in step, and leaving. */
+/* The processes of a job: start-up, consistency checks between ranks, and shutdown. */
 #include "distributed/mpi.h"
 #include "distributed/nccl.h"
 
@@ -21,12 +21,12 @@ static kiln_short_text descriptions[KILN_MAX_SHARDS];
 static bool uses_nccl, is_finalized_here, has_lost_rank;
 static int generation;
 
-/* Each collective starts with this, so ranks that part ways get an error and not a hang. */
+/* Each collective starts with this, so ranks that diverge get an error instead of a hang. */
 static kiln_status agree_locked(const char *description) {
     if (has_lost_rank) return kiln_fail(KILN_E_DEVICE, "another rank has exited");
     kiln_short_text own = {0};
     (void)snprintf(own.chars, sizeof own.chars, "%s", description);
-    KILN_TRY(kiln_mpi_share(&own, descriptions, sizeof own));
+    KILN_TRY(kiln_mpi_all_gather(&own, descriptions, sizeof own));
     int differing = 0;
     for (int i = world.size; i-- > 0;) {
         has_lost_rank |= strcmp(descriptions[i].chars, exiting) == 0;
@@ -71,8 +71,8 @@ static kiln_status run(const kiln_collective *collective, kiln_buffer *to, kiln_
     return status;
 }
 
-/* A rank that fails just goes, so that the launcher ends the job. One that succeeds says so first,
- * since the others may be waiting for it. */
+/* A rank that fails exits without finalizing, so that the launcher aborts the job. One that
+ * succeeds tells the others first, since they may be waiting for it in a collective. */
 static void leave(int exit_status, void *unused) {
     (void)unused;
     if (exit_status || generation != kiln_fork_generation() || !is_finalized_here) return;
@@ -80,7 +80,7 @@ static void leave(int exit_status, void *unused) {
     kiln_mpi_finalize();
 }
 
-/* Without an index, the ranks of one machine take its GPUs in turn. */
+/* Without an index, the ranks of one machine get its GPUs round-robin. */
 static kiln_device *choose_device(const char *name) {
     static const char *const local_ranks[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
                                               "SLURM_LOCALID"};
@@ -104,7 +104,7 @@ static kiln_device *choose_device(const char *name) {
  * random sequence. */
 static kiln_status share_random_state(void) {
     kiln_random_state own = kiln_random_get_state(), all[KILN_MAX_SHARDS];
-    KILN_TRY(kiln_mpi_share(&own, all, sizeof own));
+    KILN_TRY(kiln_mpi_all_gather(&own, all, sizeof own));
     kiln_random_adopt(all[0]);
     return KILN_OK;
 }

@@ -1,4 +1,4 @@
-/* The drivers whose headers this build lacked. */
+/* Stubs for the drivers whose headers were missing at build time. */
 #include "drivers/driver.h"
 
 #include "drivers/shaderc.h"

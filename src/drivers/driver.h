@@ -6,11 +6,11 @@
 #include "base/target.h"
 #include "base/text.h"
 
-/* Each driver gives these its own meaning. */
+/* Opaque types, which each driver defines. */
 typedef struct kiln_queue kiln_queue;         /* an open device, whose work runs in order */
 typedef struct kiln_function kiln_function;   /* a loaded kernel */
 typedef struct kiln_recording kiln_recording; /* launches and copies that replay as one */
-typedef struct kiln_mark kiln_mark;           /* a point in a queue, timed by the device */
+typedef struct kiln_event kiln_event;         /* a timestamp in a queue, by the device's clock */
 
 typedef enum kiln_direction {
     KILN_HOST_TO_DEVICE,
@@ -22,8 +22,7 @@ typedef struct kiln_transfer {
     kiln_direction direction;
     uint64_t to, from; /* addresses */
     size_t bytes;
-    size_t rows, to_pitch,
-        from_pitch; /* if there are several: each has `bytes`, and they are so far apart */
+    size_t rows, to_pitch, from_pitch; /* a 2D copy if rows > 1, with `bytes` in each row */
 } kiln_transfer;
 
 /* A launch if `function` is set, else a copy within the device. */
@@ -37,10 +36,10 @@ typedef struct kiln_interface_param {
     bool is_buffer, written;
     kiln_dtype dtype; /* of a scalar */
     uint32_t
-        place; /* on Vulkan: a buffer's binding, or a scalar's offset among the push constants */
+        location; /* on Vulkan: a buffer's binding, or a scalar's offset among the push constants */
 } kiln_interface_param;
 
-/* What a user's shader takes and needs. */
+/* A user's shader, by reflection: its parameters and its requirements. */
 typedef struct kiln_interface {
     char entry[128];
     int64_t threads[3]; /* that it declares, or zeros */
@@ -54,10 +53,11 @@ typedef struct kiln_interface {
 typedef struct kiln_driver {
     const char *name;      /* "cuda" in the device name "cuda:0" */
     bool host_memory;      /* its addresses are the host's pointers */
-    bool copies_rows;      /* copy() takes more than one */
-    bool compiles_on_load; /* so what load() leaves in `native` is worth keeping */
+    bool copies_rows;      /* copy() supports 2D copies */
+    bool compiles_on_load; /* so load()'s `native` binary is worth caching */
 
-    /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what lacks. */
+    /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what is
+     * missing. */
     kiln_status (*count)(int *devices);
     kiln_status (*open)(int index, kiln_queue **queue, kiln_target *target,
                         kiln_short_text *description);
@@ -66,7 +66,7 @@ typedef struct kiln_driver {
     kiln_status (*allocate)(kiln_queue *, size_t bytes, uint64_t *address);
     void (*free)(kiln_queue *, uint64_t address, size_t bytes);
 
-    /* These two need no device. `identify` appends all that shapes the binary apart from the
+    /* These two need no device. `identify` appends all that affects the binary apart from the
      * source (compiler, version, options), for the cache key, and must be quick. Without them, the
      * binary is the source itself. */
     kiln_status (*identify)(const kiln_target *, kiln_text *identity);
@@ -77,33 +77,35 @@ typedef struct kiln_driver {
     /* Safe while queued work uses the function. No recording may name it. */
     void (*unload)(kiln_queue *, kiln_function *);
 
-    /* These queue work and may return early, though host memory is done with on return.
+    /* These queue work and may return early, but host memory may be reused on return.
      * wait() reports any late failure. */
     kiln_status (*copy)(kiln_queue *, const kiln_transfer *);
     kiln_status (*launch)(kiln_queue *, kiln_function *, const kiln_launch *);
     kiln_status (*wait)(kiln_queue *);
 
     /* Optional: the device's own clock. elapsed() waits for `end`. */
-    kiln_status (*mark)(kiln_queue *, kiln_mark **mark);
-    kiln_status (*elapsed)(kiln_queue *, kiln_mark *start, kiln_mark *end, double *seconds);
-    void (*free_mark)(kiln_queue *, kiln_mark *);
+    kiln_status (*record_event)(kiln_queue *, kiln_event **event);
+    kiln_status (*elapsed)(kiln_queue *, kiln_event *start, kiln_event *end, double *seconds);
+    void (*free_event)(kiln_queue *, kiln_event *);
 
-    /* Optional: replay. amend() changes one command's arguments for later replays only. */
+    /* Optional: replay. update_recording() changes one command's arguments for later
+     * replays only. */
     kiln_status (*record)(kiln_queue *, const kiln_command *, size_t count, kiln_recording **);
-    kiln_status (*amend)(kiln_queue *, kiln_recording *, size_t position, const kiln_command *);
+    kiln_status (*update_recording)(kiln_queue *, kiln_recording *, size_t position,
+                                    const kiln_command *);
     kiln_status (*replay)(kiln_queue *, kiln_recording *);
     void (*free_recording)(kiln_queue *, kiln_recording *);
 
     /* Optional: sharing with other libraries. stream() is the queue's native handle, and
-     * precede() makes later work on their `stream` wait for all that is queued here. */
+     * make_stream_wait() makes later work on their `stream` wait for all that is queued here. */
     uint64_t (*stream)(kiln_queue *);
-    kiln_status (*precede)(kiln_queue *, uint64_t stream);
+    kiln_status (*make_stream_wait)(kiln_queue *, uint64_t stream);
 
     /* Optional: a copy to another device of this kind, ordered with both queues and waiting for
      * neither. */
     kiln_status (*copy_to_peer)(kiln_queue *, kiln_queue *peer, const kiln_transfer *);
 
-    /* Optional: what a user's source takes. The interface arrives zeroed, but for any entry. */
+    /* Optional: reflection of a user's source. The interface arrives zeroed, except for `entry`. */
     kiln_status (*inspect)(kiln_queue *, const char *source, const char *macros, kiln_interface *);
 } kiln_driver;
 

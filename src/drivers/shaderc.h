@@ -6,7 +6,7 @@
 #include "base/target.h"
 #include "base/text.h"
 
-/* As a driver's entries. KILN_E_UNAVAILABLE if there is no glslc. */
+/* The identify() and compile() of a driver. KILN_E_UNAVAILABLE if there is no glslc. */
 kiln_status kiln_shaderc_identify(const kiln_target *target, kiln_text *identity);
 kiln_status kiln_shaderc_compile(const kiln_target *target, const char *source, kiln_text *binary);
 

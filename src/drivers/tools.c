@@ -1,4 +1,4 @@
-/* Finding, spawning and hearing from a tool. */
+/* Finding a tool, running it, and collecting its output. */
 #include "drivers/tools.h"
 
 #include "base/error.h"
@@ -14,11 +14,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { LARGEST_OUTPUT = 1 << 28, LONGEST_QUOTE = 2000 };
+enum { LARGEST_OUTPUT = 1 << 28, MAX_QUOTED_BYTES = 2000 };
 
 static void add_word(kiln_tool *tool, const char *word, size_t length) {
     if (tool->status != KILN_OK) return;
-    if (tool->count == KILN_MOST_TOOL_WORDS) {
+    if (tool->count == KILN_MAX_TOOL_WORDS) {
         tool->status = kiln_fail(KILN_E_LIMIT, "the command of %s has too many words", tool->title);
         return;
     }
@@ -39,7 +39,7 @@ static bool is_program(const char *path, struct stat *file) {
     return stat(path, file) == 0 && S_ISREG(file->st_mode) && access(path, X_OK) == 0;
 }
 
-/* Looks where posix_spawnp() will. */
+/* Searches PATH as posix_spawnp() does. */
 static bool find_program(const char *name, struct stat *file) {
     if (strchr(name, '/')) return is_program(name, file);
     const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
@@ -81,7 +81,7 @@ static char *join(kiln_tool *tool, const char *first, const char *second) {
     return joined;
 }
 
-/* The host's, but with the tool's own temporary files sent to the workspace. */
+/* This process's environment, with TMPDIR set to the workspace. */
 static char **child_environment(kiln_tool *tool, const kiln_workspace *workspace) {
     size_t count = 0, kept = 0;
     while (environ && environ[count]) count++;
@@ -92,7 +92,8 @@ static char **child_environment(kiln_tool *tool, const kiln_workspace *workspace
     return variables;
 }
 
-/* Gives an errno value. The child starts with no signal blocked, as a worker thread's are. */
+/* Returns an errno value. The child's signal mask is cleared, since worker threads
+ * block signals. */
 static int spawn(const kiln_tool *tool, char **environment, const char *log, pid_t *child) {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
@@ -114,19 +115,19 @@ static int spawn(const kiln_tool *tool, char **environment, const char *log, pid
     return error;
 }
 
-/* The folder means nothing to a reader, so it is cut out of what the tool said. */
-static kiln_status report_failure(const kiln_tool *tool, int ending, const char *folder,
+/* The temporary folder means nothing to a reader, so it is removed from the tool's messages. */
+static kiln_status report_failure(const kiln_tool *tool, int wait_status, const char *folder,
                                   kiln_text *log) {
     /* Ctrl-C reaches the tool too. */
-    if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGINT)
+    if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGINT)
         return kiln_fail(KILN_E_INTERRUPTED, "interrupted");
     while (log->length && log->chars[log->length - 1] == '\n') log->chars[--log->length] = '\0';
     for (char *at; log->length && (at = strstr(log->chars, folder));)
         memmove(at, at + strlen(folder), strlen(at + strlen(folder)) + 1);
     return kiln_fail(KILN_E_COMPILE, "%s '%s' failed (%s %d)%s%.*s", tool->title, tool->words[0],
-                     WIFSIGNALED(ending) ? "signal" : "exit status",
-                     WIFSIGNALED(ending) ? WTERMSIG(ending) : WEXITSTATUS(ending),
-                     log->length ? ":\n" : "", LONGEST_QUOTE, kiln_text_chars(log));
+                     WIFSIGNALED(wait_status) ? "signal" : "exit status",
+                     WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : WEXITSTATUS(wait_status),
+                     log->length ? ":\n" : "", MAX_QUOTED_BYTES, kiln_text_chars(log));
 }
 
 static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool,
@@ -140,7 +141,7 @@ static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool,
     add_word(tool, input, strlen(input));
     if (result) kiln_tool_add(tool, "-o");
     if (result) add_word(tool, output, strlen(output));
-    if (given->last_words) kiln_tool_add(tool, given->last_words);
+    if (given->trailing_options) kiln_tool_add(tool, given->trailing_options);
     KILN_TRY(tool->status);
     if (!kiln_file_replace(AT_FDCWD, input, given->data, given->bytes))
         return kiln_fail(KILN_E_IO, "cannot write %s (%s): set TMPDIR to another folder", input,
@@ -151,18 +152,21 @@ static kiln_status run_in(const kiln_workspace *workspace, kiln_tool *tool,
     if (error)
         return kiln_fail(error == ENOMEM ? KILN_E_NOMEM : KILN_E_COMPILE, "cannot run %s '%s': %s",
                          tool->title, tool->words[0], strerror(error));
-    /* A host that reaps children itself hides the status, and then the output alone tells. */
-    int ending = 0;
-    while (waitpid(child, &ending, 0) < 0 && errno == EINTR) continue;
-    if (ending == 0 && result && kiln_file_read(AT_FDCWD, output, LARGEST_OUTPUT, result))
+    /* A host that reaps children itself hides the exit status, so success also needs the output
+     * file. */
+    int wait_status = 0;
+    while (waitpid(child, &wait_status, 0) < 0 && errno == EINTR) continue;
+    if (wait_status == 0 && result && kiln_file_read(AT_FDCWD, output, LARGEST_OUTPUT, result))
         return KILN_OK;
     if (result && result->failed) return KILN_E_NOMEM;
-    kiln_text said = {0};
-    bool is_silent = kiln_file_read(AT_FDCWD, log, LARGEST_OUTPUT, &said) && !said.length;
-    if (said.length > 2 * LONGEST_QUOTE) said.chars[said.length = 2 * LONGEST_QUOTE] = '\0';
-    kiln_status status =
-        ending == 0 && !result && is_silent ? KILN_OK : report_failure(tool, ending, folder, &said);
-    kiln_text_free(&said);
+    kiln_text messages = {0};
+    bool is_silent = kiln_file_read(AT_FDCWD, log, LARGEST_OUTPUT, &messages) && !messages.length;
+    if (messages.length > 2 * MAX_QUOTED_BYTES)
+        messages.chars[messages.length = 2 * MAX_QUOTED_BYTES] = '\0';
+    kiln_status status = wait_status == 0 && !result && is_silent
+                             ? KILN_OK
+                             : report_failure(tool, wait_status, folder, &messages);
+    kiln_text_free(&messages);
     return status;
 }
 

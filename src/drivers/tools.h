@@ -14,17 +14,17 @@ typedef struct kiln_workspace {
 } kiln_workspace;
 
 kiln_status kiln_workspace_create(kiln_workspace *workspace, bool executable);
-/* With the files in it. */
+/* Also removes the files in it. */
 void kiln_workspace_remove(kiln_workspace *workspace);
 
-enum { KILN_MOST_TOOL_WORDS = 96 };
+enum { KILN_MAX_TOOL_WORDS = 96 };
 
 /* A command line. Start it with its `title`, and free its arena. */
 typedef struct kiln_tool {
     const char *title; /* as in "the C compiler" */
-    char *words[KILN_MOST_TOOL_WORDS + 1];
+    char *words[KILN_MAX_TOOL_WORDS + 1];
     int count;
-    kiln_status status; /* of building it */
+    kiln_status status; /* the first failure while the command line was built */
     kiln_arena arena;
 } kiln_tool;
 
@@ -40,11 +40,12 @@ typedef struct kiln_tool_input {
     const char *name; /* of the file that holds it */
     const void *data;
     size_t bytes;
-    const char *last_words; /* to follow the files, or NULL */
+    const char *trailing_options; /* to follow the files, or NULL */
 } kiln_tool_input;
 
-/* Gives it the input's file, and "-o" with another unless `output` is NULL; then it must say
- * nothing. KILN_E_COMPILE quotes what it said. */
+/* Runs the tool on a file that holds the input, and reads its "-o" file into `output`. If `output`
+ * is NULL, there is no "-o", and any message counts as a failure. KILN_E_COMPILE quotes the
+ * messages. */
 kiln_status kiln_tool_run(kiln_tool *tool, const kiln_tool_input *input, kiln_text *output);
 
 #endif

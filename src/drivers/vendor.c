@@ -81,13 +81,13 @@ kiln_status kiln_check_not_forked(const char *driver, int generation) {
 
 typedef struct kiln_handle {
     void *object;
-    size_t next_vacant;
+    size_t next_free;
 } kiln_handle;
 
 kiln_status kiln_handles_add(kiln_handles *table, void *object, uint64_t *address) {
-    size_t number = table->vacant;
+    size_t number = table->first_free;
     if (number) {
-        table->vacant = table->items[number - 1].next_vacant;
+        table->first_free = table->items[number - 1].next_free;
     } else {
         if ((table->count + 1) >> (64 - KILN_OFFSET_BITS))
             return kiln_fail(KILN_E_NOMEM, "a device may hold at most %zu buffers", table->count);
@@ -105,6 +105,6 @@ void *kiln_handles_find(const kiln_handles *table, uint64_t address) {
 
 void kiln_handles_remove(kiln_handles *table, uint64_t address) {
     size_t number = address >> KILN_OFFSET_BITS;
-    table->items[number - 1] = (kiln_handle){NULL, table->vacant};
-    table->vacant = number;
+    table->items[number - 1] = (kiln_handle){NULL, table->first_free};
+    table->first_free = number;
 }

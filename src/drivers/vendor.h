@@ -1,4 +1,4 @@
-/* What the drivers that sit on a vendor's library have in common. */
+/* Helpers for the drivers that load a vendor's library. */
 #ifndef KILN_DRIVERS_VENDOR_H
 #define KILN_DRIVERS_VENDOR_H
 
@@ -13,8 +13,8 @@ const char *kiln_bind_symbols(void *(*find)(void *, const char *), void *source,
                               const char *const *names, size_t count, void *api);
 
 /* Appends the paths that match root/folder/name to `found`, which starts zeroed and is released
- * with globfree(). `folder` and `name` are patterns. A `root` that is NULL or empty has no match.
- */
+ * with globfree(). `folder` and `name` are patterns. A `root` that is NULL or empty has
+ * no match. */
 void kiln_glob_under(const char *root, const char *folder, const char *name, glob_t *found);
 /* dlopen() for the first of those that loads, or NULL. */
 void *kiln_open_under(const char *root, const char *folder, const char *name, int flags);
@@ -24,17 +24,17 @@ void kiln_own_folder(char folder[PATH_MAX]);
 /* Replaces a count of real devices by $KILN_VIRTUAL_DEVICES, if that is set. */
 kiln_status kiln_count_virtual_devices(int *devices);
 
-/* A vendor's threads do not survive fork(). Keep this number on starting its library; the check
- * then fails in any child. */
+/* A vendor's threads do not survive fork(). Store this number when its library starts, and the
+ * check fails in any child. */
 int kiln_fork_generation(void);
 kiln_status kiln_check_not_forked(const char *driver, int generation);
 
-/* Addresses for memory that a library knows only by handles: a position in this table, above an
- * offset. {0} is empty, and its owner does the locking. */
+/* Synthetic addresses for APIs that have only buffer handles. The high bits index this table, and
+ * the low bits are a byte offset. {0} is empty, and its owner does the locking. */
 typedef struct kiln_handles {
     struct kiln_handle *items;
     size_t count, capacity;
-    size_t vacant; /* one more than the position of the first unused item, or 0 */
+    size_t first_free; /* the head of the free list, counted from 1; or 0 */
 } kiln_handles;
 
 enum { KILN_OFFSET_BITS = 40 };

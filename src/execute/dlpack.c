@@ -55,8 +55,8 @@ uint64_t kiln_device_stream(const kiln_device *device) {
 
 kiln_status kiln_stream_wait(kiln_device *device, uint64_t stream) {
     if (!device) return kiln_earlier_failure();
-    if (!device->driver->precede) return kiln_synchronize(device);
-    return device->driver->precede(device->queue, stream);
+    if (!device->driver->make_stream_wait) return kiln_synchronize(device);
+    return device->driver->make_stream_wait(device->queue, stream);
 }
 
 /* Where a foreign tensor's elements lie, within the smallest span of memory that holds them. */

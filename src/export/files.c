@@ -30,7 +30,7 @@ const char *kiln_export_c_type(kiln_dtype dtype) {
 }
 
 kiln_device *kiln_export_target(const char *name) {
-    kiln_device *device = kiln_device_imagine(name);
+    kiln_device *device = kiln_device_offline(name);
     if (!device || device->target.language == KILN_LANGUAGE_C ||
         device->target.language == KILN_LANGUAGE_CUDA)
         return device;

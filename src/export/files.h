@@ -1,4 +1,4 @@
-/* What every export has: names, a target, a header, and a folder to write to. */
+/* Helpers for every kind of export: identifiers, targets, headers and files. */
 #ifndef KILN_EXPORT_FILES_H
 #define KILN_EXPORT_FILES_H
 

@@ -30,23 +30,24 @@ static kiln_status check_outputs(const kiln_kernel_export *self) {
     return KILN_OK;
 }
 
-static uint32_t fold_text(uint32_t hash, const char *text) {
+static uint32_t fnv1a(uint32_t hash, const char *text) {
     do hash = (hash ^ (unsigned char)*text) * 16777619u;
     while (*text++);
     return hash;
 }
 
-/* Saved models hold this name, so how it is made must never change. Its number is an FNV-1a hash.
- */
+/* Saved models refer to the op by this name, so its derivation must never change. Its number is an
+ *
+ * FNV-1a hash. */
 static const char *tensorflow_name(kiln_kernel_export *self) {
     const kiln_lang_text *text = &self->kernel->text;
     kiln_printer *out = &self->out;
     if (self->options->name) return kiln_format(out, "%c%s", *self->name & ~0x20, self->name + 1);
-    uint32_t hash = fold_text(fold_text(2166136261u, text->source), self->options->grid);
+    uint32_t hash = fnv1a(fnv1a(2166136261u, text->source), self->options->grid);
     for (size_t i = 0; i < text->define_count; i++)
-        hash = fold_text(fold_text(hash, text->defines[i].name), text->defines[i].value);
+        hash = fnv1a(fnv1a(hash, text->defines[i].name), text->defines[i].value);
     for (size_t i = 0; i < self->options->output_count; i++)
-        hash = fold_text(hash, kiln_format(out, "%d", self->options->outputs[i]));
+        hash = fnv1a(hash, kiln_format(out, "%d", self->options->outputs[i]));
     return kiln_format(out, "Kiln_%s_%08" PRIx32, self->name, hash);
 }
 

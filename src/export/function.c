@@ -13,13 +13,13 @@
 enum { ALIGNMENT = 64 };
 
 /* A weights file starts with this, whose last character is the format's version, and a hash. */
-static const char weights_mark[8] = "KILNWTS1";
+static const char weights_magic[8] = "KILNWTS1";
 
-typedef struct home {
-    const char *address; /* as C, or NULL if it has none yet */
+typedef struct placement {
+    const char *address; /* a C expression, or NULL if it is not placed yet */
     int64_t start, end;  /* in the workspace, if it is there */
     size_t last_use;
-} home;
+} placement;
 
 typedef struct exporter {
     const kiln_capture *capture;
@@ -30,7 +30,7 @@ typedef struct exporter {
     kiln_printer body, out;
     kiln_text weights;
     kiln_hash layout; /* of the weights */
-    home *homes;
+    placement *placements;
     int64_t workspace_bytes;
 } exporter;
 
@@ -61,10 +61,10 @@ static kiln_status add_weight(exporter *self, size_t slot, kiln_buffer *buffer) 
     kiln_status status =
         values ? kiln_buffer_read(buffer, 0, values, bytes) : kiln_earlier_failure();
     if (!self->weights.length) {
-        kiln_text_append(&self->weights, weights_mark, sizeof weights_mark);
+        kiln_text_append(&self->weights, weights_magic, sizeof weights_magic);
         pad_weights(self);
     }
-    self->homes[slot].address =
+    self->placements[slot].address =
         kiln_format(&self->body, "(uintptr_t)weights + %zu", self->weights.length);
     if (status == KILN_OK) kiln_text_append(&self->weights, values, bytes);
     pad_weights(self);
@@ -83,9 +83,9 @@ static kiln_status place_input(exporter *self, size_t slot) {
     while (capture->inputs[at].argument != argument) at++;
     for (size_t i = capture->passed_count; i-- > 0;)
         if (capture->input_of[i] == at)
-            self->homes[slot].address = kiln_format(&self->body, "(uintptr_t)input_%zu", i);
+            self->placements[slot].address = kiln_format(&self->body, "(uintptr_t)input_%zu", i);
     const kiln_captured_input *input = &capture->inputs[at];
-    if (self->homes[slot].address) return KILN_OK;
+    if (self->placements[slot].address) return KILN_OK;
     if (!input->layout.rank) return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
     kiln_packed packed = {0};
     KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, false, &packed));
@@ -100,28 +100,28 @@ static size_t slot_of_result(const kiln_program *program, int result) {
     return slot;
 }
 
-static kiln_status place_lasting_slots(exporter *self) {
+static kiln_status place_inputs_and_outputs(exporter *self) {
     const kiln_capture *capture = self->capture;
     const kiln_program *program = self->program;
     for (size_t slot = 0; slot < program->slot_count; slot++) {
-        self->homes[slot].last_use =
+        self->placements[slot].last_use =
             program->slots[slot].output >= 0 ? SIZE_MAX : program->last_use[slot];
         if (program->slots[slot].input >= 0) KILN_TRY(place_input(self, slot));
     }
     for (size_t i = 0; i < capture->output_count; i++) {
-        home *own = &self->homes[slot_of_result(program, capture->outputs[i].result)];
+        placement *own = &self->placements[slot_of_result(program, capture->outputs[i].result)];
         if (!own->address) own->address = kiln_format(&self->body, "(uintptr_t)output_%zu", i);
     }
     return KILN_OK;
 }
 
-/* On its first use, a temporary takes the lowest place that is free. */
+/* On its first use, a temporary takes the lowest free offset (first fit). */
 static const char *address_of(exporter *self, size_t slot, size_t step) {
-    home *own = &self->homes[slot];
+    placement *own = &self->placements[slot];
     if (own->address) return own->address;
     int64_t start = 0, bytes = kiln_round_up((int64_t)self->program->slots[slot].bytes, ALIGNMENT);
     for (size_t i = 0; i < self->program->slot_count; i++) {
-        const home *other = &self->homes[i];
+        const placement *other = &self->placements[i];
         if (other->last_use < step || other->end <= start || other->start >= start + bytes)
             continue;
         start = other->end;
@@ -161,7 +161,7 @@ static kiln_status print_step(exporter *self, size_t position) {
     return KILN_OK;
 }
 
-static void print_ending(exporter *self) {
+static void print_epilogue(exporter *self) {
     const kiln_capture *capture = self->capture;
     size_t end = self->program->step_count;
     for (size_t i = 0; i < capture->trace.guard_count; i++)
@@ -172,13 +172,13 @@ static void print_ending(exporter *self) {
         size_t slot = slot_of_result(self->program, capture->outputs[i].result),
                bytes = self->program->slots[slot].bytes;
         const char *own = kiln_format(&self->body, "(uintptr_t)output_%zu", i);
-        if (bytes && strcmp(own, self->homes[slot].address) != 0)
-            kiln_print_line(&self->body, "  COPY(%s, %s, %zu);", own, self->homes[slot].address,
-                            bytes);
+        if (bytes && strcmp(own, self->placements[slot].address) != 0)
+            kiln_print_line(&self->body, "  COPY(%s, %s, %zu);", own,
+                            self->placements[slot].address, bytes);
     }
 }
 
-/* The header has the user's names, and the source numbers. */
+/* Parameters are numbered. The header also has the user's names, in comments. */
 static const char *prototype(exporter *self, bool for_header) {
     const kiln_capture *capture = self->capture;
     kiln_printer *out = &self->out;
@@ -214,7 +214,7 @@ static const char *checks(exporter *self) {
                                    addresses, self->weights.length ? " || !weights" : "");
     if (!self->weights.length) return text;
     return kiln_format(out, "%s  CHECK_WEIGHTS((const char *)weights + %zu, %" PRIu64 "ull);\n",
-                       text, sizeof weights_mark, self->layout.low);
+                       text, sizeof weights_magic, self->layout.low);
 }
 
 static kiln_status write_files(exporter *self, const char *folder) {
@@ -249,21 +249,22 @@ static kiln_status write_files(exporter *self, const char *folder) {
                     prototype(self, true));
     KILN_TRY(kiln_export_write_c(folder, self->name, &self->unit, declarations, &out->text));
     if (!self->weights.length) return KILN_OK;
-    memcpy(self->weights.chars + sizeof weights_mark, &self->layout.low, sizeof self->layout.low);
+    memcpy(self->weights.chars + sizeof weights_magic, &self->layout.low, sizeof self->layout.low);
     return kiln_export_write(folder, self->name, ".weights", &self->weights);
 }
 
 static kiln_status export_program(exporter *self, const char *folder) {
     KILN_TRY(check_exportable(self->capture));
-    if (!(self->homes = kiln_allocate(self->program->slot_count, sizeof *self->homes)))
+    if (!(self->placements = kiln_allocate(self->program->slot_count, sizeof *self->placements)))
         return KILN_E_NOMEM;
-    KILN_TRY(place_lasting_slots(self));
+    KILN_TRY(place_inputs_and_outputs(self));
     for (size_t i = 0; i < self->program->step_count; i++) KILN_TRY(print_step(self, i));
-    print_ending(self);
+    print_epilogue(self);
     return write_files(self, folder);
 }
 
-/* Stored winners belong to real devices, so one is used where it is just like the target. */
+/* Stored winners belong to real devices, so a real device is used where it matches the target
+ * exactly. */
 static kiln_device *choose_target(const char *name, kiln_device *real) {
     if (name || !real) return kiln_export_target(name ? name : "cpu");
     const kiln_target *own = &real->target;
@@ -292,6 +293,6 @@ kiln_status kiln_export_capture(kiln_capture *capture, kiln_tensor *const *outpu
     kiln_printer_free(&self.body);
     kiln_printer_free(&self.out);
     kiln_text_free(&self.weights);
-    free(self.homes);
+    free(self.placements);
     return status;
 }

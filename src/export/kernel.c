@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What a variant assumes of the arguments. A GPU has all three, and a call takes the first that
- * holds. */
+/* What a variant assumes of the arguments. A GPU export has a variant for each level, and a call
+ * runs the first whose assumptions hold. */
 typedef enum assumption { ALL_MULTIPLES, THE_HINTS, NOTHING } assumption;
 
 static const char *integer_argument(const kiln_lang_summary *summary, size_t i, kiln_printer *out) {
@@ -16,7 +16,7 @@ static const char *integer_argument(const kiln_lang_summary *summary, size_t i, 
                        kiln_export_c_type(summary->parameters[i].dtype), i);
 }
 
-/* Sets the multiples, and gives the test of them. */
+/* Sets the divisibility that the variant assumes, and returns the C condition that checks it. */
 static const char *assume(const kiln_lang_summary *summary, assumption level,
                           kiln_lang_variant *variant, kiln_printer *out) {
     const char *test = "1";
@@ -107,7 +107,7 @@ kiln_status kiln_export_print_kernel(kiln_kernel_export *self, kiln_unit *unit, 
     return status;
 }
 
-/* The declarations, or else the definitions. */
+/* The entry function: its declaration for the header, or its definition. */
 static const char *functions(kiln_kernel_export *self, bool is_cuda, bool for_header) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_printer *out = &self->out;

@@ -32,8 +32,8 @@ kiln_status kiln_unit_add(kiln_unit *unit, const kiln_ir *ir, int *number) {
     return status;
 }
 
-/* The prelude has one length of vector, so kernels of 8-byte types yield to any others. */
-static kiln_status share_needs(kiln_unit *unit, kiln_cpu_needs *all) {
+/* One prelude has one lane count, so kernels of 8-byte types are lowered again with the others'. */
+static kiln_status merge_requirements(kiln_unit *unit, kiln_cpu_needs *all) {
     all->lanes = unit->target.vector_bytes / 8;
     for (size_t i = 0; i < unit->count; i++)
         all->lanes = (int)kiln_most(all->lanes, unit->kernels[i].lowered.needs.lanes);
@@ -53,7 +53,7 @@ static kiln_status share_needs(kiln_unit *unit, kiln_cpu_needs *all) {
     return KILN_OK;
 }
 
-/* Kernels give their helpers the same names, so macros tell those apart. */
+/* Kernels give their helpers the same names, so macros rename them for each kernel. */
 static void rename_helpers(const char *source, size_t number, bool undoes, kiln_printer *out) {
     static const char mark[] = "OUTLINE void ";
     for (const char *name = source; (name = strstr(name, mark));) {
@@ -74,7 +74,7 @@ static kiln_status print_cpu(kiln_unit *unit, kiln_printer *out) {
                                            [KILN_ISA_NEON] = NULL};
     static const char entry[] = "void " KILN_ENTRY_NAME;
     kiln_cpu_needs needs = {0};
-    KILN_TRY(share_needs(unit, &needs));
+    KILN_TRY(merge_requirements(unit, &needs));
     const char *wanted = features[unit->target.isa];
     kiln_print_line(
         out, "%s",

@@ -14,7 +14,7 @@ typedef struct kiln_unit_kernel {
     kiln_lowered lowered;
 } kiln_unit_kernel;
 
-/* Start it with its target. */
+/* Initialise it with its target, and the rest zero. */
 typedef struct kiln_unit {
     kiln_target target;
     kiln_unit_kernel *kernels;

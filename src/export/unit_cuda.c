@@ -1,5 +1,5 @@
-/* CUDA kernels, each in a namespace with a launcher that does what kiln_complete_gpu_launch() does.
- */
+/* CUDA kernels, each in a namespace with a launcher that does what
+ * kiln_complete_gpu_launch() does. */
 #include "export/unit.h"
 
 #include "base/error.h"
@@ -11,8 +11,8 @@
 extern const char kiln_prelude_cuda_launch_in[], kiln_prelude_integers_in[],
     kiln_prelude_cuda_ptx_cu[];
 
-/* A formula of the integer parameters, or NULL. */
-static const char *formula_text(const kiln_ir *ir, kiln_ref formula, kiln_printer *out) {
+/* An expression of the integer parameters, as C; or NULL if it is anything else. */
+static const char *expression_text(const kiln_ir *ir, kiln_ref expression, kiln_printer *out) {
     static const char *const patterns[KILN_OP_COUNT] = {[KILN_OP_CAST] = "$0",
                                                         [KILN_OP_NEG] = "0ull - $0",
                                                         [KILN_OP_ADD] = "(u64)$0 + $1",
@@ -34,7 +34,7 @@ static const char *formula_text(const kiln_ir *ir, kiln_ref formula, kiln_printe
                                                         [KILN_OP_LT] = "$0 < $1",
                                                         [KILN_OP_LE] = "$0 <= $1",
                                                         [KILN_OP_SELECT] = "$0 ? $1 : $2"};
-    const kiln_inst *inst = &ir->insts[formula];
+    const kiln_inst *inst = &ir->insts[expression];
     if (kiln_dtype_is_float(inst->type)) return NULL;
     const char *type = gpu_type(inst->type), *operands[3];
     if (inst->op == KILN_OP_PARAM)
@@ -42,7 +42,7 @@ static const char *formula_text(const kiln_ir *ir, kiln_ref formula, kiln_printe
     if (!(kiln_ops[inst->op].flags & KILN_LANEWISE))
         return kiln_format(out, "((%s)%" PRIu64 "ull)", type, inst->imm);
     for (int k = 0; k < kiln_ops[inst->op].arity; k++)
-        if (!patterns[inst->op] || !(operands[k] = formula_text(ir, inst->args[k], out)))
+        if (!patterns[inst->op] || !(operands[k] = expression_text(ir, inst->args[k], out)))
             return NULL;
     return kiln_format(out, "((%s)(%s))", type,
                        kiln_format_pattern(out, patterns[inst->op], operands));
@@ -50,8 +50,8 @@ static const char *formula_text(const kiln_ir *ir, kiln_ref formula, kiln_printe
 
 static kiln_status print_map(const kiln_ir *ir, const kiln_gpu_window *window, int position,
                              kiln_printer *out) {
-    const char *pitch = formula_text(ir, window->pitch, out),
-               *slack = formula_text(ir, window->slack, out);
+    const char *pitch = expression_text(ir, window->pitch, out),
+               *slack = expression_text(ir, window->slack, out);
     if (!pitch || !slack)
         return kiln_fail(
             KILN_E_LIMIT,
@@ -95,7 +95,7 @@ static kiln_status print_kernel(const kiln_unit_kernel *kernel, size_t number, k
 
 kiln_status kiln_unit_print_cuda(const kiln_unit *unit, kiln_printer *out) {
     const char *prelude = kiln_prelude_cuda_ptx_cu;
-    size_t longest = 0; /* which holds each of the others */
+    size_t longest = 0; /* the longest prelude contains all the others */
     for (size_t i = 0; i < unit->count; i++) {
         const kiln_lowered *lowered = &unit->kernels[i].lowered;
         if (lowered->prelude_bytes > longest)

@@ -254,7 +254,7 @@ static kiln_status add_planned(kiln_program *program, const kiln_kernel_request 
     if (kiln_preferred_threads(device))
         kiln_fit_tilings(plan, &tilings, kiln_preferred_threads(device));
     int winner = -1;
-    if (request->tunable && tilings.count > 1 && !device->is_imagined)
+    if (request->tunable && tilings.count > 1 && !device->is_offline)
         KILN_TRY(find_winner(device, request, plan, &tilings, &winner));
     return emit_with_helpers(program, plan, &tilings.items[winner < 0 ? 0 : winner],
                              request->specialized || winner >= 0, false);

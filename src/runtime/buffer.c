@@ -1,4 +1,4 @@
-/* Counted buffers, and copies between them and the host. */
+/* Reference-counted buffers, and copies between them and the host. */
 #include "runtime/buffer.h"
 
 #include "base/error.h"
@@ -93,8 +93,8 @@ kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t 
 
 static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                                      size_t from_offset, size_t bytes) {
-    enum { MOST_BYTES = 16 << 20 };
-    size_t room = bytes < MOST_BYTES ? bytes : MOST_BYTES;
+    enum { MAX_BYTES = 16 << 20 };
+    size_t room = bytes < MAX_BYTES ? bytes : MAX_BYTES;
     void *between = kiln_allocate(room, 1);
     kiln_status status = between ? KILN_OK : KILN_E_NOMEM;
     for (size_t done = 0; done < bytes && status == KILN_OK; done += room) {

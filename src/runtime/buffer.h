@@ -1,4 +1,4 @@
-/* Counted device memory, drawn from a pool. */
+/* Reference-counted device memory, drawn from a pool. */
 #ifndef KILN_RUNTIME_BUFFER_H
 #define KILN_RUNTIME_BUFFER_H
 
@@ -21,19 +21,20 @@ typedef struct kiln_buffer {
 
 /* Uninitialised, with one reference. 0 bytes is allowed. */
 kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes);
-/* Memory of another owner, given back once the device is done with it, but not on failure. */
+/* Wraps another owner's memory. The callback runs once the buffer is released and the device is
+ * done with it. It does not run if this fails. */
 kiln_buffer *kiln_buffer_borrow(kiln_device *device, uint64_t address, size_t bytes,
                                 void (*give_back)(void *owner), void *owner);
 kiln_buffer *kiln_buffer_retain(kiln_buffer *buffer);
 /* Accepts NULL. It may call an owner back, so hold no lock. */
 void kiln_buffer_release(kiln_buffer *buffer);
 
-/* Ordered with the work of the devices concerned. Host memory is done with on return. */
+/* Ordered with the work of the devices concerned. Host memory may be reused on return. */
 kiln_status kiln_buffer_write(kiln_buffer *to, size_t offset, const void *from, size_t bytes);
 kiln_status kiln_buffer_read(kiln_buffer *from, size_t offset, void *to, size_t bytes);
 kiln_status kiln_buffer_copy(kiln_buffer *to, size_t to_offset, kiln_buffer *from,
                              size_t from_offset, size_t bytes);
-/* As in kiln_transfer. There may be several rows only if both drivers copy rows. */
+/* As in kiln_transfer. A 2D copy needs `copies_rows` in both drivers. */
 typedef struct kiln_region {
     size_t to_offset, from_offset, bytes, rows, to_pitch, from_pitch;
 } kiln_region;

@@ -34,7 +34,7 @@ static void make_folders(char *path) {
     mkdir(path, 0700);
 }
 
-/* What is in it gets run, so nobody else may be able to put it there. */
+/* Its files are executed, so a folder that another user can write to is refused. */
 static int open_private(char *path) {
     enum { FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
     int folder = open(path, FLAGS);
@@ -95,7 +95,7 @@ char *kiln_export_cache(void) {
 }
 
 typedef struct entry_name {
-    char chars[64]; /* with room for that of a file still being written */
+    char chars[64]; /* with room for a temporary file's suffix */
 } entry_name;
 
 static entry_name name_of(kiln_hash key) {
@@ -104,7 +104,7 @@ static entry_name name_of(kiln_hash key) {
     return name;
 }
 
-/* It starts from the key, so a whole entry under the wrong name counts as damaged too. */
+/* It is seeded with the key, so an intact entry under the wrong name counts as damaged too. */
 static kiln_hash checksum(kiln_hash key, const kiln_text *binary) {
     kiln_hash_bytes(&key, binary->chars, binary->length);
     return key;
@@ -145,7 +145,8 @@ static int newest_first(const void *left, const void *right) {
     return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
 }
 
-/* Each first digit of a name has an equal share of the room, so a store looks at few files. */
+/* The cache is split into 16 equal buckets by a name's first digit, so a store examines
+ * few files. */
 static void trim(DIR *listing, char digit) {
     size_t mebibytes = (size_t)kiln_setting_integer("KILN_CACHE_MB", 0, 1 << 20, DEFAULT_MEBIBYTES);
     listed_entry *entries = NULL;

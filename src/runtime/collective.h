@@ -1,4 +1,4 @@
-/* What carries data between the processes of a distributed job. */
+/* Collectives between the processes of a distributed job. */
 #ifndef KILN_RUNTIME_COLLECTIVE_H
 #define KILN_RUNTIME_COLLECTIVE_H
 
@@ -12,7 +12,7 @@ typedef enum kiln_collective_kind {
     KILN_ALL_TO_ALL  /* it sends a piece to each, and gets a piece from each */
 } kiln_collective_kind;
 
-/* It is made of whole words, so that a node can hold it. */
+/* Its size is a multiple of 8 bytes, so that it fits a graph node's attributes. */
 typedef struct kiln_collective {
     kiln_collective_kind kind;
     kiln_dtype dtype;
@@ -33,7 +33,7 @@ typedef struct kiln_world {
     kiln_status (*run)(const kiln_collective *, kiln_buffer *to, kiln_buffer *from);
 } kiln_world;
 
-/* NULL until kiln_distributed_init() sets it, for good. */
+/* NULL until kiln_distributed_init() sets it. It never changes after that. */
 extern const kiln_world *_Atomic kiln_the_world;
 
 #endif

@@ -1,4 +1,4 @@
-/* The road from IR to machine code. */
+/* From IR to machine code: passes, lowering, the disk cache and the compiler. */
 #include "runtime/compile.h"
 
 #include "base/error.h"

@@ -17,9 +17,9 @@ kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out
 kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
                                 kiln_text *binary);
 
-/* Of all that tells one loaded kernel from another. */
+/* A hash of the binary and of every load option that affects the kernel. */
 kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype);
-/* Where the driver compiles as it loads, what it makes goes through the cache too. */
+/* Where the driver compiles as it loads, its native binary is cached on disk too. */
 kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary,
                              const kiln_prototype *prototype, kiln_function **function);
 

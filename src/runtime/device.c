@@ -25,7 +25,7 @@ static kiln_status open_interpreter(int index, kiln_queue **queue, kiln_target *
     return kiln_target_named("interp", target);
 }
 
-/* Memory alone: an executable whose target is the IR never reaches its driver. */
+/* It only manages memory: the interpreter runs kernels without calling a driver. */
 static const kiln_driver interpreter = {.name = "interp",
                                         .host_memory = true,
                                         .copies_rows = true,
@@ -133,11 +133,11 @@ static kiln_device *get(const kiln_driver *driver, int index) {
 }
 
 static bool parse_index(const char *suffix, int *index) {
-    enum { MOST_DIGITS = 9 };
+    enum { MAX_DIGITS = 9 };
     *index = 0;
     if (!*suffix) return true;
     size_t digits = strspn(suffix + 1, "0123456789");
-    if (digits == 0 || digits > MOST_DIGITS || suffix[1 + digits]) return false;
+    if (digits == 0 || digits > MAX_DIGITS || suffix[1 + digits]) return false;
     *index = (int)strtol(suffix + 1, NULL, 10);
     return true;
 }
@@ -158,7 +158,7 @@ kiln_device *kiln_device_open(const char *name) {
     return NULL;
 }
 
-/* Starting OpenCL or Vulkan takes far longer than a small job on the CPU, and this does not. */
+/* A cheap test, since starting OpenCL or Vulkan takes far longer than a small job on the CPU. */
 static bool machine_has_gpu(void) {
     return access("/dev/dri", F_OK) == 0 || access("/dev/nvidiactl", F_OK) == 0 ||
            access("/dev/dxg", F_OK) == 0;
@@ -233,7 +233,7 @@ char *kiln_unusable_devices(void) {
     return text;
 }
 
-kiln_device *kiln_device_imagine(const char *target) {
+kiln_device *kiln_device_offline(const char *target) {
     static kiln_device *_Atomic first;
     for (kiln_device *device = first; device; device = device->next)
         if (strcmp(device->name, target) == 0) return device;
@@ -246,7 +246,7 @@ kiln_device *kiln_device_imagine(const char *target) {
     (void)snprintf(made->own_name, sizeof made->own_name, "%s", target);
     made->name = made->own_name;
     made->limits = limits_of(&made->target);
-    made->is_imagined = true;
+    made->is_offline = true;
     kiln_device_link(&first, made);
     return made;
 }

@@ -13,13 +13,13 @@ struct kiln_device {
     const kiln_driver *driver;
     kiln_queue *queue;
     int index;
-    bool is_imagined; /* it has only a name, a target and limits */
+    bool is_offline; /* it has only a name, a target and limits */
     kiln_target target;
     kiln_limits limits;
     _Atomic uint64_t local_size; /* see preferences.h */
     atomic_bool reads_images;
     const char *name;
-    char own_name[24]; /* which `name` is, unless it is a mesh */
+    char own_name[24]; /* the storage of `name`, except for a mesh */
     const struct kiln_mesh *mesh;
     const struct kiln_delegate *delegate; /* of a mesh: see graph/composite.h */
     kiln_short_text description;
@@ -30,8 +30,9 @@ struct kiln_device {
 /* As kiln_device_get(), for a name that is neither NULL nor that of a mesh. */
 kiln_device *kiln_device_open(const char *name);
 
-/* One to schedule for, whose `target` is as for kiln_target_named(). A CPU has one thread. */
-kiln_device *kiln_device_imagine(const char *target);
+/* A device that can be compiled for but not run, as in an export. `target` is as for
+ * kiln_target_named(). A CPU has one thread. */
+kiln_device *kiln_device_offline(const char *target);
 
 /* Appends it to a list that other threads may be reading. */
 void kiln_device_link(kiln_device *_Atomic *list, kiln_device *device);

@@ -16,8 +16,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Sharing out work costs a few microseconds, in which one core does about this much. */
-enum { BRIEF_FLOPS = 800000, FLOPS_PER_BYTE = 4, ENDLESS_FLOP_BITS = 37 };
+/* Waking the thread pool costs a few microseconds, in which one core does about SERIAL_FLOPS. */
+enum { SERIAL_FLOPS = 800000, FLOPS_PER_BYTE = 4, INTERRUPTIBLE_FLOP_BITS = 37 };
 
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir) {
     if (!device || !ir || ir->status != KILN_OK) {
@@ -50,7 +50,7 @@ static void show_source(const kiln_executable *executable, const kiln_text *sour
     funlockfile(stderr);
 }
 
-/* The IR skips the passes, so that the reference shares no fault with them. */
+/* The IR skips the passes, so that a bug in a pass cannot affect the reference too. */
 static kiln_status check_for_interpreter(const kiln_executable *executable) {
     KILN_TRY(kiln_ir_verify(executable->ir));
     if (kiln_debug_level() < 2) return KILN_OK;
@@ -82,7 +82,8 @@ static kiln_status compile_and_load(const kiln_executable *executable, kiln_load
     return status;
 }
 
-/* Compiling holds no lock, so a fork never meets one. Of two threads that race, the first wins. */
+/* Compiling holds no lock, so a fork cannot inherit one that is held. Of two threads that race, the
+ * first wins. */
 static kiln_status install(kiln_executable *executable, kiln_loaded_kernel *kernel,
                            kiln_status status) {
     kiln_loaded_kernel *none = NULL;
@@ -168,7 +169,7 @@ kiln_status kiln_executable_command(const kiln_executable *executable,
     launch->scratch_bytes = kernel->lowered.scratch_bytes;
     launch->map_count = 0;
     launch->stream = 0;
-    launch->brief = launch->endless = false;
+    launch->is_serial = launch->is_interruptible = false;
     *command = (kiln_command){.function = kernel->function, .launch = launch};
     return kernel->ir ? kiln_complete_gpu_launch(kernel->ir, &kernel->lowered, launch) : KILN_OK;
 }
@@ -190,8 +191,8 @@ static kiln_status dispatch(const kiln_executable *executable, const kiln_argume
     /* Work of 0 is unknown, and may be long. */
     uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
     launch.stream = work.stream;
-    launch.brief = effort > 0 && effort < BRIEF_FLOPS;
-    launch.endless = work.may_stop && effort >> ENDLESS_FLOP_BITS;
+    launch.is_serial = effort > 0 && effort < SERIAL_FLOPS;
+    launch.is_interruptible = work.may_stop && effort >> INTERRUPTIBLE_FLOP_BITS;
     kiln_device *device = executable->device;
     return device->driver->launch(device->queue, command.function, &launch);
 }

@@ -40,7 +40,7 @@ const kiln_ir *kiln_executable_ir(const kiln_executable *executable);
 /* The parameters, in the order that a launch gives them. */
 const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count);
 
-/* Lowers and loads those that need it, through the disk cache, compiling side by side. */
+/* Lowers and loads those that need it, through the disk cache, compiling in parallel. */
 kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t count);
 
 typedef union kiln_argument {
@@ -51,7 +51,7 @@ typedef union kiln_argument {
 /* The useful work of one launch, for counters and reports. */
 typedef struct kiln_work {
     uint64_t flops, bytes;
-    bool may_stop;   /* half way, at an interrupt, since running it again does no harm */
+    bool may_stop;   /* an interrupt may stop it midway, since it is safe to run again */
     uint64_t stream; /* as in kiln_launch */
 } kiln_work;
 

@@ -1,4 +1,4 @@
-/* Who wants to hear of each launch: KILN_DEBUG, the timeline, and profiles. */
+/* The observers of launches: KILN_DEBUG, the timeline, and profiles. */
 #ifndef KILN_RUNTIME_OBSERVE_H
 #define KILN_RUNTIME_OBSERVE_H
 

@@ -1,5 +1,5 @@
-/* A device's roofline, measured. The kernels are written by hand, so that the figure is the
- * hardware's and cannot flatter the code that Kiln generates. */
+/* A device's roofline, measured. The kernels are written by hand, so that the peak is the
+ * hardware's and does not depend on Kiln's code generator. */
 #include <kiln/profile.h>
 
 #include "base/error.h"
@@ -129,7 +129,7 @@ static kiln_status compiled_flops(kiln_device *device, loaded_peak *peak, kiln_t
     KILN_TRY(kiln_compile_source(&device->target, "peak", peak->kernel.source.chars, binary));
     kiln_prototype prototype = {.word_count = 2, {4, KILN_WORD_WRITTEN}};
     KILN_TRY(kiln_load_binary(device, binary, &prototype, &peak->function));
-    /* These take no null pointer for the results, which nobody wants. */
+    /* The results are unused, but OpenCL and Vulkan do not accept a null buffer. */
     bool needs_sink = device->target.language >= KILN_LANGUAGE_OPENCL;
     kiln_buffer *sink = needs_sink ? kiln_buffer_create(device, sizeof(float)) : NULL;
     if (sink) peak->kernel.launch.words[1] = sink->address;
@@ -150,7 +150,7 @@ static kiln_status interpret_steps(kiln_device *device, void *executable, uint64
     return status;
 }
 
-/* The interpreter's own speed at a cube of multiply-adds. */
+/* The interpreter's speed on a 32x32x32 matrix product. */
 static kiln_status interpreted_flops(kiln_device *device, double *flops) {
     enum { SIDE = 32 };
     kiln_ir *ir = kiln_ir_create("peak");
@@ -196,7 +196,7 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
     return status;
 }
 
-/* The halves take turns as the source, since memory never written reads as one cached page. */
+/* The halves alternate as the source, since memory that was never written maps to one zero page. */
 static kiln_status copy_halves(kiln_device *device, void *context, uint64_t amount) {
     kiln_transfer *copy = context;
     for (uint64_t i = 0; i < amount; i++) {

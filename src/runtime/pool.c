@@ -1,4 +1,4 @@
-/* Idle blocks by size class, with the longest idle freed first once there are too many. */
+/* Idle blocks by size class, freed in LRU order beyond the pool's limit. */
 #include "runtime/pool.h"
 
 #include "base/lock.h"
@@ -65,7 +65,7 @@ static void detach(list *blocks, int kind, block *idle) {
     *(older ? &older->newer[kind] : &blocks->oldest) = newer;
 }
 
-static void withdraw(kiln_pool *pool, block *idle) {
+static void remove_idle(kiln_pool *pool, block *idle) {
     detach(&pool->by_class[idle->size_class], BY_CLASS, idle);
     detach(&pool->by_age, BY_AGE, idle);
     pool->idle_bytes -= idle->capacity;
@@ -81,7 +81,7 @@ static void shrink(kiln_pool *pool, size_t limit) {
     for (;;) {
         kiln_lock_acquire(&pool->lock);
         block *oldest = pool->idle_bytes > limit ? pool->by_age.oldest : NULL;
-        if (oldest) withdraw(pool, oldest);
+        if (oldest) remove_idle(pool, oldest);
         kiln_lock_release(&pool->lock);
         if (!oldest) return;
         destroy(pool->device, oldest);
@@ -112,7 +112,7 @@ kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes) {
     int size_class = classify(bytes, &capacity);
     kiln_lock_acquire(&pool->lock);
     block *found = pool->by_class[size_class].newest;
-    if (found) withdraw(pool, found);
+    if (found) remove_idle(pool, found);
     kiln_lock_release(&pool->lock);
     /* What is too large to keep is not rounded up, as that might no longer fit the device. */
     if (!found) found = create(pool, size_class, bytes > pool->limit ? bytes : capacity);

@@ -7,7 +7,7 @@
 
 typedef struct kiln_pool kiln_pool;
 
-/* Until it is first used, free() disposes of it. */
+/* A pool that has never been used can be released with free(). */
 kiln_pool *kiln_pool_create(kiln_device *device);
 /* A buffer with only its device and address set. */
 kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes);

@@ -1,4 +1,4 @@
-/* What a user has asked of the kernels that are generated for a device. */
+/* A user's preferences for a device's generated kernels: the work-group size, and images. */
 #include "runtime/preferences.h"
 
 #include "base/error.h"

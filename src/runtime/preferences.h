@@ -7,9 +7,9 @@
 
 /* Changes whenever one is set, so that cached plans expire. */
 uint64_t kiln_preferences_epoch(void);
-/* In a work group, or 0 if Kiln may choose. */
+/* The threads of a work group, or 0 if Kiln may choose. */
 int kiln_preferred_threads(const kiln_device *device);
-/* Makes them the kernel's hints. */
+/* Copies the preferences into the kernel's hints. */
 void kiln_apply_preferences(const kiln_device *device, kiln_ir *ir);
 
 kiln_status kiln_check_local_size(const kiln_device *device, const int64_t size[3]);

@@ -9,7 +9,7 @@ enum { STACK_SLOTS = 64 };
 
 const kiln_world *_Atomic kiln_the_world;
 
-/* An interrupt check can be slow, as Python's takes its lock, so it waits for this much work. */
+/* An interrupt check can be slow (Python's takes the GIL), so this much work passes between two. */
 static const uint64_t work_between_checks = 1u << 28;
 
 kiln_program *kiln_program_create(void) {

@@ -29,7 +29,7 @@ typedef struct kiln_step {
         int to, from; /* slots, on any devices */
         kiln_region region;
         const kiln_collective
-            *collective; /* if not NULL, this takes the copy's place; in the arena */
+            *collective; /* if not NULL, it runs instead of the copy; in the arena */
     } copy;
 } kiln_step;
 
@@ -58,7 +58,7 @@ int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype
 /* Copies the step and its bindings, and takes a reference of its own to the executable. */
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
 kiln_status kiln_program_find_lifetimes(kiln_program *program);
-/* Does that, and prepares every kernel. */
+/* Finds the lifetimes, and prepares every kernel. */
 kiln_status kiln_program_finish(kiln_program *program);
 
 /* Borrows the inputs, and gives a reference to each output; on failure to none. Other slots are
@@ -78,7 +78,7 @@ static inline bool kiln_slot_is_temporary(const kiln_slot *slot) {
 }
 
 /* A program that is run many times. Where the driver can, it keeps its temporary memory and runs
- * as one recording, amended wherever an address or a scalar has changed. */
+ * as one recording, updated wherever an address or a scalar has changed. */
 typedef struct kiln_replay kiln_replay;
 
 kiln_replay *kiln_replay_create(kiln_program *program);

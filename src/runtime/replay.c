@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* A step that does something, and the addresses and scalars that the recording has for it. */
+/* A step that is not empty, and the addresses and scalars that the recording has for it. */
 typedef struct recorded_step {
     const kiln_step *step;
     uint64_t *words;
@@ -18,14 +18,14 @@ struct kiln_replay {
     kiln_device *device; /* NULL if the program cannot be recorded */
     atomic_bool busy;
     kiln_recording *recording;
-    kiln_buffer **buffers; /* by slot: temporaries for good, the others during a run */
+    kiln_buffer **buffers; /* by slot: temporaries permanently, the others during a run */
     recorded_step *steps;
     size_t step_count;
     uint64_t kernels, flops, bytes_copied;
     kiln_arena arena;
 };
 
-/* On CUDA a single launch is quicker made directly. */
+/* NULL if the program cannot be recorded. On CUDA a single launch is faster without a graph. */
 static kiln_device *recording_device(const kiln_program *program) {
     if (program->slot_count == 0) return NULL;
     kiln_device *device = program->slots[0].device;
@@ -69,7 +69,7 @@ kiln_replay *kiln_replay_create(kiln_program *program) {
     return NULL;
 }
 
-static void forget_recording(kiln_replay *replay) {
+static void drop_recording(kiln_replay *replay) {
     if (replay->recording)
         replay->device->driver->free_recording(replay->device->queue, replay->recording);
     replay->recording = NULL;
@@ -81,7 +81,7 @@ static void forget_recording(kiln_replay *replay) {
 
 void kiln_replay_free(kiln_replay *replay) {
     if (!replay) return;
-    forget_recording(replay);
+    drop_recording(replay);
     kiln_program_release(replay->program);
     kiln_arena_free(&replay->arena);
     free(replay);
@@ -123,9 +123,9 @@ static kiln_status assign_temporaries(kiln_replay *replay, int *holders) {
     return KILN_OK;
 }
 
-/* Notes what a step is given now, and tells whether that has changed. */
-static bool refresh(const kiln_replay *replay, const recorded_step *recorded,
-                    const kiln_bits *scalars, kiln_argument *arguments) {
+/* Stores a step's current arguments, and returns whether they have changed. */
+static bool update_arguments(const kiln_replay *replay, const recorded_step *recorded,
+                             const kiln_bits *scalars, kiln_argument *arguments) {
     const kiln_step *step = recorded->step;
     int count = 2;
     if (step->executable) {
@@ -164,30 +164,30 @@ static kiln_status record(kiln_replay *replay, const kiln_bits *scalars, kiln_ar
     KILN_TRY(assign_temporaries(replay, holders));
     for (size_t i = 0; i < count; i++) {
         kiln_argument arguments[KILN_MAX_PARAMS];
-        refresh(replay, &replay->steps[i], scalars, arguments);
+        update_arguments(replay, &replay->steps[i], scalars, arguments);
         KILN_TRY(make_command(&replay->steps[i], arguments, &launches[i], &commands[i]));
     }
     kiln_device *device = replay->device;
     return device->driver->record(device->queue, commands, count, &replay->recording);
 }
 
-static kiln_status amend(kiln_replay *replay, const kiln_bits *scalars) {
+static kiln_status update_recording(kiln_replay *replay, const kiln_bits *scalars) {
     kiln_device *device = replay->device;
     for (size_t i = 0; i < replay->step_count; i++) {
         kiln_argument arguments[KILN_MAX_PARAMS];
-        if (!refresh(replay, &replay->steps[i], scalars, arguments)) continue;
+        if (!update_arguments(replay, &replay->steps[i], scalars, arguments)) continue;
         kiln_launch launch;
         kiln_command command;
         KILN_TRY(make_command(&replay->steps[i], arguments, &launch, &command));
-        KILN_TRY(device->driver->amend(device->queue, replay->recording, i, &command));
+        KILN_TRY(device->driver->update_recording(device->queue, replay->recording, i, &command));
     }
     return KILN_OK;
 }
 
-static kiln_status play(kiln_replay *replay, const kiln_bits *scalars) {
+static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scalars) {
     kiln_device *device = replay->device;
     /* A driver may refuse some changes, such as a copy from another kind of memory. */
-    if (replay->recording && amend(replay, scalars) != KILN_OK) {
+    if (replay->recording && update_recording(replay, scalars) != KILN_OK) {
         device->driver->free_recording(device->queue, replay->recording);
         replay->recording = NULL;
     }
@@ -215,9 +215,9 @@ static kiln_status run_recorded(kiln_replay *replay, kiln_buffer *const *inputs,
                                               : kiln_buffer_create(slot->device, slot->bytes);
         if (!replay->buffers[i]) status = kiln_earlier_failure();
     }
-    if (status == KILN_OK) status = play(replay, scalars);
+    if (status == KILN_OK) status = record_and_replay(replay, scalars);
     if (status != KILN_OK) {
-        forget_recording(replay);
+        drop_recording(replay);
         return status;
     }
     for (size_t i = 0; i < program->slot_count; i++) {
@@ -232,7 +232,7 @@ static kiln_status run_recorded(kiln_replay *replay, kiln_buffer *const *inputs,
     return KILN_OK;
 }
 
-/* A thread that finds the recording in use takes the plain way rather than wait. */
+/* A thread that finds the recording in use runs the program step by step instead of waiting. */
 kiln_status kiln_replay_run(kiln_replay *replay, kiln_buffer *const *inputs,
                             const kiln_bits *scalars, kiln_buffer **outputs) {
     if (replay->step_count == 0 || kiln_launches_observed() || atomic_exchange(&replay->busy, true))

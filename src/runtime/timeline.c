@@ -1,4 +1,4 @@
-/* The file is whole JSON after every event, so a process that dies still leaves a timeline. */
+/* The file is valid JSON after every event, so a process that dies still leaves a timeline. */
 #include "runtime/timeline.h"
 
 #include "base/error.h"
@@ -19,7 +19,7 @@ static int file = -1;
 static pid_t writer; /* a forked child leaves its parent's file alone */
 static size_t event_count;
 
-/* Leaves the offset before the closing, for the next event to write over. */
+/* Seeks back over the closing brackets, so that the next event overwrites them. */
 static bool append(const char *chars) {
     return kiln_file_write(file, chars, strlen(chars)) &&
            kiln_file_write(file, closing, strlen(closing)) &&

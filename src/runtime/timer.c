@@ -9,7 +9,7 @@
 
 struct kiln_timer {
     kiln_device *device;
-    kiln_mark *mark;
+    kiln_event *event;
     double start;
 };
 
@@ -21,8 +21,8 @@ kiln_timer *kiln_timer_start(kiln_device *device) {
     kiln_timer *timer = kiln_allocate(1, sizeof *timer);
     if (!timer) return NULL;
     timer->device = device;
-    if ((device->driver->mark ? device->driver->mark(device->queue, &timer->mark)
-                              : kiln_synchronize(device)) != KILN_OK) {
+    if ((device->driver->record_event ? device->driver->record_event(device->queue, &timer->event)
+                                      : kiln_synchronize(device)) != KILN_OK) {
         free(timer);
         return NULL;
     }
@@ -32,15 +32,15 @@ kiln_timer *kiln_timer_start(kiln_device *device) {
 
 static kiln_status measure(const kiln_timer *timer, double *seconds) {
     kiln_device *device = timer->device;
-    if (!device->driver->mark) {
+    if (!device->driver->record_event) {
         KILN_TRY(kiln_synchronize(device));
         *seconds = kiln_seconds() - timer->start;
         return KILN_OK;
     }
-    kiln_mark *end;
-    KILN_TRY(device->driver->mark(device->queue, &end));
-    kiln_status status = device->driver->elapsed(device->queue, timer->mark, end, seconds);
-    device->driver->free_mark(device->queue, end);
+    kiln_event *end;
+    KILN_TRY(device->driver->record_event(device->queue, &end));
+    kiln_status status = device->driver->elapsed(device->queue, timer->event, end, seconds);
+    device->driver->free_event(device->queue, end);
     return status;
 }
 
@@ -49,7 +49,7 @@ kiln_status kiln_timer_stop(kiln_timer *timer, double *seconds) {
     double unwanted;
     kiln_status status = measure(timer, seconds ? seconds : &unwanted);
     const kiln_device *device = timer->device;
-    if (device->driver->mark) device->driver->free_mark(device->queue, timer->mark);
+    if (device->driver->record_event) device->driver->free_event(device->queue, timer->event);
     free(timer);
     return status;
 }

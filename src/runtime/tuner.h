@@ -1,4 +1,4 @@
-/* Choosing among ways to do one job by timing them, and remembering the winner for the device. */
+/* The autotuner: times the candidates of a task, and stores the winner for the device. */
 #ifndef KILN_RUNTIME_TUNER_H
 #define KILN_RUNTIME_TUNER_H
 
@@ -15,7 +15,7 @@ typedef struct kiln_tuning_task {
     kiln_device *device;
     kiln_hash key;    /* names the job, the same in every process */
     const char *name; /* for people */
-    /* Likeliest first. The others' results are held to those of the first that runs. */
+    /* Most promising first. The first that runs gives the reference results for the others. */
     const kiln_choice *candidates;
     size_t candidate_count;
     /* An unfinished program for a candidate, or NULL. All have the same inputs and outputs. */

@@ -1,4 +1,4 @@
-/* Matching a dispatch's tensors and numbers to what a shader takes. */
+/* Matching a dispatch's tensors and numbers to a shader's parameters. */
 #include "execute/calls.h"
 #include "shader/shader.h"
 
@@ -36,7 +36,8 @@ static kiln_status check_counts(const kiln_shader *shader, const kiln_dispatch *
         return kiln_fail(KILN_E_TYPE, "the shader takes %zu buffers, but was given %zu", buffers,
                          dispatch->buffer_count);
     for (int axis = 0; axis < 3; axis++) {
-        /* OpenCL has no such limit, and Kiln's own is for the grids that it can fold. */
+        /* OpenCL has no such limit, and `max_groups` is only Kiln's own limit for generated
+         * kernels. */
         int64_t most = device->target.language == KILN_LANGUAGE_OPENCL
                            ? INT32_MAX / shader->local_size[axis]
                            : device->limits.max_groups[axis];
@@ -80,7 +81,7 @@ kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch
     for (int i = 0; i < shader->interface.param_count; i++) {
         const kiln_interface_param *param = &shader->interface.params[i];
         if (param->is_buffer) {
-            KILN_TRY(take_buffer(shader->device, dispatch, is_vulkan ? param->place : buffers++,
+            KILN_TRY(take_buffer(shader->device, dispatch, is_vulkan ? param->location : buffers++,
                                  arguments++));
             continue;
         }
@@ -89,7 +90,7 @@ kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch
                                     "push constant", numbers, &bits));
         numbers++;
         if (is_vulkan)
-            kiln_bits_store(param->dtype, (char *)pushed + param->place, bits);
+            kiln_bits_store(param->dtype, (char *)pushed + param->location, bits);
         else
             *arguments++ = (kiln_call_argument){.scalar = bits};
     }

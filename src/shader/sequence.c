@@ -1,5 +1,5 @@
-/* A sequence is a program whose inputs are its tensors, replayed as one recording of the driver's.
- */
+/* A sequence is a program whose inputs are its tensors, replayed as one recording of
+ * the driver's. */
 #include "execute/calls.h"
 #include "shader/shader.h"
 
@@ -29,7 +29,7 @@ typedef struct recording {
 struct kiln_sequence {
     kiln_device *device;
     pthread_mutex_t lock;
-    recording now;
+    recording current;
 };
 
 kiln_sequence *kiln_sequence_create(kiln_device *device) {
@@ -37,7 +37,7 @@ kiln_sequence *kiln_sequence_create(kiln_device *device) {
     return device ? kiln_duplicate(&made, 1, sizeof made) : NULL;
 }
 
-static void forget(recording *self) {
+static void clear_recording(recording *self) {
     kiln_replay_free(self->replay);
     for (size_t i = 0; self->program && i < self->program->slot_count; i++)
         kiln_release(self->members[i].tensor);
@@ -50,7 +50,7 @@ static void forget(recording *self) {
 void kiln_sequence_clear(kiln_sequence *sequence) {
     if (!sequence) return;
     pthread_mutex_lock(&sequence->lock);
-    forget(&sequence->now);
+    clear_recording(&sequence->current);
     pthread_mutex_unlock(&sequence->lock);
 }
 
@@ -74,7 +74,7 @@ static int slot_of(recording *self, kiln_tensor *tensor) {
 
 static kiln_status append(recording *self, kiln_executable *executable,
                           const kiln_call_argument *arguments, const int64_t groups[3]) {
-    if (self->has_run) forget(self);
+    if (self->has_run) clear_recording(self);
     if (!self->program && !(self->program = kiln_program_create())) return KILN_E_NOMEM;
     int count;
     const kiln_param *params = kiln_executable_params(executable, &count);
@@ -100,7 +100,8 @@ kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader,
     kiln_call_argument arguments[KILN_MAX_PARAMS];
     KILN_TRY(kiln_shader_arguments(shader, dispatch, arguments));
     pthread_mutex_lock(&sequence->lock);
-    kiln_status status = append(&sequence->now, shader->executable, arguments, dispatch->groups);
+    kiln_status status =
+        append(&sequence->current, shader->executable, arguments, dispatch->groups);
     pthread_mutex_unlock(&sequence->lock);
     return status;
 }
@@ -123,8 +124,8 @@ static kiln_status capture(const recording *self) {
     return KILN_OK;
 }
 
-/* Written tensors come first, since making one exclusive can move it. */
-static kiln_status gather_memory(recording *self) {
+/* Written tensors come first, since copy-on-write can move their memory. */
+static kiln_status acquire_buffers(recording *self) {
     for (int written = 1; written >= 0; written--)
         for (size_t i = 0; i < self->program->slot_count; i++) {
             if (self->members[i].written != written) continue;
@@ -146,7 +147,7 @@ static kiln_status run(recording *self) {
         if (!(self->replay = kiln_replay_create(self->program))) return KILN_E_NOMEM;
     }
     for (size_t i = 0; i < self->program->slot_count; i++) self->buffers[i] = NULL;
-    kiln_status status = gather_memory(self);
+    kiln_status status = acquire_buffers(self);
     if (status == KILN_OK) status = kiln_replay_run(self->replay, self->buffers, NULL, NULL);
     for (size_t i = 0; i < self->program->slot_count; i++) kiln_buffer_release(self->buffers[i]);
     return status;
@@ -155,7 +156,7 @@ static kiln_status run(recording *self) {
 kiln_status kiln_sequence_run(kiln_sequence *sequence, bool waits) {
     if (!sequence) return kiln_earlier_failure();
     pthread_mutex_lock(&sequence->lock);
-    kiln_status status = run(&sequence->now);
+    kiln_status status = run(&sequence->current);
     pthread_mutex_unlock(&sequence->lock);
     return status == KILN_OK && waits && !kiln_capturing() ? kiln_synchronize(sequence->device)
                                                            : status;

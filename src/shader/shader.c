@@ -12,22 +12,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SOURCE_BYTES = 16 << 20, SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
+enum { MAX_SOURCE_BYTES = 16 << 20, SPIRV_MAGIC = 0x07230203, SPIRV_HEADER_BYTES = 20 };
 
 static const struct {
     const char *name, *device;
 } languages[] = {
     {"GLSL", "vulkan"}, {"SPIR-V", "vulkan"}, {"OpenCL C", "opencl"}, {"CUDA", "cuda"}};
 
-typedef struct building {
+typedef struct shader_builder {
     kiln_shader *shader;
     kiln_constants constants;
     kiln_text source, macros, binary;
-} building;
+} shader_builder;
 
-/* NVIDIA's OpenCL ignores #line, so there they are options. A real is written in hexadecimal, which
- * no locale changes. */
-static kiln_status define_constants(building *b, bool as_options) {
+/* NVIDIA's OpenCL ignores #line, so on OpenCL the constants are -D options. A float is written in
+ * hexadecimal, which does not depend on the locale. */
+static kiln_status define_constants(shader_builder *b, bool as_options) {
     kiln_text *text = as_options ? &b->macros : &b->source;
     for (size_t i = 0; i < b->constants.given_count; i++) {
         const kiln_kernel_argument *given = &b->constants.given[i];
@@ -50,7 +50,7 @@ static kiln_status define_constants(building *b, bool as_options) {
     return text->failed ? KILN_E_NOMEM : KILN_OK;
 }
 
-static kiln_status take_spirv(building *b, const void *source, size_t bytes) {
+static kiln_status take_spirv(shader_builder *b, const void *source, size_t bytes) {
     kiln_text_append(&b->binary, source, bytes);
     if (b->binary.failed) return KILN_E_NOMEM;
     if (bytes < SPIRV_HEADER_BYTES || bytes % 4 ||
@@ -59,12 +59,12 @@ static kiln_status take_spirv(building *b, const void *source, size_t bytes) {
     return kiln_spirv_validate(&b->shader->device->target, source, bytes);
 }
 
-static kiln_status compile(building *b, kiln_shader_language language, const char *source,
+static kiln_status compile(shader_builder *b, kiln_shader_language language, const char *source,
                            size_t bytes) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     kiln_device *device = b->shader->device;
     if (language == KILN_SHADER_SPIRV) return take_spirv(b, source, bytes);
-    if (bytes && !source[bytes - 1]) bytes--; /* as sizeof counts a string */
+    if (bytes && !source[bytes - 1]) bytes--; /* a caller may have passed sizeof a string */
     if (memchr(source, 0, bytes))
         return kiln_fail(KILN_E_SOURCE, "the source is not text: it holds a zero byte");
     size_t mark = bytes >= 3 && memcmp(source, byte_order_mark, 3) == 0 ? 3 : 0;
@@ -81,7 +81,7 @@ static kiln_status compile(building *b, kiln_shader_language language, const cha
                                    : KILN_OK;
 }
 
-static kiln_status check_needs(kiln_shader *shader, const int *wanted) {
+static kiln_status check_requirements(kiln_shader *shader, const int *wanted) {
     const kiln_interface *interface = &shader->interface;
     const kiln_device *device = shader->device;
     unsigned lacking = interface->features & ~device->limits.features;
@@ -114,7 +114,7 @@ static kiln_status count_pushed_words(kiln_shader *shader) {
          param < interface->params + interface->param_count; param++) {
         buffers += param->is_buffer;
         if (!param->is_buffer)
-            bytes = kiln_most(bytes, param->place + (int64_t)kiln_dtype_size(param->dtype));
+            bytes = kiln_most(bytes, param->location + (int64_t)kiln_dtype_size(param->dtype));
     }
     int64_t most =
         kiln_least(shader->device->target.push_constant_bytes, 4 * (KILN_MAX_PARAMS - buffers));
@@ -140,7 +140,7 @@ static void add_word(kiln_ir *ir, kiln_prototype *prototype, kiln_interface_para
                                                                 : KILN_WORD_BUFFER;
 }
 
-static kiln_status load(building *b) {
+static kiln_status load(shader_builder *b) {
     kiln_shader *shader = b->shader;
     const kiln_interface *interface = &shader->interface;
     bool is_vulkan = shader->device->target.language == KILN_LANGUAGE_GLSL;
@@ -153,7 +153,7 @@ static kiln_status load(building *b) {
     if (!ir) return KILN_E_NOMEM;
     for (int i = 0; i < interface->param_count; i++) {
         if (is_vulkan && !interface->params[i].is_buffer) continue;
-        bindings[prototype.word_count] = interface->params[i].place;
+        bindings[prototype.word_count] = interface->params[i].location;
         add_word(ir, &prototype, interface->params[i]);
     }
     for (int i = 0; i < shader->pushed_words; i++)
@@ -162,7 +162,7 @@ static kiln_status load(building *b) {
     return shader->executable ? KILN_OK : kiln_earlier_failure();
 }
 
-static kiln_status build(building *b, kiln_shader_language language, const void *source,
+static kiln_status build(shader_builder *b, kiln_shader_language language, const void *source,
                          size_t bytes, const kiln_shader_options *options) {
     kiln_interface *interface = &b->shader->interface;
     if ((size_t)language >= KILN_LENGTH(languages) || !source ||
@@ -173,19 +173,19 @@ static kiln_status build(building *b, kiln_shader_language language, const void 
     if (strcmp(b->shader->device->driver->name, languages[language].device) != 0)
         return kiln_fail(KILN_E_ARGUMENT, "%s runs on %s, not on %s", languages[language].name,
                          languages[language].device, b->shader->device->name);
-    if (bytes > MOST_SOURCE_BYTES || options->constant_count > KILN_MAX_CONSTANTS ||
+    if (bytes > MAX_SOURCE_BYTES || options->constant_count > KILN_MAX_CONSTANTS ||
         snprintf(interface->entry, sizeof interface->entry, "%s",
                  options->entry ? options->entry : "") >= (int)sizeof interface->entry)
         return kiln_fail(
             KILN_E_LIMIT,
             "a shader may have %d MiB, %d constants, and %zu bytes in the name of its entry",
-            MOST_SOURCE_BYTES >> 20, KILN_MAX_CONSTANTS, sizeof interface->entry - 1);
+            MAX_SOURCE_BYTES >> 20, KILN_MAX_CONSTANTS, sizeof interface->entry - 1);
     kiln_status status = compile(b, language, source, bytes);
     if (status == KILN_E_COMPILE) return kiln_fail(KILN_E_SOURCE, "%s", kiln_last_error()->message);
     KILN_TRY(status);
     if (language <= KILN_SHADER_SPIRV)
         KILN_TRY(kiln_spirv_inspect(&b->binary, &b->constants, interface));
-    KILN_TRY(check_needs(b->shader, options->local_size));
+    KILN_TRY(check_requirements(b->shader, options->local_size));
     return load(b);
 }
 
@@ -194,8 +194,8 @@ kiln_shader *kiln_shader_create(kiln_device *device, kiln_shader_language langua
                                 const kiln_shader_options *options) {
     static const kiln_shader_options defaults;
     if (!options) options = &defaults;
-    building b = {device ? kiln_allocate(1, sizeof(kiln_shader)) : NULL,
-                  {options->constants, options->constant_count}};
+    shader_builder b = {device ? kiln_allocate(1, sizeof(kiln_shader)) : NULL,
+                        {options->constants, options->constant_count}};
     if (!b.shader) return NULL;
     b.shader->device = device;
     kiln_status status = build(&b, language, source, bytes, options);

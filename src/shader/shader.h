@@ -17,7 +17,7 @@ struct kiln_shader {
     int pushed_words;
 };
 
-/* The values that a user gives, and what a module makes of them. */
+/* Specialisation constants: as the user gives them, and converted to the module's types. */
 typedef struct kiln_constants {
     const kiln_kernel_argument *given;
     size_t given_count;
@@ -38,7 +38,8 @@ kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch
 kiln_status kiln_spirv_inspect(const kiln_text *binary, kiln_constants *constants,
                                kiln_interface *interface);
 
-/* cuda.c: compiles, and finds what the kernel takes. The interface gets the entry's linked name. */
+/* cuda.c: compiles, and finds the kernel's parameters. The interface gets the entry's
+ * mangled name. */
 kiln_status kiln_cuda_inspect(const kiln_target *target, const char *source, kiln_text *binary,
                               kiln_interface *interface);
 

@@ -38,7 +38,7 @@ def test_it_works_in_the_tensors_own_memory(place):
 
 
 def test_matrices_at_the_start_of_the_gpus_memory(present):
-    """The copy engine's tiles then reach back to addresses that are not mapped."""
+    """TMA's tiles then reach back to addresses that are not mapped."""
     present("cuda")
     program = f"""
 import kiln, torch

@@ -1,4 +1,4 @@
-/* What is learnt of a shader, and of a kernel's needs, without a GPU. */
+/* Reflection of shaders, and the features that kernels need, without a GPU. */
 #include "support/check.h"
 
 #include "ir/text_form.h"

@@ -9,7 +9,7 @@
 static const char common_flags[] = "-O2 -std=gnu11 -w -pipe -nostdlib -shared -fPIC "
                                    "-ffp-contract=off -fno-math-errno -fno-strict-aliasing "
                                    "-fno-stack-protector";
-/* Naming libm makes a kernel load it, in a host that has not. */
+/* Linking libm makes a kernel load it, in case the host program has not. */
 static const char libraries[] = "-lm -lgcc";
 
 static const char *const isa_flags[] = {

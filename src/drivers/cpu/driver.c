@@ -10,7 +10,7 @@
 
 #include <stdio.h>
 
-/* Every index exists. */
+/* Logical CPU devices are unlimited, so every index is valid. */
 static kiln_status count(int *devices) {
     *devices = INT_MAX;
     return KILN_OK;
@@ -46,7 +46,8 @@ static void run_instances(void *context, int64_t first, int64_t end, void *scrat
                 scratch, resumes);
 }
 
-/* Slices grow until each takes long enough that the wait at its end costs little. */
+/* Polls for an interrupt between slices of the grid. Slices double until the barrier after each is
+ * negligible. */
 static kiln_status run_in_slices(kernel_call *call, int64_t instances) {
     const double long_enough = 0.1;
     for (int64_t slice = kiln_thread_count(); call->done < instances;) {
@@ -65,8 +66,8 @@ static kiln_status run_in_slices(kernel_call *call, int64_t instances) {
 static kiln_status run(kiln_cpu_entry entry, const kiln_launch *launch) {
     kernel_call call = {entry, launch, ++launches};
     int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
-    if (launch->endless) return run_in_slices(&call, instances);
-    if (!launch->brief)
+    if (launch->is_interruptible) return run_in_slices(&call, instances);
+    if (!launch->is_serial)
         return kiln_parallel(run_instances, &call, instances, launch->scratch_bytes);
     void *scratch = kiln_thread_scratch(launch->scratch_bytes);
     if (!scratch) return KILN_E_NOMEM;
@@ -77,9 +78,9 @@ static kiln_status run(kiln_cpu_entry entry, const kiln_launch *launch) {
 static kiln_status launch_kernel(kiln_queue *queue, kiln_function *function,
                                  const kiln_launch *launch) {
     (void)queue;
-    kiln_cpu_entry entry = kiln_cpu_use(function);
+    kiln_cpu_entry entry = kiln_cpu_pin(function);
     kiln_status status = entry ? run(entry, launch) : kiln_earlier_failure();
-    kiln_cpu_stop_using(function);
+    kiln_cpu_unpin(function);
     return status;
 }
 

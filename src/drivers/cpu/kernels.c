@@ -13,32 +13,33 @@
 struct kiln_function {
     _Atomic kiln_cpu_entry entry; /* NULL while it is closed */
     atomic_int users;
-    void *library; /* with its place, guarded by the lock */
-    size_t place, bytes;
+    void *library; /* the lock guards this and `slot` */
+    size_t slot, bytes;
     char binary[];
 };
 
 static kiln_lock lock = KILN_LOCK_INITIALIZER;
-static kiln_function *open_functions[KILN_CPU_MOST_OPEN_KERNELS];
-static size_t next_place;
+static kiln_function *open_functions[KILN_CPU_MAX_OPEN_KERNELS];
+static size_t next_slot;
 
-/* With the lock held. A user counts itself before it reads the entry, so one of us sees the other.
- */
-static bool withdraw_if_idle(kiln_function *function) {
+/* With the lock held. A launch increments `users` before it reads `entry`, and this clears `entry`
+ * before it reads `users`, so at least one of them sees
+ * the other. */
+static bool close_if_idle(kiln_function *function) {
     kiln_cpu_entry entry = atomic_exchange(&function->entry, NULL);
     if (function->users == 0) return true;
     function->entry = entry;
     return false;
 }
 
-/* With the lock held. Gives the library that has made room, or NULL. */
-static void *take_place(kiln_function *function) {
+/* With the lock held. Returns the library that was evicted to make room, or NULL. */
+static void *take_slot(kiln_function *function) {
     kiln_function *old;
     do {
-        function->place = next_place++ % KILN_CPU_MOST_OPEN_KERNELS;
-        old = open_functions[function->place];
-    } while (old && !withdraw_if_idle(old));
-    open_functions[function->place] = function;
+        function->slot = next_slot++ % KILN_CPU_MAX_OPEN_KERNELS;
+        old = open_functions[function->slot];
+    } while (old && !close_if_idle(old));
+    open_functions[function->slot] = function;
     void *library = old ? old->library : NULL;
     if (old) old->library = NULL;
     return library;
@@ -51,7 +52,7 @@ static kiln_cpu_entry open_function(kiln_function *function) {
     if (!entry) kiln_fail(KILN_E_COMPILE, "a compiled kernel has no function " KILN_ENTRY_NAME);
     kiln_lock_acquire(&lock);
     if (entry && !function->library) {
-        spare = take_place(function);
+        spare = take_slot(function);
         function->library = library;
         function->entry = entry;
     }
@@ -61,13 +62,13 @@ static kiln_cpu_entry open_function(kiln_function *function) {
     return entry;
 }
 
-kiln_cpu_entry kiln_cpu_use(kiln_function *function) {
+kiln_cpu_entry kiln_cpu_pin(kiln_function *function) {
     function->users++;
     kiln_cpu_entry entry = function->entry;
     return entry ? entry : open_function(function);
 }
 
-void kiln_cpu_stop_using(kiln_function *function) { function->users--; }
+void kiln_cpu_unpin(kiln_function *function) { function->users--; }
 
 kiln_status kiln_cpu_load_kernel(kiln_queue *queue, const kiln_text *binary,
                                  const kiln_prototype *prototype, kiln_text *native,
@@ -89,7 +90,7 @@ void kiln_cpu_unload_kernel(kiln_queue *queue, kiln_function *function) {
     (void)queue;
     kiln_lock_acquire(&lock);
     void *library = function->library;
-    if (library) open_functions[function->place] = NULL;
+    if (library) open_functions[function->slot] = NULL;
     kiln_lock_release(&lock);
     if (library) dlclose(library);
     free(function);

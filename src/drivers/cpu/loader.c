@@ -13,9 +13,9 @@
 
 enum { FLAGS = RTLD_NOW | RTLD_LOCAL };
 
-/* dlopen() answers a path that it has seen with the library it has, and descriptors get reused.
- * So the file's inode number is spelled into the path, in steps that lead nowhere. The path names
- * the process by number because a debugger opens it too. */
+/* dlopen() returns the loaded library for a path that it has seen, and descriptor numbers get
+ * reused. To make the path unique, the bits of the inode number are encoded in it as "./" and "/".
+ * It has the process id instead of "self" because a debugger opens it too. */
 static void *open_descriptor(int descriptor) {
     struct stat file;
     char process[24] = "";

@@ -1,4 +1,4 @@
-/* Host memory as a device's. */
+/* Allocation and copies for devices whose memory is the host's. */
 #include "drivers/cpu/cpu.h"
 
 #include "base/integers.h"
@@ -9,7 +9,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 64, HUGE_PAGE = 2 << 20, COPY_PIECE = 256 << 10, SHARED_COPY = 4 * COPY_PIECE };
+enum {
+    ALIGNMENT = 64,
+    HUGE_PAGE = 2 << 20,
+    CHUNK_BYTES = 256 << 10,
+    PARALLEL_COPY_BYTES = 4 * CHUNK_BYTES
+};
 
 /* Huge pages take far fewer faults and TLB entries, but only an aligned range can have them. */
 static void *map_huge_pages(size_t bytes) {
@@ -45,11 +50,11 @@ void kiln_cpu_free(kiln_queue *queue, uint64_t address, size_t bytes) {
         free((void *)address);
 }
 
-static void copy_pieces(void *context, int64_t first, int64_t end, void *scratch) {
+static void copy_chunks(void *context, int64_t first, int64_t end, void *scratch) {
     (void)scratch;
     const kiln_transfer *transfer = context;
-    int64_t start = first * COPY_PIECE;
-    int64_t stop = kiln_least(end * COPY_PIECE, (int64_t)transfer->bytes);
+    int64_t start = first * CHUNK_BYTES;
+    int64_t stop = kiln_least(end * CHUNK_BYTES, (int64_t)transfer->bytes);
     memcpy((char *)transfer->to + start, (char *)transfer->from + start, (size_t)(stop - start));
 }
 
@@ -64,15 +69,15 @@ static void copy_rows(void *context, int64_t first, int64_t end, void *scratch) 
 kiln_status kiln_cpu_copy(kiln_queue *queue, const kiln_transfer *transfer) {
     (void)queue;
     kiln_transfer copy = *transfer;
-    if (copy.rows > 1 && copy.rows * copy.bytes >= SHARED_COPY)
+    if (copy.rows > 1 && copy.rows * copy.bytes >= PARALLEL_COPY_BYTES)
         return kiln_parallel(copy_rows, &copy, (int64_t)copy.rows, 0);
     if (copy.rows > 1) {
         copy_rows(&copy, 0, (int64_t)copy.rows, NULL);
         return KILN_OK;
     }
     bool overlaps = copy.to < copy.from + copy.bytes && copy.from < copy.to + copy.bytes;
-    if (copy.bytes >= SHARED_COPY && !overlaps)
-        return kiln_parallel(copy_pieces, &copy, kiln_divide_up((int64_t)copy.bytes, COPY_PIECE),
+    if (copy.bytes >= PARALLEL_COPY_BYTES && !overlaps)
+        return kiln_parallel(copy_chunks, &copy, kiln_divide_up((int64_t)copy.bytes, CHUNK_BYTES),
                              0);
     memmove((void *)copy.to, (void *)copy.from, copy.bytes);
     return KILN_OK;

@@ -1,5 +1,5 @@
 /* The part of the CUDA driver API and of NVRTC that Kiln uses, declared here so that building needs
- * no toolkit. A test holds every line to NVIDIA's headers. */
+ * no toolkit. A test checks every line against NVIDIA's headers. */
 #ifndef KILN_DRIVERS_CUDA_API_H
 #define KILN_DRIVERS_CUDA_API_H
 

@@ -22,11 +22,12 @@ static kiln_status choose_options(const kiln_target *target, options *out) {
              target->matrix_units & KILN_MATRIX_WGMMA ? "a" : "");
     out->list[out->count++] = out->architecture;
     out->list[out->count++] = "--std=c++17";
-    if (!target->is_for_user)
-        out->list[out->count++] = "--fmad=false"; /* the IR says where to fuse */
+    if (!target->is_user_source)
+        out->list[out->count++] = "--fmad=false"; /* the IR marks every FMA explicitly */
     /* Leaving out textures and the device runtime shortens every compile. */
-    if (version >= 1204 && !target->is_for_user) out->list[out->count++] = "--minimal";
-    /* NVRTC's own cache would repeat ours, and it starts CUDA, which spoils a later fork. */
+    if (version >= 1204 && !target->is_user_source) out->list[out->count++] = "--minimal";
+    /* NVRTC's own cache would duplicate ours, and it initialises CUDA, which breaks a
+     * later fork. */
     if (version >= 1209) out->list[out->count++] = "--no-cache";
     return KILN_OK;
 }

@@ -1,11 +1,11 @@
-/* Recordings, as CUDA graphs in which each node follows the one before it. */
+/* Recordings, as CUDA graphs whose nodes form one chain. */
 #include "base/memory.h"
 #include "drivers/cuda/queue.h"
 
 #include <stdlib.h>
 
 typedef struct graph {
-    cu_graph graph; /* owns the nodes, by which the instance is amended */
+    cu_graph graph; /* owns the nodes, which identify what to update in the instance */
     cu_graph_instance instance;
     cu_node nodes[];
 } graph;
@@ -30,13 +30,13 @@ static kiln_status add_node(kiln_cuda_queue *queue, graph *built, size_t positio
     }
     kiln_cuda_call call;
     KILN_TRY(kiln_cuda_prepare_call(queue, command->function, command->launch, &call));
-    bool is_early = before && kiln_cuda_awaits_turn(queue, command->function) &&
-                    kiln_cuda_awaits_turn(queue, command[-1].function);
-    int result = kiln_cuda.cuGraphAddKernelNode_v2(node, built->graph, before, before && !is_early,
-                                                   &call.node);
-    const cu_edge early = {KILN_CU_EARLY_PORT, .type = KILN_CU_EARLY_EDGE};
-    if (is_early && result == 0)
-        result = kiln_cuda.cuGraphAddDependencies_v2(built->graph, before, node, &early, 1);
+    bool is_programmatic = before && kiln_cuda_waits_for_prior_grid(queue, command->function) &&
+                           kiln_cuda_waits_for_prior_grid(queue, command[-1].function);
+    int result = kiln_cuda.cuGraphAddKernelNode_v2(node, built->graph, before,
+                                                   before && !is_programmatic, &call.node);
+    const cu_edge edge = {KILN_CU_PROGRAMMATIC_PORT, .type = KILN_CU_PROGRAMMATIC_EDGE};
+    if (is_programmatic && result == 0)
+        result = kiln_cuda.cuGraphAddDependencies_v2(built->graph, before, node, &edge, 1);
     return kiln_cuda_check(result, "record a launch");
 }
 
@@ -63,8 +63,8 @@ kiln_status kiln_cuda_record(kiln_queue *handle, const kiln_command *commands, s
     return kiln_cuda_leave(queue, previous, status);
 }
 
-static kiln_status amend_node(kiln_cuda_queue *queue, cu_graph_instance instance, cu_node node,
-                              const kiln_command *command) {
+static kiln_status update_node(kiln_cuda_queue *queue, cu_graph_instance instance, cu_node node,
+                               const kiln_command *command) {
     if (!command->function) {
         cu_copy_node copy = copy_node(&command->transfer);
         int result =
@@ -77,13 +77,13 @@ static kiln_status amend_node(kiln_cuda_queue *queue, cu_graph_instance instance
                            "change a recorded launch");
 }
 
-kiln_status kiln_cuda_amend(kiln_queue *handle, kiln_recording *recording, size_t position,
-                            const kiln_command *command) {
+kiln_status kiln_cuda_update_recording(kiln_queue *handle, kiln_recording *recording,
+                                       size_t position, const kiln_command *command) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     const graph *built = (graph *)recording;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
-    kiln_status status = amend_node(queue, built->instance, built->nodes[position], command);
+    kiln_status status = update_node(queue, built->instance, built->nodes[position], command);
     return kiln_cuda_leave(queue, previous, status);
 }
 
@@ -95,7 +95,7 @@ kiln_status kiln_cuda_replay(kiln_queue *handle, kiln_recording *recording) {
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "replay a graph"));
 }
 
-/* CUDA lets a replay that is under way finish first. */
+/* CUDA defers destroying a graph that is in flight. */
 void kiln_cuda_free_recording(kiln_queue *handle, kiln_recording *recording) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     graph *built = (graph *)recording;

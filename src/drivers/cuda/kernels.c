@@ -26,7 +26,7 @@ static int load_kernel(const kiln_cuda_queue *queue, const void *binary, const c
     if (result == 0)
         result =
             kiln_cuda.cuFuncGetAttribute(&fixed_bytes, KILN_CU_STATIC_SHARED_BYTES, out->function);
-    /* Without this a launch may have only 48 KB. */
+    /* Without this opt-in, a launch is limited to 48 KB of shared memory. */
     if (result == 0)
         result = kiln_cuda.cuFuncSetAttribute(out->function, KILN_CU_DYNAMIC_SHARED_LIMIT,
                                               queue->shared_bytes - fixed_bytes);
@@ -73,8 +73,8 @@ void kiln_cuda_unload(kiln_queue *handle, kiln_function *function) {
     free(function);
 }
 
-bool kiln_cuda_awaits_turn(const kiln_cuda_queue *queue, const kiln_function *function) {
-    return function && queue->overlaps_launches && ((const kernel *)function)->is_generated;
+bool kiln_cuda_waits_for_prior_grid(const kiln_cuda_queue *queue, const kiln_function *function) {
+    return function && queue->has_programmatic_launch && ((const kernel *)function)->is_generated;
 }
 
 static int encode_map(const kiln_tensor_map *map, cu_tensor_map *encoded) {
@@ -94,7 +94,7 @@ static int encode_map(const kiln_tensor_map *map, cu_tensor_map *encoded) {
         swizzles[map->swizzle_bytes / 32], KILN_CU_PROMOTE_128, KILN_CU_FILL_WITH_ZERO);
 }
 
-/* A loop launches on the same few buffers again and again, so recent encodings are kept. */
+/* A loop launches on the same few buffers again and again, so recent tensor maps are cached. */
 static int find_map(kiln_cuda_queue *queue, const kiln_tensor_map *map, cu_tensor_map *encoded) {
     kiln_hash hash = {0};
     kiln_hash_word(&hash, map->address + map->box[1]);

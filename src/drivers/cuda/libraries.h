@@ -14,7 +14,7 @@ kiln_status kiln_cuda_start(void);
 /* As in 12040 for 12.4, or 0 if there is no driver. Does not start CUDA. */
 int kiln_cuda_driver_version(void);
 
-/* True in a child that was forked after CUDA started, where no call to it is safe. */
+/* True in a child that was forked after CUDA started, where no CUDA call is safe. */
 extern bool kiln_cuda_forked;
 
 /* The status and message for a result of the driver API. `doing` completes "cannot ...". */

@@ -1,5 +1,5 @@
-/* Finding the NVRTC libraries. Each is large, so it is opened only if the earlier ones will not do.
- */
+/* Finding the NVRTC libraries. Each is large, so it is opened only if the earlier ones will
+ * not do. */
 #include "drivers/cuda/nvrtc.h"
 
 #include "base/error.h"

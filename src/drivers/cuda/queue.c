@@ -1,4 +1,4 @@
-/* The CUDA driver's devices, memory and order of work. */
+/* The CUDA driver's devices, memory, streams and events. */
 #include "drivers/cuda/queue.h"
 
 #include "drivers/cuda/nvrtc.h"
@@ -10,7 +10,7 @@
 kiln_status kiln_cuda_enter(const kiln_cuda_queue *queue, cu_context *previous) {
     *previous = NULL;
     if (kiln_cuda_forked) return kiln_cuda_start();
-    /* These two can fail only as the next call would, which says more. */
+    /* Errors are ignored: the next call fails too, with a more useful message. */
     kiln_cuda.cuCtxGetCurrent(previous);
     if (*previous != queue->context) kiln_cuda.cuCtxSetCurrent(queue->context);
     return KILN_OK;
@@ -63,7 +63,8 @@ static kiln_status read_target(int device, kiln_target *target) {
     return KILN_OK;
 }
 
-/* KILN_CUDA_ARCH makes a GPU use only what an older one has. Code is still compiled for it. */
+/* KILN_CUDA_ARCH limits a GPU to the features of an older one. Code is still compiled for the real
+ * architecture. */
 static kiln_status limit_target(kiln_target *target) {
     const char *setting = getenv("KILN_CUDA_ARCH");
     if (!setting || !*setting) return KILN_OK;
@@ -93,7 +94,8 @@ static kiln_status start_queue(int device, const kiln_target *target, kiln_cuda_
     KILN_TRY(kiln_cuda_check(kiln_cuda.cuDevicePrimaryCtxRetain(&queue->context, device),
                              "open the device"));
     queue->shared_bytes = (int)target->shared_bytes;
-    queue->overlaps_launches = target->architecture >= 90 && kiln_cuda.cuGraphAddDependencies_v2;
+    queue->has_programmatic_launch =
+        target->architecture >= 90 && kiln_cuda.cuGraphAddDependencies_v2;
     queue->maps_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
@@ -127,7 +129,7 @@ static kiln_status allocate(kiln_queue *handle, size_t bytes, uint64_t *address)
     cu_address allocated = 0;
     int result = kiln_cuda.cuMemAlloc_v2(&allocated, bytes ? bytes : 1);
     *address = allocated;
-    /* A size beyond all reason counts as invalid to CUDA. */
+    /* CUDA reports a huge size as an invalid value, not as out of memory. */
     kiln_status status =
         result == KILN_CU_OUT_OF_MEMORY || result == KILN_CU_INVALID_VALUE
             ? kiln_fail(KILN_E_NOMEM, "cuda: out of device memory for %zu bytes", bytes)
@@ -176,13 +178,13 @@ static int queue_copy(const kiln_transfer *transfer, cu_stream stream) {
     }
     int result =
         kiln_cuda.cuMemcpyHtoDAsync_v2(to, (const void *)(uintptr_t)from, transfer->bytes, stream);
-    /* CUDA has staged ordinary memory by now, but reads memory that it knows (pinned) later.
-     * Unlike the singular call, this one does not count ordinary memory as an error. */
+    /* CUDA has staged pageable memory by now, but reads pinned memory later. Unlike
+     * cuPointerGetAttribute(), this call does not fail on pageable memory. */
     unsigned type = 0;
-    bool is_ordinary = kiln_cuda.cuPointerGetAttributes(1, &(int){KILN_CU_MEMORY_TYPE},
+    bool is_pageable = kiln_cuda.cuPointerGetAttributes(1, &(int){KILN_CU_MEMORY_TYPE},
                                                         &(void *){&type}, from) == 0 &&
                        !type;
-    return result || is_ordinary ? result : kiln_cuda.cuStreamSynchronize(stream);
+    return result || is_pageable ? result : kiln_cuda.cuStreamSynchronize(stream);
 }
 
 static kiln_status copy(kiln_queue *handle, const kiln_transfer *transfer) {
@@ -201,25 +203,26 @@ static kiln_status wait_for_queue(kiln_queue *handle) {
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "finish the queued work"));
 }
 
-static int record_event(cu_stream stream, unsigned flags, cu_event *event) {
-    int result = kiln_cuda.cuEventCreate(event, flags);
+static int record_event(cu_stream stream, unsigned flags, cu_event *recorded) {
+    int result = kiln_cuda.cuEventCreate(recorded, flags);
     if (result != 0) return result;
-    result = kiln_cuda.cuEventRecord(*event, stream);
-    if (result != 0) kiln_cuda.cuEventDestroy_v2(*event);
+    result = kiln_cuda.cuEventRecord(*recorded, stream);
+    if (result != 0) kiln_cuda.cuEventDestroy_v2(*recorded);
     return result;
 }
 
-static kiln_status place_mark(kiln_queue *handle, kiln_mark **mark) {
+static kiln_status record_timestamp(kiln_queue *handle, kiln_event **event) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
-    cu_event event;
-    int result = record_event(queue->stream, 0, &event);
-    if (result == 0) *mark = (kiln_mark *)event;
+    cu_event recorded;
+    int result = record_event(queue->stream, 0, &recorded);
+    if (result == 0) *event = (kiln_event *)recorded;
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "record an event"));
 }
 
-static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end, double *seconds) {
+static kiln_status elapsed(kiln_queue *handle, kiln_event *start, kiln_event *end,
+                           double *seconds) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
@@ -231,11 +234,11 @@ static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end,
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "time the queued work"));
 }
 
-static void free_mark(kiln_queue *handle, kiln_mark *mark) {
+static void free_event(kiln_queue *handle, kiln_event *event) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     if (!kiln_cuda_enter_quietly(queue, &previous)) return;
-    kiln_cuda.cuEventDestroy_v2((cu_event)mark);
+    kiln_cuda.cuEventDestroy_v2((cu_event)event);
     kiln_cuda_leave(queue, previous, KILN_OK);
 }
 
@@ -243,22 +246,22 @@ static uint64_t native_stream(kiln_queue *handle) {
     return (uintptr_t)kiln_as_cuda(handle)->stream;
 }
 
-static kiln_status precede(kiln_queue *handle, uint64_t stream) {
+static kiln_status make_stream_wait(kiln_queue *handle, uint64_t stream) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     if (stream == native_stream(handle)) return KILN_OK;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
-    cu_event event;
-    int result = record_event(queue->stream, KILN_CU_UNTIMED, &event);
+    cu_event recorded;
+    int result = record_event(queue->stream, KILN_CU_UNTIMED, &recorded);
     if (result == 0) {
-        result = kiln_cuda.cuStreamWaitEvent((cu_stream)(uintptr_t)stream, event, 0);
-        kiln_cuda.cuEventDestroy_v2(event);
+        result = kiln_cuda.cuStreamWaitEvent((cu_stream)(uintptr_t)stream, recorded, 0);
+        kiln_cuda.cuEventDestroy_v2(recorded);
     }
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "order two streams"));
 }
 
-/* The peer may still be using the target's memory for something else. Where the hardware does not
- * allow peer access, CUDA takes the copy through the host. */
+/* The copy first waits for the peer's queue, which may still be using the destination. Where the
+ * hardware does not allow peer access, CUDA takes the copy through the host. */
 static kiln_status copy_to_peer(kiln_queue *handle, kiln_queue *peer,
                                 const kiln_transfer *transfer) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
@@ -266,9 +269,9 @@ static kiln_status copy_to_peer(kiln_queue *handle, kiln_queue *peer,
     KILN_TRY(kiln_cuda_enter(queue, &previous));
     if (theirs != queue->context) kiln_cuda.cuCtxEnablePeerAccess(theirs, 0);
     kiln_cuda_leave(queue, previous, KILN_OK);
-    KILN_TRY(precede(peer, native_stream(handle)));
+    KILN_TRY(make_stream_wait(peer, native_stream(handle)));
     KILN_TRY(copy(handle, transfer));
-    return precede(handle, native_stream(peer));
+    return make_stream_wait(handle, native_stream(peer));
 }
 
 const kiln_driver kiln_driver_cuda = {
@@ -285,14 +288,14 @@ const kiln_driver kiln_driver_cuda = {
     .copy = copy,
     .launch = kiln_cuda_launch,
     .wait = wait_for_queue,
-    .mark = place_mark,
+    .record_event = record_timestamp,
     .elapsed = elapsed,
-    .free_mark = free_mark,
+    .free_event = free_event,
     .record = kiln_cuda_record,
-    .amend = kiln_cuda_amend,
+    .update_recording = kiln_cuda_update_recording,
     .replay = kiln_cuda_replay,
     .free_recording = kiln_cuda_free_recording,
     .stream = native_stream,
-    .precede = precede,
+    .make_stream_wait = make_stream_wait,
     .copy_to_peer = copy_to_peer,
 };

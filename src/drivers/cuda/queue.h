@@ -14,7 +14,7 @@ typedef struct kiln_cuda_queue {
     cu_context context; /* the device's primary one, which other libraries use too */
     cu_stream stream;
     int shared_bytes;
-    bool overlaps_launches;
+    bool has_programmatic_launch;
 
     pthread_mutex_t maps_lock;
     struct {
@@ -25,17 +25,18 @@ typedef struct kiln_cuda_queue {
 
 static inline kiln_cuda_queue *kiln_as_cuda(kiln_queue *queue) { return (kiln_cuda_queue *)queue; }
 
-/* Calls to CUDA go between these two, which leave the thread's own choice of device as it was.
+/* Calls to CUDA go between these two, which make our context current and then restore the thread's.
  * Entering fails after a fork. */
 kiln_status kiln_cuda_enter(const kiln_cuda_queue *queue, cu_context *previous);
-/* Gives back `status`. */
+/* Returns `status`. */
 kiln_status kiln_cuda_leave(const kiln_cuda_queue *queue, cu_context previous, kiln_status status);
-/* For entries that free something, which have no failure to report and must not record one. */
+/* For entries that free something, which must not overwrite the thread's last error. */
 static inline bool kiln_cuda_enter_quietly(const kiln_cuda_queue *queue, cu_context *previous) {
     return !kiln_cuda_forked && kiln_cuda_enter(queue, previous) == KILN_OK;
 }
 
-/* A launch as CUDA takes it. It points into itself and into the kiln_launch. */
+/* The arguments of cuLaunchKernel() or of a kernel node. It points into itself and into the
+ * kiln_launch. */
 typedef struct kiln_cuda_call {
     cu_tensor_map maps[KILN_MAX_TENSOR_MAPS];
     void *params[KILN_MAX_WORDS + KILN_MAX_TENSOR_MAPS];
@@ -55,15 +56,15 @@ kiln_status kiln_cuda_load(kiln_queue *queue, const kiln_text *binary,
                            kiln_function **function);
 void kiln_cuda_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cuda_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
-/* Whether the kernel begins with kiln_await_prior_grid(), and so may be started early. Accepts
- * NULL. */
-bool kiln_cuda_awaits_turn(const kiln_cuda_queue *queue, const kiln_function *function);
+/* Whether the kernel begins with kiln_await_prior_grid(), and so allows a programmatic dependent
+ * launch. Accepts NULL. */
+bool kiln_cuda_waits_for_prior_grid(const kiln_cuda_queue *queue, const kiln_function *function);
 
 /* graphs.c */
 kiln_status kiln_cuda_record(kiln_queue *queue, const kiln_command *commands, size_t count,
                              kiln_recording **recording);
-kiln_status kiln_cuda_amend(kiln_queue *queue, kiln_recording *recording, size_t position,
-                            const kiln_command *command);
+kiln_status kiln_cuda_update_recording(kiln_queue *queue, kiln_recording *recording,
+                                       size_t position, const kiln_command *command);
 kiln_status kiln_cuda_replay(kiln_queue *queue, kiln_recording *recording);
 void kiln_cuda_free_recording(kiln_queue *queue, kiln_recording *recording);
 

@@ -8,14 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PLATFORMS = 16, MOST_DEVICES = 64, RANKS = 3 };
+enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64, RANKS = 3 };
 
 kiln_cl_api kiln_cl;
 
 static struct {
     const char *problem;
     int generation, count;
-    cl_device_id devices[MOST_DEVICES];
+    cl_device_id devices[MAX_DEVICES];
 } found;
 
 kiln_status kiln_cl_check(cl_int result, const char *doing) {
@@ -38,7 +38,7 @@ kiln_status kiln_cl_check(cl_int result, const char *doing) {
 }
 
 /* Hosts are little-endian, so this suits a property of any width. */
-static uint64_t number(cl_device_id device, cl_device_info property) {
+static uint64_t integer_property(cl_device_id device, cl_device_info property) {
     uint64_t value = 0;
     kiln_cl.clGetDeviceInfo(device, property, sizeof value, &value, NULL);
     return value;
@@ -56,25 +56,26 @@ static bool has_extension(cl_device_id device, const char *name) {
     return strstr(list, name);
 }
 
-/* GPUs with memory of their own, then other GPUs, then CPUs. -1 for one that will not do. */
+/* 0 for a discrete GPU, 1 for an integrated one, 2 for a CPU, and -1 for an unusable device. */
 static int rank_of(cl_device_id device) {
     static const char least[] = "OpenCL C 1.2";
-    if (!number(device, CL_DEVICE_COMPILER_AVAILABLE) || !number(device, CL_DEVICE_ENDIAN_LITTLE) ||
+    if (!integer_property(device, CL_DEVICE_COMPILER_AVAILABLE) ||
+        !integer_property(device, CL_DEVICE_ENDIAN_LITTLE) ||
         strncmp(text(device, CL_DEVICE_OPENCL_C_VERSION).chars, least, strlen(least)) < 0)
         return -1;
-    if (number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) return 2;
-    return number(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? 1 : 0;
+    if (integer_property(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) return 2;
+    return integer_property(device, CL_DEVICE_HOST_UNIFIED_MEMORY) ? 1 : 0;
 }
 
 static void list_devices(void) {
-    cl_platform_id platforms[MOST_PLATFORMS];
-    cl_device_id all[MOST_DEVICES];
+    cl_platform_id platforms[MAX_PLATFORMS];
+    cl_device_id all[MAX_DEVICES];
     cl_uint platform_count = 0, count = 0, more;
-    if (kiln_cl.clGetPlatformIDs(MOST_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return;
-    for (cl_uint i = 0; i < platform_count && i < MOST_PLATFORMS && count < MOST_DEVICES; i++)
-        if (kiln_cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MOST_DEVICES - count,
+    if (kiln_cl.clGetPlatformIDs(MAX_PLATFORMS, platforms, &platform_count) != CL_SUCCESS) return;
+    for (cl_uint i = 0; i < platform_count && i < MAX_PLATFORMS && count < MAX_DEVICES; i++)
+        if (kiln_cl.clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, MAX_DEVICES - count,
                                    all + count, &more) == CL_SUCCESS)
-            count = (cl_uint)kiln_least(count + more, MOST_DEVICES);
+            count = (cl_uint)kiln_least(count + more, MAX_DEVICES);
     for (int rank = 0; rank < RANKS; rank++)
         for (cl_uint i = 0; i < count; i++)
             if (rank_of(all[i]) == rank) found.devices[found.count++] = all[i];
@@ -115,31 +116,33 @@ static unsigned read_features(cl_device_id device) {
            has_extension(device, "cl_khr_fp64") * KILN_FEATURE_FLOAT64 |
            has_extension(device, "cl_khr_fp16") * KILN_FEATURE_FLOAT16 |
            has_extension(device, "cl_khr_int64_base_atomics") * KILN_FEATURE_INT64_ATOMICS |
-           (number(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM ? KILN_FEATURE_SUBNORMALS
-                                                                      : 0) |
-           (number(device, CL_DEVICE_IMAGE_SUPPORT) ? KILN_FEATURE_IMAGES : 0);
+           (integer_property(device, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_DENORM
+                ? KILN_FEATURE_SUBNORMALS
+                : 0) |
+           (integer_property(device, CL_DEVICE_IMAGE_SUPPORT) ? KILN_FEATURE_IMAGES : 0);
 }
 
 static kiln_target read_target(cl_device_id device) {
-    enum { DRIVER_SHARED_BYTES = 64, MOST_SHARED_BYTES = 64 << 10, MOST_AXES = 16 };
+    enum { DRIVER_SHARED_BYTES = 64, MAX_SHARED_BYTES = 64 << 10, MAX_AXES = 16 };
     /* A driver takes a few bytes of local memory for itself. */
-    int64_t shared = (int64_t)number(device, CL_DEVICE_LOCAL_MEM_SIZE) - DRIVER_SHARED_BYTES;
+    int64_t shared =
+        (int64_t)integer_property(device, CL_DEVICE_LOCAL_MEM_SIZE) - DRIVER_SHARED_BYTES;
     kiln_hash version = {0};
     kiln_hash_string(&version, text(device, CL_DRIVER_VERSION).chars);
     kiln_target target = {
         .language = KILN_LANGUAGE_OPENCL,
-        .processors = (int)number(device, CL_DEVICE_MAX_COMPUTE_UNITS),
+        .processors = (int)integer_property(device, CL_DEVICE_MAX_COMPUTE_UNITS),
         .warp_size = 32,
-        .max_threads = (int)number(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
-        .shared_bytes = (size_t)kiln_clamp(shared, 0, MOST_SHARED_BYTES),
+        .max_threads = (int)integer_property(device, CL_DEVICE_MAX_WORK_GROUP_SIZE),
+        .shared_bytes = (size_t)kiln_clamp(shared, 0, MAX_SHARED_BYTES),
         .features = read_features(device),
-        .max_buffers = (int)kiln_least((int64_t)number(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16,
-                                       KILN_MAX_PARAMS),
-        .max_buffer_bytes = number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        .max_buffers = (int)kiln_least(
+            (int64_t)integer_property(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16, KILN_MAX_PARAMS),
+        .max_buffer_bytes = integer_property(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .is_discrete = rank_of(device) == 0,
         .is_cpu = rank_of(device) == 2,
         .driver_version = version.low};
-    size_t sizes[MOST_AXES] = {1, 1, 1};
+    size_t sizes[MAX_AXES] = {1, 1, 1};
     kiln_cl.clGetDeviceInfo(device, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
     /* OpenCL states no limit on groups. These keep a count of threads within 32 bits. */
     for (int axis = 0; axis < 3; axis++) {
@@ -158,14 +161,15 @@ static kiln_status open_device(int index, kiln_queue **handle, kiln_target *targ
                    target->processors);
     kiln_cl_queue *queue = kiln_allocate(1, sizeof *queue);
     if (!queue) return KILN_E_NOMEM;
-    *queue = (kiln_cl_queue){.device = device,
-                             .generation = found.generation,
-                             .is_cpu = target->is_cpu,
-                             .rounds_quotients = number(device, CL_DEVICE_SINGLE_FP_CONFIG) &
-                                                 CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
-                             .max_buffer_bytes = target->max_buffer_bytes,
-                             .max_image_rows = number(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT),
-                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    *queue =
+        (kiln_cl_queue){.device = device,
+                        .generation = found.generation,
+                        .is_cpu = target->is_cpu,
+                        .has_exact_divide = integer_property(device, CL_DEVICE_SINGLE_FP_CONFIG) &
+                                            CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT,
+                        .max_buffer_bytes = target->max_buffer_bytes,
+                        .max_image_rows = integer_property(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT),
+                        .lock = PTHREAD_MUTEX_INITIALIZER};
     cl_int result;
     queue->context = kiln_cl.clCreateContext(NULL, 1, &device, NULL, NULL, &result);
     if (queue->context)

@@ -1,4 +1,4 @@
-/* What a user's OpenCL C kernel takes, as its compiler reports it. */
+/* The parameters of a user's OpenCL C kernel, as its compiler reports it. */
 #include "drivers/opencl/opencl.h"
 
 #include <string.h>

@@ -12,7 +12,7 @@ static cl_int build(const kiln_cl_queue *queue, cl_program program, const char *
                     const char *options) {
     kiln_text all = {0};
     kiln_text_printf(&all, "-cl-std=CL1.2 -w %s %s %s",
-                     queue->rounds_quotients ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
+                     queue->has_exact_divide ? "-cl-fp32-correctly-rounded-divide-sqrt" : "",
                      macros ? macros : "", options);
     cl_int result = all.failed
                         ? CL_OUT_OF_HOST_MEMORY

@@ -7,8 +7,8 @@ enum { TEXEL_BYTES = 16 };
 
 typedef struct block {
     cl_mem buffer, image;
-    size_t texels;   /* that the buffer has room for */
-    size_t mirrored; /* that the image holds as they now are */
+    size_t texels;   /* the buffer's capacity */
+    size_t mirrored; /* texels of the image that are up to date */
 } block;
 
 kiln_status kiln_cl_allocate(kiln_queue *handle, size_t bytes, uint64_t *address) {
@@ -93,7 +93,7 @@ static kiln_status create_image(const kiln_cl_queue *queue, block *owner, size_t
     return kiln_cl_check(result, "create an image");
 }
 
-/* The whole rows, and then what is left. */
+/* Copies the buffer into the image: the full rows, and then the partial last row. */
 static kiln_status mirror(const kiln_cl_queue *queue, block *owner, size_t texels) {
     size_t rows = texels / KILN_IMAGE_WIDTH;
     const size_t regions[2][3] = {{KILN_IMAGE_WIDTH, rows, 1}, {texels % KILN_IMAGE_WIDTH, 1, 1}};

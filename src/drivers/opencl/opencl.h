@@ -24,9 +24,9 @@ typedef struct kiln_cl_queue {
     cl_context context;
     cl_command_queue commands;
     int generation;
-    bool is_cpu, rounds_quotients;
+    bool is_cpu, has_exact_divide;
     size_t max_buffer_bytes, max_image_rows;
-    pthread_mutex_t lock; /* of the blocks, and of a kernel's arguments until it is queued */
+    pthread_mutex_t lock; /* guards the blocks, and a kernel's arguments until it is queued */
     kiln_handles blocks;
 } kiln_cl_queue;
 
@@ -55,7 +55,7 @@ kiln_status kiln_cl_load(kiln_queue *queue, const kiln_text *source,
                          kiln_function **function);
 void kiln_cl_unload(kiln_queue *queue, kiln_function *function);
 kiln_status kiln_cl_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
-/* From source, with the options that all kernels get and these. */
+/* Builds from source, with `options` added to those that every kernel gets. */
 kiln_status kiln_cl_build(const kiln_cl_queue *queue, const char *source, const char *macros,
                           const char *options, cl_program *program);
 

@@ -28,7 +28,7 @@ typedef enum extension {
     EXTENSIONS
 } extension;
 
-/* Each with the structure of its features, if it has one. */
+/* Each with the sType of its features structure, if it has one. */
 static const struct {
     const char *name;
     int structure;
@@ -59,27 +59,27 @@ static const struct {
     [AMD_CORES] = {"VK_AMD_shader_core_properties"},
 };
 
-/* What all structures of features look like. */
-typedef struct switches {
+/* The layout that all VkPhysicalDevice*Features structures share. */
+typedef struct feature_struct {
     VkStructureType type;
     void *next;
     VkBool32 on[16];
-} switches;
+} feature_struct;
 
-typedef struct survey {
+typedef struct device_info {
     VkPhysicalDevice physical;
     bool has[EXTENSIONS];
     VkPhysicalDeviceFeatures2 core;
-    switches features[EXTENSIONS];
+    feature_struct features[EXTENSIONS];
     VkPhysicalDeviceProperties2 about;
     VkPhysicalDeviceSubgroupProperties subgroups;
     VkPhysicalDeviceSubgroupSizeControlPropertiesEXT sizes;
     VkPhysicalDeviceFloatControlsProperties floats;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia;
     VkPhysicalDeviceShaderCorePropertiesAMD amd;
-} survey;
+} device_info;
 
-static kiln_status find_extensions(survey *s) {
+static kiln_status find_extensions(device_info *s) {
     uint32_t count = 0;
     kiln_vk.vkEnumerateDeviceExtensionProperties(s->physical, NULL, &count, NULL);
     VkExtensionProperties *all = kiln_allocate(count, sizeof *all);
@@ -95,41 +95,42 @@ static kiln_status find_extensions(survey *s) {
     return KILN_OK;
 }
 
-static void link_into(void **head, void *structure, int type, bool is_wanted) {
+static void add_to_chain(void **head, void *structure, int type, bool is_wanted) {
     if (!is_wanted) return;
     memcpy(structure, &(VkBaseOutStructure){(VkStructureType)type, *head},
            sizeof(VkBaseOutStructure));
     *head = structure;
 }
 
-static void ask(survey *s) {
+static void query_device(device_info *s) {
     s->core.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2;
     for (int k = 0; k < EXTENSIONS; k++)
-        link_into(&s->core.pNext, &s->features[k], extensions[k].structure,
-                  s->has[k] && extensions[k].structure);
+        add_to_chain(&s->core.pNext, &s->features[k], extensions[k].structure,
+                     s->has[k] && extensions[k].structure);
     kiln_vk.vkGetPhysicalDeviceFeatures2(s->physical, &s->core);
-    /* These check every access, which costs time. */
+    /* Robust buffer access checks every access, which costs time. */
     s->core.features.robustBufferAccess = s->features[MATRICES].on[1] = VK_FALSE;
     s->features[ADDRESSES].on[1] = s->features[ADDRESSES].on[2] =
         VK_FALSE; /* for debuggers and device groups */
 
     void **head = &s->about.pNext;
     s->about.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2;
-    link_into(head, &s->subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, true);
-    link_into(head, &s->sizes,
-              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT,
-              s->has[SUBGROUP_SIZE]);
-    link_into(head, &s->floats, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES,
-              s->has[FLOAT_CONTROLS]);
-    link_into(head, &s->nvidia, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV,
-              s->has[NVIDIA_CORES]);
-    link_into(head, &s->amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD,
-              s->has[AMD_CORES]);
+    add_to_chain(head, &s->subgroups, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES, true);
+    add_to_chain(head, &s->sizes,
+                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT,
+                 s->has[SUBGROUP_SIZE]);
+    add_to_chain(head, &s->floats, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FLOAT_CONTROLS_PROPERTIES,
+                 s->has[FLOAT_CONTROLS]);
+    add_to_chain(head, &s->nvidia,
+                 VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV,
+                 s->has[NVIDIA_CORES]);
+    add_to_chain(head, &s->amd, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_CORE_PROPERTIES_AMD,
+                 s->has[AMD_CORES]);
     kiln_vk.vkGetPhysicalDeviceProperties2(s->physical, &s->about);
 }
 
 /* Kernels rely on full subgroups of a size that they know. */
-static bool can_shuffle(const survey *s) {
+static bool can_shuffle(const device_info *s) {
     return s->features[SUBGROUP_SIZE].on[0] && s->features[SUBGROUP_SIZE].on[1] &&
            s->sizes.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT &&
            s->subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
@@ -147,7 +148,7 @@ static bool compiler_has_matrices(const kiln_target *target) {
     return status == KILN_OK;
 }
 
-static unsigned read_features(const survey *s) {
+static unsigned read_features(const device_info *s) {
     const VkPhysicalDeviceFeatures *core = &s->core.features;
     return core->shaderFloat64 * KILN_FEATURE_FLOAT64 | core->shaderInt64 * KILN_FEATURE_INT64 |
            s->features[INT64_ATOMICS].on[0] * KILN_FEATURE_INT64_ATOMICS |
@@ -157,7 +158,7 @@ static unsigned read_features(const survey *s) {
            can_shuffle(s) * KILN_FEATURE_SUBGROUPS;
 }
 
-static int count_processors(const survey *s) {
+static int count_processors(const device_info *s) {
     enum { OF_A_DISCRETE_GPU = 32, OF_OTHERS = 8 };
     uint32_t count = s->nvidia.shaderSMCount + s->amd.shaderEngineCount *
                                                    s->amd.shaderArraysPerEngineCount *
@@ -168,7 +169,7 @@ static int count_processors(const survey *s) {
                : OF_OTHERS;
 }
 
-static kiln_target read_target(const survey *s) {
+static kiln_target read_target(const device_info *s) {
     const VkPhysicalDeviceProperties *about = &s->about.properties;
     const VkPhysicalDeviceLimits *limits = &about->limits;
     kiln_hash version = {about->driverVersion};
@@ -211,7 +212,7 @@ static kiln_target read_target(const survey *s) {
     return target;
 }
 
-static kiln_status create_device(const survey *s, kiln_vk_queue *queue) {
+static kiln_status create_device(const device_info *s, kiln_vk_queue *queue) {
     const char *names[EXTENSIONS];
     uint32_t family = (uint32_t)kiln_vk_family(s->physical, &queue->timestamp_bits);
     VkDeviceQueueCreateInfo one_queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
@@ -239,11 +240,11 @@ static kiln_status create_device(const survey *s, kiln_vk_queue *queue) {
 kiln_status kiln_vk_open(int index, kiln_queue **handle, kiln_target *target,
                          kiln_short_text *description) {
     int generation;
-    survey s = {kiln_vk_physical_device(index, &generation)};
+    device_info s = {kiln_vk_physical_device(index, &generation)};
     KILN_TRY(find_extensions(&s));
-    ask(&s);
+    query_device(&s);
     *target = read_target(&s);
-    /* A device that nothing can be compiled for does not work. */
+    /* Without glslc the device is unusable. */
     kiln_text identity = {0};
     kiln_status status = kiln_shaderc_identify(target, &identity);
     kiln_text_free(&identity);

@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-enum { MOST_DEVICES = 64, MOST_FAMILIES = 16 };
+enum { MAX_DEVICES = 64, MAX_FAMILIES = 16 };
 
 kiln_vk_api kiln_vk;
 
@@ -11,12 +11,12 @@ static struct {
     const char *problem;
     int generation, count;
     VkInstance instance;
-    VkPhysicalDevice devices[MOST_DEVICES];
+    VkPhysicalDevice devices[MAX_DEVICES];
 } found;
 
 int kiln_vk_family(VkPhysicalDevice physical, uint32_t *timestamp_bits) {
-    VkQueueFamilyProperties families[MOST_FAMILIES];
-    uint32_t count = MOST_FAMILIES;
+    VkQueueFamilyProperties families[MAX_FAMILIES];
+    uint32_t count = MAX_FAMILIES;
     kiln_vk.vkGetPhysicalDeviceQueueFamilyProperties(physical, &count, families);
     for (uint32_t i = 0; i < count; i++) {
         *timestamp_bits = families[i].timestampValidBits;
@@ -30,8 +30,8 @@ static void list_devices(void) {
         VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
         VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER,
         VK_PHYSICAL_DEVICE_TYPE_CPU};
-    VkPhysicalDevice all[MOST_DEVICES];
-    uint32_t count = MOST_DEVICES, timestamp_bits;
+    VkPhysicalDevice all[MAX_DEVICES];
+    uint32_t count = MAX_DEVICES, timestamp_bits;
     if (kiln_vk.vkEnumeratePhysicalDevices(found.instance, &count, all) < 0) return;
     for (size_t type = 0; type < KILN_LENGTH(fastest_first); type++)
         for (uint32_t i = 0; i < count; i++) {
@@ -82,22 +82,23 @@ VkPhysicalDevice kiln_vk_physical_device(int index, int *generation) {
 }
 
 /* VkCooperativeMatrixPropertiesKHR, which headers from before mid-2023 lack. */
-typedef struct matrix_form {
+typedef struct matrix_properties {
     VkStructureType type;
     void *next;
     uint32_t m, n, k, a_type, b_type, c_type, result_type, saturates, scope;
-} matrix_form;
+} matrix_properties;
 
 bool kiln_vk_has_matrices(VkPhysicalDevice physical) {
-    enum { MOST_FORMS = 128, FORM_STRUCTURE = 1000506001, FLOAT16 = 0, FLOAT32 = 1, SUBGROUP = 3 };
-    typedef VkResult (*lister)(VkPhysicalDevice, uint32_t *, matrix_form *);
+    enum { MAX_FORMS = 128, FORM_STRUCTURE = 1000506001, FLOAT16 = 0, FLOAT32 = 1, SUBGROUP = 3 };
+    typedef VkResult (*lister)(VkPhysicalDevice, uint32_t *, matrix_properties *);
     lister list = (lister)kiln_vk.vkGetInstanceProcAddr(
         found.instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
-    matrix_form forms[MOST_FORMS];
-    for (int i = 0; i < MOST_FORMS; i++) forms[i] = (matrix_form){(VkStructureType)FORM_STRUCTURE};
-    uint32_t count = MOST_FORMS;
+    matrix_properties forms[MAX_FORMS];
+    for (int i = 0; i < MAX_FORMS; i++)
+        forms[i] = (matrix_properties){(VkStructureType)FORM_STRUCTURE};
+    uint32_t count = MAX_FORMS;
     if (!list || list(physical, &count, forms) < 0) return false;
-    for (const matrix_form *form = forms; form < forms + count; form++)
+    for (const matrix_properties *form = forms; form < forms + count; form++)
         if (form->m == 16 && form->n == 16 && form->k == 16 && form->a_type == FLOAT16 &&
             form->b_type == FLOAT16 && form->c_type == FLOAT32 && form->result_type == FLOAT32 &&
             form->scope == SUBGROUP)

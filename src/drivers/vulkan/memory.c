@@ -1,5 +1,5 @@
 /* Buffers in the device's own memory, and copies through a staging buffer. A driver may allow only
- * 4096 allocations, so small buffers share them. */
+ * 4096 allocations, so small buffers are suballocated from chunks. */
 #include "drivers/vulkan/vulkan.h"
 
 #include <stdlib.h>
@@ -15,7 +15,7 @@ enum {
 typedef struct kiln_vk_chunk {
     VkDeviceMemory memory;
     VkDeviceSize used;
-    int references; /* of its buffers, and of the queue while it is the open one */
+    int references; /* from its buffers, and from the queue while it is `open_chunk` */
 } kiln_vk_chunk;
 
 static void release_chunk(kiln_vk_queue *queue, kiln_vk_chunk *chunk) {
@@ -31,8 +31,7 @@ static int find_type(const kiln_vk_queue *queue, uint32_t allowed, VkMemoryPrope
     return -1;
 }
 
-/* Vulkan promises a buffer a type that is local to the device, and one that is coherent with the
- * host. */
+/* Vulkan guarantees every buffer a device-local memory type and a host-coherent one. */
 static kiln_status create_chunk(kiln_vk_queue *queue, VkMemoryRequirements needs, bool on_host,
                                 kiln_vk_chunk **chunk) {
     VkMemoryPropertyFlags wanted =
@@ -56,7 +55,7 @@ static kiln_status create_chunk(kiln_vk_queue *queue, VkMemoryRequirements needs
     return KILN_E_NOMEM;
 }
 
-static kiln_status give_memory(kiln_vk_queue *queue, bool on_host, kiln_vk_block *block) {
+static kiln_status bind_memory(kiln_vk_queue *queue, bool on_host, kiln_vk_block *block) {
     VkMemoryRequirements needs;
     kiln_vk.vkGetBufferMemoryRequirements(queue->device, block->buffer, &needs);
     VkDeviceSize offset = 0;
@@ -104,7 +103,7 @@ kiln_status kiln_vk_create_block(kiln_vk_queue *queue, size_t bytes, bool on_hos
     KILN_TRY(kiln_vk_check(queue, kiln_vk.vkCreateBuffer(queue->device, &info, NULL, &buffer),
                            "create a buffer"));
     *block = (kiln_vk_block){buffer};
-    kiln_status status = give_memory(queue, on_host, block);
+    kiln_status status = bind_memory(queue, on_host, block);
     if (status != KILN_OK) destroy_block(queue, block);
     if (status == KILN_OK && queue->address_of)
         block->address = queue->address_of(
@@ -165,7 +164,7 @@ static kiln_status copy_by_staging(kiln_vk_queue *queue, kiln_transfer rest) {
         kiln_transfer part = rest;
         part.bytes = (size_t)kiln_least((int64_t)rest.bytes, STAGING_BYTES);
         kiln_vk_batch *batch;
-        KILN_TRY(kiln_vk_gather(queue, &batch));
+        KILN_TRY(kiln_vk_open_batch(queue, &batch));
         if (part.direction == KILN_HOST_TO_DEVICE)
             memcpy(queue->staging.mapped, (const void *)part.from, part.bytes);
         kiln_vk_write_copy(queue, batch, &part);
@@ -178,14 +177,14 @@ static kiln_status copy_by_staging(kiln_vk_queue *queue, kiln_transfer rest) {
     return KILN_OK;
 }
 
-/* A small upload travels inside the command buffer, and so waits for nothing. */
+/* A small upload is inlined in the command buffer, so it needs no staging and no wait. */
 static kiln_status queue_copy(kiln_vk_queue *queue, const kiln_transfer *copy) {
     bool is_inline = copy->direction == KILN_HOST_TO_DEVICE && copy->bytes <= INLINE_BYTES &&
                      (copy->bytes | copy->to) % 4 == 0;
     if (!is_inline && copy->direction != KILN_DEVICE_TO_DEVICE)
         return copy_by_staging(queue, *copy);
     kiln_vk_batch *batch;
-    KILN_TRY(kiln_vk_gather(queue, &batch));
+    KILN_TRY(kiln_vk_open_batch(queue, &batch));
     if (is_inline) {
         kiln_vk_barrier(batch->commands);
         kiln_vk.vkCmdUpdateBuffer(batch->commands, kiln_vk_block_at(queue, copy->to)->buffer,
@@ -194,7 +193,7 @@ static kiln_status queue_copy(kiln_vk_queue *queue, const kiln_transfer *copy) {
     } else {
         kiln_vk_write_copy(queue, batch, copy);
     }
-    return kiln_vk_feed(queue);
+    return kiln_vk_submit_if_idle(queue);
 }
 
 kiln_status kiln_vk_copy(kiln_queue *handle, const kiln_transfer *transfer) {

@@ -6,7 +6,7 @@
 
 enum {
     POOL_DESCRIPTORS = 256,
-    MOST_BINDINGS = KILN_MAX_PARAMS + 1,
+    MAX_BINDINGS = KILN_MAX_PARAMS + 1,
     SCALAR_BYTES = 8 * KILN_MAX_WORDS
 };
 
@@ -15,7 +15,7 @@ typedef struct pipeline {
     VkPipelineLayout layout;
     VkPipeline handle;
     kiln_prototype prototype; /* of which only the words are used */
-    uint32_t bindings[MOST_BINDINGS], binding_count;
+    uint32_t bindings[MAX_BINDINGS], binding_count;
     uint32_t scalar_bytes;
     bool spills; /* its scalars are in the last buffer, not in push constants */
 } pipeline;
@@ -33,7 +33,7 @@ static kiln_status create_layout(const kiln_vk_queue *queue, const kiln_prototyp
     if (self->binding_count > queue->limits.maxPerStageDescriptorStorageBuffers)
         return kiln_fail(KILN_E_LIMIT, "vulkan: a kernel has %u buffers, but the device allows %u",
                          self->binding_count, queue->limits.maxPerStageDescriptorStorageBuffers);
-    VkDescriptorSetLayoutBinding bindings[MOST_BINDINGS];
+    VkDescriptorSetLayoutBinding bindings[MAX_BINDINGS];
     for (uint32_t i = 0; i < self->binding_count; i++) {
         self->bindings[i] = prototype->bindings ? prototype->bindings[i] : i;
         bindings[i] = (VkDescriptorSetLayoutBinding){
@@ -151,20 +151,20 @@ static kiln_status begin_pool(kiln_vk_queue *queue, kiln_vk_batch *batch) {
         batch->pool_count++;
     }
     batch->pools_begun++;
-    batch->room = POOL_DESCRIPTORS;
+    batch->descriptors_left = POOL_DESCRIPTORS;
     return KILN_OK;
 }
 
 static kiln_status bind_buffers(kiln_vk_queue *queue, kiln_vk_batch *batch, const pipeline *self,
                                 const VkDescriptorBufferInfo *buffers) {
-    if (batch->room < (int)self->binding_count) KILN_TRY(begin_pool(queue, batch));
-    batch->room -= (int)self->binding_count;
+    if (batch->descriptors_left < (int)self->binding_count) KILN_TRY(begin_pool(queue, batch));
+    batch->descriptors_left -= (int)self->binding_count;
     VkDescriptorSetAllocateInfo one = {VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, NULL,
                                        batch->pools[batch->pools_begun - 1], 1, &self->set_layout};
     VkDescriptorSet set;
     KILN_TRY(kiln_vk_check(queue, kiln_vk.vkAllocateDescriptorSets(queue->device, &one, &set),
                            "bind buffers"));
-    VkWriteDescriptorSet writes[MOST_BINDINGS];
+    VkWriteDescriptorSet writes[MAX_BINDINGS];
     for (uint32_t i = 0; i < self->binding_count; i++)
         writes[i] = (VkWriteDescriptorSet){VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
                                            NULL,
@@ -183,7 +183,7 @@ static kiln_status bind_buffers(kiln_vk_queue *queue, kiln_vk_batch *batch, cons
 kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch,
                                  const kiln_function *function, const kiln_launch *launch) {
     const pipeline *self = (const pipeline *)function;
-    VkDescriptorBufferInfo buffers[MOST_BINDINGS];
+    VkDescriptorBufferInfo buffers[MAX_BINDINGS];
     char scalars[SCALAR_BYTES], *end = scalars;
     int count = 0;
     for (int i = 0; i < launch->word_count; i++) {

@@ -1,12 +1,12 @@
-/* The order of work. Commands gather in a batch while the device is busy, each behind a barrier,
- * and a ring of batches is in flight. */
+/* Submitting work in order. While the device is busy, commands accumulate in a batch, with a
+ * barrier before each. A ring of batches is in flight. */
 #include "drivers/vulkan/vulkan.h"
 
 #include "drivers/shaderc.h"
 
 #include <stdlib.h>
 
-enum { LONGEST_BATCH = 32 };
+enum { MAX_BATCH = 32 };
 
 static kiln_status report_loss(void) {
     return kiln_fail(KILN_E_DEVICE,
@@ -55,7 +55,7 @@ kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch,
             "create a command buffer"));
     for (; batch->pools_begun; batch->pools_begun--)
         kiln_vk.vkResetDescriptorPool(queue->device, batch->pools[batch->pools_begun - 1], 0);
-    batch->room = 0;
+    batch->descriptors_left = 0;
     VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
     return kiln_vk_check(queue, kiln_vk.vkBeginCommandBuffer(batch->commands, &info),
                          "begin a command buffer");
@@ -79,60 +79,60 @@ void kiln_vk_barrier(VkCommandBuffer commands) {
     kiln_vk.vkCmdPipelineBarrier(commands, STAGES, STAGES, 0, 1, &all, 0, NULL, 0, NULL);
 }
 
-static kiln_status await(kiln_vk_queue *queue, int turn) {
-    if (!queue->ring[turn].is_pending) return KILN_OK;
-    VkFence *fence = &queue->ring[turn].fence;
+static kiln_status await(kiln_vk_queue *queue, int current) {
+    if (!queue->ring[current].is_pending) return KILN_OK;
+    VkFence *fence = &queue->ring[current].fence;
     KILN_TRY(kiln_vk_check(queue,
                            kiln_vk.vkWaitForFences(queue->device, 1, fence, VK_TRUE, UINT64_MAX),
                            "finish the queued work"));
-    queue->ring[turn].is_pending = false;
+    queue->ring[current].is_pending = false;
     return kiln_vk_check(queue, kiln_vk.vkResetFences(queue->device, 1, fence), "reset a fence");
 }
 
-kiln_status kiln_vk_gather(kiln_vk_queue *queue, kiln_vk_batch **batch) {
-    *batch = &queue->ring[queue->turn].batch;
-    if (!queue->gathered) {
-        KILN_TRY(await(queue, queue->turn));
+kiln_status kiln_vk_open_batch(kiln_vk_queue *queue, kiln_vk_batch **batch) {
+    *batch = &queue->ring[queue->current].batch;
+    if (!queue->batched) {
+        KILN_TRY(await(queue, queue->current));
         KILN_TRY(kiln_vk_begin(queue, *batch, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT));
     }
-    queue->gathered++;
+    queue->batched++;
     return KILN_OK;
 }
 
 kiln_status kiln_vk_submit(kiln_vk_queue *queue, VkCommandBuffer recorded) {
-    if (!queue->gathered && !recorded) return KILN_OK;
-    KILN_TRY(await(queue, queue->turn));
+    if (!queue->batched && !recorded) return KILN_OK;
+    KILN_TRY(await(queue, queue->current));
     VkCommandBuffer buffers[2];
     VkSubmitInfo info = {VK_STRUCTURE_TYPE_SUBMIT_INFO, .pCommandBuffers = buffers};
-    if (queue->gathered)
-        buffers[info.commandBufferCount++] = queue->ring[queue->turn].batch.commands;
+    if (queue->batched)
+        buffers[info.commandBufferCount++] = queue->ring[queue->current].batch.commands;
     if (recorded) buffers[info.commandBufferCount++] = recorded;
-    VkFence *fence = &queue->ring[queue->turn].fence;
-    VkResult result = queue->gathered ? kiln_vk.vkEndCommandBuffer(buffers[0]) : VK_SUCCESS;
+    VkFence *fence = &queue->ring[queue->current].fence;
+    VkResult result = queue->batched ? kiln_vk.vkEndCommandBuffer(buffers[0]) : VK_SUCCESS;
     if (result == VK_SUCCESS && !*fence)
         result = kiln_vk.vkCreateFence(
             queue->device, &(VkFenceCreateInfo){VK_STRUCTURE_TYPE_FENCE_CREATE_INFO}, NULL, fence);
     if (result == VK_SUCCESS) result = kiln_vk.vkQueueSubmit(queue->queue, 1, &info, *fence);
-    /* Tensors already count on the work that has been dropped. */
-    queue->is_lost |= result != VK_SUCCESS && queue->gathered;
-    queue->gathered = 0;
+    /* Tensors depend on the commands that were dropped, so the device counts as lost. */
+    queue->is_lost |= result != VK_SUCCESS && queue->batched;
+    queue->batched = 0;
     KILN_TRY(kiln_vk_check(queue, result, "submit work"));
-    queue->ring[queue->turn].is_pending = true;
-    queue->turn = (queue->turn + 1) % KILN_VK_SUBMISSIONS;
+    queue->ring[queue->current].is_pending = true;
+    queue->current = (queue->current + 1) % KILN_VK_SUBMISSIONS;
     return KILN_OK;
 }
 
-kiln_status kiln_vk_feed(kiln_vk_queue *queue) {
-    int last = (queue->turn + KILN_VK_SUBMISSIONS - 1) % KILN_VK_SUBMISSIONS;
+kiln_status kiln_vk_submit_if_idle(kiln_vk_queue *queue) {
+    int last = (queue->current + KILN_VK_SUBMISSIONS - 1) % KILN_VK_SUBMISSIONS;
     bool is_busy = queue->ring[last].is_pending &&
                    kiln_vk.vkGetFenceStatus(queue->device, queue->ring[last].fence) == VK_NOT_READY;
-    return is_busy && queue->gathered < LONGEST_BATCH ? KILN_OK : kiln_vk_submit(queue, NULL);
+    return is_busy && queue->batched < MAX_BATCH ? KILN_OK : kiln_vk_submit(queue, NULL);
 }
 
 kiln_status kiln_vk_finish(kiln_vk_queue *queue) {
     KILN_TRY(kiln_vk_submit(queue, NULL));
     for (int age = 0; age < KILN_VK_SUBMISSIONS; age++)
-        KILN_TRY(await(queue, (queue->turn + age) % KILN_VK_SUBMISSIONS));
+        KILN_TRY(await(queue, (queue->current + age) % KILN_VK_SUBMISSIONS));
     return KILN_OK;
 }
 
@@ -142,12 +142,12 @@ static kiln_status wait_for_queue(kiln_queue *handle) {
     return kiln_vk_leave(queue, kiln_vk_finish(queue));
 }
 
-/* A mark is a pool of one timestamp. */
-static kiln_status write_timestamp(kiln_vk_queue *queue, kiln_mark **mark) {
+/* An event is a query pool with one timestamp. */
+static kiln_status write_timestamp(kiln_vk_queue *queue, kiln_event **event) {
     if (!queue->timestamp_bits)
         return kiln_fail(KILN_E_UNAVAILABLE, "vulkan: the device has no clock");
     kiln_vk_batch *batch;
-    KILN_TRY(kiln_vk_gather(queue, &batch));
+    KILN_TRY(kiln_vk_open_batch(queue, &batch));
     VkQueryPoolCreateInfo info = {VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                   .queryType = VK_QUERY_TYPE_TIMESTAMP, 1};
     VkQueryPool pool;
@@ -155,17 +155,18 @@ static kiln_status write_timestamp(kiln_vk_queue *queue, kiln_mark **mark) {
                            "create a timestamp"));
     kiln_vk.vkCmdResetQueryPool(batch->commands, pool, 0, 1);
     kiln_vk.vkCmdWriteTimestamp(batch->commands, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, 0);
-    *mark = (kiln_mark *)pool;
+    *event = (kiln_event *)pool;
     return KILN_OK;
 }
 
-static kiln_status place_mark(kiln_queue *handle, kiln_mark **mark) {
+static kiln_status record_timestamp(kiln_queue *handle, kiln_event **event) {
     kiln_vk_queue *queue = kiln_as_vulkan(handle);
     KILN_TRY(kiln_vk_enter(queue));
-    return kiln_vk_leave(queue, write_timestamp(queue, mark));
+    return kiln_vk_leave(queue, write_timestamp(queue, event));
 }
 
-static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end, double *seconds) {
+static kiln_status elapsed(kiln_queue *handle, kiln_event *start, kiln_event *end,
+                           double *seconds) {
     kiln_vk_queue *queue = kiln_as_vulkan(handle);
     KILN_TRY(wait_for_queue(handle));
     uint64_t ticks[2];
@@ -180,10 +181,10 @@ static kiln_status elapsed(kiln_queue *handle, kiln_mark *start, kiln_mark *end,
     return KILN_OK;
 }
 
-static void free_mark(kiln_queue *handle, kiln_mark *mark) {
+static void free_event(kiln_queue *handle, kiln_event *event) {
     kiln_vk_queue *queue = kiln_as_vulkan(handle);
     if (!kiln_vk_enter_idle(queue)) return;
-    kiln_vk.vkDestroyQueryPool(queue->device, (VkQueryPool)mark, NULL);
+    kiln_vk.vkDestroyQueryPool(queue->device, (VkQueryPool)event, NULL);
     kiln_vk_leave(queue, KILN_OK);
 }
 
@@ -201,11 +202,11 @@ const kiln_driver kiln_driver_vulkan = {
     .copy = kiln_vk_copy,
     .launch = kiln_vk_launch,
     .wait = wait_for_queue,
-    .mark = place_mark,
+    .record_event = record_timestamp,
     .elapsed = elapsed,
-    .free_mark = free_mark,
+    .free_event = free_event,
     .record = kiln_vk_record,
-    .amend = kiln_vk_amend,
+    .update_recording = kiln_vk_update_recording,
     .replay = kiln_vk_replay,
     .free_recording = kiln_vk_free_recording,
 };

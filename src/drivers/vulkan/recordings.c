@@ -1,4 +1,4 @@
-/* Launches, one at a time and replayed. A command buffer cannot be amended, so a recording gets one
+/* Launches, one at a time and replayed. A command buffer cannot be updated, so a recording gets one
  * of its own only when it is replayed unchanged. */
 #include "drivers/vulkan/vulkan.h"
 
@@ -13,7 +13,7 @@ typedef struct recording {
     step *steps;
     size_t count;
     bool has_changed, is_built;
-    uint64_t destroyed; /* the queue's count, when it was built */
+    uint64_t destroyed; /* the queue's `destroyed` when it was built */
     kiln_vk_batch batch;
 } recording;
 
@@ -25,23 +25,23 @@ static kiln_status write_command(kiln_vk_queue *queue, kiln_vk_batch *batch,
     return KILN_OK;
 }
 
-static kiln_status gather_command(kiln_vk_queue *queue, const kiln_command *command) {
+static kiln_status batch_command(kiln_vk_queue *queue, const kiln_command *command) {
     kiln_vk_batch *batch;
-    KILN_TRY(kiln_vk_gather(queue, &batch));
+    KILN_TRY(kiln_vk_open_batch(queue, &batch));
     return write_command(queue, batch, command);
 }
 
 kiln_status kiln_vk_launch(kiln_queue *handle, kiln_function *function, const kiln_launch *launch) {
     kiln_vk_queue *queue = kiln_as_vulkan(handle);
     KILN_TRY(kiln_vk_enter(queue));
-    kiln_status status = gather_command(queue, &(kiln_command){function, launch});
-    return kiln_vk_leave(queue, status == KILN_OK ? kiln_vk_feed(queue) : status);
+    kiln_status status = batch_command(queue, &(kiln_command){function, launch});
+    return kiln_vk_leave(queue, status == KILN_OK ? kiln_vk_submit_if_idle(queue) : status);
 }
 
-kiln_status kiln_vk_amend(kiln_queue *handle, kiln_recording *amended, size_t position,
-                          const kiln_command *command) {
+kiln_status kiln_vk_update_recording(kiln_queue *handle, kiln_recording *updated, size_t position,
+                                     const kiln_command *command) {
     (void)handle;
-    recording *self = (recording *)amended;
+    recording *self = (recording *)updated;
     step *changed = &self->steps[position];
     if (command->function) changed->launch = *command->launch;
     changed->command = (kiln_command){command->function, &changed->launch, command->transfer};
@@ -56,7 +56,7 @@ kiln_status kiln_vk_record(kiln_queue *handle, const kiln_command *commands, siz
         free(made.steps);
         return KILN_E_NOMEM;
     }
-    for (size_t i = 0; i < count; i++) kiln_vk_amend(handle, *out, i, &commands[i]);
+    for (size_t i = 0; i < count; i++) kiln_vk_update_recording(handle, *out, i, &commands[i]);
     return KILN_OK;
 }
 
@@ -78,10 +78,10 @@ static kiln_status replay(kiln_vk_queue *queue, recording *self) {
     if (self->has_changed) {
         self->has_changed = self->is_built = false;
         for (size_t i = 0; i < self->count; i++)
-            KILN_TRY(gather_command(queue, &self->steps[i].command));
+            KILN_TRY(batch_command(queue, &self->steps[i].command));
         return kiln_vk_submit(queue, NULL);
     }
-    /* A new buffer may have the address of one that has gone. */
+    /* A new buffer may have the address of one that was destroyed. */
     if (!self->is_built || self->destroyed != queue->destroyed) KILN_TRY(build(queue, self));
     return kiln_vk_submit(queue, self->batch.commands);
 }

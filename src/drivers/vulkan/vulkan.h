@@ -32,7 +32,7 @@ typedef struct kiln_vk_batch {
     VkDescriptorPool *pools;
     size_t pool_count, pool_capacity;
     size_t pools_begun;
-    int room; /* descriptors left in the last pool that was begun */
+    int descriptors_left; /* descriptors left in the last pool that was begun */
 } kiln_vk_batch;
 
 enum { KILN_VK_SUBMISSIONS = 8 };
@@ -47,7 +47,7 @@ typedef struct kiln_vk_queue {
     PFN_vkGetBufferDeviceAddress address_of; /* NULL if the device has no addresses */
     int generation;
 
-    pthread_mutex_t lock; /* of all that follows, and of the queue and the command pool */
+    pthread_mutex_t lock; /* guards all that follows, the VkQueue and the command pool */
     bool is_lost;
     kiln_handles blocks;
     struct kiln_vk_chunk *open_chunk;
@@ -59,8 +59,8 @@ typedef struct kiln_vk_queue {
         VkFence fence;
         bool is_pending;
     } ring[KILN_VK_SUBMISSIONS];
-    int turn;     /* of the ring: the one that is open, or will be next */
-    int gathered; /* commands in it; 0 if it is not open */
+    int current; /* in the ring: the batch that is open, or will be next */
+    int batched; /* commands in it; 0 if it is not open */
 } kiln_vk_queue;
 
 static inline kiln_vk_queue *kiln_as_vulkan(kiln_queue *queue) { return (kiln_vk_queue *)queue; }
@@ -69,9 +69,9 @@ static inline kiln_vk_queue *kiln_as_vulkan(kiln_queue *queue) { return (kiln_vk
 
 kiln_status kiln_vk_count(int *devices);
 VkPhysicalDevice kiln_vk_physical_device(int index, int *generation);
-/* The first family of queues that can compute, or -1. */
+/* The first queue family that supports compute, or -1. */
 int kiln_vk_family(VkPhysicalDevice physical, uint32_t *timestamp_bits);
-/* Whether it multiplies 16 by 16 by 16 in float16, into float32, in a subgroup. */
+/* Whether it has 16x16x16 cooperative matrices, float16 into float32, at subgroup scope. */
 bool kiln_vk_has_matrices(VkPhysicalDevice physical);
 
 /* device.c */
@@ -79,12 +79,12 @@ bool kiln_vk_has_matrices(VkPhysicalDevice physical);
 kiln_status kiln_vk_open(int index, kiln_queue **queue, kiln_target *target,
                          kiln_short_text *description);
 
-/* queue.c. Apart from the entries and these two, all expect the lock to be held. */
+/* queue.c. Entering takes the lock and leaving releases it. The other helpers need it held. */
 
 kiln_status kiln_vk_enter(kiln_vk_queue *queue);
-/* Gives back `status`. */
+/* Returns `status`. */
 kiln_status kiln_vk_leave(kiln_vk_queue *queue, kiln_status status);
-/* Enters and finishes, for entries that free something: they must record no failure. False after a
+/* Enters and waits for the device, for entries that free something. Records no error. False after a
  * fork. */
 bool kiln_vk_enter_idle(kiln_vk_queue *queue);
 /* `queue` may be NULL; else it remembers a lost device. */
@@ -96,9 +96,9 @@ void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch);
 /* Makes what follows wait for all earlier commands, and see what they wrote. */
 void kiln_vk_barrier(VkCommandBuffer commands);
 /* The open batch, for one more command. */
-kiln_status kiln_vk_gather(kiln_vk_queue *queue, kiln_vk_batch **batch);
+kiln_status kiln_vk_open_batch(kiln_vk_queue *queue, kiln_vk_batch **batch);
 /* Submits the open batch if the device has nothing to do, or the batch is long. */
-kiln_status kiln_vk_feed(kiln_vk_queue *queue);
+kiln_status kiln_vk_submit_if_idle(kiln_vk_queue *queue);
 /* Submits the open batch, and then `recorded` unless it is NULL. */
 kiln_status kiln_vk_submit(kiln_vk_queue *queue, VkCommandBuffer recorded);
 kiln_status kiln_vk_finish(kiln_vk_queue *queue);
@@ -113,7 +113,7 @@ kiln_status kiln_vk_copy(kiln_queue *queue, const kiln_transfer *transfer);
 static inline const kiln_vk_block *kiln_vk_block_at(const kiln_vk_queue *queue, uint64_t address) {
     return kiln_handles_find(&queue->blocks, address);
 }
-/* Of a copy within the device. */
+/* Records a copy. A host side of the transfer is the staging buffer. */
 void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch,
                         const kiln_transfer *transfer);
 
@@ -131,8 +131,8 @@ kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch,
 kiln_status kiln_vk_launch(kiln_queue *queue, kiln_function *function, const kiln_launch *launch);
 kiln_status kiln_vk_record(kiln_queue *queue, const kiln_command *commands, size_t count,
                            kiln_recording **recording);
-kiln_status kiln_vk_amend(kiln_queue *queue, kiln_recording *recording, size_t position,
-                          const kiln_command *command);
+kiln_status kiln_vk_update_recording(kiln_queue *queue, kiln_recording *recording, size_t position,
+                                     const kiln_command *command);
 kiln_status kiln_vk_replay(kiln_queue *queue, kiln_recording *recording);
 void kiln_vk_free_recording(kiln_queue *queue, kiln_recording *recording);
 

@@ -1,4 +1,4 @@
-/* The tuner's callback, and the progress bar that stands in for one. */
+/* The tuner's callback, and the progress bar that is shown when there is none. */
 #include "runtime/tuner/progress.h"
 
 #include "base/lock.h"

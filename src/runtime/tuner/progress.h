@@ -4,7 +4,7 @@
 
 #include <kiln/tuning.h>
 
-/* To the callback, or else as a bar on a terminal. */
+/* Calls the user's callback, or else draws a progress bar on a terminal. */
 void kiln_tuner_report(const kiln_tuning_progress *progress);
 
 #endif

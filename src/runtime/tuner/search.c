@@ -1,4 +1,4 @@
-/* The search: compile candidates side by side, try each, and let the best few play off. */
+/* The search: compile candidates in parallel, time each, and time the best few again. */
 #include "runtime/tuner.h"
 
 #include "base/error.h"
@@ -15,10 +15,10 @@
 
 enum { LARGEST_BATCH = 16, FINALISTS = 4, FINAL_ROUNDS = 3 };
 
-/* The cost model's choice stays unless another beats it by more than noise does. */
-static const double clear_win = 0.98;
-/* Those within this factor of the best play off, unless they are too slow to be worth it. */
-static const double close_call = 1.25, longest_finalist = 0.1;
+/* The cost model's choice stays unless another beats it by more than the timing noise. */
+static const double required_ratio = 0.98;
+/* Candidates within this factor of the best are timed again, unless a run takes too long. */
+static const double finalist_ratio = 1.25, max_finalist_seconds = 0.1;
 
 typedef struct entry {
     kiln_program *program;
@@ -122,7 +122,7 @@ static kiln_status try_all(search *state) {
 /* The first that passed, and then the fastest others that are close to the best. */
 static size_t pick_finalists(search *state, size_t finalists[FINALISTS]) {
     entry *entries = state->entries;
-    double cutoff = close_call * state->progress.best_seconds;
+    double cutoff = finalist_ratio * state->progress.best_seconds;
     size_t count = 0;
     if (entries[state->first].seconds <= cutoff) finalists[count++] = state->first;
     for (;;) {
@@ -135,13 +135,13 @@ static size_t pick_finalists(search *state, size_t finalists[FINALISTS]) {
     }
 }
 
-/* A machine's speed drifts during a search, so close calls are timed again, in turns. */
-static kiln_status play_off(search *state) {
+/* A machine's speed drifts during a search, so the finalists are timed again, interleaved. */
+static kiln_status retime_finalists(search *state) {
     size_t finalists[FINALISTS], count = pick_finalists(state, finalists);
-    if (count < 2 || state->progress.best_seconds > longest_finalist) return KILN_OK;
-    for (size_t turn = 0; turn < FINAL_ROUNDS * count; turn++) {
+    if (count < 2 || state->progress.best_seconds > max_finalist_seconds) return KILN_OK;
+    for (size_t run = 0; run < FINAL_ROUNDS * count; run++) {
         KILN_TRY(kiln_check_interrupt());
-        entry *finalist = &state->entries[finalists[turn % count]];
+        entry *finalist = &state->entries[finalists[run % count]];
         double seconds;
         KILN_TRY(kiln_trial(&state->trials, finalist->program, INFINITY, &seconds));
         finalist->seconds = fmin(finalist->seconds, seconds);
@@ -154,15 +154,15 @@ static kiln_status play_off(search *state) {
         if (seconds >= to_beat) continue;
         state->best = finalists[i];
         state->progress.best_seconds = seconds;
-        to_beat = is_first ? clear_win * seconds : seconds;
+        to_beat = is_first ? required_ratio * seconds : seconds;
     }
     return KILN_OK;
 }
 
 static kiln_status find_winner(search *state, kiln_choice *winner) {
     KILN_TRY(try_all(state));
-    kiln_status status = play_off(state);
-    /* Results that agree only now and then are a race, and only the first is beyond doubt. */
+    kiln_status status = retime_finalists(state);
+    /* A result that changes between runs means a race, so fall back on the reference candidate. */
     if (status == KILN_E_INTERNAL)
         state->best = state->first;
     else

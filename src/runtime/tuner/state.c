@@ -1,4 +1,4 @@
-/* What the process knows about tuning: whether it is on, its budget, and the winners. */
+/* The tuner's process-wide state: whether it is on, its budget, and the winners. */
 #include <kiln/tuning.h>
 
 #include "base/decimal.h"
@@ -74,7 +74,8 @@ static kiln_status read_cached(int folder, kiln_winners *list) {
     return status;
 }
 
-/* Every use of the winners starts here, so those from the cache come before all others. */
+/* Every use of the winners starts here, so the cache's are loaded first and later ones override
+ * them. */
 static void lock_known(void) {
     kiln_winners cached = {0};
     int folder = cache_was_read ? -1 : kiln_cache_open(cache_folder);
@@ -109,7 +110,7 @@ static void add_to_cache(const kiln_winner *winner) {
         kiln_winners_write(folder, cache_file, &cached) != KILN_OK)
         kiln_warn("the tuned configuration of %s could not be kept in the cache", winner->name);
     free(cached.items);
-    flock(folder, LOCK_UN); /* closing would not do, if a fork has copied the descriptor */
+    flock(folder, LOCK_UN); /* closing would not unlock it if a fork has copied the descriptor */
     close(folder);
 }
 

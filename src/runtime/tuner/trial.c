@@ -13,12 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PATTERN_BYTES = 65521 * 8, MOST_REPEATS = 64, LEAST_SAMPLES = 3, MOST_SAMPLES = 25 };
+enum { PATTERN_BYTES = 65521 * 8, MAX_REPEATS = 64, MIN_SAMPLES = 3, MAX_SAMPLES = 25 };
 
-/* A sample of a brief kernel repeats it for this long, and a trial samples for about this long. */
+/* A sample of a short kernel repeats it for this long, and a trial samples for about this long. */
 static const double sample_seconds = 300e-6, trial_seconds = 30e-3;
 /* One sample is enough for a candidate that is this many times slower than the best. */
-static const double hopeless = 2;
+static const double give_up_ratio = 2;
 
 typedef struct kiln_expected_result {
     kiln_slot slot;
@@ -70,11 +70,11 @@ static kiln_status fill_slots(trial *run) {
     for (size_t slot = 0; slot < run->candidate->slot_count; slot++) {
         const kiln_slot *about = &run->candidate->slots[slot];
         kiln_buffer *source = original(run, slot);
-        size_t twin = 0; /* arguments that are one buffer stay so */
-        while (twin < slot && (!source || original(run, twin) != source)) twin++;
+        size_t alias = 0; /* arguments that alias still alias in the trial */
+        while (alias < slot && (!source || original(run, alias) != source)) alias++;
         run->buffers[slot] =
-            twin < slot ? kiln_buffer_retain(run->buffers[twin])
-                        : kiln_buffer_create(about->device, source ? source->bytes : about->bytes);
+            alias < slot ? kiln_buffer_retain(run->buffers[alias])
+                         : kiln_buffer_create(about->device, source ? source->bytes : about->bytes);
         if (!run->buffers[slot]) return kiln_earlier_failure();
         KILN_TRY(reset_slot(run, slot));
         run->writes_inputs |= about->input >= 0 && is_written(run->candidate, slot);
@@ -160,19 +160,19 @@ static kiln_status check_results(const trial *run) {
     return KILN_OK;
 }
 
-/* Noise only ever adds time, so the least sample counts. */
+/* Noise only ever adds time, so the minimum of the samples is used. */
 static kiln_status take_samples(const trial *run, kiln_replay *replay, int repeats, double to_beat,
-                                double *least) {
+                                double *fastest) {
     double start = kiln_seconds();
-    for (int taken = 1; taken <= MOST_SAMPLES; taken++) {
+    for (int taken = 1; taken <= MAX_SAMPLES; taken++) {
         for (size_t i = 0; i < run->candidate->slot_count; i++)
             if (run->candidate->slots[i].input >= 0 && is_written(run->candidate, i))
                 KILN_TRY(reset_slot(run, i));
         double seconds;
         KILN_TRY(time_run(run, replay, &seconds));
-        *least = fmin(*least, seconds / repeats);
-        bool enough = taken >= LEAST_SAMPLES || *least > hopeless * to_beat ||
-                      *least > LEAST_SAMPLES * trial_seconds;
+        *fastest = fmin(*fastest, seconds / repeats);
+        bool enough = taken >= MIN_SAMPLES || *fastest > give_up_ratio * to_beat ||
+                      *fastest > MIN_SAMPLES * trial_seconds;
         if (enough && kiln_seconds() - start > trial_seconds) break;
     }
     return KILN_OK;
@@ -188,10 +188,10 @@ static kiln_status check_and_time(trial *run, double to_beat, double *seconds) {
     KILN_TRY(check_results(run));
     /* A driver that runs on the CPU may compile at the first launch. */
     bool is_warm = !run->candidate->slot_count || !run->candidate->slots[0].device->target.is_cpu;
-    if (is_warm && *seconds > trial_seconds && *seconds > hopeless * to_beat) return KILN_OK;
+    if (is_warm && *seconds > trial_seconds && *seconds > give_up_ratio * to_beat) return KILN_OK;
 
-    /* A kernel that changes its inputs may not be safe to run on what it leaves. */
-    int repeats = run->writes_inputs ? 1 : (int)fmin(MOST_REPEATS, 1 + sample_seconds / *seconds);
+    /* A kernel that changes its inputs may not be safe to run again on its own output. */
+    int repeats = run->writes_inputs ? 1 : (int)fmin(MAX_REPEATS, 1 + sample_seconds / *seconds);
     if (!(replay = make_replay(run->candidate, repeats))) return kiln_earlier_failure();
     status = take_samples(run, replay, repeats, to_beat, seconds);
     kiln_replay_free(replay);

@@ -33,8 +33,8 @@ static int ascending(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
-/* A sum that cancels has an error like its neighbours'. This is a median, which a few huge values
- * in memory that the kernel never writes cannot inflate. */
+/* The scale of the absolute tolerance, for sums that cancel to near zero. It is a median, so that a
+ * few huge values in memory that the kernel never writes cannot inflate it. */
 static double typical_magnitude(kiln_dtype dtype, const void *values, size_t count) {
     double magnitudes[SAMPLES];
     size_t found = 0, stride = count / SAMPLES | 1;
@@ -47,7 +47,7 @@ static double typical_magnitude(kiln_dtype dtype, const void *values, size_t cou
 }
 
 bool kiln_values_agree(kiln_dtype dtype, const void *actual, const void *expected, size_t bytes) {
-    /* That of float32 leaves room for TF32, which only some candidates may use. */
+    /* Float32's tolerance leaves room for TF32, which only some candidates may use. */
     static const double tolerances[KILN_DTYPE_COUNT] = {
         [KILN_F16] = 1e-2, [KILN_BF16] = 4e-2, [KILN_F32] = 2e-3, [KILN_F64] = 1e-6};
     if (memcmp(actual, expected, bytes) == 0) return true;

@@ -1,4 +1,4 @@
-/* The values of trials, in host memory: made up beforehand, and compared afterwards. */
+/* The values of trials, in host memory: random inputs, and the comparison of results. */
 #ifndef KILN_RUNTIME_TUNER_VALUES_H
 #define KILN_RUNTIME_TUNER_VALUES_H
 

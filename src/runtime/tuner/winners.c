@@ -14,7 +14,7 @@ enum { VERSION = 1, HALF_KEY_DIGITS = 16 };
 
 static const char blanks[] = " \t\r";
 
-static int by_job(const void *left, const void *right) {
+static int by_task(const void *left, const void *right) {
     const kiln_winner *a = left, *b = right;
     int order = strcmp(a->model.chars, b->model.chars);
     if (order) return order;
@@ -22,31 +22,31 @@ static int by_job(const void *left, const void *right) {
     return (a->key.low > b->key.low) - (a->key.low < b->key.low);
 }
 
-static int by_job_latest_first(const void *left, const void *right) {
+static int by_task_latest_first(const void *left, const void *right) {
     const kiln_winner *a = left, *b = right;
-    int order = by_job(a, b);
+    int order = by_task(a, b);
     return order ? order : (a->arrival < b->arrival) - (a->arrival > b->arrival);
 }
 
-static void put_in_order(kiln_winners *list) {
+static void sort_and_deduplicate(kiln_winners *list) {
     if (list->count == 0) return;
     for (size_t i = 0; i < list->count; i++) list->items[i].arrival = i;
-    qsort(list->items, list->count, sizeof *list->items, by_job_latest_first);
+    qsort(list->items, list->count, sizeof *list->items, by_task_latest_first);
     size_t kept = 1;
     for (size_t i = 1; i < list->count; i++)
-        if (by_job(&list->items[kept - 1], &list->items[i])) list->items[kept++] = list->items[i];
+        if (by_task(&list->items[kept - 1], &list->items[i])) list->items[kept++] = list->items[i];
     list->count = kept;
 }
 
 kiln_status kiln_winners_add(kiln_winners *list, const kiln_winner *added, size_t count) {
     if (!KILN_RESERVE(list->items, list->capacity, list->count + count)) return KILN_E_NOMEM;
     for (size_t i = 0; i < count; i++) list->items[list->count++] = added[i];
-    put_in_order(list);
+    sort_and_deduplicate(list);
     return KILN_OK;
 }
 
 const kiln_winner *kiln_winners_find(const kiln_winners *list, const kiln_winner *like) {
-    return list->count ? bsearch(like, list->items, list->count, sizeof *like, by_job) : NULL;
+    return list->count ? bsearch(like, list->items, list->count, sizeof *like, by_task) : NULL;
 }
 
 typedef struct reader {
@@ -55,7 +55,7 @@ typedef struct reader {
     int line;
 } reader;
 
-/* The next line that says something, without the blanks around it, or NULL. */
+/* The next line that is neither blank nor a comment, trimmed; or NULL. */
 static char *next_line(reader *file) {
     for (char *line; (line = strsep(&file->rest, "\n"));) {
         file->line++;
@@ -166,7 +166,7 @@ kiln_status kiln_winners_read(int folder, const char *path, kiln_winners *list) 
         free(list->items);
         *list = (kiln_winners){0};
     }
-    put_in_order(list);
+    sort_and_deduplicate(list);
     return status;
 }
 

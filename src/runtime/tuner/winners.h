@@ -11,10 +11,10 @@ typedef struct kiln_winner {
     kiln_hash key;
     kiln_choice choice;
     char name[KILN_NAME_BYTES];
-    size_t arrival; /* of two for one job, the later stays */
+    size_t arrival; /* breaks ties: of two for one task, the later is kept */
 } kiln_winner;
 
-/* In order of model and key, with no two alike. {0} is empty, and free(items) disposes of it. */
+/* Sorted by model and key, without duplicates. {0} is empty, and free(items) disposes of it. */
 typedef struct kiln_winners {
     kiln_winner *items;
     size_t count, capacity;
@@ -24,7 +24,8 @@ typedef struct kiln_winners {
 kiln_status kiln_winners_add(kiln_winners *list, const kiln_winner *added, size_t count);
 const kiln_winner *kiln_winners_find(const kiln_winners *list, const kiln_winner *like);
 
-/* `folder` is a descriptor, or AT_FDCWD. Reading fills an empty list, which failure leaves so. */
+/* `folder` is a descriptor, or AT_FDCWD. Reading fills an empty list, and leaves it empty on
+ * failure. */
 kiln_status kiln_winners_read(int folder, const char *path, kiln_winners *list);
 kiln_status kiln_winners_write(int folder, const char *path, const kiln_winners *list);
 

@@ -9,14 +9,14 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { KERNELS = KILN_CPU_MOST_OPEN_KERNELS + 200 };
+enum { KERNELS = KILN_CPU_MAX_OPEN_KERNELS + 200 };
 
 static kiln_function *functions[KERNELS];
 static atomic_bool is_loading;
 
 static bool counts(kiln_function *function) {
     int count = 0;
-    kiln_launch launch = {.words = {(uintptr_t)&count}, .grid = {1, 1, 1}, .brief = true};
+    kiln_launch launch = {.words = {(uintptr_t)&count}, .grid = {1, 1, 1}, .is_serial = true};
     return kiln_driver_cpu.launch(NULL, function, &launch) == KILN_OK && count == 1;
 }
 
@@ -47,7 +47,7 @@ KILN_TEST(old_kernels_are_closed_and_still_run) {
     int failures = 0;
     for (int i = 1; i < KERNELS; i++) {
         /* Just before the first kernel's turn to be closed. */
-        if (i == KILN_CPU_MOST_OPEN_KERNELS - 50) {
+        if (i == KILN_CPU_MAX_OPEN_KERNELS - 50) {
             is_loading = true;
             KILN_CHECK_EQ(pthread_create(&thread, NULL, launch_the_oldest, &failures), 0);
         }
@@ -57,7 +57,7 @@ KILN_TEST(old_kernels_are_closed_and_still_run) {
     pthread_join(thread, NULL);
     kiln_text_free(&binary);
     KILN_CHECK_EQ(failures, 0);
-    KILN_CHECK_EQ(mapped_kernels(), KILN_CPU_MOST_OPEN_KERNELS);
+    KILN_CHECK_EQ(mapped_kernels(), KILN_CPU_MAX_OPEN_KERNELS);
     for (int i = 0; i < KERNELS; i += 50) KILN_CHECK(counts(functions[i]));
     for (int i = KERNELS; i-- > 0;) kiln_driver_cpu.unload(NULL, functions[i]);
     KILN_CHECK_EQ(mapped_kernels(), 0);

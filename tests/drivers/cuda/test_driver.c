@@ -24,16 +24,16 @@ KILN_TEST(launch_passes_parameters_of_each_width_and_is_timed) {
     int32_t x[] = {1, 2, 3, 4};
     kiln_function *add = build("", add_source);
     kiln_launch launch = add_launch(upload(x, sizeof x), -3);
-    kiln_mark *start, *end;
+    kiln_event *start, *end;
     double seconds;
-    KILN_CHECK_OK(driver->mark(queue, &start));
+    KILN_CHECK_OK(driver->record_event(queue, &start));
     KILN_CHECK_OK(driver->launch(queue, add, &launch));
-    KILN_CHECK_OK(driver->mark(queue, &end));
+    KILN_CHECK_OK(driver->record_event(queue, &end));
     KILN_CHECK_OK(driver->elapsed(queue, start, end, &seconds));
     KILN_CHECK(seconds > 0);
-    driver->free_mark(queue, start);
-    driver->free_mark(queue, end);
-    KILN_CHECK_OK(driver->precede(queue, 1)); /* CUDA's default stream */
+    driver->free_event(queue, start);
+    driver->free_event(queue, end);
+    KILN_CHECK_OK(driver->make_stream_wait(queue, 1)); /* CUDA's default stream */
     download(x, launch.words[0], sizeof x);
     KILN_CHECK_BYTES(x, ((int32_t[]){-29, -28, -27, -26}), sizeof x);
 }
@@ -51,7 +51,8 @@ KILN_TEST(amending_a_recording_changes_later_replays_only) {
     KILN_CHECK_OK(driver->replay(queue, recording));
     launch.words[1] = 10;
     commands[1].transfer.to = copies[1];
-    for (size_t i = 0; i < 2; i++) KILN_CHECK_OK(driver->amend(queue, recording, i, &commands[i]));
+    for (size_t i = 0; i < 2; i++)
+        KILN_CHECK_OK(driver->update_recording(queue, recording, i, &commands[i]));
     KILN_CHECK_OK(driver->replay(queue, recording));
     driver->free_recording(queue, recording);
     download(first, copies[0], sizeof x);

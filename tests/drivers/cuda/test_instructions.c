@@ -1,5 +1,5 @@
-/* The preludes' fragments, swizzles, descriptors and boxes, against a plain loop. Passing both on a
- * GPU and on the emulator holds the emulator to the chip. */
+/* The preludes' fragments, swizzles, descriptors and boxes, against a plain loop. They run on a GPU
+ * and on the emulator, which checks the emulator against the hardware. */
 #include "harness.h"
 
 #include <stdio.h>
@@ -17,7 +17,7 @@ static int element(int seed, int outer, int k) {
     return (int)((unsigned)(seed + outer * 64 + k) * 2654435761u >> 20) % 7 - 3;
 }
 
-/* Only the first `depth` of K is in the array, and the copy engine must supply zeros after it. */
+/* Only the first `depth` of K is in the array, and TMA must supply zeros after it. */
 static kiln_tensor_map operand(route way, int seed, int outer, bool mn_major, int depth) {
     size_t size = kiln_dtype_size(way.type);
     char *data = kiln_test_allocate((size_t)outer * K, size);

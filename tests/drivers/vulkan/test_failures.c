@@ -1,5 +1,5 @@
 /* What the Vulkan driver does when the device fails, and that its validation is really on. Each
- * test spoils the driver, so it runs in a process of its own. */
+ * test breaks the driver, so it runs in a process of its own. */
 #include "support/check.h"
 
 #include "drivers/vulkan/vulkan.h"
