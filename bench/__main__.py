@@ -2,18 +2,27 @@
 
 import argparse
 import importlib
+import importlib.metadata
 import pkgutil
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bench import environment, suites
+from bench.modes import MODES
+
+if TYPE_CHECKING:
+    from bench.report import Table
+    from bench.session import Session
 
 PORTABLE = ("opencl", "vulkan")  # these have a suite of their own
+PEERS = "torch|nvidia-cudnn.*|nvidia-cublas.*|triton|onnxruntime|numpy|tinygrad|kp"
 EXAMPLES = """examples:
+  python -m bench layers --device cuda --json before.json
+  python -m bench layers --device cuda --alone --against before.json -k 'convolutions.*NHWC'
   python -m bench matmul -k '^1024 nn'
-  python -m bench workloads generated --device cuda --dtype f16 -k conv
-  python -m bench workloads --tune 5 --json results.json"""
+  python -m bench workloads --dtype f32 --tune 5"""
 
 
 def _arguments() -> argparse.Namespace:
@@ -26,39 +35,55 @@ def _arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(names)} (default: all)")
-    add("-k", dest="pattern", default="", help="only cases whose name matches this expression")
+    add("-k", dest="pattern", default="", help="only where this matches NAME or 'TITLE: NAME'")
     add("--device", help="a comma-separated list (default: the first of each kind that is present)")
-    add(
-        "--dtype",
-        help="a comma-separated list of f32, tf32, split, f16, bf16 (default: the suite's)",
-    )
+    add("--dtype", help=f"a comma-separated list of {', '.join(MODES)} (default: the suite's)")
     add("--size", help="of matmul: a comma-separated list of N or MxNxK")
-    add("--seconds", type=float, default=0.6, help="spent timing each case (default 0.6)")
+    add("--seconds", type=float, help="spent timing each case (default 0.6, or 0.1 on CUDA)")
     add("--tune", type=float, metavar="SECONDS", help="also time tuned kernels, with this budget")
     add("--threads", type=int, default=environment.usable_threads(), help="for every side")
-    add("--seed", type=int, default=0, help="of the data and the generated graphs (default 0)")
-    add("--count", type=int, default=18, help="of generated graphs (default 18)")
-    add("--json", type=Path, metavar="FILE", help="write every row here")
+    add("--jobs", type=int, help="cases prepared at once (default 1, or --threads on CUDA)")
+    add("--seed", type=int, default=0, help="of the data and the generated cases (default 0)")
+    add("--count", type=int, help="of generated cases in a table (default: the suite's)")
+    add("--alone", action="store_true", help="check and time Kiln, and no peer")
+    add("--against", type=Path, metavar="FILE", help="also give ratios to this earlier --json")
+    add("--json", type=Path, metavar="FILE", help="write each row here as it is finished")
     arguments = parser.parse_args()
     arguments.suites = arguments.suites or names
     if unknown := set(arguments.suites) - set(names):
         parser.error(f"no suite is called {unknown.pop()}; there are {', '.join(names)}")
-    if unknown := set((arguments.dtype or "f32").split(",")) - {
-        "f32",
-        "tf32",
-        "split",
-        "f16",
-        "bf16",
-    }:
-        parser.error(f"--dtype takes f32, tf32, split, f16 and bf16, not '{unknown.pop()}'")
+    arguments.dtype = arguments.dtype.split(",") if arguments.dtype else []
+    if unknown := set(arguments.dtype) - set(MODES):
+        parser.error(f"--dtype takes {', '.join(MODES)}, not '{unknown.pop()}'")
     size = r"[1-9]\d*((x[1-9]\d*){2})?"
     if arguments.size and not re.fullmatch(f"{size}(,{size})*", arguments.size):
         parser.error(f"--size takes N or MxNxK, not '{arguments.size}'")
     try:
-        re.compile(arguments.pattern)
+        arguments.pattern = re.compile(arguments.pattern)
     except re.error as problem:
         parser.error(f"-k: {problem}")
     return arguments
+
+
+def _tables(session: "Session") -> list["Table"]:
+    """Those of the chosen suites, with only the chosen cases."""
+    tables, matches = [], session.options.pattern.search
+    for name in session.options.suites:
+        if (name == "portable") == session.device.startswith(PORTABLE):
+            tables += importlib.import_module(f"bench.suites.{name}").tables(session)
+    for table in tables:
+        table.title += f", on {session.device}"
+        table.cases = [
+            case
+            for case in table.cases
+            if matches(case.name) or matches(f"{table.title}: {case.name}")
+        ]
+    return [table for table in tables if table.cases]
+
+
+def _introduce(about: dict[str, Any]) -> str:
+    devices = "; ".join(f"{name}: {text}" for name, text in about["devices"].items())
+    return f"Kiln {about['kiln']} from {about['build']}, {about['threads']} threads, {devices}"
 
 
 def main() -> int:
@@ -67,6 +92,7 @@ def main() -> int:
 
     # These load the libraries that read the environment.
     import kiln
+    from bench import report, runner
     from bench.session import Session
 
     try:
@@ -76,21 +102,46 @@ def main() -> int:
         ]
     except kiln.Error as problem:
         sys.exit(f"bench: {problem}")
-    kiln.seed(0)
-    sessions = []
-    try:
-        for device in devices:
-            print(f"Kiln {kiln.__version__} on {device}: {device.description}", flush=True)
-            sessions.append(Session(device, arguments))
-            for name in arguments.suites:
-                if (name == "portable") == device.startswith(PORTABLE):
-                    importlib.import_module(f"bench.suites.{name}").run(sessions[-1])
-    finally:
+    installed = {package.name: package for package in importlib.metadata.distributions()}
+    about: dict[str, Any] = {
+        "kiln": kiln.__version__,
+        "build": str(Path(kiln.__file__).parents[1]),
+        "devices": {device: device.description for device in devices},
+        "threads": arguments.threads,
+        "seed": arguments.seed,
+        "peers": {
+            name: importlib.metadata.version(name)
+            for name in sorted(installed)
+            if re.fullmatch(PEERS, name)
+        },
+    }
+    print(_introduce(about))
+    print(", ".join(f"{name} {version}" for name, version in about["peers"].items()), flush=True)
+    earlier: dict[str, Any] = {}
+    if arguments.against:
+        try:
+            about["earlier"], earlier = report.load(arguments.against)
+        except (OSError, ValueError) as problem:
+            sys.exit(f"bench: {arguments.against}: {problem}")
+        print(f"'earlier' is another run, {arguments.against}: {_introduce(about['earlier'])}")
+
+    everything: list[Table] = []
+
+    def save() -> None:
         if arguments.json:
-            Session.save(sessions, arguments.json)
-    if not any(session.cases for session in sessions):
+            report.save(arguments.json, about, everything)
+
+    for device in devices:
+        session = Session(device, argparse.Namespace(**vars(arguments)))
+        everything += (tables := _tables(session))
+        for table in tables:
+            table.earlier = earlier.get(table.title, {})
+        wanted = arguments.jobs or (arguments.threads if session.on_gpu else 1)
+        session.options.jobs = max(1, min(wanted, sum(len(t.cases) for t in tables if t.parallel)))
+        runner.run(session, tables, save)
+    if not everything:
         sys.exit("bench: no case matches")
-    return 1 if any(session.failures for session in sessions) else 0
+    return 1 if any(table.failures for table in everything) else 0
 
 
 if __name__ == "__main__":

@@ -197,7 +197,7 @@ _FAMILIES: dict[str, Callable[[_Dice, str], Problem | None]] = {
 }
 
 
-def _draw(seed: int, position: int, small: bool) -> Problem:
+def draw(seed: int, position: int, small: bool = False) -> Problem:
     family = list(_FAMILIES)[position % len(_FAMILIES)]
     dice = _Dice(f"{seed} {position}")
     dice.small = small
@@ -211,7 +211,7 @@ def _draw(seed: int, position: int, small: bool) -> Problem:
 
 def problems(seed: int, count: int, small: bool = False) -> list[Problem]:
     """The families take turns, and a graph does not depend on `count`."""
-    return [_draw(seed, position, small) for position in range(count)]
+    return [draw(seed, position, small) for position in range(count)]
 
 
 def main() -> None:

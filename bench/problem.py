@@ -14,13 +14,14 @@ Pair: TypeAlias = tuple[int, int]
 
 @dataclass(frozen=True)
 class Convolution:
-    """Of `x` (NCHW) and `w` (OIHW), with any `bias`. With `dy` for `w`: the weight gradient."""
+    """Of `x` (NCHW) and `w` (OIHW), with any `bias`. With `dy` for either: that one's gradient."""
 
     window: Pair = (3, 3)
     stride: Pair = (1, 1)
     padding: tuple[Pair, Pair] = ((1, 1), (1, 1))  # before and after, for rows and for columns
     dilation: Pair = (1, 1)
     groups: int = 1
+    image: Pair = (0, 0)  # the size of `x`, where that is not given
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import numpy as np
 from tinygrad import Context, Device, Tensor, TinyJit
 
 from bench import method
+from bench.modes import Mode
 from bench.problem import Arrays, Convolution, Linear, Problem
-from bench.session import Mode, Session
+from bench.session import Session
 
 BEAM_WIDTH = 2
 _CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -76,7 +77,7 @@ def _in_its_own_context(device: str) -> Iterator[None]:
 def prepare(
     session: Session, problem: Problem, stored: Arrays, mode: Mode, repeats: int
 ) -> tuple[np.ndarray[Any, Any], method.Clock]:
-    """The result in float32, and a clock. Images stay in the layout that the graph has them in."""
+    """The result in float32 with the operation's axes, and a clock. Layouts are the graph's."""
     device = "CUDA" if session.on_gpu else "CPU"
 
     def operand(name: str, array: np.ndarray[Any, Any]) -> Any:
@@ -102,6 +103,8 @@ def prepare(
             for _ in range(3):  # it runs, captures, and then replays
                 replay()
         result = output.float().numpy()
+    if problem.output_order:
+        result = result.transpose(np.argsort(problem.output_order))
     whole = method.finishing_clock(replay, Device[device].synchronize)
 
     def clock(calls: int) -> float:

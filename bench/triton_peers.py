@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 
 Launches: TypeAlias = dict[str, Callable[[], object]]
-VERSION = f"Triton {triton.__version__}"
 
 
 @triton.jit

@@ -6,6 +6,8 @@ from typing import Any
 from bench.environment import ROOT
 from bench.problem import Arrays, Convolution, Formula, Json, Linear, Problem
 
+CALL_ONLY = "conv_zeroview_ast", "full_reduce_op"
+"""So small that they time only a call."""
 _NHWC, _INPUT_CHANNEL_FIRST = (0, 2, 3, 1), (1, 0, 2, 3)
 _EFFICIENTNET_STEM = Convolution(stride=(2, 2), padding=((0, 1), (0, 1)))
 
@@ -88,3 +90,7 @@ def problems() -> list[Problem]:
             output_order=_INPUT_CHANNEL_FIRST,
         ),
     ]
+
+
+def problem(name: str) -> Problem:
+    return next(problem for problem in problems() if problem.name == name)

@@ -1,5 +1,4 @@
-"""The suites. Each module here is one, found by its name, and has a function `run(session)`.
+"""The suites. Each module here is one, found by its name, and has a function `tables(session)`.
 
-A suite asks `session.wants(name)` before each case, measures it inside `session.case(name)` with
-`bench.method.race`, and adds a row to a `session.table`. See matmul.py.
+That yields each `Table` with its `Case`s, and measures nothing. See layers.py.
 """

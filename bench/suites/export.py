@@ -1,32 +1,26 @@
 """Exported C against the library on one thread, and a launch through PyTorch against Triton's."""
 
+import argparse
 import ctypes
-import json
-import os
 import re
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import kiln
-from bench import method
+from bench import fresh, method, vision
 from bench.environment import ROOT
-from bench.session import Session, WrongResult
+from bench.report import Mean, Table, race_columns
+from bench.session import Case, Row, Session, WrongResult
 
-_COLUMNS = {"Kiln us": ".2f", "spread": ".0%", "peer us": ".2f", "ratio": ".2f"}
-
-
-def _row(ours: method.Clock, peer: method.Clock, seconds: float) -> dict[str, float]:
-    result = method.race({"ours": ours}, {"peer": peer}, seconds)
-    own, other = result.ours["ours"], result.peers["peer"]
-    figures = own.seconds * 1e6, own.spread, other.seconds * 1e6, other.seconds / own.seconds
-    return dict(zip(_COLUMNS, figures, strict=True))
+_OF_LIBRARY = "of the library"
 
 
-def _exported_workload(path: str, seconds: float) -> dict[str, float]:
+def _exported_workload(path: str, seconds: float) -> Row:
     graph = kiln.load_graph(path)
     made = graph.make_inputs("cpu")
     names = [entry.name for entry in graph.inputs if not entry.constant]
@@ -45,11 +39,16 @@ def _exported_workload(path: str, seconds: float) -> dict[str, float]:
     pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
     if function(*pointers) or not np.array_equal(output, expected):
         raise WrongResult("the exported function differs from the library")
-    ours, peer = (lambda: function(*pointers)), (lambda: replay(*inputs))
-    return _row(method.host_clock(ours), method.host_clock(peer), seconds)
+    ours, library = map(method.host_clock, (lambda: function(*pointers), lambda: replay(*inputs)))
+    session = Session(kiln.device("cpu"), argparse.Namespace(seconds=seconds, alone=True))
+    return method.race(session, ours, {}, {_OF_LIBRARY: library})
 
 
-def _launch_through_torch(session: Session) -> dict[str, float]:
+def _on_one_thread(session: Session, path: Path) -> Row:
+    return fresh.call(_exported_workload, str(path), session.seconds, KILN_THREADS="1")
+
+
+def _launch_through_torch(session: Session) -> Row:
     import torch
 
     from bench import triton_peers
@@ -57,38 +56,25 @@ def _launch_through_torch(session: Session) -> dict[str, float]:
     source = (ROOT / "examples" / "kernels" / "vector_add.tc").read_text()
     op = kiln.torch.op(source, [2], "(n + #TILE - 1) / #TILE")
     x, y, z = (torch.rand(1000, device="cuda") for _ in range(3))
-    calls = (lambda: op(x, y, z, 1000)), triton_peers.vector_add(x, y, z)
-    for call in calls:
-        z.zero_()
-        call()
+
+    def check(_: Any) -> None:
         if not torch.equal(z, x + y):
             raise WrongResult("the sum differs from PyTorch's")
-    ours, peer = (method.finishing_clock(call, torch.cuda.synchronize) for call in calls)
-    return _row(ours, peer, session.options.seconds)
+        z.zero_()
+
+    check(op(x, y, z, 1000))
+    ours = method.finishing_clock(lambda: op(x, y, z, 1000), torch.cuda.synchronize)
+    peer = method.host_entrant(triton_peers.vector_add(x, y, z), check, torch.cuda.synchronize)
+    return method.race(session, ours, {"Triton": peer})
 
 
-def run(session: Session) -> None:
+def tables(session: Session) -> Iterator[Table]:
     if session.on_gpu:
-        table = session.table("a launch of kiln.torch.op, against one of Triton", _COLUMNS)
-        if session.wants("torch op"):
-            with session.case("torch op"):
-                table.add("torch op", _launch_through_torch(session))
-                table.conclude("ratio", table.rows[0]["ratio"], 1.0)
+        cases = [Case("torch op", _launch_through_torch)]
+        yield Table("a launch of kiln.torch.op", cases, [Mean(1.0)])
         return
-    table = session.table("exported C, against the library on one thread", _COLUMNS)
-    for path in sorted((ROOT / "workloads").glob("*.json")):
-        if not session.wants(f"exported {path.stem}"):
-            continue
-        with session.case(f"exported {path.stem}"):
-            line = [sys.executable, "-m", __name__, str(path), str(session.options.seconds)]
-            environment = {**os.environ, "KILN_THREADS": "1"}
-            done = subprocess.run(line, cwd=ROOT, env=environment, capture_output=True, text=True)
-            if done.returncode:
-                raise WrongResult(done.stderr)
-            table.add(path.stem, json.loads(done.stdout))
-    if table.rows:
-        table.conclude("lowest ratio", min(row["ratio"] for row in table.rows), 0.9)
-
-
-if __name__ == "__main__":  # the number of threads is fixed for a process
-    print(json.dumps(_exported_workload(sys.argv[1], float(sys.argv[2]))))
+    paths = sorted((ROOT / "workloads").glob("*.json"))
+    cases = [Case(path.stem, _on_one_thread, (path,)) for path in paths]
+    label = "without those that time only a call"
+    means = [Mean(None, 0.9, _OF_LIBRARY, label, lambda name: name not in vision.CALL_ONLY)]
+    yield Table("exported C on one thread", cases, means, race_columns(_OF_LIBRARY))

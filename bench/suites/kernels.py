@@ -1,189 +1,192 @@
-"""Tile kernels: against the built-in matmul, and on a GPU against cuBLAS and Triton."""
+"""Tile kernels: against the built-in operations, and on a GPU cuBLAS, cuDNN, PyTorch and Triton."""
 
-import os
-import subprocess
-import sys
+import functools
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
+import torch
+from torch.nn import functional
 
 import kiln
-from bench import method
-from bench.method import Clock
-from bench.session import MODES, Session, WrongResult
+from bench import first_result, fresh, method, pytorch
+from bench.environment import ROOT
+from bench.layers import attention
+from bench.modes import MODES, Mode
+from bench.pytorch import Check, Forms
+from bench.report import Table, race_columns
+from bench.session import Case, Finish, Row, Session
 
-Array: TypeAlias = np.ndarray[Any, Any]
-Sides: TypeAlias = tuple[Clock, dict[str, Clock]]
-
-_ROOT = Path(__file__).parents[2]
-_ORIGINAL = _ROOT.parent / "shared" / "originals" / "matmul_2019.tc"
+_ORIGINAL = ROOT.parent / "shared" / "originals" / "matmul_2019.tc"
 _TILES = "(M + #TM - 1) / #TM, (N + #TN - 1) / #TN"
-_COLUMNS = {
-    "Kiln (us)": ".1f",
-    "spread": ".0%",
-    "peer (us)": ".1f",
-    "ratio": ".2f",
-    "target": ".2f",
-    "peer": "s",
-}
+_BUILT_IN = "of the built-in"
 _SEARCH_SECONDS = 15
+_ROWS, _WIDTH = 16384, 4096
+_CHECKED_ROWS = slice(None, None, 61)
 
 
 def _example(name: str, **defines: Any) -> kiln.Kernel:
-    return kiln.Kernel((_ROOT / "examples" / "kernels" / f"{name}.tc").read_text(), defines)
+    return kiln.Kernel((ROOT / "examples" / "kernels" / f"{name}.tc").read_text(), defines)
 
 
-def _draw(session: Session, dtype: str, *shapes: tuple[int, ...]) -> list[Array]:
-    random = np.random.default_rng(session.options.seed)
-    return [(random.random(shape, np.float32) - 0.5).astype(dtype) for shape in shapes]
+class _Launch(NamedTuple):
+    """Of a kernel that takes its inputs, one output, and numbers."""
+
+    kernel: kiln.Kernel
+    inputs: Sequence[Any]
+    numbers: Sequence[float]
+    grid: str
 
 
-def _check(side: str, found: Array, wanted: Array) -> None:
-    """Against the first rows of the right answer."""
-    error = np.abs(found[: len(wanted)] - wanted).max() / np.abs(wanted).max()
-    if not (error < (4e-3 if found.dtype == np.float16 else 2e-5) and np.isfinite(found).all()):
-        raise WrongResult(f"{side} is off by {error:.3g} of the largest value")
-
-
-def _ours(
+def _prepare(
     session: Session,
-    kernel: kiln.Kernel,
-    arrays: list[Array],
-    wanted: Array,
-    *numbers: float,
-    grid: str,
-) -> Clock:
-    """Tunes it, and checks the last of `arrays`, which is its output."""
-    tensors = [kiln.Tensor(array, device=session.device) for array in arrays]
-    with kiln.tuning.searching(_SEARCH_SECONDS):
-        kernel(*tensors, *numbers, grid=grid)
-    replay = kiln.jit(lambda: kernel(*tensors, *numbers, grid=grid))
-    tensors[-1][...] = np.nan
-    replay()
-    _check("Kiln", tensors[-1].numpy(), wanted)
-    return method.kiln_clock(session.device, replay)
+    launch: _Launch,
+    check: Check,
+    forms: Forms,
+    built_in: Callable[..., kiln.Tensor],
+    target: str,
+) -> Finish:
+    """The kernel is tuned over its own tunables. Its output is like its first input."""
+    inputs = [pytorch.to_kiln(session, x) for x in launch.inputs]
+    output = pytorch.to_kiln(session, launch.inputs[0])
+    peers = pytorch.entrants(session, forms, check)
+    own = method.Captured(session.device, built_in, inputs)
+    check(pytorch.from_kiln(own.output), False)
+
+    def run() -> None:
+        launch.kernel(*inputs, output, *launch.numbers, grid=launch.grid)
+
+    def finish() -> Row:
+        with kiln.tuning.searching(_SEARCH_SECONDS):
+            run()
+        replay = kiln.jit(run)
+        output[...] = kiln.nan
+        replay()
+        check(pytorch.copy_from_kiln(output), False)
+        clock = method.kiln_clock(session.device, replay)
+        return method.race(session, clock, peers, {_BUILT_IN: own.clock}) | {"target": target}
+
+    return finish
 
 
-def _triton(
-    session: Session,
-    arrays: list[Array],
-    wanted: Array,
-    launches: Callable[..., Mapping[str, Callable[[], object]]],
-) -> dict[str, Clock]:
-    from bench import pytorch, triton_peers
+def _triton(launches: Callable[..., Mapping[str, Callable[[], object]]], *inputs: Any) -> Forms:
+    """`launches` is given the module of Triton's kernels, then the inputs and an output."""
+    from bench import triton_peers
 
-    tensors, peers = [pytorch.tensor(session, array, array.dtype.name) for array in arrays], {}
-    for setting, launch in launches(triton_peers, *tensors).items():
-        tensors[-1].fill_(np.nan)
-        launch()
-        _check(f"Triton with {setting}", tensors[-1].cpu().numpy(), wanted)
-        peers[f"{triton_peers.VERSION}, {setting}"] = pytorch.clock(session, launch)
-    return peers
+    def form(setting: str) -> Callable[[], Any]:
+        output = torch.full_like(inputs[0], torch.nan)
+        launch = launches(triton_peers, *inputs, output)[setting]
+        return lambda: (launch(), output)[1]
+
+    return {f"Triton, {name}": form(name) for name in launches(triton_peers, *inputs, inputs[0])}
 
 
-def _matmul(session: Session) -> Sides:
-    size, dtype = (4096, "float16") if session.on_gpu else (1024, "float32")
-    arrays = _draw(session, dtype, (size, size), (size, size), (size,), (size, size))
-    wanted = np.maximum(
-        arrays[0][:64].astype(np.float32) @ arrays[1].astype(np.float32) + arrays[2], 0
+def _in_rows(wanted: Any, mode: Mode) -> Check:
+    return pytorch.close_to(wanted, mode.tolerance, lambda result: result[_CHECKED_ROWS])
+
+
+def _matmul(session: Session) -> Finish:
+    size, mode = (4096, MODES["f16"]) if session.on_gpu else (1024, MODES["f32"])
+    pytorch.configure(session, mode)
+    a, b, bias = (pytorch.normal(session, mode, *[size] * rank) for rank in (2, 2, 1))
+    return _prepare(
+        session,
+        _Launch(
+            _example("matmul", TYPE=getattr(kiln, mode.dtype)), (a, b, bias), [size] * 3, _TILES
+        ),
+        _in_rows((a[_CHECKED_ROWS].double() @ b.double() + bias).relu(), mode),
+        {"cuBLAS" if session.on_gpu else "MKL": lambda: torch._addmm_activation(bias, a, b)},
+        lambda a, b, bias: kiln.relu(a @ b + bias),
+        f"{0.9 if session.on_gpu else 0.8} of the built-in",
     )
-    a, b, bias = (kiln.Tensor(array, device=session.device) for array in arrays[:3])
-    built_in = method.Captured(session.device, lambda: kiln.relu(a @ b + bias))
-    _check("the built-in matmul", built_in.output.numpy(), wanted)
-    kernel = _example("matmul", TYPE=np.dtype(dtype))
-    return _ours(session, kernel, arrays, wanted, size, size, size, grid=_TILES), {
-        f"the built-in, {size} in {dtype}": built_in.clock
-    }
 
 
-def _original(session: Session) -> Sides:
-    from bench import pytorch
-
+def _original(session: Session) -> Finish:
+    pytorch.configure(session, mode := MODES["f16"])
     with warnings.catch_warnings(action="ignore", category=kiln.KernelWarning):
         kernel = kiln.Kernel(_ORIGINAL.read_text())
-    arrays = _draw(session, "float16", *[(4096, 4096)] * 3)
-    wanted = arrays[1].T[:64].astype(np.float32) @ arrays[0].astype(np.float32)
-    name = f"cuBLAS of {pytorch.configure(session, MODES['f16']).split(',')[0]}"
-    a, b = (pytorch.tensor(session, array, "float16") for array in arrays[:2])
-    _check(name, (b.T @ a).cpu().numpy(), wanted)
-    return _ours(session, kernel, arrays, wanted, *[4096] * 6, grid=_TILES), {
-        name: pytorch.clock(session, lambda: b.T @ a)
-    }
-
-
-def _weights(scores: Array) -> Array:
-    weights: Array = np.exp(scores - scores.max(-1, keepdims=True))
-    weights /= weights.sum(-1, keepdims=True)
-    return weights
-
-
-def _softmax(session: Session) -> Sides:
-    arrays = _draw(session, "float32", *[(16384, 4096)] * 2)
-    wanted = _weights(arrays[0][:64].astype(np.float64))
-    kernel = _example("softmax", WIDTH=4096, NUM_WARPS=(4, 8, 16))
-    peers = _triton(
-        session, arrays, wanted, lambda peer, *tensors: peer.by_rows("softmax", *tensors)
+    a, b = (pytorch.normal(session, mode, 4096, 4096) for _ in range(2))
+    return _prepare(
+        session,
+        _Launch(kernel, (a, b), [4096] * 6, _TILES),
+        _in_rows(b.T[_CHECKED_ROWS].double() @ a.double(), mode),
+        {"cuBLAS": lambda: b.T @ a},
+        lambda a, b: b.T @ a,
+        "0.6",
     )
-    return _ours(session, kernel, arrays, wanted, 4096, grid="16384"), peers
 
 
-def _layer_norm(session: Session) -> Sides:
-    arrays = _draw(session, "float32", (16384, 4096), (4096,), (4096,), (16384, 4096))
-    centred = arrays[0][:64] - arrays[0][:64].mean(1, np.float64, keepdims=True)
-    wanted = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * arrays[1] + arrays[2]
-    kernel = _example("layer_norm", WIDTH=4096, NUM_WARPS=(4, 8, 16))
-    peers = _triton(
-        session, arrays, wanted, lambda peer, *tensors: peer.by_rows("layer_norm", *tensors)
+def _softmax(session: Session) -> Finish:
+    pytorch.configure(session, mode := MODES["f32"])
+    x = pytorch.normal(session, mode, _ROWS, _WIDTH)
+    return _prepare(
+        session,
+        _Launch(_example("softmax", WIDTH=_WIDTH, NUM_WARPS=(4, 8, 16)), [x], [_WIDTH], str(_ROWS)),
+        _in_rows(x[_CHECKED_ROWS].double().softmax(1), mode),
+        {"PyTorch": lambda: x.softmax(1)}
+        | _triton(lambda peer, *tensors: peer.by_rows("softmax", *tensors), x),
+        kiln.softmax,
+        "0.95",
     )
-    return _ours(session, kernel, arrays, wanted, 4096, 1e-5, grid="16384"), peers
 
 
-def _attention(session: Session) -> Sides:
-    arrays = _draw(session, "float16", *[(32, 4096, 128)] * 4)
-    q, k, v = (array[:1].astype(np.float32) for array in arrays[:3])
-    wanted = _weights(q @ k.transpose(0, 2, 1)) @ v
-    peers = _triton(session, arrays, wanted, lambda peer, *tensors: peer.attention(1.0, *tensors))
-    return _ours(
-        session, _example("attention"), arrays, wanted, 4096, 1.0, grid="tokens / #TM, 32"
-    ), peers
+def _layer_norm(session: Session) -> Finish:
+    pytorch.configure(session, mode := MODES["f32"])
+    x, affine = (
+        pytorch.normal(session, mode, _ROWS, _WIDTH),
+        pytorch.normal(session, mode, 2, _WIDTH),
+    )
+    kernel = _example("layer_norm", WIDTH=_WIDTH, NUM_WARPS=(4, 8, 16))
+    return _prepare(
+        session,
+        _Launch(kernel, [x, *affine], [_WIDTH, 1e-5], str(_ROWS)),
+        _in_rows(
+            functional.layer_norm(x[_CHECKED_ROWS].double(), [_WIDTH], *affine.double()), mode
+        ),
+        {"PyTorch": functools.partial(functional.layer_norm, x, [_WIDTH], *affine)}
+        | _triton(lambda peer, *tensors: peer.by_rows("layer_norm", *tensors), x, *affine),
+        lambda x, scale, shift: kiln.layer_norm(x, _WIDTH, scale, shift),
+        "0.95",
+    )
 
 
-def _first_launch(session: Session) -> Sides:
-    def seconds(side: str) -> float:
+def _attention(session: Session) -> Finish:
+    pytorch.configure(session, mode := MODES["f16"])
+    heads, tokens, width = 32, 4096, 128
+    (q, k, v), scale = pytorch.normal(session, mode, 3, 1, heads, tokens, width), width**-0.5
+    return _prepare(
+        session,
+        _Launch(_example("attention"), (q, k, v), (tokens, scale), f"tokens / #TM, {heads}"),
+        attention.check(q, k, v, mode),
+        attention.forms(session, q, k, v)
+        | _triton(lambda peer, *tensors: peer.attention(scale, *(x[0] for x in tensors)), q, k, v),
+        kiln.attention,
+        "0.85 of the built-in",
+    )
+
+
+def _first_launch(session: Session) -> Row:
+    def seconds(side: Callable[[str], float]) -> float:
         with tempfile.TemporaryDirectory() as empty:
             caches = dict.fromkeys(("KILN_CACHE", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"), empty)
-            line = [sys.executable, "-m", "bench.first_launch", side, session.device]
-            return float(subprocess.check_output(line, cwd=_ROOT, env={**os.environ, **caches}))
+            return fresh.call(side, session.device, **caches)
 
-    return lambda _: seconds("kiln"), {
-        "Triton, both with empty caches": lambda _: seconds("triton")
-    }
+    row: Row = {"Kiln (us)": seconds(first_result.of_tile_kernel) * 1e6, "target": "3"}
+    if session.options.alone:
+        return row
+    peer = seconds(first_result.of_triton) * 1e6
+    return row | {"peer (us)": peer, "ratio": peer / row["Kiln (us)"], "peer": "Triton"}
 
 
-def run(session: Session) -> None:
-    cases = [("matmul.tc", _matmul, 0.9 if session.on_gpu else 0.8)]
+def tables(session: Session) -> Iterator[Table]:
+    cases = [Case("matmul.tc", _matmul)]
     if session.on_gpu:
-        cases += [("matmul_2019.tc", _original, 0.6)] * _ORIGINAL.exists()
-        cases += [("softmax.tc", _softmax, 0.95), ("layer_norm.tc", _layer_norm, 0.95)]
-        cases += [("attention.tc", _attention, 0.7), ("first launch", _first_launch, 3)]
-    table = session.table(f"tile kernels on {session.device}", _COLUMNS)
-    for name, prepare, target in cases:
-        if not session.wants(name):
-            continue
-        with session.case(name):
-            clock, peers = prepare(session)
-            result = method.race({"Kiln": clock}, peers, session.options.seconds)
-            ours, peer = result.ours["Kiln"], result.peers[result.best_peer]
-            row = (
-                ours.seconds * 1e6,
-                ours.spread,
-                peer.seconds * 1e6,
-                peer.seconds / ours.seconds,
-                target,
-                result.best_peer,
-            )
-            table.add(name, dict(zip(_COLUMNS, row, strict=True)))
+        cases += [Case("matmul_2019.tc", _original)] * _ORIGINAL.exists()
+        cases += [Case("softmax.tc", _softmax), Case("layer_norm.tc", _layer_norm)]
+        cases += [Case("attention.tc", _attention)]
+    columns = {**race_columns(_BUILT_IN), "target": "s"}
+    yield Table("tile kernels", cases, (), columns, parallel=True)
+    if session.on_gpu:
+        title = "from source to a result, once, with empty caches"
+        yield Table(title, [Case("first launch", _first_launch)], (), columns)

@@ -1,112 +1,89 @@
-"""Whole models: against ONNX Runtime on the CPU, and PyTorch's CUDA graphs on a GPU."""
+"""Whole models: against ONNX Runtime on the CPU, and torch.compile with graph replay on a GPU."""
 
-import json
-import os
-import statistics
-import subprocess
-import sys
+import copy
+import functools
 import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+import torch
 
 import kiln
-from bench import method, models
-from bench.environment import ROOT
-from bench.session import Mode, Session, WrongResult
+from bench import first_result, fresh, method, models, onnx_runtime, pytorch
+from bench.modes import Mode
+from bench.report import Mean, Table
+from bench.session import Case, Finish, Row, Session
 
-_COLUMNS = {"Kiln ms": ".3f", "spread": ".0%", "peer ms": ".3f", "ratio": ".2f", "error": ".0e"}
 _COSTS = {"cold s": ".2f", "warm s": ".2f", "peak MB": ".0f", "peer MB": ".0f"}
+_LARGE = "resnet50", "vit", "convnext", "mobilenetv3", "bert"
+_LAYERS_OF_ROUNDING = 10  # a model's error, over that of one product
 
 
-def _runtime(path: Path | str, threads: int) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-
-
-def _pytorch_clock(session: Session, name: str, inputs: dict[str, Any], mode: Mode) -> method.Clock:
-    """It needs no download: its weights are random, which does not change its speed."""
-    import torch
-
-    from bench import pytorch
-
-    pytorch.configure(session, mode)
+def _forms(session: Session, module: Any, inputs: dict[str, Any], mode: Mode) -> pytorch.Forms:
+    """Eager in each layout. Compiling is slow, and tensor cores always want the channels last."""
+    torch.compiler.reset()
     dtype = getattr(torch, mode.dtype)
-    with torch.device("cuda"):
-        module = models.in_pytorch(name, pretrained=False).to(dtype)
-    tensors = [torch.from_numpy(x).cuda() for x in inputs.values()]
-    tensors = [x.to(dtype) if x.is_floating_point() else x for x in tensors]
-    if name.startswith("resnet") and mode.name != "f32":
-        module = module.to(memory_format=torch.channels_last)
-        tensors = [tensors[0].contiguous(memory_format=torch.channels_last)]
-    with torch.no_grad():
-        return pytorch.clock(session, lambda: module(*tensors), 1)
+    forms: pytorch.Forms = {}
+    tensors = [torch.from_numpy(x).to(pytorch.place(session)) for x in inputs.values()]
+    layouts = {"": torch.contiguous_format}
+    if "pixel_values" in inputs:
+        layouts = {" NHWC": torch.channels_last, " NCHW": torch.contiguous_format}
+    for name, layout in layouts.items():
+        laid_out = copy.deepcopy(module).to(pytorch.place(session), dtype, memory_format=layout)
+        given = [x.to(dtype, memory_format=layout) if x.ndim == 4 else x for x in tensors]
+        if name != " NCHW" or mode.name == "f32":
+            forms[f"compiled{name}"] = functools.partial(pytorch.compiled(laid_out), *given)
+        forms[f"eager{name}"] = functools.partial(laid_out, *given)
+    return forms
 
 
-def _measure(session: Session, name: str, batch: int, mode: Mode) -> dict[str, float]:
-    path, inputs = models.path_of(name), models.inputs_for(name, batch)
-    runtime = _runtime(path, session.options.threads)
+def _check(session: Session, module: Any, inputs: dict[str, Any], mode: Mode) -> pytorch.Check:
+    """The first and the last of the batch, against the module in float32 on the CPU."""
+    ends = [0, -1]
+    wanted = module(*(torch.from_numpy(x[ends]) for x in inputs.values()))
+    tolerance = mode.tolerance * _LAYERS_OF_ROUNDING
+    return pytorch.close_to(wanted.to(pytorch.place(session)), tolerance, lambda y: y[ends])
+
+
+def _prepare(session: Session, name: str, batch: int, mode: Mode) -> Finish:
+    pytorch.configure(session, mode)
+    module, inputs = models.with_random_weights(name), models.inputs_for(name, batch)
+    check, path = _check(session, module, inputs, mode), models.random_path_of(name, module)
     model = kiln.load_onnx(path, session.device, dtype=mode.dtype)
     tensors = {key: kiln.Tensor(x, device=session.device) for key, x in inputs.items()}
-    expected, found = runtime.run(None, inputs)[0], next(iter(model(tensors).values())).numpy()
-    error = float(np.abs(found - expected).max() / np.ptp(expected))
-    if not error < (1e-4 if mode.name == "f32" else 2e-2):
-        raise WrongResult(f"the output differs from ONNX Runtime's by {error:.1e} of its range")
-    peer = method.host_clock(lambda: runtime.run(None, inputs))
-    if session.on_gpu:
-        peer = _pytorch_clock(session, name, inputs, mode)
+    check(pytorch.from_kiln(model(tensors)["output"]), False)
+    forms: pytorch.Forms = {}
+    if session.on_gpu and not session.options.alone:
+        forms = _forms(session, module, inputs, mode)
+    elif not session.options.alone:
+        runtime = onnx_runtime.load(path, session.options.threads)
+        forms = {"ONNX Runtime": lambda: runtime.run(None, inputs)[0]}
     ours = method.kiln_clock(session.device, lambda: model(tensors))
-    result = method.race({"Kiln": ours}, {"peer": peer}, session.options.seconds)
-    own, other = result.ours["Kiln"], result.peers["peer"]
-    row = own.seconds * 1e3, own.spread, other.seconds * 1e3, other.seconds / own.seconds, error
-    return dict(zip(_COLUMNS, row, strict=True))
+    return functools.partial(method.race, session, ours, pytorch.entrants(session, forms, check))
 
 
-def _first_result(side: str, name: str, threads: int) -> list[float]:
-    """Seconds from loading to the first result, and the process's peak megabytes."""
-    path, inputs = models.path_of(name), models.inputs_for(name, 1)
-    start = time.perf_counter()
-    if side == "kiln":
-        kiln.load_onnx(path, "cpu")(inputs)
-    else:
-        _runtime(path, threads).run(None, inputs)
-    status = Path("/proc/self/status").read_text()
-    return [time.perf_counter() - start, int(status.split("VmHWM:")[1].split()[0]) / 1e3]
-
-
-def _costs(session: Session, name: str) -> dict[str, float]:
-    def first(side: str, cache: str) -> Any:
-        line = [sys.executable, "-m", __name__, side, name, str(session.options.threads)]
-        environment = {**os.environ, "KILN_CACHE": cache}
-        return json.loads(subprocess.check_output(line, cwd=ROOT, env=environment))
-
+def _costs(session: Session, name: str) -> Row:
+    path, threads = str(models.random_path_of(name)), session.options.threads
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm, peer = (first(side, cache) for side in ("kiln", "kiln", "peer"))
-    return dict(zip(_COSTS, (cold[0], *warm, peer[1]), strict=True))
+        cold, warm = (
+            fresh.call(first_result.of_model, name, path, KILN_CACHE=cache) for _ in range(2)
+        )
+    row = {"cold s": cold[0], "warm s": warm[0], "peak MB": warm[1]}
+    if not session.options.alone:
+        row["peer MB"] = fresh.call(first_result.of_onnx_runtime, name, path, threads)[1]
+    return row
 
 
-def run(session: Session) -> None:
-    for mode in session.modes("f32,f16" if session.on_gpu else "f32"):
-        table = session.table(f"models in {mode.name} on {session.device}", _COLUMNS)
-        for name in models.REPOSITORIES:
-            for batch in (1, 16):
-                if session.wants(case := f"{name} batch {batch}"):
-                    with session.case(f"{case} {mode.name}"):
-                        table.add(case, _measure(session, name, batch, mode))
-        if table.rows:
-            mean = statistics.geometric_mean(row["ratio"] for row in table.rows)
-            table.conclude("geometric mean", mean, 0.9)
-    table = session.table("loading a model, up to its first result", _COSTS)
-    for name in models.REPOSITORIES:
-        if not session.on_gpu and session.wants(f"{name} first result"):
-            with session.case(f"{name} first result"):
-                table.add(name, _costs(session, name))
-
-
-if __name__ == "__main__":
-    print(json.dumps(_first_result(sys.argv[1], sys.argv[2], int(sys.argv[3]))))
+def tables(session: Session) -> Iterator[Table]:
+    large = Mean(1.25, 1.0, label=", ".join(_LARGE), counts=lambda case: case.split()[0] in _LARGE)
+    for mode in session.modes("f16 f32", "bf16") if session.on_gpu else session.modes("f32"):
+        cases = [
+            Case(f"{name} batch {batch}", _prepare, (name, batch, mode))
+            for name in models.NAMES
+            for batch in (1, 64 if session.on_gpu else 16)
+        ]
+        means = [Mean(), large] if session.on_gpu and mode.name != "f32" else [Mean(0.9)]
+        yield Table(f"models in {mode.name}", cases, means, parallel=True)
+    if not session.on_gpu:
+        cases = [Case(name, _costs, (name,)) for name in models.NAMES]
+        yield Table("loading a model, up to its first result", cases, (), _COSTS, "warm s")

@@ -3,29 +3,20 @@
 import functools
 import importlib.util
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import kiln
 from bench import clblast, method
-from bench.method import Clock
-from bench.session import Session, WrongResult
+from bench.method import Clock, Entrant
+from bench.report import Table, race_columns
+from bench.session import Case, Row, Session, WrongResult
 from examples import vulkan_benchmark
 
 Array: TypeAlias = np.ndarray[Any, Any]
-Peers: TypeAlias = Iterator[tuple[str, float, dict[str, Clock]]]  # each kind with its target
 
-_COLUMNS = {
-    "Kiln (us)": ".1f",
-    "spread": ".0%",
-    "peer (us)": ".1f",
-    "ratio": ".2f",
-    "tuned ratio": ".2f",
-    "target": ".2f",
-    "peer": "s",
-}
 _COUNTER = """#version 450
 layout(local_size_x = 1) in;
 layout(set = 0, binding = 0) buffer Count { float count[]; };
@@ -33,52 +24,69 @@ void main() { count[0] += 1; }
 """
 
 
-def _check(side: str, found: Array, a: Array, b: Array) -> None:
+def _check(a: Array, b: Array, found: Array) -> None:
     rows = slice(None, None, max(1, len(a) // 64))
     wanted = a[rows].astype(np.float64) @ b
     error = np.abs(found[rows] - wanted).max() / np.abs(wanted).max()
     if not error < (2e-3 if a.dtype == np.float16 else 2e-5):
-        raise WrongResult(f"{side} is off by {error:.3g} of the largest value")
+        raise WrongResult(f"the product is off by {error:.3g} of the largest value")
 
 
 def _generated(device: str, a: Array, b: Array) -> Clock:
     x, y = kiln.Tensor(a, device=device), kiln.Tensor(b, device=device)
     replay = kiln.jit(lambda: x @ y)
-    _check(f"Kiln on {device}", replay().numpy(), a, b)
+    _check(a, b, replay().numpy())
     return method.finishing_clock(replay, kiln.device(device).synchronize)
 
 
-def _float32_peers(device: kiln.Device, a: Array, b: Array) -> Peers:
-    if "cuda" in kiln.devices():
-        yield "CUDA", 0.75, {"Kiln on CUDA": _generated("cuda", a, b)}
-    if device.startswith("opencl") and clblast.is_installed():
-        product = clblast.Product(device.description, a, b)
-        product()
-        _check("CLBlast", product.result(), a, b)
-        yield "CLBlast", 1, {"CLBlast": method.finishing_clock(product, product.wait)}
-    if device.startswith("vulkan"):
-        shaders = dict(
-            vulkan_benchmark.contenders(*(kiln.Tensor(m, device=device) for m in (a, b)))
+def _cuda(device: kiln.Device, a: Array, b: Array) -> dict[str, Entrant]:
+    return {"Kiln on CUDA": lambda: _generated("cuda", a, b)}
+
+
+def _clblast(device: kiln.Device, a: Array, b: Array) -> dict[str, Entrant]:
+    product = clblast.Product(device.description, a, b)
+    return {
+        "CLBlast": method.host_entrant(
+            product, lambda _: _check(a, b, product.result()), product.wait
         )
-        del shaders["kiln"]
-        for name, multiply in shaders.items():
-            _check(name, multiply().numpy(), a, b)
-        clocks = {n: method.finishing_clock(f, device.synchronize) for n, f in shaders.items()}
-        yield "shaders", 2, clocks
+    }
 
 
-def _float16_peers(device: kiln.Device, a: Array, b: Array) -> Peers:
+def _shaders(device: kiln.Device, a: Array, b: Array) -> dict[str, Entrant]:
+    shaders = vulkan_benchmark.contenders(*(kiln.Tensor(m, device=device) for m in (a, b)))
+    return {
+        name: method.host_entrant(call, lambda c: _check(a, b, c.numpy()), device.synchronize)
+        for name, call in shaders
+        if name != "kiln"
+    }
+
+
+def _cublas(device: kiln.Device, a: Array, b: Array) -> dict[str, Entrant]:
     import torch
 
     x, y = (torch.from_numpy(m).cuda() for m in (a, b))
-    _check("cuBLAS", (x @ y).cpu().numpy(), a, b)
-    clock = method.finishing_clock(lambda: x @ y, torch.cuda.synchronize)
-    yield "cuBLAS", 0.35, {f"cuBLAS of PyTorch {torch.__version__}": clock}
+    peer = method.host_entrant(
+        lambda: x @ y, lambda c: _check(a, b, c.cpu().numpy()), torch.cuda.synchronize
+    )
+    return {"cuBLAS": peer}
 
 
-def _replays(device: kiln.Device, dispatches: int) -> tuple[dict[str, Clock], Peers]:
+def _product(
+    session: Session, size: int, dtype: str, peers: Callable[..., dict[str, Entrant]], target: float
+) -> Row:
+    random = np.random.default_rng(session.options.seed)
+    a, b = (random.random((2, size, size), np.float32) - 0.5).astype(dtype)
+    ours = {"untuned": _generated(session.device, a, b)}
+    if session.options.tune:
+        with kiln.tuning.searching(session.options.tune):
+            ours["tuned"] = _generated(session.device, a, b)
+    return method.race(session, ours, peers(session.device, a, b)) | {"target": target}
+
+
+def _replays(session: Session, dispatches: int) -> Row:
     import kp
 
+    device = session.device
     line = ["glslc", "-fshader-stage=compute", "-", "-o", "-"]
     spirv = subprocess.run(line, input=_COUNTER.encode(), capture_output=True, check=True).stdout
     names = [entry["device_name"] for entry in kp.Manager().list_devices()]
@@ -96,41 +104,27 @@ def _replays(device: kiln.Device, dispatches: int) -> tuple[dict[str, Clock], Pe
     if ours.item() != dispatches or theirs.data()[0] == 0:
         raise WrongResult(f"Kiln counted {ours.item()}, and Kompute {theirs.data()[0]}")
     replay = functools.partial(lambda *_alive: recorded.eval(), manager, algorithm)
-    peers = ("Kompute", 1.0, {f"Kompute {kp.__version__}": method.host_clock(replay)})
-    return {"untuned": method.host_clock(sequence.run)}, iter([peers])
+    peers = {"Kompute": lambda: method.host_clock(replay)}
+    return method.race(session, method.host_clock(sequence.run), peers) | {"target": 1}
 
 
-def _products(session: Session, size: int, dtype: str) -> tuple[dict[str, Clock], Peers]:
-    random = np.random.default_rng(session.options.seed)
-    a, b = (random.random((2, size, size), np.float32) - 0.5).astype(dtype)
-    ours = {"untuned": _generated(session.device, a, b)}
-    if session.options.tune:
-        with kiln.tuning.searching(session.options.tune):
-            ours["tuned"] = _generated(session.device, a, b)
-    return ours, (_float16_peers if dtype == "float16" else _float32_peers)(session.device, a, b)
-
-
-def run(session: Session) -> None:
-    device = session.device
+def tables(session: Session) -> Iterator[Table]:
+    device, has_cuda = session.device, "cuda" in kiln.devices()
+    is_vulkan = device.startswith("vulkan")
     size = int(
-        (session.options.size or ("4096" if "cuda" in kiln.devices() else "512"))
-        .split(",")[0]
-        .split("x")[0]
+        (session.options.size or ("4096" if has_cuda else "512")).split(",")[0].split("x")[0]
     )
-    cases = {f"f32 {size}": functools.partial(_products, session, size, "float32")}
-    if "matrices" in device.limits.features and "cuda" in kiln.devices():
-        cases[f"f16 {size}"] = functools.partial(_products, session, size, "float16")
-    if device.startswith("vulkan") and importlib.util.find_spec("kp"):
-        cases |= {f"replay of {n}": functools.partial(_replays, device, n) for n in (1, 100)}
-    table = session.table(f"matmul and sequences on {device}", _COLUMNS)
-    for name in filter(session.wants, cases):
-        with session.case(name):
-            ours, kinds = cases[name]()
-            for kind, target, peers in kinds:
-                result = method.race(ours, peers, session.options.seconds)
-                untuned, peer = result.ours["untuned"], result.peers[result.best_peer].seconds
-                row = {"Kiln (us)": untuned.seconds * 1e6, "spread": untuned.spread}
-                row |= {"peer (us)": peer * 1e6, "ratio": peer / untuned.seconds, "target": target}
-                if "tuned" in ours:
-                    row["tuned ratio"] = peer / result.ours["tuned"].seconds
-                table.add(f"{name}, {kind}", {**row, "peer": result.best_peer})
+    races = [
+        (has_cuda, "float32", "CUDA", _cuda, 0.75),
+        (not is_vulkan and clblast.is_installed(), "float32", "CLBlast", _clblast, 1),
+        (is_vulkan, "float32", "shaders", _shaders, 2),
+        (is_vulkan and has_cuda, "float16", "cuBLAS", _cublas, 0.6),
+    ]
+    cases = [
+        Case(f"{dtype} {size}, {name}", _product, (size, dtype, peers, target))
+        for is_possible, dtype, name, peers, target in races
+        if is_possible
+    ]
+    if is_vulkan and importlib.util.find_spec("kp"):
+        cases += [Case(f"replay of {count}", _replays, (count,)) for count in (1, 100)]
+    yield Table("matmul and sequences", cases, (), race_columns("target"))

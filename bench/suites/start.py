@@ -3,12 +3,14 @@
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from bench.method import Timing
-from bench.session import Session, WrongResult
+from bench.report import Table
+from bench.session import Case, Row, Session, WrongResult
 
 _RUNS = {"cold": 3, "warm": 9}
 
@@ -27,18 +29,21 @@ def _run_once(session: Session, folder: Path, cache: Path) -> tuple[float, int]:
     return seconds, report["compiles"]
 
 
-def run(session: Session) -> None:
-    columns = {"ms": ".1f", "spread": ".0%", "compiles": "d"}
-    table = session.table(f"a process that does one 256x256 matmul on {session.device}", columns)
+def _measure(session: Session, name: str) -> Row:
     random = np.random.default_rng(session.options.seed)
-    for name in filter(session.wants, _RUNS):
-        with session.case(f"start {name}"), tempfile.TemporaryDirectory() as temporary:
-            folder = Path(temporary)
-            for operand in "a", "b":
-                np.save(folder / operand, random.random((256, 256), np.float32))
-            caches = [folder / str(i if name == "cold" else 0) for i in range(_RUNS[name])]
-            if name == "warm":
-                _run_once(session, folder, caches[0])
-            runs = [_run_once(session, folder, cache) for cache in caches]
-            seconds, spread = Timing.of([seconds for seconds, _ in runs])
-            table.add(name, {"ms": seconds * 1e3, "spread": spread, "compiles": runs[-1][1]})
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for operand in "a", "b":
+            np.save(folder / operand, random.random((256, 256), np.float32))
+        caches = [folder / str(i if name == "cold" else 0) for i in range(_RUNS[name])]
+        if name == "warm":
+            _run_once(session, folder, caches[0])
+        runs = [_run_once(session, folder, cache) for cache in caches]
+    seconds, spread = Timing.of([seconds for seconds, _ in runs])
+    return {"ms": seconds * 1e3, "spread": spread, "compiles": runs[-1][1]}
+
+
+def tables(session: Session) -> Iterator[Table]:
+    cases = [Case(name, _measure, (name,)) for name in _RUNS]
+    columns = {"ms": ".1f", "spread": ".0%", "compiles": "d"}
+    yield Table("a process that does one 256x256 matmul", cases, (), columns, "ms")

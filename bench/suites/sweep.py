@@ -2,20 +2,26 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 
-from bench.session import Session
+from bench.modes import Mode
+from bench.report import Table
+from bench.session import Case, Row, Session
+
+_COLUMNS = {"shapes": "d", "failures": "d", "compiles": "d", "seconds": ".1f"}
 
 
-def run(session: Session) -> None:
-    columns = {"shapes": "d", "failures": "d", "compiles": "d", "seconds": ".1f"}
-    table = session.table(f"kiln sweep on {session.device}, from an empty cache", columns)
-    for mode in session.modes("f32,f16,bf16"):
-        if not session.wants(name := f"sweep {mode.name}"):
-            continue
-        with session.case(name), tempfile.TemporaryDirectory() as cache:
-            report = session.command(
-                *("sweep", "--m", "1:32", "--n", "1:32", "--k", "1:32", "--dtype", mode.dtype),
-                *("--precision", mode.precision or "full"),
-                environment={**os.environ, "KILN_CACHE": cache},
-            )
-            table.add(name, {heading: report[heading] for heading in columns})
+def _sweep(session: Session, mode: Mode) -> Row:
+    with tempfile.TemporaryDirectory() as cache:
+        report = session.command(
+            *("sweep", "--m", "1:32", "--n", "1:32", "--k", "1:32", "--dtype", mode.dtype),
+            *("--precision", mode.precision or "full"),
+            environment={**os.environ, "KILN_CACHE": cache},
+        )
+    return {heading: report[heading] for heading in _COLUMNS}
+
+
+def tables(session: Session) -> Iterator[Table]:
+    modes = session.modes("f32 f16 bf16", "tf32", "split")
+    cases = [Case(f"sweep {mode.name}", _sweep, (mode,)) for mode in modes]
+    yield Table("kiln sweep, from an empty cache", cases, (), _COLUMNS, "seconds")
