@@ -1,66 +1,106 @@
-"""The benchmark's own parts: its method, its peers and its report."""
+"""The benchmark's own parts: its method, its report, and a run from end to end."""
 
-import argparse
 import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
+import torch
 
-from bench import generator, graph_suite, method, pytorch, vision
+import kiln
+from bench import method, pytorch
 from bench.environment import ROOT
-from bench.session import MODES, Session, WrongResult
-from workloads import oracle
-
-SESSION = Session("cpu", argparse.Namespace(tune=0))
-QUICK_WORKLOADS = [problem for problem in vision.problems() if "cifar" not in problem.name]
+from bench.report import Mean, Table
+from bench.session import Case, WrongResult
+from scripts import draw_chart
 
 
-def test_sides_take_turns_and_a_hopeless_peer_drops_out():
+def test_sides_take_turns_and_a_hopeless_peer_drops_out(session):
     turns = []
 
     def clock(name, seconds):
         return lambda _: turns.append(name) or seconds
 
-    peers = {"slow": clock("s", 9.0), "fast": clock("f", 3.0)}
-    result = method.race({"ours": clock("o", 2.0)}, peers, seconds=0)
+    session.options.seconds = 1e-9
+    peers = {"slow": lambda: clock("s", 9.0), "fast": lambda: clock("f", 3.0)}
+    row = method.race(session, clock("o", 2.0), peers)
     assert "".join(turns) == "osf" + "osf" + "of"
-    assert (result.best_peer, result.ours["ours"]) == ("fast", (2.0, 0))
+    assert (row["peer"], row["Kiln (us)"], row["ratio"]) == ("fast", 2e6, 1.5)
 
 
-def test_a_seed_fixes_the_graphs():
-    first, again, other = ([p.graph for p in generator.problems(seed, 6)] for seed in (1, 1, 2))
-    assert first == again != other
+def test_a_form_that_throws_or_is_wrong_leaves_the_race(session):
+    wanted = torch.ones(3)
+    forms = {"throws": lambda: 1 / 0, "wrong": lambda: -wanted, "right": lambda: wanted}
+    entrants = pytorch.entrants(session, forms, pytorch.close_to(wanted, 1e-6))
+    row = method.race(session, lambda _: 1.0, entrants)
+    assert list(row["all peers (us)"]) == ["right"]
+    assert [why.split(":")[0] for why in row["notes"].values()] == [
+        "ZeroDivisionError",
+        "WrongResult",
+    ]
+    del entrants["right"]
+    with pytest.raises(WrongResult, match="no peer is left"):
+        method.race(session, lambda _: 1.0, entrants)
 
 
-def test_operations_are_counted_as_the_workloads_page_does():
-    flops = {problem.name: problem.work()[0] for problem in vision.problems()}
-    assert flops.keys() == {path.stem for path in (ROOT / "workloads").glob("*.json")}
-    assert (flops["full_reduce_op"], round(flops["first_op_conv"], -4)) == (1544, 58.46e6)
-
-
-@pytest.mark.parametrize(
-    "problem", QUICK_WORKLOADS + generator.problems(2, 36, small=True), ids=lambda p: p.name
-)
-def test_kiln_and_every_form_of_the_peer_compute_the_graph(problem):
-    stored = oracle.make_inputs(problem.graph, 0)
-    judge = graph_suite.Judge(problem, stored, MODES["f32"])
-    assert graph_suite.checked_forms(SESSION, problem, stored, MODES["f32"], judge)
-    assert graph_suite.checked_peers(SESSION, problem, stored, MODES["f32"], judge, 1)
+@pytest.mark.parametrize("fault", [torch.nan, torch.inf, 1.1])
+def test_one_wrong_element_fails_a_check(fault):
+    result = torch.ones(10_000)
+    check = pytorch.close_to(result.double(), 1e-2)
+    check(result, False)
+    result[-1] = fault
     with pytest.raises(WrongResult):
-        size = np.prod(problem.graph["nodes"][-1]["shape"])
-        judge.check("a wrong side", pytorch.tensor(SESSION, np.full(size, 0.5), "float32"))
+        check(result, False)
 
 
-def test_a_run_prints_tables_and_writes_json(tmp_path):
-    suites = "matmul", "workloads", "start"
-    options = "--size=65x64x63", "-k", "63 tn|^reduce_op|warm", "--seconds=0.01", "--device=cpu"
-    line = [sys.executable, "-m", "bench", *suites, *options, "--json", tmp_path / "bench.json"]
-    text = subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
-    tables = json.loads((tmp_path / "bench.json").read_text())["devices"][0]["tables"]
-    (matmul,), (workload,), (start,) = (table["rows"] for table in tables)
-    assert matmul["ratio"] == pytest.approx(matmul["Kiln GFLOPS"] / matmul["peer GFLOPS"])
+def test_repeats_each_run_and_weights_are_prepared_once(session):
+    x, w = (pytorch.to_kiln(session, torch.rand(32, 32)) for _ in range(2))
+    captured = method.Captured("cpu", lambda x: x @ kiln.softmax(w), [x], repeats=5)
+    assert (captured.repeats, captured.facts["kernels"]) == (5, 1)
+
+
+def test_a_mean_comes_with_its_lowest_and_with_what_failed(capsys):
+    ratios = {"a": 4.0, "b": 0.25, "c": 8.0, "call": 100.0}
+    cases = [Case(name, print) for name in (*ratios, "broken")]
+    table = Table("title", cases, [Mean(1.5, 0.5, counts=lambda name: name != "call")])
+    for name, ratio in ratios.items():
+        table.add(name, {"ratio": ratio})
+    table.add("broken", "why")
+    table.conclude()
+    assert capsys.readouterr().out.splitlines()[-1] == (
+        "  ratio: geometric mean 2.00 (meets 1.5) over 3, lowest 0.25 (MISSES 0.5) in b;"
+        " 1 more FAILED"
+    )
+
+
+def bench(*words):
+    line = [sys.executable, "-m", "bench", *words, "--seconds=0.01", "--device=cpu"]
+    return subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_a_run_prints_tables_and_writes_json_that_a_later_one_compares_with(tmp_path):
+    first, second = tmp_path / "first.json", tmp_path / "second.json"
+    chosen = "--size=65x64x63", "-k", "63 tn|^1x1_6_24|warm"
+    text = bench("matmul", "workloads", "start", *chosen, "--json", first)
+    (matmul,), (workload,), (start,) = (t["rows"] for t in json.loads(first.read_text())["tables"])
+    assert matmul["ratio"] == pytest.approx(matmul["peer (us)"] / matmul["Kiln (us)"])
     assert workload["peer (us)"] == min(workload["all peers (us)"].values())
-    assert (workload["kernels"], start["compiles"]) == (2, 0)
+    assert start["compiles"] == 0
     assert all(f"\n{row['case']} " in text for row in (matmul, workload, start))
+
+    text = bench("matmul", *chosen, "--alone", "--against", first, "--json", second)
+    (alone,) = json.loads(second.read_text())["tables"][0]["rows"]
+    assert "ratio" not in alone and "to earlier peer: geometric mean" in text
+    assert alone["to earlier peer"] == pytest.approx(matmul["peer (us)"] / alone["Kiln (us)"])
+    assert alone["to earlier Kiln"] == pytest.approx(matmul["Kiln (us)"] / alone["Kiln (us)"])
+
+
+def test_the_chart_is_that_of_the_headline_table():
+    page = (ROOT / "docs" / "performance.md").read_text()
+    assert draw_chart.chart(page) == (ROOT / "docs" / "performance.svg").read_text()
+
+
+@pytest.mark.parametrize("cell", ["1.2", "0.5 (0.7)", "0 (0)"])
+def test_a_headline_needs_a_mean_and_its_lowest(cell):
+    with pytest.raises(ValueError, match="a mean and then its lowest"):
+        draw_chart.chart(f"| Work | CPU |\n|---|--:|\n| sums | {cell} |")
