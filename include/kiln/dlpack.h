@@ -33,6 +33,10 @@ KILN_API struct DLManagedTensorVersioned *kiln_to_dlpack(kiln_tensor *tensor, ki
 KILN_API kiln_tensor *kiln_from_dlpack_legacy(struct DLManagedTensor *managed);
 KILN_API struct DLManagedTensor *kiln_to_dlpack_legacy(kiln_tensor *tensor, kiln_sharing sharing);
 
+/* Whether a kernel's stores to the tensor go to memory that another library sees. That needs
+ * row-major memory. */
+KILN_API bool kiln_shares_memory(const kiln_tensor *tensor);
+
 /* For callers without dlpack.h: the address of the first element, and the deleters. */
 KILN_API void *kiln_dlpack_data(const struct DLManagedTensorVersioned *managed);
 KILN_API void kiln_dlpack_free(struct DLManagedTensorVersioned *managed);

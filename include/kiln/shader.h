@@ -36,6 +36,8 @@ KILN_API kiln_shader *kiln_shader_create(kiln_device *device, kiln_shader_langua
 KILN_API void kiln_shader_free(kiln_shader *shader);
 /* The three sizes of its work groups, for as long as the shader. */
 KILN_API const int *kiln_shader_local_size(const kiln_shader *shader);
+/* Whether it may store to the buffer at this position of a dispatch. */
+KILN_API bool kiln_shader_writes(const kiln_shader *shader, size_t position);
 
 typedef struct kiln_dispatch {
     /* On Vulkan the one at position n has set 0 and binding n. Elsewhere they are the pointer

@@ -75,10 +75,14 @@ static kiln_tensor *take_over(PyObject *capsule) {
     return tensor;
 }
 
+/* from_dlpack(capsule, is_copy) */
 KILN_PY_FUNCTION(from_dlpack) {
     kiln_py_call call;
-    bool ready = kiln_py_begin(&call, "from_dlpack", "O", arguments, count);
-    return kiln_py_end(&call, ready ? kiln_py_wrap(take_over(arguments[0])) : NULL);
+    bool ready = kiln_py_begin(&call, "from_dlpack", "Ob", arguments, count);
+    PyObject *tensor = ready ? kiln_py_wrap(take_over(arguments[0])) : NULL;
+    if (tensor && !call.values[1].flag)
+        ((kiln_py_tensor_object *)tensor)->origin = Py_NewRef(Py_None);
+    return kiln_py_end(&call, tensor);
 }
 
 static PyObject *dlpack_pair(const kiln_device *device) {

@@ -36,6 +36,16 @@ void kiln_py_relock(PyThreadState *state);
 
 /* tensor.c: the base class of kiln.Tensor. */
 
+typedef struct kiln_py_tensor_object {
+    PyObject base;
+    kiln_tensor *handle; /* never NULL, and never replaced */
+    /* For a view, a weak reference to the oldest living tensor that it came from, or None if that
+     * is another library's. Otherwise NULL. */
+    PyObject *origin;
+    bool is_loop_row, is_temporary; /* see writes.c */
+    bool is_written;                /* through this object, since it was made */
+} kiln_py_tensor_object;
+
 bool kiln_py_add_tensor_type(PyObject *module);
 /* Names the subclass that results are made as. */
 bool kiln_py_set_tensor_class(PyObject *subclass);
@@ -45,6 +55,17 @@ kiln_tensor *kiln_py_tensor(PyObject *object);
 PyObject *kiln_py_wrap(kiln_tensor *tensor);
 PyObject *kiln_py_wrap_all(kiln_tensor *const *tensors, size_t count);
 PyObject *kiln_py_shape(const kiln_shape *shape);
+
+/* writes.c: writes that would be lost. */
+
+bool kiln_py_add_launcher_type(PyObject *module);
+/* Records that the new tensor `view` is a view of `source`, and returns it. Passes NULL on. */
+PyObject *kiln_py_view_of(PyObject *source, PyObject *view);
+/* Call one of these before writing to a tensor: for x[key] = value, for x += value, and for a
+ * kernel's stores. The first two raise an exception if the write would be lost. */
+bool kiln_py_check_assignment(PyObject *tensor);
+bool kiln_py_check_in_place(PyObject *tensor);
+bool kiln_py_loses_stores(PyObject *tensor);
 
 /* call.c: from Python's arguments to C's, and back. */
 
@@ -125,6 +146,9 @@ PyObject *kiln_py_handle(char letter, void *handle, void (*free_handle)(void *))
     KILN_PY_BIND(name, format, kiln_status, expression, kiln_py_none(result))
 #define KILN_PY_BIND_TENSOR(name, format, expression)                                              \
     KILN_PY_BIND(name, format, kiln_tensor *, expression, kiln_py_wrap(result))
+#define KILN_PY_BIND_VIEW(name, format, expression)                                                \
+    KILN_PY_BIND(name, format, kiln_tensor *, expression,                                          \
+                 kiln_py_view_of(arguments[0], kiln_py_wrap(result)))
 
 static inline PyObject *kiln_py_none(kiln_status status) {
     return status == KILN_OK ? Py_NewRef(Py_None) : NULL;
@@ -138,7 +162,7 @@ bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *
 
 extern PyMethodDef kiln_py_operations[], kiln_py_devices[], kiln_py_exchange[], kiln_py_files[],
     kiln_py_model[], kiln_py_export[], kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[],
-    kiln_py_sharding[], kiln_py_measuring[];
+    kiln_py_sharding[], kiln_py_measuring[], kiln_py_writes[];
 extern const PyType_Slot kiln_py_operator_slots[], kiln_py_indexing_slots[], kiln_py_buffer_slots[];
 
 #endif

@@ -17,7 +17,11 @@ static bool read_slice(PyObject *slice, kiln_subscript *to) {
                                stop + (stop == KILN_OPEN), step, NULL};
         return true;
     }
-    bool zero_step = PyErr_ExceptionMatches(PyExc_ValueError);
+    /* A step of zero gives a plain ValueError. A subclass of it comes from a bound's __index__. */
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    bool zero_step = type == PyExc_ValueError;
+    PyErr_Restore(type, error, traceback);
     if (!zero_step && !PyErr_ExceptionMatches(PyExc_TypeError)) return false;
     PyErr_Clear();
     if (zero_step) kiln_fail(KILN_E_ARGUMENT, "index: a slice's step cannot be zero");
@@ -71,7 +75,7 @@ static PyObject *get_item(PyObject *self, PyObject *key) {
     kiln_tensor *result = NULL;
     if (kiln_py_begin(&call, "index", "t", &self, 1) && read_key(&call, key, &list))
         KILN_PY_UNLOCKED(result = kiln_get_item(call.values[0].tensor, list.items, list.count));
-    return kiln_py_end(&call, kiln_py_wrap(result));
+    return kiln_py_end(&call, kiln_py_view_of(self, kiln_py_wrap(result)));
 }
 
 static int set_item(PyObject *self, PyObject *key, PyObject *value) {
@@ -80,6 +84,7 @@ static int set_item(PyObject *self, PyObject *key, PyObject *value) {
         kiln_py_raise();
         return -1;
     }
+    if (!kiln_py_check_assignment(self)) return -1;
     kiln_py_call call;
     subscripts list;
     kiln_status status = KILN_E_ARGUMENT;

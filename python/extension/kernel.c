@@ -81,6 +81,10 @@ static bool read_argument(kiln_py_call *call, const kiln_kernel_parameter *param
                           PyObject *object, bool is_foreign, kiln_kernel_argument *to) {
     if (is_foreign && parameter->is_pointer) return read_memory(object, to);
     *to = kiln_tensor_argument(kiln_py_tensor(object));
+    if (to->tensor && parameter->is_written && kiln_py_loses_stores(object)) {
+        Py_XDECREF(kiln_py_hook("refuse_store", "(ss)", call->name, parameter->name));
+        return false;
+    }
     if (to->tensor) return true;
     if (parameter->is_pointer) {
         char wanted[128];

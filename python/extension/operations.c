@@ -5,17 +5,19 @@
 #define BINARY(name, function, text)                                                               \
     KILN_PY_BIND_TENSOR(name, "oo", function(a[0].tensor, a[1].tensor))
 #define OPERATION KILN_PY_BIND_TENSOR
+#define VIEW KILN_PY_BIND_VIEW
 #include "operations.def"
 #undef UNARY
 #undef BINARY
 #undef OPERATION
+#undef VIEW
 
 KILN_PY_BIND_STATUS(realize, "T", kiln_realize_all(a[0].tensors.items, a[0].tensors.count))
 KILN_PY_BIND_STATUS(seed, "i", (kiln_seed((uint64_t)a[0].integer), KILN_OK))
 KILN_PY_BIND(promote_types, "dd", kiln_dtype, kiln_promote_types(a[0].dtype, a[1].dtype),
              result == KILN_AUTO ? NULL : PyUnicode_FromString(kiln_dtype_name(result)))
 
-static PyObject *split(kiln_py_call *call, kiln_tensor *x, PyObject *positions, int axis) {
+static PyObject *split(kiln_py_call *call, PyObject *source, PyObject *positions, int axis) {
     Py_ssize_t length = PyTuple_Size(positions);
     if (length < 0) return NULL;
     size_t count = (size_t)length;
@@ -28,21 +30,25 @@ static PyObject *split(kiln_py_call *call, kiln_tensor *x, PyObject *positions, 
         cuts[i] = cut.integer;
     }
     kiln_status status;
-    KILN_PY_UNLOCKED(status = kiln_split(x, cuts, count, axis, parts));
-    return status == KILN_OK ? kiln_py_wrap_all(parts, count + 1) : NULL;
+    KILN_PY_UNLOCKED(status = kiln_split(call->values[0].tensor, cuts, count, axis, parts));
+    PyObject *list = status == KILN_OK ? PyList_New(0) : NULL;
+    for (size_t i = 0; list && i <= count; i++)
+        kiln_py_append(&list, kiln_py_view_of(source, kiln_py_wrap(parts[i])));
+    return list;
 }
 
 KILN_PY_FUNCTION(split) {
     kiln_py_call call;
     const kiln_py_value *a = call.values;
     bool ready = kiln_py_begin(&call, "split", "tOx", arguments, count);
-    return kiln_py_end(&call, ready ? split(&call, a[0].tensor, a[1].object, a[2].axis) : NULL);
+    return kiln_py_end(&call, ready ? split(&call, arguments[0], a[1].object, a[2].axis) : NULL);
 }
 
 PyMethodDef kiln_py_operations[] = {
 #define UNARY(name, function, text) KILN_PY_ROW(name, #name "($module, x, /)\n--\n\n" text),
 #define BINARY(name, function, text) KILN_PY_ROW(name, #name "($module, a, b, /)\n--\n\n" text),
 #define OPERATION(name, format, expression) KILN_PY_ROW(name, NULL),
+#define VIEW OPERATION
 #include "operations.def"
     KILN_PY_ROW(realize, NULL),
     KILN_PY_ROW(seed, NULL),

@@ -7,7 +7,8 @@ typedef kiln_tensor *(*binary_function)(kiln_tensor *, kiln_tensor *);
 static bool is_operand(PyObject *object) {
     return kiln_py_tensor(object) || PyFloat_Check(object) || PyLong_Check(object) ||
            PyList_Check(object) || PyTuple_Check(object) ||
-           PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__array__");
+           PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__array__") ||
+           PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__dlpack__");
 }
 
 static PyObject *unary(const char *name, kiln_tensor *(*function)(kiln_tensor *), PyObject *x) {
@@ -29,6 +30,7 @@ static PyObject *binary(const char *name, binary_function function, PyObject *a,
 
 static PyObject *in_place(const char *name, binary_function function, PyObject *a, PyObject *b) {
     if (!is_operand(b)) Py_RETURN_NOTIMPLEMENTED;
+    if (!kiln_py_check_in_place(a)) return NULL;
     kiln_py_call call;
     if (!kiln_py_begin(&call, name, "to", (PyObject *[]){a, b}, 2)) return kiln_py_end(&call, NULL);
     kiln_tensor *target = call.values[0].tensor;

@@ -73,6 +73,20 @@ static bool dispatch(kiln_py_call *call, kiln_sequence *sequence) {
     return status == KILN_OK;
 }
 
+/* The positions of the tensors in which the shader's stores would be lost. */
+static PyObject *lost_stores(const kiln_shader *shader, PyObject *tuple, size_t count) {
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *item = PyTuple_GetItem(tuple, (Py_ssize_t)i);
+        if (kiln_shader_writes(shader, i) && kiln_py_tensor(item) && kiln_py_loses_stores(item))
+            kiln_py_append(&list, PyLong_FromSize_t(i));
+    }
+    return list;
+}
+
+KILN_PY_BIND(shader_lost_stores, "HT", kiln_shader *, a[0].handle,
+             lost_stores(result, arguments[1], a[1].tensors.count))
+
 KILN_PY_FUNCTION(shader_launch) {
     kiln_py_call call;
     bool ok = kiln_py_begin(&call, "Shader", "HTsO", arguments, count) && dispatch(&call, NULL);
@@ -92,8 +106,13 @@ KILN_PY_BIND_STATUS(sequence_run, "Qb", kiln_sequence_run(a[0].handle, a[1].flag
 KILN_PY_BIND_STATUS(sequence_clear, "Q", (kiln_sequence_clear(a[0].handle), KILN_OK))
 
 PyMethodDef kiln_py_shader[] = {
-    KILN_PY_ROW(shader_create, NULL),     KILN_PY_ROW(shader_local_size, NULL),
-    KILN_PY_ROW(shader_launch, NULL),     KILN_PY_ROW(sequence_create, NULL),
-    KILN_PY_ROW(sequence_dispatch, NULL), KILN_PY_ROW(sequence_run, NULL),
-    KILN_PY_ROW(sequence_clear, NULL),    {0},
+    KILN_PY_ROW(shader_create, NULL),
+    KILN_PY_ROW(shader_local_size, NULL),
+    KILN_PY_ROW(shader_launch, NULL),
+    KILN_PY_ROW(sequence_create, NULL),
+    KILN_PY_ROW(sequence_dispatch, NULL),
+    KILN_PY_ROW(sequence_run, NULL),
+    KILN_PY_ROW(sequence_clear, NULL),
+    KILN_PY_ROW(shader_lost_stores, NULL),
+    {0},
 };

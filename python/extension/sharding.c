@@ -1,11 +1,12 @@
 /* Sharded tensors, and the ranks of a distributed job. */
 #include "extension.h"
 
-static PyObject *local_shards(kiln_tensor *x) {
+static PyObject *local_shards(PyObject *source, kiln_tensor *x) {
     kiln_device *mesh = kiln_tensor_device(x);
     PyObject *list = PyList_New(0);
     for (int i = 0; list && i < kiln_mesh_size(mesh); i++)
-        if (kiln_mesh_member(mesh, i)) kiln_py_append(&list, kiln_py_wrap(kiln_shard_at(x, i)));
+        if (kiln_mesh_member(mesh, i))
+            kiln_py_append(&list, kiln_py_view_of(source, kiln_py_wrap(kiln_shard_at(x, i))));
     return list;
 }
 
@@ -44,7 +45,7 @@ KILN_PY_BIND_TENSOR(replicate, "tD", kiln_replicate(a[0].tensor, a[1].device))
 KILN_PY_BIND_TENSOR(from_shards, "TDsx", from_shards(a))
 KILN_PY_BIND_TENSOR(load_sharded, "ccDx", load_sharded(a))
 KILN_PY_BIND(shard_axis, "t", int, kiln_shard_axis(a[0].tensor), PyLong_FromLong(result))
-KILN_PY_BIND(shards, "t", kiln_tensor *, a[0].tensor, local_shards(result))
+KILN_PY_BIND(shards, "t", kiln_tensor *, a[0].tensor, local_shards(arguments[0], result))
 KILN_PY_BIND_STATUS(distributed_init, "c", kiln_distributed_init(*a[0].text ? a[0].text : NULL))
 KILN_PY_BIND(distributed_world, "", kiln_device *, kiln_distributed_mesh(), describe_world(result))
 KILN_PY_BIND_STATUS(distributed_barrier, "", kiln_distributed_barrier())

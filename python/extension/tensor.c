@@ -1,10 +1,9 @@
 /* TensorBase: an object that holds one tensor handle. kiln.Tensor adds the rest in Python. */
 #include "extension.h"
 
-typedef struct tensor_object {
-    PyObject base;
-    kiln_tensor *handle; /* never NULL, and never replaced */
-} tensor_object;
+#include <structmember.h>
+
+typedef kiln_py_tensor_object tensor_object;
 
 static PyTypeObject *base_class, *tensor_class;
 
@@ -43,6 +42,7 @@ static void destroy(PyObject *self) {
     PyObject *error_type, *error, *traceback;
     PyErr_Fetch(&error_type, &error, &traceback);
     kiln_release(((tensor_object *)self)->handle);
+    Py_XDECREF(((tensor_object *)self)->origin);
     PyErr_Restore(error_type, error, traceback);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);
@@ -94,6 +94,12 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
+static PyMemberDef members[] = {
+    {"_is_loop_row", T_BOOL, offsetof(tensor_object, is_loop_row), 0, NULL},
+    {"_is_written", T_BOOL, offsetof(tensor_object, is_written), READONLY, NULL},
+    {0},
+};
+
 static PyMethodDef methods[] = {
     {"realize", realize, METH_NOARGS,
      "realize($self, /)\n--\n\n"
@@ -103,11 +109,8 @@ static PyMethodDef methods[] = {
 };
 
 static const PyType_Slot own_slots[] = {
-    {Py_tp_new, create},
-    {Py_tp_dealloc, destroy},
-    {Py_tp_getset, properties},
-    {Py_tp_methods, methods},
-    {0},
+    {Py_tp_new, create},      {Py_tp_dealloc, destroy}, {Py_tp_getset, properties},
+    {Py_tp_members, members}, {Py_tp_methods, methods}, {0},
 };
 
 bool kiln_py_add_tensor_type(PyObject *module) {

@@ -8,7 +8,11 @@ from kiln._typing import TensorLike
 
 version: str
 
+class Launcher: ...
+
 class TensorBase:
+    _is_loop_row: bool
+    _is_written: bool
     def __new__(cls, tensor: TensorBase, /) -> Self: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -245,7 +249,10 @@ tuning_save: _Action
 tuning_load: _Action
 tuning_clear: _Action
 promote_types: Callable[..., str]
-split: Callable[..., tuple[Tensor, ...]]
+split: Callable[..., list[Tensor]]
+view: _Operation
+mark_temporaries: _Action
+shader_lost_stores: Callable[..., list[int]]
 tensors: Callable[..., tuple[Tensor, ...]]
 replay: Callable[..., tuple[Tensor, ...] | None]
 replay_plain: Callable[..., tuple[Tensor, ...] | None]

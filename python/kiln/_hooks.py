@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from kiln import _core, _dtypes, _errors
+from kiln import _core, _devices, _dlpack, _dtypes, _errors, _writes
 from kiln._dtypes import DTypeLike, as_dtype
 
 if TYPE_CHECKING:
     from kiln._tensor import Tensor
 
 error = _errors.from_status
+is_local, is_unpacking = _writes.is_local, _writes.is_unpacking
+refuse_write, refuse_store = _writes.refuse_write, _writes.refuse_store
 
 
 def dtype_name(like: DTypeLike) -> str:
@@ -46,10 +48,14 @@ def _host_array(data: Any, dtype: np.dtype[Any] | None, operation: str) -> np.nd
 def operand(
     data: Any, device: str | None, operation: str, dtype: DTypeLike | None = None
 ) -> Tensor:
-    """A copy of `data`, which is anything that NumPy makes an array of."""
+    """A copy of `data`, which is another library's tensor or anything that makes an array."""
     if data is None or isinstance(data, str):
         raise _errors.DTypeError(f"{operation}: cannot make a tensor from {type(data).__name__}")
     wanted = None if dtype is None else as_dtype(dtype)
+    if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic):
+        device = device or (None if data.__dlpack_device__() != _dlpack.CPU else _devices.device())
+        tensor = _dlpack.from_dlpack(data, device=device, copy=True)
+        return tensor if wanted is None else _core.astype(tensor, wanted)
     if wanted is _dtypes.bfloat16:  # which NumPy may lack
         return _core.astype(operand(data, device, operation), wanted)
     array = _host_array(data, None if wanted is None else wanted.dtype, operation)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
@@ -52,12 +52,17 @@ def _macro_text(value: Any) -> str:
     return f"{{{text}}}" if isinstance(value, Iterable) else text
 
 
-class Kernel:
+class Kernel(_core.Launcher):
     """A kernel in the tile language. It is compiled for the device of its tensors when called.
 
     Each of `defines` is a macro: text, a number or a data type. A list of integers makes it a
     tunable instead. `entry` is by default the `__global__` function, or else the last one, and
     `file_name` appears in messages.
+
+    `kernel(*arguments, grid=grid)` launches a grid of instances, which change the tensors that the
+    kernel stores to. `grid` is up to three sizes; or their expressions in one string, over the
+    scalar parameters and with `#TM` for a tunable; or a function of the tunables that gives them.
+    Fixed sizes go with the first value of each tunable.
     """
 
     __module__ = "kiln"
@@ -90,16 +95,13 @@ class Kernel:
         if report:
             warnings.warn(report.decode(errors="replace").rstrip(), KernelWarning, stacklevel=2)
 
-    def __call__(self, *arguments: Tensor | float, grid: Grid) -> None:
-        """Launches a grid of instances, which change the tensors that the kernel stores to.
-
-        `grid` is up to three sizes; or their expressions in one string, over the scalar
-        parameters and with `#TM` for a tunable; or a function of the tunables that gives them.
-        Fixed sizes go with the first value of each tunable.
-        """
+    def _launch(self, *arguments: Tensor | float, grid: Grid) -> None:
         _core.kernel_launch(
             self._handle, arguments, self._by_name(grid) if callable(grid) else grid
         )
+
+    if TYPE_CHECKING:
+        __call__ = _launch
 
     def _by_name(self, grid: Callable[[Tunables], Shape]) -> Callable[[list[int]], Shape]:
         return lambda values: grid(Tunables(zip(self.tunables, values, strict=True)))

@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kiln import _core, _dtypes, _math, _views
-from kiln._errors import DTypeError, Error, OutOfMemoryError
+from kiln._errors import ArgumentError, DTypeError, Error, OutOfMemoryError
 
 if TYPE_CHECKING:
     from kiln._tensor import Tensor
+
+_NO_WRITES = (
+    "NumPy cannot write into a tensor. Assign instead, as in `x[...] = np.add(a, b)` or"
+    " `x[index] = values`; or change the array `a = x.numpy()`, and then `x[...] = a`"
+)
 
 # NumPy's names for elementwise functions, where the array API standard has another.
 _RENAMED = {
@@ -82,9 +87,14 @@ def call_with_arrays(
     outputs = options.get("out")
     for output in outputs if isinstance(outputs, tuple) else (outputs,):
         if isinstance(output, _core.TensorBase):
-            raise DTypeError(f"{function.__name__}: NumPy cannot write its result into a tensor")
+            raise DTypeError(f"{function.__name__}: {_NO_WRITES}")
     converted = {name: _with_arrays(value) for name, value in options.items()}
-    return function(*_with_arrays(arguments), **converted)
+    try:
+        return function(*_with_arrays(arguments), **converted)
+    except ValueError as problem:
+        if "read-only" not in str(problem):
+            raise
+        raise ArgumentError(f"{function.__name__}: {problem}. {_NO_WRITES}") from None
 
 
 def call_ufunc(
@@ -96,5 +106,5 @@ def call_ufunc(
     if own and method == "__call__" and not options and getattr(np, ufunc.__name__, None) is ufunc:
         return own(*inputs)
     if method == "at" and isinstance(inputs[0], _core.TensorBase):
-        raise DTypeError(f"{name}.at: NumPy cannot write into a tensor")
+        raise DTypeError(f"{name}.at: {_NO_WRITES}")
     return call_with_arrays(getattr(ufunc, method), inputs, options)

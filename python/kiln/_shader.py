@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from kiln import _core, _devices
+from kiln import _core, _devices, _writes
 from kiln._errors import ArgumentError, DTypeError
 from kiln._tensor import Tensor
 from kiln._typing import Shape
 
 # In the order of the C API's kiln_shader_language, each with its device.
 _LANGUAGES = {"glsl": "vulkan", "spirv": "vulkan", "opencl": "opencl", "cuda": "cuda"}
+
+_Watched = tuple[int, Tensor, Tensor]  # a buffer's position, its tensor, and its earlier values
 
 
 def _items(name: str, values: Iterable[Any]) -> tuple[Any, ...]:
@@ -24,22 +26,28 @@ def _items(name: str, values: Iterable[Any]) -> tuple[Any, ...]:
 
 def _dispatch(
     shader: Shader, buffers: Iterable[Tensor], groups: Shape, push_constants: Iterable[float]
-) -> tuple[object, ...]:
+) -> tuple[tuple[object, ...], list[_Watched]]:
+    """The arguments for the extension, and the buffers in which a store would be lost."""
     if not isinstance(shader, Shader):
         raise DTypeError(f"dispatch: expected a kiln.Shader, not {type(shader).__name__}")
     tensors = _items("buffers", buffers)
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise DTypeError(f"a buffer is a kiln.Tensor, not {type(tensor).__name__}")
-    return shader._handle, tensors, groups, _items("push_constants", push_constants)
+    lost = _core.shader_lost_stores(shader._handle, tensors)
+    watched = [(i, tensors[i], tensors[i].copy()) for i in lost]
+    return (shader._handle, tensors, groups, _items("push_constants", push_constants)), watched
 
 
-class Shader:
+class Shader(_core.Launcher):
     """A compute shader in GLSL or SPIR-V (for vulkan), OpenCL C or CUDA C++.
 
     The language is by default SPIR-V for bytes, and else that of the device, or GLSL. Each of
     `spec_constants` has its position as its id; in OpenCL C and CUDA it is the macro
     `KILN_CONSTANT_<id>`. `local_size` is for source that declares none.
+
+    Calling it queues one dispatch, with the `buffers`, `groups` and `push_constants` of
+    `Sequence.dispatch`.
     """
 
     __module__ = "kiln"
@@ -76,11 +84,16 @@ class Shader:
         )
         self.local_size = _core.shader_local_size(self._handle)
 
-    def __call__(
+    def _launch(
         self, buffers: Iterable[Tensor], groups: Shape, push_constants: Iterable[float] = ()
     ) -> None:
-        """Queues one dispatch. The arguments are those of `Sequence.dispatch`."""
-        _core.shader_launch(*_dispatch(self, buffers, groups, push_constants))
+        arguments, watched = _dispatch(self, buffers, groups, push_constants)
+        _core.shader_launch(*arguments)
+        for buffer in watched:
+            _writes.refuse_if_changed(*buffer)
+
+    if TYPE_CHECKING:
+        __call__ = _launch
 
     def __repr__(self) -> str:
         return f"<kiln.Shader on {self.device}, local size {self.local_size}>"
@@ -96,6 +109,8 @@ class Sequence:
     def __init__(self, device: str | None = None) -> None:
         self.device = _devices.device(device)
         self._handle = _core.sequence_create(self.device)
+        self._watched: list[_Watched] = []
+        self._has_run = False
 
     def dispatch(
         self,
@@ -109,17 +124,27 @@ class Sequence:
         On Vulkan, `buffers[n]` has binding n, and `push_constants` has a number for each scalar
         of the block. Elsewhere they are the pointer arguments and the others, each in order.
         """
-        _core.sequence_dispatch(*_dispatch(shader, buffers, groups, push_constants), self._handle)
+        probe = object()
+        _core.mark_temporaries(buffers, probe)
+        arguments, watched = _dispatch(shader, buffers, groups, push_constants)
+        _core.sequence_dispatch(*arguments, self._handle)
+        if self._has_run:
+            self._watched, self._has_run = [], False
+        self._watched += watched
         return self
 
     def run(self, wait: bool = True) -> None:
         """Runs the recording on the values that its tensors have now."""
         _core.sequence_run(self._handle, wait)
+        self._has_run = True
+        for buffer in self._watched:
+            _writes.refuse_if_changed(*buffer)
 
     def wait(self) -> None:
-        """Waits for runs that did not. Reading a tensor does so too."""
+        """Waits for runs that were started with `wait=False`. Reading a tensor does so too."""
         self.device.synchronize()
 
     def clear(self) -> None:
         """Forgets the recording, and lets go of its tensors."""
         _core.sequence_clear(self._handle)
+        self._watched = []

@@ -18,6 +18,7 @@ from kiln import (
     _reductions,
     _sharding,
     _views,
+    _writes,
 )
 from kiln._arguments import spread
 from kiln._devices import Device
@@ -25,12 +26,21 @@ from kiln._dtypes import DType, DTypeLike
 from kiln._errors import ArgumentError, DTypeError, ShapeError
 from kiln._typing import Shape, TensorLike
 
+_NO_NUMBER_IN_CAPTURE = (
+    "jit: a tensor has no value while the function is captured, so it cannot be a slice bound, a"
+    " size, a condition or a Python number. For x[:p], mask with"
+    " `kiln.where(kiln.arange(len(x)) < p, x, 0)`, or use `kiln.attention(..., length=p)`. For"
+    " x[p : p + n], index by a tensor: `x[p + kiln.arange(n)]`. For a condition, use `kiln.where`."
+    " Or pass p as a Python number, which is captured anew for each value"
+)
+
 
 class Tensor(_core.TensorBase):
     """A lazy array on a device, with NumPy's operators, broadcasting and indexing.
 
     Operations only record work, which runs, fused, when a result is needed. Tensors are values:
-    a write to one never changes another, not even one that it is a view of.
+    a write to one never changes another, not even one that it is a view of. A write that would
+    therefore be lost, such as `x[0][1] = 5`, is an error.
 
     `Tensor(data)` copies anything that NumPy makes an array of, and gives it NumPy's type. A
     tensor of another library is copied on its own device, unless `device` is given.
@@ -104,14 +114,19 @@ class Tensor(_core.TensorBase):
         """The only element, as a Python number."""
         if self.size != 1:
             raise ShapeError(f"item: a tensor of shape {list(self.shape)} is not one number")
-        return _numpy.to_plain_array(self).item()
+        try:
+            return _numpy.to_plain_array(self).item()
+        except ArgumentError:
+            if not _core.capturing():
+                raise
+        raise ArgumentError(_NO_NUMBER_IN_CAPTURE)
 
     def to(self, device: str, /) -> Tensor:
         """The same values on another device."""
         return _core.to(self, device)
 
     def copy(self) -> Tensor:
-        """A tensor with the same values, which later writes to either leave apart. It is free."""
+        """A tensor with the same values. No data is copied until one of the two is written to."""
         return _core.copy(self)
 
     def reshape(self, *shape: Shape) -> Tensor:
@@ -168,7 +183,10 @@ class Tensor(_core.TensorBase):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
+        return _writes.rows(self, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Tensor]:
+        return _writes.rows(self, range(len(self))[::-1])
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool(_reductions.any(self == value))
@@ -225,6 +243,7 @@ class Tensor(_core.TensorBase):
         if copy is False:  # NumPy has already tried the buffer protocol
             raise ArgumentError(f"NumPy cannot see {self.dtype} on {self.device} without a copy")
         array = self.numpy()
+        array.flags.writeable = bool(copy)  # as on the CPU: a write would not reach the tensor
         return array if dtype is None else array.astype(dtype, copy=False)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

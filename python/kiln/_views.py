@@ -45,7 +45,7 @@ def swapaxes(x: TensorLike, /, axis1: int, axis2: int) -> Tensor:
 
 def moveaxis(x: TensorLike, /, source: Shape, destination: Shape) -> Tensor:
     """Moves axes to new places. The others keep their order."""
-    x = _core.copy(x)
+    x = _core.view(x)
     sources = _arguments.axes("moveaxis", source, x.ndim)
     places = _arguments.axes("moveaxis", destination, x.ndim)
     if not len(sources) == len(set(sources)) == len(places) == len(set(places)):
@@ -68,7 +68,7 @@ def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:
 
 def expand_dims(x: TensorLike, /, axis: Shape = 0) -> Tensor:
     """Adds axes of size 1, at the given places in the result."""
-    x = _core.copy(x)
+    x = _core.view(x)
     added = _arguments.integers("expand_dims", axis)
     places = _arguments.axes("expand_dims", added, x.ndim + len(added))
     if len(set(places)) < len(places):
@@ -120,7 +120,7 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
 
 def _cut(x: Tensor, sections: Shape, axis: int, *, evenly: bool) -> list[Tensor]:
     if np.ndim(sections) > 0:  # type: ignore[arg-type]
-        return list(_core.split(x, _arguments.integers("split", sections), axis))
+        return _core.split(x, _arguments.integers("split", sections), axis)
     count = _arguments.integer("split", sections)
     length = x.shape[_arguments.axes("split", [axis], x.ndim)[0]]
     if count > _MAX_PARTS:
@@ -128,17 +128,17 @@ def _cut(x: Tensor, sections: Shape, axis: int, *, evenly: bool) -> list[Tensor]
     if count <= 0 or (evenly and length % count):
         raise ShapeError(f"split: axis {axis} of {list(x.shape)} has no {count} equal parts")
     sizes = (length // count + (part < length % count) for part in range(count - 1))
-    return list(_core.split(x, tuple(itertools.accumulate(sizes)), axis))
+    return _core.split(x, tuple(itertools.accumulate(sizes)), axis)
 
 
 def split(x: TensorLike, /, indices_or_sections: Shape, axis: int = 0) -> list[Tensor]:
     """Cuts x into a number of equal parts, or before each of the given positions."""
-    return _cut(_core.copy(x), indices_or_sections, axis, evenly=True)
+    return _cut(_core.view(x), indices_or_sections, axis, evenly=True)
 
 
 def array_split(x: TensorLike, /, indices_or_sections: Shape, axis: int = 0) -> list[Tensor]:
     """As `split`, but the first parts may be one longer than the rest."""
-    return _cut(_core.copy(x), indices_or_sections, axis, evenly=False)
+    return _cut(_core.view(x), indices_or_sections, axis, evenly=False)
 
 
 def roll(x: TensorLike, /, shift: Shape, axis: Axes = None) -> Tensor:
@@ -150,8 +150,8 @@ def roll(x: TensorLike, /, shift: Shape, axis: Axes = None) -> Tensor:
     axes = _arguments.integers("roll", axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ArgumentError(f"roll: the shifts {shift} do not match the axes {axis}")
-    for turn in range(max(len(shifts), len(axes)) if shifts and axes else 0):
-        x = _core.roll(x, shifts[turn % len(shifts)], axes[turn % len(axes)])
+    for i in range(max(len(shifts), len(axes)) if shifts and axes else 0):
+        x = _core.roll(x, shifts[i % len(shifts)], axes[i % len(axes)])
     return x
 
 

@@ -8,6 +8,7 @@
 #include "execute/dlpack_layout.h"
 #include "execute/memory.h"
 #include "graph/compose.h"
+#include "graph/tensor.h"
 #include "runtime/buffer.h"
 
 #include <stdio.h>
@@ -63,7 +64,7 @@ kiln_status kiln_stream_wait(kiln_device *device, uint64_t stream) {
 typedef struct layout {
     kiln_dtype dtype;
     kiln_shape shape, strides;
-    int64_t span, first; /* in elements: the span's length, and element 0's place in it */
+    int64_t span, first; /* in elements: the span's length, and element 0's offset in it */
     bool row_major;
 } layout;
 
@@ -125,7 +126,7 @@ static kiln_tensor *borrow(const kiln_dl_tensor *from, bool read_only, void (*gi
     if (!device) return NULL;
     size_t size = kiln_dtype_size(found.dtype);
     uint64_t start = (uintptr_t)from->data + from->byte_offset - (uint64_t)found.first * size;
-    /* The owner is named only once nothing can fail, since on failure it stays the caller's. */
+    /* The deleter is set last, since on failure the caller still owns the memory. */
     kiln_buffer *buffer = kiln_buffer_borrow(device, start, (size_t)found.span * size, keep, NULL);
     if (!buffer) return NULL;
     buffer->read_only = read_only;
@@ -176,7 +177,7 @@ kiln_tensor *kiln_from_dlpack_legacy(struct DLManagedTensor *managed) {
     return self ? borrow(&self->tensor, false, free_legacy, managed) : NULL;
 }
 
-/* Lent memory, described in both versions; the borrower gets one of the two. */
+/* Exported memory, described for both versions of DLPack. The consumer gets one of the two. */
 typedef struct loan {
     kiln_dl_versioned versioned;
     kiln_dl_legacy legacy;
@@ -209,7 +210,8 @@ static kiln_status describe(kiln_tensor *tensor, kiln_sharing sharing, loan *len
     KILN_TRY(kiln_device_to_dlpack(device, &to->device_type, &to->device_id));
     lent->buffer = memory_to_lend(tensor, sharing);
     if (!lent->buffer) return kiln_earlier_failure();
-    /* Host memory is read as soon as it is handed over, and needs protecting only from writes. */
+    /* The consumer reads host memory at once, so queued work must finish first. Read-only host
+     * memory cannot change under Kiln, so it does not count as shared. */
     if (device->driver->host_memory) KILN_TRY(kiln_synchronize(device));
     if (!device->driver->host_memory || sharing != KILN_SHARE_READ_ONLY)
         lent->buffer->shared = true;
@@ -260,6 +262,14 @@ struct DLManagedTensor *kiln_to_dlpack_legacy(kiln_tensor *tensor, kiln_sharing 
         return NULL;
     }
     return (void *)&lent->legacy;
+}
+
+bool kiln_shares_memory(const kiln_tensor *tensor) {
+    if (!tensor || tensor->composite) return false;
+    kiln_graph_lock();
+    bool shares = tensor->node->buffer && tensor->node->buffer->shared;
+    kiln_graph_unlock();
+    return shares;
 }
 
 void *kiln_dlpack_data(const struct DLManagedTensorVersioned *managed) {

@@ -99,6 +99,18 @@ kiln_status kiln_shader_arguments(const kiln_shader *shader, const kiln_dispatch
     return KILN_OK;
 }
 
+bool kiln_shader_writes(const kiln_shader *shader, size_t position) {
+    if (!shader) return false;
+    bool is_vulkan = shader->device->target.language == KILN_LANGUAGE_GLSL;
+    size_t buffers = 0;
+    for (int i = 0; i < shader->interface.param_count; i++) {
+        const kiln_interface_param *param = &shader->interface.params[i];
+        if (param->is_buffer && (is_vulkan ? param->location : buffers++) == position)
+            return param->written;
+    }
+    return false;
+}
+
 kiln_status kiln_shader_launch(kiln_shader *shader, const kiln_dispatch *dispatch) {
     kiln_call_argument arguments[KILN_MAX_PARAMS];
     KILN_TRY(kiln_shader_arguments(shader, dispatch, arguments));

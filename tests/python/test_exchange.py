@@ -105,6 +105,44 @@ def test_copies_on_request():
         kiln.from_dlpack(array, device="cpu:1", copy=False)
 
 
+class Producer:
+    """Has only DLPack's two methods, and notes what it is asked for."""
+
+    def __init__(self, array, device=(1, 0)):
+        self.array, self.device = array, device
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, **options):
+        self.asked = options["dl_device"], options["copy"]
+        return self.array.__dlpack__(**options)
+
+
+def test_the_producer_is_asked_for_the_copy_and_the_device():
+    unaligned = Producer(np.frombuffer(bytearray(17), np.float32, 4, 1))
+    assert kiln.from_dlpack(unaligned, copy=True).tolist() == [0] * 4
+    assert unaligned.asked == (None, True)
+    on_rocm = Producer(np.ones(2), device=(10, 0))
+    assert kiln.from_dlpack(on_rocm, device="cpu").tolist() == [1, 1]
+    assert on_rocm.asked == ((1, 0), None)
+    shared = Producer(np.ones(2))
+    x = kiln.from_dlpack(shared, device="cpu", copy=False)
+    shared.array[0] = 5
+    assert (shared.asked, x.tolist(), (x + shared).tolist()) == (((1, 0), False), [5, 1], [10, 2])
+
+
+def test_a_producer_from_before_version_1_is_copied_by_kiln():
+    class Old(Producer):
+        def __dlpack__(self, stream=None):
+            return self.array.__dlpack__()
+
+    old = Old(np.ones(2))
+    x = kiln.from_dlpack(old, copy=True)
+    old.array[0] = 5
+    assert x.tolist() == [1, 1]
+
+
 def test_read_only_memory_stays_so():
     array = np.ones(3)
     array.flags.writeable = False

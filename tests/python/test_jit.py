@@ -172,6 +172,26 @@ def test_reading_a_value_during_the_capture_is_refused_and_leaves_no_trace():
     assert (x + 1).item() == 2
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["x[:p]", "x[p:] = 0", "x[::p]", "x.reshape(p, -1)", "kiln.zeros(p)", "range(p)", "int(p)"],
+)
+def test_a_size_cannot_come_from_a_tensor_and_the_error_says_what_can(line):
+    function = kiln.jit(lambda x, p: exec(line, {"x": x, "p": p, "kiln": kiln}))
+    with pytest.raises(kiln.ArgumentError, match=r"slice bound.*length=p.*arange"):
+        function(tensor([1, 2, 3, 4]), tensor(2))
+
+
+def test_a_tensor_with_no_axes_is_an_index():
+    @kiln.jit
+    def step(x, p):
+        x[p, 0] += 10
+        return x[p]
+
+    x = tensor([[1, 2], [3, 4]])
+    assert [step(x, tensor(p)).tolist() for p in (1, 0, -1)] == [[13, 4], [11, 2], [23, 4]]
+
+
 def test_threads_share_one_capture(device):
     step = kiln.jit(lambda x: (x - x.mean()).max() + x)
 
