@@ -39,6 +39,8 @@ def prepare(threads: int) -> None:
     # Untuned figures need a cache without winners, and the user's own are left alone.
     os.environ["KILN_CACHE"] = str(BUILD / "bench-cache")
     os.environ["CACHEDB"] = str(BUILD / "tinygrad.db")
+    # What torch.compile caches has a number of threads built in, and is not keyed by it.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(BUILD / f"inductor-{threads}")
     sys.path.append(str(BUILD / "python"))
     # Kiln reuses its buffers. With these, a peer's results cost no page faults either.
     library = ctypes.CDLL(None)

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.nn import functional
 
+from bench import blas
 from bench.problem import Convolution, Formula, Linear, Problem, Sum
 from bench.pytorch import Forms, compiled
 
@@ -104,6 +105,9 @@ def _linear_forms(given: Operands) -> Forms:
             forms[f"mv {layout}"] = functools.partial(torch.mv, w.T, x[0])
         elif len(x) == 1:
             forms[f"addmv {layout}"] = functools.partial(torch.addmv, bias, w.T, x[0])
+        if not x.is_cuda and x.dtype == torch.float32:  # MKL is slow on some processors
+            for name, prepare in blas.libraries().items():
+                forms[f"{name} {layout}"] = functools.partial(_plus_bias, prepare(x, w), bias)
     if not x.is_cuda:  # this is how a product reaches oneDNN
         image = x[None, :, None].permute(0, 3, 1, 2)
         filters = given["w"][:, :, None, None]
@@ -111,6 +115,11 @@ def _linear_forms(given: Operands) -> Forms:
         for name, call in convolutions(window, {**given, "x": image, "w": filters}, "NHWC").items():
             forms[f"1x1 {name}"] = functools.partial(_as_matrix, call)
     return forms
+
+
+def _plus_bias(multiply: Callable[[], Any], bias: Any) -> Any:
+    product = torch.as_tensor(multiply())
+    return product if bias is None else product.add_(bias)
 
 
 def _as_matrix(convolve: Callable[[], Any]) -> Any:

@@ -15,7 +15,10 @@ from bench.session import Case, Row, Session, WrongResult
 _SIZES = 1_000, 10_000, 100_000
 _NODE_COLUMNS = {f"{what} at {size}": ".2f" for what in ("us", "kB") for size in _SIZES}
 _PARTS = 10_000, 40_000
-_CONCAT_COLUMNS = {f"ms for {count}": ".1f" for count in _PARTS} | {"growth": ".2f", "limit": "d"}
+_CONCAT_COLUMNS = {f"ms for {count}": ".1f" for count in _PARTS} | {
+    "growth": ".2f",
+    "if linear": "d",
+}
 _LENGTH_COLUMNS = {
     "compiles": "d",
     "limit": "d",
