@@ -188,10 +188,10 @@ static bool to_texts(kiln_py_call *call, PyObject *tuple, kiln_py_value *value) 
 }
 
 static const char *capsule_name(char letter) {
-    if (letter == 'C') return "kiln.capture";
     if (letter == 'H') return "kiln.shader";
     if (letter == 'M') return "kiln.model";
     if (letter == 'Q') return "kiln.sequence";
+    if (letter == 'U') return "kiln.guard";
     return letter == 'G' ? "kiln.graph" : "kiln.kernel";
 }
 
@@ -235,7 +235,6 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'c': return to_text(call, object, &value->text);
     case 'p': return to_precision(call, object, &value->precision);
     case 'w': return to_window(call, object, &value->window);
-    case 'C':
     case 'G':
     case 'M':
     case 'H':
@@ -252,8 +251,18 @@ static void notice(kiln_py_call *call, PyObject *object) {
     call->floating |= kiln_tensor_dtype(tensor) >= KILN_F16;
 }
 
-/* Learns what the tensors among the arguments imply for the rest. Returns whether all the
- * operands are plain numbers, in which case one of them has to become a tensor. */
+bool kiln_py_convert_all(kiln_py_call *call, PyObject *const *objects, size_t count,
+                         kiln_py_value *value) {
+    kiln_tensor **items = kiln_py_scratch(call, count, sizeof(void *));
+    for (size_t i = 0; i < count && !call->device; i++) notice(call, objects[i]);
+    for (size_t i = 0; items && i < count; i++)
+        if (!(items[i] = to_tensor(call, objects[i]))) return false;
+    *value = (kiln_py_value){.tensors = {items, count}};
+    return items != NULL;
+}
+
+/* Takes the call's device and kind of type from the tensors among the arguments. Returns whether
+ * all the operands are plain numbers, in which case one of them has to become a tensor. */
 static bool survey(kiln_py_call *call, const char *format, PyObject *const *arguments) {
     bool only_numbers = true;
     for (int i = 0; format[i]; i++) {

@@ -18,8 +18,10 @@ KILN_PY_FUNCTION(export_function) {
     kiln_capture *capture = NULL;
     kiln_py_value outputs;
     kiln_status status = KILN_E_ARGUMENT;
-    if (kiln_py_begin(&call, "export", "OTccc", arguments, count) &&
-        kiln_py_trace(&call, a[0].object, &a[1], &capture, &outputs)) {
+    PyObject *traced = kiln_py_begin(&call, "export", "OTccc", arguments, count)
+                           ? kiln_py_trace(&call, a[0].object, &a[1], &capture)
+                           : NULL;
+    if (traced && kiln_py_convert(&call, 'T', traced, &outputs)) {
         kiln_export_options options = {or_null(a[3].text), or_null(a[4].text)};
         KILN_PY_UNLOCKED(status = kiln_export_capture(capture, outputs.tensors.items,
                                                       outputs.tensors.count, a[2].text, &options));

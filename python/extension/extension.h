@@ -42,6 +42,7 @@ typedef struct kiln_py_tensor_object {
     /* For a view, a weak reference to the oldest living tensor that it came from, or None if that
      * is another library's. Otherwise NULL. */
     PyObject *origin;
+    PyObject *weak_self;            /* the origin of its views, made with the first */
     bool is_loop_row, is_temporary; /* see writes.c */
     bool is_written;                /* through this object, since it was made */
 } kiln_py_tensor_object;
@@ -91,13 +92,13 @@ typedef union kiln_py_value {
     const char *text;         /* c: str or bytes */
     kiln_precision precision; /* p: its name */
     kiln_window window;       /* w: its eight integers */
-    void *handle;     /* C, G, K, M, H, Q: a capture, graph, kernel, model, shader, sequence */
-    PyObject *object; /* O: as it is */
+    void *handle;             /* G, K, M, H, Q: a graph, kernel, model, shader, sequence */
+    PyObject *object;         /* O: as it is */
 } kiln_py_value;
 
 enum { KILN_PY_MAX_ARGUMENTS = 8 };
 
-/* One call into Kiln. All that is made for it lasts until it ends. */
+/* One call into Kiln. Its temporary objects and tensors are released when it ends. */
 typedef struct kiln_py_call {
     const char *name;
     kiln_scope scope;
@@ -106,7 +107,7 @@ typedef struct kiln_py_call {
     PyObject *held;      /* a list, made on first use */
     kiln_py_value values[KILN_PY_MAX_ARGUMENTS];
     size_t room_used;
-    max_align_t room[8]; /* the first scratch memory, which is all that most calls need */
+    max_align_t room[8]; /* inline scratch memory, so that most calls allocate none */
 } kiln_py_call;
 
 /* Converts the arguments into `call->values`. End the call whether or not this succeeds. */
@@ -119,6 +120,9 @@ PyObject *kiln_py_end(kiln_py_call *call, PyObject *result);
 PyObject *kiln_py_hold(kiln_py_call *call, PyObject *object);
 void *kiln_py_scratch(kiln_py_call *call, size_t count, size_t size);
 bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_value *value);
+/* As for the letter T, from an array of objects. */
+bool kiln_py_convert_all(kiln_py_call *call, PyObject *const *objects, size_t count,
+                         kiln_py_value *value);
 
 /* An object that owns `handle`, which may be NULL, and converts by `letter`. */
 PyObject *kiln_py_handle(char letter, void *handle, void (*free_handle)(void *));
@@ -154,15 +158,19 @@ static inline PyObject *kiln_py_none(kiln_status status) {
     return status == KILN_OK ? Py_NewRef(Py_None) : NULL;
 }
 
-/* jit.c: begins a capture, for the caller to free, and calls `function` on the placeholders. */
-bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
-                   kiln_capture **capture, kiln_py_value *outputs);
+/* jit.c: captures. */
+
+bool kiln_py_add_captures_type(PyObject *module);
+/* Begins a capture, for the caller to free, and calls `function` on the placeholders. The call
+ * holds the result. */
+PyObject *kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
+                        kiln_capture **capture);
 
 /* Each topic's functions and slots. Every table ends with a row of zeros. */
 
 extern PyMethodDef kiln_py_operations[], kiln_py_devices[], kiln_py_exchange[], kiln_py_files[],
     kiln_py_model[], kiln_py_export[], kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[],
-    kiln_py_sharding[], kiln_py_measuring[], kiln_py_writes[];
+    kiln_py_sharding[], kiln_py_measuring[], kiln_py_writes[], kiln_py_guards[];
 extern const PyType_Slot kiln_py_operator_slots[], kiln_py_indexing_slots[], kiln_py_buffer_slots[];
 
 #endif

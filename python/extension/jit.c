@@ -1,88 +1,248 @@
-/* Capturing a Python function of tensors, and replaying it. */
-#include "extension.h"
+/* Capturing a Python function of tensors, and replaying it. kiln/_jit.py is the other half. */
+#include "guard.h"
 
-#include <stdlib.h>
+#include <structmember.h>
 
-typedef struct captured {
-    kiln_capture *capture;
-    size_t output_count;
-} captured;
+/* Captures: a cache whose keys are the addresses of guards, and whose payloads are Python's. */
+typedef struct captures_object {
+    PyObject base;
+    kiln_capture_cache *cache;
+    PyObject *guards; /* a tuple of those that the payloads hold */
+} captures_object;
 
-static void free_captured(void *handle) {
-    captured *self = handle;
-    kiln_capture_free(self->capture);
-    free(self);
+enum { PAYLOAD_GUARD, PAYLOAD_FINISH, PAYLOAD_NEEDED };
+
+static PyTypeObject *captures_class;
+
+static void free_payload(void *payload) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)payload);
+    PyGILState_Release(state);
 }
 
-bool kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
-                   kiln_capture **capture, kiln_py_value *outputs) {
-    size_t count = inputs->tensors.count;
-    kiln_tensor **placeholders = kiln_py_scratch(call, count, sizeof(void *));
-    if (!placeholders) return false;
-    KILN_PY_UNLOCKED(*capture = kiln_capture_begin(inputs->tensors.items, count, placeholders));
-    if (!*capture || PyErr_Occurred()) return false;
-
-    PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(placeholders, count));
-    PyObject *results = arguments ? PyObject_CallObject(function, arguments) : NULL;
-    return kiln_py_hold(call, results) && kiln_py_convert(call, 'T', results, outputs);
+static PyObject *create(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
+                        PyObject *Py_UNUSED(keywords)) {
+    captures_object *self = (captures_object *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->cache = kiln_capture_cache_create(KILN_JIT_MAX_CAPTURES, free_payload);
+    self->guards = PyTuple_New(0);
+    if (self->cache && self->guards) return (PyObject *)self;
+    Py_DECREF(self);
+    return kiln_py_raise();
 }
 
-static bool record(kiln_py_call *call, captured *self, PyObject *function,
-                   const kiln_py_value *inputs) {
-    kiln_py_value outputs;
-    if (!kiln_py_trace(call, function, inputs, &self->capture, &outputs)) return false;
-    self->output_count = outputs.tensors.count;
-    kiln_status status;
-    KILN_PY_UNLOCKED(
-        status = kiln_capture_end(self->capture, outputs.tensors.items, self->output_count));
-    return status == KILN_OK;
+typedef struct visitor {
+    visitproc visit;
+    void *context;
+} visitor;
+
+static int visit_payload(void *payload, void *context) {
+    const visitor *self = context;
+    return self->visit(payload, self->context);
 }
 
-/* capture(function, inputs): `function` takes the placeholders and gives a tuple of tensors. */
-KILN_PY_FUNCTION(capture) {
-    kiln_py_call call;
-    if (!kiln_py_begin(&call, "jit", "OT", arguments, count)) return kiln_py_end(&call, NULL);
-    captured *self = calloc(1, sizeof *self);
-    if (!self) return kiln_py_end(&call, PyErr_NoMemory());
-    /* Held by the call, so that a capture that fails is abandoned when the call ends. */
-    PyObject *handle = kiln_py_hold(&call, kiln_py_handle('C', self, free_captured));
-    bool recorded = handle && record(&call, self, call.values[0].object, &call.values[1]);
-    return kiln_py_end(&call, recorded ? Py_NewRef(handle) : NULL);
+/* A guard refers to the function's globals, and so usually to the jit function itself. */
+static int traverse(PyObject *object, visitproc visit, void *arg) {
+    captures_object *self = (captures_object *)object;
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(self->guards);
+    return kiln_capture_cache_visit(self->cache, visit_payload, &(visitor){visit, arg});
 }
 
-static PyObject *replay(kiln_py_call *call, const captured *self, kiln_tensor *const *inputs,
-                        size_t count) {
-    if (!kiln_capture_matches(self->capture, inputs, count)) Py_RETURN_NONE;
-    kiln_tensor **outputs = kiln_py_scratch(call, self->output_count, sizeof(void *));
+static int clear(PyObject *object) {
+    captures_object *self = (captures_object *)object;
+    kiln_capture_cache *cache = self->cache;
+    self->cache = NULL;
+    /* Releasing a borrowed tensor runs its owner's code, which must not meet an exception. */
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    kiln_capture_cache_free(cache);
+    PyErr_Restore(type, error, traceback);
+    Py_CLEAR(self->guards);
+    return 0;
+}
+
+static void destroy(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    PyObject_GC_Del(self);
+    Py_DECREF(type);
+}
+
+bool kiln_py_add_captures_type(PyObject *module) {
+    static PyMemberDef members[] = {
+        {"guards", T_OBJECT_EX, offsetof(captures_object, guards), 0, NULL}, {0}};
+    PyType_Slot slots[] = {{Py_tp_new, create},      {Py_tp_traverse, traverse},
+                           {Py_tp_clear, clear},     {Py_tp_dealloc, destroy},
+                           {Py_tp_members, members}, {0}};
+    PyType_Spec specification = {"kiln._core.Captures", sizeof(captures_object), 0,
+                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+                                 slots};
+    captures_class = (PyTypeObject *)PyType_FromSpec(&specification);
+    return captures_class && PyModule_AddType(module, captures_class) == 0;
+}
+
+/* The first of exactly `wanted` arguments. */
+static captures_object *captures_of(PyObject *const *arguments, Py_ssize_t count, int wanted) {
+    if (count == wanted && PyObject_TypeCheck(arguments[0], captures_class) &&
+        ((captures_object *)arguments[0])->guards)
+        return (captures_object *)arguments[0];
+    PyErr_Format(PyExc_TypeError, "expected captures, and %d arguments in all", wanted);
+    return NULL;
+}
+
+/* The outputs belong to the call's scope. */
+static kiln_tensor **replay(kiln_py_call *call, const kiln_cached_capture *cached,
+                            const kiln_py_value *inputs) {
+    kiln_tensor **outputs = kiln_py_scratch(call, cached->output_count, sizeof(void *));
     if (!outputs) return NULL;
     kiln_status status;
-    KILN_PY_UNLOCKED(status = kiln_capture_replay(self->capture, inputs, count, outputs));
-    return status == KILN_OK ? kiln_py_wrap_all(outputs, self->output_count) : NULL;
+    KILN_PY_UNLOCKED(status = kiln_capture_replay(cached->capture, inputs->tensors.items,
+                                                  inputs->tensors.count, outputs));
+    return status == KILN_OK && !PyErr_Occurred() ? outputs : NULL;
 }
 
-/* replay(capture, inputs): the outputs, or None if the inputs are not like the captured ones. */
-KILN_PY_FUNCTION(replay) {
+/* Calls the payload's `finish` on the outputs and the state that it needs, if it has one. */
+static PyObject *finish(kiln_py_call *call, const kiln_cached_capture *cached,
+                        kiln_tensor *const *outputs, const kiln_py_match *match) {
+    PyObject *function = PyTuple_GetItem(cached->payload, PAYLOAD_FINISH);
+    if (function == Py_None) return kiln_py_wrap(outputs[0]);
+    PyObject *needed = PyTuple_GetItem(cached->payload, PAYLOAD_NEEDED), *leaves = PyList_New(0);
+    for (size_t i = 0; leaves && i < cached->output_count; i++)
+        kiln_py_append(&leaves, kiln_py_wrap(outputs[i]));
+    for (Py_ssize_t i = 0; leaves && i < PyTuple_Size(needed); i++)
+        kiln_py_append(&leaves,
+                       Py_NewRef(match->values[PyLong_AsSsize_t(PyTuple_GetItem(needed, i))]));
+    return kiln_py_hold(call, leaves) ? PyObject_CallFunctionObjArgs(function, leaves, NULL) : NULL;
+}
+
+/* Sets `*result` if the state passes the guard and a capture fits the inputs. */
+static bool try_guard(kiln_py_call *call, captures_object *self, PyObject *object,
+                      PyObject *const *roots, PyObject **result) {
+    const kiln_py_guard *guard = kiln_py_guard_of(object);
+    if (!guard) return false;
+    kiln_py_match match;
+    kiln_py_value inputs;
+    const kiln_cached_capture *cached = NULL;
+    bool ok = kiln_py_match_begin(&match, guard, roots);
+    if (ok && match.mismatch < 0 &&
+        (ok = kiln_py_convert_all(call, match.inputs, (size_t)match.input_count, &inputs)))
+        cached = kiln_capture_cache_find(self->cache, (uintptr_t)guard, inputs.tensors.items,
+                                         inputs.tensors.count);
+    if (cached) {
+        kiln_tensor **outputs = replay(call, cached, &inputs);
+        ok = outputs && (*result = finish(call, cached, outputs, &match));
+        kiln_cached_capture_release(cached);
+    }
+    kiln_py_match_end(&match);
+    return ok;
+}
+
+/* jit_call(captures, arguments, options, function) */
+KILN_PY_FUNCTION(jit_call) {
+    captures_object *self = captures_of(arguments, count, 1 + KILN_PY_ROOTS);
+    if (!self) return NULL;
+    PyObject *const *roots = arguments + 1;
+    if (kiln_capturing()) return PyObject_Call(roots[2], roots[0], roots[1]);
+    kiln_py_call call;
+    PyObject *guards = Py_NewRef(self->guards), *result = NULL;
+    bool ok = kiln_py_begin(&call, "jit", "", NULL, 0);
+    for (Py_ssize_t i = 0; ok && !result && i < PyTuple_Size(guards); i++)
+        ok = try_guard(&call, self, PyTuple_GetItem(guards, i), roots, &result);
+    Py_DECREF(guards);
+    if (result || !ok) return kiln_py_end(&call, result);
+    Py_XDECREF(kiln_py_end(&call, Py_NewRef(Py_None)));
+    return PyObject_CallMethod(arguments[0], "capture", "OOO", roots[0], roots[1], roots[2]);
+}
+
+PyObject *kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
+                        kiln_capture **capture) {
+    size_t count = inputs->tensors.count;
+    kiln_tensor **placeholders = kiln_py_scratch(call, count, sizeof(void *));
+    if (!placeholders) return NULL;
+    KILN_PY_UNLOCKED(*capture = kiln_capture_begin(inputs->tensors.items, count, placeholders));
+    if (!*capture || PyErr_Occurred()) return NULL;
+    PyObject *arguments = kiln_py_hold(call, kiln_py_wrap_all(placeholders, count));
+    return arguments ? kiln_py_hold(call, PyObject_CallObject(function, arguments)) : NULL;
+}
+
+/* Ends the capture and caches it. `traced` has its outputs, all its inputs, and its payload. */
+static const kiln_cached_capture *add(kiln_py_call *call, kiln_capture_cache *cache,
+                                      kiln_capture *capture, PyObject *traced, size_t direct_count,
+                                      kiln_py_value *inputs) {
+    PyObject *results, *sources, *payload, *guard_object, *function, *needed;
+    kiln_py_value outputs;
+    if (!PyArg_ParseTuple(traced, "OOO!", &results, &sources, &PyTuple_Type, &payload) ||
+        !PyArg_ParseTuple(payload, "OOO!", &guard_object, &function, &PyTuple_Type, &needed) ||
+        !kiln_py_convert(call, 'T', sources, inputs) ||
+        !kiln_py_convert(call, 'T', results, &outputs))
+        return NULL;
+    const kiln_py_guard *guard = kiln_py_guard_of(guard_object);
+    kiln_tensor **all = inputs->tensors.items;
+    size_t count = inputs->tensors.count;
+    if (!guard || kiln_capture_add_inputs(capture, all + direct_count, count - direct_count))
+        return NULL;
+    const kiln_cached_capture *cached;
+    Py_INCREF(payload);
+    KILN_PY_UNLOCKED(cached = kiln_capture_cache_add(cache, (uintptr_t)guard, capture, all, count,
+                                                     outputs.tensors.items, outputs.tensors.count,
+                                                     payload));
+    if (!cached) Py_DECREF(payload);
+    return cached;
+}
+
+/* capture(captures, trace, direct_inputs): captures `trace`, and gives a first replay's outputs. */
+KILN_PY_FUNCTION(capture) {
+    captures_object *self = captures_of(arguments, count, 3);
+    if (!self) return NULL;
     kiln_py_call call;
     const kiln_py_value *a = call.values;
-    if (!kiln_py_begin(&call, "jit", "CT", arguments, count)) return kiln_py_end(&call, NULL);
-    return kiln_py_end(&call, replay(&call, a[0].handle, a[1].tensors.items, a[1].tensors.count));
+    kiln_capture *capture = NULL;
+    kiln_py_value inputs;
+    PyObject *traced = kiln_py_begin(&call, "jit", "OOT", arguments, count)
+                           ? kiln_py_trace(&call, a[1].object, &a[2], &capture)
+                           : NULL;
+    const kiln_cached_capture *cached =
+        traced ? add(&call, self->cache, capture, traced, a[2].tensors.count, &inputs) : NULL;
+    if (!cached) kiln_capture_free(capture);
+    kiln_tensor **outputs = cached && !PyErr_Occurred() ? replay(&call, cached, &inputs) : NULL;
+    PyObject *result = outputs ? kiln_py_wrap_all(outputs, cached->output_count) : NULL;
+    kiln_cached_capture_release(cached);
+    return kiln_py_end(&call, result);
 }
 
-/* replay_plain(capture, arguments): the same, but None also if an argument is not a tensor, or if
- * this thread is capturing. */
-KILN_PY_FUNCTION(replay_plain) {
-    bool is_plain = count == 2 && PyTuple_Check(arguments[1]) && !kiln_capturing();
-    for (Py_ssize_t i = is_plain ? PyTuple_Size(arguments[1]) : 0; is_plain && i-- > 0;)
-        is_plain = kiln_py_tensor(PyTuple_GetItem(arguments[1], i));
-    return is_plain ? py_replay(NULL, arguments, count) : Py_NewRef(Py_None);
+/* forget_captures(captures, guard) */
+KILN_PY_FUNCTION(forget_captures) {
+    captures_object *self = captures_of(arguments, count, 2);
+    const kiln_py_guard *guard = self ? kiln_py_guard_of(arguments[1]) : NULL;
+    if (guard) kiln_capture_cache_remove(self->cache, (uintptr_t)guard);
+    return guard ? Py_NewRef(Py_None) : NULL;
+}
+
+static int list_payload(void *payload, void *list) { return PyList_Append(list, payload); }
+
+/* payloads(captures): the most recently used first. */
+KILN_PY_FUNCTION(payloads) {
+    captures_object *self = captures_of(arguments, count, 1);
+    PyObject *list = self ? PyList_New(0) : NULL;
+    if (list && kiln_capture_cache_visit(self->cache, list_payload, list)) Py_CLEAR(list);
+    return list;
+}
+
+static PyObject *as_tensors(PyObject *given, const kiln_py_value *converted) {
+    PyObject *tuple = kiln_py_wrap_all(converted->tensors.items, converted->tensors.count);
+    for (Py_ssize_t i = 0; tuple && i < PyTuple_Size(given); i++)
+        if (kiln_py_tensor(PyTuple_GetItem(given, i)))
+            PyTuple_SetItem(tuple, i, Py_NewRef(PyTuple_GetItem(given, i)));
+    return tuple;
 }
 
 /* tensors(inputs): each of them as a tensor. Arrays go to the device of the first tensor. */
 KILN_PY_FUNCTION(tensors) {
     kiln_py_call call;
-    const kiln_py_value *a = call.values;
     if (!kiln_py_begin(&call, "jit", "T", arguments, count)) return kiln_py_end(&call, NULL);
-    return kiln_py_end(&call, kiln_py_wrap_all(a[0].tensors.items, a[0].tensors.count));
+    return kiln_py_end(&call, as_tensors(arguments[0], &call.values[0]));
 }
 
 static PyObject *py_capturing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -90,9 +250,10 @@ static PyObject *py_capturing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
 }
 
 PyMethodDef kiln_py_jit[] = {
+    KILN_PY_ROW(jit_call, NULL),
     KILN_PY_ROW(capture, NULL),
-    KILN_PY_ROW(replay, NULL),
-    KILN_PY_ROW(replay_plain, NULL),
+    KILN_PY_ROW(forget_captures, NULL),
+    KILN_PY_ROW(payloads, NULL),
     KILN_PY_ROW(tensors, NULL),
     {"capturing", py_capturing, METH_NOARGS, NULL},
     {0},

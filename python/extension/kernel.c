@@ -5,7 +5,7 @@
 
 static void free_kernel(void *kernel) { kiln_kernel_free(kernel); }
 
-/* The arguments: the source, its file name, the entry or "", and names and values in turn. */
+/* The arguments: the source, its file name, the entry or "", and alternating names and values. */
 static kiln_kernel *create(const kiln_py_value *a, kiln_define *defines) {
     kiln_kernel_options options = {.file_name = a[1].text,
                                    .entry = *a[2].text ? a[2].text : NULL,
@@ -58,7 +58,7 @@ KILN_PY_BIND(kernel_describe, "K", kiln_kernel *, a[0].handle,
              Py_BuildValue("(syNN)", kiln_kernel_name(result), kiln_kernel_warnings(result),
                            describe_parameters(result), describe_tunables(result)))
 
-/* Only here can -1 be told from 2^64 - 1, which share their bits. */
+/* The range is checked here, since in C -1 and 2^64 - 1 have the same bits. */
 static bool read_uint64(kiln_py_call *call, const char *name, PyObject *object, int64_t *bits) {
     PyObject *integer = kiln_py_hold(call, PyNumber_Index(object));
     if (!integer) return false;

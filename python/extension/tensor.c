@@ -43,6 +43,7 @@ static void destroy(PyObject *self) {
     PyErr_Fetch(&error_type, &error, &traceback);
     kiln_release(((tensor_object *)self)->handle);
     Py_XDECREF(((tensor_object *)self)->origin);
+    Py_XDECREF(((tensor_object *)self)->weak_self);
     PyErr_Restore(error_type, error, traceback);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
     Py_DECREF(type);

@@ -17,8 +17,10 @@ static bool has_live_origin(PyObject *view) {
 
 PyObject *kiln_py_view_of(PyObject *source, PyObject *view) {
     if (!view || !kiln_py_tensor(source)) return view;
-    fields(view)->origin = has_live_origin(source) ? Py_NewRef(fields(source)->origin)
-                                                   : PyWeakref_NewRef(source, NULL);
+    kiln_py_tensor_object *from = fields(source);
+    bool inherits = has_live_origin(source);
+    if (!inherits && !from->weak_self) from->weak_self = PyWeakref_NewRef(source, NULL);
+    fields(view)->origin = Py_XNewRef(inherits ? from->origin : from->weak_self);
     if (!fields(view)->origin) Py_CLEAR(view);
     return view;
 }
@@ -97,14 +99,16 @@ static void mark_argument(PyObject *tuple, PyObject *argument) {
         mark_temporaries(argument, 1);
 }
 
+static PyObject *buffers_name, *launch_name;
+
 /* Launcher: a base class whose instances, when called, mark the temporaries among the arguments
  * and then call their method `_launch`. A __call__ in Python would add references of its own. */
 static PyObject *call(PyObject *self, PyObject *arguments, PyObject *keywords) {
     Py_ssize_t count = Py_REFCNT(arguments) == 1 ? PyTuple_Size(arguments) : 0;
     for (Py_ssize_t i = 0; i < count; i++) mark_argument(arguments, PyTuple_GetItem(arguments, i));
-    PyObject *buffers = keywords ? PyDict_GetItemString(keywords, "buffers") : NULL;
+    PyObject *buffers = keywords ? PyDict_GetItem(keywords, buffers_name) : NULL;
     if (buffers) mark_argument(arguments, buffers);
-    PyObject *method = PyErr_Occurred() ? NULL : PyObject_GetAttrString(self, "_launch");
+    PyObject *method = PyErr_Occurred() ? NULL : PyObject_GetAttr(self, launch_name);
     PyObject *result = method ? PyObject_Call(method, arguments, keywords) : NULL;
     Py_XDECREF(method);
     return result;
@@ -114,7 +118,9 @@ bool kiln_py_add_launcher_type(PyObject *module) {
     PyType_Slot slots[] = {{Py_tp_call, call}, {0}};
     PyType_Spec specification = {"kiln._core.Launcher", sizeof(PyObject), 0,
                                  Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-    PyObject *type = PyType_FromSpec(&specification);
+    buffers_name = PyUnicode_InternFromString("buffers");
+    launch_name = buffers_name ? PyUnicode_InternFromString("_launch") : NULL;
+    PyObject *type = launch_name ? PyType_FromSpec(&specification) : NULL;
     bool added = type && PyModule_AddObjectRef(module, "Launcher", type) == 0;
     Py_XDECREF(type);
     return added;

@@ -10,6 +10,9 @@ version: str
 
 class Launcher: ...
 
+class Captures:
+    guards: tuple[Any, ...]
+
 class TensorBase:
     _is_loop_row: bool
     _is_written: bool
@@ -254,10 +257,13 @@ view: _Operation
 mark_temporaries: _Action
 shader_lost_stores: Callable[..., list[int]]
 tensors: Callable[..., tuple[Tensor, ...]]
-replay: Callable[..., tuple[Tensor, ...] | None]
-replay_plain: Callable[..., tuple[Tensor, ...] | None]
+jit_call: Callable[..., Any]
+guard: Callable[..., object]
+first_mismatch: Callable[..., int]
+forget_captures: _Action
+payloads: Callable[..., list[Any]]
 to_dlpack: Callable[..., object]
-capture: Callable[..., object]
+capture: Callable[..., tuple[Tensor, ...]]
 graph_open: Callable[..., object]
 dlpack_device: Callable[..., tuple[int, int]]
 dlpack_stream: Callable[..., int]

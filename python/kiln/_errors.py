@@ -77,7 +77,7 @@ class InternalError(Error, RuntimeError):
 
 
 class KernelWarning(UserWarning):
-    """Something doubtful in the source of a kernel."""
+    """A kernel's source compiles, but is probably wrong."""
 
 
 class MissingFileError(FileError, FileNotFoundError):

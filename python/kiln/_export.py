@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from kiln import _arguments, _core, _jit
+from kiln import _arguments, _core, _jit_effects, _tree
 from kiln._errors import ArgumentError, DTypeError
 from kiln._files import Path, encode_path
+from kiln._jit_state import State
 from kiln._kernel import Kernel
+from kiln._tensor import Tensor
 from kiln._typing import Shape
 
 FORMATS = ("c", "tensorflow", "torch")  # in the order of the C API's kiln_export_format
@@ -37,9 +40,25 @@ def export(
     """
     if not callable(function) or not isinstance(arguments, tuple | list):
         raise DTypeError("export: expected a function, and a tuple of its arguments")
-    trace, inputs = _jit.flattened(function, tuple(arguments))
+    inputs, structure = _tree.flatten(tuple(arguments))
+    state = State((), {}, function)
+
+    def trace(*placeholders: Tensor) -> tuple[Any, ...]:
+        given = _tree.unflatten(structure, iter(placeholders))
+        try:
+            result = function(*given)
+        finally:
+            effects = _jit_effects.undo(state)
+        is_rebound = list(map(id, _tree.flatten(given)[0])) != list(map(id, placeholders))
+        if is_rebound or _jit_effects.has_tensors(state, [effect.value for effect in effects]):
+            raise ArgumentError("export: the function stores a tensor outside itself; return it")
+        return tuple(_tree.flatten(result, split=_jit_effects.split_new_object)[0])
+
     name = name or getattr(function, "__name__", "").strip("<>")
-    _core.export_function(trace, inputs, encode_path("export", folder), name, target or "")
+    with contextlib.closing(state):
+        _core.export_function(
+            trace, tuple(inputs), encode_path("export", folder), name, target or ""
+        )
 
 
 def export_kernel(

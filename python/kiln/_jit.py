@@ -1,91 +1,139 @@
-"""`jit`: sorting a call's arguments into tensors and a signature, for the captures of the C API."""
+"""`jit`: capturing a Python function, with the state that it reads and changes.
+
+extension/jit.c replays a capture whose guard the call passes. This module makes one otherwise.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import types
+import warnings
 import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import numpy as np
-
-from kiln import _core
-from kiln._errors import DTypeError, LimitError
+from kiln import _core, _jit_effects, _jit_guard
+from kiln._errors import DTypeError
+from kiln._jit_effects import Effect, Plan
+from kiln._jit_guard import Guard
+from kiln._jit_state import Check, Node, State
 from kiln._tensor import Tensor
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_MAX_CAPTURES = 256
-_MAX_NESTING = 64
-_ONLY_TENSORS = {Tensor}
-
-# A nest of values with its tensors taken out. None stands for a tensor; any other node is
-# (rebuild, detail, children), and two nests are alike if their outlines are equal.
-Outline: TypeAlias = "tuple[Callable[..., Any], Any, tuple[Outline, ...]] | None"
+_MANY_CAPTURES = 32
 
 
-def _constant(detail: Any, _: list[Any]) -> Any:
-    return detail[0]
+class _Payload(NamedTuple):
+    """What the cache keeps with a capture. extension/jit.c reads it by position."""
+
+    guard: Guard
+    finish: Callable[[tuple[Any, ...]], Any] | None  # None if the result is the only output
+    needed: tuple[int, ...]  # the rows of the guard whose values `finish` takes
 
 
-def _float(detail: Any, _: list[Any]) -> Any:
-    """Floats are kept as text, since 0.0 == -0.0 and NaN equals nothing."""
-    kind, text = detail
-    return kind(float.fromhex(text))
+class _Trace:
+    """One run of the function's own code, on placeholders."""
+
+    def __init__(self, state: State, varying: set[Hashable], passed: list[Guard]) -> None:
+        self._state, self._varying, self._passed = state, varying, passed
+        self.direct = [node for node in state.nodes if node.check is Check.INPUT and node.is_direct]
+
+    def __call__(self, *placeholders: Tensor) -> tuple[Any, ...]:
+        """Gives the outputs, the inputs, and the payload."""
+        state = self._state
+        tensors = {node: node.value for node in state.nodes if isinstance(node.value, Tensor)}
+        for node, placeholder in zip(self.direct, placeholders, strict=True):
+            tensors[node] = placeholder
+            placeholder._is_loop_row = node.value._is_loop_row
+            state.seen[id(placeholder)] = node
+        try:
+            result = self._call(tensors)
+        finally:
+            effects = _jit_effects.undo(state)
+
+        varying = _jit_effects.overwritten(state, effects)
+        _jit_guard.loosen(state, varying.union(n for n in state.nodes if n.path in self._varying))
+        inputs = [node for node in state.nodes if node.check is Check.INPUT]
+        for node in inputs:
+            node.expected = tensors[node]._is_written
+            if node.expected and node.original is not node.value:
+                effects.append(Effect(_jit_effects.write_back, node, None, tensors[node]))
+        guard = _jit_guard.make_guard(state, bool(effects))
+        self.guard = next(filter(guard.is_like, self._passed), guard)
+        self.plan = Plan(state, result, effects)
+        outputs, self.plan.outputs = self.plan.outputs, ()
+        row = {node: i for i, node in enumerate(state.nodes)}
+        self.leaves = tuple(node.original for node in self.plan.needed)
+        needed, self.plan.needed = tuple(row[node] for node in self.plan.needed), []
+        finish = None if isinstance(result, Tensor) and not effects else self.plan.finish
+        return outputs, tuple(node.value for node in inputs), _Payload(self.guard, finish, needed)
+
+    def _call(self, tensors: dict[Node, Tensor]) -> Any:
+        arguments, options, function = self._state.nodes[:3]
+        given = [dict(enumerate(arguments.value)), dict(options.value)]
+        for node in self.direct:
+            given[node.parent is options][node.key] = tensors[node]
+        return function.value(*given[0].values(), **given[1])
 
 
-def _sequence(kind: Any, children: list[Any]) -> Any:
-    return kind._make(children) if hasattr(kind, "_make") else kind(children)
+class _Captures(_core.Captures):
+    """The captures of one function. `guards` has their guards, the most recently used first."""
 
+    def __init__(self) -> None:
+        self._varying: set[Hashable] = set()  # the paths at which a weight or object was replaced
+        self._misses = 0
 
-def _mapping(detail: Any, children: list[Any]) -> Any:
-    kind, keys = detail
-    return kind(zip(keys, children, strict=True))
+    def capture(self, *roots: Any) -> Any:
+        """Makes a call that no capture fits. It is given the arguments, options and function."""
+        with contextlib.closing(State(*roots)) as state:
+            return self._capture(state, roots)
 
+    def _capture(self, state: State, roots: tuple[Any, ...]) -> Any:
+        _jit_guard.take_snapshots(state, self.guards)
+        passed = [guard for guard in self.guards if _core.first_mismatch(guard, roots) < 0]
+        if self.guards and not passed:
+            self._note_miss(
+                roots[2], self.guards[0].name_of(_core.first_mismatch(self.guards[0], roots))
+            )
+        self._drop_stale_captures(state)
+        trace = _Trace(state, self._varying, passed)
+        try:
+            outputs = _core.capture(self, trace, tuple(node.value for node in trace.direct))
+        finally:
+            self._keep_if_repeatable(trace, state, roots)
+        return trace.plan.finish(outputs + trace.leaves)
 
-def _dataclass(detail: Any, children: list[Any]) -> Any:
-    kind, names = detail
-    instance = object.__new__(kind)
-    for name, child in zip(names, children, strict=True):
-        object.__setattr__(instance, name, child)
-    return instance
+    def _drop_stale_captures(self, state: State) -> None:
+        """They would keep replaced weights and copies of old arrays in memory."""
+        for guard in self.guards:
+            if replaced := _jit_guard.replaced_paths(guard, state):
+                self._varying |= replaced
+                _core.forget_captures(self, guard)
 
+    def _keep_if_repeatable(self, trace: _Trace, state: State, roots: tuple[Any, ...]) -> None:
+        """A function that drew NumPy's random numbers, or changed what `undo` cannot put back, such
+        as an array or a set, has to run again at the next call."""
+        if hasattr(trace, "plan"):
+            is_undone = _core.first_mismatch(trace.guard, roots) < 0
+            if state.is_volatile() or not (is_undone and trace.plan.is_repeatable):
+                _core.forget_captures(self, trace.guard)
+                self._note_miss(roots[2], "an array, iterator, clock or random generator")
+        guards = (payload.guard for payload in _core.payloads(self))
+        self.guards = tuple({id(guard): guard for guard in guards}.values())
 
-def _outline(value: Any, tensors: list[Any], depth: int = 0) -> Outline:
-    """Appends the nest's tensors and arrays to `tensors`."""
-    if isinstance(value, Tensor | np.ndarray):
-        tensors.append(value)
-        return None
-    if depth > _MAX_NESTING:
-        raise LimitError(f"jit: lists, tuples and dicts nest deeper than {_MAX_NESTING}")
-    kind = type(value)
-    if kind in (tuple, list) or (isinstance(value, tuple) and hasattr(kind, "_make")):
-        return _sequence, kind, tuple([_outline(item, tensors, depth + 1) for item in value])
-    if kind in (dict, OrderedDict):
-        children = tuple([_outline(item, tensors, depth + 1) for item in value.values()])
-        return _mapping, (kind, tuple(value)), children
-    if hasattr(kind, "__dataclass_fields__"):
-        names = tuple(name for name in kind.__dataclass_fields__ if hasattr(value, name))
-        children = tuple([_outline(getattr(value, name), tensors, depth + 1) for name in names])
-        return _dataclass, (kind, names), children
-    if isinstance(value, float | np.floating):
-        return _float, (kind, float(value).hex()), ()
-    return _constant, (value, kind), ()  # with the type, since 1 == True
-
-
-def _fill(outline: Outline, tensors: Iterator[Tensor]) -> Any:
-    if outline is None:
-        return next(tensors)
-    rebuild, detail, children = outline
-    return rebuild(detail, [_fill(child, tensors) for child in children])
-
-
-class _Capture(NamedTuple):
-    handle: object
-    result: Outline
+    def _note_miss(self, function: Any, cause: str) -> None:
+        self._misses += 1
+        if self._misses == _MANY_CAPTURES:
+            name = getattr(function, "__qualname__", "the function")
+            warnings.warn(
+                f"jit: {name} has been captured {_MANY_CAPTURES} times, most recently because"
+                f" {cause} changed. To replay it instead, keep what changes in a tensor",
+                RuntimeWarning,
+                stacklevel=5,
+            )
 
 
 class _Jit:
@@ -94,111 +142,40 @@ class _Jit:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._captures: dict[Hashable, tuple[_Capture, ...]] = {}
-        self._instance_captures: dict[int, dict[Hashable, tuple[_Capture, ...]]] = {}
+        self._captures = _Captures()
+        self._instance_captures: dict[int, _Captures] = {}
         self._kept_alive: list[object] = []
 
     def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        # The commonest call, from tensors to a tensor, costs less than a small kernel this way.
-        if not options and (alike := self._captures.get(len(arguments))):
-            handle, result = alike[0]
-            if result is None and (outputs := _core.replay_plain(handle, arguments)):
-                return outputs[0]
-        return _run(self._function, self._captures, arguments, options)
+        return _core.jit_call(self._captures, arguments, options, self._function)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
         key = id(instance)
         if key not in self._instance_captures:
-            self._instance_captures[key] = {}
+            self._instance_captures[key] = _Captures()
             try:
                 weakref.finalize(instance, self._instance_captures.pop, key, None)
-            except TypeError:  # its end cannot be seen, so its id must never be used again
+            except TypeError:  # it has no weak references, so its id must never be reused
                 self._kept_alive.append(instance)
         method, captures = types.MethodType(self._function, instance), self._instance_captures[key]
-        return lambda *arguments, **options: _run(method, captures, arguments, options)
+        return lambda *arguments, **options: _core.jit_call(captures, arguments, options, method)
 
     def __repr__(self) -> str:
         return f"kiln.jit({self._function!r})"
-
-
-def _capture(function: Callable[..., Any], signature: Outline, inputs: tuple[Any, ...]) -> _Capture:
-    result: Outline = None
-
-    def trace(*placeholders: Tensor) -> tuple[Any, ...]:
-        nonlocal result
-        arguments, options = _fill(signature, iter(placeholders))
-        outputs: list[Any] = []
-        result = _outline(function(*arguments, **options), outputs)
-        return tuple(outputs)
-
-    handle = _core.capture(trace, inputs)
-    return _Capture(handle, result)
-
-
-def flattened(
-    function: Callable[..., Any], arguments: tuple[Any, ...]
-) -> tuple[Callable[..., tuple[Any, ...]], tuple[Any, ...]]:
-    """The function as one from tensors to tensors, and the tensors among these arguments."""
-    inputs: list[Any] = []
-    signature = _outline(arguments, inputs)
-
-    def trace(*placeholders: Tensor) -> tuple[Any, ...]:
-        outputs: list[Any] = []
-        _outline(function(*_fill(signature, iter(placeholders))), outputs)
-        return tuple(outputs)
-
-    return trace, _core.tensors(tuple(inputs))
-
-
-def _run(
-    function: Callable[..., Any],
-    captures: dict[Hashable, tuple[_Capture, ...]],
-    arguments: tuple[Any, ...],
-    options: dict[str, Any],
-) -> Any:
-    if _core.capturing():
-        return function(*arguments, **options)
-    key: Hashable
-    if not options and _ONLY_TENSORS.issuperset(map(type, arguments)):
-        inputs, key = arguments, len(arguments)
-    else:
-        found: list[Any] = []
-        key = _outline((arguments, options), found)
-        inputs = _core.tensors(tuple(found))
-    try:
-        alike = captures.get(key, ())
-    except TypeError as problem:
-        raise DTypeError(f"jit: an argument is neither a tensor nor hashable: {problem}") from None
-    for capture in alike:
-        if (outputs := _core.replay(capture.handle, inputs)) is not None:
-            break
-    else:
-        capture = _capture(function, _outline((arguments, options), []), inputs)
-        _remember(captures, key, capture)
-        outputs = _core.replay(capture.handle, inputs)
-        assert outputs is not None
-    return outputs[0] if capture.result is None else _fill(capture.result, iter(outputs))
-
-
-def _remember(captures: dict[Hashable, tuple[_Capture, ...]], key: Hashable, new: _Capture) -> None:
-    """Adds a capture, and forgets the oldest if there are too many."""
-    captures[key] = (new, *captures.pop(key, ()))[:_MAX_CAPTURES]
-    if sum(map(len, list(captures.values()))) > _MAX_CAPTURES:
-        oldest, *_ = captures  # in one step, since other threads may be adding
-        captures.pop(oldest, None)
 
 
 def jit(function: Callable[Parameters, Result], /) -> Callable[Parameters, Result]:
     """Captures the function's kernels once per signature, then replays them without running it.
 
     The signature is the shape, type and device of each tensor argument, and the value of every
-    other. Arguments and results may nest in tuples, lists, dicts and dataclasses. A replay reads
-    the present values of the arguments and of any other tensor that the function used, repeats
-    its writes to them, draws new random numbers, and returns new tensors.
+    other argument and of the Python state that the function reads. Arguments and results may nest
+    in tuples, lists, dicts and dataclasses. A replay reads the present values of all tensors,
+    repeats the function's writes and assignments, draws new random numbers, and returns new
+    tensors.
 
-    During the capture the arguments have no values, so the function cannot branch on them.
+    During the capture the tensors have no values, so the function cannot branch on them.
     """
     if not callable(function):
         raise DTypeError(f"jit: expected a function, not {type(function).__name__}")

@@ -62,7 +62,7 @@ class Kernel(_core.Launcher):
     `kernel(*arguments, grid=grid)` launches a grid of instances, which change the tensors that the
     kernel stores to. `grid` is up to three sizes; or their expressions in one string, over the
     scalar parameters and with `#TM` for a tunable; or a function of the tunables that gives them.
-    Fixed sizes go with the first value of each tunable.
+    A grid of fixed sizes uses the first value of each tunable.
     """
 
     __module__ = "kiln"

@@ -111,6 +111,7 @@ class Sequence:
         self._handle = _core.sequence_create(self.device)
         self._watched: list[_Watched] = []
         self._has_run = False
+        self._recording_version = 0  # by which `jit` sees that a capture of `run` is out of date
 
     def dispatch(
         self,
@@ -131,6 +132,7 @@ class Sequence:
         if self._has_run:
             self._watched, self._has_run = [], False
         self._watched += watched
+        self._recording_version += not _core.capturing()
         return self
 
     def run(self, wait: bool = True) -> None:
@@ -148,3 +150,4 @@ class Sequence:
         """Forgets the recording, and lets go of its tensors."""
         _core.sequence_clear(self._handle)
         self._watched = []
+        self._recording_version += not _core.capturing()

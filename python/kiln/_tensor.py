@@ -73,7 +73,7 @@ class Tensor(_core.TensorBase):
 
     @property
     def shard_axis(self) -> int | None:
-        """The axis along which it is cut over its devices, or None if each holds all of it."""
+        """The axis along which it is sharded, or None if each holds all of it."""
         axis = _core.shard_axis(self)
         return None if axis < 0 else axis
 

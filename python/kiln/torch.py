@@ -20,7 +20,7 @@ _serials = itertools.count()
 
 @functools.cache
 def _library() -> Any:
-    """Its ops last as long as it does."""
+    """Cached, since PyTorch unregisters the ops of a library that is freed."""
     return _ops.framework("torch").library.Library("kiln", "FRAGMENT")
 
 

@@ -52,6 +52,7 @@ kiln_status kiln_capture_add_parts(kiln_capture *capture, kiln_tensor *const *in
     for (size_t i = 0; i < count; i++) {
         kiln_trace_input *input = kiln_trace_input_for(&capture->trace, inputs[i]);
         if (!input) return kiln_earlier_failure();
+        input->is_added = true;
         input->used_directly = false;
         capture->input_of[capture->passed_count++] = (size_t)(input - capture->trace.inputs);
     }

@@ -90,7 +90,7 @@ kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor) {
     if (!trace || !tensor || tensor->trace == trace->id || !tensor->device) return tensor;
     kiln_trace_input *input = kiln_trace_input_for(trace, tensor);
     if (!input) return NULL;
-    input->used_directly = true;
+    input->used_directly = !input->is_added;
     return input->placeholder;
 }
 

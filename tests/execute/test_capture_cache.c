@@ -79,13 +79,14 @@ KILN_TEST(captures_are_generalized_from_the_second_size_on) {
 }
 
 KILN_TEST(an_added_input_can_be_replaced_in_a_replay) {
-    kiln_tensor *x = filled(2, 1), *w = filled(2, 10), *placeholder, *y;
+    kiln_tensor *x = filled(2, 1), *w = filled(2, 10), *placeholder;
     kiln_capture *capture = kiln_capture_begin(&x, 1, &placeholder);
-    y = kiln_add(placeholder, w);
+    kiln_tensor *y[] = {kiln_add(placeholder, w), w};
     KILN_CHECK_OK(kiln_capture_add_inputs(capture, &w, 1));
-    KILN_CHECK_OK(kiln_capture_end(capture, &y, 1));
-    KILN_CHECK_OK(kiln_capture_replay(capture, (kiln_tensor *[]){x, filled(2, 20)}, 2, &y));
-    KILN_CHECK_EQ(total(y), 42);
+    KILN_CHECK_OK(kiln_capture_end(capture, y, 2));
+    KILN_CHECK_OK(kiln_capture_replay(capture, (kiln_tensor *[]){x, filled(2, 20)}, 2, y));
+    KILN_CHECK_EQ(total(y[0]), 42);
+    KILN_CHECK_EQ(total(y[1]), 40);
     KILN_CHECK_EQ(kiln_capture_add_inputs(capture, &w, 1), KILN_E_ARGUMENT);
     kiln_capture_free(capture);
 }

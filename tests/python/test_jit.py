@@ -164,11 +164,10 @@ def test_reading_a_value_during_the_capture_is_refused_and_leaves_no_trace():
         kiln.jit(lambda x: x if x.sum() > 0 else -x)(x)
     with pytest.raises(ZeroDivisionError):
         kiln.jit(lambda x: 1 / 0)(x)
-    leaked = []
-    kiln.jit(lambda x: leaked.append((x + 1, repr(x))))(x)
-    assert "shape=(1,)" in leaked[0][1]
+    read_later, text = kiln.jit(lambda x: (lambda: x.numpy(), repr(x)))(x)
+    assert "shape=(1,)" in text
     with pytest.raises(kiln.Error, match=r"captur|jit"):
-        leaked[0][0].numpy()
+        read_later()
     assert (x + 1).item() == 2
 
 
