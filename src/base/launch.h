@@ -68,6 +68,10 @@ static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) 
     return prototype->entry ? prototype->entry : KILN_ENTRY_NAME;
 }
 
+static inline int kiln_prototype_threads(const kiln_prototype *prototype) {
+    return prototype->threads[0] * prototype->threads[1] * prototype->threads[2];
+}
+
 /* The push-constant bytes that a word takes on Vulkan; 0 for a buffer bound by a descriptor. */
 static inline int kiln_pushed_bytes(const kiln_prototype *prototype, int word) {
     return prototype->kinds[word] <= KILN_WORD_LARGEST_SCALAR ? prototype->kinds[word]

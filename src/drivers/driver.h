@@ -71,7 +71,8 @@ typedef struct kiln_driver {
      * binary is the source itself. */
     kiln_status (*identify)(const kiln_target *, kiln_text *identity);
     kiln_status (*compile)(const kiln_target *, const char *source, kiln_text *binary);
-    /* `native` is what an earlier load of the same kernel left in it, or else is empty. */
+    /* `native` is what an earlier load of the same kernel left in it, or else is empty. On OpenCL,
+     * KILN_E_LIMIT means that the kernel has too many threads. */
     kiln_status (*load)(kiln_queue *, const kiln_text *binary, const kiln_prototype *,
                         kiln_text *native, kiln_function **function);
     /* Safe while queued work uses the function. No recording may name it. */

@@ -61,25 +61,33 @@ static kiln_status check_for_interpreter(const kiln_executable *executable) {
     return KILN_OK;
 }
 
-static kiln_status compile_and_load(const kiln_executable *executable, kiln_loaded_kernel *kernel) {
+/* A driver may refuse a kernel with fewer threads than its device allows, for the registers that
+ * they use. The kernel is then lowered again with half as many. */
+static kiln_status compile_and_load(const kiln_executable *executable, kiln_target target,
+                                    kiln_loaded_kernel *kernel) {
     kiln_device *device = executable->device;
     if (!(kernel->ir = kiln_ir_clone(executable->ir))) return KILN_E_NOMEM;
-    kiln_status status = kiln_lower(kernel->ir, &device->target, &kernel->lowered);
+    kiln_status status = kiln_lower(kernel->ir, &target, &kernel->lowered);
     if (status == KILN_E_UNAVAILABLE)
         return kiln_fail(status, "%s: %s", device->name, kiln_last_error()->message);
     KILN_TRY(status);
     if (kiln_debug_level() >= 2) show_source(executable, &kernel->lowered.source);
     kiln_text binary = {0};
-    status = kiln_compile_source(&device->target, executable->ir->name,
+    status = kiln_compile_source(&target, executable->ir->name,
                                  kiln_text_chars(&kernel->lowered.source), &binary);
     if (status == KILN_OK)
         status = kiln_load_binary(device, &binary, &kernel->lowered.prototype, &kernel->function);
     kiln_text_free(&binary);
-    if (!kiln_target_is_gpu(&device->target)) {
+    target.max_threads = kiln_prototype_threads(&kernel->lowered.prototype) / 2;
+    bool retries =
+        status == KILN_E_LIMIT && target.language == KILN_LANGUAGE_OPENCL && target.max_threads;
+    if (retries || !kiln_target_is_gpu(&target)) {
         kiln_ir_free(kernel->ir);
         kernel->ir = NULL;
     }
-    return status;
+    if (!retries) return status;
+    kiln_text_free(&kernel->lowered.source);
+    return compile_and_load(executable, target, kernel);
 }
 
 /* Compiling holds no lock, so a fork cannot inherit one that is held. Of two threads that race, the
@@ -99,8 +107,9 @@ static kiln_status prepare(kiln_executable *executable) {
     kiln_loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
     if (!kernel) return KILN_E_NOMEM;
     return install(executable, kernel,
-                   is_interpreted(executable) ? check_for_interpreter(executable)
-                                              : compile_and_load(executable, kernel));
+                   is_interpreted(executable)
+                       ? check_for_interpreter(executable)
+                       : compile_and_load(executable, executable->device->target, kernel));
 }
 
 static kiln_status load_shader(kiln_executable *executable, const kiln_text *binary,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,29 @@ def test_any_local_size_gives_the_same_results(portable, size):
     count = kiln.zeros(1, kiln.int32, device=portable)
     kiln.Kernel("void f(int *n) { atomic_add(n + (0 ... 100) * 0, 1); }")(count, grid=3)
     assert count.tolist() == [300]
+
+
+def test_a_kernel_keeps_to_its_own_work_group_limit(tmp_path):
+    layer = Path(__file__).parent / "opencl" / "small_groups_layer.c"
+    subprocess.run(["cc", "-shared", "-fPIC", layer, "-o", tmp_path / "layer.so"], check=True)
+    source = """if True:
+        import kiln, numpy as np
+        a = np.random.default_rng(0).integers(-3, 4, (70, 300)).astype(np.float32)
+        x = kiln.Tensor(a, device="opencl")
+        assert np.array_equal((x @ x.T).numpy(), a @ a.T)
+        x.device.set_local_size((6, 5, 3))
+        assert np.array_equal(kiln.jit(lambda x: x.sum(1))(x).numpy(), a.sum(1))
+        own = "__kernel void f(__global float *x) { x[get_global_id(0)] = 1; }"
+        try:
+            kiln.Shader(own, device="opencl", local_size=64)([x], groups=1)
+        except kiln.Error as problem:
+            print(problem)
+    """
+    environment = {**os.environ, "OPENCL_LAYERS": str(tmp_path / "layer.so")}
+    done = subprocess.run(
+        [sys.executable, "-c", source], capture_output=True, text=True, timeout=200, env=environment
+    )
+    assert "work group is too large" in done.stdout, done.stderr
 
 
 def test_the_options_reach_the_source(program, portable):

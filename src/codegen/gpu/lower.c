@@ -20,6 +20,15 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
     }
 }
 
+/* PoCL 3 copies the code after a conditional barrier once for each edge that leaves it. If one of
+ * those edges is a masked store's branch, all threads follow thread 0's. So there, a block with a
+ * barrier also ends in one, which threads reach by the same edge. */
+static void close_block(gpu_lowering *g, int barriers_before) {
+    if (g->dialect == &kiln_gpu_opencl && g->target->is_cpu && g->w.barrier_count > barriers_before)
+        kiln_gpu_barrier(g);
+    kiln_gpu_close(g);
+}
+
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const kiln_inst *inst = &g->ir->insts[loop];
     gpu_pipeline *pipeline = g->notes[loop].pipeline;
@@ -37,11 +46,12 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     kiln_gpu_open(g, GPU_TEXT(g, "%sfor (%s %s = 0; %s; %s++)", pipeline ? "KILN_ROLLED " : "",
                               gpu_type(inst->type), *counter,
                               count ? GPU_TEXT(g, "%s < %s", *counter, count) : "", *counter));
+    int barriers = g->w.barrier_count;
     assume_accesses(g, loop, kiln_ir_block_end(g->ir, loop));
     if (pipeline) loader->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
     if (pipeline) loader->end_step(g, pipeline);
-    kiln_gpu_close(g);
+    close_block(g, barriers);
     if (pipeline) loader->close(g, pipeline);
     assume_accesses(g, 1, end);
     return end;
@@ -50,8 +60,9 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
 static kiln_ref write_if(gpu_lowering *g, kiln_ref ref) {
     kiln_gpu_open(g, GPU_TEXT(g, "if (%s)", kiln_gpu_uniform(g, g->ir->insts[ref].args[0])));
     for (;; kiln_gpu_open(g, "else")) {
+        int barriers = g->w.barrier_count;
         ref = write_block(g, ref);
-        kiln_gpu_close(g);
+        close_block(g, barriers);
         assume_accesses(g, 1, ref);
         if (g->status != KILN_OK || g->ir->insts[ref].op != KILN_OP_ELSE) return ref;
     }
@@ -122,7 +133,7 @@ static void write_body(gpu_lowering *g) {
     kiln_gpu_open_instance(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
-    kiln_gpu_close(g);
+    close_block(g, 0);
     if (g->tma_pipeline) GPU_LINE(g, "done:;");
     kiln_gpu_close(g);
     if (g->tma_store) GPU_LINE(g, "kiln_tma_stores_wait<0>();");

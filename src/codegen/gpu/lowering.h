@@ -58,7 +58,7 @@ typedef struct gpu_writer {
     struct gpu_thread_base *bases;
     size_t known_count, known_capacity, base_count, base_capacity;
     int buckets[1 << 13];
-    int name_count, nesting;
+    int name_count, nesting, barrier_count;
 
     struct {
         int64_t offset, end;

@@ -214,15 +214,17 @@ static void choose_threads(gpu_lowering *g) {
     g->has_dot = accumulators > 0;
 }
 
-/* A work group that the user has chosen computes with the largest power of two of its threads. */
+/* A work group that the user has chosen computes with the largest power of two of its threads. It
+ * gives way to Kiln's own choice if it is over this kernel's limit. */
 static void shape_work_group(gpu_lowering *g) {
     const int32_t *chosen = &g->ir->hints[KILN_HINT_LOCAL_X];
+    int threads = chosen[0] * chosen[1] * chosen[2];
+    bool is_chosen = threads && threads <= g->target->max_threads;
     for (int axis = 0; axis < 3; axis++)
-        g->local_size[axis] = chosen[0] ? chosen[axis] : axis ? 1 : g->threads;
-    if (chosen[0])
+        g->local_size[axis] = is_chosen ? chosen[axis] : axis ? 1 : g->threads;
+    if (is_chosen)
         g->threads =
-            (int)kiln_least(kiln_power_of_two_above(chosen[0] * chosen[1] * chosen[2] + 1) / 2,
-                            1 << KILN_GPU_THREAD_BITS);
+            (int)kiln_least(kiln_power_of_two_above(threads + 1) / 2, 1 << KILN_GPU_THREAD_BITS);
     int size = g->target->warp_size;
     if (g->target->features & KILN_FEATURE_SUBGROUPS && g->local_size[0] % size == 0 &&
         !gpu_has_spare_threads(g) &&

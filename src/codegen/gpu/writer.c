@@ -159,4 +159,5 @@ void kiln_gpu_barrier(gpu_lowering *g) {
     else
         GPU_LINE(g, "kiln_barrier();");
     g->w.has_read = g->w.has_written = false;
+    g->w.barrier_count++;
 }

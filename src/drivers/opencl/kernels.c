@@ -65,6 +65,20 @@ static void save_binary(cl_program program, kiln_text *native) {
     free(binary);
 }
 
+/* Kiln can lower its own kernels again. A user's has the size that the user chose, and its launch
+ * reports one that is too large. */
+static kiln_status check_work_group(const kiln_cl_queue *queue, const kernel *self) {
+    if (self->prototype.entry) return KILN_OK;
+    size_t limit, threads = (size_t)kiln_prototype_threads(&self->prototype);
+    KILN_TRY(kiln_cl_check(kiln_cl.clGetKernelWorkGroupInfo(self->handle, queue->device,
+                                                            CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
+                                                            &limit, NULL),
+                           "query a kernel"));
+    if (threads <= limit) return KILN_OK;
+    return kiln_fail(KILN_E_LIMIT, "opencl: a kernel has %zu threads, but its limit is %zu",
+                     threads, limit);
+}
+
 kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source,
                          const kiln_prototype *prototype, kiln_text *native,
                          kiln_function **function) {
@@ -82,9 +96,11 @@ kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source,
                    *prototype};
     kiln_cl.clReleaseProgram(program);
     KILN_TRY(kiln_cl_check(result, "load a kernel"));
-    if ((*function = kiln_duplicate(&made, 1, sizeof made))) return KILN_OK;
-    kiln_cl.clReleaseKernel(made.handle);
-    return KILN_E_NOMEM;
+    kiln_status status = check_work_group(queue, &made);
+    if (status == KILN_OK && !(*function = kiln_duplicate(&made, 1, sizeof made)))
+        status = KILN_E_NOMEM;
+    if (status != KILN_OK) kiln_cl.clReleaseKernel(made.handle);
+    return status;
 }
 
 void kiln_cl_unload(kiln_queue *handle, kiln_function *function) {
