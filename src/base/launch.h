@@ -19,9 +19,10 @@ enum {
 
 /* Runs instances `first` up to `end` of the grid, numbered with grid axis 0 fastest. `scratch` is
  * private to the thread and aligned to 64 bytes. Its contents are undefined unless `resumes` is
- * set. Then an earlier call of the same launch left packed operands in it, which can be reused. */
+ * set. Then an earlier call of the same launch left packed operands in it, which can be reused.
+ * A long loop calls `should_stop` now and then, unless that is NULL, and returns if it says so. */
 typedef void (*kiln_cpu_entry)(const uint64_t *words, const int64_t grid[3], int64_t first,
-                               int64_t end, void *scratch, bool resumes);
+                               int64_t end, void *scratch, bool resumes, bool (*should_stop)(void));
 
 /* A TMA descriptor: a strided array, and the box that one copy moves. Axis 0 is contiguous. */
 typedef struct kiln_tensor_map {
@@ -87,9 +88,11 @@ typedef struct kiln_launch {
     size_t scratch_bytes; /* per thread on a CPU, shared memory on a GPU */
     kiln_tensor_map maps[KILN_MAX_TENSOR_MAPS];
     int map_count;
-    uint64_t stream;       /* another library's, or 0 for the device's own queue */
-    bool is_serial;        /* too little work to be worth waking other CPU threads */
-    bool is_interruptible; /* so much that a CPU should poll for an interrupt as it runs */
+    uint64_t stream; /* another library's, or 0 for the device's own queue */
+    bool is_serial;  /* too little work to be worth waking other CPU threads */
+    /* A CPU thread polls for an interrupt after this many instances. 0 if the launch may not stop.
+     */
+    int64_t instances_per_poll;
 } kiln_launch;
 
 #endif

@@ -57,7 +57,7 @@ static work_range ranges[KILN_MAX_THREADS];
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_key_t scratch_key; /* frees the scratch memory of a thread that ends */
-static _Thread_local struct {
+static _Thread_local struct scratch {
     void *memory;
     size_t bytes;
 } scratch;
@@ -82,6 +82,16 @@ void *kiln_thread_scratch(size_t bytes) {
     scratch.bytes = bytes;
     pthread_setspecific(scratch_key, grown);
     return grown;
+}
+
+kiln_status kiln_check_interrupt_in_task(void) {
+    struct scratch in_use = scratch;
+    scratch = (struct scratch){0};
+    kiln_status status = kiln_check_interrupt();
+    free(scratch.memory);
+    scratch = in_use;
+    pthread_setspecific(scratch_key, scratch.memory);
+    return status;
 }
 
 /* Spins briefly. The yield matters when there are more threads than cores. */
@@ -170,13 +180,18 @@ static void partition(int64_t first, int64_t end) {
 }
 
 /* Spins first, then polls with short sleeps, since a job such as a compile can take seconds. */
-static void await_workers(void) {
+static void await_workers(void (*watch)(void *)) {
     enum { SPINS_BEFORE_SLEEP = 512 * SPINS_PER_YIELD, SLEEP_NANOSECONDS = 100000 };
-    for (int spins = 1; pool.joined && spins < SPINS_BEFORE_SLEEP; spins++) spin_pause(spins);
-    while (pool.joined) nanosleep(&(struct timespec){.tv_nsec = SLEEP_NANOSECONDS}, NULL);
+    for (int spins = 1; pool.joined; spins += spins < SPINS_BEFORE_SLEEP) {
+        if (spins < SPINS_BEFORE_SLEEP)
+            spin_pause(spins);
+        else
+            nanosleep(&(struct timespec){.tv_nsec = SLEEP_NANOSECONDS}, NULL);
+        if (watch && spins % SPINS_PER_YIELD == 0) watch(pool.context);
+    }
 }
 
-static void run_job(void *memory) {
+static void run_job(void (*watch)(void *), void *memory) {
     pool.joined += OPEN;
     pool.generation++;
     if (pool.sleepers) {
@@ -186,10 +201,15 @@ static void run_job(void *memory) {
     }
     work_and_steal(0, memory);
     pool.joined -= OPEN;
-    await_workers();
+    await_workers(watch);
 }
 
 kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t scratch_bytes) {
+    return kiln_parallel_watched(task, NULL, context, count, scratch_bytes);
+}
+
+kiln_status kiln_parallel_watched(kiln_task task, void (*watch)(void *context), void *context,
+                                  int64_t count, size_t scratch_bytes) {
     void *memory = kiln_thread_scratch(scratch_bytes);
     if (!memory) return KILN_E_NOMEM;
     if (count <= 1 || kiln_thread_count() == 1) {
@@ -209,7 +229,7 @@ kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t s
     pool.context = context;
     pool.scratch_bytes = scratch_bytes;
     partition(first, count);
-    run_job(memory);
+    run_job(watch, memory);
     atomic_store_explicit(&pool.taken, false, memory_order_release);
     return KILN_OK;
 }

@@ -12,6 +12,14 @@ typedef void (*kiln_task)(void *context, int64_t first, int64_t end, void *scrat
  * call it. */
 kiln_status kiln_parallel(kiln_task task, void *context, int64_t count, size_t scratch_bytes);
 
+/* The same, calling `watch` on this thread now and then while it waits for the workers. */
+kiln_status kiln_parallel_watched(kiln_task task, void (*watch)(void *context), void *context,
+                                  int64_t count, size_t scratch_bytes);
+
+/* kiln_check_interrupt(), leaving this thread's scratch memory intact even if the check runs
+ * kernels. */
+kiln_status kiln_check_interrupt_in_task(void);
+
 /* This thread's scratch memory, which lasts until a larger size is asked for. NULL on failure. */
 void *kiln_thread_scratch(size_t bytes);
 

@@ -380,10 +380,10 @@ static void run_instance(machine *m) {
 }
 
 kiln_status kiln_ir_interpret(const kiln_ir *ir, const uint64_t *words, const size_t *sizes,
-                              const int64_t grid[3]) {
+                              const int64_t grid[3], bool may_stop) {
     KILN_TRY(check_promises(ir, words));
     machine m = {.ir = ir, .words = words, .sizes = sizes, .grid = grid};
-    m.next_check = STEPS_BETWEEN_CHECKS;
+    m.next_check = may_stop ? STEPS_BETWEEN_CHECKS : UINT64_MAX;
     m.status = prepare(&m);
     int64_t *at = m.instance;
     for (at[2] = 0; at[2] < grid[2] && !m.status; at[2]++)

@@ -17,7 +17,9 @@
 #include <string.h>
 
 /* Waking the thread pool costs a few microseconds, in which one core does about SERIAL_FLOPS. */
-enum { SERIAL_FLOPS = 800000, FLOPS_PER_BYTE = 4, INTERRUPTIBLE_FLOP_BITS = 37 };
+enum { SERIAL_FLOPS = 800000, FLOPS_PER_BYTE = 4 };
+/* Polling for an interrupt is free beside this much work, which slow ops do in under a second. */
+enum { FLOPS_PER_POLL = 1 << 24 };
 
 kiln_executable *kiln_executable_get(kiln_device *device, kiln_ir *ir) {
     if (!device || !ir || ir->status != KILN_OK) {
@@ -178,30 +180,33 @@ kiln_status kiln_executable_command(const kiln_executable *executable,
     launch->scratch_bytes = kernel->lowered.scratch_bytes;
     launch->map_count = 0;
     launch->stream = 0;
-    launch->is_serial = launch->is_interruptible = false;
+    launch->is_serial = false;
+    launch->instances_per_poll = 0;
     *command = (kiln_command){.function = kernel->function, .launch = launch};
     return kernel->ir ? kiln_complete_gpu_launch(kernel->ir, &kernel->lowered, launch) : KILN_OK;
 }
 
 static kiln_status interpret(const kiln_ir *ir, const kiln_argument *arguments,
-                             const int64_t grid[3]) {
+                             const int64_t grid[3], bool may_stop) {
     uint64_t words[KILN_MAX_PARAMS] = {0};
     size_t sizes[KILN_MAX_PARAMS] = {0};
     fill_words(ir, arguments, words, sizes);
-    return kiln_ir_interpret(ir, words, sizes, grid);
+    return kiln_ir_interpret(ir, words, sizes, grid, may_stop);
 }
 
 static kiln_status dispatch(const kiln_executable *executable, const kiln_argument *arguments,
                             const int64_t grid[3], kiln_work work) {
-    if (is_interpreted(executable)) return interpret(executable->ir, arguments, grid);
+    /* A user's kernel has an effort of 0, and may be long or endless. */
+    uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
+    if (is_interpreted(executable))
+        return interpret(executable->ir, arguments, grid, work.may_stop || !effort);
     kiln_launch launch;
     kiln_command command;
     KILN_TRY(kiln_executable_command(executable, arguments, grid, &launch, &command));
-    /* Work of 0 is unknown, and may be long. */
-    uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
     launch.stream = work.stream;
     launch.is_serial = effort > 0 && effort < SERIAL_FLOPS;
-    launch.is_interruptible = work.may_stop && effort >> INTERRUPTIBLE_FLOP_BITS;
+    int64_t polls = work.may_stop ? (int64_t)(effort / FLOPS_PER_POLL) : 0;
+    if (polls) launch.instances_per_poll = kiln_most(grid[0] * grid[1] * grid[2] / polls, 1);
     kiln_device *device = executable->device;
     return device->driver->launch(device->queue, command.function, &launch);
 }

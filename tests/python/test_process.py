@@ -1,5 +1,7 @@
 """Living in a Python process: importing, threads, Ctrl-C, memory and exit."""
 
+import contextlib
+import os
 import signal
 import subprocess
 import sys
@@ -61,6 +63,7 @@ def test_threads_share_tensors(device):
 ENDLESS = {
     "one interpreted kernel": 'kiln.arange(10**12, device="interp").sum().item()',
     "one compiled kernel": 'kiln.sin(kiln.arange(10**13, device="cpu")).sum().item()',
+    "few rows": 'kiln.sin(kiln.arange(10**14, device="cpu")).reshape(2, -1).max(1).numpy()',
     "the buffer protocol": 'np.asarray(kiln.arange(10**12, device="interp").sum())',
 }
 
@@ -85,6 +88,72 @@ def test_ctrl_c_stops_long_work_and_kiln_goes_on(work):
             assert child.communicate(timeout=30)[0] == "10\n"
         finally:
             child.kill()
+
+
+@contextlib.contextmanager
+def signalled(handler):
+    """Calls the handler after each 20 ms of the process's CPU time."""
+    before = signal.signal(signal.SIGVTALRM, lambda *_: handler())
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def ctrl_c():
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    raise KeyboardInterrupt
+
+
+# So many elements keep every core in slowly_zero() for a few tenths of a second.
+LONG = 2**21 * len(os.sched_getaffinity(0))
+
+
+def slowly_zero(x):
+    """Zeros, from many calls of the C library for each element."""
+    for _ in range(8):
+        x = kiln.tan(x)
+    return x - x
+
+
+@pytest.mark.parametrize(("name", "size"), [("cpu", LONG), ("interp", 2**19)])
+@pytest.mark.parametrize("operation", ["sum", "cumsum"])
+def test_a_stopped_kernel_can_run_again(name, size, operation):
+    x = kiln.arange(size, dtype="float64", device=name).realize()
+    first, again = (getattr(slowly_zero(x) + 1, operation)(0) for _ in range(2))
+    first.realize()
+    kiln.reset_counters()
+    with pytest.raises(KeyboardInterrupt), signalled(ctrl_c):
+        again.realize()
+    assert kiln.counters().kernels == 0
+    np.testing.assert_array_equal(again.numpy(), getattr(np.ones(size), operation)())
+
+
+@pytest.mark.parametrize(("name", "size"), [("cpu", LONG), ("interp", 2**18)])
+def test_ctrl_c_leaves_no_tensor_half_written(name, size):
+    x = kiln.arange(size, dtype="float64", device=name).realize()
+
+    @kiln.jit
+    def step(x):
+        x[:] = x + 1 + slowly_zero(x)
+
+    step(x)
+    with pytest.raises(KeyboardInterrupt), signalled(ctrl_c):
+        step(x)
+    assert len(np.unique(x.numpy() - np.arange(size))) == 1
+
+
+def test_a_signal_handler_may_run_kernels_in_the_middle_of_one():
+    a = sample((300, 300), np.float32)
+    x, products = tensor(a, device="cpu"), []
+    (x @ x).realize()
+    rows = kiln.arange(LONG, dtype="float64", device="cpu").reshape(-1, 256).realize()
+    with signalled(lambda: products.append((x @ x).numpy())):
+        sums = (slowly_zero(rows) + 1).sum(0).numpy()
+    np.testing.assert_array_equal(sums, np.full(256, LONG // 256))
+    np.testing.assert_allclose(products[0], a @ a, rtol=1e-3, atol=1e-3)
 
 
 def test_repeated_calls_leave_memory_flat():

@@ -107,7 +107,7 @@ static image_file interpret(const kiln_ir *ir, const kiln_case_launch *launch, b
         words[i] += (uintptr_t)image.expected;
     }
     memcpy(image.expected, image.start, image.bytes);
-    KILN_CHECK_OK(kiln_ir_interpret(ir, words, sizes, image.start->grid));
+    KILN_CHECK_OK(kiln_ir_interpret(ir, words, sizes, image.start->grid, false));
     return image;
 }
 

@@ -172,16 +172,10 @@ static void lower_print(cpu_lowering *c, const kiln_inst *inst) {
 static kiln_ref lower_block(cpu_lowering *c, kiln_ref start);
 
 static kiln_ref lower_loop(cpu_lowering *c, kiln_ref loop) {
-    cpu_writer *w = &c->w;
-    kiln_inst inst = c->ir->insts[loop];
-    const char *name = kiln_cpu_new_name(w, "iteration"),
-               *type = kiln_cpu_type_name(inst.type, false);
-    kiln_cpu_open(w, inst.args[0]
-                         ? CPU_FORMAT(w, "for (%s %s = 0; %s < %s; %s++)", type, name, name,
-                                      kiln_cpu_uniform(c, inst.args[0]).text, name)
-                         : CPU_FORMAT(w, "for (%s %s = 0;; %s += 1ull)", type, name, name));
-    kiln_cpu_bind(c, loop, NULL, (cpu_value){.text = name, .type = inst.type, .depth = w->depth});
-    return lower_block(c, loop);
+    bool is_strip_mined = kiln_cpu_open_ir_loop(c, loop);
+    kiln_ref end = lower_block(c, loop);
+    if (is_strip_mined) kiln_cpu_close(&c->w);
+    return end;
 }
 
 /* An `else` becomes a second `if`. Values are hoisted to just before a scope, and C allows nothing
@@ -243,8 +237,8 @@ static kiln_status print_source(cpu_lowering *c, kiln_lowered *lowered) {
     lowered->prelude_bytes = out->length;
     kiln_text_printf(out,
                      "\n%svoid " KILN_ENTRY_NAME "(const u64 *words, const i64 *grid, u64 first, "
-                     "u64 end, char *scratch, _Bool resumes) {\n  char *kept = scratch + %" PRId64
-                     ";\n%s}\n",
+                     "u64 end, char *scratch, _Bool resumes, _Bool (*should_stop)(void)) {\n"
+                     "  char *kept = scratch + %" PRId64 ";\n%s}\n",
                      kiln_text_chars(functions), c->most_stack_bytes, kiln_text_chars(body));
     if (!out->failed && !functions->failed && !body->failed) return KILN_OK;
     kiln_text_free(out);
@@ -263,6 +257,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     open_instances(c);
     lower_block(c, 0);
+    if (c->polls) kiln_cpu_line(&c->w, "stopped:;");
     if (kiln_cpu_streams(c)) kiln_cpu_line(&c->w, "FINISH_STREAMS();");
     if (c->w.status || ir->status) return c->w.status ? c->w.status : ir->status;
     out->scratch_bytes = (size_t)(c->most_stack_bytes + c->kept_bytes);

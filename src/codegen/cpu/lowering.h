@@ -65,6 +65,7 @@ typedef struct cpu_lowering {
     int64_t stack_bytes, most_stack_bytes, kept_bytes;
     unsigned scattered_types, transposed_types; /* sets of the types that need those helpers */
     int prefetch_bytes;                         /* the prefetch distance of vector loads, or 0 */
+    bool polls;                                 /* some loop may jump to the label `stopped` */
     kiln_arena arena;
     cpu_tile spare_tile; /* a placeholder for when memory has run out */
 } cpu_lowering;
@@ -202,6 +203,11 @@ void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vect
 void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool has_padded_rows);
 /* Materialises the costly subexpressions that later statements use too. It needs no guard. */
 void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement);
+
+/* loops.c */
+/* Opens an IR `loop` and binds its counter. True if it is strip-mined, and so has opened two
+ * scopes. */
+bool kiln_cpu_open_ir_loop(cpu_lowering *c, kiln_ref loop);
 
 /* groups.c */
 /* How a dot multiplies its operands: `size` elements along K in one instruction. */

@@ -20,7 +20,7 @@ typedef struct cpu_value {
 /* Parts of the prelude that a kernel gets only if it needs them. */
 enum { CPU_NEEDS_HALVES = 1, CPU_NEEDS_MATH = 2, CPU_NEEDS_GROUPS = 4 };
 
-enum { CPU_MAX_DEPTH = KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
+enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
 
 typedef struct cpu_writer {
     kiln_printer printer; /* holds the strings, and the functions that come before this one */

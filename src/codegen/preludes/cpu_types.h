@@ -94,6 +94,11 @@ INLINE int changes(i64 *last, i64 now) {
     return before != now;
 }
 
+/* Adds lanes of work to the count since the last poll, and polls if one is due. */
+#define STOPS_AFTER(lanes)                                                                         \
+    (__builtin_expect((unpolled += lanes) >= 1 << 20, 0) &&                                        \
+     (unpolled = 0, should_stop && should_stop()))
+
 int fflush(void *);
 #define PRINT(format, value) (__builtin_printf(format, value), fflush(0))
 

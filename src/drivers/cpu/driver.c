@@ -8,6 +8,8 @@
 
 #include <kiln/device.h>
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 /* Logical CPU devices are unlimited, so every index is valid. */
@@ -30,43 +32,63 @@ static kiln_status open_device(int index, kiln_queue **queue, kiln_target *targe
 
 static _Atomic uint64_t launches;
 
+/* An interrupt check can be slow, as Python's takes its lock, so a short launch makes none. */
+static const double UNCHECKED_SECONDS = 0.05;
+
 typedef struct kernel_call {
     kiln_cpu_entry entry;
     const kiln_launch *launch;
     uint64_t serial;
-    int64_t done; /* instances of earlier slices */
+    /* Of a launch that may stop. */
+    pthread_t caller;
+    double first_check;
+    atomic_bool is_stopped;
 } kernel_call;
+
+static _Thread_local kernel_call *running;
+
+/* Only the calling thread may run the interrupt check, so it tells the workers by a flag. */
+static void watch(void *context) {
+    kernel_call *call = context;
+    if (call->is_stopped || !pthread_equal(pthread_self(), call->caller) ||
+        kiln_seconds() < call->first_check)
+        return;
+    call->is_stopped = kiln_check_interrupt_in_task() != KILN_OK;
+    running = call; /* the check may have launched other kernels */
+}
+
+static bool should_stop(void) {
+    watch(running);
+    return running->is_stopped;
+}
 
 static void run_instances(void *context, int64_t first, int64_t end, void *scratch) {
     const kernel_call *call = context;
     static _Thread_local uint64_t last_serial;
     bool resumes = last_serial == call->serial;
     last_serial = call->serial;
-    call->entry(call->launch->words, call->launch->grid, call->done + first, call->done + end,
-                scratch, resumes);
+    call->entry(call->launch->words, call->launch->grid, first, end, scratch, resumes,
+                call->launch->instances_per_poll ? should_stop : NULL);
 }
 
-/* Polls for an interrupt between slices of the grid. Slices double until the barrier after each is
- * negligible. */
-static kiln_status run_in_slices(kernel_call *call, int64_t instances) {
-    const double long_enough = 0.1;
-    for (int64_t slice = kiln_thread_count(); call->done < instances;) {
-        KILN_TRY(kiln_check_interrupt());
-        int64_t count = kiln_least(slice, instances - call->done);
-        double start = kiln_seconds();
-        /* The check may have run other kernels, which have used the scratch memory. */
-        call->serial = ++launches;
-        KILN_TRY(kiln_parallel(run_instances, call, count, call->launch->scratch_bytes));
-        call->done += count;
-        if (kiln_seconds() - start < long_enough) slice *= 2;
+static void run_until_stopped(void *context, int64_t first, int64_t end, void *scratch) {
+    running = context;
+    for (int64_t count; first < end && !should_stop(); first += count) {
+        count = kiln_least(running->launch->instances_per_poll, end - first);
+        run_instances(context, first, first + count, scratch);
     }
-    return KILN_OK;
 }
 
 static kiln_status run(kiln_cpu_entry entry, const kiln_launch *launch) {
     kernel_call call = {entry, launch, ++launches};
     int64_t instances = launch->grid[0] * launch->grid[1] * launch->grid[2];
-    if (launch->is_interruptible) return run_in_slices(&call, instances);
+    if (launch->instances_per_poll) {
+        call.caller = pthread_self();
+        call.first_check = kiln_seconds() + UNCHECKED_SECONDS;
+        KILN_TRY(kiln_parallel_watched(run_until_stopped, watch, &call, instances,
+                                       launch->scratch_bytes));
+        return call.is_stopped ? kiln_earlier_failure() : KILN_OK;
+    }
     if (!launch->is_serial)
         return kiln_parallel(run_instances, &call, instances, launch->scratch_bytes);
     void *scratch = kiln_thread_scratch(launch->scratch_bytes);

@@ -16,7 +16,8 @@ typedef struct launch_image {
     uint64_t scratch_bytes;
 } launch_image;
 
-typedef void (*image_entry)(const uint64_t *, const int64_t *, int64_t, int64_t, void *, _Bool);
+typedef void (*image_entry)(const uint64_t *, const int64_t *, int64_t, int64_t, void *, _Bool,
+                            _Bool (*)(void));
 
 /* Runs the grid in three calls. Scratch memory is zeros for one, NaNs for the next, and resumed for
  * the last. */
@@ -36,7 +37,7 @@ static inline int run_image(launch_image *image, image_entry entry) {
     for (int call = 0; call < 3; call++) {
         if (call == 1) memset(pages, 0xff, bytes);
         entry(words, image->grid, bounds[call], bounds[call + 1],
-              pages + bytes - image->scratch_bytes, call == 2);
+              pages + bytes - image->scratch_bytes, call == 2, NULL);
     }
     return munmap(pages, bytes + IMAGE_PAGE);
 }
