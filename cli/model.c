@@ -28,9 +28,16 @@ cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *
         if (!has_axis(model, assignment))
             return cli_misuse("--axis '%s' must be NAME=SIZE, for a named axis of an input of %s",
                               assignment, path);
-    model->inputs = cli_allocate(model->input_count, sizeof(kiln_tensor *));
+    const kiln_model_port *optional =
+        kiln_model_optional_inputs(model->model, &model->optional_count);
+    size_t required = model->input_count, total = required + model->optional_count;
+    model->input_names = cli_allocate(total, sizeof *model->input_names);
+    for (size_t i = 0; i < total && model->input_names; i++)
+        model->input_names[i] =
+            i < required ? model->input_ports[i].name : optional[i - required].name;
+    model->inputs = cli_allocate(total, sizeof(kiln_tensor *));
     model->outputs = cli_allocate(model->output_count, sizeof(kiln_tensor *));
-    return model->inputs && model->outputs ? CLI_DONE : CLI_FAILED;
+    return model->input_names && model->inputs && model->outputs ? CLI_DONE : CLI_FAILED;
 }
 
 /* Integers are 0 or 1, which suits both tokens and masks. */
@@ -62,11 +69,13 @@ cli_outcome cli_model_complete(cli_model *model, const cli_call *call) {
 }
 
 kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs) {
-    return kiln_model_run(model->model, inputs, model->input_count, model->outputs);
+    return kiln_model_run_named(model->model, model->input_names, inputs,
+                                model->input_count + model->given_count, model->outputs);
 }
 
 void cli_model_close(cli_model *model) {
     kiln_model_free(model->model);
+    free((void *)model->input_names);
     free((void *)model->inputs);
     free((void *)model->outputs);
 }

@@ -13,6 +13,10 @@ typedef struct cli_model {
     kiln_model *model;
     const kiln_model_port *input_ports, *output_ports;
     size_t input_count, output_count;
+    /* The required inputs, and then the optional ones, of which the first `given_count` are used.
+     */
+    const char **input_names;
+    size_t optional_count, given_count;
     kiln_tensor **inputs, **outputs; /* of the current scope */
     kiln_device *device;
 } cli_model;
@@ -22,7 +26,7 @@ static inline bool cli_is_model(const char *path) { return cli_has_suffix(path, 
 /* Loads it in the type of --dtype, with no inputs yet. Close it afterwards, even on failure. */
 cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *device,
                            const char *path);
-/* Makes up the inputs that it lacks, and computes them all. */
+/* Makes up the required inputs that it lacks, and computes them all. */
 cli_outcome cli_model_complete(cli_model *model, const cli_call *call);
 kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs);
 void cli_model_close(cli_model *model);

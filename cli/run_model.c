@@ -7,13 +7,16 @@
 #include <string.h>
 
 static cli_outcome load_inputs(const cli_call *call, cli_model *model) {
-    cli_outcome outcome = cli_check_assignments(call, "input", &model->input_ports->name,
-                                                model->input_count, sizeof *model->input_ports);
-    for (size_t i = 0; i < model->input_count && outcome == CLI_DONE; i++) {
+    const char **names = model->input_names;
+    size_t required = model->input_count, total = required + model->optional_count;
+    cli_outcome outcome = cli_check_assignments(call, "input", names, total, sizeof *names);
+    for (size_t i = 0; i < total && outcome == CLI_DONE; i++) {
         char path[PATH_MAX];
-        outcome = cli_find_input(call, model->input_ports[i].name, false, path);
-        if (outcome == CLI_DONE && path[0] && !(model->inputs[i] = kiln_load(call->device, path)))
-            outcome = CLI_FAILED;
+        outcome = cli_find_input(call, names[i], i >= required, path);
+        if (outcome != CLI_DONE || !path[0]) continue;
+        size_t at = i < required ? i : required + model->given_count++;
+        names[at] = names[i];
+        if (!(model->inputs[at] = kiln_load(call->device, path))) outcome = CLI_FAILED;
     }
     return outcome == CLI_DONE ? cli_model_complete(model, call) : outcome;
 }

@@ -25,8 +25,10 @@ KILN_API kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln
 /* Accepts NULL. Its outputs stay valid. */
 KILN_API void kiln_model_free(kiln_model *model);
 
-/* Arrays of `*count` items, which last as long as the model. */
+/* Arrays of `*count` items, which last as long as the model. The inputs are those that every call
+ * must give. The optional ones have a default in the file; old files list all their weights so. */
 KILN_API const kiln_model_port *kiln_model_inputs(const kiln_model *model, size_t *count);
+KILN_API const kiln_model_port *kiln_model_optional_inputs(const kiln_model *model, size_t *count);
 KILN_API const kiln_model_port *kiln_model_outputs(const kiln_model *model, size_t *count);
 
 /* Takes a tensor for each input, on any device, and fills in one for each output. The kernels for a
@@ -34,6 +36,11 @@ KILN_API const kiln_model_port *kiln_model_outputs(const kiln_model *model, size
  * part of that. */
 KILN_API kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t count,
                                     kiln_tensor **outputs);
+/* The same, with the inputs by name and in any order, which lets a call give optional ones too.
+ * KILN_E_ARGUMENT for a name that is unknown or repeated, or a required input that is missing. */
+KILN_API kiln_status kiln_model_run_named(kiln_model *model, const char *const *names,
+                                          kiln_tensor *const *inputs, size_t count,
+                                          kiln_tensor **outputs);
 
 /* The names of the operators that Kiln has, and NULL past the last. */
 KILN_API const char *kiln_model_operator(size_t position);

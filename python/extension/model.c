@@ -27,28 +27,36 @@ static PyObject *describe_ports(const kiln_model *model,
     return list;
 }
 
-static PyObject *run_model(kiln_py_call *call, kiln_model *model, const kiln_py_value *inputs) {
+static PyObject *run_model(kiln_py_call *call, kiln_model *model, const kiln_py_value *names,
+                           const kiln_py_value *inputs) {
+    if (names->texts.count != inputs->tensors.count) {
+        kiln_fail(KILN_E_ARGUMENT, "Model: each input needs one name");
+        return NULL;
+    }
     size_t count;
     kiln_model_outputs(model, &count);
     kiln_tensor **outputs = kiln_py_scratch(call, count, sizeof(void *));
     kiln_status status = KILN_E_NOMEM;
     if (outputs)
-        KILN_PY_UNLOCKED(
-            status = kiln_model_run(model, inputs->tensors.items, inputs->tensors.count, outputs));
+        KILN_PY_UNLOCKED(status =
+                             kiln_model_run_named(model, names->texts.items, inputs->tensors.items,
+                                                  inputs->tensors.count, outputs));
     return status == KILN_OK ? kiln_py_wrap_all(outputs, count) : NULL;
 }
 
 KILN_PY_FUNCTION(model_run) {
     kiln_py_call call;
-    bool has_begun = kiln_py_begin(&call, "Model", "MT", arguments, count);
-    return kiln_py_end(&call,
-                       has_begun ? run_model(&call, call.values[0].handle, &call.values[1]) : NULL);
+    bool has_begun = kiln_py_begin(&call, "Model", "MST", arguments, count);
+    return kiln_py_end(
+        &call, has_begun ? run_model(&call, call.values[0].handle, &call.values[1], &call.values[2])
+                         : NULL);
 }
 
 KILN_PY_BIND(model_load, "Dcd", kiln_model *, kiln_model_load(a[0].device, a[1].text, a[2].dtype),
              kiln_py_handle('M', result, free_model))
 KILN_PY_BIND(model_describe, "M", kiln_model *, a[0].handle,
-             Py_BuildValue("(NN)", describe_ports(result, kiln_model_inputs),
+             Py_BuildValue("(NNN)", describe_ports(result, kiln_model_inputs),
+                           describe_ports(result, kiln_model_optional_inputs),
                            describe_ports(result, kiln_model_outputs)))
 KILN_PY_BIND(model_operator, "i", const char *, kiln_model_operator((size_t)a[0].integer),
              Py_BuildValue("z", result))

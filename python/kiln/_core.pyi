@@ -310,6 +310,6 @@ export_kernel: _Action
 export_source: Callable[..., str]
 export_cache: Callable[..., str]
 model_load: Callable[..., object]
-model_describe: Callable[..., tuple[list[Any], list[Any]]]
+model_describe: Callable[..., tuple[list[Any], list[Any], list[Any]]]
 model_run: Callable[..., tuple[Tensor, ...]]
 model_operator: Callable[..., str | None]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import os
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -31,17 +33,24 @@ def _ports(described: list[Any]) -> tuple[ModelPort, ...]:
 
 
 class Model:
-    """What `load_onnx` gives. Call it with its inputs by name."""
+    """What `load_onnx` gives. Call it with its inputs by name.
+
+    A call must give all of `inputs`. The `optional_inputs` have defaults in the file.
+    """
 
     __module__ = "kiln"
 
     device: Device
     inputs: tuple[ModelPort, ...]
+    optional_inputs: tuple[ModelPort, ...]
     outputs: tuple[ModelPort, ...]
 
     def __init__(self, handle: object, device: Device) -> None:
         self._handle, self.device = handle, device
-        self.inputs, self.outputs = map(_ports, _core.model_describe(handle))
+        self.inputs, self.optional_inputs, self.outputs = map(_ports, _core.model_describe(handle))
+        self._required = {port.name for port in self.inputs}
+        self._ports = {port.name: port for port in self.inputs + self.optional_inputs}
+        self._encoded = {name: os.fsencode(name) for name in self._ports}
 
     def __call__(
         self, inputs: Mapping[str, TensorLike] | None = None, /, **named: TensorLike
@@ -50,11 +59,13 @@ class Model:
         if not isinstance(inputs, Mapping | None):
             raise DTypeError(f"a model takes its inputs by name: {self!r}")
         given = {**(inputs or {}), **named}
-        if given.keys() != {port.name for port in self.inputs}:
-            names = [port.name for port in self.inputs]
+        if not self._required <= given.keys() <= self._ports.keys():
+            names = str([port.name for port in self.inputs])
+            if self.optional_inputs:
+                names += f" and optionally {reprlib.repr([p.name for p in self.optional_inputs])}"
             raise DTypeError(f"the model's inputs are {names}, not {list(given)}")
-        tensors = tuple([self._tensor(given[port.name], port) for port in self.inputs])
-        results = _core.model_run(self._handle, tensors)
+        tensors = tuple([self._tensor(value, self._ports[name]) for name, value in given.items()])
+        results = _core.model_run(self._handle, tuple(map(self._encoded.get, given)), tensors)
         return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
     def _tensor(self, value: Any, port: ModelPort) -> Tensor:

@@ -18,6 +18,10 @@ const kiln_model_port *kiln_model_inputs(const kiln_model *model, size_t *count)
     return NULL;
 }
 
+const kiln_model_port *kiln_model_optional_inputs(const kiln_model *model, size_t *count) {
+    return kiln_model_inputs(model, count);
+}
+
 const kiln_model_port *kiln_model_outputs(const kiln_model *model, size_t *count) {
     return kiln_model_inputs(model, count);
 }
@@ -26,6 +30,12 @@ kiln_status kiln_model_run(kiln_model *model, kiln_tensor *const *inputs, size_t
                            kiln_tensor **outputs) {
     (void)model, (void)inputs, (void)count, (void)outputs;
     return kiln_earlier_failure();
+}
+
+kiln_status kiln_model_run_named(kiln_model *model, const char *const *names,
+                                 kiln_tensor *const *inputs, size_t count, kiln_tensor **outputs) {
+    (void)names;
+    return kiln_model_run(model, inputs, count, outputs);
 }
 
 const char *kiln_model_operator(size_t position) {

@@ -12,9 +12,7 @@ static kiln_tensor *split_heads(onnx_node *node, size_t position, const char *he
         return ONNX_FAIL(node, KILN_E_SHAPE, "input %zu needs 3 or 4 axes", position);
     kiln_tensor *x = kiln_onnx_input(node, position);
     if (shape.rank == 3)
-        x = kiln_swap_axes(kiln_reshape(x, KILN_SHAPE(shape.dims[0], shape.dims[1],
-                                                      kiln_onnx_integer(node, heads, 0), -1)),
-                           1, 2);
+        x = kiln_swap_axes(kiln_onnx_split_axis(x, 2, kiln_onnx_integer(node, heads, 0)), 1, 2);
     node->has_failed |= !x;
     return x;
 }
@@ -102,7 +100,8 @@ static kiln_tensor *attention(onnx_node *node) {
     stages[2] = has_bias ? kiln_add(stages[1], bias) : stages[1];
     stages[3] = kiln_softmax(stages[2], KILN_AXES(3));
     kiln_tensor *y = kiln_matmul(kiln_astype(stages[3], kiln_tensor_dtype(values)), values);
-    if (has_bias) y = zero_masked_rows(y, bias), stages[3] = zero_masked_rows(stages[3], bias);
+    if (has_bias && kiln_tensor_size(bias))
+        y = zero_masked_rows(y, bias), stages[3] = zero_masked_rows(stages[3], bias);
     if (kiln_onnx_wants_output(node, 3))
         node->outputs[3] =
             kiln_astype(stages[kiln_onnx_integer(node, "qk_matmul_output_mode", 0) & 3], dtype);

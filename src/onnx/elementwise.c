@@ -191,7 +191,7 @@ const onnx_operator kiln_onnx_elementwise[] = {
     {"Cos", 1, 1, .unary = kiln_cos},
     {"Cosh", 1, 1, .unary = kiln_cosh},
     {"Div", 7, 2, .binary = divide},
-    {"Dropout", 7, 1, dropout},
+    {"Dropout", 7, 1, dropout, .reads = ONNX_INPUTS_FROM(1)},
     {"Elu", 1, 1, elu},
     {"Equal", 7, 2, .binary = kiln_equal},
     {"Erf", 1, 1, error_function},

@@ -42,9 +42,27 @@ static kiln_status apply_step(onnx_node *node) {
         if (!kiln_onnx_wants_output(node, i)) continue;
         onnx_value *output = &values[node->step->outputs[i]];
         bool is_on_host = kiln_tensor_device(node->outputs[i]) == model->host;
-        *output = (onnx_value){node->outputs[i],
-                               !is_on_host && (origin.from_inputs || node->step->branches),
-                               origin.from_inputs || origin.from_shapes || node->step->branches};
+        *output = (onnx_value){node->outputs[i], !is_on_host && origin.from_inputs,
+                               origin.from_inputs || origin.from_shapes};
+    }
+    return KILN_OK;
+}
+
+static kiln_status evaluate_graph(onnx_run *run, const onnx_graph *graph);
+
+static kiln_status take_branch(onnx_node *node) {
+    uint8_t condition = 0;
+    if (kiln_onnx_read(node, 0, KILN_BOOL, &condition, 1) != 1)
+        (void)ONNX_FAIL(node, KILN_E_SHAPE, "its condition must be one value");
+    if (node->has_failed) return kiln_earlier_failure();
+    const onnx_graph *taken = &node->step->subgraphs[condition];
+    KILN_TRY(evaluate_graph(node->run, taken));
+    onnx_value *values = node->run->values;
+    bool from_shapes = values[node->step->inputs[0]].from_shapes;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!kiln_onnx_wants_output(node, i)) continue;
+        values[node->step->outputs[i]] = values[taken->outputs[i]];
+        values[node->step->outputs[i]].from_shapes |= from_shapes;
     }
     return KILN_OK;
 }
@@ -59,39 +77,27 @@ static kiln_status evaluate_graph(onnx_run *run, const onnx_graph *graph) {
                           proto->n_input,
                           proto->n_output,
                           kiln_allocate(proto->n_output, sizeof(kiln_tensor *))};
-        kiln_status status = node.outputs ? apply_step(&node) : KILN_E_NOMEM;
+        kiln_status status = !node.outputs          ? KILN_E_NOMEM
+                             : node.step->subgraphs ? take_branch(&node)
+                                                    : apply_step(&node);
         free((void *)node.outputs);
-        if (status != KILN_OK)
-            return kiln_fail(status, "node %zu (%s '%.200s'): %s", i, proto->op_type,
-                             proto->name ? proto->name : "", kiln_last_error()->message);
+        if (status != KILN_OK) return kiln_onnx_blame(node.step);
     }
     return KILN_OK;
 }
 
-kiln_tensor *kiln_onnx_branch(onnx_node *node) {
-    uint8_t condition = 0;
-    if (kiln_onnx_read(node, 0, KILN_BOOL, &condition, 1) != 1)
-        return ONNX_FAIL(node, KILN_E_SHAPE, "its condition must be one value");
-    const onnx_graph *taken = &node->step->branches[condition];
-    if (evaluate_graph(node->run, taken) != KILN_OK) return NULL;
-    for (size_t i = 0; i < node->output_count; i++)
-        node->outputs[i] = node->run->values[taken->outputs[i]].tensor;
-    return node->outputs[0];
-}
-
-static kiln_status evaluate_model(onnx_run *run, kiln_tensor *const *inputs,
-                                  kiln_tensor **outputs) {
+static kiln_status evaluate_model(onnx_run *run, const onnx_feed *feed, kiln_tensor **outputs) {
     const kiln_model *model = run->model;
-    for (size_t i = 0; i < model->name_count; i++)
+    for (size_t i = 0; i < model->value_count; i++)
         if ((model->constants[i].tensor || model->constants[i].bytes) &&
             !(run->values[i].tensor = kiln_onnx_constant(model, (int)i)))
             return kiln_earlier_failure();
-    for (size_t i = 0; i < model->input_count; i++) {
-        kiln_tensor *x = kiln_to(inputs[i], model->device);
+    for (size_t i = 0; i < feed->count; i++) {
+        kiln_tensor *x = kiln_to(feed->tensors[i], model->device);
         if (model->floats != KILN_AUTO && kiln_tensor_dtype(x) == KILN_F32)
             x = kiln_astype(x, model->floats);
         if (!x) return kiln_earlier_failure();
-        run->values[model->input_values[i]] = (onnx_value){x, true};
+        run->values[model->input_values[kiln_onnx_port(model, feed, i)]] = (onnx_value){x, true};
     }
     KILN_TRY(evaluate_graph(run, &model->graph));
     for (size_t i = 0; i < model->graph.output_count; i++) {
@@ -106,13 +112,13 @@ static kiln_status evaluate_model(onnx_run *run, kiln_tensor *const *inputs,
 }
 
 /* Closing the scope releases the intermediate tensors, which lets the scheduler fuse them away. */
-kiln_status kiln_onnx_evaluate(kiln_model *model, kiln_tensor *const *inputs, kiln_tensor **outputs,
+kiln_status kiln_onnx_evaluate(kiln_model *model, const onnx_feed *feed, kiln_tensor **outputs,
                                bool *reads_inputs) {
     size_t count = model->graph.output_count;
     memset((void *)outputs, 0, count * sizeof(kiln_tensor *));
-    onnx_run run = {model, kiln_allocate(model->name_count, sizeof(onnx_value)), reads_inputs};
+    onnx_run run = {model, kiln_allocate(model->value_count, sizeof(onnx_value)), reads_inputs};
     kiln_scope scope = kiln_scope_open();
-    kiln_status status = run.values ? evaluate_model(&run, inputs, outputs) : KILN_E_NOMEM;
+    kiln_status status = run.values ? evaluate_model(&run, feed, outputs) : KILN_E_NOMEM;
     kiln_scope_close(scope);
     free(run.values);
     for (size_t i = 0; i < count; i++) {
@@ -121,5 +127,6 @@ kiln_status kiln_onnx_evaluate(kiln_model *model, kiln_tensor *const *inputs, ki
         if (!outputs[i] && status == KILN_OK) status = kiln_earlier_failure();
         kiln_release(kept);
     }
+    if (status == KILN_E_SHAPE) kiln_onnx_blame_axes(model, feed->tensors);
     return status == KILN_OK ? status : kiln_io_blame(model->path);
 }

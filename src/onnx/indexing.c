@@ -20,7 +20,10 @@ static kiln_tensor *gather(onnx_node *node) {
         return kiln_take(kiln_onnx_input(node, 0), kiln_onnx_input(node, 1), axis);
     for (int i = 0; i < axis; i++)
         key[i] = (kiln_subscript){KILN_SUBSCRIPT_SLICE, KILN_OPEN, KILN_OPEN, 1};
-    key[axis] = (kiln_subscript){KILN_SUBSCRIPT_INTEGER, kiln_onnx_input_list(node, 1).at[0]};
+    key[axis] = (kiln_subscript){KILN_SUBSCRIPT_INTEGER};
+    if (kiln_read(kiln_astype(index->tensor, KILN_I64), &key[axis].start, sizeof(int64_t)) !=
+        KILN_OK)
+        return NULL;
     return kiln_get_item(kiln_onnx_input(node, 0), key, (size_t)axis + 1);
 }
 
@@ -122,7 +125,9 @@ static kiln_tensor *scatter_nd(onnx_node *node) { return scattered(node, nd_subs
 static kiln_tensor *non_zero(onnx_node *node) {
     if (node->run->values[node->step->inputs[0]].from_inputs && kiln_capturing())
         *node->run->reads_inputs = true;
-    return kiln_nonzero(kiln_onnx_input(node, 0));
+    kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (kiln_tensor_shape(x).rank) return kiln_nonzero(x);
+    return kiln_slice(kiln_nonzero(kiln_flatten(x)), 0, 0, 0, 1); /* [0, count] for a scalar */
 }
 
 static kiln_tensor *one_hot(onnx_node *node) {
@@ -153,6 +158,20 @@ static kiln_tensor *pad_by_gather(onnx_node *node, kiln_tensor *x, int axis, int
     return kiln_take(x, index, axis);
 }
 
+/* A known value becomes a scalar, which pads without a select. */
+static kiln_tensor *pad_value(onnx_node *node, kiln_dtype dtype) {
+    if (kiln_onnx_has_input(node, 2) && node->run->values[node->step->inputs[2]].from_inputs)
+        return kiln_reshape(kiln_onnx_input(node, 2), KILN_SCALAR_SHAPE);
+    double real = 0;
+    int64_t integer = 0;
+    bool is_real = dtype >= KILN_F16;
+    kiln_onnx_read(node, 2, is_real ? KILN_F64 : KILN_I64,
+                   is_real ? (void *)&real : (void *)&integer, 1);
+    return is_real             ? kiln_scalar(real)
+           : dtype == KILN_U64 ? kiln_scalar_uint((uint64_t)integer)
+                               : kiln_scalar_int(integer);
+}
+
 static kiln_tensor *pad(onnx_node *node) {
     int rank = kiln_onnx_input_shape(node, 0).rank,
         mode = kiln_onnx_choice(node, "mode", "constant reflect edge wrap");
@@ -163,18 +182,14 @@ static kiln_tensor *pad(onnx_node *node) {
     if (widths.count != 2 * axes.count)
         return ONNX_FAIL(node, KILN_E_SHAPE, "it needs two widths for each of %d axes", axes.count);
     kiln_tensor *x = kiln_onnx_input(node, 0);
-    double real = 0;
-    int64_t integer = 0;
-    bool is_real = kiln_tensor_dtype(x) >= KILN_F16;
-    kiln_onnx_read(node, 2, is_real ? KILN_F64 : KILN_I64,
-                   is_real ? (void *)&real : (void *)&integer, 1);
+    kiln_tensor *fill =
+        mode == CONSTANT ? pad_value(node, kiln_tensor_dtype(x)) : kiln_scalar_int(0);
     for (int i = 0; i < axes.count && !node->has_failed; i++) {
         int64_t before = widths.at[i], after = widths.at[axes.count + i];
         if (before != (int32_t)before || after != (int32_t)after)
             return ONNX_FAIL(node, KILN_E_LIMIT, "a width must fit 32 bits");
         if (mode == CONSTANT || (before <= 0 && after <= 0))
-            x = kiln_onnx_padded(x, axes.axes[i], before, after,
-                                 is_real ? kiln_scalar(real) : kiln_scalar_int(integer));
+            x = kiln_onnx_padded(x, axes.axes[i], before, after, fill);
         else
             x = pad_by_gather(node, x, axes.axes[i], before, after, mode);
     }
@@ -186,9 +201,9 @@ const onnx_operator kiln_onnx_indexing[] = {
     {"Gather", 1, 2, gather},
     {"GatherElements", 1, 2, gather_elements},
     {"GatherND", 1, 2, gather_nd},
-    {"NonZero", 1, 1, non_zero},
-    {"OneHot", 1, 3, one_hot},
-    {"Pad", 11, 2, pad},
+    {"NonZero", 1, 1, non_zero, .reads = ONNX_INPUTS_FROM(0)},
+    {"OneHot", 1, 3, one_hot, .reads = ONNX_INPUTS_FROM(1)},
+    {"Pad", 11, 2, pad, .reads = ONNX_INPUTS_FROM(1)},
     {"ScatterElements", 1, 3, scatter_elements},
     {"ScatterND", 1, 3, scatter_nd},
     {0},

@@ -80,19 +80,31 @@ static kiln_tensor *batch_norm(onnx_node *node) {
                            kiln_add(kiln_mul(x, by_channel(node, scale)), by_channel(node, shift)));
 }
 
+/* Before opset 21, GroupNormalization has a scale and a bias for each group, not each channel. */
+static kiln_tensor *group_parameter(onnx_node *node, size_t position, int64_t groups) {
+    kiln_tensor *values = wide(node, position);
+    int64_t channels = kiln_onnx_input_shape(node, 0).dims[1];
+    if (node->opset < 21 && groups < channels && kiln_tensor_size(values) == groups)
+        values = kiln_repeat(values, channels / groups, 0);
+    return by_channel(node, values);
+}
+
 static kiln_tensor *normalized_groups(onnx_node *node, int64_t groups) {
     kiln_shape shape = kiln_onnx_input_shape(node, 0);
-    kiln_tensor *x = kiln_reshape(wide(node, 0), KILN_SHAPE(shape.dims[0], groups, -1));
+    if (shape.rank < 2) return ONNX_FAIL(node, KILN_E_SHAPE, "it needs an axis of channels");
+    kiln_tensor *x = kiln_onnx_split_axis(wide(node, 0), 1, groups);
+    if (!x) return NULL;
+    for (int axis = 2; axis < shape.rank; axis++) x = kiln_onnx_merge_axes(x, 2);
     x = kiln_reshape(kiln_layer_norm(x, KILN_AXES(2), kiln_scalar(1), kiln_scalar(0),
                                      kiln_onnx_real(node, "epsilon", 1e-5)),
                      shape);
     return cast_like_input(
         node, 0,
-        kiln_add(kiln_mul(x, by_channel(node, wide(node, 1))), by_channel(node, wide(node, 2))));
+        kiln_add(kiln_mul(x, group_parameter(node, 1, groups)), group_parameter(node, 2, groups)));
 }
 
 static kiln_tensor *instance_norm(onnx_node *node) {
-    return normalized_groups(node, kiln_onnx_input_shape(node, 0).dims[1]);
+    return normalized_groups(node, kiln_most(kiln_onnx_input_shape(node, 0).dims[1], 1));
 }
 
 static kiln_tensor *group_norm(onnx_node *node) {
@@ -106,10 +118,13 @@ static kiln_axes trailing_axes(onnx_node *node) {
 
 static kiln_tensor *layer_norm(onnx_node *node) {
     kiln_axes axes = trailing_axes(node);
-    if (node->output_count > 1) node->outputs[1] = kiln_mean(wide(node, 0), axes, true);
+    kiln_dtype stash = kiln_onnx_dtype(kiln_onnx_integer(node, "stash_type", 1));
+    if (stash == KILN_AUTO) return NULL;
+    if (node->output_count > 1)
+        node->outputs[1] = kiln_astype(kiln_mean(wide(node, 0), axes, true), stash);
     if (node->output_count > 2)
-        node->outputs[2] =
-            kiln_rsqrt(kiln_add(kiln_var(wide(node, 0), axes, true, 0), epsilon(node)));
+        node->outputs[2] = kiln_astype(
+            kiln_rsqrt(kiln_add(kiln_var(wide(node, 0), axes, true, 0), epsilon(node))), stash);
     return kiln_layer_norm(kiln_onnx_input(node, 0), axes, kiln_onnx_input(node, 1),
                            kiln_onnx_input_or(node, 2, 0), kiln_onnx_real(node, "epsilon", 1e-5));
 }
@@ -153,7 +168,7 @@ const onnx_operator kiln_onnx_layers[] = {
     {"BatchNormalization", 9, 5, batch_norm},
     {"Einsum", 1, 1, einsum},
     {"Gemm", 7, 2, gemm},
-    {"GroupNormalization", 21, 3, group_norm},
+    {"GroupNormalization", 18, 3, group_norm},
     {"InstanceNormalization", 6, 3, instance_norm},
     {"LRN", 1, 1, local_response_norm},
     {"LayerNormalization", 1, 2, layer_norm},

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool kiln_onnx_has_input(const onnx_node *node, size_t position) {
@@ -42,11 +43,13 @@ kiln_tensor *kiln_onnx_moved(const kiln_model *model, onnx_value value, kiln_dev
         return kiln_to(value.tensor, device);
     kiln_tensor *x = kiln_onnx_narrowed(model, value.tensor);
     if (kiln_tensor_size(x) == 1 && !value.from_shapes) return as_literal(x, device);
-    uint64_t bytes[ONNX_MOST_ON_HOST];
     size_t count = (size_t)kiln_tensor_size(x) * kiln_dtype_size(kiln_tensor_dtype(x));
-    return kiln_read(x, bytes, count) == KILN_OK
-               ? kiln_from_data(device, kiln_tensor_dtype(x), kiln_tensor_shape(x), bytes, count)
-               : NULL;
+    void *bytes = kiln_allocate(count, 1);
+    x = bytes && kiln_read(x, bytes, count) == KILN_OK
+            ? kiln_from_data(device, kiln_tensor_dtype(x), kiln_tensor_shape(x), bytes, count)
+            : NULL;
+    free(bytes);
+    return x;
 }
 
 static onnx_value value_at(onnx_node *node, size_t position) {
@@ -75,6 +78,8 @@ int kiln_onnx_read(onnx_node *node, size_t position, kiln_dtype dtype, void *out
     if (!kiln_onnx_has_input(node, position) || node->has_failed) return 0;
     onnx_value value = value_at(node, position);
     int64_t count = kiln_tensor_size(value.tensor);
+    if (!kiln_onnx_reads(node->step->kind, position))
+        (void)ONNX_FAIL(node, KILN_E_FORMAT, "it takes no input %zu", position);
     if ((uint64_t)count > most)
         (void)ONNX_FAIL(node, KILN_E_LIMIT, "input %zu has more than %zu values", position, most);
     if (value.from_inputs && kiln_capturing()) {
@@ -181,6 +186,26 @@ kiln_tensor *kiln_onnx_widened(kiln_tensor *x) {
 kiln_tensor *kiln_onnx_unsqueezed(kiln_tensor *x, int before, int after) {
     for (int i = 0; i < before + after; i++) x = kiln_unsqueeze(x, i < before ? 0 : -1);
     return x;
+}
+
+kiln_tensor *kiln_onnx_split_axis(kiln_tensor *x, int axis, int64_t groups) {
+    if (!(x = kiln_unsqueeze(x, axis))) return NULL;
+    kiln_shape shape = kiln_tensor_shape(x);
+    int64_t size = axis + 1 < shape.rank ? shape.dims[axis + 1] : 1;
+    if (groups < 1 || size % groups || axis + 1 == shape.rank) {
+        kiln_fail(KILN_E_SHAPE,
+                  "cannot split axis %d, of size %" PRId64 ", into %" PRId64 " groups", axis, size,
+                  groups);
+        return NULL;
+    }
+    shape.dims[axis] = groups, shape.dims[axis + 1] = size / groups;
+    return kiln_reshape(x, shape);
+}
+
+kiln_tensor *kiln_onnx_merge_axes(kiln_tensor *x, int axis) {
+    kiln_shape shape = kiln_tensor_shape(x);
+    shape.dims[axis + 1] *= shape.dims[axis], shape.dims[axis] = 1;
+    return kiln_squeeze(kiln_reshape(x, shape), KILN_AXES(axis));
 }
 
 kiln_tensor *kiln_onnx_iota(const onnx_node *node, int64_t count, int axis, int rank) {

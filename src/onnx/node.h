@@ -50,7 +50,8 @@ typedef struct onnx_list {
     int64_t at[2 * KILN_MAX_RANK];
 } onnx_list;
 
-/* Copies an input's elements to `out`, and returns their count: 0 if the input is absent. */
+/* Copies an input's elements to `out`, and returns their count: 0 if the input is absent. The
+ * operator's row must list the input in `reads`. */
 int kiln_onnx_read(onnx_node *node, size_t position, kiln_dtype dtype, void *out, size_t most);
 onnx_list kiln_onnx_input_list(onnx_node *node, size_t position);
 /* From the attribute if there is one, and else from the input. */
@@ -73,6 +74,10 @@ int64_t kiln_onnx_product(const kiln_shape *shape, int first, int end);
 kiln_tensor *kiln_onnx_widened(kiln_tensor *x);
 /* `x` with `before` leading and `after` trailing axes of size 1, for broadcasting. */
 kiln_tensor *kiln_onnx_unsqueezed(kiln_tensor *x, int before, int after);
+/* Splits `axis` into [groups, size / groups], or merges it with the next. Unlike a reshape with -1,
+ * these work on empty tensors. */
+kiln_tensor *kiln_onnx_split_axis(kiln_tensor *x, int axis, int64_t groups);
+kiln_tensor *kiln_onnx_merge_axes(kiln_tensor *x, int axis);
 /* arange(count) as int64, along `axis` of a tensor whose other `rank - 1` axes have size 1. */
 kiln_tensor *kiln_onnx_iota(const onnx_node *node, int64_t count, int axis, int rank);
 /* Pads one axis. A negative width crops. */
@@ -80,8 +85,5 @@ kiln_tensor *kiln_onnx_padded(kiln_tensor *x, int axis, int64_t before, int64_t 
                               kiln_tensor *fill);
 /* The lowest or highest value of the type, as a scalar: an infinity for floats. */
 kiln_tensor *kiln_onnx_type_limit(kiln_dtype dtype, bool is_highest);
-
-/* evaluate.c: the operator If. */
-kiln_tensor *kiln_onnx_branch(onnx_node *node);
 
 #endif

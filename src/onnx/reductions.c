@@ -34,6 +34,8 @@ static kiln_tensor *sum_of_squares(kiln_tensor *x, kiln_axes axes, bool keepdims
     return kiln_sum(kiln_square(x), axes, keepdims);
 }
 static kiln_tensor *l2_norm(kiln_tensor *x, kiln_axes axes, bool keepdims) {
+    /* The squares of integers overflow long before their norm does. */
+    if (kiln_tensor_dtype(x) < KILN_F16) x = kiln_astype(x, KILN_F64);
     return kiln_sqrt(sum_of_squares(x, axes, keepdims));
 }
 static kiln_tensor *log_of_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {
@@ -108,19 +110,19 @@ static kiln_tensor *log_softmax(onnx_node *node) {
 const onnx_operator kiln_onnx_reductions[] = {
     {"ArgMax", 1, 1, arg_max},
     {"ArgMin", 1, 1, arg_min},
-    {"CumProd", 1, 2, cumulative_product},
-    {"CumSum", 1, 2, cumulative_sum},
+    {"CumProd", 1, 2, cumulative_product, .reads = ONNX_INPUTS_FROM(1)},
+    {"CumSum", 1, 2, cumulative_sum, .reads = ONNX_INPUTS_FROM(1)},
     {"LogSoftmax", 1, 1, log_softmax},
-    {"ReduceL1", 1, 1, reduce_l1},
-    {"ReduceL2", 1, 1, reduce_l2},
-    {"ReduceLogSum", 1, 1, reduce_log_sum},
-    {"ReduceLogSumExp", 1, 1, reduce_log_sum_exp},
-    {"ReduceMax", 1, 1, reduce_max},
-    {"ReduceMean", 1, 1, reduce_mean},
-    {"ReduceMin", 1, 1, reduce_min},
-    {"ReduceProd", 1, 1, reduce_prod},
-    {"ReduceSum", 1, 1, reduce_sum},
-    {"ReduceSumSquare", 1, 1, reduce_sum_square},
+    {"ReduceL1", 1, 1, reduce_l1, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceL2", 1, 1, reduce_l2, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceLogSum", 1, 1, reduce_log_sum, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceLogSumExp", 1, 1, reduce_log_sum_exp, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceMax", 1, 1, reduce_max, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceMean", 1, 1, reduce_mean, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceMin", 1, 1, reduce_min, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceProd", 1, 1, reduce_prod, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceSum", 1, 1, reduce_sum, .reads = ONNX_INPUTS_FROM(1)},
+    {"ReduceSumSquare", 1, 1, reduce_sum_square, .reads = ONNX_INPUTS_FROM(1)},
     {"Softmax", 1, 1, softmax},
     {0},
 };

@@ -55,12 +55,30 @@ static kiln_tensor *size(onnx_node *node) {
                         kiln_scalar_int(kiln_onnx_product(&whole, 0, whole.rank)));
 }
 
+/* Beside a size of 0, any size would do for -1. As in onnxruntime, it is inferred from the other
+ * axes, so that [0, -1] flattens an empty batch as it does a full one. */
+static void infer_beside_zero(const kiln_shape *old, kiln_shape *wanted) {
+    int64_t rest = 1, *unknown = NULL;
+    bool has_zero = false;
+    for (int i = 0; i < old->rank; i++) rest *= kiln_most(old->dims[i], 1);
+    for (int i = 0; i < wanted->rank; i++) {
+        int64_t size = wanted->dims[i];
+        if (size > 0 && rest % size) return;
+        if (size > 0) rest /= size;
+        if (size == -1 && unknown) return;
+        if (size == -1) unknown = &wanted->dims[i];
+        has_zero |= size == 0;
+    }
+    if (unknown && has_zero) *unknown = rest;
+}
+
 static kiln_tensor *reshape(onnx_node *node) {
     kiln_shape old = kiln_onnx_input_shape(node, 0),
                wanted = kiln_onnx_shape(node, kiln_onnx_input_list(node, 1));
     for (int i = 0; i < wanted.rank && i < old.rank && !kiln_onnx_integer(node, "allowzero", 0);
          i++)
         if (!wanted.dims[i]) wanted.dims[i] = old.dims[i];
+    if (!kiln_shape_size(&old)) infer_beside_zero(&old, &wanted);
     return kiln_reshape(kiln_onnx_input(node, 0), wanted);
 }
 
@@ -173,8 +191,8 @@ static kiln_tensor *triangle(onnx_node *node) {
 
 static int64_t block_size(onnx_node *node) {
     int64_t block = kiln_onnx_integer(node, "blocksize", 0);
-    if (rank_of(node) == 4 && block > 0 && block < 64) return block;
-    (void)ONNX_FAIL(node, KILN_E_SHAPE, "it needs four axes, and a block size from 1 to 63");
+    if (rank_of(node) == 4 && block > 0 && block <= 1 << 15) return block;
+    (void)ONNX_FAIL(node, KILN_E_SHAPE, "it needs four axes, and a block size from 1 to 2^15");
     return 1;
 }
 
@@ -186,6 +204,7 @@ static kiln_tensor *depth_to_space(onnx_node *node) {
     kiln_tensor *x =
         kiln_reshape(kiln_onnx_input(node, 0),
                      depth_first ? KILN_SHAPE(n, b, b, c, h, w) : KILN_SHAPE(n, c, b, b, h, w));
+    if (!x) return NULL;
     return kiln_reshape(
         kiln_permute(x, depth_first ? KILN_AXES(0, 3, 4, 1, 5, 2) : KILN_AXES(0, 1, 4, 2, 5, 3)),
         KILN_SHAPE(n, c, h * b, w * b));
@@ -207,24 +226,24 @@ static kiln_tensor *space_to_depth(onnx_node *node) {
 const onnx_operator kiln_onnx_shapes[] = {
     {"Concat", 4, 1, concat},
     {"Constant", 1, 0, constant},
-    {"ConstantOfShape", 1, 1, constant_of_shape},
+    {"ConstantOfShape", 1, 1, constant_of_shape, .reads = ONNX_INPUTS_FROM(0)},
     {"DepthToSpace", 1, 1, depth_to_space},
-    {"Expand", 1, 2, expand},
+    {"Expand", 1, 2, expand, .reads = ONNX_INPUTS_FROM(1)},
     {"EyeLike", 1, 1, eye_like},
     {"Flatten", 1, 1, flatten},
-    {"If", 1, 1, kiln_onnx_branch},
-    {"Range", 1, 3, range},
-    {"Reshape", 5, 2, reshape},
+    {"If", 1, 1, .reads = ONNX_INPUTS_FROM(0)}, /* in evaluate.c */
+    {"Range", 1, 3, range, .reads = ONNX_INPUTS_FROM(0)},
+    {"Reshape", 5, 2, reshape, .reads = ONNX_INPUTS_FROM(1)},
     {"Shape", 1, 1, shape},
     {"Size", 1, 1, size},
-    {"Slice", 10, 3, slice},
+    {"Slice", 10, 3, slice, .reads = ONNX_INPUTS_FROM(1)},
     {"SpaceToDepth", 1, 1, space_to_depth},
-    {"Split", 2, 1, split},
-    {"Squeeze", 1, 1, squeeze},
-    {"Tile", 6, 2, tile},
+    {"Split", 2, 1, split, .reads = ONNX_INPUTS_FROM(1)},
+    {"Squeeze", 1, 1, squeeze, .reads = ONNX_INPUTS_FROM(1)},
+    {"Tile", 6, 2, tile, .reads = ONNX_INPUTS_FROM(1)},
     {"Transpose", 1, 1, transpose},
-    {"Trilu", 1, 1, triangle},
-    {"Unsqueeze", 1, 1, unsqueeze},
+    {"Trilu", 1, 1, triangle, .reads = ONNX_INPUTS_FROM(1)},
+    {"Unsqueeze", 1, 1, unsqueeze, .reads = ONNX_INPUTS_FROM(1)},
     {0},
 };
 /* clang-format on */

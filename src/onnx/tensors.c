@@ -36,13 +36,11 @@ kiln_tensor *kiln_onnx_narrowed(const kiln_model *model, kiln_tensor *x) {
 kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, kiln_shape shape,
                                     const void *bytes, onnx_constant *constant) {
     size_t size = (size_t)kiln_io_extent(&shape, kiln_dtype_size(dtype));
-    if (size <= ONNX_MOST_ON_HOST * kiln_dtype_size(dtype)) {
-        *constant =
-            (onnx_constant){NULL, kiln_allocate(size, 1), dtype, kiln_allocate(1, sizeof shape)};
-        if (!constant->bytes || !constant->shape) return KILN_E_NOMEM;
-        if (size) memcpy(constant->bytes, bytes, size);
-        *constant->shape = shape;
-        return KILN_OK;
+    constant->dtype = dtype;
+    if (constant->is_read || size <= ONNX_MOST_ON_HOST * kiln_dtype_size(dtype)) {
+        constant->bytes = kiln_duplicate(bytes, size, 1);
+        constant->shape = kiln_duplicate(&shape, 1, sizeof shape);
+        return constant->bytes && constant->shape ? KILN_OK : KILN_E_NOMEM;
     }
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *tensor = kiln_from_data(model->device, dtype, shape, bytes, size);
@@ -191,7 +189,7 @@ kiln_status kiln_onnx_take_tensor(const kiln_model *model, onnx_tensor_proto *pr
     kiln_status status = take_tensor(model, proto, constant);
     if (status == KILN_OK) return status;
     int reason = errno;
-    kiln_fail(status, "the tensor '%.200s': %s", proto->name ? proto->name : "",
+    kiln_fail(status, "the tensor '%.200s': %s", kiln_onnx_text(proto->name),
               kiln_last_error()->message);
     errno = reason;
     return status;

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
@@ -18,7 +19,19 @@ def model_of(nodes, inputs, outputs, constants=None, opset=17):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(value, name) for name, value in (constants or {}).items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+def node(op, inputs, outputs, **attributes):
+    """The names are separated by commas."""
+    return helper.make_node(op, inputs.split(","), outputs.split(","), **attributes)
+
+
+def run_onnxruntime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
 def embedder():
@@ -30,6 +43,13 @@ def embedder():
     ]
     inputs = [("ids", INT64, ["tokens"]), ("x", FLOAT, ["tokens", 8])]
     return model_of(nodes, inputs, ["y", "sums"], {"table": TABLE, "weights": WEIGHTS})
+
+
+def scaler():
+    """x * k + b, where k and b are inputs with defaults."""
+    inputs = [("k", FLOAT, []), ("x", FLOAT, [2]), ("b", FLOAT, [])]
+    defaults = {"k": np.float32(2), "b": np.float32(10)}
+    return model_of([node("Mul", "x,k", "p"), node("Add", "p,b", "y")], inputs, ["y"], defaults)
 
 
 def embedder_case(tokens):

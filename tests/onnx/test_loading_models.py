@@ -9,15 +9,6 @@ import kiln
 from small_models import FLOAT, INT64, embedder, embedder_case, model_of
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(model, device="interp", **options):
-        onnx.save(model, tmp_path / "model.onnx", **options)
-        return kiln.load_onnx(tmp_path / "model.onnx", device)
-
-    return load
-
-
 def check(model, tokens):
     inputs, outputs = embedder_case(tokens)
     for name, found in model(inputs).items():
@@ -83,7 +74,10 @@ def test_every_cut_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (lambda graph: graph.node.reverse(), "used before it is defined"),
+        (lambda graph: graph.node.pop(0), "'rows' is used but not defined"),
+        (lambda graph: graph.node[0].input.insert(0, "y"), "a cycle: it depends on itself"),
+        (lambda graph: graph.node[2].input.insert(0, "y"), "node 2 .*a cycle.* 'y'"),
+        (lambda graph: graph.input.append(graph.input[0]), "defined twice"),
         (lambda graph: graph.node.append(graph.node[0]), "defined twice"),
         (lambda graph: graph.node[0].input.pop(), "needs 2 inputs"),
         (lambda graph: graph.initializer[0].dims.append(2), "1600 bytes, but its shape needs 3200"),

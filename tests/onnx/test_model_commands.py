@@ -9,7 +9,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file
 
-from small_models import embedder, embedder_case
+from small_models import embedder, embedder_case, scaler
 
 INPUTS, OUTPUTS = embedder_case(5)
 
@@ -50,6 +50,19 @@ def test_run(program):
 )
 def test_mistakes(program, words, status, message):
     assert message in program.error("run", "small.onnx", *words.split(), status=status)
+
+
+def test_a_file_overrides_a_default(program):
+    def run(*words):
+        return program.report("run", "scaler.onnx", *words)["outputs"][0]["first_values"]
+
+    onnx.save(scaler(), "scaler.onnx")
+    np.save("x.npy", np.float32([1, 2]))
+    np.save("five.npy", np.float32(5))
+    assert run("--inputs", ".") == run("--input", "x=x.npy", "--random") == [12, 14]
+    assert run("--inputs", ".", "--input", "b=five.npy") == [7, 9]
+    np.save("k.npy", np.float32(3))
+    assert run("--inputs", ".") == [13, 16]
 
 
 def test_bench(program):

@@ -26,6 +26,13 @@ def test_models_on_the_cpu(name):
     assert error_of(model, name, models.inputs_for(name, 2, 20)) < 1e-4
 
 
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_an_empty_batch(name):
+    inputs = {key: x[:0] for key, x in models.inputs_for(name, 1, 20).items()}
+    found = next(iter(kiln.load_onnx(models.path_of(name), "cpu")(inputs).values()))
+    assert found.numpy().shape == {"resnet18": (0, 1000), "minilm": (0, 20, 384)}[name]
+
+
 @pytest.mark.parametrize("gpu", ["cuda", "opencl", "vulkan"])
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
 def test_models_on_gpus(name, gpu, present):

@@ -17,7 +17,10 @@ RUNS = [(os.environ.get("KILN_DEVICE") or "interp", 1), ("cpu", 25)]
 LACKING = "unsupported operators|type \\d+ is not supported|is not a tensor|training mode"
 
 # ONNX Runtime does not meet these either. docs/onnx.md says why.
-DISPUTED = r"small_log_probability.*expanded|attention_4d_causal_fp16"
+DISPUTED = (
+    "small_log_probability.*expanded|attention_4d_causal_fp16"
+    "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+)
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,178 @@
+"""Random nodes of every operator, against ONNX Runtime."""
+
+import contextlib
+import functools
+import os
+import re
+import warnings
+import zlib
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+import kiln
+from random_nodes import GENERATORS
+from small_models import run_onnxruntime
+
+CASES = int(os.environ.get("KILN_TEST_PROGRAMS", "30"))
+# Where ONNX Runtime has no kernel, onnx.reference answers, unless it departs from PyTorch.
+UNRELIABLE_REFERENCE = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample"}
+TYPES = {f"tensor({np.dtype(code)})": np.dtype(code) for code in "?bhilBHILe"}
+TYPES |= {"tensor(float)": np.dtype("f4"), "tensor(double)": np.dtype("f8")}
+
+
+@functools.cache
+def opsets_of(op):
+    """Each opset in which the operator changed, among those that Kiln takes."""
+    if op == "Upsample":
+        return [7, 9]
+    oldest = {"Resize": 10}.get(op, 11)
+    history = onnx.defs.get_all_schemas_with_history()
+    return sorted({max(s.since_version, oldest) for s in history if (s.name, s.domain) == (op, "")})
+
+
+class Draw:
+    """The random choices for one node."""
+
+    code_of = staticmethod(helper.np_dtype_to_tensor_dtype)
+
+    def __init__(self, op, seed):
+        self.op, self.rng = op, np.random.default_rng([zlib.crc32(op.encode()), seed])
+        self.opset = self.pick(*opsets_of(op))
+        self.schema = onnx.defs.get_schema(op, self.opset)
+        self.dtype = self.type_of(0) if self.schema.inputs else np.dtype("f4")
+        self.is_float = self.dtype.kind == "f"
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def between(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def flags(self, *names):
+        return {name: self.pick(None, 0, 1, 1) for name in names}
+
+    def type_of(self, position):
+        allowed = [TYPES[t] for t in sorted(self.schema.inputs[position].types) if t in TYPES]
+        if self.op in ("Erf", "ReduceLogSum", "ReduceLogSumExp") and position == 0:
+            allowed = [t for t in allowed if t.kind == "f"]  # on integers they are ill defined
+        return self.pick(*allowed, *[t for t in allowed if t == "f4"] * len(allowed))
+
+    def size(self):
+        return self.pick(0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5, 7)
+
+    def shape(self, least=0, most=4):
+        return tuple(self.size() for _ in range(self.between(least, most)))
+
+    def broadcastable(self, shape):
+        kept = shape[self.pick(0, self.between(0, len(shape))) :]
+        return tuple(self.pick(size, size, 1) for size in kept)
+
+    @staticmethod
+    def replace(shape, axis, size):
+        shape = list(shape)
+        shape[axis] = size
+        return shape
+
+    def axis(self, rank):
+        return self.between(-rank, rank - 1)
+
+    def axes(self, rank):
+        chosen = self.rng.permutation(rank)[: self.between(min(rank, 1), rank)]
+        return [int(axis) - self.pick(0, rank) for axis in chosen]
+
+    def indices(self, size, shape):
+        return self.rng.integers(-size, max(size, 1), shape)
+
+    def data(self, shape, dtype=None, special=False):
+        """Quarters or small integers, so that there are ties and zeros."""
+        dtype = np.dtype(self.dtype if dtype is None else dtype)
+        low, high = {"f": (-12, 13), "i": (-5, 6), "u": (0, 8), "b": (0, 2)}[dtype.kind]
+        values = self.rng.integers(low, high, shape) / (4 if dtype.kind == "f" else 1)
+        if special and dtype.kind == "f":
+            rare = self.rng.choice([np.nan, np.inf, -np.inf], shape)
+            values = np.where(self.rng.random(shape) < 0.1, rare, values)
+        return np.asarray(values).astype(dtype)
+
+
+def random_model(op, seed):
+    """A model of one node, and its inputs. Each operand is an input or a constant, at random."""
+    d = Draw(op, seed)
+    operands, attributes = GENERATORS[op](d)
+    while operands and operands[-1] is None:
+        operands.pop()
+    outputs = [f"y{i}" for i in range(attributes.pop("outputs", 1))]
+    attributes = {
+        name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        for name, value in attributes.items()
+        if value is not None and name in d.schema.attributes
+    }
+    names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
+    given = {name: np.array(x, order="C") for name, x in zip(names, operands, strict=True) if name}
+    feeds = {name: x for name, x in given.items() if d.pick(True, name == "x0", False)}
+    graph = helper.make_graph(
+        [helper.make_node(op, names, outputs, **attributes)],
+        "random",
+        [helper.make_tensor_value_info(n, d.code_of(x.dtype), x.shape) for n, x in feeds.items()],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(x, name) for name, x in given.items() if name not in feeds],
+    )
+    imports = [helper.make_opsetid("", d.opset)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds, given
+
+
+def assert_agree(found, wanted):
+    tolerance = 1e-2 if wanted[0].dtype == "f2" else 1e-4
+    for x, y in zip(found, wanted, strict=True):
+        if y.dtype.kind == "f":
+            np.testing.assert_allclose(x, y, tolerance, tolerance, strict=True)
+        else:
+            np.testing.assert_array_equal(x, y, strict=True)
+
+
+def expected_outputs(op, model, feeds):
+    """None if the node is invalid, or if nothing can be trusted to run it."""
+    try:
+        return run_onnxruntime(model, feeds)
+    except Exception as problem:
+        if op in UNRELIABLE_REFERENCE or not re.search("NOT_IMPLEMENTED|[Oo]pset", str(problem)):
+            return None
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        outputs = ReferenceEvaluator(model).run(None, feeds)
+        declared = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output
+        types = [helper.tensor_dtype_to_np_dtype(y.type.tensor_type.elem_type) for y in declared]
+        return [np.asarray(y, dtype) for y, dtype in zip(outputs, types, strict=True)]
+    return None
+
+
+def check(op, seed, path, device):
+    """Whether there was an answer to compare with. Without one, Kiln may run or refuse."""
+    model, feeds, _ = random_model(op, seed)
+    onnx.save(model, path)
+    wanted = expected_outputs(op, model, feeds)
+    try:
+        found = [y.numpy() for y in kiln.load_onnx(path, device)(feeds).values()]
+        if wanted is not None:
+            assert_agree(found, wanted)
+    except (kiln.Error, AssertionError) as problem:
+        problem.add_note(f"seed {seed}: {onnx.printer.to_text(model)[:2000]}")
+        if wanted is not None:
+            raise
+    return wanted is not None
+
+
+@pytest.mark.parametrize("op", sorted(set(kiln.onnx_operators()) - {"If"}))
+def test_every_operator(op, tmp_path):
+    """On the interpreter, which compiles nothing, or on KILN_DEVICE."""
+    device = os.environ.get("KILN_DEVICE") or "interp"
+    count = CASES * (8 if op in UNRELIABLE_REFERENCE else 1)
+    compared = sum(check(op, seed, tmp_path / "node.onnx", device) for seed in range(count))
+    assert compared >= count // 3
+
+
+@pytest.mark.parametrize("op", sorted(UNRELIABLE_REFERENCE))
+def test_windows_and_resizing_when_compiled(op, fast_device, tmp_path):
+    assert sum(check(op, seed, tmp_path / "node.onnx", fast_device) for seed in range(4))
