@@ -54,8 +54,10 @@ def _prepare(
     own = method.Captured(session.device, built_in, inputs)
     check(pytorch.from_kiln(own.output), False)
 
+    kernel, _, numbers, grid = launch  # jit would compare PyTorch's inputs at every replay
+
     def run() -> None:
-        launch.kernel(*inputs, output, *launch.numbers, grid=launch.grid)
+        kernel(*inputs, output, *numbers, grid=grid)
 
     def finish() -> Row:
         with kiln.tuning.searching(_SEARCH_SECONDS):
