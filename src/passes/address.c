@@ -109,7 +109,9 @@ static kiln_ref stride_of(kiln_ir *ir, kiln_ref ref, const kiln_ref *strides, ki
     case KILN_OP_ADD:
     case KILN_OP_SUB: return kiln_ir_binary(ir, inst.op, a, b);
     case KILN_OP_NEG: return kiln_ir_unary(ir, inst.op, a);
-    case KILN_OP_CAST: return kiln_ir_cast(ir, type, a);
+    case KILN_OP_CAST: /* an unsigned stride of 2^32 - 1 counts down */
+        if (kiln_ir_type(ir, a) == KILN_U32) a = kiln_ir_cast(ir, KILN_I32, a);
+        return kiln_ir_cast(ir, type, a);
     case KILN_OP_SHL: return is_zero(ir, b) ? kiln_ir_binary(ir, inst.op, a, inst.args[1]) : 0;
     case KILN_OP_MUL:
         if (is_zero(ir, b)) return kiln_ir_binary(ir, inst.op, a, inst.args[1]);
@@ -120,6 +122,16 @@ static kiln_ref stride_of(kiln_ir *ir, kiln_ref ref, const kiln_ref *strides, ki
 
 kiln_ref kiln_stride_along(kiln_ir *ir, kiln_ref value, kiln_ref variable) {
     return derive(ir, value, stride_of, variable, 0);
+}
+
+bool kiln_varies_unsigned(const kiln_ir *ir, kiln_ref value, kiln_ref variable) {
+    kiln_ref_set parts;
+    kiln_find_subexpressions(ir, value, &parts);
+    for (kiln_ref i = variable; i <= value; i++)
+        if (kiln_ref_set_has(&parts, i) && kiln_dtype_is_unsigned(kiln_ir_type(ir, i)) &&
+            kiln_depends_on(ir, i, variable))
+            return true;
+    return false;
 }
 
 typedef struct terms {

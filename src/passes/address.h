@@ -26,6 +26,17 @@ kiln_ref kiln_substitute(kiln_ir *ir, kiln_ref value, kiln_ref part, kiln_ref re
  * axis, a loop counter or a program id), the stride in the type of `value`. Otherwise 0. */
 kiln_ref kiln_stride_along(kiln_ir *ir, kiln_ref value, kiln_ref variable);
 
+/* Whether an unsigned subexpression depends on `variable`. Programs rely on its wrapping at zero,
+ * which a stride does not describe. */
+bool kiln_varies_unsigned(const kiln_ir *ir, kiln_ref value, kiln_ref variable);
+
+/* If `condition`, a part of the mask of an access to `index`, is the same as `axis < limit`: that
+ * limit, an i64 that is computed without overflow. Otherwise 0. */
+kiln_ref kiln_lane_limit(kiln_ir *ir, kiln_ref condition, kiln_ref axis, kiln_ref index);
+
+/* Clamps an i64. */
+kiln_ref kiln_ir_clamp(kiln_ir *ir, kiln_ref value, int64_t low, int64_t high);
+
 /* Splits the sum `value` into the terms that vary along any of `axes`, and the rest. */
 void kiln_split_sum(kiln_ir *ir, kiln_ref value, kiln_axis_set axes, kiln_ref *along,
                     kiln_ref *rest);

@@ -29,14 +29,13 @@ static bool reads_state(const kiln_ir *ir, kiln_ref value, bool loads, kiln_axis
 }
 
 /* The bound that is equivalent to the condition, or 0. */
-static kiln_ref bound_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis) {
-    kiln_inst test = ir->insts[condition];
-    if (test.op != KILN_OP_LT || test.axes != kiln_ir_axes(ir, axis) ||
-        kiln_ir_type(ir, test.args[0]) != KILN_I32)
-        return 0;
-    kiln_ref distance = kiln_ir_binary(ir, KILN_OP_SUB, test.args[1], test.args[0]);
-    if (kiln_stride_along(ir, distance, axis) != kiln_ir_int(ir, KILN_I32, -1)) return 0;
-    return kiln_substitute(ir, distance, axis, kiln_ir_int(ir, KILN_I32, 0));
+static kiln_ref bound_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis, kiln_ref access) {
+    kiln_ref limit = kiln_lane_limit(ir, condition, axis, ir->insts[access].args[1]);
+    if (!limit) return 0;
+    kiln_inst inst = ir->insts[limit];
+    bool is_widened = inst.op == KILN_OP_CAST && kiln_ir_type(ir, inst.args[0]) == KILN_I32;
+    if (!is_widened) limit = kiln_ir_clamp(ir, limit, 0, (int64_t)ir->insts[axis].imm);
+    return kiln_ir_cast(ir, KILN_I32, limit);
 }
 
 /* Whether lanes that fail the condition are unobservable: it masks every store along the axis, and
@@ -72,7 +71,7 @@ static bool bound_stored_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacement
             kiln_axis_set axes = kiln_ir_axes(ir, conjuncts[i]);
             kiln_ref axis = axes ? ir->axes[__builtin_ctzll(axes)] : 0;
             kiln_ref bound =
-                axis && !ir->insts[axis].args[0] ? bound_of(ir, conjuncts[i], axis) : 0;
+                axis && !ir->insts[axis].args[0] ? bound_of(ir, conjuncts[i], axis, store) : 0;
             if (!bound || reads_state(ir, conjuncts[i], true, 0) ||
                 !hides_lanes(ir, count, conjuncts[i], axis))
                 continue;
@@ -84,14 +83,12 @@ static bool bound_stored_axes(kiln_ir *ir, kiln_ref count, kiln_ref *replacement
     return any;
 }
 
-/* The mask of a load that varies along the axis and fills with zeros, or 0. */
-static kiln_ref zeroing_mask(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
+/* The load that the value is, if it varies along the axis and fills with zeros. Otherwise 0. */
+static kiln_ref zeroing_load(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
     if (ir->insts[value].op == KILN_OP_CAST) value = ir->insts[value].args[0];
     const kiln_inst *load = &ir->insts[value], *fill = &ir->insts[load->args[3]];
     bool moves = kiln_ir_axes(ir, load->args[1]) & kiln_ir_axes(ir, axis);
-    return load->op == KILN_OP_LOAD && moves && fill->op == KILN_OP_CONST && !fill->imm
-               ? load->args[2]
-               : 0;
+    return load->op == KILN_OP_LOAD && moves && fill->op == KILN_OP_CONST && !fill->imm ? value : 0;
 }
 
 /* Lanes at which both operands are masked to zero add nothing, so the dot gets a K axis with that
@@ -99,15 +96,17 @@ static kiln_ref zeroing_mask(const kiln_ir *ir, kiln_ref value, kiln_ref axis) {
 static bool bound_k_axis(kiln_ir *ir, kiln_ref dot) {
     kiln_inst inst = ir->insts[dot];
     kiln_ref axis = inst.args[3],
-             masks[] = {zeroing_mask(ir, inst.args[1], axis), zeroing_mask(ir, inst.args[2], axis)};
+             loads[] = {zeroing_load(ir, inst.args[1], axis), zeroing_load(ir, inst.args[2], axis)};
     kiln_axis_set own = kiln_ir_axes(ir, axis);
-    if (!masks[0] || !masks[1] || ir->insts[axis].args[0] || ir->axis_count == KILN_MAX_AXES ||
+    if (!loads[0] || !loads[1] || ir->insts[axis].args[0] || ir->axis_count == KILN_MAX_AXES ||
         reads_state(ir, inst.args[1], false, own) || reads_state(ir, inst.args[2], false, own))
         return false;
     kiln_ref conjuncts[MOST_CONJUNCTS];
-    for (int i = kiln_conjuncts(ir, masks[0], conjuncts, MOST_CONJUNCTS); i-- > 0;) {
-        kiln_ref bound =
-            has_conjunct(ir, masks[1], conjuncts[i]) ? bound_of(ir, conjuncts[i], axis) : 0;
+    for (int i = kiln_conjuncts(ir, ir->insts[loads[0]].args[2], conjuncts, MOST_CONJUNCTS);
+         i-- > 0;) {
+        kiln_ref bound = has_conjunct(ir, ir->insts[loads[1]].args[2], conjuncts[i])
+                             ? bound_of(ir, conjuncts[i], axis, loads[0])
+                             : 0;
         if (!bound) continue;
         inst.args[3] = kiln_ir_axis(ir, (int64_t)ir->insts[axis].imm, bound);
         for (int k = 1; k <= 2; k++)

@@ -110,29 +110,50 @@ static kiln_ref next_statement(const kiln_ir *ir, kiln_ref ref) {
     return ref;
 }
 
+static kiln_ref wide_number(kiln_ir *ir, int64_t value) { return kiln_ir_int(ir, KILN_I64, value); }
+
+/* ceil(distance / step) or 0, for a distance between two ints. */
+static kiln_ref steps_between_ints(kiln_ir *ir, kiln_ref distance, int64_t step, bool is_strict) {
+    distance = kiln_ir_binary(ir, KILN_OP_ADD, distance, wide_number(ir, step - is_strict));
+    distance = kiln_ir_binary(ir, KILN_OP_MAX, distance, wide_number(ir, 0));
+    return kiln_ir_binary(ir, KILN_OP_INDEX_DIV, distance, wide_number(ir, step));
+}
+
+/* The same between two longs, whose distance fits only as unsigned, and only if the loop `enters`.
+ */
+static kiln_ref steps_between_longs(kiln_ir *ir, kiln_ref distance, int64_t step, bool is_strict,
+                                    kiln_ref enters) {
+    distance = kiln_ir_binary(ir, KILN_OP_SUB, distance, wide_number(ir, is_strict));
+    kiln_ref later = kiln_ir_binary(ir, KILN_OP_DIV, kiln_ir_cast(ir, KILN_U64, distance),
+                                    kiln_ir_int(ir, KILN_U64, step));
+    later = kiln_ir_binary(ir, KILN_OP_MIN, later, kiln_ir_int(ir, KILN_U64, INT64_MAX - 1));
+    kiln_ref steps =
+        kiln_ir_binary(ir, KILN_OP_ADD, kiln_ir_cast(ir, KILN_I64, later), wide_number(ir, 1));
+    return kiln_ir_select(ir, enters, steps, wide_number(ir, 0));
+}
+
 /* The number of iterations before `leaves` is true, or 0 if that cannot be computed before the
  * loop. */
 static kiln_ref trip_count(kiln_ir *ir, kiln_ref leaves, kiln_ref loop) {
     kiln_inst negation = ir->insts[leaves], test = ir->insts[negation.args[0]];
     kiln_dtype type = kiln_ir_type(ir, test.args[0]), counter = kiln_ir_type(ir, loop);
     if (negation.op != KILN_OP_NOT || (test.op != KILN_OP_LT && test.op != KILN_OP_LE) ||
-        (type != KILN_I32 && type != KILN_I64) || !is_invariant(ir, leaves, loop, true))
+        (type != KILN_I32 && type != KILN_I64) || !is_invariant(ir, leaves, loop, true) ||
+        kiln_varies_unsigned(ir, leaves, loop))
         return 0;
     kiln_ref distance = kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_cast(ir, KILN_I64, test.args[1]),
                                        kiln_ir_cast(ir, KILN_I64, test.args[0]));
-    kiln_ref stride = kiln_stride_along(ir, distance, loop);
+    kiln_ref stride = kiln_stride_along(ir, distance, loop), zero = kiln_ir_int(ir, counter, 0);
     int64_t step = (int64_t)-ir->insts[stride].imm;
     if (!kiln_ir_is_const(ir, stride) || step <= 0) return 0;
-    distance = kiln_substitute(ir, distance, loop, kiln_ir_int(ir, counter, 0));
-    distance = kiln_ir_binary(ir, KILN_OP_ADD, distance,
-                              kiln_ir_int(ir, KILN_I64, step - (test.op == KILN_OP_LT)));
-    distance = kiln_ir_binary(ir, KILN_OP_MAX, distance, kiln_ir_int(ir, KILN_I64, 0));
-    kiln_ref trips =
-        kiln_ir_binary(ir, KILN_OP_INDEX_DIV, distance, kiln_ir_int(ir, KILN_I64, step));
-    return kiln_ir_cast(
-        ir, counter,
-        kiln_ir_binary(ir, KILN_OP_MIN, trips,
-                       kiln_ir_int(ir, KILN_I64, (int64_t)kiln_bits_highest(counter))));
+    distance = kiln_substitute(ir, distance, loop, zero);
+    bool is_strict = test.op == KILN_OP_LT;
+    kiln_ref trips = type == KILN_I32
+                         ? steps_between_ints(ir, distance, step, is_strict)
+                         : steps_between_longs(ir, distance, step, is_strict,
+                                               kiln_substitute(ir, negation.args[0], loop, zero));
+    kiln_ref most = wide_number(ir, (int64_t)kiln_bits_highest(counter));
+    return kiln_ir_cast(ir, counter, kiln_ir_binary(ir, KILN_OP_MIN, trips, most));
 }
 
 static bool count_all(kiln_ir *ir, kiln_ref count, kiln_ref *replacements) {

@@ -105,29 +105,21 @@ static kiln_ref at_first_lane(kiln_ir *ir, kiln_ref value, const side *of) {
 }
 
 /* Absorbs a condition into the side's limit, if it is just an upper bound on its lanes. */
-static bool take_condition(kiln_ir *ir, side *of, kiln_ref condition) {
-    kiln_inst test = ir->insts[condition];
-    kiln_dtype type = kiln_ir_type(ir, test.args[0]);
-    if (test.axes != kiln_ir_axes(ir, of->axis) ||
-        (test.op != KILN_OP_LT && test.op != KILN_OP_LE) || (type != KILN_I32 && type != KILN_I64))
-        return false;
-    kiln_ref distance =
-        kiln_ir_binary(ir, KILN_OP_SUB, wide(ir, test.args[1]), wide(ir, test.args[0]));
-    if (!is_number(ir, kiln_stride_along(ir, distance, of->axis), -1)) return false;
-    distance = at_first_lane(ir, distance, of);
-    tighten(ir, of, kiln_ir_binary(ir, KILN_OP_ADD, distance, number(ir, test.op == KILN_OP_LE)));
-    return true;
+static bool take_condition(kiln_ir *ir, side *of, kiln_ref condition, kiln_ref index) {
+    kiln_ref limit = kiln_lane_limit(ir, condition, of->axis, index);
+    if (limit) tighten(ir, of, limit);
+    return limit;
 }
 
-static bool take_mask(kiln_ir *ir, side *columns, side *rows, kiln_ref mask) {
+static bool take_mask(kiln_ir *ir, side *columns, side *rows, kiln_ref mask, kiln_ref index) {
     kiln_ref conditions[MOST_CONJUNCTS];
     int count = kiln_conjuncts(ir, mask, conditions, MOST_CONJUNCTS);
     for (int i = 0; i < count; i++) {
         if (!kiln_ir_axes(ir, conditions[i]))
             tighten(ir, rows,
                     kiln_ir_select(ir, conditions[i], number(ir, rows->size), number(ir, 0)));
-        else if (!take_condition(ir, columns, conditions[i]) &&
-                 !take_condition(ir, rows, conditions[i]))
+        else if (!take_condition(ir, columns, conditions[i], index) &&
+                 !take_condition(ir, rows, conditions[i], index))
             return false;
     }
     return true;
@@ -136,9 +128,8 @@ static bool take_mask(kiln_ir *ir, side *columns, side *rows, kiln_ref mask) {
 /* How many lanes are live, less `slack`: from `least` up to the size. */
 static kiln_ref live_lanes(kiln_ir *ir, const side *of, kiln_ref slack, int64_t least) {
     if (!of->limit) return number(ir, of->size);
-    kiln_ref live = kiln_ir_binary(ir, KILN_OP_SUB, of->limit, slack);
-    live = kiln_ir_binary(ir, KILN_OP_MAX, live, number(ir, least));
-    return kiln_ir_binary(ir, KILN_OP_MIN, live, number(ir, of->size));
+    /* The slack is the limit's remainder, so this rounds down and cannot overflow. */
+    return kiln_ir_clamp(ir, kiln_ir_binary(ir, KILN_OP_SUB, of->limit, slack), least, of->size);
 }
 
 static kiln_ref bit_field(kiln_ir *ir, kiln_ref value, int first, int count) {
@@ -190,7 +181,7 @@ bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *t
     kiln_ref index = inst.args[1], pitch = kiln_stride_along(ir, index, rows.axis);
     if (columns.size % granule || !is_number(ir, kiln_stride_along(ir, index, columns.axis), 1) ||
         !pitch || !all_subexpressions(ir, pitch, is_known_and_never_negative) ||
-        !is_multiple(ir, pitch, granule) || !take_mask(ir, &columns, &rows, inst.args[2]))
+        !is_multiple(ir, pitch, granule) || !take_mask(ir, &columns, &rows, inst.args[2], index))
         return false;
 
     kiln_ref first = wide(ir, at_first_lane(ir, at_first_lane(ir, index, &columns), &rows));
