@@ -39,7 +39,9 @@ KILN_API kiln_status kiln_capture_add_inputs(kiln_capture *capture, kiln_tensor 
 /* Makes the capture's kernels take their sizes as arguments where they can, so that captures for
  * other shapes can reuse them. Call it before the capture ends. */
 KILN_API void kiln_capture_generalize(kiln_capture *capture);
-/* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. */
+/* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. KILN_E_UNAVAILABLE if a
+ * kernel stores to an input whose shared memory overlaps another input's: call the function itself
+ * then, as kiln_jit does. */
 KILN_API kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs,
                                       size_t count);
 /* Whether `inputs` have the captured shapes, types and devices, and alias one another as the

@@ -119,9 +119,8 @@ KILN_API kiln_status kiln_kernel_launch_with(kiln_kernel *kernel,
                                              kiln_grid_function grid, void *context);
 
 /* Launches on another library's memory, on the CPU or on CUDA, and there on its `stream`, a
- * CUstream. Each pointer takes a kiln_memory_argument(). Memory that the kernel stores to must not
- * overlap any that it only reads. Stored winners are used, but nothing is searched, captured or
- * timed. */
+ * CUstream. Each pointer takes a kiln_memory_argument(). They may overlap, as in C. Stored winners
+ * are used, but nothing is searched, captured or timed. */
 KILN_API kiln_status kiln_kernel_launch_on(kiln_kernel *kernel, kiln_device *device,
                                            uint64_t stream, const kiln_kernel_argument *arguments,
                                            size_t count, const char *grid);

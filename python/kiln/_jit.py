@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from kiln import _core, _jit_effects, _jit_guard
-from kiln._errors import DTypeError
+from kiln._errors import DTypeError, UnavailableError
 from kiln._jit_effects import Effect, Plan
 from kiln._jit_guard import Guard
 from kiln._jit_state import Check, Node, State
@@ -102,6 +102,11 @@ class _Captures(_core.Captures):
         trace = _Trace(state, self._varying, passed)
         try:
             outputs = _core.capture(self, trace, tuple(node.value for node in trace.direct))
+        except UnavailableError:
+            if not hasattr(trace, "plan"):
+                raise
+            arguments, options, function = roots  # its kernels alias through shared memory
+            return function(*arguments, **options)
         finally:
             self._keep_if_repeatable(trace, state, roots)
         return trace.plan.finish(outputs + trace.leaves)

@@ -32,7 +32,6 @@ def _launcher(torch: Any, definition: Definition) -> Callable[..., None]:
         for i, parameter in enumerate(definition.parameters)
         if parameter.is_pointer
     ]
-    rivals = [(w, r) for w in written for r, _ in pointers if r not in written]
     first = pointers[0][0]
     mark_changed = torch.autograd.graph.increment_version
     current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or (
@@ -40,10 +39,14 @@ def _launcher(torch: Any, definition: Definition) -> Callable[..., None]:
     )
 
     def launch_with_copy(arguments: tuple[Any, ...], i: int) -> None:
-        copy = arguments[i].clone(memory_format=torch.contiguous_format)
-        launch(*arguments[:i], copy, *arguments[i + 1 :])
-        if i in written:
-            arguments[i].copy_(copy)
+        tensor = arguments[i]
+        copy = tensor.clone(memory_format=torch.contiguous_format)
+        aliases = [
+            k for k, dtype in pointers if dtype is tensor.dtype and arguments[k].is_set_to(tensor)
+        ]
+        launch(*(copy if k in aliases else x for k, x in enumerate(arguments)))
+        if any(k in written for k in aliases):
+            tensor.copy_(copy)
 
     def launch(*arguments: Any) -> None:
         words, index = list(arguments), arguments[first].get_device()
@@ -59,9 +62,6 @@ def _launcher(torch: Any, definition: Definition) -> Callable[..., None]:
             if not tensor.is_contiguous():
                 return launch_with_copy(arguments, i)
             words[i] = tensor.data_ptr(), tensor.nbytes
-        for w, r in rivals:
-            if -words[w][1] < words[w][0] - words[r][0] < words[r][1]:
-                return launch_with_copy(arguments, r)
         if index < 0:
             _core.kernel_launch_on(handle, tuple(words), grid, "cpu", 0)
         else:

@@ -6,18 +6,34 @@
 
 #include <string.h>
 
-static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
-    return a->address < b->address + b->bytes && b->address < a->address + a->bytes;
+static bool stores_to(const kiln_param *params, const kiln_call_argument *arguments, int i) {
+    return params[i].written && !arguments[i].is_aliased;
 }
 
-/* Written tensors come first, since copy-on-write can move them. Loads from a read-only parameter
- * may be reordered past stores, so memory that is passed in both ways is read from a copy. */
+/* The first written parameter that is given the same tensor as the written parameter `i`. */
+static int first_alias(const kiln_param *params, const kiln_call_argument *arguments, int i) {
+    int first = 0;
+    while (!params[first].written ||
+           kiln_trace_resolve(arguments[first].tensor) != kiln_trace_resolve(arguments[i].tensor))
+        first++;
+    return first;
+}
+
+static bool overlap(const kiln_buffer *a, const kiln_buffer *b) {
+    return kiln_spans_overlap((kiln_span){a->address, a->bytes}, (kiln_span){b->address, b->bytes});
+}
+
+/* Tensors that are stored to come first, since copy-on-write can move them. A shader is not
+ * compiled anew for aliased arguments, so a read-only parameter that overlaps one of them gets a
+ * copy. */
 static kiln_status gather_memory(const kiln_param *params, int count,
                                  const kiln_call_argument *arguments, kiln_argument *memory) {
     for (int i = 0; i < count; i++) {
-        if (!params[i].written) continue;
+        if (!stores_to(params, arguments, i)) continue;
         int first = 0;
-        while (!params[first].written || arguments[first].tensor != arguments[i].tensor) first++;
+        while (!stores_to(params, arguments, first) ||
+               arguments[first].tensor != arguments[i].tensor)
+            first++;
         memory[i].buffer = first < i ? kiln_buffer_retain(memory[first].buffer)
                                      : kiln_tensor_memory(arguments[i].tensor, true);
         if (!memory[i].buffer) return kiln_earlier_failure();
@@ -27,11 +43,11 @@ static kiln_status gather_memory(const kiln_param *params, int count,
     }
     for (int i = 0; i < count; i++) {
         if (!params[i].is_buffer) memory[i].scalar = arguments[i].scalar;
-        if (!params[i].is_buffer || params[i].written) continue;
+        if (!params[i].is_buffer || stores_to(params, arguments, i)) continue;
         kiln_buffer *buffer = kiln_tensor_memory(arguments[i].tensor, false);
         bool is_written = false;
-        for (int k = 0; k < count && buffer; k++)
-            is_written |= params[k].written && overlap(buffer, memory[k].buffer);
+        for (int k = 0; k < count && buffer && !params[i].written; k++)
+            is_written |= stores_to(params, arguments, k) && overlap(buffer, memory[k].buffer);
         memory[i].buffer = is_written ? kiln_buffer_duplicate(buffer, buffer->bytes) : buffer;
         if (is_written) kiln_buffer_release(buffer);
         if (!memory[i].buffer) return kiln_earlier_failure();
@@ -65,6 +81,8 @@ static kiln_tensor *call_node(kiln_executable *executable, const kiln_call_argum
     for (int i = 0; i < count; i++) {
         attributes[head_words + (size_t)i] = (int64_t)arguments[i].scalar;
         if (!params[i].is_buffer) continue;
+        attributes[head_words + (size_t)i] =
+            params[i].written ? first_alias(params, arguments, i) : i;
         sources[call.source_count++] = arguments[i].tensor;
         call.device = arguments[i].tensor->device;
     }
@@ -78,19 +96,17 @@ static kiln_status record(kiln_executable *executable, const kiln_call_argument 
     int count;
     const kiln_param *params = kiln_executable_params(executable, &count);
     for (int i = 0; i < count; i++)
-        for (int k = 0; k < i; k++)
-            if (params[i].written && params[k].written &&
-                arguments[i].tensor == arguments[k].tensor)
-                return kiln_fail(KILN_E_ARGUMENT,
-                                 "in a jit function, a kernel cannot store to one tensor as both "
-                                 "%s and %s",
-                                 params[k].name, params[i].name);
+        if (params[i].is_buffer && !kiln_trace_resolve(arguments[i].tensor))
+            return kiln_earlier_failure();
     kiln_tensor *call = call_node(executable, arguments, grid, work);
     if (!call) return kiln_earlier_failure();
     int64_t written = 0;
     for (int i = 0; i < count; i++) {
-        if (!params[i].written) continue;
-        kiln_tensor *target = arguments[i].tensor;
+        if (!params[i].written || first_alias(params, arguments, i) < i) continue;
+        kiln_tensor *target = kiln_trace_resolve(arguments[i].tensor);
+        kiln_trace *trace = kiln_trace_current();
+        for (size_t k = 0; k < trace->input_count; k++)
+            trace->inputs[k].is_stored_to |= trace->inputs[k].placeholder == target;
         kiln_operation result = {KILN_NODE_RESULT, .dtype = target->dtype, .device = target->device,
                                  .source_count = 1, .attribute_count = 1};
         KILN_TRY(

@@ -8,6 +8,7 @@
 typedef struct kiln_call_argument {
     kiln_tensor *tensor; /* for a buffer parameter */
     kiln_bits scalar;
+    bool is_aliased; /* its parameter is marked written only because it overlaps one that is */
 } kiln_call_argument;
 
 /* Launches it now, in order with lazy tensors: those made from a written tensor earlier keep their

@@ -113,8 +113,10 @@ static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
         const kiln_trace_input *input = &trace->inputs[i];
         capture->inputs[i] = (kiln_captured_input){
             signature_of(input->original),
-            input->used_directly ? kiln_retain(input->original) : NULL, .argument = -1,
+            input->used_directly ? kiln_retain(input->original) : NULL,
+            .argument = -1,
             .result = -1,
+            .is_stored_to = input->is_stored_to,
             .by_kernel = input->placeholder->node->operation.kind == KILN_NODE_RESULT};
     }
     for (size_t i = capture->passed_count; i-- > 0;)
@@ -128,6 +130,19 @@ static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
         capture->inputs[item->node->scalar].argument = item->argument;
         item->spare = !trace->guard_count && is_written(&trace->inputs[item->node->scalar]);
     }
+}
+
+static kiln_status check_inputs_disjoint(const kiln_capture *capture) {
+    kiln_tensor **passed = kiln_allocate(capture->passed_count, sizeof(kiln_tensor *));
+    if (!passed) return KILN_E_NOMEM;
+    for (size_t i = 0; i < capture->passed_count; i++)
+        passed[i] = capture->trace.inputs[capture->input_of[i]].original;
+    bool overlap = kiln_capture_inputs_overlap(capture, passed);
+    free((void *)passed);
+    return overlap ? kiln_fail(KILN_E_UNAVAILABLE,
+                               "jit: a kernel stores to memory that another tensor of the function "
+                               "overlaps, so the function cannot be captured")
+                   : KILN_OK;
 }
 
 /* Weights are what the function reaches by itself and only reads. One without arguments is given
@@ -186,6 +201,7 @@ static kiln_status compile(kiln_capture *capture, kiln_snapshot *snapshot, const
             return kiln_fail(KILN_E_ARGUMENT, "export: the function moves data between devices");
     KILN_TRY(allocate_tables(capture, snapshot, output_count));
     describe_inputs(capture, snapshot);
+    KILN_TRY(check_inputs_disjoint(capture));
     KILN_TRY(prepare_weights(capture, snapshot));
     KILN_TRY(kiln_schedule_make(snapshot, &capture->schedule));
     describe_results(capture, all);

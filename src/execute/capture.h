@@ -25,7 +25,8 @@ typedef struct kiln_captured_input {
     int argument;       /* its position among the program's inputs, or -1 if it is never read */
     int result;         /* the output that it becomes, or -1 if it is never written */
     bool overwritten;   /* the program works in its memory */
-    bool by_kernel; /* a user's kernel wrote it last, so memory that it shares sees the result */
+    bool by_kernel;    /* a user's kernel wrote it last, so memory that it shares sees the result */
+    bool is_stored_to; /* by a user's kernel, at any point */
     kiln_layout layout; /* in which the program reads it */
     kiln_packed packed;
 } kiln_captured_input;
@@ -75,6 +76,10 @@ struct kiln_capture {
 static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
     return capture->argument_count + capture->schedule.kept_count;
 }
+
+/* Whether a user's kernel stores to an input whose shared memory overlaps another's. A program
+ * takes its inputs to be disjoint, so it would miss those stores. */
+bool kiln_capture_inputs_overlap(const kiln_capture *capture, kiln_tensor *const *passed);
 
 /* The public functions, for ordinary tensors, and with the capture and its state checked. */
 kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,

@@ -31,15 +31,17 @@ void kiln_jit_free(kiln_jit *jit) {
     free(jit);
 }
 
-/* `outputs` is only scratch space here. */
+/* `outputs` is only scratch space here. `has_traced` tells whether the function succeeded. */
 static const kiln_cached_capture *add_capture(kiln_jit *jit, kiln_tensor *const *inputs,
-                                              size_t count, kiln_tensor **outputs) {
+                                              size_t count, kiln_tensor **outputs,
+                                              bool *has_traced) {
     kiln_tensor **placeholders = kiln_allocate(count, sizeof(kiln_tensor *));
     kiln_scope scope = kiln_scope_open();
     kiln_capture *capture = placeholders ? kiln_capture_begin(inputs, count, placeholders) : NULL;
     kiln_status status = capture ? jit->function(jit->context, placeholders, count, outputs)
                                  : kiln_earlier_failure();
     const kiln_cached_capture *cached = NULL;
+    *has_traced = status == KILN_OK;
     if (status == KILN_OK)
         cached = kiln_capture_cache_add(jit->captures, 0, capture, inputs, count, outputs,
                                         jit->output_count, NULL);
@@ -62,8 +64,11 @@ kiln_status kiln_jit_call(kiln_jit *jit, kiln_tensor *const *inputs, size_t inpu
     if (kiln_capturing()) return jit->function(jit->context, inputs, input_count, outputs);
     const kiln_cached_capture *cached =
         kiln_capture_cache_find(jit->captures, 0, inputs, input_count);
-    if (!cached && !(cached = add_capture(jit, inputs, input_count, outputs)))
-        return kiln_earlier_failure();
+    bool has_traced = false;
+    if (!cached) cached = add_capture(jit, inputs, input_count, outputs, &has_traced);
+    if (!cached && has_traced && kiln_earlier_failure() == KILN_E_UNAVAILABLE)
+        return jit->function(jit->context, inputs, input_count, outputs);
+    if (!cached) return kiln_earlier_failure();
     kiln_status status = kiln_capture_replay(cached->capture, inputs, input_count, outputs);
     kiln_cached_capture_release(cached);
     return status;

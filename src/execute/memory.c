@@ -23,6 +23,16 @@ static bool shows_shared_memory(kiln_tensor *tensor, bool *is_view) {
 
 bool kiln_tensor_is_shared(kiln_tensor *tensor) { return shows_shared_memory(tensor, &(bool){0}); }
 
+kiln_span kiln_shared_span(const kiln_tensor *tensor) {
+    kiln_span span = {0};
+    if (tensor->composite) return span;
+    kiln_graph_lock();
+    const kiln_buffer *buffer = tensor->node->buffer;
+    if (buffer && buffer->shared) span = (kiln_span){buffer->address, bytes_of(tensor)};
+    kiln_graph_unlock();
+    return span;
+}
+
 /* The present values, in memory of their own, while the tensor goes on showing the shared one. */
 static kiln_tensor *detached(kiln_tensor *tensor) {
     kiln_operation same = {.kind = KILN_NODE_RESHAPE,

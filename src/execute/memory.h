@@ -15,4 +15,16 @@ kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
 /* Whether its values can change unseen, since another library can write to its memory. */
 bool kiln_tensor_is_shared(kiln_tensor *tensor);
 
+typedef struct kiln_span {
+    uint64_t address, bytes;
+} kiln_span;
+
+static inline bool kiln_spans_overlap(kiln_span a, kiln_span b) {
+    return a.bytes && b.bytes && a.address < b.address + b.bytes && b.address < a.address + a.bytes;
+}
+
+/* The tensor's memory if it is shared with another library, and otherwise an empty span. Only such
+ * memory can be changed through another tensor. */
+kiln_span kiln_shared_span(const kiln_tensor *tensor);
+
 #endif

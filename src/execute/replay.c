@@ -25,6 +25,18 @@ static bool repeats_anew(const kiln_capture *capture, kiln_tensor *const *passed
     return false;
 }
 
+bool kiln_capture_inputs_overlap(const kiln_capture *capture, kiln_tensor *const *passed) {
+    for (size_t i = 0; i < capture->input_count; i++) {
+        if (!capture->inputs[i].is_stored_to) continue;
+        kiln_span stored = kiln_shared_span(tensor_for(&capture->inputs[i], passed));
+        for (size_t k = 0; stored.bytes && k < capture->input_count; k++)
+            if (k != i && kiln_spans_overlap(
+                              stored, kiln_shared_span(tensor_for(&capture->inputs[k], passed))))
+                return true;
+    }
+    return false;
+}
+
 bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const *inputs,
                                 size_t count) {
     if (!capture->has_ended || count != capture->passed_count || (count && !inputs)) return false;
@@ -36,7 +48,7 @@ bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const 
             given->dtype != wanted->dtype || !kiln_shape_equal(&given->shape, &wanted->shape))
             return false;
     }
-    return !repeats_anew(capture, inputs);
+    return !repeats_anew(capture, inputs) && !kiln_capture_inputs_overlap(capture, inputs);
 }
 
 /* The memory of one replay. It holds a reference to each buffer. */

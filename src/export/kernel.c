@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* What a variant assumes of the arguments. A GPU export has a variant for each level, and a call
- * runs the first whose assumptions hold. */
-typedef enum assumption { ALL_MULTIPLES, THE_HINTS, NOTHING } assumption;
+/* What a variant assumes of the arguments. A call runs the first whose assumptions hold. All
+ * but the last assume that no pointer that is only read overlaps a written one. */
+typedef enum assumption { ALL_MULTIPLES, THE_HINTS, NO_ALIASES, NOTHING } assumption;
 
 static const char *integer_argument(const kiln_lang_summary *summary, size_t i, kiln_printer *out) {
     return kiln_format(out, "(i64)(%s)arguments[%zu]",
@@ -17,14 +17,18 @@ static const char *integer_argument(const kiln_lang_summary *summary, size_t i, 
 }
 
 /* Sets the divisibility that the variant assumes, and returns the C condition that checks it. */
-static const char *assume(const kiln_lang_summary *summary, assumption level,
+static const char *assume(const kiln_kernel_export *self, assumption level,
                           kiln_lang_variant *variant, kiln_printer *out) {
-    const char *test = "1";
+    const kiln_lang_summary *summary = &self->kernel->summary;
+    const char *test = self->may_alias && level < NOTHING
+                           ? kiln_format(out, "!arguments[%zu]", summary->parameter_count)
+                           : "1";
     for (size_t i = 0; i < summary->parameter_count; i++) {
         const kiln_kernel_parameter *parameter = &summary->parameters[i];
         uint32_t *multiple = &variant->multiples[i];
         *multiple = 1;
-        if (level == NOTHING ||
+        variant->is_aliased[i] = level == NOTHING;
+        if (level >= NO_ALIASES ||
             (!parameter->is_pointer && !kiln_dtype_is_integer(parameter->dtype)))
             continue;
         *multiple = parameter->is_pointer
@@ -56,11 +60,12 @@ static bool number_of_name(void *context, const char *name, bool is_tunable, int
     return false;
 }
 
-static kiln_status print_variant(const kiln_kernel *kernel, kiln_unit *unit, assumption level,
+static kiln_status print_variant(const kiln_kernel_export *self, kiln_unit *unit, assumption level,
                                  const char *grid, kiln_printer *out) {
+    const kiln_kernel *kernel = self->kernel;
     const kiln_lang_summary *summary = &kernel->summary;
     kiln_lang_variant variant;
-    const char *test = assume(summary, level, &variant, out);
+    const char *test = assume(self, level, &variant, out);
     kiln_status status = KILN_E_LIMIT;
     int number = 0;
     for (size_t i = 0; i < kernel->configuration_count && status == KILN_E_LIMIT; i++) {
@@ -68,6 +73,10 @@ static kiln_status print_variant(const kiln_kernel *kernel, kiln_unit *unit, ass
         kiln_ir *ir = kiln_kernel_build(kernel, &variant);
         status = kiln_unit_add(unit, ir, &number);
         kiln_ir_free(ir);
+    }
+    if (status == KILN_E_LIMIT && level == NOTHING) {
+        kiln_print_line(out, "  return BAD_MEMORY;");
+        return KILN_OK;
     }
     KILN_TRY(status);
     const char *values = "", *words = "";
@@ -81,10 +90,10 @@ static kiln_status print_variant(const kiln_kernel *kernel, kiln_unit *unit, ass
     }
     for (size_t i = 0; i < summary->tunable_count; i++)
         values = kiln_format(out, "%s%d, ", values, (int)variant.tunables[i]);
-    kiln_print_line(out,
-                    "  %sif (%s) {\n    const i64 values[] = {%s0};\n    LAUNCH(%d, %s%s);\n  }",
-                    level > ALL_MULTIPLES && kiln_unit_is_cuda(unit) ? "else " : "", test, values,
-                    number, grid, words);
+    kiln_print_line(
+        out,
+        "  if (%s) {\n    const i64 values[] = {%s0};\n    LAUNCH(%d, %s%s);\n    return 0;\n  }",
+        test, values, number, grid, words);
     return KILN_OK;
 }
 
@@ -95,9 +104,9 @@ kiln_status kiln_export_print_kernel(kiln_kernel_export *self, kiln_unit *unit, 
                                              (void *)&self->kernel->summary, &grid);
     kiln_print_line(&run, "#define VALUE(name) values[name]\nstatic int run(const u64 *arguments, "
                           "CONTEXT) {\n  CHECK_CPU();\n  const u64 *given = arguments;");
-    for (assumption level = kiln_unit_is_cuda(unit) ? ALL_MULTIPLES : NOTHING;
-         level <= NOTHING && status == KILN_OK; level++)
-        status = print_variant(self->kernel, unit, level, kiln_text_chars(&grid), &run);
+    for (assumption level = kiln_unit_is_cuda(unit) ? ALL_MULTIPLES : NO_ALIASES;
+         level <= (self->may_alias ? NOTHING : NO_ALIASES) && status == KILN_OK; level++)
+        status = print_variant(self, unit, level, kiln_text_chars(&grid), &run);
     kiln_print_line(&run, "  return 0;\n}\n\n%s", code);
     if (status == KILN_OK)
         status = run.text.failed || grid.failed ? KILN_E_NOMEM
@@ -105,6 +114,17 @@ kiln_status kiln_export_print_kernel(kiln_kernel_export *self, kiln_unit *unit, 
     kiln_text_free(&grid);
     kiln_printer_free(&run);
     return status;
+}
+
+/* A C condition: a pointer that is only read equals a written one. Sizes are unknown in C. */
+static const char *alias_test(const kiln_lang_summary *summary, kiln_printer *out) {
+    const char *test = "0";
+    for (size_t w = 0; w < summary->parameter_count; w++)
+        for (size_t r = 0; r < summary->parameter_count && summary->parameters[w].is_written; r++)
+            if (summary->parameters[r].is_pointer && !summary->parameters[r].is_written)
+                test = kiln_format(out, "%s || (const void *)argument_%zu == argument_%zu", test, r,
+                                   w);
+    return test;
 }
 
 /* The entry function: its declaration for the header, or its definition. */
@@ -121,15 +141,16 @@ static const char *functions(kiln_kernel_export *self, bool is_cuda, bool for_he
         words =
             kiln_format(out, "%s\n      word_of(&argument_%zu, sizeof argument_%zu),", words, i, i);
     }
-    const char *fields[] = {self->name, parameters, words};
+    const char *fields[] = {self->name, parameters, words, alias_test(summary, out)};
     static const char *const patterns[2][2] = {
         {"int $0_run($1\n    void *workspace, int part, int parts) {\n  const u64 arguments[] = "
-         "{$2 0};\n  return run(arguments, aligned(workspace), part, parts);\n}",
+         "{$2\n      (u64)($3)};\n  return run(arguments, aligned(workspace), part, parts);\n}",
          "/* Does one of `parts` equal parts of the grid: pass 0 and 1 for all of it. Threads may "
          "do parts at the\n"
          " * same time, each with a workspace of its own. */\nint $0_run($1\n    void *workspace, "
          "int part, int parts);\n"},
-        {"int $0_run($1\n    void *stream) {\n  const u64 arguments[] = {$2 0};\n  return "
+        {"int $0_run($1\n    void *stream) {\n  const u64 arguments[] = {$2\n      (u64)($3)};\n  "
+         "return "
          "run(arguments, stream);\n}",
          "/* The memory is the GPU's, and the work is queued on `stream`. */\nint $0_run($1\n    "
          "void *stream);\n"}};
@@ -167,6 +188,9 @@ static kiln_status export_as(kiln_kernel_export *self, kiln_export_format format
                     kiln_export_identifier(self->options->name ? self->options->name
                                                                : self->kernel->summary.name)
                         .chars);
+    /* TensorFlow's op writes only to memory of its own. */
+    self->may_alias = format != KILN_EXPORT_TENSORFLOW &&
+                      strcmp(alias_test(&self->kernel->summary, &self->out), "0") != 0;
     kiln_print_line(&self->out, "/* Generated by Kiln %s. */", KILN_VERSION);
     KILN_TRY(format == KILN_EXPORT_C ? export_c(self) : kiln_export_op(self, format));
     return self->out.text.failed ? KILN_E_NOMEM : KILN_OK;

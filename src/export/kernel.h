@@ -11,6 +11,8 @@ typedef struct kiln_kernel_export {
     const char *name;
     const char *folder; /* NULL if only the source is wanted */
     kiln_printer out;   /* gets the source */
+    bool may_alias;     /* the word after the arguments then says whether a read overlaps a written
+                           pointer */
 } kiln_kernel_export;
 
 /* Prints the kernel for the unit's target, then `static int run(const u64 *arguments, CONTEXT)`,

@@ -25,7 +25,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_TRANSFER,
     KILN_NODE_COLLECTIVE, /* a kiln_collective; a second source only has to come first */
     KILN_NODE_CALL,       /* a kiln_packed_call; one source for each buffer parameter */
-    KILN_NODE_RESULT      /* which of the written parameters of its source, a call */
+    KILN_NODE_RESULT      /* which of the tensors that its source, a call, writes */
 } kiln_node_kind;
 
 /* All about a node that never changes, apart from `scalar`. */
@@ -58,7 +58,8 @@ typedef struct kiln_packed_call {
     kiln_executable *executable;
     int64_t grid[3];
     kiln_work work;
-    kiln_bits scalars[]; /* one for each parameter */
+    /* One for each parameter. A buffer's is the first parameter that is the same memory. */
+    kiln_bits scalars[];
 } kiln_packed_call;
 
 /* The executable that a CALL node holds a reference to. NULL for any other kind. */

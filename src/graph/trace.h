@@ -13,6 +13,7 @@ typedef struct kiln_trace_input {
     kiln_node *first_node; /* the placeholder points elsewhere once it has been written */
     bool used_directly;    /* reached by its own name, so every replay means this very tensor */
     bool is_added;         /* by kiln_capture_add_inputs(), which overrides `used_directly` */
+    bool is_stored_to;     /* by a user's kernel */
 } kiln_trace_input;
 
 /* A kiln_require() that waits for a replay. With KILN_OK it is an effect, which is only

@@ -218,7 +218,7 @@ char *kiln_kernel_compile(kiln_kernel *kernel, const char *target, kiln_emit emi
     kiln_text out = {0};
     kiln_status status = KILN_E_LIMIT;
     for (size_t i = 0; i < kernel->configuration_count && status == KILN_E_LIMIT; i++) {
-        kiln_lang_variant variant;
+        kiln_lang_variant variant = {0};
         kiln_kernel_configure(kernel, i, &variant);
         memcpy(variant.multiples, kernel->summary.hints, sizeof variant.multiples);
         kiln_ir *ir = kiln_kernel_build(kernel, &variant);

@@ -11,6 +11,7 @@
 #include "execute/memory.h"
 #include "graph/primitives.h"
 #include "graph/snapshot.h"
+#include "graph/trace.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
 
@@ -121,6 +122,25 @@ static kiln_status specialize(launch *self) {
     return KILN_OK;
 }
 
+/* Finds the read-only pointers that are the same tensor as a written one, or overlap its memory. */
+static void find_aliases(launch *self) {
+    const kiln_lang_summary *summary = &self->kernel->summary;
+    size_t count = summary->parameter_count;
+    const kiln_tensor *tensors[KILN_MAX_PARAMS];
+    kiln_span spans[KILN_MAX_PARAMS];
+    for (size_t i = 0; i < count; i++) {
+        tensors[i] = kiln_trace_resolve(self->arguments[i].tensor);
+        spans[i] = tensors[i] ? kiln_shared_span(tensors[i]) : (kiln_span){0};
+        if (self->foreign && summary->parameters[i].is_pointer)
+            spans[i] = (kiln_span){(uintptr_t)self->foreign[i].memory, self->foreign[i].bytes};
+    }
+    for (size_t w = 0; w < count; w++)
+        for (size_t r = 0; r < count && summary->parameters[w].is_written; r++)
+            if (!summary->parameters[r].is_written && ((tensors[r] && tensors[r] == tensors[w]) ||
+                                                       kiln_spans_overlap(spans[r], spans[w])))
+                self->variant.is_aliased[r] = self->arguments[r].is_aliased = true;
+}
+
 static kiln_hash variant_key(const launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_hash key = {0};
@@ -128,6 +148,7 @@ static kiln_hash variant_key(const launch *self) {
     kiln_hash_word(&key, kiln_preferences_epoch());
     kiln_hash_bytes(&key, self->variant.tunables, summary->tunable_count * sizeof(int32_t));
     kiln_hash_bytes(&key, self->variant.multiples, summary->parameter_count * sizeof(uint32_t));
+    kiln_hash_bytes(&key, self->variant.is_aliased, summary->parameter_count);
     return key;
 }
 
@@ -186,6 +207,7 @@ static kiln_hash tuning_key(const launch *self) {
         if (!parameter->is_pointer && !kiln_dtype_is_integer(parameter->dtype)) continue;
         kiln_hash_word(&key, summary->retunes[i] || !size ? size : (uint64_t)__builtin_clzll(size));
         kiln_hash_word(&key, self->variant.multiples[i]);
+        if (self->variant.is_aliased[i]) kiln_hash_word(&key, i);
     }
     return key;
 }
@@ -282,6 +304,7 @@ static kiln_status run_on_foreign_memory(const launch *self, kiln_executable *ex
 
 static kiln_status run(launch *self) {
     KILN_TRY(specialize(self));
+    find_aliases(self);
     kiln_executable *executable;
     int64_t grid[3];
     KILN_TRY(choose(self, &executable));

@@ -98,7 +98,8 @@ static void declare_parameter(lang_builder *b, const reading *r, const lang_node
     const char *name = kiln_lang_spelling(b->source, node->at);
     uint32_t multiple = r->variant ? r->variant->multiples[position] : 1;
     if (value.is_pointer) {
-        kiln_ir_buffer(ir, name, value.dtype, b->stores[position], multiple);
+        bool is_aliased = r->variant && r->variant->is_aliased[position];
+        kiln_ir_buffer(ir, name, value.dtype, b->stores[position] || is_aliased, multiple);
         value.buffer = position;
         value.ref = kiln_ir_int(ir, KILN_I64, 0);
     } else {

@@ -34,6 +34,9 @@ typedef struct kiln_lang_variant {
     const kiln_lang_summary *summary;
     int32_t tunables[KILN_MOST_TUNABLES];
     uint32_t multiples[KILN_MAX_PARAMS]; /* as kiln_param has them; 0 for an integer that is 1 */
+    /* The pointer is only read, but may overlap one that is written. It is then compiled as a
+     * written one, whose loads keep their order among the stores. */
+    bool is_aliased[KILN_MAX_PARAMS];
 } kiln_lang_variant;
 
 /* Checks the source with the first value of each tunable. `summary` comes with the tunables of the

@@ -127,7 +127,9 @@ static kiln_status add_call(builder *self, int item) {
         if (!params[i].is_buffer) continue;
         int argument = kiln_item_source(self->snapshot, item, source++);
         int slot = self->placements[argument].slot;
-        if (params[i].written) {
+        if (call->scalars[i] < (kiln_bits)i) {
+            slot = (int)bindings[call->scalars[i]].value;
+        } else if (params[i].written) {
             KILN_TRY(add_slot(self, argument, &slot));
             KILN_TRY(add_copy(self, slot, self->placements[argument].slot));
         }

@@ -11,6 +11,9 @@ LANES = "int i[64] = get_program_id(0) * 64 + 0 ... 64; bool m[64] = i < n;"
 ACCUMULATE = (
     f"void accumulate(float *x, float *y, int n) {{ {LANES} *?(m)(y + i) += *?(m)(x + i); }}"
 )
+SCAN = (
+    "void scan(float *x, float *y, int n) { for (int i = 1; i < n; i++) y[i] = x[i - 1] + x[i]; }"
+)
 SCALED_EXP = f"""
 void scaled_exp(float *x, float *w, float *y, float scale, int n) {{
     {LANES}

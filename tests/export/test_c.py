@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from op_kernels import SCAN
 from standalone import STRICT, Exported, nvcc, run
 
 import kiln
@@ -108,6 +109,14 @@ def test_a_kernel_takes_its_sizes_at_each_call(compiler, size, tmp_path):
         assert exported.call(a, b, bias, c, *size, *ending) == 0
     assert_allclose(c, np.maximum(a.astype(float) @ b + bias, 0), atol=0.02, rtol=1e-3)
     assert exported.call(a, b, bias, c, -1000, n, k, *endings[0]) == -2
+
+
+def test_a_kernel_may_be_given_one_pointer_twice(tmp_path):
+    kiln.export_kernel(kiln.Kernel(SCAN), tmp_path, "1", target="cpu")
+    exported, (x, y) = Exported(tmp_path, "scan"), np.ones((2, 4), np.float32)
+    workspace = np.zeros(exported.workspace_bytes, np.uint8)
+    assert exported.call(x, y, 4, workspace, 0, 1) == exported.call(x, x, 4, workspace, 0, 1) == 0
+    assert (x.tolist(), y.tolist()) == ([1, 2, 3, 4], [1, 2, 2, 2])
 
 
 def test_grids_are_worked_out_as_the_library_does(tmp_path):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from op_kernels import ACCUMULATE, LINE, MATMUL, SCALED_EXP, SCALED_EXP_GRADIENT, TILES
+from op_kernels import ACCUMULATE, LINE, MATMUL, SCALED_EXP, SCALED_EXP_GRADIENT, SCAN, TILES
 from standalone import run
 from torch.testing import assert_close
 
@@ -55,13 +55,29 @@ def test_opcheck(accumulate, scaled_exp, place):
     torch.library.opcheck(scaled_exp, (x.requires_grad_(), w.requires_grad_(), y, 0.5, 100))
 
 
-def test_strided_overlapping_and_misaligned_tensors(accumulate, place):
+def test_strided_and_misaligned_tensors(accumulate, place):
     x = torch.arange(400.0, device=place)
     expected = x.clone()
-    for source, target in [(slice(200, 400, 2), slice(0, 200, 2)), (slice(0, 100), slice(1, 101))]:
-        expected[target] += expected[source].clone()
+    for source, target in [
+        (slice(200, 400, 2), slice(0, 200, 2)),
+        (slice(1, 101), slice(103, 203)),
+    ]:
+        expected[target] += expected[source]
         accumulate(x[source], x[target], 100)
     assert_close(x, expected)
+
+
+def test_overlapping_tensors_alias_as_in_c(place):
+    scan = kiln.torch.op(SCAN, [1], "1")
+    x, y, z = torch.ones(3, 6, device=place)
+    scan(x, x, 6)
+    scan(y[::2], y[::2], 3)
+    scan(z[:5], z[1:], 5)
+    assert [t.tolist() for t in (x, y, z)] == [
+        [1, 2, 3, 4, 5, 6],
+        [1, 1, 2, 1, 3, 1],
+        [1, 1, 2, 3, 5, 8],
+    ]
 
 
 def test_autograd_sees_that_a_saved_tensor_has_changed(accumulate):
@@ -108,13 +124,15 @@ def test_it_runs_on_the_current_stream_and_in_a_cuda_graph(accumulate, present):
 
 
 def test_an_exported_op_needs_no_kiln(program, place, tmp_path):
-    (tmp_path / "add.tc").write_text(ACCUMULATE)
-    program("export", "add.tc", "--to=torch", "--outputs=1", "--grid", LINE, "-o", "a b")
-    run("make", "-C", "a b", *["NVCC="] * (place == "cpu"))
+    for source in (ACCUMULATE, SCAN):
+        (tmp_path / "op.tc").write_text(source)
+        program("export", "op.tc", "--to=torch", "--outputs=1", "--grid", LINE, "-o", "a b")
+        run("make", "-C", "a b", *["NVCC="] * (place == "cpu"))
     check = f"""
-import sys, torch, accumulate
+import sys, torch, accumulate, scan
 x, y = torch.ones(2, 100, device="{place}")
 assert accumulate.op(x, y, 99).tolist() == [2] * 99 + [1] and "kiln" not in sys.modules
+assert scan.op(x[:5], x[1:6], 5).tolist() == [1, 2, 3, 5, 8]
 """
     run(sys.executable, "-c", check, cwd="a b")
 
