@@ -127,6 +127,7 @@ lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, la
 /* With no `order`, it swaps the first two axes. */
 lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile tile,
                               const lang_node *order);
+int kiln_lang_elements(const lang_tile *tile);
 lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile,
                             const lang_node *sizes);
 

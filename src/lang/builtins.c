@@ -1,6 +1,7 @@
 /* The functions and constants that the language provides. */
 #include "lang/builder.h"
 
+#include <fnmatch.h>
 #include <math.h>
 
 bool kiln_lang_named_constant(lang_builder *b, const lang_token *name, lang_tile *value) {
@@ -121,6 +122,12 @@ static lang_tile print(lang_builder *b, const lang_node *call, kiln_op op) {
     return (lang_tile){0};
 }
 
+/* An instance's accesses already happen in order, so a barrier has nothing to do. */
+static lang_tile barrier(lang_builder *b, const lang_node *call, kiln_op op) {
+    (void)b, (void)call, (void)op;
+    return (lang_tile){0};
+}
+
 static const struct {
     const char *names;
     int least, most; /* arguments */
@@ -145,6 +152,7 @@ static const struct {
     {" atomic_add __atomic_add f32_atomic_add ", 2, 3, atomic, KILN_OP_ADD},
     {" atomic_max ", 2, 3, atomic, KILN_OP_MAX},
     {" atomic_min ", 2, 3, atomic, KILN_OP_MIN},
+    {" __debug_barrier ", 0, 0, barrier},
     {" printf ", 1, 32, print},
 };
 
@@ -162,8 +170,12 @@ lang_tile kiln_lang_call(lang_builder *b, const lang_node *node) {
     for (const lang_node *function = b->file; function; function = function->next)
         if (function->kind == NODE_FUNCTION && kiln_lang_same(function->at, node->at))
             return kiln_lang_inline(b, function, node);
+    /* In atomic_add_float_64x64, the suffix repeats the arguments' type and shape. */
+    lang_token name = *node->at;
+    if (fnmatch("atomic_add_*_[1-9]*x[1-9]*", kiln_lang_spelling(b->source, &name), 0) == 0)
+        name.length = sizeof "atomic_add" - 1;
     for (size_t i = 0; i < KILN_LENGTH(builtins); i++) {
-        if (!kiln_lang_is_among(node->at, builtins[i].names)) continue;
+        if (!kiln_lang_is_among(&name, builtins[i].names)) continue;
         kiln_lang_count_arguments(b, node, builtins[i].least, builtins[i].most);
         return builtins[i].build(b, node, builtins[i].op);
     }

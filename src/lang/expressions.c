@@ -1,6 +1,8 @@
 /* The value of each kind of expression. */
 #include "lang/builder.h"
 
+#include <string.h>
+
 lang_variable *kiln_lang_find(lang_builder *b, const lang_token *name) {
     lang_variable *variable = b->scope;
     for (int passed = 1; variable && !kiln_lang_same(variable->name, name);
@@ -115,9 +117,16 @@ static lang_tile unary(lang_builder *b, const lang_node *node) {
                            x);
 }
 
+/* A cast to another shape with as many elements is a reshape. Not under a mask, whose lanes would
+ * be those of the wrong shape. */
 static lang_tile cast(lang_builder *b, const lang_node *node) {
     lang_tile target = kiln_lang_declared(b, node), x = kiln_lang_value(b, node->parts[0]);
     if (!target.rank) kiln_lang_broadcast(b, node->at, &target, &x);
+    bool reshapes = target.rank != x.rank ||
+                    memcmp(target.sizes, x.sizes, (size_t)x.rank * sizeof *x.sizes) != 0;
+    if (reshapes && x.rank && !b->lane_mask.rank &&
+        kiln_lang_elements(&target) == kiln_lang_elements(&x))
+        x = kiln_lang_reshape(b, node->at, x, node->parts[1]);
     return kiln_lang_convert(b, node->at, x, &target);
 }
 

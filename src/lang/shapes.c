@@ -117,7 +117,18 @@ static lang_tile with_new_axis(lang_builder *b, const lang_token *at, const lang
     return wider;
 }
 
+/* One subscript of x[^1, ^0]. */
+static bool is_transposed_axis(const lang_node *part) {
+    return part->kind == NODE_UNARY && kiln_lang_is(part->at, "^");
+}
+
 lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile tile) {
+    if (is_transposed_axis(node->parts[1])) {
+        for (const lang_node *part = node->parts[1]; part; part = part->next)
+            if (!is_transposed_axis(part))
+                kiln_lang_expected(b->source, part->at, "'^' and an axis");
+        return kiln_lang_transpose(b, node->at, tile, node->parts[1]);
+    }
     const lang_tile given = tile;
     int position = 0;
     for (const lang_node *part = node->parts[1]; part; part = part->next) {
@@ -149,7 +160,7 @@ lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile t
     unsigned used = 0;
     for (const lang_node *part = order; part || result.rank < tile.rank;
          part = part ? part->next : NULL) {
-        int64_t from = part    ? kiln_lang_integer(b, part)
+        int64_t from = part ? kiln_lang_integer(b, is_transposed_axis(part) ? part->parts[0] : part)
                        : order ? -1
                                : result.rank ^ (result.rank < 2);
         if (from < 0 || from >= tile.rank || used >> from & 1)
@@ -160,7 +171,7 @@ lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile t
     return result;
 }
 
-static int elements_of(const lang_tile *tile) {
+int kiln_lang_elements(const lang_tile *tile) {
     int elements = 1;
     for (int i = 0; i < tile->rank; i++) elements *= tile->sizes[i];
     return elements;
@@ -177,9 +188,10 @@ lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile til
         kiln_ref axis = result.axes[result.rank - 1] = axis_for(b, size, taken);
         if (axis) flat = kiln_ir_binary(b->ir, KILN_OP_ADD, with(b, KILN_OP_MUL, flat, size), axis);
     }
-    if (elements_of(&result) != elements_of(&tile))
+    if (kiln_lang_elements(&result) != kiln_lang_elements(&tile))
         LANG_FAIL(b, at, "expected a shape with the %d elements of %s, but found %s",
-                  elements_of(&tile), kiln_lang_describe(b, &tile), kiln_lang_describe(b, &result));
+                  kiln_lang_elements(&tile), kiln_lang_describe(b, &tile),
+                  kiln_lang_describe(b, &result));
     for (int i = tile.rank; i-- > 0; flat = with(b, KILN_OP_INDEX_DIV, flat, tile.sizes[i]))
         kiln_lang_reindex(b, &tile, i, i ? with(b, KILN_OP_INDEX_MOD, flat, tile.sizes[i]) : flat);
     result.ref = tile.ref;

@@ -30,6 +30,8 @@ IN_A_BODY = {
     "int t[4]; t = t[$2:2];": "at least one element",
     "int t[4]; t$[1] = 0;": "a whole variable",
     "int t[2, 3]; t = trans(t, 0, $0);": "each of the 2 axes once",
+    "int t[2, 3]; t = t[^1, $0];": "'^' and an axis",
+    "int t[2, 3]; t = t[^1, $^1];": "each of the 2 axes once",
     "n = $__reshape(0 ... 4, 5)[0];": "the 4 elements",
     "if (0 ... 4 $< n) return;": "one condition",
     "n = $*n;": "expected a pointer",

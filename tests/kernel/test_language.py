@@ -24,6 +24,8 @@ EXPRESSIONS = {
     "x[:, n, newaxis] * x[n + 99][newaxis, :]": X[:, 2, None] * X[5],
     "x[0, :, newaxis] * x[0]": np.outer(X[0], X[0]),
     "trans(__reshape(x, 3, 4, 5), {2, 0, 1})": CUBE.transpose(2, 0, 1),
+    "((int[3, 4, 5])x)[^2, ^0, ^1] + (float[5, 3, 4])x[^1, ^0]": CUBE.transpose(2, 0, 1)
+    + X.T.reshape(5, 3, 4),
     "x @ ^x + dot(x[:, :6], x[:, :6], 1)": X @ X.T + SQUARE @ SQUARE + 1,
     "(int)x[:1] @ (int8)^x": X[:1] @ X.T,
     "__reshape(x, 3, 4, 5) @ ^__reshape(x, 3, 4, 5)": np.einsum("mkb,nkb->mnb", CUBE, CUBE),
@@ -144,6 +146,15 @@ def test_masks_in_both_spellings(launch):
     assert run_body(launch, body) == [29, 130, 31, 32, 33, 0, 0, 0]
 
 
+def test_one_lane_reads_what_another_stored(launch):
+    source = """void f(int *out) {
+        *(out + 0 ... 256) = 0 ... 256 * 3;
+        __debug_barrier();
+        *(out + 256 + 0 ... 256) = *(out + 255 - 0 ... 256);
+    }"""
+    assert_array_equal(launch(source, np.zeros(512, np.int32)), 3 * np.r_[0:256, 255:-1:-1])
+
+
 def test_helpers(launch):
     helpers = """
         int square(int v) { int product = v * v; return product; }
@@ -228,12 +239,14 @@ def test_atomics_count_every_lane(launch):
             atomic_add(float, 8)(sums + 0 ... 8 % 2, 1.5, 0 ... 8 < 7);
             f32_atomic_add(sums + 2, 1);
             atomic_add(count, (int[5])1);
+            atomic_add_float_1x1(sums + 2, 2.0, (bool)(get_program_id(0) < 3));
+            atomic_add_float_4x1(sums + 2, (float[4, 1])1, true);
             __atomic_add(count + 1, 2);
             atomic_max(count + 2, get_program_id(0) + get_num_programs(0));
         }
         int unused(int v) { return v; }"""
     sums, count = launch(source, np.zeros(3, np.float32), np.zeros(3, np.int32), grid=10)
-    assert (sums.tolist(), count.tolist()) == ([60, 45, 10], [50, 20, 19])
+    assert (sums.tolist(), count.tolist()) == ([60, 45, 56], [50, 20, 19])
 
 
 def test_a_false_hint_costs_only_speed(fast_device):
