@@ -38,6 +38,12 @@ cli_outcome cli_check_assignments(const cli_call *call, const char *option,
     return CLI_DONE;
 }
 
+/* Changes a path's "npy" to the mix of cases, such as "NPY", in which the file exists, if any. */
+static void match_suffix_case(char *suffix, const char *path) {
+    for (int capitals = 1; capitals <= 8 && access(path, F_OK) != 0; capitals++)
+        for (int i = 0; i < 3; i++) suffix[i] = (capitals >> i & 1 ? "NPY" : "npy")[i];
+}
+
 cli_outcome cli_find_input(const cli_call *call, const char *name, bool has_default,
                            char path[PATH_MAX]) {
     const char *named = cli_assigned(call, "input", name), *folder = cli_value(call, "inputs");
@@ -49,6 +55,7 @@ cli_outcome cli_find_input(const cli_call *call, const char *name, bool has_defa
                  : folder ? snprintf(path, PATH_MAX, "%s/%s.npy", folder, name)
                           : 0;
     if (length >= PATH_MAX) return cli_misuse("the path of input '%s' is too long", name);
+    if (!named && folder) match_suffix_case(path + length - 3, path);
     if (optional && access(path, F_OK) != 0) path[0] = 0;
     if (path[0] || optional) return CLI_DONE;
     return cli_misuse("input '%s' has no data: give %s--input %s=FILE or --random", name,

@@ -90,8 +90,11 @@ bool cli_get_precision(const cli_call *call, kiln_precision *result);
 /* Reads up to `most` integers that `separator` divides. Returns how many, or 0 if `text` is
  * anything else. */
 int cli_parse_integers(const char *text, char separator, int64_t *integers, int most);
-bool cli_has_suffix(const char *text, const char *suffix);
 bool cli_parse_number(const char *text, double *number);
+/* In any case of letters. */
+bool cli_has_suffix(const char *text, const char *suffix);
+/* By the file's content, or by its suffix if it is absent, damaged or a pipe. */
+kiln_file_format cli_format_of(const char *path);
 
 /* Compiles the kernel in the file that the first operand names. */
 kiln_kernel *cli_load_kernel(const cli_call *call);

@@ -58,6 +58,10 @@ static cli_outcome run(cli_call *call) {
     if (emit == KILN_EMIT_BINARY && !cli_value(call, "output") &&
         (cli_value(call, "json") || isatty(STDOUT_FILENO)))
         return cli_misuse("a binary needs --output");
+    const char *output = cli_value(call, "output");
+    kiln_file_format format = output ? cli_format_of(output) : KILN_FORMAT_UNKNOWN;
+    if (format != KILN_FORMAT_UNKNOWN && format != KILN_FORMAT_JSON)
+        return cli_misuse("%s is a file for tensors or a model, and not for code", output);
     kiln_kernel *kernel = cli_load_kernel(call);
     size_t bytes;
     char *code = kiln_kernel_compile(kernel, target ? target : "cpu", emit, &bytes);

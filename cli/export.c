@@ -27,8 +27,9 @@ static cli_outcome outcome_of(kiln_status status) {
     return status == KILN_OK ? CLI_DONE : status == KILN_E_ARGUMENT ? CLI_MISUSED : CLI_FAILED;
 }
 
-static cli_outcome export_kernel(const cli_call *call, kiln_export_format format,
-                                 const char *folder, kiln_export_options settings) {
+static cli_outcome export_kernel(const cli_call *call, kiln_kernel *kernel,
+                                 kiln_export_format format, const char *folder,
+                                 kiln_export_options settings) {
     enum { MOST_OUTPUTS = 128 };
     const char *list = cli_value(call, "outputs");
     int64_t given[MOST_OUTPUTS];
@@ -42,11 +43,7 @@ static cli_outcome export_kernel(const cli_call *call, kiln_export_format format
     settings.outputs = outputs;
     settings.output_count = (size_t)count;
     settings.cuda_target = cli_value(call, "cuda-target");
-    kiln_kernel *kernel = cli_load_kernel(call);
-    if (!kernel) return CLI_FAILED;
-    kiln_status status = kiln_export_kernel(kernel, format, folder, &settings);
-    kiln_kernel_free(kernel);
-    return outcome_of(status);
+    return outcome_of(kiln_export_kernel(kernel, format, folder, &settings));
 }
 
 /* `all` gets the weights and the constants, and `passed` and `names` the other inputs. */
@@ -132,8 +129,10 @@ static cli_outcome export_model(const cli_call *call, const char *folder,
                                 kiln_export_options settings) {
     const char *path = call->operands[0],
                *file = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *suffix = strrchr(file, '.');
     char stem[64];
-    snprintf(stem, sizeof stem, "%.*s", (int)(strrchr(file, '.') - file), file);
+    snprintf(stem, sizeof stem, "%.*s", (int)(suffix ? (size_t)(suffix - file) : strlen(file)),
+             file);
     if (!settings.name && *stem) settings.name = stem;
     if (cli_value(call, "weight"))
         return cli_misuse("--weight applies to graph files, not to models");
@@ -158,10 +157,16 @@ static cli_outcome run(cli_call *call) {
         return cli_misuse("--to must be c, tensorflow or torch, not '%s'", to);
     kiln_export_options settings = {cli_value(call, "name"), cli_value(call, "target")};
     cli_json_text(call->json, "output", folder);
-    if (!cli_has_suffix(call->operands[0], ".json") && !cli_is_model(call->operands[0]))
-        return export_kernel(call, format, folder, settings);
+    kiln_file_format source = cli_format_of(call->operands[0]);
+    if (source != KILN_FORMAT_JSON && source != KILN_FORMAT_ONNX) {
+        kiln_kernel *kernel = cli_load_kernel(call);
+        cli_outcome outcome =
+            kernel ? export_kernel(call, kernel, format, folder, settings) : CLI_FAILED;
+        kiln_kernel_free(kernel);
+        return outcome;
+    }
     if (format != KILN_EXPORT_C) return cli_misuse("only a tile kernel can become an op of %s", to);
-    if (cli_is_model(call->operands[0])) return export_model(call, folder, settings);
+    if (source == KILN_FORMAT_ONNX) return export_model(call, folder, settings);
     cli_graph graph = {.job.dtype = KILN_AUTO};
     cli_outcome outcome = export_graph(call, &graph, folder, settings);
     cli_graph_close(&graph);

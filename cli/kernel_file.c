@@ -8,6 +8,15 @@
 enum { MOST_READ = (1 << 20) + 1 }; /* one more than a source may have, so that it is refused */
 
 static char *read_source(const char *path) {
+    static const char *const formats[] = {[KILN_FORMAT_NPY] = "a .npy file",
+                                          [KILN_FORMAT_SAFETENSORS] = "a safetensors file",
+                                          [KILN_FORMAT_JSON] = "JSON, such as a graph file",
+                                          [KILN_FORMAT_ONNX] = "an ONNX model"};
+    const char *format = formats[kiln_file_format_of(path)];
+    if (format) {
+        kiln_fail(KILN_E_FORMAT, "%s: not a tile kernel: it looks like %s", path, format);
+        return NULL;
+    }
     FILE *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
     char *text = file ? cli_allocate(MOST_READ + 1, 1) : NULL;
     size_t length = text ? fread(text, 1, MOST_READ, file) : 0;

@@ -21,7 +21,9 @@ typedef struct cli_model {
     kiln_device *device;
 } cli_model;
 
-static inline bool cli_is_model(const char *path) { return cli_has_suffix(path, ".onnx"); }
+static inline bool cli_is_model(const char *path) {
+    return cli_format_of(path) == KILN_FORMAT_ONNX;
+}
 
 /* Loads it in the type of --dtype, with no inputs yet. Close it afterwards, even on failure. */
 cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *device,

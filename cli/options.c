@@ -7,6 +7,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static const cli_option computing_options[] = {
     {"device", 0, "NAME", "one of `kiln devices` (default: $KILN_DEVICE, or the fastest)"},
@@ -192,5 +193,15 @@ void *cli_allocate(size_t count, size_t size) {
 
 bool cli_has_suffix(const char *text, const char *suffix) {
     return strlen(text) >= strlen(suffix) &&
-           strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
+           strcasecmp(text + strlen(text) - strlen(suffix), suffix) == 0;
+}
+
+kiln_file_format cli_format_of(const char *path) {
+    kiln_file_format format = kiln_file_format_of(path);
+    return format != KILN_FORMAT_UNKNOWN          ? format
+           : cli_has_suffix(path, ".onnx")        ? KILN_FORMAT_ONNX
+           : cli_has_suffix(path, ".json")        ? KILN_FORMAT_JSON
+           : cli_has_suffix(path, ".npy")         ? KILN_FORMAT_NPY
+           : cli_has_suffix(path, ".safetensors") ? KILN_FORMAT_SAFETENSORS
+                                                  : KILN_FORMAT_UNKNOWN;
 }

@@ -93,6 +93,20 @@ static kiln_status show_first_elements(cli_call *call, kiln_tensor *result) {
     return KILN_OK;
 }
 
+/* A single result goes through kiln_save(), which never drops a checkpoint's other tensors. */
+static kiln_status save(const char *path, const char *const *names, kiln_tensor *const *results,
+                        size_t count) {
+    if (count != 1) return kiln_checkpoint_save(path, names, results, count, NULL, 0);
+    if (!names || !cli_has_suffix(path, ".safetensors")) return kiln_save(path, *results);
+    size_t bytes = strlen(path) + strlen(*names) + sizeof ":";
+    char *named = cli_allocate(bytes, 1);
+    if (!named) return KILN_E_NOMEM;
+    snprintf(named, bytes, "%s:%s", path, *names);
+    kiln_status status = kiln_save(named, *results);
+    free(named);
+    return status;
+}
+
 static volatile sig_atomic_t held_signal;
 
 static void hold_signal(int number) { held_signal = number; }
@@ -105,9 +119,7 @@ static kiln_status save_undisturbed(const char *path, const char *const *names,
     struct sigaction hold = {.sa_handler = hold_signal, .sa_flags = (int)SA_RESETHAND};
     struct sigaction before[CLI_LENGTH(signals)];
     for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &hold, &before[i]);
-    kiln_status status = names && cli_has_suffix(path, ".safetensors")
-                             ? kiln_checkpoint_save(path, names, results, count, NULL, 0)
-                             : kiln_save(path, *results);
+    kiln_status status = save(path, names, results, count);
     for (size_t i = 0; i < CLI_LENGTH(signals); i++) sigaction(signals[i], &before[i], NULL);
     if (held_signal) raise(held_signal);
     return status;

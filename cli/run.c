@@ -59,6 +59,8 @@ static cli_outcome check(cli_call *call, const cli_job *job, kiln_tensor *output
 
 static cli_outcome run_graph(cli_call *call, cli_graph *graph, double check_terms) {
     if (cli_graph_open(graph, call->operands[0]) != KILN_OK) return CLI_FAILED;
+    if (cli_value(call, "axis") || cli_value(call, "only"))
+        return cli_misuse("--axis and --only apply to models, not to graph files");
     cli_outcome outcome = cli_check_assignments(call, "input", &graph->inputs->name,
                                                 graph->input_count, sizeof *graph->inputs);
     if (outcome == CLI_DONE) outcome = load_inputs(call, graph);
@@ -86,8 +88,6 @@ static cli_outcome run(cli_call *call) {
         return CLI_MISUSED;
     kiln_seed((uint64_t)seed);
     if (cli_is_model(call->operands[0])) return cli_run_model(call);
-    if (cli_value(call, "axis") || cli_value(call, "only"))
-        return cli_misuse("--axis and --only apply to models, not to graph files");
     cli_outcome outcome = run_graph(call, &graph, check_terms);
     cli_graph_close(&graph);
     return outcome;

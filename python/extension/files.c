@@ -3,6 +3,8 @@
 
 KILN_PY_BIND_TENSOR(load, "Dc", kiln_load(a[0].device, a[1].text))
 KILN_PY_BIND_STATUS(save, "ct", kiln_save(a[0].text, a[1].tensor))
+KILN_PY_BIND(is_checkpoint, "c", const char *, a[0].text,
+             PyBool_FromLong(kiln_file_format_of(result) == KILN_FORMAT_SAFETENSORS))
 
 static PyObject *load_entries(kiln_checkpoint *checkpoint, kiln_device *device) {
     if (!checkpoint) return NULL;
@@ -90,6 +92,7 @@ KILN_PY_BIND_TENSOR(graph_apply, "GTp",
 PyMethodDef kiln_py_files[] = {
     KILN_PY_ROW(load, NULL),
     KILN_PY_ROW(save, NULL),
+    KILN_PY_ROW(is_checkpoint, NULL),
     KILN_PY_ROW(load_checkpoint, NULL),
     KILN_PY_ROW(load_metadata, NULL),
     KILN_PY_ROW(save_checkpoint, NULL),

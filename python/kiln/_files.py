@@ -24,22 +24,13 @@ def encode_path(operation: str, path: Path) -> bytes:
         raise ArgumentError(f"{operation}: {problem}") from None
 
 
-def _is_checkpoint(path: bytes) -> bool:
-    """Whether the file starts as safetensors does: with 8 bytes of length, then JSON."""
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        return False
-    with open(path, "rb") as file:
-        start = file.read(9)
-    return start[8:] == b"{" and not start.startswith(b"\x93NUMPY")
-
-
 def load(path: Path, /, *, device: str | None = None) -> Any:
     """Reads a .npy file as a tensor, or a safetensors file as a dict of them by name.
 
     "model.safetensors:name" reads only that tensor. The content decides the format.
     """
     encoded = encode_path("load", path)
-    if _is_checkpoint(encoded):
+    if _core.is_checkpoint(encoded):
         return dict(_core.load_checkpoint(device, encoded))
     return _core.load(device, encoded)
 
@@ -66,7 +57,8 @@ def save(
     """Writes a tensor as .npy, or a dict of them, with any `metadata`, as safetensors.
 
     A single tensor goes into safetensors if `path` is "FILE.safetensors" or
-    "FILE.safetensors:NAME". An existing file is replaced only by a complete one.
+    "FILE.safetensors:NAME". It never replaces a checkpoint of other tensors; a dict replaces the
+    whole file. The suffix of another format, such as .npz or .pt, is refused.
     """
     encoded = encode_path("save", path)
     if not isinstance(data, Mapping):
@@ -74,8 +66,6 @@ def save(
             raise ArgumentError("save: metadata goes with a dict of tensors")
         _core.save(encoded, data)
         return
-    if encoded.endswith(b".npy"):
-        raise ArgumentError("save: a .npy file holds one tensor; a dict goes into .safetensors")
     if not isinstance(metadata, Mapping | None):
         raise DTypeError(f"save: metadata is a dict of strings, not {type(metadata).__name__}")
     texts = tuple(text for pair in (metadata or {}).items() for text in pair)

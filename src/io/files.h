@@ -24,15 +24,13 @@ kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, cons
  * more than the file holds. If bytes are missing, the error says that `part` is cut off. */
 unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part);
 
-/* KILN_E_FORMAT for a file that is not `expected`, saying what its first bytes suggest it is. */
-kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count);
-
 typedef struct kiln_output_file {
     int descriptor;
     char *target, *temporary; /* NULL for a pipe or a device, which is written directly */
 } kiln_output_file;
 
-kiln_status kiln_output_open(kiln_output_file *file, const char *path);
+/* Refuses a path, or a symbolic link's target, whose suffix belongs to another format. */
+kiln_status kiln_output_open(kiln_output_file *file, const char *path, kiln_file_format format);
 kiln_status kiln_output_write(kiln_output_file *file, const void *data, size_t bytes);
 /* Computes the tensor and writes its row-major elements. */
 kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor);

@@ -1,5 +1,5 @@
 /* Opening graph files, whichever way an editor has encoded them. */
-#include "io/files.h"
+#include "io/formats.h"
 #include "io/graph_nodes.h"
 
 #include <iconv.h>

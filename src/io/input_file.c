@@ -94,30 +94,3 @@ unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char
     free(data);
     return NULL;
 }
-
-static const struct {
-    const char *start, *kind;
-} signatures[] = {
-    {"\x93NUMPY", "a .npy file"},
-    {"PK\x03\x04", "a zip archive, such as .npz or a PyTorch .pt file"},
-    {"\x1f\x8b", "a gzip archive"},
-    {"\x89HDF", "an HDF5 file"},
-    {"GGUF", "a GGUF file"},
-    {"\x80\x02", "a Python pickle"},
-    {"\x80\x04", "a Python pickle"},
-    {"\x80\x05", "a Python pickle"},
-    {"version h", "a Git LFS pointer, whose real file has not been fetched"},
-    {"<!DOCTYPE", "a web page"},
-    {"<html", "a web page"},
-};
-
-kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count) {
-    if (count == 0) return kiln_fail(KILN_E_FORMAT, "not %s: the file is empty", expected);
-    for (size_t i = 0; i < KILN_LENGTH(signatures); i++) {
-        size_t length = strlen(signatures[i].start);
-        if (length <= count && memcmp(start, signatures[i].start, length) == 0)
-            return kiln_fail(KILN_E_FORMAT, "not %s: it looks like %s", expected,
-                             signatures[i].kind);
-    }
-    return kiln_fail(KILN_E_FORMAT, "not %s", expected);
-}

@@ -195,7 +195,7 @@ static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_s
 kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor) {
     if (kiln_realize(tensor) != KILN_OK) return kiln_earlier_failure();
     kiln_output_file file;
-    kiln_status status = kiln_output_open(&file, path);
+    kiln_status status = kiln_output_open(&file, path, KILN_FORMAT_NPY);
     if (status == KILN_OK)
         status = write_header(&file, kiln_tensor_dtype(tensor), kiln_tensor_shape(tensor));
     if (status == KILN_OK) status = kiln_output_write_tensor(&file, tensor);

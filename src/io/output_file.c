@@ -1,5 +1,5 @@
 /* Writing a file beside its target and renaming it into place, so that a failure loses nothing. */
-#include "io/files.h"
+#include "io/formats.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,9 +82,11 @@ static kiln_status create_replacement(kiln_output_file *file, const char *target
     return KILN_OK;
 }
 
-static kiln_status open_target(kiln_output_file *file, const char *path) {
+static kiln_status open_target(kiln_output_file *file, const char *path, kiln_file_format format) {
     char target[PATH_MAX];
     if (!follow_links(path, target)) return kiln_io_system_failure("write");
+    KILN_TRY(kiln_io_check_suffix(path, format));
+    KILN_TRY(kiln_io_check_suffix(target, format));
     int descriptor = named_descriptor(target);
     struct stat old;
     if (descriptor >= 0)
@@ -99,9 +101,9 @@ static kiln_status open_target(kiln_output_file *file, const char *path) {
     return file->descriptor >= 0 ? KILN_OK : kiln_io_system_failure("write");
 }
 
-kiln_status kiln_output_open(kiln_output_file *file, const char *path) {
+kiln_status kiln_output_open(kiln_output_file *file, const char *path, kiln_file_format format) {
     *file = (kiln_output_file){.descriptor = -1};
-    kiln_status status = open_target(file, path);
+    kiln_status status = open_target(file, path, format);
     return status == KILN_OK ? status : kiln_output_close(file, status);
 }
 

@@ -1,13 +1,12 @@
 /* kiln_load() and kiln_save(): from one path to a format, a file and a tensor's name. */
+#include "io/formats.h"
 #include "io/npy.h"
 #include "io/safetensors.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/stat.h>
-
-#define CHECKPOINT_SUFFIX ".safetensors"
 
 static bool is_regular_file(const char *path) {
     struct stat facts;
@@ -15,8 +14,7 @@ static bool is_regular_file(const char *path) {
 }
 
 static bool has_checkpoint_suffix(const char *path) {
-    size_t length = strlen(path), suffix = strlen(CHECKPOINT_SUFFIX);
-    return length >= suffix && strcasecmp(path + length - suffix, CHECKPOINT_SUFFIX) == 0;
+    return kiln_io_has_suffix(path, ".safetensors");
 }
 
 /* Cuts `path` at the first colon that follows what `is_file` accepts, and returns the rest.
@@ -90,17 +88,41 @@ kiln_tensor *kiln_load(kiln_device *device, const char *path) {
     return tensor;
 }
 
-/* "FILE:NAME" reads as if it changed one tensor of FILE, so it must not drop the others. */
-static kiln_status check_nothing_is_lost(const char *path, const char *name) {
-    kiln_checkpoint *old = is_regular_file(path) ? kiln_checkpoint_open(path) : NULL;
-    size_t count;
+/* `old` is the checkpoint that is being replaced, or NULL. Its one tensor keeps its name, unless
+ * `name` gives one, and its metadata is kept too. */
+static kiln_status save_over(const kiln_checkpoint *old, const char *path, const char *name,
+                             kiln_tensor *tensor) {
+    size_t count, metadata_count;
     const kiln_checkpoint_entry *entries = kiln_checkpoint_entries(old, &count);
-    bool loses = count > 1 || (count == 1 && strcmp(entries[0].name, name) != 0);
+    const kiln_metadata *metadata = kiln_checkpoint_metadata(old, &metadata_count);
+    if (count > 1 || (count == 1 && name && strcmp(entries[0].name, name) != 0))
+        return kiln_fail(KILN_E_ARGUMENT,
+                         "%s: holds other tensors, which saving a single one would drop; choose a "
+                         "new file, or save them all together",
+                         path);
+    if (!name && !has_checkpoint_suffix(path))
+        return kiln_npy_write(path, tensor) == KILN_OK ? KILN_OK : kiln_io_blame(path);
+    if (!name) name = count ? entries[0].name : "tensor";
+    return kiln_checkpoint_save(path, &name, &tensor, 1, metadata, metadata_count);
+}
+
+/* One tensor never replaces a checkpoint of others, whatever that file is called. */
+static kiln_status save_one(const char *path, const char *name, kiln_tensor *tensor) {
+    const char *foreign = kiln_io_foreign_checkpoint(path);
+    if (foreign)
+        return kiln_fail(KILN_E_ARGUMENT,
+                         "%s: is %s, which saving a single tensor would destroy; choose a new file",
+                         path, foreign);
+    kiln_checkpoint *old = NULL;
+    if (kiln_file_format_of(path) == KILN_FORMAT_SAFETENSORS && !(old = kiln_checkpoint_open(path)))
+        return kiln_fail(kiln_earlier_failure(),
+                         "%s; it may hold other tensors, so it is not replaced",
+                         kiln_last_error()->message);
+    kiln_status status = save_over(old, path, name, tensor);
+    int reason = errno;
     kiln_checkpoint_close(old);
-    if (!loses) return KILN_OK;
-    return kiln_fail(KILN_E_ARGUMENT,
-                     "%s: holds other tensors, which saving '%.200s' would drop; choose a new file",
-                     path, name);
+    errno = reason;
+    return status;
 }
 
 kiln_status kiln_save(const char *path, kiln_tensor *tensor) {
@@ -109,12 +131,7 @@ kiln_status kiln_save(const char *path, kiln_tensor *tensor) {
     char *file = kiln_duplicate_text(path);
     if (!file) return KILN_E_NOMEM;
     const char *name = cut_name(file, has_checkpoint_suffix);
-    kiln_status status = name ? check_nothing_is_lost(file, name) : KILN_OK;
-    if (!name && has_checkpoint_suffix(file)) name = "tensor";
-    if (status == KILN_OK && name)
-        status = kiln_checkpoint_save(file, &name, &tensor, 1, NULL, 0);
-    else if (status == KILN_OK && kiln_npy_write(file, tensor) != KILN_OK)
-        status = kiln_io_blame(file);
+    kiln_status status = save_one(file, name, tensor);
     free(file);
     return status;
 }

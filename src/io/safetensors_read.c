@@ -1,4 +1,5 @@
 /* Open checkpoints: the header is read and checked at once, and each tensor on request. */
+#include "io/formats.h"
 #include "io/safetensors.h"
 
 #include <inttypes.h>
@@ -41,10 +42,13 @@ static kiln_status check_offsets(kiln_safetensors_header *header, int64_t data_b
 }
 
 bool kiln_safetensors_recognize(const unsigned char *start, size_t count) {
-    /* Text has no zeros where the high bytes of the length would be. */
-    return count > KILN_SAFETENSORS_LENGTH_BYTES && start[KILN_SAFETENSORS_LENGTH_BYTES] &&
-           strchr("{ \t\r\n", start[KILN_SAFETENSORS_LENGTH_BYTES]) &&
-           (start[KILN_SAFETENSORS_LENGTH_BYTES] == '{' || start[7] == 0);
+    if (count <= KILN_SAFETENSORS_LENGTH_BYTES) return false;
+    /* Text, such as "void f(){", has neither of these bytes where the length would be. */
+    bool is_binary = memchr(start, 0, KILN_SAFETENSORS_LENGTH_BYTES) ||
+                     memchr(start, 0xff, KILN_SAFETENSORS_LENGTH_BYTES);
+    unsigned char first = start[KILN_SAFETENSORS_LENGTH_BYTES];
+    if (first == '{') return is_binary;
+    return first && strchr(" \t\r\n", first) && !start[6] && !start[7];
 }
 
 static kiln_status read_header(kiln_input_file *file, kiln_safetensors_header *header) {

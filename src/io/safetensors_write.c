@@ -48,7 +48,7 @@ static kiln_status write_header(kiln_output_file *file, const char *json) {
 
 static kiln_status write_file(const char *path, const char *json, const layout *contents) {
     kiln_output_file file;
-    kiln_status status = kiln_output_open(&file, path);
+    kiln_status status = kiln_output_open(&file, path, KILN_FORMAT_SAFETENSORS);
     if (status == KILN_OK) status = write_header(&file, json);
     for (size_t i = 0; status == KILN_OK && i < contents->count; i++)
         status = kiln_output_write_tensor(&file, contents->tensors[i]);

@@ -2,7 +2,8 @@
  * pages are dropped as parsing goes on, which keeps one copy in memory. */
 #include "onnx/model.h"
 
-#include "io/files.h"
+#include "io/formats.h"
+#include "io/safetensors.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -40,7 +41,7 @@ static kiln_status unpack(kiln_model *model, unsigned char *bytes, size_t count)
     if (self.is_too_deep) return kiln_fail(KILN_E_LIMIT, "its graphs nest too deeply");
     if (self.lacks_memory) return kiln_fail(KILN_E_NOMEM, "out of memory");
     if (model->proto && model->proto->graph) return KILN_OK;
-    return *bytes == VERSION_TAG
+    return *bytes == VERSION_TAG && !kiln_safetensors_recognize(bytes, count)
                ? kiln_fail(KILN_E_FORMAT, "cut off or damaged: it is not a whole ONNX model")
                : kiln_input_refuse("an ONNX model", bytes, count);
 }

@@ -61,6 +61,17 @@ KILN_TEST(a_failed_save_leaves_the_old_file) {
     KILN_CHECK_TEXT(kiln_test_read_file(path.chars, NULL), "old");
 }
 
+KILN_TEST(a_file_is_known_by_its_content_and_saved_by_its_name) {
+    kiln_tensor *tensor = sample(kiln_test_device("interp"));
+    const char *name = "a";
+    kiln_short_text path = kiln_test_path("a.NPY");
+    KILN_CHECK_EQ(kiln_file_format_of(path.chars), KILN_FORMAT_UNKNOWN);
+    KILN_CHECK_OK(kiln_save(path.chars, tensor));
+    kiln_checkpoint_save(path.chars, &name, &tensor, 1, NULL, 0);
+    KILN_CHECK_EQ(kiln_file_format_of(path.chars), KILN_FORMAT_NPY);
+    KILN_CHECK_ERROR(KILN_E_ARGUMENT, "ends in .NPY: use .safetensors");
+}
+
 KILN_TEST(the_systems_reason_is_left_in_errno) {
     kiln_device *device = kiln_test_device("interp");
     kiln_short_text path = kiln_test_path("absent/a.npy");

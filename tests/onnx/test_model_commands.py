@@ -65,6 +65,27 @@ def test_a_file_overrides_a_default(program):
     assert run("--inputs", ".") == [13, 16]
 
 
+@pytest.mark.parametrize("name", ["M.ONNX", "M", "M.json"])
+def test_a_model_under_any_name(program, tmp_path, name):
+    (tmp_path / "small.onnx").rename(name)
+    (tmp_path / "x.npy").rename("x.NPY")
+    program("run", name, "--inputs", ".", "-o", "ALL.SAFETENSORS")
+    np.testing.assert_allclose(load_file("ALL.SAFETENSORS")["y"], OUTPUTS["y"], atol=1e-5)
+    assert program.report("bench", name, "--seconds", "0.001")["cases"][0]["name"] == name
+    program("export", name)
+    assert (tmp_path / "M.h").exists()
+    assert "looks like an ONNX model" in program.error("compile", name)
+
+
+def test_one_output_never_replaces_the_others(program):
+    line = "run", "small.onnx", "--inputs", "."
+    program(*line, "-o", "all.safetensors")
+    assert "holds other tensors" in program.error(*line, "--only", "y", "-o", "all.safetensors")
+    assert load_file("all.safetensors").keys() == OUTPUTS.keys()
+    program(*line, "--only", "y", "-o", "one.safetensors")
+    assert list(load_file("one.safetensors")) == ["y"]
+
+
 def test_bench(program):
     (case,) = program.report("bench", "small.onnx", "--axis", "tokens=64", "--seconds", "0.01")[
         "cases"
