@@ -56,10 +56,11 @@ static kiln_status read_graph(const char *path, kiln_graph_file *graph) {
     if (!text) return kiln_earlier_failure();
     size_t skipped = starts_with(text, utf8_mark) ? strlen(utf8_mark) : 0;
     const char *json = text + skipped;
-    kiln_status status = json[strspn(json, " \t\r\n")] == '{'
-                             ? kiln_graph_file_parse(json, length - skipped, graph)
-                             : kiln_input_refuse("a graph file, which is a JSON object",
-                                                 (unsigned char *)text, length);
+    kiln_status status =
+        json[strspn(json, " \t\r\n")] == '{'
+            ? kiln_graph_file_parse(json, length - skipped, graph)
+            : kiln_input_refuse("a graph file, which is a JSON object and starts with '{'",
+                                (unsigned char *)text, length);
     free(text);
     return status == KILN_OK ? kiln_graph_file_check(graph) : status;
 }

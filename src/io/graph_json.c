@@ -134,8 +134,10 @@ static kiln_status define_nodes(const json_t *inputs, const json_t *nodes, const
 
 static kiln_status parse_graph(const json_t *root, json_t *positions, kiln_graph_file *graph) {
     int64_t format;
-    if (!kiln_json_integer(json_object_get(root, "format"), &format))
+    if (!json_object_get(root, "format"))
         return kiln_fail(KILN_E_FORMAT, "not a graph file: it has no \"format\" number");
+    if (!kiln_json_integer(json_object_get(root, "format"), &format))
+        return kiln_json_refuse(root, "format", "an integer, without quotes");
     if (format != KILN_GRAPH_FORMAT)
         return kiln_fail(KILN_E_FORMAT, "unknown format %lld: this version of Kiln reads format %d",
                          (long long)format, KILN_GRAPH_FORMAT);

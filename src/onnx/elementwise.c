@@ -36,10 +36,16 @@ static kiln_tensor *where(onnx_node *node) {
     return kiln_where(kiln_onnx_input(node, 0), kiln_onnx_input(node, 1), kiln_onnx_input(node, 2));
 }
 
+/* Some exporters give a bound the shape [1], which must not add an axis to a scalar. */
+static kiln_tensor *bound(onnx_node *node, size_t position) {
+    kiln_tensor *x = kiln_onnx_input(node, position);
+    return kiln_tensor_size(x) == 1 ? kiln_reshape(x, KILN_SCALAR_SHAPE) : x;
+}
+
 static kiln_tensor *clip(onnx_node *node) {
     kiln_tensor *x = kiln_onnx_input(node, 0);
-    if (kiln_onnx_has_input(node, 1)) x = kiln_maximum(x, kiln_onnx_input(node, 1));
-    return kiln_onnx_has_input(node, 2) ? kiln_minimum(x, kiln_onnx_input(node, 2)) : x;
+    if (kiln_onnx_has_input(node, 1)) x = kiln_maximum(x, bound(node, 1));
+    return kiln_onnx_has_input(node, 2) ? kiln_minimum(x, bound(node, 2)) : x;
 }
 
 static kiln_tensor *is_infinite(onnx_node *node) {

@@ -188,6 +188,8 @@ static kiln_tensor *pad(onnx_node *node) {
         int64_t before = widths.at[i], after = widths.at[axes.count + i];
         if (before != (int32_t)before || after != (int32_t)after)
             return ONNX_FAIL(node, KILN_E_LIMIT, "a width must fit 32 bits");
+        if (x && kiln_tensor_shape(x).dims[axes.axes[i]] + before + after < 0)
+            return ONNX_FAIL(node, KILN_E_SHAPE, "it crops more than all of axis %d", axes.axes[i]);
         if (mode == CONSTANT || (before <= 0 && after <= 0))
             x = kiln_onnx_padded(x, axes.axes[i], before, after, fill);
         else

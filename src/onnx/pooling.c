@@ -1,16 +1,14 @@
 /* Max, average and Lp pooling, in windows or over whole planes. */
 #include "onnx/windows.h"
 
-/* In ceil mode a last window may run past the padding, unless it would start after the input. As in
- * onnxruntime, so may a lone window in either mode. The result's padding includes that overhang. */
+/* In ceil mode a last window may run past the padding, unless it would start after the input. The
+ * result's padding includes that overhang. */
 static onnx_window with_overhang(const onnx_node *node, onnx_window all) {
-    for (int i = 0; i < all.count; i++) {
+    for (int i = 0; i < all.count && kiln_onnx_integer(node, "ceil_mode", 0); i++) {
         onnx_window_axis *s = &all.along[i];
         int64_t room = s->before + s->size + s->after - kiln_onnx_dilated_size(s),
                 last_start = kiln_round_up(room, s->stride);
-        bool rounds_up = room < 0 || kiln_onnx_integer(node, "ceil_mode", 0);
-        if (rounds_up && last_start >= 0 && last_start < s->before + s->size)
-            s->after += last_start - room;
+        if (last_start >= 0 && last_start < s->before + s->size) s->after += last_start - room;
     }
     return all;
 }
@@ -23,28 +21,30 @@ static kiln_axes spatial_axes(onnx_node *node) {
     return kiln_onnx_axis_range(2, kiln_onnx_input_shape(node, 0).rank);
 }
 
-/* Each element's index in the flattened input. With `storage_order`, planes are column-major. */
-static kiln_tensor *flat_indices(onnx_node *node) {
-    kiln_shape shape = kiln_onnx_input_shape(node, 0), stored = shape;
+/* Converts indices in the flattened input to `storage_order` 1, where planes are column-major. */
+static kiln_tensor *column_major(kiln_shape shape, kiln_tensor *iota, kiln_tensor *indices) {
+    kiln_shape stored = shape;
     kiln_axes order = kiln_onnx_axis_range(0, shape.rank);
-    for (int i = 2; i < shape.rank && kiln_onnx_integer(node, "storage_order", 0); i++)
+    for (int i = 2; i < shape.rank; i++)
         stored.dims[i] = shape.dims[order.axes[i] = shape.rank + 1 - i];
-    kiln_tensor *flat = kiln_onnx_iota(node, kiln_onnx_product(&shape, 0, shape.rank), 0, 1);
-    return kiln_permute(kiln_reshape(flat, stored), order);
+    return kiln_take(kiln_flatten(kiln_permute(kiln_reshape(iota, stored), order)), indices, 0);
 }
 
-/* Of each window's first maximum. Padding is masked out, since it ties with the type's lowest
- * value. */
+/* The least index among each window's maxima. Padding ties with the type's lowest value, so it gets
+ * an index past the end. A dilated window that misses the input gives -1. */
 static kiln_tensor *max_indices(onnx_node *node, const onnx_window *all, kiln_tensor *windows) {
+    kiln_shape shape = kiln_onnx_input_shape(node, 0);
     kiln_axes axes = kernel_axes(all);
-    kiln_tensor *indices = kiln_onnx_windows(flat_indices(node), all, kiln_scalar_int(-1));
+    int64_t count = kiln_shape_size(&shape);
+    kiln_tensor *iota = kiln_onnx_iota(node, count, 0, 1), *end = kiln_scalar_int(count);
     kiln_tensor *is_max =
         kiln_logical_or(kiln_equal(windows, kiln_max(windows, axes, true)), kiln_isnan(windows));
-    kiln_tensor *is_inside = kiln_greater_equal(indices, kiln_scalar_int(0));
-    kiln_tensor *first = kiln_argmax(kiln_logical_and(is_max, is_inside), axes, false);
-    for (int i = 1; i < all->count; i++) indices = kiln_onnx_merge_axes(indices, 2 + all->count);
-    return kiln_squeeze(kiln_take_along_axis(indices, kiln_unsqueeze(first, -1), -1),
-                        KILN_AXES(-1));
+    kiln_tensor *indices = kiln_onnx_windows(kiln_reshape(iota, shape), all, end);
+    kiln_tensor *first = kiln_min(kiln_where(is_max, indices, end), axes, false),
+                *is_found = kiln_less(first, end);
+    if (kiln_onnx_integer(node, "storage_order", 0))
+        first = column_major(shape, iota, kiln_where(is_found, first, kiln_scalar_int(0)));
+    return kiln_where(is_found, first, kiln_scalar_int(-1));
 }
 
 static kiln_tensor *max_pool(onnx_node *node) {

@@ -59,9 +59,11 @@ static double source_coordinate(const resize_options *options, const resize_axis
 }
 
 static double nearest_pixel(const resize_options *options, const resize_axis *along, double x) {
+    /* With an inexact scale, a coordinate this near to a tie is one, as in onnxruntime. */
+    double half = along->has_given_scale ? 0.5 + 1e-6 : 0.5;
     switch (options->rounding) {
-    case PREFER_FLOOR: return ceil(x - 0.5);
-    case PREFER_CEIL: return floor(x + 0.5);
+    case PREFER_FLOOR: return ceil(x - half);
+    case PREFER_CEIL: return floor(x + half);
     case FLOOR: return floor(x);
     case CEIL: return ceil(x);
     default: return scale_of(along) < 1 ? ceil(x) : floor(x);
@@ -286,7 +288,7 @@ static kiln_tensor *resize(onnx_node *node) {
     resize_axis axes[KILN_MAX_RANK];
     double scales[KILN_MAX_RANK] = {0}, roi[2 * KILN_MAX_RANK] = {0};
     int count = start_axes(node, kiln_onnx_list(node, "axes"), axes);
-    bool crops = options.transformation == CROP;
+    bool crops = options.transformation == CROP && kiln_onnx_has_input(node, ROI);
     if (crops && kiln_onnx_read(node, ROI, KILN_F64, roi, KILN_LENGTH(roi)) != 2 * count)
         return ONNX_FAIL(node, KILN_E_SHAPE, "a crop needs two bounds for each axis");
     for (int i = 0; i < count && crops; i++)

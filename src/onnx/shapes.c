@@ -55,7 +55,7 @@ static kiln_tensor *size(onnx_node *node) {
                         kiln_scalar_int(kiln_onnx_product(&whole, 0, whole.rank)));
 }
 
-/* Beside a size of 0, any size would do for -1. As in onnxruntime, it is inferred from the other
+/* Beside a size of 0, any size would do for -1. It is inferred from the other
  * axes, so that [0, -1] flattens an empty batch as it does a full one. */
 static void infer_beside_zero(const kiln_shape *old, kiln_shape *wanted) {
     int64_t rest = 1, *unknown = NULL;
@@ -129,11 +129,19 @@ static kiln_tensor *tile(onnx_node *node) {
     return kiln_tile(kiln_onnx_input(node, 0), times);
 }
 
+/* As in onnxruntime, a part that adds nothing, such as an empty key-value cache, need
+ * not match the others in its other sizes. */
 static kiln_tensor *concat(onnx_node *node) {
     int axis = kiln_onnx_axis(node, kiln_onnx_integer(node, "axis", 0), rank_of(node));
     kiln_tensor **parts = kiln_allocate(node->input_count, sizeof(kiln_tensor *));
-    for (size_t i = 0; i < node->input_count && parts; i++) parts[i] = kiln_onnx_input(node, i);
-    kiln_tensor *whole = parts ? kiln_concat(parts, node->input_count, axis) : NULL;
+    if (!parts) return NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        kiln_shape shape = kiln_onnx_input_shape(node, i);
+        if (shape.rank != rank_of(node) || shape.dims[axis])
+            parts[count++] = kiln_onnx_input(node, i);
+    }
+    kiln_tensor *whole = count ? kiln_concat(parts, count, axis) : kiln_onnx_input(node, 0);
     free((void *)parts);
     return whole;
 }

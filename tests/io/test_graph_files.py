@@ -127,6 +127,7 @@ def test_a_bad_node_is_named_with_the_file_and_the_cause(load, name, change, mes
         (TEXT[:200].encode(), "invalid JSON at line"),
         (b'{"a": ' * 100_000, "invalid JSON"),
         ({"name": "a package"}, 'no "format" number'),
+        ({"format": "1"}, '"format" must be an integer'),
         ({**GRAPH, "format": 2}, "unknown format 2"),
         ({**GRAPH, "output": "nothing"}, "no input or node is named 'nothing'"),
         ({**GRAPH, "nodes": GRAPH["nodes"] * 2}, "the name 'padded' is taken"),

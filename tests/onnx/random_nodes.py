@@ -82,7 +82,7 @@ def where(d):
 
 @generates("Clip")
 def clip(d):
-    return [d.data(d.shape()), d.pick(None, d.data(())), d.pick(None, d.data(()))], {}
+    return [d.data(d.shape()), d.pick(None, d.data(())), d.pick(None, d.data((1,)))], {}
 
 
 @generates("Cast CastLike BitCast")
@@ -204,6 +204,8 @@ def concat(d):
     shape = d.shape(least=1)
     axis = d.axis(len(shape))
     parts = [d.data(d.replace(shape, axis, d.size())) for _ in range(d.between(1, 4))]
+    if parts[0].size:
+        parts.append(d.pick(None, d.data([0] * len(shape))))
     return parts, {"axis": axis}
 
 
@@ -354,14 +356,16 @@ def sliding_window(d):
         attributes["pads"] = d.pick(None, *[[d.between(0, k - 1) for k in kernel * 2]] * 2)
     dilations, pads = attributes.get("dilations") or 1, attributes.get("pads") or [0, 0] * rank
     least = (np.array(kernel) - 1) * dilations + 1 - pads[:rank] - pads[rank:]
-    return [d.between(1, 9 if rank < 3 else 4) + max(n - 1, 0) for n in least], attributes
+    least = np.maximum(least, dilations)  # so that no window lies wholly in the padding
+    return [n + d.between(0, 8 if rank < 3 else 3) for n in least.tolist()], attributes
 
 
 @generates("AveragePool LpPool MaxPool")
 def pool(d):
     sizes, attributes = sliding_window(d)
     attributes |= d.flags("ceil_mode", "count_include_pad", "storage_order")
-    sizes[0] -= sizes[0] > 1 and (attributes["strides"] or [1])[0] > 1  # the window may not fit
+    if attributes["ceil_mode"] and "ceil_mode" in d.schema.attributes and attributes["strides"]:
+        sizes[0] -= sizes[0] > 2 and attributes["strides"][0] > 1  # a lone window may overhang
     attributes |= {"p": d.pick(None, 1, 2, 3), "outputs": d.between(1, d.schema.max_output)}
     return [d.data((d.size(), d.between(1, 2), *sizes))], attributes
 

@@ -42,6 +42,11 @@ def test_sizes_from_inexact_scales(run, scale):
     assert run("Resize", x, None, np.float32([1, 1, scale]), **FLOOR).shape == wanted.shape
 
 
+def test_a_tie_survives_an_inexact_scale(run):
+    found = run("Resize", np.arange(20), None, np.float32([0.3]), nearest_mode="round_prefer_ceil")
+    assert_array_equal(found, (2 * np.arange(6) + 1) * 10 // 6)
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i1", "i4", "i8"])
 def test_interpolated_integers_round_and_saturate(run, dtype):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -96,6 +101,11 @@ def test_same_padding_allows_for_dilation(run):
 def test_an_empty_batch_is_reshaped_as_a_full_one(run, shape):
     full, empty = (run("Reshape", np.zeros((n, 4, 3)), shape).shape for n in (5, 0))
     assert empty == (0, *full[1:])
+
+
+def test_a_pad_cannot_crop_more_than_there_is(run):
+    with pytest.raises(kiln.ShapeError, match="crops more than all of axis 0"):
+        run("Pad", np.zeros(3), [-2, -2])
 
 
 def test_non_zero_of_a_scalar(run):
