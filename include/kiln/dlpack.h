@@ -1,8 +1,8 @@
 /* Sharing memory with other libraries through DLPack, without a copy.
  *
- * Shared memory is the exception to "tensors are values": what the other library writes, Kiln
- * reads when it next computes from the tensor. kiln_set_item() and kiln_assign() still change
- * only their tensor, which then stops sharing. */
+ * Shared memory is the exception to "tensors are values": the tensor shows what the other library
+ * writes. An operation on it runs at once, so that its result keeps its values. kiln_set_item() and
+ * kiln_assign() still change only their tensor, which then stops sharing. */
 #ifndef KILN_DLPACK_H
 #define KILN_DLPACK_H
 

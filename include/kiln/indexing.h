@@ -27,6 +27,21 @@ KILN_API kiln_tensor *kiln_get_item(kiln_tensor *x, const kiln_subscript *subscr
  * wins. Only `x` changes: tensors made from it earlier keep their values. */
 KILN_API kiln_status kiln_set_item(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,
                                    kiln_tensor *value);
+
+typedef enum kiln_update {
+    KILN_AT_SET,
+    KILN_AT_ADD,
+    KILN_AT_MULTIPLY,
+    KILN_AT_MAX,
+    KILN_AT_MIN
+} kiln_update;
+
+/* x.at[subscripts].add(values) and its like: a tensor that is x, with the values combined into the
+ * selected elements in order. Repeated indices all count, and in KILN_AT_SET the last wins. Once x
+ * is released, the result takes over its memory, and costs only what is written. */
+KILN_API kiln_tensor *kiln_at(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,
+                              kiln_update update, kiln_tensor *values);
+
 /* x[...] = value. */
 KILN_API kiln_status kiln_assign(kiln_tensor *x, kiln_tensor *value);
 /* The second half of x += y, given x + y. Stricter than kiln_assign(): the shapes must be equal,

@@ -12,8 +12,17 @@ typedef enum kiln_precision {
     KILN_PRECISION_TF32, /* tensor cores may round the operands to 10 bits of mantissa */
     /* As accurate as float32, but a large product may be built from six in bfloat16 on tensor
        cores. */
-    KILN_PRECISION_SPLIT
+    KILN_PRECISION_SPLIT,
+    /* Mixed precision: the operands are rounded to this half type and summed in float32. The result
+       is float32, but may be rounded likewise where it is stored between kernels. A product of
+       positions or counts, which come from integers, stays in float32. */
+    KILN_PRECISION_F16,
+    KILN_PRECISION_BF16
 } kiln_precision;
+
+/* What KILN_PRECISION_FULL means from now on for the products, convolutions and attention that this
+ * thread builds, as with PyTorch's autocast. Gives the setting that it replaces. */
+KILN_API kiln_precision kiln_set_default_precision(kiln_precision precision);
 
 /* Matrix product, [..., M, K] by [..., K, N] to [..., M, N]; leading axes broadcast, and a vector
  * operand follows NumPy's rule. KILN_E_SHAPE if the sizes disagree. */

@@ -97,6 +97,23 @@ static int set_item(PyObject *self, PyObject *key, PyObject *value) {
     return none ? 0 : -1;
 }
 
+/* at(x, key, update, values) */
+KILN_PY_FUNCTION(at) {
+    if (count != 4) return PyErr_Format(PyExc_TypeError, "at takes 4 arguments");
+    kiln_py_call call;
+    subscripts list;
+    kiln_tensor *result = NULL;
+    const kiln_py_value *a = call.values;
+    if (kiln_py_begin(&call, "at", "toi", (PyObject *[]){arguments[0], arguments[3], arguments[2]},
+                      3) &&
+        read_key(&call, arguments[1], &list))
+        KILN_PY_UNLOCKED(result = kiln_at(a[0].tensor, list.items, list.count,
+                                          (kiln_update)a[2].integer, a[1].tensor));
+    return kiln_py_end(&call, kiln_py_wrap(result));
+}
+
+PyMethodDef kiln_py_indexing[] = {KILN_PY_ROW(at, NULL), {0}};
+
 const PyType_Slot kiln_py_indexing_slots[] = {
     {Py_mp_subscript, get_item},
     {Py_mp_ass_subscript, set_item},

@@ -314,3 +314,5 @@ model_load: Callable[..., object]
 model_describe: Callable[..., tuple[list[Any], list[Any], list[Any]]]
 model_run: Callable[..., tuple[Tensor, ...]]
 model_operator: Callable[..., str | None]
+
+def at(x: Tensor, key: Any, update: int, values: TensorLike, /) -> Tensor: ...

@@ -8,6 +8,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 from kiln import (
+    _at,
     _core,
     _devices,
     _dlpack,
@@ -101,6 +102,14 @@ class Tensor(_core.TensorBase):
     def mT(self) -> Tensor:
         """The last two axes exchanged."""
         return _views.matrix_transpose(self)
+
+    @property
+    def at(self) -> _at.Indexer:
+        """`x.at[index].set(v)`, `add`, `multiply`, `max` and `min` give a changed copy of x.
+
+        Once nothing else refers to x, the copy takes over its memory, and costs what is written.
+        """
+        return _at.Indexer(self)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """Computes the tensor and copies it to a new array. `np.from_dlpack` shares instead."""

@@ -2,9 +2,8 @@
 #include "execute/capture.h"
 
 #include "base/error.h"
+#include "execute/guards.h"
 #include "execute/memory.h"
-#include "schedule/constants.h"
-#include "transform/layouts.h"
 
 #include <stdlib.h>
 
@@ -70,8 +69,9 @@ typedef struct roots {
     size_t count;
 } roots;
 
-static kiln_status list_roots(kiln_trace *trace, kiln_tensor *const *outputs, size_t count,
+static kiln_status list_roots(kiln_capture *capture, kiln_tensor *const *outputs, size_t count,
                               roots *all) {
+    kiln_trace *trace = &capture->trace;
     KILN_TRY(check_tensors("output", outputs, count));
     for (size_t i = 0; i < count; i++)
         if (!kiln_trace_resolve(outputs[i])) return kiln_earlier_failure();
@@ -80,8 +80,10 @@ static kiln_status list_roots(kiln_trace *trace, kiln_tensor *const *outputs, si
     all->items = kiln_allocate(most, sizeof(int));
     if (!all->tensors || !all->items) return KILN_E_NOMEM;
     for (size_t i = 0; i < count; i++) all->tensors[all->count++] = kiln_trace_resolve(outputs[i]);
-    for (size_t i = 0; i < trace->guard_count; i++)
-        all->tensors[all->count++] = trace->guards[i].holds;
+    for (size_t i = 0; i < trace->guard_count; i++) {
+        KILN_TRY(kiln_prepare_guard(&trace->guards[i], capture->target));
+        all->tensors[all->count++] = trace->guards[i].tensor;
+    }
     for (size_t i = 0; i < trace->input_count; i++)
         if (is_written(&trace->inputs[i]))
             all->tensors[all->count++] = trace->inputs[i].placeholder;
@@ -93,10 +95,10 @@ static kiln_status allocate_tables(kiln_capture *capture, const kiln_snapshot *s
     const kiln_trace *trace = &capture->trace;
     capture->inputs = kiln_allocate(trace->input_count, sizeof *capture->inputs);
     capture->outputs = kiln_allocate(output_count, sizeof *capture->outputs);
-    capture->guard_results = kiln_allocate(trace->guard_count, sizeof(int));
-    capture->constants = kiln_allocate(snapshot->input_count, sizeof(kiln_buffer *));
+    capture->checks = kiln_allocate(trace->guard_count, sizeof *capture->checks);
+    capture->constants = kiln_allocate(snapshot->input_count, sizeof(kiln_kept *));
     capture->draws = kiln_duplicate(snapshot->scalars, snapshot->scalar_count, sizeof(kiln_bits));
-    if (!capture->inputs || !capture->outputs || !capture->guard_results || !capture->constants ||
+    if (!capture->inputs || !capture->outputs || !capture->checks || !capture->constants ||
         !capture->draws)
         return KILN_E_NOMEM;
     capture->input_count = trace->input_count;
@@ -106,8 +108,7 @@ static kiln_status allocate_tables(kiln_capture *capture, const kiln_snapshot *s
     return KILN_OK;
 }
 
-/* A written input may be overwritten, unless a guard could yet call the write off. */
-static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
+static void describe_inputs(kiln_capture *capture) {
     const kiln_trace *trace = &capture->trace;
     for (size_t i = 0; i < trace->input_count; i++) {
         const kiln_trace_input *input = &trace->inputs[i];
@@ -117,19 +118,19 @@ static void describe_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
             .argument = -1,
             .result = -1,
             .is_stored_to = input->is_stored_to,
-            .by_kernel = input->placeholder->node->operation.kind == KILN_NODE_RESULT};
+            .by_kernel = kiln_node_is_kernel_result(input->placeholder->node)};
     }
     for (size_t i = capture->passed_count; i-- > 0;)
         capture->inputs[capture->input_of[i]].passed_at = i;
-    for (size_t i = 0; i < snapshot->item_count; i++) {
-        kiln_item *item = &snapshot->items[i];
-        if (item->kind == KILN_NODE_BUFFER)
-            capture->constants[item->argument] =
-                kiln_buffer_retain(snapshot->inputs[item->argument]);
-        if (item->kind != KILN_NODE_PLACEHOLDER) continue;
-        capture->inputs[item->node->scalar].argument = item->argument;
-        item->spare = !trace->guard_count && is_written(&trace->inputs[item->node->scalar]);
-    }
+}
+
+/* Data that the function makes anew for each capture is kept once. */
+static kiln_kept *keep_constant(kiln_buffer *buffer) {
+    enum { FEWEST_BYTES = 1024 };
+    if (buffer->bytes >= FEWEST_BYTES && !buffer->shared) return kiln_keep_contents(buffer);
+    kiln_hash key = {0};
+    kiln_make_unique(&key);
+    return kiln_kept_add(key, buffer);
 }
 
 static kiln_status check_inputs_disjoint(const kiln_capture *capture) {
@@ -147,22 +148,37 @@ static kiln_status check_inputs_disjoint(const kiln_capture *capture) {
 
 /* Weights are what the function reaches by itself and only reads. One without arguments is given
  * its data in that way, so it has none. */
-static kiln_status prepare_weights(kiln_capture *capture, kiln_snapshot *snapshot) {
-    if (!capture->passed_count) return KILN_OK;
-    for (size_t i = 0; i < snapshot->item_count; i++) {
-        kiln_item *item = &snapshot->items[i];
-        item->constant = item->kind == KILN_NODE_BUFFER && !item->shared;
-        if (item->kind != KILN_NODE_PLACEHOLDER) continue;
-        const kiln_trace_input *input = &capture->trace.inputs[item->node->scalar];
-        item->constant =
-            input->used_directly && !is_written(input) && !kiln_tensor_is_shared(input->original);
+static kiln_status mark_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
+    bool has_weights = snapshot->dag.has_weights = capture->passed_count;
+    for (kiln_item *item = snapshot->dag.items;
+         item < snapshot->dag.items + snapshot->dag.item_count; item++) {
+        if (item->kind == KILN_NODE_BUFFER) {
+            item->constant = has_weights && !item->shared;
+            if (!(capture->constants[item->argument] =
+                      keep_constant(snapshot->inputs[item->argument])))
+                return kiln_earlier_failure();
+        } else if (item->kind == KILN_NODE_PLACEHOLDER) {
+            const kiln_trace_input *input = &capture->trace.inputs[item->node->scalar];
+            capture->inputs[item->node->scalar].argument = item->argument;
+            item->spare = is_written(input);
+            item->constant = has_weights && input->used_directly && !item->spare &&
+                             !kiln_tensor_is_shared(input->original);
+        }
     }
-    kiln_mark_constants(snapshot);
-    KILN_TRY(kiln_choose_layouts(snapshot));
-    for (size_t i = 0; i < snapshot->item_count; i++)
-        if (snapshot->items[i].kind == KILN_NODE_PLACEHOLDER)
-            capture->inputs[snapshot->items[i].node->scalar].layout = snapshot->layouts[i];
     return KILN_OK;
+}
+
+/* Exported code checks after its run, so there a guard is one more result. */
+static void mark_checks(const kiln_capture *capture, kiln_dag *dag, const roots *all) {
+    const kiln_trace *trace = &capture->trace;
+    for (size_t i = 0; i < all->count; i++) dag->items[all->items[i]].wanted = false;
+    for (size_t i = 0; i < all->count; i++) {
+        size_t guard = i - capture->output_count;
+        kiln_item *item = &dag->items[all->items[i]];
+        *(guard < trace->guard_count && trace->guards[guard].message && !capture->target
+              ? &item->checked
+              : &item->wanted) = true;
+    }
 }
 
 static bool overwrites(const kiln_program *program, int argument) {
@@ -180,9 +196,15 @@ static void describe_results(kiln_capture *capture, const roots *all) {
     for (size_t i = 0; i < capture->output_count; i++)
         capture->outputs[i] =
             (kiln_captured_output){signature_of(all->tensors[i]), output_of[*item++]};
-    for (size_t i = 0; i < trace->guard_count; i++) capture->guard_results[i] = output_of[*item++];
+    for (size_t i = 0; i < trace->guard_count; i++) {
+        const kiln_tensor *checked = trace->guards[i].tensor;
+        capture->checks[i] = (kiln_captured_check){
+            (capture->target ? output_of : capture->schedule.input_of)[*item++], checked->dtype,
+            (size_t)kiln_tensor_size(checked)};
+    }
     for (size_t i = 0; i < trace->input_count; i++) {
         kiln_captured_input *input = &capture->inputs[i];
+        if (input->argument >= 0) input->layout = capture->schedule.layouts[input->argument];
         if (!is_written(&trace->inputs[i])) continue;
         input->result = output_of[*item++];
         input->overwritten =
@@ -190,24 +212,69 @@ static void describe_results(kiln_capture *capture, const roots *all) {
     }
 }
 
-static kiln_status compile(kiln_capture *capture, kiln_snapshot *snapshot, const roots *all,
-                           size_t output_count) {
+static kiln_status begin_history(const kiln_capture *capture, kiln_history *history) {
+    size_t count = 0;
+    int64_t *sizes = kiln_allocate(capture->passed_count, KILN_MAX_RANK * sizeof *sizes);
+    if (!sizes) return KILN_E_NOMEM;
+    for (size_t i = 0; i < capture->passed_count; i++) {
+        const kiln_shape *shape = &capture->inputs[capture->input_of[i]].signature.shape;
+        for (int axis = 0; axis < shape->rank; axis++) sizes[count++] = shape->dims[axis];
+    }
+    kiln_status status = kiln_history_begin(history, sizes, count);
+    free(sizes);
+    return status;
+}
+
+/* Sizes that vary change some choices, so the first graph is scheduled again as later ones will be.
+ */
+static kiln_status start_history(kiln_capture *first) {
+    if (!(first->history = kiln_history_create())) return KILN_E_NOMEM;
+    KILN_TRY(begin_history(first, first->history));
+    first->graph.dag.has_varying_sizes = true;
+    kiln_status status = kiln_schedule_rehearse(&first->graph.dag, first->history);
+    kiln_history_end(first->history);
+    kiln_snapshot_free(&first->graph, NULL, NULL);
+    return status;
+}
+
+kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier) {
+    pthread_mutex_lock(&earlier->weights_lock);
+    kiln_status status = earlier->history ? KILN_OK : start_history(earlier);
+    kiln_history_release(capture->history);
+    capture->history = kiln_history_retain(earlier->history);
+    pthread_mutex_unlock(&earlier->weights_lock);
+    capture->is_general = true;
+    return status;
+}
+
+static kiln_status schedule(kiln_capture *capture) {
+    kiln_schedule_options options = {!capture->is_general || capture->target, capture->history};
+    capture->graph.dag.has_varying_sizes = !options.specialized;
+    if (options.history) KILN_TRY(begin_history(capture, options.history));
+    kiln_status status = kiln_schedule_make(&capture->graph, options, &capture->schedule);
+    if (options.history) kiln_history_end(options.history);
+    return status;
+}
+
+static kiln_status compile(kiln_capture *capture, const roots *all, size_t output_count) {
+    kiln_snapshot *snapshot = &capture->graph;
     KILN_TRY(kiln_snapshot_take(snapshot, capture->trace.id, all->tensors, all->count, all->items));
-    snapshot->target = capture->target;
-    snapshot->has_fixed_sizes = !capture->is_general || capture->target;
-    for (size_t i = 0; i < snapshot->item_count && capture->target; i++)
-        if (snapshot->items[i].kind == KILN_NODE_TRANSFER ||
-            snapshot->items[i].kind == KILN_NODE_COLLECTIVE)
+    snapshot->dag.target = capture->target;
+    for (size_t i = 0; i < snapshot->dag.item_count && capture->target; i++)
+        if (snapshot->dag.items[i].kind == KILN_NODE_TRANSFER ||
+            snapshot->dag.items[i].kind == KILN_NODE_COLLECTIVE)
             return kiln_fail(KILN_E_ARGUMENT, "export: the function moves data between devices");
     KILN_TRY(allocate_tables(capture, snapshot, output_count));
-    describe_inputs(capture, snapshot);
+    describe_inputs(capture);
     KILN_TRY(check_inputs_disjoint(capture));
-    KILN_TRY(prepare_weights(capture, snapshot));
-    KILN_TRY(kiln_schedule_make(snapshot, &capture->schedule));
+    KILN_TRY(mark_inputs(capture, snapshot));
+    mark_checks(capture, &snapshot->dag, all);
+    KILN_TRY(schedule(capture));
     describe_results(capture, all);
     if (capture->target) return KILN_OK;
-    capture->kept = kiln_allocate(kiln_capture_buffer_count(capture), sizeof(kiln_buffer *));
-    if (!capture->kept) return KILN_E_NOMEM;
+    kiln_program *checks = capture->schedule.checks.program;
+    if (checks && !(capture->check_replay = kiln_replay_create(checks)))
+        return kiln_earlier_failure();
     capture->replay = kiln_replay_create(capture->schedule.program);
     return capture->replay ? KILN_OK : kiln_earlier_failure();
 }
@@ -222,11 +289,10 @@ static void release_placeholders(kiln_capture *capture) {
 kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *outputs,
                                    size_t count) {
     roots all = {0};
-    kiln_snapshot snapshot = {0};
-    kiln_status status = list_roots(&capture->trace, outputs, count, &all);
+    kiln_status status = list_roots(capture, outputs, count, &all);
     kiln_trace_end(&capture->trace);
-    if (status == KILN_OK) status = compile(capture, &snapshot, &all, count);
-    kiln_snapshot_free(&snapshot, NULL, NULL);
+    if (status == KILN_OK) status = compile(capture, &all, count);
+    if (capture->history) kiln_snapshot_free(&capture->graph, NULL, NULL);
     kiln_trace_release_tensors(&capture->trace);
     release_placeholders(capture);
     free((void *)all.tensors);
@@ -239,24 +305,24 @@ void kiln_capture_free(kiln_capture *capture) {
     if (!capture) return;
     kiln_trace_free(&capture->trace);
     kiln_replay_free(capture->replay);
-    kiln_program_release(capture->schedule.program);
-    kiln_program_release(capture->schedule.setup);
+    kiln_replay_free(capture->check_replay);
+    kiln_folded_free(&capture->schedule.setup, &capture->folded);
+    kiln_schedule_release(&capture->schedule);
+    kiln_snapshot_free(&capture->graph, NULL, NULL);
+    kiln_history_release(capture->history);
     for (size_t i = 0; i < capture->input_count; i++) {
         kiln_release(capture->inputs[i].fixed);
         kiln_packed_free(&capture->inputs[i].packed);
     }
-    for (size_t i = 0; capture->kept && i < kiln_capture_buffer_count(capture); i++)
-        kiln_buffer_release(capture->kept[i]);
-    free((void *)capture->kept);
     pthread_mutex_destroy(&capture->weights_lock);
-    for (size_t i = 0; i < capture->argument_count; i++) kiln_buffer_release(capture->constants[i]);
+    for (size_t i = 0; i < capture->argument_count; i++) kiln_kept_release(capture->constants[i]);
     release_placeholders(capture);
     free(capture->sharded_inputs);
     free(capture->sharded_outputs);
     free(capture->input_of);
     free(capture->inputs);
     free(capture->outputs);
-    free(capture->guard_results);
+    free(capture->checks);
     free((void *)capture->constants);
     free(capture->draws);
     free(capture);

@@ -4,7 +4,7 @@
 
 #include <kiln/jit.h>
 
-#include "execute/packed_memory.h"
+#include "execute/weights.h"
 #include "graph/composite.h"
 #include "graph/trace.h"
 #include "schedule/schedule.h"
@@ -36,6 +36,13 @@ typedef struct kiln_captured_output {
     int result;
 } kiln_captured_output;
 
+/* The integers that a guard checks. */
+typedef struct kiln_captured_check {
+    int position; /* among the program's inputs; of an export, among its outputs */
+    kiln_dtype dtype;
+    size_t count;
+} kiln_captured_check;
+
 /* How a tensor that goes in or comes out is composite. */
 typedef struct kiln_arrangement {
     kiln_device *device; /* NULL if it is not */
@@ -52,21 +59,23 @@ struct kiln_capture {
     kiln_device *target; /* for an export: see kiln_snapshot */
     kiln_trace trace;    /* only its guards and `random` outlast the capturing */
     bool has_ended, is_general;
+    /* Of the function's captures for other sizes. The first keeps its graph instead, to show to the
+     * history if a second comes. */
+    kiln_history *history;
+    kiln_snapshot graph;
     size_t *input_of; /* for each argument */
     size_t passed_count, input_count, output_count;
     kiln_captured_input *inputs;
     kiln_captured_output *outputs;
-    int *guard_results;
+    kiln_captured_check *checks; /* one for each guard */
 
     kiln_schedule schedule;
-    kiln_replay *replay;
+    kiln_replay *replay, *check_replay;
     size_t argument_count;
     /* The program's inputs that the function made for itself; NULL for all others. */
-    kiln_buffer **constants;
-    /* The arguments with which the setup last ran, and after them its outputs. The lock guards
-     * these and the packed inputs. */
-    kiln_buffer **kept;
-    pthread_mutex_t weights_lock;
+    kiln_kept **constants;
+    kiln_folded folded;
+    pthread_mutex_t weights_lock; /* guards that, the packed inputs and the history */
     /* For each of its scalars, which draw of a replay gives the key. */
     kiln_bits *draws;
     size_t scalar_count;
@@ -74,12 +83,16 @@ struct kiln_capture {
 
 /* That its program takes. */
 static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
-    return capture->argument_count + capture->schedule.kept_count;
+    return capture->argument_count + capture->schedule.setup.output_count +
+           capture->schedule.checks.output_count;
 }
 
 /* Whether a user's kernel stores to an input whose shared memory overlaps another's. A program
  * takes its inputs to be disjoint, so it would miss those stores. */
 bool kiln_capture_inputs_overlap(const kiln_capture *capture, kiln_tensor *const *passed);
+
+/* Before `capture` ends: it is of the same function as `earlier`, for other sizes. */
+kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier);
 
 /* The public functions, for ordinary tensors, and with the capture and its state checked. */
 kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,

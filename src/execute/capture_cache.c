@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
+#include "execute/capture.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -91,12 +92,16 @@ static bool differ_only_in_sizes(const entry *a, const entry *b) {
     return differ;
 }
 
-static bool holds_other_sizes(kiln_capture_cache *cache, const entry *fresh) {
+static kiln_status follow_other_sizes(kiln_capture_cache *cache, const entry *fresh) {
     pthread_mutex_lock(&cache->lock);
-    const entry *each = cache->first;
-    while (each && !differ_only_in_sizes(each, fresh)) each = each->next;
+    entry *earlier = cache->first;
+    while (earlier && !differ_only_in_sizes(earlier, fresh)) earlier = earlier->next;
+    if (earlier) earlier->references++;
     pthread_mutex_unlock(&cache->lock);
-    return each;
+    if (!earlier) return KILN_OK;
+    kiln_status status = kiln_capture_follow(fresh->cached.capture, earlier->cached.capture);
+    kiln_cached_capture_release(&earlier->cached);
+    return status;
 }
 
 static void insert(kiln_capture_cache *cache, entry *fresh) {
@@ -128,8 +133,8 @@ const kiln_cached_capture *kiln_capture_cache_add(kiln_capture_cache *cache, uin
     for (size_t i = 0; i < input_count; i++)
         fresh->inputs[i] = (input_type){kiln_tensor_device(inputs[i]), kiln_tensor_dtype(inputs[i]),
                                         kiln_tensor_shape(inputs[i])};
-    if (holds_other_sizes(cache, fresh)) kiln_capture_generalize(capture);
-    if (kiln_capture_end(capture, outputs, output_count) != KILN_OK) {
+    if (follow_other_sizes(cache, fresh) != KILN_OK ||
+        kiln_capture_end(capture, outputs, output_count) != KILN_OK) {
         free(fresh);
         return NULL;
     }

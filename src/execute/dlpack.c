@@ -9,6 +9,7 @@
 #include "execute/memory.h"
 #include "graph/compose.h"
 #include "graph/tensor.h"
+#include "graph/trace.h"
 #include "runtime/buffer.h"
 
 #include <stdio.h>
@@ -138,6 +139,7 @@ static kiln_tensor *borrow(const kiln_dl_tensor *from, bool read_only, void (*gi
     if (!found.row_major) {
         kiln_view view = kiln_strided_view(&found.shape, found.strides.dims, found.first);
         tensor = kiln_viewed(tensor, &view);
+        if (tensor && !kiln_trace_id()) tensor->node->shows_shared = found.span > 0;
     }
     tensor = kiln_scope_return(scope, tensor);
     if (tensor) {

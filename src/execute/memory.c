@@ -8,15 +8,11 @@ static size_t bytes_of(const kiln_tensor *tensor) {
     return (size_t)kiln_shape_size(&tensor->shape) * kiln_dtype_size(tensor->dtype);
 }
 
-/* Whether it only rearranges, or is, memory that another library can write. */
+/* Whether another library can write to its memory, or to that which it is a strided view of. */
 static bool shows_shared_memory(kiln_tensor *tensor, bool *is_view) {
     kiln_graph_lock();
-    const kiln_node *node = tensor->node;
-    *is_view = !node->buffer;
-    while (!node->buffer &&
-           (node->operation.kind == KILN_NODE_VIEW || node->operation.kind == KILN_NODE_RESHAPE))
-        node = node->sources[0];
-    bool shared = node->buffer && node->buffer->shared;
+    *is_view = !tensor->node->buffer;
+    bool shared = kiln_node_is_shared(tensor->node);
     kiln_graph_unlock();
     return shared && !kiln_trace_id();
 }
@@ -143,19 +139,4 @@ kiln_status kiln_read(kiln_tensor *tensor, void *out, size_t bytes) {
     kiln_status status = kiln_buffer_read(buffer, 0, out, bytes);
     kiln_buffer_release(buffer);
     return status;
-}
-
-kiln_status kiln_require(kiln_tensor *holds, kiln_status status, const char *message) {
-    if (!holds) return kiln_earlier_failure();
-    if (holds->composite) {
-        kiln_scope scope = kiln_scope_open();
-        status = kiln_require(kiln_composite_whole(holds), status, message);
-        kiln_scope_close(scope);
-        return status;
-    }
-    if (holds->node->trace && kiln_trace_current())
-        return kiln_trace_add_guard(kiln_trace_current(), holds, status, message);
-    uint8_t value;
-    KILN_TRY(kiln_read(holds, &value, 1));
-    return value ? KILN_OK : kiln_fail(status, "%s", message);
 }

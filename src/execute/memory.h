@@ -4,10 +4,6 @@
 
 #include "graph/primitives.h"
 
-/* Fails with `status` and `message` unless the single bool in `holds` is true: at once, or, if it
- * depends on the inputs of a capture, at each replay. */
-kiln_status kiln_require(kiln_tensor *holds, kiln_status status, const char *message);
-
 /* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
  * is first copied when another tensor could see a write to it, unless it is already `shared`. */
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);

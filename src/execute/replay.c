@@ -2,6 +2,8 @@
 #include "execute/capture.h"
 
 #include "base/error.h"
+#include "execute/evaluate.h"
+#include "execute/guards.h"
 #include "execute/memory.h"
 #include "graph/random.h"
 
@@ -86,37 +88,9 @@ static kiln_status take_arguments(run *self) {
                 KILN_TRY(take_argument(self, input));
         }
     for (size_t i = 0; i < capture->argument_count; i++)
-        if (capture->constants[i]) self->arguments[i] = kiln_buffer_retain(capture->constants[i]);
+        if (capture->constants[i])
+            self->arguments[i] = kiln_buffer_retain(capture->constants[i]->buffer);
     kiln_random_replay(&capture->trace.random, capture->draws, capture->scalar_count, self->keys);
-    return KILN_OK;
-}
-
-/* The capture holds the memory that the setup read, so a write to a weight goes to other memory. */
-static bool is_setup_stale(const run *self) {
-    const kiln_program *setup = self->capture->schedule.setup;
-    for (size_t i = 0; i < setup->slot_count; i++) {
-        int input = setup->slots[i].input;
-        if (input >= 0 && (self->arguments[input] != self->capture->kept[input] ||
-                           self->arguments[input]->shared))
-            return true;
-    }
-    return !self->capture->kept[self->capture->argument_count];
-}
-
-static kiln_status run_setup(run *self) {
-    kiln_capture *capture = self->capture;
-    const kiln_program *setup = capture->schedule.setup;
-    for (size_t i = 0; i < kiln_capture_buffer_count(capture); i++) {
-        kiln_buffer_release(capture->kept[i]);
-        capture->kept[i] = NULL;
-    }
-    KILN_TRY(
-        kiln_program_run(setup, self->arguments, NULL, capture->kept + capture->argument_count));
-    for (size_t i = 0; i < setup->slot_count; i++) {
-        int input = setup->slots[i].input;
-        if (input >= 0 && !self->arguments[input]->shared)
-            capture->kept[input] = kiln_buffer_retain(self->arguments[input]);
-    }
     return KILN_OK;
 }
 
@@ -126,21 +100,28 @@ static kiln_status take_weights(run *self) {
         kiln_captured_input *input = &capture->inputs[i];
         if (!input->layout.rank) continue;
         KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, true, &input->packed));
-        self->arguments[input->argument] = kiln_buffer_retain(input->packed.buffer);
+        self->arguments[input->argument] = kiln_buffer_retain(input->packed.kept->buffer);
     }
-    if (capture->schedule.kept_count && is_setup_stale(self)) KILN_TRY(run_setup(self));
-    for (size_t i = capture->argument_count; i < kiln_capture_buffer_count(capture); i++)
-        self->arguments[i] = kiln_buffer_retain(capture->kept[i]);
+    KILN_TRY(kiln_fold_weights(&capture->schedule.setup, self->arguments, &capture->folded));
+    for (size_t i = 0; i < capture->schedule.setup.output_count; i++)
+        self->arguments[capture->argument_count + i] =
+            kiln_buffer_retain(capture->folded.outputs[i]->buffer);
     return KILN_OK;
 }
 
+/* Before the main program runs, so that a bad index leaves every tensor as it was. */
 static kiln_status check_guards(const run *self) {
-    const kiln_trace *trace = &self->capture->trace;
-    for (size_t i = 0; i < trace->guard_count; i++) {
-        uint8_t holds;
-        if (trace->guards[i].status == KILN_OK) continue;
-        KILN_TRY(kiln_buffer_read(self->results[self->capture->guard_results[i]], 0, &holds, 1));
-        if (!holds) return kiln_fail(trace->guards[i].status, "%s", trace->guards[i].message);
+    const kiln_capture *capture = self->capture;
+    kiln_buffer **outputs =
+        self->arguments + capture->argument_count + capture->schedule.setup.output_count;
+    if (capture->check_replay)
+        KILN_TRY(kiln_replay_run(capture->check_replay, self->arguments, self->keys, outputs));
+    for (size_t i = 0; i < capture->trace.guard_count; i++) {
+        const kiln_guard *guard = &capture->trace.guards[i];
+        const kiln_captured_check *check = &capture->checks[i];
+        if (guard->message)
+            KILN_TRY(kiln_check_buffer(self->arguments[check->position], check->dtype, check->count,
+                                       guard->allowed, guard->message));
     }
     return KILN_OK;
 }
@@ -180,8 +161,9 @@ static kiln_status replay(run *self, kiln_tensor **outputs) {
     kiln_status status = take_weights(self);
     pthread_mutex_unlock(&capture->weights_lock);
     KILN_TRY(status);
-    KILN_TRY(kiln_replay_run(capture->replay, self->arguments, self->keys, self->results));
     KILN_TRY(check_guards(self));
+    KILN_TRY(kiln_replay_run(capture->replay, self->arguments, self->keys, self->results));
+    KILN_TRY(kiln_await_shared(self->arguments, capture->argument_count));
     for (size_t i = 0; i < capture->input_count; i++)
         if (capture->inputs[i].result >= 0) KILN_TRY(write_back(self, &capture->inputs[i]));
     for (size_t i = 0; i < capture->output_count; i++) {

@@ -78,7 +78,7 @@ static kiln_status place_input(exporter *self, size_t slot) {
     const kiln_capture *capture = self->capture;
     int argument = self->program->slots[slot].input;
     if (capture->constants[argument])
-        return add_weight(self, slot, kiln_buffer_retain(capture->constants[argument]));
+        return add_weight(self, slot, kiln_buffer_retain(capture->constants[argument]->buffer));
     size_t at = 0;
     while (capture->inputs[at].argument != argument) at++;
     for (size_t i = capture->passed_count; i-- > 0;)
@@ -89,7 +89,7 @@ static kiln_status place_input(exporter *self, size_t slot) {
     if (!input->layout.rank) return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
     kiln_packed packed = {0};
     KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, false, &packed));
-    kiln_status status = add_weight(self, slot, kiln_buffer_retain(packed.buffer));
+    kiln_status status = add_weight(self, slot, kiln_buffer_retain(packed.kept->buffer));
     kiln_packed_free(&packed);
     return status;
 }
@@ -167,7 +167,7 @@ static void print_epilogue(exporter *self) {
     for (size_t i = 0; i < capture->trace.guard_count; i++)
         kiln_print_line(
             &self->body, "  REQUIRE(%s);",
-            address_of(self, slot_of_result(self->program, capture->guard_results[i]), end));
+            address_of(self, slot_of_result(self->program, capture->checks[i].position), end));
     for (size_t i = 0; i < capture->output_count; i++) {
         size_t slot = slot_of_result(self->program, capture->outputs[i].result),
                bytes = self->program->slots[slot].bytes;

@@ -131,7 +131,14 @@ kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask) {
 
 kiln_tensor *kiln_reduce(kiln_op op, kiln_tensor *x, uint32_t mask) {
     x = kiln_widen(x);
-    return mask ? kiln_graph_reduce(op, x, mask, KILN_PRECISION_FULL) : x;
+    return mask ? kiln_graph_reduce(op, x, mask) : x;
+}
+
+kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,
+                                 kiln_tensor *indices) {
+    if (!values) return NULL;
+    kiln_scatter scatter = {KILN_OP_NOP, order, 1, .view.shape = *kiln_shape_of(values)};
+    return kiln_graph_scatter(&scatter, base, values, &indices);
 }
 
 kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask) {

@@ -60,6 +60,9 @@ kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask);
 
 /* As kiln_graph_reduce(), but the mask may be empty, and half types give float32. */
 kiln_tensor *kiln_reduce(kiln_op op, kiln_tensor *x, uint32_t mask);
-/* Of a float32 or float64 tensor, keeping the axes. */
+/* The vector `base`, with base[indices[i]] = values[i]. */
+kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,
+                                 kiln_tensor *indices);
+/* The mean of a float32 or float64 tensor, keeping the axes. */
 kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask);
 #endif

@@ -1,10 +1,18 @@
-/* The meaning of each composite node, in plainer ones. A device or a mesh that has no way of its
- * own to run a node runs this, and the tests hold every other way to it. */
+/* The meaning of contraction, attention and scatter, in plainer nodes. The tests hold the kernels
+ * to these, and a device or mesh that has no better way runs them. Each takes the arguments of its
+ * primitive. */
 #ifndef KILN_GRAPH_DECOMPOSE_H
 #define KILN_GRAPH_DECOMPOSE_H
 
-#include "graph/tensor.h"
+#include "graph/primitives.h"
 
-kiln_tensor *kiln_decompose(const kiln_primitive *primitive);
+kiln_tensor *kiln_decompose_contraction(kiln_tensor *a, kiln_tensor *b, uint32_t axes,
+                                        kiln_dtype dtype);
+kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
+                                      kiln_tensor *lengths, kiln_attention_options options,
+                                      kiln_tensor **log_sum_exp);
+/* It compares every write with every element, so it is only for small cases. */
+kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *base,
+                                    kiln_tensor *values, kiln_tensor *const *indices);
 
 #endif

@@ -1,9 +1,15 @@
 /* The life of graph nodes, and the lock over them. */
 #include "graph/node.h"
 
+#include "graph/pending.h"
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+const char *const kiln_node_names[KILN_NODE_KINDS] = {
+    "buffer",  "placeholder", "constant",   "iota",   "random",      "map",       "view", "reshape",
+    "pad",     "concat",      "update",     "reduce", "contraction", "attention", "scan", "gather",
+    "scatter", "transfer",    "collective", "call",   "result",      "packed"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t loan_ended = PTHREAD_COND_INITIALIZER;
@@ -16,7 +22,7 @@ void kiln_graph_unlock(void) {
     dead_nodes = NULL;
     pthread_mutex_unlock(&lock);
     while (dead) {
-        kiln_node *next = dead->next_dead;
+        kiln_node *next = dead->older;
         kiln_buffer_release(dead->buffer);
         kiln_executable_release(kiln_called_executable(&dead->operation));
         free(dead);
@@ -44,6 +50,8 @@ kiln_node *kiln_node_create(kiln_operation operation, const kiln_shape *shape) {
     node->operation = operation;
     node->sources = (kiln_node **)(operation.dims + words);
     node->references = 1;
+    static _Thread_local uint32_t made;
+    node->serial = made++;
     return node;
 }
 
@@ -54,12 +62,14 @@ kiln_node *kiln_node_of_buffer(kiln_buffer *buffer, kiln_dtype dtype, const kiln
     if (!node) return NULL;
     node->sources = NULL;
     node->buffer = kiln_buffer_retain(buffer);
+    kiln_count_node_memory(buffer->bytes);
     return node;
 }
 
 static void drop_reference(kiln_node *node, kiln_node **dying) {
     if (!node || --node->references) return;
-    node->next_dead = *dying;
+    kiln_unlist_pending(node);
+    node->older = *dying;
     *dying = node;
 }
 
@@ -69,10 +79,10 @@ void kiln_node_release_locked(kiln_node *node) {
     drop_reference(node, &dying);
     while (dying) {
         kiln_node *dead = dying;
-        dying = dead->next_dead;
+        dying = dead->older;
         for (size_t i = 0; dead->sources && i < dead->operation.source_count; i++)
             drop_reference(dead->sources[i], &dying);
-        dead->next_dead = dead_nodes;
+        dead->older = dead_nodes;
         dead_nodes = dead;
     }
 }
@@ -85,6 +95,8 @@ void kiln_node_release(kiln_node *node) {
 
 void kiln_node_fulfil(kiln_node *node, kiln_buffer *buffer) {
     if (node->buffer) return;
+    kiln_unlist_pending(node);
+    kiln_count_node_memory(buffer->bytes);
     node->buffer = kiln_buffer_retain(buffer);
     for (size_t i = 0; i < node->operation.source_count; i++)
         kiln_node_release_locked(node->sources[i]);

@@ -3,16 +3,22 @@
 #include "graph/primitives.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "graph/composite.h"
+#include "graph/decompose.h"
+#include "graph/pending.h"
 #include "graph/structure.h"
 #include "graph/trace.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+_Thread_local bool kiln_is_rewriting;
+
 static bool is_empty(const kiln_tensor *x) { return kiln_shape_size(&x->shape) == 0; }
 
 kiln_tensor *kiln_graph_alias(kiln_tensor *x) {
+    if (!x) return NULL;
     return x->composite ? kiln_composite_alias(x) : kiln_tensor_wrap(kiln_tensor_node(x));
 }
 
@@ -20,6 +26,22 @@ kiln_tensor *kiln_graph_alias(kiln_tensor *x) {
 static kiln_operation operation_on(const kiln_tensor *x, kiln_node_kind kind) {
     return (kiln_operation){
         .kind = kind, .dtype = x->dtype, .device = x->device, .source_count = 1};
+}
+
+static bool link_sources(kiln_node *node, kiln_tensor *const *tensors) {
+    size_t count = node->operation.source_count;
+    for (size_t i = 0; i < count && kiln_trace_id(); i++)
+        if (!kiln_trace_resolve(tensors[i])) return false;
+    kiln_graph_lock();
+    for (size_t i = 0; i < count; i++) {
+        kiln_node *source = node->sources[i] = kiln_trace_resolve(tensors[i])->node;
+        source->references++;
+        node->reads_shared |= kiln_node_reads_shared(source);
+        if (source->trace > node->trace) node->trace = source->trace;
+    }
+    if (!kiln_trace_id() && !node->trace && !kiln_is_rewriting) kiln_list_pending(node);
+    kiln_graph_unlock();
+    return true;
 }
 
 static kiln_tensor *add_node(const kiln_primitive *primitive) {
@@ -32,13 +54,9 @@ static kiln_tensor *add_node(const kiln_primitive *primitive) {
         memcpy(kiln_attributes(&node->operation), primitive->attributes,
                operation->attribute_count * sizeof(int64_t));
     kiln_executable_retain(kiln_called_executable(&node->operation));
-    for (size_t i = 0; i < operation->source_count; i++) {
-        kiln_node *source = node->sources[i] = kiln_tensor_node(primitive->sources[i]);
-        if (!source) {
-            kiln_node_release(node);
-            return NULL;
-        }
-        if (source->trace > node->trace) node->trace = source->trace;
+    if (operation->source_count && !link_sources(node, primitive->sources)) {
+        kiln_node_release(node);
+        return NULL;
     }
     return kiln_tensor_wrap(node);
 }
@@ -85,8 +103,7 @@ static kiln_tensor *constant_for(const kiln_primitive *primitive, kiln_bits valu
 /* On ordinary tensors. */
 static kiln_tensor *simplified(const kiln_primitive *primitive) {
     const kiln_operation *own = &primitive->operation;
-    kiln_tensor *const *sources = primitive->sources, *sum;
-    const int64_t *attributes = primitive->attributes;
+    kiln_tensor *const *sources = primitive->sources;
     kiln_bits value;
     if (kiln_shape_size(primitive->shape) == 0) return constant_for(primitive, 0);
     switch (own->kind) {
@@ -105,11 +122,6 @@ static kiln_tensor *simplified(const kiln_primitive *primitive) {
     case KILN_NODE_UPDATE:
         return add_view(*primitive, sources[1]->shape.rank, sources[1]->shape.dims);
     case KILN_NODE_CONCAT: return add_concat(*primitive);
-    case KILN_NODE_REDUCE:
-        if (own->op == KILN_OP_ADD &&
-            kiln_sum_around_padding(sources[0], (uint32_t)attributes[0], attributes[1], &sum))
-            return sum;
-        break;
     case KILN_NODE_GATHER:
         if (is_empty(sources[0])) return constant_for(primitive, 0);
         break;
@@ -269,26 +281,65 @@ kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_te
     return apply(operation, &base->shape, (kiln_tensor *[]){base, value}, packed);
 }
 
-bool kiln_graph_is_update(kiln_tensor *tensor) {
+bool kiln_graph_is_write(kiln_tensor *tensor) {
     if (tensor->composite) return true;
     kiln_graph_lock();
-    bool is_update = tensor->node->operation.kind == KILN_NODE_UPDATE;
+    kiln_node_kind kind = tensor->node->operation.kind;
     kiln_graph_unlock();
-    return is_update;
+    return kind == KILN_NODE_UPDATE || kind == KILN_NODE_SCATTER;
 }
 
-kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes,
-                               kiln_precision precision) {
-    if (!x) return NULL;
+static kiln_shape reduced_shape(const kiln_tensor *x, uint32_t axes) {
     kiln_shape shape = x->shape;
     for (int i = 0; i < shape.rank; i++)
         if (axes >> i & 1) shape.dims[i] = 1;
+    return shape;
+}
+
+kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes) {
+    if (!x) return NULL;
+    kiln_shape shape = reduced_shape(x, axes);
     if (is_empty(x))
         return kiln_graph_constant(x->device, x->dtype, &shape, kiln_op_identity(op, x->dtype));
     kiln_operation operation = operation_on(x, KILN_NODE_REDUCE);
     operation.op = op;
-    operation.attribute_count = 2;
-    return apply(operation, &shape, &x, (int64_t[]){axes, precision});
+    operation.attribute_count = 1;
+    return apply(operation, &shape, &x, &(int64_t){axes});
+}
+
+kiln_tensor *kiln_graph_contract(kiln_tensor *a, kiln_tensor *b, uint32_t axes, kiln_dtype dtype,
+                                 kiln_precision precision) {
+    if (!a || !b) return NULL;
+    kiln_shape shape = reduced_shape(a, axes);
+    if (is_empty(a))
+        return kiln_graph_constant(b->composite ? b->device : a->device, dtype, &shape, 0);
+    kiln_operation operation = {KILN_NODE_CONTRACTION, KILN_OP_ADD,       dtype,
+                                .device = a->device,   .source_count = 2, .attribute_count = 2};
+    return apply(operation, &shape, (kiln_tensor *[]){a, b}, (int64_t[]){axes, precision});
+}
+
+kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln_tensor *lengths,
+                                  kiln_attention_options options, kiln_tensor **log_sum_exp) {
+    if (log_sum_exp) *log_sum_exp = NULL;
+    if (!logits || !values) return NULL;
+    int last = logits->shape.rank - 1;
+    kiln_tensor *sources[] = {logits, values, lengths};
+    /* A kernel needs keys to loop over, and a composite tensor has no second result. */
+    if (logits->shape.dims[last] < 2 || is_empty(logits) || is_empty(values) ||
+        (log_sum_exp && kiln_any_composite(sources, KILN_LENGTH(sources))))
+        return kiln_decompose_attention(logits, values, lengths, options, log_sum_exp);
+    kiln_shape shape = logits->shape;
+    shape.dims[last] = values->shape.dims[last];
+    kiln_operation operation = operation_on(logits, KILN_NODE_ATTENTION);
+    operation.source_count = lengths ? 3 : 2;
+    operation.attribute_count = 3;
+    kiln_tensor *result =
+        apply(operation, &shape, sources,
+              (int64_t[]){options.causal, options.masked_rows, options.precision});
+    if (!log_sum_exp || !result) return result;
+    shape.dims[last] = 1;
+    *log_sum_exp = apply(operation_on(result, KILN_NODE_RESULT), &shape, &result, NULL);
+    return *log_sum_exp ? result : NULL;
 }
 
 kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis) {
@@ -310,17 +361,34 @@ kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows) {
     return apply(operation, &shape, (kiln_tensor *[]){x, rows}, NULL);
 }
 
-kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length) {
-    if (!rows) return NULL;
-    if (is_empty(rows))
-        return kiln_graph_constant(rows->device, KILN_I32, &KILN_SHAPE(length), (kiln_bits)-1);
-    if (kiln_shape_size(&rows->shape) > INT32_MAX) {
-        kiln_fail(KILN_E_LIMIT, "a write through index tensors can name at most 2^31 - 1 places");
-        return NULL;
+kiln_tensor *kiln_graph_scatter(const kiln_scatter *scatter, kiln_tensor *base, kiln_tensor *values,
+                                kiln_tensor *const *indices) {
+    if (!base || !values) return NULL;
+    if (is_empty(values) || is_empty(base)) return kiln_graph_alias(base);
+    int count = scatter->index_count;
+    bool may_repeat = values->shape.dims[0] > 1 || scatter->order == KILN_SCATTER_PERMUTES;
+    int64_t packed[2 + 4 * KILN_MAX_RANK] = {may_repeat ? scatter->order : KILN_SCATTER_UNIQUE,
+                                             count};
+    kiln_tensor *sources[2 + KILN_MAX_RANK] = {base, values};
+    for (int k = 0; k < count; k++) {
+        packed[2 + k] = scatter->axes[k];
+        sources[2 + k] = indices[k];
     }
-    kiln_operation operation = operation_on(rows, KILN_NODE_LAST_WRITER);
-    operation.dtype = KILN_I32;
-    return apply(operation, &KILN_SHAPE(length), &rows, NULL);
+    kiln_operation operation = operation_on(base, KILN_NODE_SCATTER);
+    operation.op = scatter->op;
+    operation.source_count = 2 + (size_t)count;
+    operation.attribute_count =
+        2 + (size_t)count + pack_view(&scatter->view, base->shape.rank, packed + 2 + count);
+    return apply(operation, &base->shape, sources, packed);
+}
+
+kiln_scatter kiln_scatter_unpack(kiln_op op, const int64_t *packed, const kiln_shape *values,
+                                 int base_rank) {
+    kiln_packed_scatter own = kiln_unpack_scatter(packed);
+    kiln_scatter scatter = {op, own.order, own.index_count,
+                            .view = kiln_view_unpack(values, own.view, base_rank)};
+    for (int k = 0; k < own.index_count; k++) scatter.axes[k] = (int)own.axes[k];
+    return scatter;
 }
 
 static const kiln_delegate *delegate_of(const kiln_device *a, const kiln_device *b) {
@@ -334,7 +402,7 @@ kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value) {
     return kiln_tensor_set_node(target, kiln_tensor_node(value));
 }
 
-kiln_tensor *kiln_to(kiln_tensor *tensor, kiln_device *device) {
+kiln_tensor *kiln_graph_to(kiln_tensor *tensor, kiln_device *device) {
     if (!tensor || !device) return NULL;
     kiln_bits value;
     if (kiln_graph_is_constant(tensor, &value))

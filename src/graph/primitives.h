@@ -59,15 +59,14 @@ kiln_tensor *kiln_graph_pad(kiln_tensor *x, const int64_t *before, const int64_t
 kiln_tensor *kiln_graph_concat(kiln_tensor *const *parts, size_t count, int axis);
 /* `base`, with `value` in the elements that `view` names, each of them once. */
 kiln_tensor *kiln_graph_update(kiln_tensor *base, const kiln_view *view, kiln_tensor *value);
-bool kiln_graph_is_update(kiln_tensor *tensor);
+/* Whether the tensor may be a pending update or scatter. */
+bool kiln_graph_is_write(kiln_tensor *tensor);
 
-/* Folds the axes whose bits are set with add, mul, max or min, and keeps them with size 1. The
- * type stays, and is not a half type or bool. The scheduler finds a contraction in the sum of a
- * product: write it as a `mul` of expanded operands in their own type followed by a cast to the
- * accumulator's, if they are half types; otherwise cast first. The product is not rounded. */
-kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes, kiln_precision precision);
-/* The sum of a * b over the axes whose bits are set, which it keeps with size 1. The operands have
- * one shape, and are converted to `dtype`: f32, f64, i32 or i64. The products are not rounded. */
+/* Reduces the axes whose bits are set with add, mul, max or min, and keeps them with size 1. The
+ * type stays, and is not a half type or bool. */
+kiln_tensor *kiln_graph_reduce(kiln_op op, kiln_tensor *x, uint32_t axes);
+/* The sum of a * b over such axes. The operands are views of one shape, as in [M, N, K] for a
+ * matmul. They are converted to `dtype`, which is f32, f64, i32 or i64, and then multiplied. */
 kiln_tensor *kiln_graph_contract(kiln_tensor *a, kiln_tensor *b, uint32_t axes, kiln_dtype dtype,
                                  kiln_precision precision);
 
@@ -87,20 +86,50 @@ typedef struct kiln_attention_options {
 /* softmax(logits) @ values, for [..., queries, keys] and [..., keys, width]. It has the type of the
  * logits, f32 or f64. Those are usually a contraction with elementwise work after it, which the
  * kernel computes a tile at a time. Unless `lengths` is NULL, it is an i32 [..., 1, 1] that says
- * how many keys count. */
+ * how many keys count. Unless `log_sum_exp` is NULL, it receives that of each query: [..., queries,
+ * 1]. */
 kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln_tensor *lengths,
-                                  kiln_attention_options options);
+                                  kiln_attention_options options, kiln_tensor **log_sum_exp);
 
 /* Running add or mul, of the same types. Each line along the axis is one sequential loop. */
 kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis);
 
 /* result[i..., j...] = x[rows[i...], j...], for i32 or i64 rows. One out of range gives 0. */
 kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows);
-/* The heart of a scatter: an i32 vector of `length` that holds, for each row, the last position
- * at which the vector `rows` names it, or -1. Rows out of range are ignored. */
-kiln_tensor *kiln_graph_last_writer(kiln_tensor *rows, int64_t length);
+
+/* What is known of the indices of a scatter. */
+typedef enum kiln_scatter_order {
+    KILN_SCATTER_SEQUENTIAL, /* nothing: they may repeat, and the writes take effect in order */
+    KILN_SCATTER_SORTED,     /* equal ones are neighbours */
+    KILN_SCATTER_ATOMIC,     /* they may repeat, but any order gives the same result */
+    KILN_SCATTER_UNIQUE,
+    KILN_SCATTER_PERMUTES /* they set each element once, so the base is not read */
+} kiln_scatter_order;
+
+/* Write i combines values[i, ...] into the elements of the base that `view` names, moved along
+ * axes[k] by indices[k][i]. A write with an index out of range is dropped. For x[:, p] += v, `axes`
+ * is {1}, and the view has the axes [writes, x's first]. */
+typedef struct kiln_scatter {
+    kiln_op op; /* add, mul, max or min; or nop, to set. Half types are combined in float32. */
+    kiln_scatter_order order;
+    int index_count, axes[KILN_MAX_RANK];
+    kiln_view view; /* with the shape of the values, and a step of 0 along their first axis */
+} kiln_scatter;
+
+/* The indices are i32 or i64 vectors. */
+kiln_tensor *kiln_graph_scatter(const kiln_scatter *scatter, kiln_tensor *base, kiln_tensor *values,
+                                kiln_tensor *const *indices);
+/* From the attributes of a node. */
+kiln_scatter kiln_scatter_unpack(kiln_op op, const int64_t *packed, const kiln_shape *values,
+                                 int base_rank);
 
 /* Makes `target` stand for the value of `value`, of the same shape, type and device. */
 kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value);
+
+/* kiln_to(), which stays lazy whatever it reads. */
+kiln_tensor *kiln_graph_to(kiln_tensor *tensor, kiln_device *device);
+
+/* Set while a graph pass builds nodes, which belong to no tensor and are never computed alone. */
+extern _Thread_local bool kiln_is_rewriting;
 
 #endif

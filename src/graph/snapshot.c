@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "graph/packed.h"
 #include "graph/trace.h"
 
 #include <stdlib.h>
@@ -18,7 +19,7 @@ typedef struct walk {
     uint64_t visit;
     frame *frames;
     size_t depth, capacity;
-    bool met_loan;
+    bool met_loan, met_packed;
 } walk;
 
 static size_t pending_sources(const kiln_node *node) {
@@ -33,25 +34,22 @@ static kiln_status enter(walk *self, kiln_node *node) {
     if (!KILN_RESERVE(self->frames, self->capacity, self->depth + 1)) return KILN_E_NOMEM;
     node->visit = self->visit;
     self->met_loan |= node->lent;
+    self->met_packed |= node->operation.kind == KILN_NODE_PACKED && !node->buffer;
     self->frames[self->depth++] = (frame){node, 0};
     return KILN_OK;
 }
 
-static kiln_status add_item(kiln_snapshot *snapshot, kiln_node *node) {
+static kiln_status add_item(kiln_dag *dag, kiln_node *node) {
     size_t count = pending_sources(node);
-    if (snapshot->item_count == INT32_MAX || count > INT32_MAX)
-        return kiln_fail(KILN_E_LIMIT, "one evaluation can have at most 2^31 - 1 operations");
-    if (!KILN_RESERVE(snapshot->items, snapshot->item_capacity, snapshot->item_count + 1) ||
-        !KILN_RESERVE(snapshot->sources, snapshot->source_capacity, snapshot->source_count + count))
-        return KILN_E_NOMEM;
-    node->position = (int)snapshot->item_count++;
-    snapshot->items[node->position] =
-        (kiln_item){node, node->buffer ? KILN_NODE_BUFFER : node->operation.kind,
-                    snapshot->source_count, (int)count, .argument = -1};
-    for (size_t i = 0; i < count; i++) {
-        int source = snapshot->sources[snapshot->source_count++] = node->sources[i]->position;
-        snapshot->items[source].consumer_count++;
-    }
+    if (count > INT32_MAX)
+        return kiln_fail(KILN_E_LIMIT, "an operation can have at most 2^31 - 1 operands");
+    node->position = (int)dag->item_count;
+    int *sources =
+        kiln_dag_add(dag, (kiln_item){node, node->buffer ? KILN_NODE_BUFFER : node->operation.kind,
+                                      .source_count = (int)count, .argument = -1, node->serial});
+    if (!sources) return kiln_earlier_failure();
+    for (size_t i = 0; i < count; i++)
+        dag->items[sources[i] = node->sources[i]->position].consumer_count++;
     return KILN_OK;
 }
 
@@ -62,11 +60,11 @@ static kiln_status add_all_below(walk *self, kiln_node *root) {
         if (top->next_source < pending_sources(top->node)) {
             KILN_TRY(enter(self, top->node->sources[top->next_source++]));
         } else {
-            KILN_TRY(add_item(self->snapshot, top->node));
+            KILN_TRY(add_item(&self->snapshot->dag, top->node));
             self->depth--;
         }
     }
-    self->snapshot->items[root->position].wanted = true;
+    self->snapshot->dag.items[root->position].wanted = true;
     return KILN_OK;
 }
 
@@ -74,8 +72,8 @@ static kiln_status walk_tensors(walk *self, kiln_tensor *const *tensors, size_t 
                                 int *positions) {
     static uint64_t last_visit; /* guarded by the graph lock */
     self->visit = ++last_visit;
-    self->met_loan = false;
-    self->snapshot->item_count = self->snapshot->source_count = 0;
+    self->met_loan = self->met_packed = false;
+    self->snapshot->dag.item_count = self->snapshot->dag.source_count = 0;
     uint64_t capturing = kiln_trace_id();
     for (size_t i = 0; i < count; i++) {
         kiln_node *node = tensors[i]->node;
@@ -97,7 +95,7 @@ static bool is_common_constant(kiln_dtype dtype, kiln_bits bits) {
 
 /* The base of a write that is asked for, where nothing else can see its memory. */
 static void find_spare_input(kiln_snapshot *snapshot, int update) {
-    kiln_item *base = &snapshot->items[kiln_item_source(snapshot, update, 0)];
+    kiln_item *base = &snapshot->dag.items[kiln_item_source(&snapshot->dag, update, 0)];
     if (base->kind != KILN_NODE_BUFFER || base->visible || base->shared) return;
     const kiln_buffer *buffer = base->node->buffer;
     if (buffer->read_only || buffer->references > 2) return; /* the node's and the snapshot's */
@@ -111,6 +109,8 @@ static void take_arguments(kiln_snapshot *snapshot, kiln_item *item) {
         kiln_buffer *buffer = node->buffer ? kiln_buffer_retain(node->buffer) : NULL;
         item->aligned = !buffer || buffer->address % KILN_VECTOR_ALIGNMENT == 0;
         item->shared = buffer && buffer->shared;
+        item->padded = node->operation.kind == KILN_NODE_PAD &&
+                       !*kiln_attributes(&node->operation) && !node->exposed && !item->shared;
         item->argument = (int)snapshot->input_count;
         snapshot->inputs[snapshot->input_count++] = buffer;
     } else if (item->kind == KILN_NODE_RANDOM ||
@@ -124,7 +124,7 @@ static void take_arguments(kiln_snapshot *snapshot, kiln_item *item) {
 static void hash_item(kiln_snapshot *snapshot, const kiln_item *item) {
     const kiln_operation *operation = &item->node->operation;
     kiln_hash so_far = snapshot->hash, *hash = &so_far; /* a copy can stay in registers */
-    bool is_input = kiln_item_is_input(item);
+    bool is_input = kiln_item_is_input(item) && !item->padded;
     uint64_t flags = (uint64_t)item->wanted | item->visible << 1 | item->aligned << 2 |
                      item->shared << 3 | (item->argument < 0) << 4;
     kiln_hash_word(hash, flags | (uint64_t)item->kind << 5 | (uint64_t)operation->dtype << 10 |
@@ -138,26 +138,42 @@ static void hash_item(kiln_snapshot *snapshot, const kiln_item *item) {
     const int64_t *dims = operation->dims;
     for (size_t i = 0; i < words; i++) kiln_hash_word(hash, (uint64_t)dims[i]);
     for (int i = 0; i < item->source_count; i++)
-        kiln_hash_word(hash, (uint64_t)snapshot->sources[item->first_source + (size_t)i]);
+        kiln_hash_word(hash, (uint64_t)snapshot->dag.sources[item->first_source + (size_t)i]);
     snapshot->hash = so_far;
 }
 
 static kiln_status hold_items(kiln_snapshot *snapshot) {
-    size_t count = snapshot->item_count;
+    size_t count = snapshot->dag.item_count;
     if (!count) return KILN_OK;
     snapshot->scalars = kiln_allocate(count, sizeof(kiln_bits) + sizeof(kiln_buffer *));
     if (!snapshot->scalars) return KILN_E_NOMEM;
     snapshot->inputs = (kiln_buffer **)(snapshot->scalars + count);
     for (size_t i = 0; i < count; i++) {
-        kiln_item *item = &snapshot->items[i];
+        kiln_item *item = &snapshot->dag.items[i];
         item->visible = !snapshot->trace && item->node->references > (size_t)item->consumer_count;
         item->node->references++;
         take_arguments(snapshot, item);
         hash_item(snapshot, item);
-        if (item->kind == KILN_NODE_UPDATE && item->wanted && !snapshot->trace)
+        if (item->wanted && !snapshot->trace && kiln_item_is_write(&snapshot->dag, (int)i))
             find_spare_input(snapshot, (int)i);
     }
     return KILN_OK;
+}
+
+/* Lets go of the graph lock meanwhile, so the walk has to be made again. */
+static kiln_status unpack_weights(const kiln_dag *dag) {
+    const kiln_item *end = dag->items + dag->item_count;
+    for (const kiln_item *item = dag->items; item < end; item++)
+        if (item->kind == KILN_NODE_PACKED) item->node->references++;
+    kiln_graph_unlock();
+    kiln_status status = KILN_OK;
+    for (const kiln_item *item = dag->items; item < end; item++) {
+        if (item->kind != KILN_NODE_PACKED) continue;
+        if (status == KILN_OK) status = kiln_unpack_node(item->node);
+        kiln_node_release(item->node);
+    }
+    kiln_graph_lock();
+    return status;
 }
 
 kiln_status kiln_snapshot_take(kiln_snapshot *snapshot, uint64_t trace, kiln_tensor *const *tensors,
@@ -166,10 +182,14 @@ kiln_status kiln_snapshot_take(kiln_snapshot *snapshot, uint64_t trace, kiln_ten
     walk self = {.snapshot = snapshot};
     kiln_graph_lock();
     kiln_status status;
-    while ((status = walk_tensors(&self, tensors, count, positions)) == KILN_OK && self.met_loan)
-        kiln_graph_await_loans();
+    while ((status = walk_tensors(&self, tensors, count, positions)) == KILN_OK) {
+        if (self.met_loan)
+            kiln_graph_await_loans();
+        else if (!self.met_packed || (status = unpack_weights(&snapshot->dag)) != KILN_OK)
+            break;
+    }
     if (status == KILN_OK) status = hold_items(snapshot);
-    if (status != KILN_OK) snapshot->item_count = 0;
+    if (status != KILN_OK) snapshot->dag.item_count = 0;
     kiln_graph_unlock();
     free(self.frames);
     return status;
@@ -177,10 +197,10 @@ kiln_status kiln_snapshot_take(kiln_snapshot *snapshot, uint64_t trace, kiln_ten
 
 void kiln_snapshot_free(kiln_snapshot *snapshot, const int *output_of,
                         kiln_buffer *const *outputs) {
-    if (snapshot->item_count) {
+    if (snapshot->dag.item_count) {
         kiln_graph_lock();
-        for (size_t i = 0; i < snapshot->item_count; i++) {
-            const kiln_item *item = &snapshot->items[i];
+        for (size_t i = 0; i < snapshot->dag.item_count; i++) {
+            const kiln_item *item = &snapshot->dag.items[i];
             if (outputs && output_of[i] >= 0) kiln_node_fulfil(item->node, outputs[output_of[i]]);
             if (item->spare && item->kind == KILN_NODE_BUFFER) {
                 item->node->lent = false;
@@ -191,9 +211,7 @@ void kiln_snapshot_free(kiln_snapshot *snapshot, const int *output_of,
         kiln_graph_unlock();
     }
     for (size_t i = 0; i < snapshot->input_count; i++) kiln_buffer_release(snapshot->inputs[i]);
-    free(snapshot->items);
-    free(snapshot->sources);
+    kiln_dag_free(&snapshot->dag);
     free(snapshot->scalars);
-    free(snapshot->layouts);
     *snapshot = (kiln_snapshot){0};
 }

@@ -8,15 +8,9 @@
 
 enum { DEEPEST = 8 };
 
-static kiln_shape shape_of(const kiln_node *node) {
-    kiln_shape shape = {node->operation.rank};
-    memcpy(shape.dims, node->operation.dims, (size_t)shape.rank * sizeof *shape.dims);
-    return shape;
-}
-
 /* Of a lazy view. */
 static kiln_view view_of(const kiln_node *node) {
-    kiln_shape shape = shape_of(node);
+    kiln_shape shape = kiln_operation_shape(&node->operation);
     return kiln_view_unpack(&shape, kiln_attributes(&node->operation),
                             node->sources[0]->operation.rank);
 }
@@ -28,8 +22,7 @@ static bool is_lazy_op(const kiln_node *node, kiln_op op) {
     return is_lazy(node, KILN_NODE_MAP) && node->operation.op == op;
 }
 
-/* The axis of `from` that a reshape leaves as this axis of `to`, or -1. */
-static int same_axis(const kiln_shape *to, int axis, const kiln_shape *from) {
+int kiln_axis_before_reshape(const kiln_shape *to, int axis, const kiln_shape *from) {
     for (int i = 0; i < from->rank; i++)
         if (from->dims[i] == to->dims[axis] && kiln_stride_of(from, i) == kiln_stride_of(to, axis))
             return i;
@@ -48,7 +41,7 @@ uint32_t kiln_repeats_of_view(const kiln_view *view, uint32_t source) {
 uint32_t kiln_repeats_of_reshape(const kiln_shape *to, const kiln_shape *from, uint32_t source) {
     uint32_t repeats = 0;
     for (int i = 0; i < to->rank && source; i++) {
-        int old = same_axis(to, i, from);
+        int old = kiln_axis_before_reshape(to, i, from);
         repeats |= (uint32_t)(to->dims[i] <= 1 || (old >= 0 && source >> old & 1)) << i;
     }
     return repeats;
@@ -62,7 +55,8 @@ static uint32_t repeats_of(const kiln_node *node, int depth) {
         return kiln_repeats_of_view(&view, repeats_of(node->sources[0], depth + 1));
     }
     if (is_lazy(node, KILN_NODE_RESHAPE)) {
-        kiln_shape to = shape_of(node), from = shape_of(node->sources[0]);
+        kiln_shape to = kiln_operation_shape(&node->operation),
+                   from = kiln_operation_shape(&node->sources[0]->operation);
         return kiln_repeats_of_reshape(&to, &from, repeats_of(node->sources[0], depth + 1));
     }
     if (!is_lazy(node, KILN_NODE_MAP) && !is_lazy(node, KILN_NODE_CONSTANT)) return 0;
@@ -82,106 +76,82 @@ uint32_t kiln_repeats(kiln_tensor *x) {
     return repeats;
 }
 
-typedef struct span {
-    int64_t start, end;
-} span;
+static kiln_interval interval_of_type(kiln_dtype dtype) {
+    return (kiln_interval){(int64_t)kiln_bits_lowest(dtype),
+                           dtype == KILN_U64 ? INT64_MAX : (int64_t)kiln_bits_highest(dtype)};
+}
 
-/* Outside it, along the axis, the node is +0. Padding is remembered after it has been realized. */
-static span filled_span(const kiln_node *node, int axis, int depth) {
-    const kiln_operation *operation = &node->operation;
-    span whole = {0, operation->dims[axis]};
-    const int64_t *attributes = kiln_attributes(operation);
-    if (operation->kind == KILN_NODE_PAD && !attributes[0] && !node->exposed &&
-        !(node->buffer && node->buffer->shared))
-        return (span){attributes[1 + axis], whole.end - attributes[1 + operation->rank + axis]};
-    if (node->buffer || depth == DEEPEST) return whole;
-    if (is_lazy_op(node, KILN_OP_CAST)) return filled_span(node->sources[0], axis, depth + 1);
-    if (is_lazy(node, KILN_NODE_RESHAPE)) {
-        kiln_shape to = shape_of(node), from = shape_of(node->sources[0]);
-        int old = same_axis(&to, axis, &from);
-        return old < 0 ? whole : filled_span(node->sources[0], old, depth + 1);
+static const kiln_interval anything = {INT64_MIN, INT64_MAX};
+
+static kiln_interval interval_of(const kiln_node *node, int depth);
+
+static kiln_interval interval_of_map(const kiln_node *node, int depth) {
+    size_t count = node->operation.source_count;
+    kiln_interval a = interval_of(node->sources[count == 3], depth + (int)count);
+    kiln_interval b = count > 1 ? interval_of(node->sources[count - 1], depth + (int)count) : a,
+                  sum;
+    switch (node->operation.op) {
+    case KILN_OP_CAST: return a;
+    case KILN_OP_MAX: return (kiln_interval){kiln_most(a.low, b.low), kiln_most(a.high, b.high)};
+    case KILN_OP_MIN: return (kiln_interval){kiln_least(a.low, b.low), kiln_least(a.high, b.high)};
+    case KILN_OP_SELECT:
+        return (kiln_interval){kiln_least(a.low, b.low), kiln_most(a.high, b.high)};
+    case KILN_OP_ADD:
+        return __builtin_add_overflow(a.low, b.low, &sum.low) ||
+                       __builtin_add_overflow(a.high, b.high, &sum.high)
+                   ? anything
+                   : sum;
+    default: return anything;
     }
-    if (!is_lazy(node, KILN_NODE_VIEW)) return whole;
-    kiln_view view = view_of(node);
-    if (view.step[axis] <= 0 || kiln_view_follower(&view, view.axis[axis]) != axis) return whole;
-    span source = filled_span(node->sources[0], view.axis[axis], depth + 1);
-    return (span){kiln_view_reach(&view, axis, source.start),
-                  kiln_view_reach(&view, axis, source.end)};
 }
 
-typedef struct padded_product {
-    kiln_tensor *padded, *other;
-    kiln_dtype sums;
-    uint32_t axes;
-    kiln_precision precision;
-    int axis;
-    span filled;
-} padded_product;
-
-/* Gives references to the factors, the padded one first, if at least a quarter of the work can go.
- */
-static bool find_padding(const kiln_node *node, padded_product *found, kiln_node *factors[2]) {
-    if (is_lazy_op(node, KILN_OP_CAST)) node = node->sources[0];
-    if (!is_lazy_op(node, KILN_OP_MUL)) return false;
-    for (int side = 0; side < 2; side++)
-        for (found->axis = 0; found->axis < node->operation.rank; found->axis++) {
-            span filled = found->filled = filled_span(node->sources[side], found->axis, 0);
-            if (filled.end - filled.start > node->operation.dims[found->axis] * 3 / 4 ||
-                node->operation.dims[found->axis] == 1)
-                continue;
-            for (int k = 0; k < 2; k++) (factors[k] = node->sources[side ^ k])->references++;
-            return true;
-        }
-    return false;
+static kiln_interval interval_of(const kiln_node *node, int depth) {
+    const kiln_operation *own = &node->operation;
+    if (kiln_dtype_is_float(own->dtype) || own->dtype == KILN_U64) return anything;
+    kiln_interval any = interval_of_type(own->dtype), found = any;
+    if (node->buffer || depth >= 2 * DEEPEST) return any;
+    if (own->kind == KILN_NODE_CONSTANT) found.low = found.high = (int64_t)node->scalar;
+    if (own->kind == KILN_NODE_IOTA) found = (kiln_interval){0, own->size - 1};
+    if (own->kind == KILN_NODE_MAP) found = interval_of_map(node, depth);
+    if (own->kind == KILN_NODE_VIEW || own->kind == KILN_NODE_RESHAPE ||
+        (own->kind == KILN_NODE_REDUCE && (own->op == KILN_OP_MAX || own->op == KILN_OP_MIN)))
+        found = interval_of(node->sources[0], depth + 1);
+    return kiln_interval_contains(any, found) ? found : any;
 }
 
-static kiln_tensor *sum_of(const padded_product *p, kiln_tensor *a, kiln_tensor *b) {
-    return kiln_graph_reduce(KILN_OP_ADD, kiln_cast(kiln_map2(KILN_OP_MUL, a, b), p->sums), p->axes,
-                             p->precision);
+/* The source whose values are those of the node, less `*offset`; or NULL. */
+static kiln_node *shifted_source(const kiln_node *node, int64_t *offset) {
+    *offset = 0;
+    if (is_lazy(node, KILN_NODE_RESHAPE)) return node->sources[0];
+    if (is_lazy_op(node, KILN_OP_CAST))
+        return kiln_dtype_is_signed(node->sources[0]->operation.dtype) &&
+                       node->operation.dtype == KILN_I64
+                   ? node->sources[0]
+                   : NULL;
+    if (!is_lazy_op(node, KILN_OP_ADD) || !is_lazy(node->sources[1], KILN_NODE_CONSTANT) ||
+        (node->operation.dtype != KILN_I32 && node->operation.dtype != KILN_I64))
+        return NULL;
+    *offset = (int64_t)node->sources[1]->scalar;
+    return node->sources[0];
 }
 
-/* Zero times NaN or infinity is NaN, so the other operand is still summed: once for each of its own
- * elements. */
-static kiln_tensor *sum_over_zeros(const padded_product *p, span zeros) {
-    kiln_tensor *other = kiln_narrowed(p->other, p->axis, zeros.start, zeros.end - zeros.start);
-    if (!other) return NULL;
-    kiln_shape whole = other->shape;
-    for (int i = 0; i < whole.rank; i++)
-        if (p->axes >> i & 1) whole.dims[i] = 1;
-    other = kiln_collapsed(other, kiln_repeats(other));
-    return kiln_broadcast(sum_of(p, other, other ? kiln_like(other, 0) : NULL), &whole);
-}
-
-bool kiln_sum_around_padding(kiln_tensor *x, uint32_t axes, kiln_precision precision,
-                             kiln_tensor **sum) {
-    enum { FEWEST_POINTS = 1 << 16 };
-    kiln_node *node = kiln_shape_size(&x->shape) >= FEWEST_POINTS ? kiln_tensor_node(x) : NULL,
-              *factors[2];
-    if (!node) return false;
-    padded_product p = {.sums = x->dtype, axes, precision};
+kiln_tensor *kiln_simplify_range_check(kiln_tensor *x, kiln_interval *allowed, bool *is_needed) {
+    enum { SMALL = 1 << 30 }; /* so that nothing below can wrap */
+    kiln_node *top = kiln_tensor_node(x), *node = top;
+    if (!top) return NULL;
     kiln_graph_lock();
-    bool is_found = find_padding(node, &p, factors);
-    kiln_node_release_locked(node);
+    *is_needed = node->operation.size && !kiln_interval_contains(*allowed, interval_of(node, 0));
+    const kiln_interval small = {-SMALL, SMALL - 1};
+    int64_t offset;
+    for (kiln_node *below;
+         kiln_interval_contains(small, *allowed) && (below = shifted_source(node, &offset)) &&
+         kiln_interval_contains(small, (kiln_interval){offset, offset});
+         node = below)
+        *allowed = (kiln_interval){allowed->low - offset, allowed->high - offset};
+    node->references++;
+    kiln_node_release_locked(top);
     kiln_graph_unlock();
-    if (!is_found) return false;
-
-    kiln_scope scope = kiln_scope_open();
-    p.padded = kiln_tensor_wrap(factors[0]);
-    p.other = kiln_tensor_wrap(factors[1]);
-    int64_t start = p.filled.start, length = p.filled.end - start;
-    kiln_tensor *parts[] = {sum_over_zeros(&p, (span){0, start}),
-                            sum_of(&p, kiln_narrowed(p.padded, p.axis, start, length),
-                                   kiln_narrowed(p.other, p.axis, start, length)),
-                            sum_over_zeros(&p, (span){p.filled.end, x->shape.dims[p.axis]})};
-    *sum = kiln_scope_return(
-        scope, axes >> p.axis & 1
-                   ? kiln_map2(KILN_OP_ADD, parts[1], kiln_map2(KILN_OP_ADD, parts[0], parts[2]))
-                   : kiln_graph_concat(parts, KILN_LENGTH(parts), p.axis));
-    return true;
-}
-
-static int64_t bytes_of(const kiln_node *node) {
-    return node->operation.size * (int64_t)kiln_dtype_size(node->operation.dtype);
+    return kiln_tensor_wrap(node);
 }
 
 /* Takes a reference to each node down to the smallest, and gives the position of that. */
@@ -196,7 +166,8 @@ static int find_smallest(kiln_node **chain) {
         chain[last + 1] = node->sources[0];
         /* After a reshape, a transfer could not go straight into a concatenation. */
         if (!is_lazy(node, KILN_NODE_RESHAPE) &&
-            bytes_of(chain[last + 1]) <= bytes_of(chain[smallest]))
+            kiln_operation_bytes(&chain[last + 1]->operation) <=
+                kiln_operation_bytes(&chain[smallest]->operation))
             smallest = last + 1;
     }
     for (int i = 1; i <= smallest; i++) chain[i]->references++;
@@ -217,7 +188,7 @@ kiln_tensor *kiln_transferred(kiln_tensor *x, kiln_device *device) {
     }
     for (int i = smallest; i-- > 0; kiln_node_release(chain[i])) {
         kiln_operation again = chain[i]->operation;
-        kiln_shape shape = shape_of(chain[i]);
+        kiln_shape shape = kiln_operation_shape(&chain[i]->operation);
         again.device = device;
         if (moved)
             moved = kiln_graph_append(again, &shape, &moved, kiln_attributes(&chain[i]->operation));

@@ -10,10 +10,22 @@ uint32_t kiln_repeats(kiln_tensor *x);
 uint32_t kiln_repeats_of_view(const kiln_view *view, uint32_t source);
 uint32_t kiln_repeats_of_reshape(const kiln_shape *to, const kiln_shape *from, uint32_t source);
 
-/* The sum of `x` over `axes`, leaving out the work on an operand's zero padding. False, with
- * nothing done, if it is no product of such an operand. */
-bool kiln_sum_around_padding(kiln_tensor *x, uint32_t axes, kiln_precision precision,
-                             kiln_tensor **sum);
+/* The axis of `from` that a reshape leaves as this axis of `to`, or -1. */
+int kiln_axis_before_reshape(const kiln_shape *to, int axis, const kiln_shape *from);
+
+/* Both ends are included. */
+typedef struct kiln_interval {
+    int64_t low, high;
+} kiln_interval;
+
+static inline bool kiln_interval_contains(kiln_interval outer, kiln_interval inner) {
+    return outer.low <= inner.low && inner.high <= outer.high;
+}
+
+/* For a check that the integers `x` are within `*allowed`. Gives the tensor to check instead, and
+ * changes the interval to suit: `position + 1` is checked as `position`. Sets `*is_needed` to false
+ * where the check cannot fail, as after a clip. */
+kiln_tensor *kiln_simplify_range_check(kiln_tensor *x, kiln_interval *allowed, bool *is_needed);
 
 /* The tensor on another ordinary device. What only spreads its source out is redone there. */
 kiln_tensor *kiln_transferred(kiln_tensor *x, kiln_device *device);

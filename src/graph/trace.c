@@ -26,8 +26,8 @@ void kiln_trace_release_tensors(kiln_trace *trace) {
     trace->table = NULL;
     trace->input_count = trace->table_size = 0;
     for (size_t i = 0; i < trace->guard_count; i++) {
-        kiln_release(trace->guards[i].holds);
-        trace->guards[i].holds = NULL;
+        kiln_release(trace->guards[i].tensor);
+        trace->guards[i].tensor = NULL;
     }
 }
 
@@ -94,20 +94,18 @@ kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor) {
     return input->placeholder;
 }
 
-kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,
+kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *tensor, kiln_interval allowed,
                                  const char *message) {
-    size_t bytes = strlen(message) + 1;
     if (!KILN_RESERVE(trace->guards, trace->guard_capacity, trace->guard_count + 1))
         return KILN_E_NOMEM;
-    char *copy = kiln_allocate(bytes, 1);
-    if (!copy) return KILN_E_NOMEM;
-    memcpy(copy, message, bytes);
-    trace->guards[trace->guard_count++] = (kiln_guard){kiln_retain(holds), status, copy};
+    char *copy = message ? kiln_duplicate_text(message) : NULL;
+    if (message && !copy) return KILN_E_NOMEM;
+    trace->guards[trace->guard_count++] = (kiln_guard){kiln_retain(tensor), allowed, copy};
     return KILN_OK;
 }
 
 kiln_tensor *kiln_trace_last_effect(const kiln_trace *trace) {
     for (size_t i = trace->guard_count; i-- > 0;)
-        if (trace->guards[i].status == KILN_OK) return trace->guards[i].holds;
+        if (!trace->guards[i].message) return trace->guards[i].tensor;
     return NULL;
 }

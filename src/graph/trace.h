@@ -6,7 +6,7 @@
 #define KILN_GRAPH_TRACE_H
 
 #include "graph/random.h"
-#include "graph/tensor.h"
+#include "graph/structure.h"
 
 typedef struct kiln_trace_input {
     kiln_tensor *original, *placeholder;
@@ -16,11 +16,11 @@ typedef struct kiln_trace_input {
     bool is_stored_to;     /* by a user's kernel */
 } kiln_trace_input;
 
-/* A kiln_require() that waits for a replay. With KILN_OK it is an effect, which is only
- * computed. */
+/* A range check that waits for a replay. With no message it is an effect, which is only computed.
+ */
 typedef struct kiln_guard {
-    kiln_tensor *holds;
-    kiln_status status;
+    kiln_tensor *tensor;
+    kiln_interval allowed;
     char *message;
 } kiln_guard;
 
@@ -49,7 +49,7 @@ uint64_t kiln_trace_id(void);
 kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original);
 /* The tensor that this thread means by `tensor`. Passes NULL on. */
 kiln_tensor *kiln_trace_resolve(kiln_tensor *tensor);
-kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *holds, kiln_status status,
+kiln_status kiln_trace_add_guard(kiln_trace *trace, kiln_tensor *tensor, kiln_interval allowed,
                                  const char *message);
 /* NULL if there is none. */
 kiln_tensor *kiln_trace_last_effect(const kiln_trace *trace);

@@ -287,6 +287,20 @@ void kiln_indices_reverse(kiln_indices *table, int variable) {
         }
 }
 
+/* Each stride must be longer than all the shorter ones can reach together. */
+bool kiln_index_is_injective(const kiln_indices *table, kiln_index index) {
+    const kiln_index_sum *sum = &table->sums[index];
+    const kiln_summand *first = table->summands + sum->first, *end = first + sum->count;
+    for (const kiln_summand *own = first; own < end; own++) {
+        int64_t reach = 0;
+        for (const kiln_summand *other = first; other < end; other++)
+            if (other != own && llabs(other->factor) <= llabs(own->factor))
+                reach += llabs(other->factor) * greatest_value(table, other);
+        if (reach >= llabs(own->factor)) return false;
+    }
+    return !sum->non_affine;
+}
+
 int64_t kiln_index_stride(const kiln_indices *table, kiln_index index, int variable) {
     const kiln_index_sum *sum = &table->sums[index];
     for (size_t i = 0; i < sum->count; i++) {

@@ -88,6 +88,9 @@ kiln_division kiln_index_divide(kiln_indices *table, kiln_index index, int64_t d
 /* Makes the variable count the other way, in every sum. */
 void kiln_indices_reverse(kiln_indices *table, int variable);
 
+/* Whether different values of its variables are sure to give different values of the index. */
+bool kiln_index_is_injective(const kiln_indices *table, kiln_index index);
+
 /* The factor of the variable's own summand, or 0. */
 int64_t kiln_index_stride(const kiln_indices *table, kiln_index index, int variable);
 

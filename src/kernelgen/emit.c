@@ -1,6 +1,7 @@
 /* A kernel's grid, axes and statements. The grid is (row tiles, column tiles, outer by splits) for
- * a contraction, and has its first two the other way round for all else. With panels, the outer
- * axis comes first, so that one tile of rows meets every panel while it is in the cache. */
+ * a contraction, and has its first two the other way round for maps and reductions. With panels,
+ * the outer axis comes first, so that one tile of rows meets every panel while it is in the cache.
+ */
 #include "kernelgen/emitter.h"
 
 #include "base/error.h"
@@ -10,104 +11,106 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* The numbers that a group owns. */
-enum { SIZE, TILE, TILES, ITERATIONS, ITERATIONS_PER_SPLIT };
-
-static kiln_ref apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b) {
-    return kiln_ir_binary(e->ir, op, a, b);
+static kiln_ref size_of(kiln_emitter *e, kiln_role role) {
+    return kiln_emit_group_number(e, role, KILN_SIZE, kiln_plan_size(e->plan, role));
 }
-
-static kiln_ref constant(kiln_emitter *e, int64_t value) {
-    return kiln_ir_int(e->ir, e->index_type, value);
-}
-
-static int grid_axis(const kiln_emitter *e, int axis) { return (axis + e->plan->has_panels) % 3; }
 
 static kiln_ref program_id(kiln_emitter *e, int axis) {
-    return kiln_ir_cast(e->ir, e->index_type, kiln_ir_program_id(e->ir, grid_axis(e, axis)));
+    return kiln_ir_cast(e->ir, e->index_type,
+                        kiln_ir_program_id(e->ir, (axis + e->plan->has_panels) % 3));
 }
 
-static int64_t tile_of(const kiln_tiling *tiling, kiln_role role) {
+kiln_ref kiln_emit_grid_axis(kiln_emitter *e, int axis, int64_t count) {
+    e->grid[(axis + e->plan->has_panels) % 3] = count;
+    return program_id(e, axis);
+}
+
+static int64_t tile_of(const kiln_plan *plan, const kiln_tiling *tiling, kiln_role role) {
     return role == KILN_ROLE_ROWS      ? tiling->rows
            : role == KILN_ROLE_COLUMNS ? tiling->columns
-                                       : tiling->k;
+           : role == KILN_ROLE_K       ? tiling->k
+                                       : kiln_covering_tile(plan, role, 16, INT32_MAX);
 }
 
-static int64_t tile_count(const kiln_emitter *e, kiln_role role) {
-    return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->tiling, role));
+int64_t kiln_emit_tile_count(const kiln_emitter *e, kiln_role role) {
+    return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->plan, e->tiling, role));
 }
 
 void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
-    if (!e->plan->groups[role].count) return;
-    int64_t size = kiln_plan_size(e->plan, role), tile = tile_of(e->tiling, role), lanes = tile;
-    if (role == KILN_ROLE_COLUMNS && e->plan->has_panels && tile == size) {
-        e->counts[role] = (kiln_counting){constant(e, 0), kiln_ir_axis(e->ir, size, 0), size};
+    const kiln_plan *plan = e->plan;
+    if (!plan->groups[role].count) return;
+    int64_t size = kiln_plan_size(plan, role), tile = tile_of(plan, e->tiling, role), lanes = tile;
+    if (role == KILN_ROLE_COLUMNS && plan->has_panels && tile == size) {
+        e->counts[role] = (kiln_counting){kiln_emit_int(e, 0), kiln_ir_axis(e->ir, size, 0), size};
         return;
     }
+    bool varies = kiln_plan_varies(plan, role), is_fixed = e->specialized && !varies;
     /* The CPU cuts a product into equal tiles of any size, which share an axis that is large
-     * enough.
-     */
-    bool is_lifted = e->plan->kind == KILN_PLAN_CONTRACTION && !e->specialized &&
-                     !e->plan->is_tiny && e->plan->target->language == KILN_LANGUAGE_C;
-    if (is_lifted) lanes = kiln_power_of_two_above(kiln_most(tile, e->plan->has_panels ? 128 : 16));
-    if (e->specialized && !e->promises) lanes = tile = kiln_least(tile, size);
+     * enough. */
+    bool is_lifted = plan->kind == KILN_PLAN_CONTRACTION && !is_fixed && !plan->is_tiny &&
+                     plan->target->language == KILN_LANGUAGE_C;
+    if (is_lifted)
+        lanes = kiln_power_of_two_above(kiln_most(
+            e->form ? tile_of(plan, &e->form->tiling, role) : tile, plan->has_panels ? 128 : 16));
+    if (is_fixed && !e->promises) lanes = tile = kiln_least(tile, size);
     kiln_ref step =
-        is_lifted ? kiln_emit_number(e, kiln_owner(role, TILE), tile) : constant(e, tile);
-    bool is_first = !position || (e->specialized && size <= tile);
-    kiln_ref base = is_first ? constant(e, 0) : apply(e, KILN_OP_MUL, position, step), bound = 0;
-    if (size % tile || !(e->specialized || e->promises)) {
-        bound = apply(e, KILN_OP_SUB, kiln_emit_number(e, kiln_owner(role, SIZE), size), base);
-        if (is_lifted || e->index_type != KILN_I32) bound = apply(e, KILN_OP_MIN, bound, step);
+        is_lifted ? kiln_emit_group_number(e, role, KILN_TILE, tile) : kiln_emit_int(e, tile);
+    bool is_first = !position || (is_fixed && size <= tile);
+    kiln_ref base =
+                 is_first ? kiln_emit_int(e, 0) : kiln_emit_apply(e, KILN_OP_MUL, position, step),
+             bound = 0;
+    kiln_ref limit = role == KILN_ROLE_K ? e->k_limit : 0;
+    if (limit || varies || size % tile || !(is_fixed || e->promises)) {
+        bound = kiln_emit_apply(e, KILN_OP_SUB, limit ? limit : size_of(e, role), base);
+        if (is_lifted || e->index_type != KILN_I32)
+            bound = kiln_emit_apply(e, KILN_OP_MIN, bound, step);
         bound = kiln_ir_cast(e->ir, KILN_I32, bound);
     }
     e->counts[role] =
         (kiln_counting){base, kiln_ir_axis(e->ir, lanes, bound), is_lifted ? 0 : tile};
 }
 
-static kiln_axis_set kept_axes(const kiln_emitter *e) {
-    return kiln_ir_axes(e->ir, e->counts[KILN_ROLE_ROWS].axis) |
-           kiln_ir_axes(e->ir, e->counts[KILN_ROLE_COLUMNS].axis);
-}
-
-static void open_grid(kiln_emitter *e, int64_t grid[3]) {
-    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION;
-    for (int side = 0; side < 2; side++) {
-        kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
-        int axis = is_product ? side : !side;
-        grid[grid_axis(e, axis)] = tile_count(e, role);
-        kiln_emit_open_tile(e, role, program_id(e, axis));
-    }
-    int64_t outer = kiln_plan_size(e->plan, KILN_ROLE_OUTER);
-    grid[grid_axis(e, 2)] = outer * e->tiling->splits;
-    kiln_ref position = program_id(e, 2);
-    if (e->tiling->splits > 1 && outer > 1)
-        position = apply(e, KILN_OP_INDEX_MOD, position,
-                         kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, SIZE), outer));
+void kiln_emit_open_outer(kiln_emitter *e) {
+    kiln_ref position =
+        kiln_emit_grid_axis(e, 2, kiln_plan_size(e->plan, KILN_ROLE_OUTER) * e->tiling->splits);
+    if (e->tiling->splits > 1 && e->plan->groups[KILN_ROLE_OUTER].count)
+        position = kiln_emit_apply(e, KILN_OP_INDEX_MOD, position, size_of(e, KILN_ROLE_OUTER));
     e->counts[KILN_ROLE_OUTER] = (kiln_counting){position};
 }
 
-static kiln_ref split_number(kiln_emitter *e) {
-    int64_t outer = kiln_plan_size(e->plan, KILN_ROLE_OUTER);
-    if (outer == 1) return program_id(e, 2);
-    return apply(e, KILN_OP_INDEX_DIV, program_id(e, 2),
-                 kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, SIZE), outer));
+kiln_ref kiln_emit_split_number(kiln_emitter *e) {
+    if (!e->plan->groups[KILN_ROLE_OUTER].count) return program_id(e, 2);
+    return kiln_emit_apply(e, KILN_OP_INDEX_DIV, program_id(e, 2), size_of(e, KILN_ROLE_OUTER));
+}
+
+static void open_grid(kiln_emitter *e) {
+    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION;
+    for (int side = 0; side < 2; side++) {
+        kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
+        kiln_emit_open_tile(
+            e, role,
+            kiln_emit_grid_axis(e, is_product ? side : !side, kiln_emit_tile_count(e, role)));
+    }
+    kiln_emit_open_outer(e);
 }
 
 /* With one iteration there is no loop, and every statement shares one axis and so its loads. */
 static bool loops(const kiln_emitter *e) {
-    bool is_general = e->plan->is_tiny && !e->specialized && e->plan->reduction_count == 1;
-    return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_general;
+    bool is_shared = e->plan->is_tiny && !e->specialized && e->plan->reduction_count == 1;
+    return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_shared || e->tiling->splits > 1 ||
+           e->plan->varies & e->expression->reduced;
 }
 
 static kiln_ref open_iterations(kiln_emitter *e) {
     int64_t iterations = kiln_tiling_iterations(e->plan, e->tiling);
-    kiln_ref all = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, ITERATIONS), iterations);
+    kiln_ref all = kiln_emit_group_number(e, KILN_ROLE_STEPS, KILN_ITERATIONS, iterations);
     if (e->tiling->splits == 1) return kiln_ir_loop(e->ir, all);
     int64_t each = kiln_divide_up(iterations, e->tiling->splits);
-    kiln_ref share = kiln_emit_number(e, kiln_owner(KILN_ROLE_STEPS, ITERATIONS_PER_SPLIT), each);
-    kiln_ref first = apply(e, KILN_OP_MUL, split_number(e), share);
-    if (iterations % each) share = apply(e, KILN_OP_MIN, share, apply(e, KILN_OP_SUB, all, first));
-    return apply(e, KILN_OP_ADD, first, kiln_ir_loop(e->ir, share));
+    kiln_ref share = kiln_emit_group_number(e, KILN_ROLE_STEPS, KILN_SHARE, each);
+    kiln_ref first = kiln_emit_apply(e, KILN_OP_MUL, kiln_emit_split_number(e), share);
+    if (each * e->tiling->splits != iterations || e->plan->is_general)
+        share = kiln_emit_apply(e, KILN_OP_MIN, share, kiln_emit_apply(e, KILN_OP_SUB, all, first));
+    return kiln_emit_apply(e, KILN_OP_ADD, first, kiln_ir_loop(e->ir, share));
 }
 
 static void open_k(kiln_emitter *e) {
@@ -115,115 +118,162 @@ static void open_k(kiln_emitter *e) {
         if (!e->counts[KILN_ROLE_K].axis) kiln_emit_open_tile(e, KILN_ROLE_K, 0);
         return;
     }
-    kiln_ref iteration = open_iterations(e), step = iteration;
-    if (e->plan->groups[KILN_ROLE_STEPS].count && tile_count(e, KILN_ROLE_K) == 1) {
-        iteration = 0;
+    kiln_ref tile = open_iterations(e), step = tile;
+    int64_t tiles = kiln_emit_tile_count(e, KILN_ROLE_K);
+    if (e->plan->groups[KILN_ROLE_STEPS].count && tiles == 1 &&
+        !kiln_plan_varies(e->plan, KILN_ROLE_K)) {
+        tile = 0;
     } else if (e->plan->groups[KILN_ROLE_STEPS].count) {
-        kiln_ref tiles =
-            kiln_emit_number(e, kiln_owner(KILN_ROLE_K, TILES), tile_count(e, KILN_ROLE_K));
-        step = apply(e, KILN_OP_INDEX_DIV, iteration, tiles);
-        iteration = apply(e, KILN_OP_INDEX_MOD, iteration, tiles);
+        kiln_ref count = kiln_emit_group_number(e, KILN_ROLE_K, KILN_TILES, tiles);
+        step = kiln_emit_apply(e, KILN_OP_INDEX_DIV, tile, count);
+        tile = kiln_emit_apply(e, KILN_OP_INDEX_MOD, tile, count);
     }
     e->counts[KILN_ROLE_STEPS] = (kiln_counting){step};
-    kiln_emit_open_tile(e, KILN_ROLE_K, iteration);
-    kiln_emit_forget_k(e);
+    kiln_emit_open_tile(e, KILN_ROLE_K, tile);
+    kiln_emit_forget(e, e->expression->reduced);
 }
 
 static void close_k(kiln_emitter *e) {
     if (loops(e)) kiln_ir_end(e->ir);
 }
 
-static kiln_ref new_total(kiln_emitter *e, const kiln_term *fold) {
-    return kiln_ir_var(e->ir, kept_axes(e),
-                       kiln_ir_const(e->ir, fold->dtype, kiln_op_identity(fold->op, fold->dtype)));
+kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_dtype dtype,
+                            kiln_bits initial) {
+    kiln_axis_set axes = 0;
+    for (kiln_role role = 0; role < KILN_ROLE_COUNT; role++)
+        if (e->plan->groups[role].set & variables)
+            axes |= kiln_ir_axes(e->ir, e->counts[role].axis);
+    return kiln_ir_var(e->ir, axes, kiln_ir_const(e->ir, dtype, initial));
+}
+
+static kiln_ref new_total(kiln_emitter *e, const kiln_term *reduction) {
+    return kiln_emit_variable(e, reduction->variables & e->expression->kept, reduction->dtype,
+                              kiln_op_identity(reduction->op, reduction->dtype));
 }
 
 /* A CPU adds to a variable many times in one `reduce`, so each iteration gets a sum of its own. */
-static bool sums_each_iteration_apart(const kiln_emitter *e, const kiln_term *fold) {
+static bool sums_each_iteration_apart(const kiln_emitter *e, const kiln_term *reduction) {
     if (e->plan->kind == KILN_PLAN_CONTRACTION) return kiln_plan_sums_by_tiles(e->plan);
-    return fold->op == KILN_OP_ADD && kiln_dtype_is_float(fold->dtype) &&
+    return reduction->op == KILN_OP_ADD && kiln_dtype_is_float(reduction->dtype) &&
            !kiln_target_is_gpu(e->plan->target);
 }
 
-static void reduce_tile(kiln_emitter *e, const kiln_term *fold, kiln_ref total) {
+static void reduce_tile(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
     kiln_ir *ir = e->ir;
-    kiln_ref part = loops(e) && sums_each_iteration_apart(e, fold) ? new_total(e, fold) : total;
-    kiln_ref depth = e->counts[KILN_ROLE_K].axis;
+    kiln_ref part =
+        loops(e) && sums_each_iteration_apart(e, reduction) ? new_total(e, reduction) : total;
+    kiln_ref k = e->counts[KILN_ROLE_K].axis;
     if (e->plan->kind == KILN_PLAN_CONTRACTION) {
         kiln_ref a = kiln_emit_term(e, e->plan->factors[e->tiling->swapped].term);
         kiln_ref b = kiln_emit_term(e, e->plan->factors[!e->tiling->swapped].term);
-        kiln_ir_dot(ir, part, a, b, depth,
-                    fold->value == KILN_PRECISION_TF32 ? KILN_PRECISION_TF32 : KILN_PRECISION_FULL);
+        kiln_ir_dot(ir, part, a, b, k,
+                    reduction->value == KILN_PRECISION_TF32 ? KILN_PRECISION_TF32
+                                                            : KILN_PRECISION_FULL);
     } else {
-        kiln_ir_reduce(ir, fold->op, part, kiln_emit_term(e, fold->args[0]), depth);
+        kiln_ir_reduce(ir, reduction->op, part, kiln_emit_term(e, reduction->args[0]), k);
     }
     if (part == total) return;
     kiln_ref before = kiln_ir_read(ir, total);
-    kiln_ir_write(ir, total, apply(e, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
+    kiln_ir_write(ir, total, kiln_emit_apply(e, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
 }
 
-static void emit_reduction(kiln_emitter *e, kiln_term_id id) {
-    const kiln_term *fold = &e->expression->terms[id];
-    if (e->plan->kind == KILN_PLAN_MAP) {
-        kiln_emit_term(e, id);
-        return;
+typedef struct access {
+    kiln_ref buffer, index, mask, value;
+} access;
+
+static access access_of(kiln_emitter *e, const kiln_store *store) {
+    access own = {.value = kiln_emit_term(e, store->value)};
+    own.buffer = kiln_emit_buffer(e, store->operand);
+    own.mask = kiln_emit_term(e, store->mask);
+    own.index = kiln_emit_index(e, store->index);
+    if (store->is_partial && e->tiling->splits > 1) {
+        int64_t each = e->expression->operands[store->operand].size / e->tiling->splits;
+        kiln_ref size = kiln_emit_group_number(
+            e, each == kiln_plan_outputs(e->plan) ? KILN_ROLE_OUTER : KILN_ROLE_STEPS, KILN_OUTPUTS,
+            each);
+        own.index = kiln_emit_apply(
+            e, KILN_OP_ADD, kiln_emit_apply(e, KILN_OP_MUL, kiln_emit_split_number(e), size),
+            own.index);
     }
-    kiln_ref total = new_total(e, fold);
-    open_k(e);
-    reduce_tile(e, fold, total);
-    close_k(e);
-    e->terms[id] = kiln_ir_read(e->ir, total);
+    if (store->combine && !e->expression->scatter.may_collide)
+        own.value = kiln_emit_apply(
+            e, store->combine, kiln_ir_load(e->ir, own.buffer, own.index, own.mask, 0), own.value);
+    return own;
 }
 
-void kiln_emit_store(kiln_emitter *e, kiln_ref value) {
+/* All that is read comes first, since a result may take the memory of an operand. */
+void kiln_emit_stores(kiln_emitter *e, int stage) {
     const kiln_expression *expression = e->expression;
-    kiln_ir *ir = e->ir;
-    kiln_ref buffer = kiln_emit_buffer(e, 0), mask = kiln_emit_term(e, expression->mask);
-    kiln_ref index = kiln_emit_index(e, expression->index);
-    if (e->tiling->splits > 1) {
-        kiln_ref outputs =
-            kiln_emit_number(e, kiln_owner(KILN_ROLE_OUTER, TILE), kiln_plan_outputs(e->plan));
-        index = apply(e, KILN_OP_ADD, apply(e, KILN_OP_MUL, split_number(e), outputs), index);
+    access accesses[KILN_MOST_STORES];
+    int count = 0;
+    for (const kiln_store *s = expression->stores; s < expression->stores + expression->store_count;
+         s++)
+        if (stage ==
+            (kiln_store_is_along_k(expression, s) ? kiln_store_stage(&e->plan->usage, s) : 0))
+            accesses[count++] = access_of(e, s);
+    for (const access *a = accesses; a < accesses + count; a++) {
+        if (!expression->scatter.may_collide) {
+            kiln_ir_store(e->ir, a->buffer, a->index, a->mask, a->value);
+            continue;
+        }
+        kiln_ref mask = a->mask ? a->mask : kiln_ir_const(e->ir, KILN_BOOL, true);
+        kiln_ir_append(e->ir, (kiln_inst){KILN_OP_ATOMIC,
+                                          kiln_ir_type(e->ir, a->value),
+                                          {a->buffer, a->index, mask, a->value},
+                                          .imm = expression->stores->combine});
     }
-    if (!expression->keeps_greatest) {
-        kiln_ir_store(ir, buffer, index, mask, value);
-        return;
-    }
-    if (!mask) mask = kiln_ir_const(ir, KILN_BOOL, true);
-    kiln_ir_append(
-        ir,
-        (kiln_inst){KILN_OP_ATOMIC, KILN_I32, {buffer, index, mask, value}, .imm = KILN_OP_MAX});
+}
+
+static bool ends_pass(const kiln_emitter *e, size_t term, int pass) {
+    return e->plan->usage.terms[term] == pass + 1 &&
+           e->expression->terms[term].kind == KILN_TERM_REDUCE;
+}
+
+/* One loop over K, with every reduction and every store that needs only earlier ones. */
+static void emit_pass(kiln_emitter *e, int pass) {
+    const kiln_expression *expression = e->expression;
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (ends_pass(e, i, pass)) e->terms[i] = new_total(e, &expression->terms[i]);
+    open_k(e);
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (ends_pass(e, i, pass)) reduce_tile(e, &expression->terms[i], e->terms[i]);
+    kiln_emit_stores(e, pass);
+    close_k(e);
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (ends_pass(e, i, pass)) e->terms[i] = kiln_ir_read(e->ir, e->terms[i]);
 }
 
 static void emit_scan(kiln_emitter *e) {
     kiln_ir *ir = e->ir;
-    const kiln_term *scan = &e->expression->terms[e->expression->value];
+    kiln_term_id id = e->expression->stores->value;
+    const kiln_term *scan = &e->expression->terms[id];
     /* Negative zero leaves the first element as it is. */
-    kiln_ref total =
-        scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
-            ? kiln_ir_var(ir, kept_axes(e),
-                          kiln_ir_const(ir, scan->dtype, kiln_bits_from_double(scan->dtype, -0.0)))
-            : new_total(e, scan);
+    kiln_ref total = scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
+                         ? kiln_emit_variable(e, e->expression->kept, scan->dtype,
+                                              kiln_bits_from_double(scan->dtype, -0.0))
+                         : new_total(e, scan);
     open_k(e);
     kiln_ref before = kiln_ir_read(ir, total);
-    kiln_ir_write(ir, total, apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
-    kiln_emit_store(e, kiln_ir_read(ir, total));
+    kiln_ir_write(ir, total,
+                  kiln_emit_apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
+    e->terms[id] = kiln_ir_read(ir, total);
+    kiln_emit_stores(e, e->expression->reduced ? e->plan->pass_count : 0);
     close_k(e);
 }
 
 static void emit_statements(kiln_emitter *e) {
     const kiln_expression *expression = e->expression;
+    open_grid(e);
     if (e->plan->kind == KILN_PLAN_SCAN) {
         emit_scan(e);
         return;
     }
-    for (size_t i = 1; i < expression->term_count; i++)
-        if (e->plan->usage.terms[i] && expression->terms[i].kind == KILN_TERM_REDUCE)
-            emit_reduction(e, (kiln_term_id)i);
-    bool stores_along_k = kiln_stores_along_k(expression);
-    if (stores_along_k) open_k(e);
-    kiln_emit_store(e, kiln_emit_term(e, expression->value));
-    if (stores_along_k) close_k(e);
+    for (int pass = 1; pass <= e->plan->pass_count; pass++) {
+        if (e->plan->kind != KILN_PLAN_MAP) emit_pass(e, pass);
+        for (size_t i = 1; i < expression->term_count && e->plan->kind == KILN_PLAN_MAP; i++)
+            if (ends_pass(e, i, pass)) kiln_emit_term(e, (kiln_term_id)i);
+    }
+    kiln_emit_stores(e, 0);
 }
 
 /* With room for the lanes of a last tile that lie past the bound. */
@@ -239,12 +289,12 @@ static bool needs_wide_indices(const kiln_plan *plan, const kiln_tiling *tiling)
     return kiln_tiling_iterations(plan, tiling) >= limit;
 }
 
-/* A division for each lane is far cheaper by a constant, and a window is written out anyway. */
+/* A division for each lane is far cheaper by a constant, and a window is unrolled anyway. */
 static bool needs_constants(const kiln_plan *plan) {
     if (plan->kind == KILN_PLAN_MAP && plan->reduction_count) return true;
     const kiln_group *groups = plan->groups;
     bool divides = !groups[KILN_ROLE_ROWS].is_straight || !groups[KILN_ROLE_COLUMNS].is_straight ||
-                   !groups[KILN_ROLE_K].is_straight;
+                   !groups[KILN_ROLE_K].is_straight || !groups[KILN_ROLE_INNER].is_straight;
     const kiln_indices *indices = &plan->expression->indices;
     for (size_t i = 0; i < indices->sum_count; i++)
         for (size_t k = 0; plan->usage.indices[i] && k < indices->sums[i].count; k++) {
@@ -254,81 +304,65 @@ static bool needs_constants(const kiln_plan *plan) {
     return divides && !plan->is_tiny;
 }
 
-kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_plan *plans,
-                                const kiln_tiling *tilings, bool specialized,
-                                kiln_binding *bindings) {
-    enum { MOST_LIFTED = 60 };
-    kiln_emitter common = {.ir = kiln_ir_create("kernel"),
-                           KILN_I32,
-                           specialized,
-                           .window = -1,
-                           .bindings = bindings,
-                           .liftable = count > 1 ? MOST_LIFTED / 2 : MOST_LIFTED};
-    for (int i = 0; i < count; i++) {
-        if (needs_wide_indices(&plans[i], &tilings[i])) common.index_type = KILN_I64;
-        common.specialized |=
-            (count == 1 || plans[i].kind == KILN_PLAN_CONTRACTION) && needs_constants(&plans[i]);
-    }
-    common.promises =
-        kiln_target_is_gpu(plans->target) && (common.specialized || !plans->is_tiny || count > 1);
-    for (int i = 0; i < KILN_MAX_PARAMS; i++) common.owners[i] = INT64_MIN;
-    for (int i = 0; i < count; i++) emitters[i] = common;
-    for (int i = 0; i < count; i++) {
-        kiln_emitter *e = &emitters[i];
-        const kiln_expression *expression = e->expression = plans[i].expression;
-        size_t sums = expression->indices.sum_count;
-        e->plan = &plans[i];
-        e->tiling = &tilings[i];
-        e->terms = kiln_allocate(expression->term_count + sums + expression->operand_count,
-                                 sizeof(kiln_ref));
-        if (!e->terms || !e->ir) return KILN_E_NOMEM;
-        e->indices = e->terms + expression->term_count;
-        e->buffers = e->indices + sums;
-    }
-    return KILN_OK;
-}
-
-void kiln_emitters_free(kiln_emitter *emitters, int count) {
-    kiln_ir_free(emitters[count - 1].ir);
-    for (int i = 0; i < count; i++) free(emitters[i].terms);
-}
-
-kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *program,
-                           kiln_step *step) {
+static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     kiln_ir *ir = e->ir;
-    if (kiln_most(kiln_most(step->grid[0], step->grid[1]), step->grid[2]) > INT32_MAX)
+    const kiln_plan *plan = e->plan;
+    if (kiln_most(kiln_most(e->grid[0], e->grid[1]), e->grid[2]) > INT32_MAX)
         return kiln_fail(KILN_E_LIMIT,
                          "an operation needs more than 2^31 - 1 tiles along one axis");
     KILN_TRY(ir->status);
     ir->hints[KILN_HINT_WARPS] = e->tiling->warps;
     ir->hints[KILN_HINT_STAGES] = e->tiling->stages;
-    ir->hints[KILN_HINT_VECTOR_COLUMNS] = e->plan->kind == KILN_PLAN_CONTRACTION;
-    ir->hints[KILN_HINT_PANELS] = e->plan->has_panels && !e->tiling->swapped;
-    ir->hints[KILN_HINT_STREAMS] = e->plan->streams;
-    (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kind,
+    ir->hints[KILN_HINT_VECTOR_COLUMNS] =
+        plan->kind == KILN_PLAN_CONTRACTION || plan->kind == KILN_PLAN_ATTENTION;
+    ir->hints[KILN_HINT_PANELS] = plan->has_panels && !e->tiling->swapped;
+    ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
+    ir->hints[KILN_HINT_DISJOINT_STORES] = e->expression->store_count > 1;
+    (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kiln_plan_names[plan->kind],
                    kiln_ir_hash(ir).low & 0xffffff);
-    step->executable =
-        kiln_executable_get(program->slots[e->expression->operands[0].slot].device, ir);
+    kiln_step step = {
+        kiln_executable_get(program->slots[e->expression->operands[0].slot].device, ir),
+        e->bindings,
+        {e->grid[0], e->grid[1], e->grid[2]},
+        plan->work};
     e->ir = NULL;
-    if (!step->executable) return kiln_earlier_failure();
-    kiln_status status = kiln_program_add_step(program, step);
-    kiln_executable_release(step->executable);
+    if (!step.executable) return kiln_earlier_failure();
+    kiln_status status = kiln_program_add_step(program, &step);
+    kiln_executable_release(step.executable);
     return status;
 }
 
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
-                             const kiln_tiling *tiling, bool specialized) {
-    static const char *const kinds[] = {"map", "reduce", "contraction", "scan"};
-    kiln_binding bindings[KILN_MAX_PARAMS];
-    kiln_step step = {.bindings = bindings, .work = plan->work};
-    kiln_emitter e;
-    kiln_status status = kiln_emitters_begin(&e, 1, plan, tiling, specialized, bindings);
-    if (status == KILN_OK) {
-        kiln_emit_buffer(&e, 0);
-        open_grid(&e, step.grid);
-        emit_statements(&e);
-        status = kiln_emit_step(&e, kinds[plan->kind], program, &step);
+                             const kiln_tiling *tiling, kiln_sizing sizing) {
+    enum { MOST_LIFTED = 60 };
+    const kiln_expression *expression = plan->expression;
+    size_t sums = expression->indices.sum_count;
+    kiln_emitter e = {plan,
+                      expression,
+                      tiling,
+                      sizing.form,
+                      kiln_ir_create("kernel"),
+                      needs_wide_indices(plan, tiling) ? KILN_I64 : KILN_I32,
+                      sizing.is_fixed || needs_constants(plan),
+                      .grid = {1, 1, 1},
+                      .window = -1,
+                      .liftable = MOST_LIFTED,
+                      .terms =
+                          kiln_allocate(expression->term_count + sums + expression->operand_count,
+                                        sizeof(kiln_ref))};
+    e.promises = kiln_target_is_gpu(plan->target) &&
+                 (e.specialized || !plan->is_tiny || plan->kind == KILN_PLAN_ATTENTION);
+    kiln_status status = KILN_E_NOMEM;
+    if (e.terms && e.ir) {
+        e.indices = e.terms + expression->term_count;
+        e.buffers = e.indices + sums;
+        kiln_emit_buffer(&e, expression->stores->operand);
+        (plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
+         : plan->kind == KILN_PLAN_SCATTER ? kiln_emit_scatter
+                                           : emit_statements)(&e);
+        status = add_step(&e, program);
     }
-    kiln_emitters_free(&e, 1);
+    kiln_ir_free(e.ir);
+    free(e.terms);
     return status;
 }

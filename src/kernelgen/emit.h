@@ -2,12 +2,18 @@
 #ifndef KILN_KERNELGEN_EMIT_H
 #define KILN_KERNELGEN_EMIT_H
 
-#include "kernelgen/tiling.h"
+#include "kernelgen/history.h"
 #include "runtime/program.h"
 
-/* Appends the step. A split sum stores each part a whole result after the one before. Unless the
- * kernel is `specialized`, its sizes arrive at launch where that costs little. */
+/* Which of a kernel's sizes and strides are written into it. With neither field set, they are
+ * arguments where that costs little. */
+typedef struct kiln_sizing {
+    bool is_fixed;   /* all of them */
+    kiln_form *form; /* those that have not varied, if the plan is general */
+} kiln_sizing;
+
+/* Appends the step. */
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
-                             const kiln_tiling *tiling, bool specialized);
+                             const kiln_tiling *tiling, kiln_sizing sizing);
 
 #endif

@@ -1,179 +1,209 @@
-/* Attention as one kernel. Each instance takes some rows through the keys, a tile at a time. A
- * running maximum keeps the weights in range, and what has been summed shrinks when it grows. */
-#include "kernelgen/attention.h"
-
-#include "base/error.h"
+/* Attention as one kernel, in the manner of FlashAttention. Each instance takes a tile of queries
+ * through the keys, a tile at a time, with an online softmax: a running maximum keeps the weights
+ * in range, and what has been summed is rescaled when it grows. */
 #include "kernelgen/emitter.h"
+
+#include "base/integers.h"
 
 #include <math.h>
 
-typedef struct tiles {
-    int32_t rows, keys, warps, stages;
-} tiles;
+typedef struct attention {
+    kiln_emitter *e;
+    const kiln_term *term;
+    kiln_ref zero, lowest;
+    kiln_ref diagonal; /* if it is causal: the last key that query 0 sees */
+} attention;
 
-static tiles best_tiles(const kiln_plan *scores) {
-    const kiln_target *target = scores->target;
-    if (target->language == KILN_LANGUAGE_IR) return (tiles){16, 16};
-    if (target->language == KILN_LANGUAGE_C) return (tiles){96, 256};
-    bool is_half = kiln_dtype_is_half(scores->expression->terms[scores->factors[0].term].dtype);
-    if (is_half && target->matrix_units & KILN_MATRIX_MMA) return (tiles){64, 64, 4, 2};
-    int64_t rows = kiln_plan_size(scores, KILN_ROLE_ROWS) * kiln_plan_size(scores, KILN_ROLE_OUTER);
-    bool is_ample =
-        rows >= 128 * (int64_t)target->processors && target->language == KILN_LANGUAGE_CUDA;
-    return (tiles){is_ample ? 64 : 32, target->is_cpu ? 32 : 64, 4, 2};
+static kiln_ref apply(const attention *self, kiln_op op, kiln_ref a, kiln_ref b) {
+    return kiln_emit_apply(self->e, op, a, b);
 }
 
-/* Shared memory holds the queries, the weights, and two stages of keys and values. */
-static tiles fitting_tiles(const kiln_plan *scores, int64_t head, int64_t values) {
-    enum { SMALLEST = 16, PADDING = 8 };
-    const kiln_target *target = scores->target;
-    tiles sizes = best_tiles(scores);
-    size_t element = target->matrix_units & KILN_MATRIX_MMA
-                         ? kiln_dtype_size(scores->expression->terms[scores->factors[0].term].dtype)
-                         : sizeof(float);
-    while (kiln_target_is_gpu(target) && (sizes.rows > SMALLEST || sizes.keys > SMALLEST)) {
-        int64_t elements = (sizes.rows + PADDING) * (head + sizes.keys + PADDING) +
-                           2 * (sizes.keys + PADDING) * (head + values + PADDING);
-        if ((size_t)elements * element <= target->shared_bytes) break;
-        *(sizes.keys >= sizes.rows ? &sizes.keys : &sizes.rows) /= 2;
+static kiln_variable_set set_of(const attention *self, kiln_role role) {
+    return self->e->plan->groups[role].set;
+}
+
+static kiln_ref variable(const attention *self, kiln_variable_set variables, double initial) {
+    return kiln_emit_variable(self->e, variables, self->term->dtype,
+                              kiln_bits_from_double(self->term->dtype, initial));
+}
+
+/* A few rows would not repay the CPU's packing of the keys and values for a `dot`. */
+static bool uses_dot(const attention *self) {
+    enum { FEW_ROWS = 8 };
+    const kiln_plan *plan = self->e->plan;
+    bool has_few = !kiln_target_is_gpu(plan->target) && !kiln_plan_varies(plan, KILN_ROLE_ROWS) &&
+                   kiln_plan_size(plan, KILN_ROLE_ROWS) <= FEW_ROWS;
+    return set_of(self, KILN_ROLE_ROWS) && set_of(self, KILN_ROLE_COLUMNS) && !has_few;
+}
+
+static void multiply(const attention *self, kiln_ref sums, kiln_ref a, kiln_ref b, kiln_role along,
+                     const kiln_term *product) {
+    kiln_ir *ir = self->e->ir;
+    kiln_ref axis = self->e->counts[along].axis;
+    if (uses_dot(self))
+        kiln_ir_dot(ir, sums, a, b, axis, (int)product->value);
+    else
+        kiln_ir_reduce(ir, KILN_OP_ADD, sums,
+                       apply(self, KILN_OP_MUL, kiln_ir_cast(ir, product->dtype, a),
+                             kiln_ir_cast(ir, product->dtype, b)),
+                       axis);
+}
+
+/* The last query of this instance's tile, or one that is sure to be no earlier. */
+static kiln_ref last_query(const attention *self, kiln_ref queries) {
+    kiln_emitter *e = self->e;
+    kiln_index query = e->expression->attention.query;
+    kiln_variable_set own = e->expression->indices.sums[query].variables,
+                      rows = set_of(self, KILN_ROLE_ROWS);
+    kiln_ref last = apply(self, KILN_OP_SUB, queries, kiln_emit_int(e, 1));
+    if (!(own & rows)) return kiln_emit_index(e, query);
+    if (own != rows || e->expression->indices.sums[query].constant ||
+        kiln_plan_size(e->plan, KILN_ROLE_ROWS) != e->expression->attention.queries ||
+        kiln_index_stride(&e->expression->indices, query,
+                          e->plan->groups[KILN_ROLE_ROWS].variables[0]) != 1)
+        return last;
+    return apply(self, KILN_OP_MIN, last,
+                 apply(self, KILN_OP_ADD, e->counts[KILN_ROLE_ROWS].base,
+                       kiln_emit_int(e, e->tiling->rows - 1)));
+}
+
+/* The loop ends at the length, and visits no tile above the diagonal. Splits share what is left. */
+static void open_keys(attention *self) {
+    kiln_emitter *e = self->e;
+    kiln_ref length =
+        kiln_emit_group_number(e, KILN_ROLE_K, KILN_SIZE, kiln_plan_size(e->plan, KILN_ROLE_K));
+    if (self->term->args[2])
+        length = e->k_limit =
+            apply(self, KILN_OP_MIN, length,
+                  kiln_ir_cast(e->ir, e->index_type, kiln_emit_term(e, self->term->args[2])));
+    kiln_ref end = length, one = kiln_emit_int(e, 1);
+    if (e->expression->attention.options.causal && e->expression->attention.queries > 1) {
+        kiln_ref queries = kiln_emit_group_number(e, KILN_ROLE_INNER, KILN_OUTPUTS,
+                                                  e->expression->attention.queries);
+        self->diagonal = apply(self, KILN_OP_SUB, length, queries);
+        end = apply(self, KILN_OP_ADD, self->diagonal,
+                    apply(self, KILN_OP_ADD, last_query(self, queries), one));
     }
-    return sizes;
+    end = apply(self, KILN_OP_MAX, end, kiln_emit_int(e, 0));
+    kiln_ref tiles = apply(self, KILN_OP_INDEX_DIV,
+                           apply(self, KILN_OP_ADD, end, kiln_emit_int(e, e->tiling->k - 1)),
+                           kiln_emit_int(e, e->tiling->k));
+    kiln_ref first = kiln_emit_int(e, 0);
+    if (e->tiling->splits > 1) {
+        kiln_ref splits = kiln_emit_group_number(e, KILN_ROLE_STEPS, KILN_SHARE, e->tiling->splits);
+        kiln_ref share =
+            apply(self, KILN_OP_INDEX_DIV,
+                  apply(self, KILN_OP_ADD, tiles, apply(self, KILN_OP_SUB, splits, one)), splits);
+        first = apply(self, KILN_OP_MUL, kiln_emit_split_number(e), share);
+        tiles = apply(self, KILN_OP_MIN, share, apply(self, KILN_OP_SUB, tiles, first));
+    }
+    kiln_emit_open_tile(e, KILN_ROLE_K,
+                        apply(self, KILN_OP_ADD, first, kiln_ir_loop(e->ir, tiles)));
 }
 
-static kiln_ref number(kiln_ir *ir, double value) {
-    return kiln_ir_const(ir, KILN_F32, kiln_bits_from_double(KILN_F32, value));
+static kiln_ref emit_logits(const attention *self) {
+    kiln_emitter *e = self->e;
+    kiln_variable_set tile = set_of(self, KILN_ROLE_ROWS) | set_of(self, KILN_ROLE_K);
+    kiln_ref scores = 0;
+    for (size_t i = 1; i < e->expression->term_count; i++) {
+        const kiln_term *product = &e->expression->terms[i];
+        if (!e->plan->usage.terms[i] || product->kind != KILN_TERM_INNER) continue;
+        scores = kiln_emit_variable(e, tile, product->dtype, 0);
+        kiln_ref queries = kiln_emit_term(e, product->args[1]);
+        multiply(self, scores, queries, kiln_emit_term(e, product->args[2]), KILN_ROLE_INNER,
+                 product);
+        e->terms[i] = kiln_ir_read(e->ir, scores);
+    }
+    kiln_ref logits = kiln_emit_term(e, self->term->args[0]);
+    if (self->diagonal) {
+        kiln_ref last_seen = apply(self, KILN_OP_ADD, self->diagonal,
+                                   kiln_emit_index(e, e->expression->attention.query));
+        logits = kiln_ir_select(
+            e->ir,
+            apply(self, KILN_OP_LE, kiln_emit_index(e, e->expression->attention.key), last_seen),
+            logits, self->lowest);
+    }
+    if (kiln_target_is_gpu(e->plan->target)) return logits;
+    /* A CPU would compute them once for the maximum, and again for the weights. */
+    if (!scores || kiln_ir_type(e->ir, scores) != self->term->dtype)
+        scores = variable(self, tile, 0);
+    kiln_ir_write(e->ir, scores, logits);
+    return kiln_ir_read(e->ir, scores);
 }
 
-static kiln_ref exp_of_difference(kiln_ir *ir, kiln_ref a, kiln_ref b) {
-    return kiln_ir_unary(ir, KILN_OP_EXP, kiln_ir_binary(ir, KILN_OP_SUB, a, b));
+static kiln_ref exp_of_difference(const attention *self, kiln_ref a, kiln_ref b) {
+    return kiln_ir_unary(self->e->ir, KILN_OP_EXP, apply(self, KILN_OP_SUB, a, b));
 }
 
-static void multiply(kiln_emitter *e, kiln_ref sums, kiln_ref left) {
-    kiln_ref right = kiln_emit_term(e, e->plan->factors[1].term);
-    kiln_ir_dot(e->ir, sums, left, right, e->counts[KILN_ROLE_K].axis,
-                (int)e->expression->terms[e->plan->reduction].value);
+/* While every key so far is masked, subtracting the maximum would give NaN. */
+static kiln_ref shift_for(const attention *self, kiln_ref top) {
+    return kiln_ir_select(self->e->ir, apply(self, KILN_OP_EQ, top, self->lowest), self->zero, top);
 }
 
-static kiln_ref new_sums(kiln_emitter *e) {
-    return kiln_ir_var(e->ir,
-                       kiln_ir_axes(e->ir, e->counts[KILN_ROLE_ROWS].axis) |
-                           kiln_ir_axes(e->ir, e->counts[KILN_ROLE_COLUMNS].axis),
-                       number(e->ir, 0));
-}
-
-static kiln_ref emit_logits(const kiln_attention *attention, kiln_emitter *stages) {
-    kiln_emitter *scores = &stages[KILN_SCORES], *softmax = &stages[KILN_SOFTMAX];
-    kiln_ref sums = new_sums(scores);
-    multiply(scores, sums, kiln_emit_term(scores, scores->plan->factors[0].term));
-    scores->terms[scores->plan->reduction] = kiln_ir_read(scores->ir, sums);
-    softmax->terms[attention->scores] = kiln_emit_term(scores, scores->expression->value);
-    /* Held, since both the maximum and the weights need them. */
-    kiln_ref logits = kiln_emit_term(softmax, attention->logits);
-    if (kiln_target_is_gpu(scores->plan->target)) return logits;
-    kiln_ir_write(scores->ir, sums, logits);
-    return kiln_ir_read(scores->ir, sums);
-}
-
-/* The three stages share their outer count and their rows. */
-static void open_rows(kiln_emitter *stages) {
-    kiln_emitter *scores = &stages[KILN_SCORES], *mixture = &stages[KILN_MIXTURE];
-    kiln_ir *ir = scores->ir;
-    kiln_ref outer = kiln_ir_cast(ir, scores->index_type, kiln_ir_program_id(ir, 2));
-    kiln_emit_open_tile(scores, KILN_ROLE_ROWS,
-                        kiln_ir_cast(ir, scores->index_type, kiln_ir_program_id(ir, 0)));
-    kiln_emit_open_tile(scores, KILN_ROLE_K, 0);
-    kiln_emit_open_tile(mixture, KILN_ROLE_COLUMNS, 0);
-    kiln_counting rows = mixture->counts[KILN_ROLE_ROWS] = scores->counts[KILN_ROLE_ROWS];
-    scores->counts[KILN_ROLE_OUTER] = mixture->counts[KILN_ROLE_OUTER] = (kiln_counting){outer};
-    kiln_ref each = kiln_emit_number(mixture, kiln_owner(KILN_ROLE_ROWS, 0),
-                                     kiln_plan_size(scores->plan, KILN_ROLE_ROWS));
-    stages[KILN_SOFTMAX].counts[KILN_ROLE_COLUMNS] = (kiln_counting){
-        kiln_ir_binary(ir, KILN_OP_ADD, kiln_ir_binary(ir, KILN_OP_MUL, outer, each), rows.base),
-        rows.axis};
-}
-
-static kiln_ref open_keys(kiln_emitter *stages) {
-    kiln_emitter *scores = &stages[KILN_SCORES], *mixture = &stages[KILN_MIXTURE];
-    kiln_ref iterations = kiln_emit_number(mixture, kiln_owner(KILN_ROLE_STEPS, 0),
-                                           kiln_tiling_iterations(mixture->plan, mixture->tiling));
-    kiln_emit_open_tile(scores, KILN_ROLE_COLUMNS, kiln_ir_loop(scores->ir, iterations));
-    kiln_counting keys = scores->counts[KILN_ROLE_COLUMNS];
-    stages[KILN_SOFTMAX].counts[KILN_ROLE_K] = mixture->counts[KILN_ROLE_K] = keys;
-    return keys.axis;
-}
-
-static void emit_statements(const kiln_attention *attention, kiln_emitter *stages) {
-    kiln_emitter *mixture = &stages[KILN_MIXTURE];
-    kiln_ir *ir = mixture->ir;
-    kiln_emit_buffer(mixture, 0);
-    open_rows(stages);
-    kiln_axis_set rows = kiln_ir_axes(ir, mixture->counts[KILN_ROLE_ROWS].axis);
-    kiln_ref zero = number(ir, 0), lowest = number(ir, -INFINITY), sums = new_sums(mixture);
-    kiln_ref top = kiln_ir_var(ir, rows, lowest), total = kiln_ir_var(ir, rows, zero);
-
-    kiln_ref keys = open_keys(stages), logits = emit_logits(attention, stages);
-    kiln_ref old_top = kiln_ir_read(ir, top), highest = kiln_ir_var(ir, rows, lowest);
+static void emit_tile(const attention *self, kiln_ref top, kiln_ref total, kiln_ref sums) {
+    kiln_emitter *e = self->e;
+    kiln_ir *ir = e->ir;
+    kiln_ref keys = e->counts[KILN_ROLE_K].axis, logits = emit_logits(self);
+    kiln_ref old_top = kiln_ir_read(ir, top),
+             highest = variable(self, set_of(self, KILN_ROLE_ROWS), -INFINITY);
     kiln_ir_reduce(ir, KILN_OP_MAX, highest, logits, keys);
-    kiln_ref new_top = kiln_ir_binary(ir, KILN_OP_MAX, old_top, kiln_ir_read(ir, highest));
-    /* While every key so far is masked, subtracting the maximum would give NaN. */
-    kiln_ref shift =
-        kiln_ir_select(ir, kiln_ir_binary(ir, KILN_OP_EQ, new_top, lowest), zero, new_top);
-    kiln_ref weights = exp_of_difference(ir, logits, shift),
-             shrink = exp_of_difference(ir, old_top, shift);
-    kiln_ref part = kiln_ir_var(ir, rows, zero);
+    kiln_ref new_top = apply(self, KILN_OP_MAX, old_top, kiln_ir_read(ir, highest)),
+             shift = shift_for(self, new_top);
+    kiln_ref weights = exp_of_difference(self, logits, shift),
+             rescale = exp_of_difference(self, old_top, shift);
+
+    kiln_ref part = variable(self, set_of(self, KILN_ROLE_ROWS), 0);
     kiln_ir_reduce(ir, KILN_OP_ADD, part, weights, keys);
-    kiln_ref before = kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_read(ir, total), shrink);
-    kiln_ir_write(ir, total, kiln_ir_binary(ir, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
-    kiln_ir_write(ir, sums, kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_read(ir, sums), shrink));
-    multiply(mixture, sums,
-             kiln_ir_cast(ir, mixture->expression->terms[mixture->plan->factors[0].term].dtype,
-                          weights));
+    kiln_ref before = apply(self, KILN_OP_MUL, kiln_ir_read(ir, total), rescale);
+    kiln_ir_write(ir, total, apply(self, KILN_OP_ADD, before, kiln_ir_read(ir, part)));
+    kiln_ir_write(ir, sums, apply(self, KILN_OP_MUL, kiln_ir_read(ir, sums), rescale));
+    kiln_ref values = kiln_emit_term(e, self->term->args[1]);
+    if (uses_dot(self)) weights = kiln_ir_cast(ir, kiln_ir_type(ir, values), weights);
+    multiply(self, sums, weights, values, KILN_ROLE_K, self->term);
     kiln_ir_write(ir, top, new_top);
-    kiln_ir_end(ir);
-
-    kiln_ref all = kiln_ir_read(ir, total),
-             scale = kiln_ir_binary(ir, KILN_OP_DIV, number(ir, 1), all);
-    kiln_ref result = kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_read(ir, sums), scale);
-    if (attention->zeroes_nan)
-        result = kiln_ir_select(ir, kiln_ir_binary(ir, KILN_OP_LT, zero, all), result, zero);
-    mixture->terms[mixture->plan->reduction] = result;
-    kiln_emit_store(mixture, kiln_emit_term(mixture, mixture->expression->value));
 }
 
-static kiln_work work_of(const kiln_attention *attention) {
-    kiln_work work = {0};
-    for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++) {
-        work.flops += attention->plans[stage].work.flops;
-        work.bytes += attention->plans[stage].work.bytes;
-        const kiln_operand *result = attention->expressions[stage].operands;
-        if (stage != KILN_MIXTURE)
-            work.bytes -= 2 * (uint64_t)result->size * kiln_dtype_size(result->dtype);
-    }
-    return work;
+static void finish(const attention *self, kiln_ref top, kiln_ref total, kiln_ref sums) {
+    kiln_emitter *e = self->e;
+    kiln_ir *ir = e->ir;
+    kiln_masked_rows masked_rows = e->expression->attention.options.masked_rows;
+    kiln_ref all = kiln_ir_read(ir, total), one = kiln_ir_int(ir, self->term->dtype, 1);
+    kiln_ref result =
+        apply(self, KILN_OP_MUL, kiln_ir_read(ir, sums), apply(self, KILN_OP_DIV, one, all));
+    if (masked_rows != KILN_MASKED_ROWS_NAN)
+        result = kiln_ir_select(
+            ir,
+            apply(self, masked_rows == KILN_MASKED_ROWS_ZERO ? KILN_OP_NE : KILN_OP_LT, self->zero,
+                  all),
+            result, self->zero);
+    e->terms[e->plan->reduction] = result;
+    for (size_t i = 1; i < e->expression->term_count; i++)
+        if (e->plan->usage.terms[i] && e->expression->terms[i].kind == KILN_TERM_LOG_SUM_EXP)
+            e->terms[i] = apply(self, KILN_OP_ADD, shift_for(self, kiln_ir_read(ir, top)),
+                                kiln_ir_unary(ir, KILN_OP_LOG, all));
+    kiln_emit_stores(e, 0);
 }
 
-kiln_status kiln_emit_attention(kiln_program *program, const kiln_attention *attention,
-                                bool specialized) {
-    const kiln_plan *plans = attention->plans, *scores = &plans[KILN_SCORES];
-    int32_t head = kiln_covering_tile(scores, KILN_ROLE_K, 16, INT32_MAX);
-    int32_t values = kiln_covering_tile(&plans[KILN_MIXTURE], KILN_ROLE_COLUMNS, 16, INT32_MAX);
-    tiles sizes = fitting_tiles(scores, head, values);
-    const kiln_tiling tilings[] = {
-        {sizes.rows, sizes.keys, head, 1},
-        {1, sizes.rows, sizes.keys, 1},
-        {sizes.rows, values, sizes.keys, 1, .warps = sizes.warps, sizes.stages}};
-    kiln_binding bindings[KILN_MAX_PARAMS];
-    kiln_step step = {.bindings = bindings,
-                      {kiln_divide_up(kiln_plan_size(scores, KILN_ROLE_ROWS), sizes.rows), 1,
-                       kiln_plan_size(scores, KILN_ROLE_OUTER)},
-                      work_of(attention)};
-    kiln_emitter stages[KILN_ATTENTION_STAGES] = {0};
-    kiln_status status =
-        kiln_emitters_begin(stages, KILN_ATTENTION_STAGES, plans, tilings, specialized, bindings);
-    if (status == KILN_OK) {
-        emit_statements(attention, stages);
-        status = kiln_emit_step(&stages[KILN_MIXTURE], "attention", program, &step);
-    }
-    kiln_emitters_free(stages, KILN_ATTENTION_STAGES);
-    return status;
+void kiln_emit_attention(kiln_emitter *e) {
+    const kiln_term *term = &e->expression->terms[e->plan->reduction];
+    attention self = {e, term, kiln_ir_const(e->ir, term->dtype, 0),
+                      kiln_ir_const(e->ir, term->dtype, kiln_bits_lowest(term->dtype))};
+    int64_t tiles = kiln_emit_tile_count(e, KILN_ROLE_ROWS);
+    kiln_ref tile = kiln_emit_grid_axis(e, 0, tiles);
+    if (e->expression->attention.options
+            .causal) /* the last queries see most keys, so they start first */
+        tile = apply(&self, KILN_OP_SUB,
+                     kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_TILES, tiles - 1), tile);
+    kiln_emit_open_tile(e, KILN_ROLE_ROWS, tile);
+    kiln_emit_open_tile(e, KILN_ROLE_INNER, 0);
+    kiln_emit_open_tile(e, KILN_ROLE_COLUMNS, 0);
+    kiln_emit_open_outer(e);
+
+    kiln_variable_set rows = set_of(&self, KILN_ROLE_ROWS);
+    kiln_ref sums = variable(&self, rows | set_of(&self, KILN_ROLE_COLUMNS), 0);
+    kiln_ref top = variable(&self, rows, -INFINITY), total = variable(&self, rows, 0);
+    open_keys(&self);
+    emit_tile(&self, top, total, sums);
+    kiln_ir_end(e->ir);
+    finish(&self, top, total, sums);
 }

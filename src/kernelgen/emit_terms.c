@@ -1,17 +1,13 @@
-/* The IR expressions of terms and indices. */
+/* The IR of terms and indices. */
 #include "kernelgen/emitter.h"
 
 #include "base/integers.h"
+#include "graph/dag.h"
 #include "graph/random.h"
-#include "graph/snapshot.h"
 
 #include <stdio.h>
 
 enum { OWNERS_PER_INDEX = 1024 };
-
-static kiln_ref constant(kiln_emitter *e, int64_t value) {
-    return kiln_ir_int(e->ir, e->index_type, value);
-}
 
 static kiln_ref find_param(const kiln_emitter *e, int64_t owner, int kind) {
     for (int i = 0; i < e->ir->param_count; i++)
@@ -32,28 +28,46 @@ static kiln_short_text param_name(const kiln_emitter *e, const char *stem) {
     return name;
 }
 
-static kiln_ref lifted(kiln_emitter *e, int64_t owner, int64_t value) {
+/* A count of tiles that may vary is a parameter even if it has been equal so far. */
+static kiln_ref number(kiln_emitter *e, int64_t owner, int64_t value, bool is_count) {
     kiln_ref param = find_param(e, owner, KILN_BIND_LITERAL);
     if (param) return param;
-    if (e->specialized || !e->liftable) return constant(e, value);
+    kiln_number_history known = {.multiple = kiln_promised_multiple(value)};
+    if (e->form && !kiln_form_observe(e->form, owner, value, &known)) e->ir->status = KILN_E_NOMEM;
+    bool varies = known.varies || is_count;
+    bool is_trivial = owner >= 0 && value >= -1 && value <= 1;
+    if (!varies && (is_trivial || e->specialized)) return kiln_emit_int(e, value);
+    if (!e->liftable) return kiln_emit_int(e, value);
     e->liftable--;
-    uint32_t multiple = !e->promises || value < 0 || value % 4 ? 1 : value % 8 ? 4 : 8;
-    param = kiln_ir_scalar(e->ir, param_name(e, "n").chars, e->index_type, multiple);
+    param = kiln_ir_scalar(e->ir, param_name(e, "n").chars, e->index_type,
+                           e->promises && !is_count ? known.multiple : 1);
     return bind(e, param, owner, (kiln_binding){KILN_BIND_LITERAL, (uint64_t)value});
 }
 
 kiln_ref kiln_emit_number(kiln_emitter *e, int64_t owner, int64_t value) {
-    bool is_trivial = owner >= 0 && value >= -1 && value <= 1;
-    return is_trivial ? constant(e, value) : lifted(e, owner, value);
+    return number(e, owner, value, false);
+}
+
+kiln_ref kiln_emit_group_number(kiln_emitter *e, kiln_role role, kiln_number which, int64_t value) {
+    kiln_variable_set counted =
+        which >= KILN_ITERATIONS ? e->expression->reduced : e->plan->groups[role].set;
+    bool is_count = which != KILN_SIZE && which != KILN_OUTPUTS && counted & e->plan->varies;
+    return number(e, -1 - 8 * (int64_t)role - which, value, is_count);
 }
 
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand) {
     if (e->buffers[operand]) return e->buffers[operand];
     const kiln_operand *about = &e->expression->operands[operand];
+    for (int i = 0; i < e->expression->store_count && !about->written; i++) {
+        int result = e->expression->stores[i].operand;
+        if (e->expression->operands[result].slot != about->slot) continue;
+        e->writes_an_input = true;
+        return kiln_emit_buffer(e, result);
+    }
     uint32_t alignment = e->promises && about->aligned ? KILN_VECTOR_ALIGNMENT
                                                        : (uint32_t)kiln_dtype_size(about->dtype);
-    kiln_ref param = kiln_ir_buffer(e->ir, param_name(e, operand ? "in" : "out").chars,
-                                    about->dtype, operand == 0, alignment);
+    kiln_ref param = kiln_ir_buffer(e->ir, param_name(e, about->written ? "out" : "in").chars,
+                                    about->dtype, about->written, alignment);
     return e->buffers[operand] =
                bind(e, param, operand, (kiln_binding){KILN_BIND_SLOT, (uint64_t)about->slot});
 }
@@ -67,7 +81,7 @@ static kiln_ref whole(kiln_emitter *e, kiln_counting count) {
 }
 
 /* Where tiles and the divisor are multiples of one another, the base and the lane divide apart, so
- * that only one of them needs working out for each lane and the other for each tile. */
+ * that only one of them needs computing for each lane and the other for each tile. */
 static kiln_counting divide(kiln_emitter *e, kiln_op op, kiln_counting count, int64_t divisor,
                             int64_t owner) {
     kiln_ir *ir = e->ir;
@@ -81,7 +95,7 @@ static kiln_counting divide(kiln_emitter *e, kiln_op op, kiln_counting count, in
                                        : (kiln_counting){base, count.axis, count.tile};
     kiln_ref lane = kiln_ir_binary(ir, op, count.axis, kiln_ir_int(ir, KILN_I32, divisor));
     return op == KILN_OP_INDEX_DIV ? (kiln_counting){base, lane, count.tile / divisor}
-                                   : (kiln_counting){constant(e, 0), lane, divisor};
+                                   : (kiln_counting){kiln_emit_int(e, 0), lane, divisor};
 }
 
 /* The summands of the index that are variables of this group. */
@@ -143,7 +157,7 @@ kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index) {
     return e->indices[index] = value;
 }
 
-/* The range of an index, narrowed by the place in the window. */
+/* The range of an index, narrowed by the step of the window. */
 static kiln_index_sum range_of(const kiln_emitter *e, kiln_index index) {
     const kiln_indices *indices = &e->expression->indices;
     const kiln_group *steps = &e->plan->groups[KILN_ROLE_STEPS];
@@ -168,7 +182,8 @@ static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
     int64_t bound = (int64_t)term->value;
     kiln_index_sum range = range_of(e, term->index);
     bool is_below = term->kind == KILN_TERM_BELOW;
-    if (range.high < bound || range.low >= bound)
+    bool may_move = e->plan->varies & range.variables && is_below;
+    if (!may_move && (range.high < bound || range.low >= bound))
         return kiln_ir_const(e->ir, KILN_BOOL, (range.high < bound) == is_below);
     kiln_ref index = kiln_emit_index(e, term->index);
     kiln_ref limit = kiln_emit_number(e, owner_of_term(e, id), bound);
@@ -176,12 +191,12 @@ static kiln_ref comparison(kiln_emitter *e, kiln_term_id id) {
                     : kiln_ir_binary(e->ir, KILN_OP_LE, limit, index);
 }
 
-void kiln_emit_forget_k(kiln_emitter *e) {
+void kiln_emit_forget(kiln_emitter *e, kiln_variable_set variables) {
     const kiln_expression *expression = e->expression;
     for (size_t i = 1; i < expression->term_count; i++)
-        if (expression->terms[i].variables & expression->reduced) e->terms[i] = 0;
+        if (expression->terms[i].variables & variables) e->terms[i] = 0;
     for (size_t i = 1; i < expression->indices.sum_count; i++)
-        if (expression->indices.sums[i].variables & expression->reduced) e->indices[i] = 0;
+        if (expression->indices.sums[i].variables & variables) e->indices[i] = 0;
 }
 
 static kiln_ref accumulate(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
@@ -204,8 +219,8 @@ static kiln_ref window(kiln_emitter *e, const kiln_term *reduction) {
     kiln_ref totals[MOST_TOTALS] = {
         reduction->op == KILN_OP_ADD ? kiln_ir_const(e->ir, reduction->dtype, 0) : 0};
     for (e->window = 0; e->window < steps; e->window++) {
-        e->counts[KILN_ROLE_STEPS] = (kiln_counting){constant(e, e->window)};
-        kiln_emit_forget_k(e);
+        e->counts[KILN_ROLE_STEPS] = (kiln_counting){kiln_emit_int(e, e->window)};
+        kiln_emit_forget(e, e->expression->reduced);
         totals[e->window % count] = accumulate(e, reduction, totals[e->window % count]);
     }
     e->window = -1;
@@ -223,6 +238,17 @@ static kiln_ref scalar(kiln_emitter *e, const kiln_term *term) {
 /* A wide integer is most often a size, such as the bound of an index. */
 static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
     const kiln_term *term = &e->expression->terms[id];
+    kiln_number_history known = {0};
+    int64_t owner = owner_of_term(e, id) + (int64_t)e->expression->term_count;
+    if (e->form && !kiln_form_observe(e->form, owner, (int64_t)term->value, &known))
+        e->ir->status = KILN_E_NOMEM;
+    if (known.varies && e->liftable) { /* such as the count that a mean divides by */
+        kiln_ref param = find_param(e, owner, KILN_BIND_LITERAL);
+        e->liftable -= !param;
+        return param ? param
+                     : bind(e, kiln_ir_scalar(e->ir, param_name(e, "c").chars, term->dtype, 1),
+                            owner, (kiln_binding){KILN_BIND_LITERAL, term->value});
+    }
     if ((term->dtype != KILN_I32 && term->dtype != KILN_I64) || term->value <= 2 ||
         term->value >= 1 << 30)
         return kiln_ir_const(e->ir, term->dtype, term->value);
@@ -230,7 +256,7 @@ static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
                         kiln_emit_number(e, owner_of_term(e, id), (int64_t)term->value));
 }
 
-static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
+static kiln_ref compute(kiln_emitter *e, kiln_term_id id) {
     kiln_ir *ir = e->ir;
     const kiln_term *term = &e->expression->terms[id];
     if (term->kind == KILN_TERM_REDUCE) return window(e, term);
@@ -253,6 +279,6 @@ static kiln_ref work_out(kiln_emitter *e, kiln_term_id id) {
 }
 
 kiln_ref kiln_emit_term(kiln_emitter *e, kiln_term_id term) {
-    if (term && !e->terms[term]) e->terms[term] = work_out(e, term);
+    if (term && !e->terms[term]) e->terms[term] = compute(e, term);
     return e->terms[term];
 }

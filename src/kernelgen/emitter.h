@@ -1,10 +1,10 @@
-/* The state that the writers of a kernel's statements share with emit_terms.c. */
+/* The state that the emitters of each kind of kernel share. */
 #ifndef KILN_KERNELGEN_EMITTER_H
 #define KILN_KERNELGEN_EMITTER_H
 
 #include "kernelgen/emit.h"
 
-/* How far a group has been counted: `base`, plus the lane of `axis` if there is one. */
+/* The position along a group: `base`, plus the lane of `axis` if there is one. */
 typedef struct kiln_counting {
     kiln_ref base, axis;
     int64_t tile; /* divides the base, and is above every lane; 0 if nothing is known */
@@ -14,47 +14,72 @@ typedef struct kiln_emitter {
     const kiln_plan *plan;
     const kiln_expression *expression;
     const kiln_tiling *tiling;
+    kiln_form *form;
     kiln_ir *ir;
     kiln_dtype index_type;
-    bool specialized; /* sizes and strides are constants, not parameters */
+    bool specialized; /* sizes and strides that do not vary are constants, not parameters */
     bool promises;    /* parameters say what they are multiples of */
+    bool writes_an_input;
+    int64_t grid[3];
 
     kiln_counting counts[KILN_ROLE_COUNT];
-    int64_t window; /* the count of the steps while a window is written out, or else -1 */
+    kiln_ref k_limit; /* if not 0, the end of K, in place of its size */
+    int64_t window;   /* the count of the steps while a window is unrolled, or else -1 */
     kiln_ref *terms, *indices, *buffers; /* 0 where there is none yet */
-    kiln_binding *bindings;
+    kiln_binding bindings[KILN_MAX_PARAMS];
     int64_t owners[KILN_MAX_PARAMS]; /* what each parameter stands for */
     int liftable;                    /* how many more numbers may become parameters */
 } kiln_emitter;
 
-/* emit.c. Several expressions can write one kernel, each through an emitter of its own. Free them
- * on failure too. */
-kiln_status kiln_emitters_begin(kiln_emitter *emitters, int count, const kiln_plan *plans,
-                                const kiln_tiling *tilings, bool specialized,
-                                kiln_binding *bindings);
-void kiln_emitters_free(kiln_emitter *emitters, int count);
+static inline kiln_ref kiln_emit_int(kiln_emitter *e, int64_t value) {
+    return kiln_ir_int(e->ir, e->index_type, value);
+}
+
+static inline kiln_ref kiln_emit_apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b) {
+    return kiln_ir_binary(e->ir, op, a, b);
+}
+
+/* emit.c */
+
+/* Gives the grid this many instances along an axis, and returns this instance's number there. */
+kiln_ref kiln_emit_grid_axis(kiln_emitter *e, int axis, int64_t count);
+int64_t kiln_emit_tile_count(const kiln_emitter *e, kiln_role role);
 /* Starts the tile at `position` along a group, or the only one if that is 0. */
 void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position);
-void kiln_emit_store(kiln_emitter *e, kiln_ref value);
-/* Ends the kernel, through the last of its emitters, and appends the step. */
-kiln_status kiln_emit_step(kiln_emitter *e, const char *kind, kiln_program *program,
-                           kiln_step *step);
+/* Puts the outer group and the splits on the grid's last axis. */
+void kiln_emit_open_outer(kiln_emitter *e);
+kiln_ref kiln_emit_split_number(kiln_emitter *e);
+/* A variable with an axis for each open tile that has any of these loop variables. */
+kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_dtype dtype,
+                            kiln_bits initial);
+/* Those along K of one stage, or with a stage of 0 all the others. */
+void kiln_emit_stores(kiln_emitter *e, int stage);
+
+void kiln_emit_attention(kiln_emitter *e);
+void kiln_emit_scatter(kiln_emitter *e);
 
 /* emit_terms.c */
 
 /* A size, a stride or an offset. A parameter is made once for each `owner`, and never shared by
- * two, since sizes that are equal by chance should not give another kernel. */
+ * two, since sizes that are equal by chance should not give another kernel. Groups have the
+ * negative owners. */
 kiln_ref kiln_emit_number(kiln_emitter *e, int64_t owner, int64_t value);
-/* The owners of emit.c's numbers, which are negative. */
-static inline int64_t kiln_owner(kiln_role role, int which) {
-    return -1 - 8 * (int64_t)role - which;
-}
+/* The numbers that a group owns. */
+typedef enum kiln_number {
+    KILN_SIZE,
+    KILN_OUTPUTS,
+    KILN_TILE,
+    KILN_TILES,
+    KILN_ITERATIONS,
+    KILN_SHARE
+} kiln_number;
 
+kiln_ref kiln_emit_group_number(kiln_emitter *e, kiln_role role, kiln_number which, int64_t value);
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand);
 kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index);
 /* Its reductions have their values already, unless they are windows. */
 kiln_ref kiln_emit_term(kiln_emitter *e, kiln_term_id term);
-/* Forgets all that varies with the depth, because that has moved. */
-void kiln_emit_forget_k(kiln_emitter *e);
+/* Forgets every term and index that depends on these variables, because they have moved. */
+void kiln_emit_forget(kiln_emitter *e, kiln_variable_set variables);
 
 #endif

@@ -2,6 +2,7 @@
 #include "kernelgen/expression.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +20,9 @@ kiln_status kiln_expression_restart(kiln_expression *expression) {
     expression->terms[0] = (kiln_term){KILN_TERM_NONE};
     expression->term_count = 1;
     expression->operand_count = 0;
-    expression->value = expression->mask = expression->index = 0;
+    expression->store_count = 0;
+    memset(&expression->scatter, 0, sizeof expression->scatter);
+    memset(&expression->attention, 0, sizeof expression->attention);
     expression->kept = expression->reduced = 0;
     return KILN_OK;
 }
@@ -46,27 +49,55 @@ static void hash_words(kiln_hash *hash, const int64_t *words, size_t count) {
     for (size_t i = 0; i < count; i++) kiln_hash_word(hash, (uint64_t)words[i]);
 }
 
-kiln_hash kiln_expression_hash(const kiln_expression *expression) {
+/* Tuning files are keyed by this, so what a kernel of one result adds to it must stay as it is. */
+static kiln_hash hash_of(const kiln_expression *expression, bool with_sizes) {
     const kiln_indices *indices = &expression->indices;
     kiln_hash hash = {0};
-    hash_words(&hash, (int64_t[]){expression->value, expression->mask, expression->index}, 3);
+    for (const kiln_store *s = expression->stores; s < expression->stores + expression->store_count;
+         s++) {
+        hash_words(&hash, (int64_t[]){s->value, s->mask, s->index}, 3);
+        if (s->combine || s->operand) hash_words(&hash, (int64_t[]){s->combine, s->operand}, 2);
+    }
     for (int i = 0; i < indices->variable_count; i++)
-        kiln_hash_word(&hash, (uint64_t)indices->variables[i].size);
+        kiln_hash_word(&hash, with_sizes ? (uint64_t)indices->variables[i].size : 0);
     for (size_t i = 0; i < indices->sum_count; i++)
-        hash_words(&hash, (int64_t[]){indices->sums[i].constant, indices->sums[i].count}, 2);
+        hash_words(&hash,
+                   (int64_t[]){with_sizes * indices->sums[i].constant, indices->sums[i].count}, 2);
     for (size_t i = 0; i < indices->summand_count; i++) {
         const kiln_summand *s = &indices->summands[i];
-        hash_words(&hash, (int64_t[]){s->kind, s->operand, s->divisor, s->factor}, 4);
+        hash_words(
+            &hash,
+            (int64_t[]){s->kind, s->operand, with_sizes * s->divisor, with_sizes * s->factor}, 4);
     }
     for (size_t i = 1; i < expression->term_count; i++) {
         const kiln_term *t = &expression->terms[i];
         /* A constant is an argument in one run and written out in another. */
         bool is_number = t->kind == KILN_TERM_CONSTANT || t->kind == KILN_TERM_SCALAR;
-        hash_words(&hash, (int64_t[]){t->op, t->dtype, t->args[0], t->args[1], t->args[2]}, 5);
-        if (!is_number) hash_words(&hash, (int64_t[]){t->kind, t->index, t->value}, 3);
+        bool is_bound = t->kind == KILN_TERM_AT_LEAST || t->kind == KILN_TERM_BELOW,
+             has_factors = t->kind == KILN_TERM_REDUCE;
+        hash_words(&hash,
+                   (int64_t[]){t->op, t->dtype, t->args[0], has_factors ? 0 : t->args[1],
+                               has_factors ? 0 : t->args[2]},
+                   5);
+        if (!is_number)
+            hash_words(&hash,
+                       (int64_t[]){t->kind, t->index, is_bound && !with_sizes ? 0 : t->value}, 3);
+        if (t->kind == KILN_TERM_ATTENTION)
+            kiln_hash_word(&hash, expression->attention.options.causal);
     }
     for (size_t i = 0; i < expression->operand_count; i++)
         kiln_hash_word(&hash, expression->operands[i].aligned);
+    if (expression->scatter.may_collide) kiln_hash_word(&hash, expression->scatter.order);
+    return hash;
+}
+
+kiln_hash kiln_expression_hash(const kiln_expression *expression) {
+    return hash_of(expression, true);
+}
+
+kiln_hash kiln_expression_structure(const kiln_expression *expression) {
+    kiln_hash hash = hash_of(expression, false);
+    hash_words(&hash, (int64_t[]){(int64_t)expression->kept, (int64_t)expression->reduced}, 2);
     return hash;
 }
 
@@ -80,7 +111,7 @@ int kiln_expression_add_operand(kiln_expression *expression, kiln_operand operan
 
 kiln_term_id kiln_expression_add(kiln_expression *expression, kiln_term term) {
     if (expression->indices.status != KILN_OK) return 0;
-    if (term.kind != KILN_TERM_REDUCE) {
+    if (term.kind < KILN_TERM_REDUCE) {
         term.variables |= expression->indices.sums[term.index].variables;
         for (int k = 0; k < 3; k++) term.variables |= expression->terms[term.args[k]].variables;
     }
@@ -115,6 +146,10 @@ kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype
     if (op == KILN_OP_POW && exponent->kind == KILN_TERM_CONSTANT &&
         kiln_bits_to_double(dtype, exponent->value) == 2)
         return kiln_term_apply(expression, KILN_OP_MUL, dtype, a, a, 0);
+    if (op == KILN_OP_CAST && expression->terms[a].dtype == dtype) return a;
+    if (op == KILN_OP_CAST && kiln_widened_half(expression, a) &&
+        expression->terms[kiln_widened_half(expression, a)].dtype == dtype)
+        return kiln_widened_half(expression, a);
     return kiln_expression_add(expression,
                                (kiln_term){KILN_TERM_APPLY, op, dtype, .args = {a, b, c}});
 }
@@ -125,7 +160,7 @@ kiln_term_id kiln_term_both(kiln_expression *expression, kiln_term_id mask, kiln
 }
 
 kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, kiln_index index,
-                              int64_t size) {
+                              int64_t size, bool keeps_upper) {
     kiln_index_sum sum = expression->indices.sums[index];
     kiln_term test = {.dtype = KILN_BOOL,
                       .index = kiln_index_offset(&expression->indices, index, -sum.constant)};
@@ -134,7 +169,7 @@ kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, ki
         test.value = (uint64_t)-sum.constant;
         mask = kiln_term_both(expression, mask, kiln_expression_add(expression, test));
     }
-    if (sum.high >= size) {
+    if (sum.high >= size || keeps_upper) {
         test.kind = KILN_TERM_BELOW;
         test.value = (uint64_t)(size - sum.constant);
         mask = kiln_term_both(expression, mask, kiln_expression_add(expression, test));
@@ -142,26 +177,30 @@ kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, ki
     return mask;
 }
 
-static void use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id);
+static int64_t use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id);
 
-static void use_index(kiln_usage *usage, const kiln_expression *expression, kiln_index index) {
-    if (usage->indices[index]) return;
-    usage->indices[index] = true;
+/* Both give the stage. */
+static int64_t use_index(kiln_usage *usage, const kiln_expression *expression, kiln_index index) {
+    if (usage->indices[index]) return usage->indices[index];
     const kiln_index_sum *sum = &expression->indices.sums[index];
+    int64_t stage = 1;
     for (size_t i = 0; i < sum->count; i++) {
         const kiln_summand *summand = &expression->indices.summands[sum->first + i];
         if (summand->kind == KILN_SUMMAND_OPAQUE)
-            use_term(usage, expression, summand->operand);
+            stage = kiln_most(stage, use_term(usage, expression, summand->operand));
         else if (summand->kind != KILN_SUMMAND_VARIABLE)
-            use_index(usage, expression, summand->operand);
+            stage = kiln_most(stage, use_index(usage, expression, summand->operand));
     }
+    return usage->indices[index] = (uint8_t)stage;
 }
 
-static void use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id) {
-    if (!id || usage->terms[id]) return;
-    usage->terms[id] = true;
-    use_index(usage, expression, expression->terms[id].index);
-    for (int k = 0; k < 3; k++) use_term(usage, expression, expression->terms[id].args[k]);
+static int64_t use_term(kiln_usage *usage, const kiln_expression *expression, kiln_term_id id) {
+    if (!id || usage->terms[id]) return usage->terms[id];
+    const kiln_term *term = &expression->terms[id];
+    int64_t stage = use_index(usage, expression, term->index);
+    for (int k = 0; k < 3; k++)
+        stage = kiln_most(stage, use_term(usage, expression, term->args[k]));
+    return usage->terms[id] = (uint8_t)(stage + kiln_term_reduces(term));
 }
 
 kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_expression *expression,
@@ -175,11 +214,24 @@ kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_expression *expres
     return KILN_OK;
 }
 
-kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_expression *expression) {
-    KILN_TRY(kiln_usage_add_term(usage, expression, expression->value));
-    use_term(usage, expression, expression->mask);
-    use_index(usage, expression, expression->index);
+kiln_status kiln_usage_add_stores(kiln_usage *usage, const kiln_expression *expression) {
+    KILN_TRY(kiln_usage_add_term(usage, expression, expression->scatter.key));
+    for (const kiln_store *s = expression->stores; s < expression->stores + expression->store_count;
+         s++) {
+        use_term(usage, expression, s->value);
+        use_term(usage, expression, s->mask);
+        use_index(usage, expression, s->index);
+    }
+    if (expression->attention.options.causal) {
+        use_index(usage, expression, expression->attention.query);
+        use_index(usage, expression, expression->attention.key);
+    }
     return KILN_OK;
+}
+
+int kiln_store_stage(const kiln_usage *usage, const kiln_store *store) {
+    return (int)kiln_most(kiln_most(usage->terms[store->value], usage->terms[store->mask]),
+                          usage->indices[store->index]);
 }
 
 void kiln_usage_free(kiln_usage *usage) {
@@ -187,8 +239,7 @@ void kiln_usage_free(kiln_usage *usage) {
     *usage = (kiln_usage){0};
 }
 
-/* The half-type value that the term widens, or 0. */
-static kiln_term_id widened_half(const kiln_expression *expression, kiln_term_id id) {
+kiln_term_id kiln_widened_half(const kiln_expression *expression, kiln_term_id id) {
     const kiln_term *term = &expression->terms[id];
     bool widens = term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST &&
                   term->dtype == KILN_F32 &&
@@ -196,26 +247,22 @@ static kiln_term_id widened_half(const kiln_expression *expression, kiln_term_id
     return widens ? term->args[0] : 0;
 }
 
-bool kiln_expression_find_product(const kiln_expression *expression, kiln_term_id reduction,
-                                  kiln_product *product) {
+int64_t kiln_load_footprint(const kiln_expression *expression, const kiln_term *load) {
+    return kiln_least(expression->operands[load->value].size,
+                      kiln_variables_size(&expression->indices, load->variables));
+}
+
+bool kiln_is_matrix_product(const kiln_expression *expression, kiln_term_id reduction,
+                            kiln_variable_set own[2]) {
     /* Many tiny matrices are faster side by side in the lanes of a vector. */
     enum { TINY_MATRIX = 64, MANY_MATRICES = 64 };
-    const kiln_term *terms = expression->terms, *sum = &terms[reduction],
-                    *body = &terms[sum->args[0]];
-    if (sum->op != KILN_OP_ADD || body->kind != KILN_TERM_APPLY || body->op != KILN_OP_MUL ||
-        kiln_dtype_is_unsigned(sum->dtype) || kiln_dtype_size(sum->dtype) < 4)
-        return false;
-    kiln_term_id a = widened_half(expression, body->args[0]),
-                 b = widened_half(expression, body->args[1]);
-    if (!a || !b || terms[a].dtype != terms[b].dtype) {
-        a = body->args[0];
-        b = body->args[1];
-    }
-    *product = (kiln_product){{a, b},
-                              {terms[a].variables & ~terms[b].variables & expression->kept,
-                               terms[b].variables & ~terms[a].variables & expression->kept}};
-    kiln_variable_set matrix = product->own[0] | product->own[1];
-    return product->own[0] && product->own[1] &&
+    const kiln_term *terms = expression->terms, *sum = &terms[reduction];
+    if (sum->kind != KILN_TERM_REDUCE) return false;
+    for (int side = 0; side < 2; side++)
+        own[side] = terms[sum->args[1 + side]].variables & ~terms[sum->args[2 - side]].variables &
+                    expression->kept;
+    kiln_variable_set matrix = own[0] | own[1];
+    return own[0] && own[1] &&
            (kiln_variables_size(&expression->indices, matrix) >= TINY_MATRIX ||
             kiln_variables_size(&expression->indices, expression->kept & ~matrix) < MANY_MATRICES);
 }

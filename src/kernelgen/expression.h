@@ -1,10 +1,10 @@
 /* What one kernel computes, with nothing yet said of tiles: for every value of the loop variables,
- * a term is stored at an index. Views are gone, into the indices and masks of loads. */
+ * some terms are stored at their indices. Views are gone, into the indices and masks of loads. */
 #ifndef KILN_KERNELGEN_EXPRESSION_H
 #define KILN_KERNELGEN_EXPRESSION_H
 
+#include "graph/primitives.h"
 #include "ir/index.h"
-#include "ir/ir.h"
 
 /* A position among the terms. 0 is no term, and as a mask it is true. */
 typedef int32_t kiln_term_id;
@@ -20,8 +20,15 @@ typedef enum kiln_term_kind {
     KILN_TERM_RANDOM, /* args[0] is the key */
     KILN_TERM_LOAD,   /* the operand. Zero where the mask, args[0], is false. */
     KILN_TERM_APPLY,
-    KILN_TERM_REDUCE, /* a kiln_precision. Folds args[0] over the depth variables. */
-    KILN_TERM_SCAN    /* runs over them, and is only ever the term that is stored */
+    /* A kiln_precision. Reduces args[0] over the reduced variables. In a contraction args[0] is a
+     * product, and args[1] and args[2] are its factors, in the type that a `dot` would take. */
+    KILN_TERM_REDUCE,
+    KILN_TERM_SCAN, /* runs over those variables, and is only ever the term that is stored */
+    /* A kiln_precision. The softmax of args[0] over the reduced variables, times args[1]. If there
+     * is an args[2], only so many keys count. */
+    KILN_TERM_ATTENTION,
+    KILN_TERM_INNER,      /* a contraction over the inner variables, within attention's logits */
+    KILN_TERM_LOG_SUM_EXP /* of the logits of args[0], an attention */
 } kiln_term_kind;
 
 typedef struct kiln_term {
@@ -34,15 +41,26 @@ typedef struct kiln_term {
     kiln_variable_set variables;
 } kiln_term;
 
-/* A buffer. Operand 0 is the one that is written. */
+/* A buffer. */
 typedef struct kiln_operand {
-    int item; /* in the snapshot */
+    int item; /* in the graph, or -1 for a helper's */
     int slot; /* in the program, once that is known */
     kiln_dtype dtype;
     int64_t size;
     bool aligned;
     bool is_packed; /* weights, in the order of the product that reads them */
+    bool written;
 } kiln_operand;
+
+typedef struct kiln_store {
+    int operand;
+    kiln_term_id value, mask;
+    kiln_index index;
+    kiln_op combine; /* with what is there; nop replaces it */
+    bool is_partial; /* each split of the sum stores its own, a whole result after the one before */
+} kiln_store;
+
+enum { KILN_MOST_STORES = 16 };
 
 /* After a failure every builder returns 0. The status is that of the indices. */
 typedef struct kiln_expression {
@@ -51,11 +69,27 @@ typedef struct kiln_expression {
     kiln_operand *operands;
     size_t term_count, term_capacity, operand_count, operand_capacity;
 
-    kiln_term_id value, mask; /* of the store */
-    kiln_index index;
-    bool keeps_greatest; /* stores may meet, and the greatest stays */
-    /* Every reduction runs over all of `depth`. So does the store, if its place depends on it. */
+    /* The loops follow the order in memory of the first. */
+    kiln_store stores[KILN_MOST_STORES];
+    int store_count;
+    /* Every reduction runs over all of `reduced`, the K of a matmul. So does a store whose index
+     * depends on it. */
     kiln_variable_set kept, reduced;
+
+    /* If the first store is a scatter whose writes may meet. */
+    struct {
+        bool may_collide;
+        kiln_scatter_order order;
+        kiln_index position; /* which write it is */
+        kiln_term_id key;    /* equal for writes to the same elements */
+    } scatter;
+    /* If there is an attention term. */
+    struct {
+        kiln_attention_options options;
+        kiln_variable_set inner, width; /* of the queries and keys; of the values */
+        kiln_index query, key, feature; /* which of each, counted from 0 */
+        int64_t queries;
+    } attention;
 } kiln_expression;
 
 /* As kiln_indices_restart(), and forgets every term and operand. */
@@ -65,6 +99,8 @@ kiln_status kiln_expression_clone(kiln_expression *clone, const kiln_expression 
 void kiln_expression_free(kiln_expression *expression);
 /* The same in every process, for equal work. */
 kiln_hash kiln_expression_hash(const kiln_expression *expression);
+/* The same for two that differ only in their sizes, strides and constants. */
+kiln_hash kiln_expression_structure(const kiln_expression *expression);
 
 int kiln_expression_add_operand(kiln_expression *expression, kiln_operand operand);
 /* Adds the variables of its parts to the term, unless it is a reduction, and finds its equal. */
@@ -74,33 +110,49 @@ kiln_term_id kiln_term_load(kiln_expression *expression, int operand, kiln_index
                             kiln_term_id mask);
 kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype dtype,
                              kiln_term_id a, kiln_term_id b, kiln_term_id c);
+/* The half-type value that the term widens to float32, or 0. */
+kiln_term_id kiln_widened_half(const kiln_expression *expression, kiln_term_id term);
 kiln_term_id kiln_term_both(kiln_expression *expression, kiln_term_id mask, kiln_term_id other);
-/* `mask`, and that the index is from 0 to below `size`, without the tests that cannot fail. */
+/* `mask`, and that the index is from 0 to below `size`, without the tests that cannot fail. If it
+ * `keeps_upper`, that test stays, so that other sizes give the same kernel. */
 kiln_term_id kiln_term_within(kiln_expression *expression, kiln_term_id mask, kiln_index index,
-                              int64_t size);
+                              int64_t size, bool keeps_upper);
 
-static inline bool kiln_stores_along_k(const kiln_expression *expression) {
-    return expression->indices.sums[expression->index].variables & expression->reduced;
+static inline bool kiln_term_reduces(const kiln_term *term) {
+    return term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN ||
+           term->kind == KILN_TERM_ATTENTION;
 }
 
-/* The terms and indices that some term needs. Fill a zeroed one, and free it on failure too. */
+static inline bool kiln_store_is_along_k(const kiln_expression *expression,
+                                         const kiln_store *store) {
+    return expression->indices.sums[store->index].variables & expression->reduced;
+}
+
+static inline bool kiln_stores_along_k(const kiln_expression *expression) {
+    for (int i = 0; i < expression->store_count; i++)
+        if (kiln_store_is_along_k(expression, &expression->stores[i])) return true;
+    return false;
+}
+
+/* The elements that a load reads. */
+int64_t kiln_load_footprint(const kiln_expression *expression, const kiln_term *load);
+
+/* The terms and indices that some term needs. Each has its stage: 1, and one more for each loop
+ * over K that has to end before it is known. So in a softmax the maximum has 2 and the sum 3. One
+ * that is not needed has 0. Fill a zeroed usage, and free it on failure too. */
 typedef struct kiln_usage {
-    bool *terms, *indices;
+    uint8_t *terms, *indices;
 } kiln_usage;
 
 kiln_status kiln_usage_add_term(kiln_usage *usage, const kiln_expression *expression,
                                 kiln_term_id term);
-kiln_status kiln_usage_add_store(kiln_usage *usage, const kiln_expression *expression);
+kiln_status kiln_usage_add_stores(kiln_usage *usage, const kiln_expression *expression);
+int kiln_store_stage(const kiln_usage *usage, const kiln_store *store);
 void kiln_usage_free(kiln_usage *usage);
 
-/* A sum of products in which each factor has variables that the other lacks. */
-typedef struct kiln_product {
-    kiln_term_id factors[2];  /* in their own type, if they are half types */
-    kiln_variable_set own[2]; /* the kept variables of one factor alone */
-} kiln_product;
-
-/* Whether the reduction is such a sum, and large enough to be worth a `dot`. */
-bool kiln_expression_find_product(const kiln_expression *expression, kiln_term_id reduction,
-                                  kiln_product *product);
+/* Whether the reduction is a contraction that is worth a `dot`: each factor has kept variables that
+ * the other lacks. Those are put in `own`. */
+bool kiln_is_matrix_product(const kiln_expression *expression, kiln_term_id reduction,
+                            kiln_variable_set own[2]);
 
 #endif

@@ -16,6 +16,9 @@ enum {
     GRAIN_BYTES = 16
 };
 
+const char *const kiln_plan_names[] = {"map",  "reduce",    "contraction",
+                                       "scan", "attention", "scatter"};
+
 static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->expression->indices; }
 
 static int64_t size_of(const kiln_indices *indices, int variable) {
@@ -84,19 +87,15 @@ static void take_all(kiln_plan *plan, kiln_role role, kiln_variable_set all, kil
     fill(plan, role, &all, order, INT64_MAX);
 }
 
-static int64_t footprint_of(const kiln_expression *expression, const kiln_term *load) {
-    return kiln_least(expression->operands[load->value].size,
-                      kiln_variables_size(&expression->indices, load->variables));
-}
-
 /* The load among `terms` that reads the most and varies with any of `variables`, or term 0. */
-static const kiln_term *largest_load(const kiln_expression *expression, const bool *terms,
+static const kiln_term *largest_load(const kiln_expression *expression, const uint8_t *terms,
                                      kiln_variable_set variables) {
     const kiln_term *best = expression->terms;
     for (size_t i = 1; i < expression->term_count; i++) {
         const kiln_term *term = &expression->terms[i];
         if (terms[i] && term->kind == KILN_TERM_LOAD && term->variables & variables &&
-            (!best->kind || footprint_of(expression, term) > footprint_of(expression, best)))
+            (!best->kind ||
+             kiln_load_footprint(expression, term) > kiln_load_footprint(expression, best)))
             best = term;
     }
     return best;
@@ -117,7 +116,8 @@ static void start_rows_for_transposing(kiln_plan *plan, kiln_variable_set *rest)
     for (size_t i = 1; i < expression->term_count && !plan->transposes; i++) {
         const kiln_term *load = &expression->terms[i];
         if (!plan->usage.terms[i] || load->kind != KILN_TERM_LOAD ||
-            footprint_of(expression, load) < plan->groups[KILN_ROLE_COLUMNS].size * SHORTEST_RUN ||
+            kiln_load_footprint(expression, load) <
+                plan->groups[KILN_ROLE_COLUMNS].size * SHORTEST_RUN ||
             !(load->variables & plan->groups[KILN_ROLE_COLUMNS].set) ||
             unit_variable(plan, plan->groups[KILN_ROLE_COLUMNS].set, load->index) >= 0 ||
             unit_variable(plan, *rest, load->index) < 0)
@@ -132,12 +132,14 @@ static void plan_map(kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_variable_set rest = expression->kept;
-    fill(plan, KILN_ROLE_COLUMNS, &rest, expression->index, is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
+    fill(plan, KILN_ROLE_COLUMNS, &rest, expression->stores->index,
+         is_gpu ? GPU_COLUMNS : CPU_COLUMNS);
     start_rows_for_transposing(plan, &rest);
     int64_t rows = is_gpu ? INT64_MAX : CPU_TILE / kiln_plan_size(plan, KILN_ROLE_COLUMNS);
     if (plan->reduction_count && !is_gpu) rows *= 8;
-    fill(plan, KILN_ROLE_ROWS, &rest, expression->index, plan->is_tiny && !is_gpu ? 1 : rows);
-    take_all(plan, KILN_ROLE_OUTER, rest, expression->index);
+    fill(plan, KILN_ROLE_ROWS, &rest, expression->stores->index,
+         plan->is_tiny && !is_gpu ? 1 : rows);
+    take_all(plan, KILN_ROLE_OUTER, rest, expression->stores->index);
     take_all(plan, KILN_ROLE_STEPS, expression->reduced, 0);
 }
 
@@ -145,15 +147,16 @@ static void plan_map(kiln_plan *plan) {
 static bool is_window(const kiln_plan *plan, const kiln_term *load) {
     const kiln_expression *expression = plan->expression;
     int64_t length = kiln_variables_size(indices_of(plan), expression->reduced);
-    if (length > LARGEST_WINDOW || kiln_plan_outputs(plan) < FEWEST_WINDOWS ||
+    if (length > LARGEST_WINDOW || plan->varies & expression->reduced ||
+        (kiln_plan_outputs(plan) < FEWEST_WINDOWS && !plan->varies) ||
         kiln_stores_along_k(expression))
         return false;
-    int column = fastest(plan, expression->kept, expression->index);
+    int column = fastest(plan, expression->kept, expression->stores->index);
     return length <= SHORT_WINDOW ||
            llabs(kiln_index_stride(indices_of(plan), load->index, column)) <= 4;
 }
 
-/* Folding each output by itself would take several moves for a vector, or a new line of the cache
+/* Reducing each output by itself would take several moves for a vector, or a new line of the cache
  * for each run, and pass over the same lines again for the next output. */
 static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
@@ -182,11 +185,12 @@ static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
     plan->reduces_runs = !kept || unit_variable(plan, reduced, load->index) >= 0;
     /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
     bool is_by_runs = !is_gpu && !plan->reduces_runs && unit_variable(plan, kept, load->index) >= 0;
-    fill(plan, KILN_ROLE_COLUMNS, &kept, plan->reduces_runs ? expression->index : load->index,
+    fill(plan, KILN_ROLE_COLUMNS, &kept,
+         plan->reduces_runs ? expression->stores->index : load->index,
          is_gpu       ? INT64_MAX
          : is_by_runs ? 1
                       : CPU_COLUMNS);
-    /* A long fold repays the divisions that finding its outputs then takes. */
+    /* A long reduction repays the divisions that finding its outputs then takes. */
     bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_stores_along_k(expression) &&
                    !plan->is_tiny && kiln_variables_size(indices_of(plan), reduced) >= CPU_K;
     while (is_by_runs && kept &&
@@ -194,10 +198,10 @@ static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
            kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
                plan->groups[KILN_ROLE_COLUMNS].size)
         fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
-    take_all(plan, KILN_ROLE_OUTER, kept, expression->index);
+    take_all(plan, KILN_ROLE_OUTER, kept, expression->stores->index);
     if (plan->kind == KILN_PLAN_SCAN) {
         /* A scan runs in the order of its axis, which is the order in which it is stored. */
-        take_all(plan, KILN_ROLE_STEPS, reduced, expression->index);
+        take_all(plan, KILN_ROLE_STEPS, reduced, expression->stores->index);
         return;
     }
     if (plan->reduces_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
@@ -247,7 +251,7 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     KILN_TRY(find_main_load(expression, factor->term, &load));
     factor->own_run = contiguous_run(plan, own, load->index);
     factor->k_run = contiguous_run(plan, k, load->index);
-    factor->footprint = load->kind ? footprint_of(expression, load) : 1;
+    factor->footprint = load->kind ? kiln_load_footprint(expression, load) : 1;
     factor->is_plain = load == &expression->terms[factor->term] && !load->args[0] &&
                        !indices->sums[load->index].non_affine;
     factor->is_matrix = factor->is_plain &&
@@ -258,8 +262,8 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     return KILN_OK;
 }
 
-/* A GPU steps through the reduced in short tiles. With the longest variable first, the others,
- * which are the places in a window, are the same throughout a tile. */
+/* A GPU steps through K in short tiles. With the longest variable first, the others,
+ * which are the taps of a window, are the same throughout a tile. */
 static void take_longest_first(kiln_plan *plan, kiln_variable_set reduced) {
     while (reduced) {
         int longest = __builtin_ctzll(reduced);
@@ -283,8 +287,9 @@ static bool left_sets_order(const kiln_plan *plan, const kiln_term *left) {
 
 static void order_k(kiln_plan *plan, const kiln_term *const loads[2]) {
     const kiln_expression *expression = plan->expression;
-    int larger = !loads[0]->kind || (loads[1]->kind && footprint_of(expression, loads[1]) >
-                                                           footprint_of(expression, loads[0]));
+    int larger =
+        !loads[0]->kind || (loads[1]->kind && kiln_load_footprint(expression, loads[1]) >
+                                                  kiln_load_footprint(expression, loads[0]));
     bool has_runs = unit_variable(plan, expression->reduced, loads[larger]->index) >= 0;
     /* In a window, a kept variable moves by one as well, and has the longer runs. */
     bool slides =
@@ -308,7 +313,7 @@ static void keep_one_image(kiln_plan *plan) {
     enum { LONG_ENOUGH = 1024 };
     const kiln_group *all = &plan->groups[KILN_ROLE_COLUMNS];
     kiln_group first = {.size = 1};
-    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->expression->index);
+    for (int count = kiln_group_run(indices_of(plan), all, 0, plan->expression->stores->index);
          first.count < count;)
         append(plan, &first, all->variables[first.count]);
     if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
@@ -327,29 +332,72 @@ static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
     append(plan, columns, first);
 }
 
-static kiln_status plan_contraction(kiln_plan *plan, const kiln_product *product) {
+static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own[2]) {
+    const kiln_term_id *factors = plan->expression->terms[plan->reduction].args + 1;
     const kiln_expression *expression = plan->expression;
-    kiln_variable_set matrix = product->own[0] | product->own[1];
-    int columns = product->own[1] >> fastest(plan, matrix, expression->index) & 1;
+    kiln_variable_set matrix = own[0] | own[1];
+    int columns = own[1] >> fastest(plan, matrix, expression->stores->index) & 1;
     const kiln_term *loads[2];
     for (int side = 0; side < 2; side++) {
         int which = side ? columns : !columns;
-        plan->factors[side].term = product->factors[which];
-        KILN_TRY(find_main_load(expression, product->factors[which], &loads[side]));
+        plan->factors[side].term = factors[which];
+        KILN_TRY(find_main_load(expression, factors[which], &loads[side]));
         /* After a long sum, the order of the loads matters more than that of the store. */
         bool by_load = kiln_variables_size(indices_of(plan), expression->reduced) >= LONG_SUM &&
-                       unit_variable(plan, product->own[which], loads[side]->index) >= 0;
-        take_all(plan, KILN_ROLE_ROWS + side, product->own[which],
-                 by_load ? loads[side]->index : expression->index);
+                       unit_variable(plan, own[which], loads[side]->index) >= 0;
+        take_all(plan, KILN_ROLE_ROWS + side, own[which],
+                 by_load ? loads[side]->index : expression->stores->index);
     }
     if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
     if (plan->target->language == KILN_LANGUAGE_C) keep_one_panel(plan, loads[1]);
     take_all(plan, KILN_ROLE_OUTER,
              expression->kept & ~plan->groups[KILN_ROLE_ROWS].set &
                  ~plan->groups[KILN_ROLE_COLUMNS].set,
-             expression->index);
+             expression->stores->index);
     order_k(plan, loads);
     return KILN_OK;
+}
+
+/* Queries that share their keys and values are the rows. So with few queries, the heads of a group
+ * fill the tile, and the cache is read once for all of them. */
+static void plan_attention(kiln_plan *plan) {
+    enum { MANY_QUERIES = 64 };
+    const kiln_expression *expression = plan->expression;
+    const kiln_term *terms = expression->terms, *attention = &terms[plan->reduction];
+    kiln_index order = expression->stores->index;
+    kiln_variable_set width = expression->attention.width,
+                      queries = indices_of(plan)->sums[expression->attention.query].variables;
+    kiln_variable_set rows = expression->kept & ~width & ~terms[attention->args[1]].variables &
+                             ~terms[attention->args[2]].variables;
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (plan->usage.terms[i] && terms[i].kind == KILN_TERM_INNER)
+            rows &= ~terms[terms[i].args[2]].variables;
+    if (kiln_variables_size(indices_of(plan), rows & queries) >= MANY_QUERIES ||
+        plan->varies & queries)
+        rows &= queries;
+    plan->kind = KILN_PLAN_ATTENTION;
+    take_all(plan, KILN_ROLE_ROWS, rows & queries, expression->attention.query);
+    take_all(plan, KILN_ROLE_ROWS, rows & ~queries, order);
+    take_all(plan, KILN_ROLE_COLUMNS, width, order);
+    take_all(plan, KILN_ROLE_OUTER, expression->kept & ~rows & ~width, order);
+    take_all(plan, KILN_ROLE_K, expression->reduced, expression->attention.key);
+    take_all(plan, KILN_ROLE_INNER, expression->attention.inner, expression->attention.feature);
+}
+
+static void plan_scatter(kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    kiln_variable_set writes = indices_of(plan)->sums[expression->scatter.position].variables;
+    plan->kind = KILN_PLAN_SCATTER;
+    take_all(plan, KILN_ROLE_ROWS, writes, expression->scatter.position);
+    take_all(plan, KILN_ROLE_COLUMNS, expression->kept & ~writes, expression->stores->index);
+}
+
+bool kiln_plan_can_split(const kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    return (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
+            plan->kind == KILN_PLAN_ATTENTION) &&
+           plan->pass_count == 1 &&
+           plan->reduction_count + expression->store_count <= KILN_MOST_STORES / 2 + 1;
 }
 
 static uint64_t capped_sum(uint64_t total, int64_t amount) {
@@ -367,27 +415,37 @@ static kiln_status survey(kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
     kiln_usage_free(&plan->usage);
-    KILN_TRY(kiln_usage_add_store(&plan->usage, expression));
+    KILN_TRY(kiln_usage_add_stores(&plan->usage, expression));
     plan->work = (kiln_work){0};
-    plan->reduction_count = 0;
+    plan->reduction_count = plan->pass_count = 0;
     for (size_t i = 1; i < expression->term_count; i++) {
         const kiln_term *term = &expression->terms[i];
         if (!plan->usage.terms[i]) continue;
-        bool reduces = term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN;
+        bool reduces = kiln_term_reduces(term);
         bool computes = term->kind == KILN_TERM_APPLY && term->op != KILN_OP_CAST &&
                         (term->dtype != KILN_BOOL || term->op != KILN_OP_AND);
-        if (reduces || computes)
-            plan->work.flops = capped_sum(
-                plan->work.flops,
-                kiln_variables_size(indices, reduces ? expression->kept | expression->reduced
-                                                     : term->variables));
+        kiln_variable_set loops = term->variables | (reduces ? expression->reduced : 0) |
+                                  (term->kind == KILN_TERM_INNER ? expression->attention.inner : 0);
+        int operations = term->kind == KILN_TERM_ATTENTION
+                             ? 2
+                             : reduces || computes || term->kind == KILN_TERM_INNER;
+        while (operations-- > 0)
+            plan->work.flops = capped_sum(plan->work.flops, kiln_variables_size(indices, loops));
         if (term->kind == KILN_TERM_LOAD)
-            count_bytes(plan, term->dtype, footprint_of(expression, term));
+            count_bytes(plan, term->dtype, kiln_load_footprint(expression, term));
         plan->reduction_count += reduces;
-        if (reduces) plan->reduction = (kiln_term_id)i;
+        if (!reduces) continue;
+        plan->reduction = (kiln_term_id)i;
+        plan->pass_count = (int)kiln_most(plan->pass_count, plan->usage.terms[i] - 1);
     }
-    kiln_variable_set stored = expression->kept | indices->sums[expression->index].variables;
-    count_bytes(plan, expression->operands[0].dtype, kiln_variables_size(indices, stored));
+    for (const kiln_store *s = expression->stores; s < expression->stores + expression->store_count;
+         s++) {
+        kiln_variable_set stored = indices->sums[s->index].variables;
+        count_bytes(plan, expression->operands[s->operand].dtype,
+                    kiln_variables_size(indices, stored));
+        if (kiln_store_is_along_k(expression, s))
+            plan->pass_count = (int)kiln_most(plan->pass_count, kiln_store_stage(&plan->usage, s));
+    }
     return KILN_OK;
 }
 
@@ -397,18 +455,19 @@ static bool streams(const kiln_plan *plan) {
     const kiln_operand *output = &expression->operands[0];
     bool stores_along_k = kiln_stores_along_k(expression);
     kiln_role along = stores_along_k && plan->reduces_runs ? KILN_ROLE_K : KILN_ROLE_COLUMNS;
-    int64_t run = contiguous_run(plan, &plan->groups[along], expression->index);
+    int64_t run = contiguous_run(plan, &plan->groups[along], expression->stores->index);
     int64_t stored = kiln_variables_size(
         indices_of(plan), expression->kept | (stores_along_k ? expression->reduced : 0));
     int64_t size = (int64_t)kiln_dtype_size(output->dtype);
-    return plan->target->language == KILN_LANGUAGE_C && stored == output->size &&
-           stored > CACHED_BYTES / size && (run == stored || run % (LINE_BYTES / size) == 0);
+    return plan->target->language == KILN_LANGUAGE_C && plan->kind < KILN_PLAN_ATTENTION &&
+           !expression->stores->combine && stored == output->size && stored > CACHED_BYTES / size &&
+           (run == stored || run % (LINE_BYTES / size) == 0);
 }
 
 static kiln_status describe_groups(kiln_plan *plan) {
-    plan->streams = streams(plan);
     for (int role = 0; role < KILN_ROLE_COUNT; role++) {
         kiln_group *group = &plan->groups[role];
+        group->size = kiln_variables_size(indices_of(plan), group->set);
         group->is_straight = true;
         for (int i = 1; i < group->count; i++)
             group->is_straight &=
@@ -421,12 +480,12 @@ static kiln_status describe_groups(kiln_plan *plan) {
 
 kiln_status kiln_plan_face_forward(kiln_expression *expression) {
     enum { LONG_REDUCTION = 64 };
-    if (expression->terms[expression->value].kind == KILN_TERM_SCAN ||
-        kiln_stores_along_k(expression) ||
+    if (expression->terms[expression->stores->value].kind == KILN_TERM_SCAN ||
+        expression->attention.queries || kiln_stores_along_k(expression) ||
         kiln_variables_size(&expression->indices, expression->reduced) <= LONG_REDUCTION)
         return KILN_OK;
     const kiln_term *load;
-    KILN_TRY(find_main_load(expression, expression->value, &load));
+    KILN_TRY(find_main_load(expression, expression->stores->value, &load));
     if (load->variables != (expression->kept | expression->reduced)) return KILN_OK;
     for (int variable = 0; variable < expression->indices.variable_count; variable++)
         if (kiln_index_stride(&expression->indices, load->index, variable) < 0)
@@ -444,28 +503,35 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
         kiln_variables_size(&expression->indices, expression->kept | expression->reduced);
     if (points > KILN_MAX_POINTS)
         return kiln_fail(KILN_E_LIMIT, "one kernel can visit at most 2^60 elements");
-    plan->is_tiny = points <= TINY_POINTS;
+    plan->is_tiny = points <= TINY_POINTS && !plan->varies;
     const kiln_term *load = largest_load(expression, plan->usage.terms, expression->reduced);
-    kiln_product product;
-    if (expression->terms[expression->value].kind == KILN_TERM_SCAN) {
+    kiln_variable_set own[2];
+    if (expression->terms[expression->stores->value].kind == KILN_TERM_SCAN) {
         plan->kind = KILN_PLAN_SCAN;
         plan_reduction(plan, load);
+    } else if (expression->attention.queries &&
+               expression->terms[plan->reduction].kind == KILN_TERM_ATTENTION) {
+        plan_attention(plan);
+    } else if (expression->scatter.key) {
+        plan_scatter(plan);
     } else if (plan->reduction_count == 1 && !kiln_stores_along_k(expression) &&
-               kiln_expression_find_product(expression, plan->reduction, &product)) {
+               kiln_is_matrix_product(expression, plan->reduction, own)) {
         plan->kind = KILN_PLAN_CONTRACTION;
-        KILN_TRY(plan_contraction(plan, &product));
+        KILN_TRY(plan_contraction(plan, own));
     } else if (expression->reduced && !is_window(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
         plan_reduction(plan, load);
     } else {
         plan_map(plan);
     }
+    plan->streams = streams(plan);
     return describe_groups(plan);
 }
 
 kiln_status kiln_plan_review(kiln_plan *plan, const kiln_expression *expression) {
     plan->expression = expression;
     KILN_TRY(survey(plan));
+    if (!plan->is_general) plan->streams = streams(plan);
     return describe_groups(plan);
 }
 

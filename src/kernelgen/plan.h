@@ -11,13 +11,17 @@
 #define KILN_MAX_POINTS ((int64_t)1 << 60)
 
 typedef enum kiln_plan_kind {
-    KILN_PLAN_MAP, /* whose reductions, if any, are small windows that are written out */
+    KILN_PLAN_MAP, /* whose reductions, if any, are small windows that are unrolled */
     KILN_PLAN_REDUCE,
     KILN_PLAN_CONTRACTION,
-    KILN_PLAN_SCAN
+    KILN_PLAN_SCAN,
+    KILN_PLAN_ATTENTION, /* the rows are queries, K the keys, and the columns the values' width */
+    KILN_PLAN_SCATTER    /* the rows are the writes, which may meet */
 } kiln_plan_kind;
 
-/* Variables that are counted through as one, the first of them fastest. */
+extern const char *const kiln_plan_names[];
+
+/* Variables that are fused into one loop, the first of them fastest. */
 typedef struct kiln_group {
     int count;
     uint8_t variables[KILN_MAX_VARIABLES];
@@ -26,13 +30,14 @@ typedef struct kiln_group {
     bool is_straight; /* every index is a multiple of the count, so none needs a division */
 } kiln_group;
 
-/* Rows, columns and depth are cut into tiles. The others are taken one value at a time. */
+/* Rows, columns and K are cut into tiles. Outer and steps are taken one value at a time. */
 typedef enum kiln_role {
     KILN_ROLE_OUTER, /* kept */
     KILN_ROLE_ROWS,
     KILN_ROLE_COLUMNS,
-    KILN_ROLE_STEPS, /* folded */
+    KILN_ROLE_STEPS, /* reduced */
     KILN_ROLE_K,
+    KILN_ROLE_INNER, /* of attention's first product, always in one tile */
     KILN_ROLE_COUNT
 } kiln_role;
 
@@ -43,7 +48,7 @@ typedef struct kiln_factor {
     int64_t footprint;      /* the elements that it is made from */
     bool has_aligned_runs;  /* each of those starts at a multiple of 16 bytes */
     bool is_plain;          /* it is that load itself, with no mask */
-    bool is_matrix;         /* and has one stride along its own variables, and one in depth */
+    bool is_matrix;         /* and has one stride along its own variables, and one along K */
     bool is_aligned;        /* and each of its runs starts at a multiple of 16 bytes */
 } kiln_factor;
 
@@ -54,16 +59,19 @@ typedef struct kiln_plan {
     kiln_plan_kind kind;
     kiln_group groups[KILN_ROLE_COUNT];
     kiln_work work;
+    bool is_general; /* it is to serve other sizes too, in which these variables differ: */
+    kiln_variable_set varies;
     bool is_tiny;    /* not worth a kernel of its own, so it shares a general one */
     bool transposes; /* a large operand is contiguous along the rows */
     bool streams;    /* it fills a buffer too large for a CPU's caches, in runs of whole lines */
     size_t widest;   /* the bytes of the widest element that it reads or writes */
 
     int reduction_count;
+    int pass_count;         /* loops over K, one after another */
     kiln_term_id reduction; /* the last */
-    bool reduces_runs;      /* memory is contiguous along the depth */
-    /* Folded variables that are contiguous but fill no vector, if they are best kept by a first
-     * kernel and folded by a second. */
+    bool reduces_runs;      /* memory is contiguous along K */
+    /* Reduction axes that are contiguous but shorter than a vector, such as the 4 in a sum over
+     * [1024, C, 4]. A first kernel keeps them as vector lanes, and a second one reduces them. */
     kiln_group short_run;
     kiln_factor factors[2]; /* with the rows, and with the columns */
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
@@ -71,10 +79,11 @@ typedef struct kiln_plan {
 
 /* Makes a long reduction read its largest operand forwards, and store backwards if it must. */
 kiln_status kiln_plan_face_forward(kiln_expression *expression);
-/* Fills a zeroed plan, which borrows the expression. Free it on failure too. */
+/* Fills a plan that is zeroed but for `is_general` and `varies`. It borrows the expression. Free it
+ * on failure too. */
 kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
                            const kiln_target *target);
-/* Looks again at an expression that has been amended, and keeps the groups. */
+/* Looks again at an expression that has been amended or resized, and keeps the groups. */
 kiln_status kiln_plan_review(kiln_plan *plan, const kiln_expression *expression);
 void kiln_plan_free(kiln_plan *plan);
 
@@ -92,10 +101,11 @@ static inline bool kiln_plan_sums_by_tiles(const kiln_plan *plan) {
     return plan->expression->terms[plan->reduction].value == KILN_PRECISION_SPLIT;
 }
 
-/* Whether the sum can be shared among instances, and finished by a second kernel. */
-static inline bool kiln_plan_can_split(const kiln_plan *plan) {
-    return plan->kind != KILN_PLAN_MAP && plan->reduction_count == 1 &&
-           !kiln_stores_along_k(plan->expression) && plan->kind != KILN_PLAN_SCAN;
+/* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */
+bool kiln_plan_can_split(const kiln_plan *plan);
+
+static inline bool kiln_plan_varies(const kiln_plan *plan, kiln_role role) {
+    return plan->groups[role].set & plan->varies;
 }
 
 /* How many of the group's variables, from the one at `first`, have one stride in the index. */

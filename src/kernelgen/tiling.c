@@ -38,10 +38,10 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
     int64_t iterations = kiln_tiling_iterations(plan, tiling);
     /* A GPU adds each product to the one sum. With few outputs, more parts cost it nothing. */
     bool is_cheap = kiln_target_is_gpu(plan->target) && kiln_plan_outputs(plan) <= FEW_OUTPUTS;
-    int64_t most_iterations = plan->kind == KILN_PLAN_CONTRACTION
+    int64_t most_iterations = plan->kind != KILN_PLAN_REDUCE
                                   ? kiln_divide_up(MOST_PRODUCTS >> 3 * is_cheap, tiling->k)
                                   : MOST_ITERATIONS;
-    int64_t part_bytes = kiln_plan_outputs(plan) *
+    int64_t part_bytes = kiln_plan_outputs(plan) * plan->reduction_count *
                          (int64_t)kiln_dtype_size(plan->expression->terms[plan->reduction].dtype);
     wanted = kiln_most(wanted, kiln_divide_up(iterations, most_iterations));
     /* A GPU's parts may also have the room of the two copies that are not made. */
@@ -49,6 +49,17 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
         (int64_t)MOST_HELPER_BYTES * (kiln_target_is_gpu(plan->target) && !tiling->packs ? 3 : 1);
     wanted = kiln_clamp(kiln_least(wanted, room / part_bytes), 1, iterations);
     tiling->splits = (int32_t)kiln_divide_up(iterations, kiln_divide_up(iterations, wanted));
+}
+
+double kiln_prologue_bytes(const kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    double bytes = 0;
+    for (size_t i = 1; i < expression->term_count && expression->kept; i++)
+        if (plan->usage.terms[i] && expression->terms[i].kind == KILN_TERM_REDUCE &&
+            !expression->terms[i].variables)
+            bytes += 3.0 * (double)plan->widest *
+                     (double)kiln_variables_size(&expression->indices, expression->reduced);
+    return bytes;
 }
 
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) {
@@ -88,7 +99,11 @@ static void find_interpreter_tiling(const kiln_plan *plan, kiln_tilings *tilings
 
 void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     tilings->count = 0;
-    if (plan->target->language == KILN_LANGUAGE_IR)
+    if (plan->kind == KILN_PLAN_ATTENTION)
+        kiln_find_attention_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_SCATTER)
+        kiln_find_scatter_tilings(plan, tilings);
+    else if (plan->target->language == KILN_LANGUAGE_IR)
         find_interpreter_tiling(plan, tilings);
     else if (kiln_target_is_gpu(plan->target))
         kiln_find_gpu_tilings(plan, tilings);

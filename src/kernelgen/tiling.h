@@ -7,7 +7,8 @@
 /* Tuning files hold these fields in this order, so add new ones at the end. */
 typedef struct kiln_tiling {
     int32_t rows, columns, k;
-    int32_t splits;  /* instances that share each sum; above 1, a second kernel adds their parts */
+    int32_t splits;  /* instances that share each sum; above 1, a second kernel adds their parts.
+                      * In a scatter, they share the targets. */
     int32_t swapped; /* a contraction's vectors, or its fragments' columns, lie along its rows */
     int32_t packs;   /* bit i: a helper kernel first copies factor i into an aligned matrix */
     int32_t warps, stages;
@@ -26,7 +27,7 @@ typedef struct kiln_tilings {
 void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 /* Shrinks those that are too large for work groups of so many threads. */
 void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads);
-/* The iterations of the loop over the steps and the tiles of depth, for all splits together. */
+/* The iterations of the loop over the steps and the tiles of K, for all splits together. */
 int64_t kiln_tiling_iterations(const kiln_plan *plan, const kiln_tiling *tiling);
 
 /* For the models of each kind of device. */
@@ -34,14 +35,24 @@ int64_t kiln_tiling_iterations(const kiln_plan *plan, const kiln_tiling *tiling)
 void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 
+/* Cuts each axis of a contraction that varies into equal tiles, no larger than the tiling's. */
+void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling);
+/* What the model of a GPU expects of a tiling that it offered for other sizes. */
+double kiln_gpu_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+
 void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost);
 /* Sets the splits to about `wanted`: more if a long sum would lose accuracy, fewer if there are too
  * few iterations or the parts would take too much memory, and so that none is empty. */
 void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted);
+/* What each instance reads anew for the reductions that all of them share, such as a norm's. */
+double kiln_prologue_bytes(const kiln_plan *plan);
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
 /* Whether a copy of the factor would be no larger than it, and small enough to be made. */
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side);
-/* Whether the copy of an aligned factor would have its own variables side by side, not the depth. A
+/* Whether the copy of an aligned factor would have its own variables side by side, not K. A
  * GPU's ordinary arithmetic reads that faster. */
 bool kiln_factor_is_packed_transposed(const kiln_plan *plan, int side);
 /* The least power of two that covers the group, kept from `least` to `most`. */

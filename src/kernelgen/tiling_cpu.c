@@ -61,7 +61,7 @@ static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings)
                           instances < (plan->reduces_runs ? 1 : 2) * threads ? 4 * threads : 1);
         double columns =
             (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
-        double points = columns * (double)length / tiling.splits;
+        double points = columns * (double)length / tiling.splits + kiln_prologue_bytes(plan) / 2;
         /* Short pieces of each row waste the prefetcher, and a tile that is read again should still
          * be in the cache. */
         double slowness = plan->reduces_runs ? 1 + 0.02 * distance(points, IDEAL_TILE / 4.0)
@@ -244,6 +244,24 @@ static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         offer_products(&p, tilings);
         if (add_transposing_helper(&p)) offer_products(&p, tilings);
     }
+}
+
+void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling) {
+    product p = describe_product(plan, tiling->swapped);
+    int32_t *rows = p.swapped ? &tiling->columns : &tiling->rows,
+            *columns = p.swapped ? &tiling->rows : &tiling->columns;
+    kiln_register_tile grain =
+        kiln_register_tile_for(plan->target, *rows, kiln_divide_up(*columns, p.lanes));
+    if (kiln_plan_varies(plan, KILN_ROLE_K))
+        tiling->k = (int32_t)even_tile(p.k, tiling->k, p.lanes);
+    if (kiln_plan_varies(plan, KILN_ROLE_ROWS + !p.swapped))
+        *columns = (int32_t)even_tile(p.columns, *columns, (int64_t)grain.vectors * p.lanes);
+    if (!kiln_plan_varies(plan, KILN_ROLE_ROWS + p.swapped)) return;
+    /* Every thread should have a tile. */
+    int64_t others = kiln_tiling_instances(plan, tiling) / kiln_divide_up(p.rows, *rows);
+    int64_t share = kiln_divide_up(p.rows, kiln_divide_up(plan->target->processors, others));
+    *rows =
+        (int32_t)even_tile(p.rows, kiln_least(*rows, kiln_round_up(share, grain.rows)), grain.rows);
 }
 
 /* One tiling for each kind of plan, so that small sizes share their kernels. */

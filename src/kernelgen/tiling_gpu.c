@@ -58,8 +58,7 @@ static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling)
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double together = fmin(fmin(groups, WARP), MOST_THREADS / threads / (1 + lanes / threads / 24));
-    double passes =
-        iterations > 1 ? plan->reduction_count + kiln_stores_along_k(plan->expression) : 1;
+    double passes = iterations > 1 ? plan->pass_count : 1;
 
     double run = (double)plan->widest * (plan->reduces_runs ? tiling->k : tiling->columns);
     double whole =
@@ -72,7 +71,8 @@ static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling)
     double idle =
         waste(plan, KILN_ROLE_K, tiling->k) * waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
     double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
-    double moving = groups * bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES;
+    double moving = groups * (bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES +
+                              kiln_prologue_bytes(plan) / CACHE_BYTES);
 
     /* Lanes that several threads share cost shuffles, and beyond a warp barriers too. */
     double sharers =
@@ -310,6 +310,14 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
     if (!plan->groups[KILN_ROLE_COLUMNS].count) return (kiln_tiling){1, 1, 1024, 1, .warps = 8};
     return plan->reduces_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
                               : (kiln_tiling){1, 16, 32, 1, .warps = 4};
+}
+
+double kiln_gpu_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    if (plan->kind == KILN_PLAN_ATTENTION) return kiln_attention_cycles(plan, tiling);
+    if (plan->kind == KILN_PLAN_REDUCE) return reduction_cycles(plan, tiling);
+    if (plan->kind != KILN_PLAN_CONTRACTION) return 0;
+    product p = describe_product(plan);
+    return product_cycles(&p, tiling);
 }
 
 void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {

@@ -2,32 +2,41 @@
 #ifndef KILN_KERNELGEN_TRANSLATE_H
 #define KILN_KERNELGEN_TRANSLATE_H
 
-#include "graph/snapshot.h"
+#include "graph/dag.h"
 #include "kernelgen/expression.h"
 
 /* What fusion has decided of an item so far. */
-typedef struct kiln_standing {
-    bool stored;        /* it is an input, or kernels of its own write it to memory */
+typedef struct kiln_decision {
+    bool stored;        /* it is an input, or a kernel writes it to memory */
     bool needs_memory;  /* however the kernels that read it are made */
-    bool worth_storing; /* rather than working it out twice */
+    bool worth_storing; /* rather than computing it twice */
     bool inflated;      /* it is much larger than what it is made from */
-    bool is_unrounded;  /* a product of halves for a wider sum, which stays with its cast */
-} kiln_standing;
+    bool is_prologue;   /* only matrix-vector products read it, and each may compute it again */
+    int result, next_result; /* a list of the RESULT items of a call or an attention; 0 ends it */
+} kiln_decision;
 
-/* One kernel's share of a stored item. A concatenation has a part for each source, and a last
- * writer one to fill and one to write; an update has one, for its value; so has all else. */
+/* A kernel's share of a stored item. A concatenation has a part for each source, and all else one.
+ */
+typedef struct kiln_result {
+    int item, part;
+    int64_t start; /* of a part, along the axis */
+} kiln_result;
+
+enum { KILN_MOST_RESULTS = 8 };
+
+/* One kernel. Its results are in the order of their items. */
 typedef struct kiln_job {
-    int root, part;
+    kiln_result results[KILN_MOST_RESULTS];
+    int result_count;
     kiln_expression expression;
-    struct kiln_attention *attention; /* if not NULL, this takes the expression's place */
 } kiln_job;
 
-/* The item whose value a job starts from: the root itself, or a source. -1 if there is none. */
-int kiln_job_top(const kiln_snapshot *snapshot, const kiln_job *job);
+/* The item whose value a result starts from: its own, or a source such as the value of a write. */
+int kiln_result_top(const kiln_dag *dag, const kiln_result *result);
 
-/* Builds the job's expression and sets `*obstacle` to -1, or sets it to an item that has to be
- * stored first. Free the expression in any case. */
-kiln_status kiln_translate(const kiln_snapshot *snapshot, const kiln_standing *standings,
-                           kiln_job *job, int *obstacle);
+/* Builds the job's expression and sets `*obstacle` to -1, or sets it to an item that cannot be
+ * computed in this kernel. Free the expression in any case. */
+kiln_status kiln_translate(const kiln_dag *dag, const kiln_decision *decisions, kiln_job *job,
+                           int *obstacle);
 
 #endif

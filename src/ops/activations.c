@@ -11,7 +11,7 @@ static kiln_tensor *activate(const char *operation, activation *formula, kiln_te
     if (kiln_check_tensor(operation, x)) return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *result = formula(kiln_layer_input(x), parameter);
-    return kiln_scope_return(scope, kiln_cast(result, kiln_layer_type(kiln_tensor_dtype(x))));
+    return kiln_finish(scope, kiln_cast(result, kiln_layer_type(kiln_tensor_dtype(x))));
 }
 
 static kiln_tensor *times(kiln_tensor *x, double factor) {
@@ -59,7 +59,7 @@ static kiln_tensor *gelu_tanh(kiln_tensor *x, double cubic) {
 kiln_tensor *kiln_relu(kiln_tensor *x) {
     if (kiln_check_tensor("relu", x)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope, kiln_map_number(KILN_OP_MAX, x, 0));
+    return kiln_finish(scope, kiln_map_number(KILN_OP_MAX, x, 0));
 }
 
 kiln_tensor *kiln_leaky_relu(kiln_tensor *x, double slope) {

@@ -180,7 +180,7 @@ static kiln_tensor *attend(attention *self, kiln_tensor *mask, bool causal, doub
     kiln_tensor *logits = masked(self, kiln_map_number(KILN_OP_MUL, scores_of(self), scale), mask);
     kiln_attention_options options = {causal, KILN_MASKED_ROWS_ZERO, self->contraction.precision};
     kiln_shape shape = with_heads(self, size_from_end(self->operands[VALUES], 1));
-    kiln_tensor *result = kiln_graph_attention(logits, values_of(self), lengths, options);
+    kiln_tensor *result = kiln_graph_attention(logits, values_of(self), lengths, options, NULL);
     return kiln_reshaped(kiln_cast(result, dtype), &shape);
 }
 
@@ -192,5 +192,5 @@ kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln
         return NULL;
     attention self = {.operands = {q, k, v}};
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope, attend(&self, mask, causal, scale, length));
+    return kiln_finish(scope, attend(&self, mask, causal, scale, length));
 }

@@ -1,9 +1,8 @@
 /* Checks of what callers pass. */
 #include "ops/checks.h"
 
-#include <kiln/kiln.h>
-
 #include "base/dtype.h"
+#include "execute/settle.h"
 
 #include <string.h>
 
@@ -113,13 +112,17 @@ kiln_status kiln_check_broadcasts_to(const char *operation, const kiln_tensor *x
                      kiln_shape_text(shape).chars);
 }
 
-kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result, const kiln_tensor *operand) {
-    return kiln_scope_return(scope, result == operand ? kiln_copy(result) : result);
+/* The scope closes first, so that only the result has a name when it is computed. */
+kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result) {
+    kiln_retain(result);
+    kiln_scope_close(scope);
+    if (result && kiln_settle(result) == KILN_OK)
+        return kiln_give_to_scope(&result, 1) == KILN_OK ? result : NULL;
+    kiln_release(result);
+    return NULL;
 }
 
-kiln_status kiln_require_range(kiln_tensor *integers, int64_t low, int64_t high,
-                               const char *message) {
-    kiln_tensor *inside = kiln_map2(KILN_OP_AND, kiln_less_equal(integers, kiln_scalar_int(high)),
-                                    kiln_greater_equal(integers, kiln_scalar_int(low)));
-    return kiln_require(kiln_all(inside, KILN_ALL_AXES, false), KILN_E_INDEX, message);
+kiln_tensor *kiln_finish_distinct(kiln_scope scope, kiln_tensor *result,
+                                  const kiln_tensor *operand) {
+    return kiln_finish(scope, result == operand ? kiln_copy(result) : result);
 }

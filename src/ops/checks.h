@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "execute/guards.h"
 #include "execute/memory.h"
 #include "graph/compose.h"
 
@@ -12,9 +13,11 @@
 /* A tensor's shape, for use within one message. */
 #define KILN_SHAPE_CHARS(tensor) (kiln_shape_text(kiln_shape_of(tensor)).chars)
 
-/* Ends a public function, and closes its scope. The result is never the handle `operand`, which a
- * write to it would change. */
-kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result, const kiln_tensor *operand);
+/* Ends every public operation: closes its scope, and settles the result (see execute/settle.h). */
+kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result);
+/* The same, where the result might be the handle `operand`, which a write to it would change. */
+kiln_tensor *kiln_finish_distinct(kiln_scope scope, kiln_tensor *result,
+                                  const kiln_tensor *operand);
 
 /* That `x` is neither NULL nor a scalar. */
 kiln_status kiln_check_tensor(const char *operation, const kiln_tensor *x);
@@ -34,11 +37,6 @@ kiln_status kiln_check_axes(const char *operation, const kiln_tensor *x, kiln_ax
 /* The one device of all operands that are not scalars, of which there must be some. A mesh wins
  * over an ordinary device. */
 kiln_device *kiln_common_device(const char *operation, kiln_tensor *const *operands, size_t count);
-
-/* Fails with KILN_E_INDEX and `message` unless all of the integers are from `low` to `high`: at
- * once, or, if they depend on the inputs of a capture, before each replay writes anything. */
-kiln_status kiln_require_range(kiln_tensor *integers, int64_t low, int64_t high,
-                               const char *message);
 
 /* Grows `shape` to what it and `other` broadcast to. False, and no error recorded, if they clash.
  */

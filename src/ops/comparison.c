@@ -40,7 +40,7 @@ static kiln_tensor *compared(const char *operation, kiln_op op, kiln_tensor *a, 
 static kiln_tensor *compare(const char *operation, kiln_op op, kiln_tensor *a, kiln_tensor *b,
                             bool swapped) {
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope, compared(operation, op, a, b, swapped));
+    return kiln_finish(scope, compared(operation, op, a, b, swapped));
 }
 
 kiln_tensor *kiln_equal(kiln_tensor *a, kiln_tensor *b) {
@@ -82,7 +82,7 @@ kiln_tensor *kiln_isclose(kiln_tensor *a, kiln_tensor *b, double relative, doubl
     near = kiln_map2(KILN_OP_OR, near, kiln_map2(KILN_OP_EQ, a, b));
     if (equal_nan)
         near = kiln_map2(KILN_OP_OR, near, kiln_map2(KILN_OP_AND, kiln_isnan(a), kiln_isnan(b)));
-    return kiln_scope_return(scope, near);
+    return kiln_finish(scope, near);
 }
 
 kiln_tensor *kiln_where(kiln_tensor *condition, kiln_tensor *a, kiln_tensor *b) {
@@ -94,7 +94,7 @@ kiln_tensor *kiln_where(kiln_tensor *condition, kiln_tensor *a, kiln_tensor *b) 
     for (int i = 0; i < 3; i++)
         operands[i] = kiln_operand_as("where", operands[i], extent.device,
                                       i == 0 ? KILN_BOOL : dtype, &extent.shape);
-    return kiln_scope_return(scope, kiln_graph_map(KILN_OP_SELECT, KILN_AUTO, operands));
+    return kiln_finish(scope, kiln_graph_map(KILN_OP_SELECT, KILN_AUTO, operands));
 }
 
 kiln_tensor *kiln_clip(kiln_tensor *x, kiln_tensor *low, kiln_tensor *high) {
@@ -107,5 +107,5 @@ kiln_tensor *kiln_clip(kiln_tensor *x, kiln_tensor *low, kiln_tensor *high) {
         operands[2] = kiln_scalar_uint(kiln_bits_highest(dtype));
     kiln_align_operands("clip", KILN_RULE_ANY, operands, 3);
     kiln_tensor *raised = kiln_map2(KILN_OP_MAX, operands[0], operands[1]);
-    return kiln_scope_return(scope, kiln_map2(KILN_OP_MIN, raised, operands[2]));
+    return kiln_finish(scope, kiln_map2(KILN_OP_MIN, raised, operands[2]));
 }

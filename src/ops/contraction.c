@@ -1,6 +1,14 @@
 /* The sum of products that matmul, einsum and the convolutions are all written as. */
 #include "ops/contraction.h"
 
+static _Thread_local kiln_precision default_precision;
+
+kiln_precision kiln_set_default_precision(kiln_precision precision) {
+    kiln_precision before = default_precision;
+    if ((unsigned)precision <= KILN_PRECISION_BF16) default_precision = precision;
+    return before;
+}
+
 /* Integers wrap, so sums in a signed type as wide as the result have the right low bits. */
 static kiln_dtype sum_type(kiln_dtype operands, kiln_dtype result) {
     if (kiln_dtype_is_float(result))
@@ -14,7 +22,7 @@ kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *op
     *contraction =
         (kiln_contraction){operation, .device = kiln_common_device(operation, operands, count)};
     if (!contraction->device) return kiln_earlier_failure();
-    if ((unsigned)precision > KILN_PRECISION_SPLIT)
+    if ((unsigned)precision > KILN_PRECISION_BF16)
         return kiln_fail(KILN_E_ARGUMENT, "%s: %d is not a precision", operation, (int)precision);
     kiln_dtype dtype = kiln_result_type(operands, count);
     kiln_dtype result = accumulator == KILN_AUTO ? dtype : accumulator;
@@ -27,6 +35,7 @@ kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *op
     contraction->sums = sum_type(dtype, result);
     contraction->result = result;
     bool may_round = dtype == KILN_F32 && contraction->sums == KILN_F32;
+    if (precision == KILN_PRECISION_FULL) precision = default_precision;
     contraction->precision = may_round ? precision : KILN_PRECISION_FULL;
     return KILN_OK;
 }
@@ -51,20 +60,12 @@ kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_facto
         kiln_shape_check(contraction->operation, shape))
         return NULL;
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
-    kiln_precision precision = contraction->precision;
-    if (precision == KILN_PRECISION_SPLIT) {
-        if (kiln_repays_splitting(contraction->device, factors, mask))
-            return kiln_squeezed(kiln_split_product(factors, mask), mask);
-        precision = KILN_PRECISION_FULL;
-    }
-    /* Half operands stay as they are, for the tensor cores. Without a sum their product would be
-     * rounded. */
-    kiln_dtype dtype = kiln_result_type(factors->tensors, 2);
-    if (!kiln_dtype_is_half(dtype) || contraction->sums != KILN_F32 || !mask)
-        dtype = contraction->sums;
-    kiln_tensor *a = kiln_viewed(kiln_cast(factors->tensors[0], dtype), &factors->views[0]);
-    kiln_tensor *b = kiln_viewed(kiln_cast(factors->tensors[1], dtype), &factors->views[1]);
-    kiln_tensor *product = kiln_cast(kiln_map2(KILN_OP_MUL, a, b), contraction->sums);
-    if (!mask) return product;
-    return kiln_squeezed(kiln_graph_reduce(KILN_OP_ADD, product, mask, precision), mask);
+    /* An integer beside a half type joins it, so that both can go to tensor cores. */
+    kiln_tensor *a = factors->tensors[0], *b = factors->tensors[1];
+    kiln_dtype common = kiln_result_type(factors->tensors, 2);
+    if (kiln_dtype_is_half(common)) a = kiln_cast(a, common), b = kiln_cast(b, common);
+    return kiln_squeezed(kiln_graph_contract(kiln_viewed(a, &factors->views[0]),
+                                             kiln_viewed(b, &factors->views[1]), mask,
+                                             contraction->sums, contraction->precision),
+                         mask);
 }

@@ -33,8 +33,4 @@ void kiln_factors_add_axis(kiln_factors *factors, int64_t size, int a_axis, int6
 kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_factors *factors,
                            int summed);
 
-/* split_product.c: a float32 sum over the axes in `mask`, which it keeps, on tensor cores. */
-bool kiln_repays_splitting(const kiln_device *device, const kiln_factors *factors, uint32_t mask);
-kiln_tensor *kiln_split_product(const kiln_factors *factors, uint32_t mask);
-
 #endif

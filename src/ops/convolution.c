@@ -87,7 +87,7 @@ static kiln_tensor *convolve(const char *operation, kiln_convolution *self,
         kiln_factors_add_axis(&factors, sweeps[i].taps, sweeps[i].axis, sweeps[i].dilation, 2 + i,
                               1);
     kiln_tensor *sums = kiln_contract(&self->contraction, &factors, 1 + count);
-    return kiln_scope_return(scope, kiln_convolution_end(self, sums));
+    return kiln_finish(scope, kiln_convolution_end(self, sums));
 }
 
 kiln_tensor *kiln_conv2d(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias, kiln_window window,

@@ -31,7 +31,7 @@ kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape sh
     if (!data) return KILN_REFUSE(KILN_E_ARGUMENT, "from_data: the data is NULL");
     if (device->mesh) {
         kiln_scope scope = kiln_scope_open();
-        return kiln_scope_return(
+        return kiln_finish(
             scope,
             kiln_replicate(kiln_from_data(device->mesh->home, dtype, shape, data, bytes), device));
     }
@@ -43,7 +43,7 @@ kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape sh
     if (kiln_buffer_write(buffer, 0, data, bytes) == KILN_OK)
         tensor = kiln_cast(kiln_graph_buffer(buffer, stored, &shape), dtype);
     kiln_buffer_release(buffer);
-    return kiln_scope_return(scope, tensor);
+    return kiln_finish(scope, tensor);
 }
 
 static kiln_tensor *scalar(kiln_dtype dtype, kiln_bits bits) {
@@ -86,7 +86,7 @@ kiln_tensor *kiln_full_of(kiln_device *device, kiln_dtype dtype, kiln_shape shap
         return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *here = kiln_is_scalar(value) ? value : kiln_to(value, device);
-    return kiln_scope_return(scope, kiln_operand_as("full", here, device, dtype, &shape));
+    return kiln_finish(scope, kiln_operand_as("full", here, device, dtype, &shape));
 }
 
 /* 0, 1, ... in any type. */
@@ -117,7 +117,7 @@ static kiln_tensor *progression(kiln_device *device, kiln_dtype dtype, int64_t c
         values = kiln_map_int(KILN_OP_MUL, values, (int64_t)(second - first));
         values = kiln_map_int(KILN_OP_ADD, values, (int64_t)first);
     }
-    return kiln_scope_return(scope, kiln_cast(values, dtype));
+    return kiln_finish(scope, kiln_cast(values, dtype));
 }
 
 kiln_tensor *kiln_arange(kiln_device *device, kiln_dtype dtype, double start, double stop,
@@ -157,7 +157,7 @@ kiln_tensor *kiln_linspace(kiln_device *device, kiln_dtype dtype, double start, 
         values = kiln_select(kiln_map_number(KILN_OP_EQ, positions, intervals),
                              kiln_like(values, stop), values);
     if (kiln_dtype_is_integer(dtype)) values = kiln_map1(KILN_OP_FLOOR, values);
-    return kiln_scope_return(scope, kiln_astype(values, dtype));
+    return kiln_finish(scope, kiln_astype(values, dtype));
 }
 
 kiln_tensor *kiln_diagonal_mask(kiln_device *device, int64_t rows, int64_t columns, kiln_op op,
@@ -177,5 +177,5 @@ kiln_tensor *kiln_eye(kiln_device *device, kiln_dtype dtype, int64_t rows, int64
         return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *mask = kiln_diagonal_mask(device, rows, columns, KILN_OP_EQ, diagonal);
-    return kiln_scope_return(scope, kiln_cast(mask, dtype));
+    return kiln_finish(scope, kiln_cast(mask, dtype));
 }

@@ -199,7 +199,7 @@ kiln_tensor *kiln_einsum_with(const char *equation, kiln_tensor *const *operands
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *result = kiln_equation_parse(&parsed) ? NULL : evaluate(&contraction, &parsed);
     free(parsed.terms);
-    return kiln_finish(scope, result, operands[0]);
+    return kiln_finish_distinct(scope, result, operands[0]);
 }
 
 kiln_tensor *kiln_einsum(const char *equation, kiln_tensor *const *operands, size_t count) {

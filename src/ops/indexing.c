@@ -1,4 +1,5 @@
 /* Reading and writing through subscripts. */
+#include "execute/settle.h"
 #include "ops/subscripts.h"
 
 /* `head`, and then the axes of the selection that no tensor indexes. The rank may be too great. */
@@ -44,7 +45,7 @@ static kiln_tensor *get(const char *operation, kiln_tensor *x, const kiln_subscr
 
 kiln_tensor *kiln_get_item(kiln_tensor *x, const kiln_subscript *subscripts, size_t count) {
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, get("get_item", x, subscripts, count), x);
+    return kiln_finish_distinct(scope, get("get_item", x, subscripts, count), x);
 }
 
 /* The value to write, in `shape`. It may have extra leading axes, if their size is 1. */
@@ -69,16 +70,6 @@ static kiln_tensor *rows_of_value(const kiln_selection *selection, kiln_tensor *
     return kiln_viewed(value_as(selection, value, &placed.shape), &rows_first);
 }
 
-/* The view's new contents: `fresh` in the rows that are `written`, and otherwise what it holds. */
-static kiln_tensor *merge_rows(const kiln_selection *selection, kiln_tensor *written,
-                               kiln_tensor *fresh) {
-    const kiln_shape *shape = &selection->view.shape;
-    kiln_shape by_row = *shape;
-    for (int i = selection->indexed_rank; i < shape->rank; i++) by_row.dims[i] = 1;
-    return kiln_select(kiln_broadcast(kiln_reshaped(written, &by_row), shape), fresh,
-                       kiln_viewed(selection->x, &selection->view));
-}
-
 /* One mask with the same value for every row, as in x[x < 0] = 0, needs no list of the rows. */
 static bool fills_mask(const kiln_selection *selection, const kiln_tensor *value) {
     if (selection->index_count != 1 || kiln_tensor_dtype(selection->indices[0].tensor) != KILN_BOOL)
@@ -88,44 +79,93 @@ static bool fills_mask(const kiln_selection *selection, const kiln_tensor *value
     return row_axis < 0 || kiln_shape_of(value)->dims[row_axis] == 1;
 }
 
-static kiln_tensor *filled(const kiln_selection *selection, kiln_tensor *value) {
+/* What the selected elements become, where each is written once. */
+static kiln_tensor *combined(const kiln_selection *selection, kiln_op op, kiln_tensor *value) {
+    return op ? kiln_map2(op, kiln_viewed(selection->x, &selection->view), value) : value;
+}
+
+static kiln_tensor *filled(const kiln_selection *selection, kiln_op op, kiln_tensor *value) {
+    const kiln_shape *shape = &selection->view.shape;
+    kiln_shape by_row = *shape;
+    for (int i = selection->indexed_rank; i < shape->rank; i++) by_row.dims[i] = 1;
     kiln_tensor *row = kiln_squeezed(rows_of_value(selection, value, &KILN_SHAPE(1)), 1);
-    return merge_rows(selection, selection->indices[0].tensor,
-                      kiln_broadcast(row, &selection->view.shape));
+    return kiln_select(kiln_broadcast(kiln_reshaped(selection->indices[0].tensor, &by_row), shape),
+                       combined(selection, op, kiln_broadcast(row, shape)),
+                       kiln_viewed(selection->x, &selection->view));
 }
 
-static kiln_tensor *scattered(const kiln_selection *selection, kiln_tensor *value) {
-    kiln_tensor *rows = kiln_selected_rows(selection);
-    if (!rows) return NULL;
-    kiln_shape listed = before_rest(selection, KILN_SHAPE(kiln_tensor_size(rows)));
+/* Adds an index for each axis that the tensor covers. A mask's positions count through several. */
+static void add_indices(kiln_scatter *scatter, kiln_tensor **indices, const kiln_shape *base,
+                        const kiln_index_tensor *index, kiln_tensor *positions) {
+    int first = scatter->index_count;
+    for (int k = index->axis_count; k-- > 0;) {
+        int64_t size = base->dims[scatter->axes[first + k] = index->axis + k];
+        indices[first + k] = k ? kiln_map_int(KILN_OP_REM, positions, size) : positions;
+        if (k) positions = kiln_map_int(KILN_OP_DIV, positions, size);
+    }
+    scatter->index_count += index->axis_count;
+}
+
+static kiln_tensor *scattered(const kiln_selection *selection, kiln_op op, kiln_tensor *value) {
+    kiln_tensor *given[KILN_MAX_RANK], *indices[KILN_MAX_RANK];
+    kiln_shape rows;
+    if (kiln_resolve_indices(selection, given, &rows)) return NULL;
+    if (kiln_shape_size(&rows) > INT32_MAX)
+        return KILN_REFUSE(KILN_E_LIMIT,
+                           "a write through index tensors can name at most 2^31 - 1 places");
+    const kiln_view *view = &selection->view;
+    kiln_scatter scatter = {op, .view = *view};
+    scatter.view.shape.rank = 0;
+    kiln_view_add_axis(&scatter.view, kiln_shape_size(&rows), 0, 0);
+    for (int i = selection->indexed_rank; i < view->shape.rank; i++)
+        kiln_view_add_axis(&scatter.view, view->shape.dims[i], view->axis[i], view->step[i]);
+    for (int i = 0; i < selection->index_count; i++) {
+        const kiln_index_tensor *index = &selection->indices[i];
+        add_indices(&scatter, indices, kiln_shape_of(selection->x), index,
+                    kiln_flattened(given[i]));
+        if (kiln_tensor_dtype(index->tensor) == KILN_BOOL && selection->index_count == 1)
+            scatter.order = KILN_SCATTER_UNIQUE;
+    }
     kiln_tensor *values =
-        kiln_reshaped(rows_of_value(selection, value, kiln_shape_of(rows)), &listed);
-    if (!values) return NULL;
-    kiln_tensor *writers = kiln_graph_last_writer(kiln_flattened(rows), row_count(selection));
-    return merge_rows(selection, kiln_map2(KILN_OP_LE, kiln_like_int(writers, 0), writers),
-                      kiln_reshaped(kiln_graph_gather(values, writers), &selection->view.shape));
+        kiln_reshaped(rows_of_value(selection, value, &rows), &scatter.view.shape);
+    return kiln_graph_scatter(&scatter, selection->x, values, indices);
 }
 
+/* x with `value` combined into the selected elements by `op`, or put there if that is nop. */
 static kiln_tensor *written(const char *operation, kiln_tensor *x, const kiln_subscript *subscripts,
-                            size_t count, kiln_tensor *value) {
+                            size_t count, kiln_op op, kiln_tensor *value) {
     kiln_selection selection;
     if (!kiln_common_device(operation, (kiln_tensor *[]){x, value}, 2) ||
         kiln_select_subscripts(&selection, operation, x, subscripts, count))
         return NULL;
-    kiln_tensor *contents = selection.index_count == 0
-                                ? value_as(&selection, value, &selection.view.shape)
-                            : fills_mask(&selection, value) ? filled(&selection, value)
-                                                            : scattered(&selection, value);
+    if (selection.index_count && !fills_mask(&selection, value))
+        return scattered(&selection, op, value);
+    kiln_tensor *contents =
+        selection.index_count
+            ? filled(&selection, op, value)
+            : combined(&selection, op, value_as(&selection, value, &selection.view.shape));
     return kiln_graph_update(x, &selection.view, contents);
+}
+
+kiln_tensor *kiln_at(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,
+                     kiln_update update, kiln_tensor *values) {
+    static const kiln_op ops[] = {KILN_OP_NOP, KILN_OP_ADD, KILN_OP_MUL, KILN_OP_MAX, KILN_OP_MIN};
+    if ((unsigned)update >= KILN_LENGTH(ops))
+        return KILN_REFUSE(KILN_E_ARGUMENT, "at: %d is not a kind of update", (int)update);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish_distinct(scope, written("at", x, subscripts, count, ops[update], values), x);
 }
 
 static kiln_status set(const char *operation, kiln_tensor *x, const kiln_subscript *subscripts,
                        size_t count, kiln_tensor *value) {
     kiln_scope scope = kiln_scope_open();
-    kiln_status status = kiln_graph_rebind(x, written(operation, x, subscripts, count, value));
+    kiln_tensor *result = written(operation, x, subscripts, count, KILN_OP_NOP, value);
+    bool is_unchanged = result && result->node == x->node;
+    kiln_status status = kiln_graph_rebind(x, result);
     kiln_scope_close(scope);
     /* A write to a part runs now, while x's old memory has no other reader and can be reused. */
-    return status == KILN_OK && kiln_graph_is_update(x) ? kiln_realize(x) : status;
+    KILN_TRY(status);
+    return kiln_graph_is_write(x) ? kiln_realize(x) : is_unchanged ? KILN_OK : kiln_settle(x);
 }
 
 kiln_status kiln_set_item(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,
@@ -173,7 +213,7 @@ kiln_tensor *kiln_take(kiln_tensor *x, kiln_tensor *indices, int axis) {
             (kiln_subscript){KILN_SUBSCRIPT_SLICE, KILN_OPEN, KILN_OPEN, KILN_OPEN, NULL};
     subscripts[axis] = (kiln_subscript){KILN_SUBSCRIPT_TENSOR, .tensor = indices};
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope, get("take", x, subscripts, (size_t)axis + 1));
+    return kiln_finish(scope, get("take", x, subscripts, (size_t)axis + 1));
 }
 
 kiln_tensor *kiln_take_along_axis(kiln_tensor *x, kiln_tensor *indices, int axis) {
@@ -193,13 +233,13 @@ kiln_tensor *kiln_take_along_axis(kiln_tensor *x, kiln_tensor *indices, int axis
     kiln_scope scope = kiln_scope_open();
     kiln_dtype dtype = kiln_index_type(kiln_tensor_size(x));
     kiln_tensor *along = kiln_checked_indices(operation, x, axis, indices, dtype);
-    if (!along) return kiln_scope_return(scope, NULL);
+    if (!along) return kiln_finish(scope, NULL);
     along = kiln_map_int(KILN_OP_MUL, along, kiln_stride_of(own, axis));
     kiln_tensor *lines =
         kiln_narrowed(kiln_graph_iota(kiln_tensor_device(x), dtype, own), axis, 0, 1);
     kiln_tensor *rows =
         kiln_map2(KILN_OP_ADD, kiln_broadcast(lines, &shape), kiln_broadcast(along, &shape));
-    return kiln_scope_return(scope, kiln_graph_gather(kiln_flattened(x), rows));
+    return kiln_finish(scope, kiln_graph_gather(kiln_flattened(x), rows));
 }
 
 kiln_tensor *kiln_nonzero(kiln_tensor *x) {
@@ -214,6 +254,5 @@ kiln_tensor *kiln_nonzero(kiln_tensor *x) {
         rest = kiln_map_int(KILN_OP_DIV, rest, shape->dims[axis]);
     }
     coordinates[0] = rest;
-    return kiln_scope_return(scope,
-                             kiln_cast(kiln_stack(coordinates, (size_t)shape->rank, 0), KILN_I64));
+    return kiln_finish(scope, kiln_cast(kiln_stack(coordinates, (size_t)shape->rank, 0), KILN_I64));
 }

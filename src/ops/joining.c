@@ -49,7 +49,7 @@ kiln_tensor *kiln_pad(kiln_tensor *x, kiln_shape before, kiln_shape after, kiln_
         kiln_check_broadcasts_to("pad", value, &KILN_SCALAR_SHAPE))
         return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, pad_with(x, before.dims, after.dims, value), x);
+    return kiln_finish_distinct(scope, pad_with(x, before.dims, after.dims, value), x);
 }
 
 /* The shapes must agree along every axis but `free_axis`, which may be -1. */
@@ -82,7 +82,7 @@ static kiln_tensor *join(kiln_tensor *const *parts, size_t count, int axis, bool
         ready[i] = kiln_cast(axis_is_new ? kiln_unsqueeze(parts[i], axis) : parts[i], dtype);
     kiln_tensor *joined = count == 1 ? ready[0] : kiln_graph_concat(ready, count, axis);
     free((void *)ready);
-    return kiln_finish(scope, joined, parts[0]);
+    return kiln_finish_distinct(scope, joined, parts[0]);
 }
 
 kiln_tensor *kiln_concat(kiln_tensor *const *parts, size_t count, int axis) {
@@ -129,7 +129,7 @@ kiln_tensor *kiln_roll(kiln_tensor *x, int64_t shift, int axis) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *parts[] = {kiln_narrowed(x, axis, size - shift, shift),
                             kiln_narrowed(x, axis, 0, size - shift)};
-    return kiln_scope_return(scope, kiln_graph_concat(parts, 2, axis));
+    return kiln_finish(scope, kiln_graph_concat(parts, 2, axis));
 }
 
 /* Sets the copies along an axis of their own, inside or outside `axis`, and merges the two. */
@@ -159,7 +159,7 @@ static kiln_tensor *repeated(const char *operation, kiln_tensor *x, int64_t time
 kiln_tensor *kiln_repeat(kiln_tensor *x, int64_t times, int axis) {
     if (kiln_check_axis("repeat", x, &axis)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, repeated("repeat", x, times, axis, true), x);
+    return kiln_finish_distinct(scope, repeated("repeat", x, times, axis, true), x);
 }
 
 kiln_tensor *kiln_tile(kiln_tensor *x, kiln_shape times) {
@@ -171,5 +171,5 @@ kiln_tensor *kiln_tile(kiln_tensor *x, kiln_shape times) {
     kiln_tensor *tiled = kiln_reshaped(x, &shape);
     for (int i = 0; i < times.rank; i++)
         tiled = repeated("tile", tiled, times.dims[i], shape.rank - times.rank + i, false);
-    return kiln_finish(scope, tiled, x);
+    return kiln_finish_distinct(scope, tiled, x);
 }

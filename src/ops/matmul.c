@@ -24,8 +24,8 @@ static bool line_up_matrices(kiln_factors *factors) {
 static kiln_tensor *multiply(const kiln_contraction *contraction, const kiln_factors *factors,
                              int summed) {
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(
-        scope, kiln_cast(kiln_contract(contraction, factors, summed), contraction->result));
+    return kiln_finish(scope,
+                       kiln_cast(kiln_contract(contraction, factors, summed), contraction->result));
 }
 
 kiln_tensor *kiln_matmul_with(kiln_tensor *a, kiln_tensor *b, kiln_dtype accumulator,
@@ -80,5 +80,5 @@ kiln_tensor *kiln_outer(kiln_tensor *a, kiln_tensor *b) {
         return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *column = kiln_reshaped(a, &KILN_SHAPE(kiln_tensor_size(a), 1));
-    return kiln_scope_return(scope, kiln_mul(column, kiln_flattened(b)));
+    return kiln_finish(scope, kiln_mul(column, kiln_flattened(b)));
 }

@@ -34,7 +34,7 @@ static kiln_tensor *log_of_total(kiln_tensor *shifted, uint32_t mask) {
 }
 
 static kiln_tensor *finish(kiln_scope scope, kiln_tensor *result, kiln_dtype dtype) {
-    return kiln_scope_return(scope, kiln_cast(result, kiln_layer_type(dtype)));
+    return kiln_finish(scope, kiln_cast(result, kiln_layer_type(dtype)));
 }
 
 kiln_tensor *kiln_softmax(kiln_tensor *x, kiln_axes axes) {
@@ -96,6 +96,6 @@ kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tensor *weight
 
 kiln_tensor *kiln_rms_norm(kiln_tensor *x, kiln_tensor *weight, double epsilon) {
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(
+    return kiln_finish(
         scope, normalize("rms_norm", x, KILN_AXES(-1), false, weight, kiln_scalar_int(0), epsilon));
 }

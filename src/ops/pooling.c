@@ -74,11 +74,10 @@ static kiln_tensor *pool(const char *operation, pooling kind, kiln_tensor *x, co
         kiln_plan_sweeps(operation, KILN_WINDOW_POOLS, x, taps, window, count, sweeps))
         return NULL;
     kiln_scope scope = kiln_scope_open();
-    if (kind != MAXIMUM)
-        return kiln_scope_return(scope, averages(operation, kind, x, sweeps, count));
+    if (kind != MAXIMUM) return kiln_finish(scope, averages(operation, kind, x, sweeps, count));
     kiln_tensor *windows =
         windows_of(operation, x, sweeps, count, kiln_bits_lowest(kiln_tensor_dtype(x)));
-    return kiln_scope_return(scope, kiln_max(windows, last_axes(count), false));
+    return kiln_finish(scope, kiln_max(windows, last_axes(count), false));
 }
 
 kiln_tensor *kiln_max_pool2d(kiln_tensor *x, int64_t height, int64_t width, kiln_window window) {

@@ -118,7 +118,7 @@ kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device 
 kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype) {
     if (kiln_check_tensor("astype", x) || kiln_check_dtype("astype", dtype)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, cast_as_numpy(x, dtype), x);
+    return kiln_finish_distinct(scope, cast_as_numpy(x, dtype), x);
 }
 
 kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype) {
@@ -128,5 +128,6 @@ kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype) {
         return KILN_REFUSE(KILN_E_TYPE, "bitcast: %s and %s differ in size", kiln_dtype_name(from),
                            kiln_dtype_name(dtype));
     if (from == dtype || from == KILN_BOOL || dtype == KILN_BOOL) return kiln_astype(x, dtype);
-    return kiln_graph_map(KILN_OP_BITCAST, dtype, &x);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_graph_map(KILN_OP_BITCAST, dtype, &x));
 }

@@ -33,7 +33,7 @@ static kiln_tensor *uniform(kiln_device *device, kiln_dtype dtype, const kiln_sh
 kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape) {
     if (check_floats("rand", device, &dtype, &shape)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope, uniform(device, dtype, &shape));
+    return kiln_finish(scope, uniform(device, dtype, &shape));
 }
 
 /* The Box-Muller transform. */
@@ -46,7 +46,7 @@ kiln_tensor *kiln_randn(kiln_device *device, kiln_dtype dtype, kiln_shape shape)
         kiln_map1(KILN_OP_LOG, kiln_map2(KILN_OP_SUB, kiln_like(tail, 1), tail));
     kiln_tensor *radius = kiln_map1(KILN_OP_SQRT, kiln_map_number(KILN_OP_MUL, logarithm, -2));
     kiln_tensor *cosine = kiln_map1(KILN_OP_COS, kiln_map_number(KILN_OP_MUL, angle, 2 * M_PI));
-    return kiln_scope_return(scope, kiln_cast(kiln_map2(KILN_OP_MUL, radius, cosine), dtype));
+    return kiln_finish(scope, kiln_cast(kiln_map2(KILN_OP_MUL, radius, cosine), dtype));
 }
 
 static kiln_tensor *with_bits(kiln_op op, kiln_tensor *x, uint64_t value) {
@@ -118,7 +118,7 @@ kiln_tensor *kiln_randint_inclusive(kiln_device *device, kiln_dtype dtype, kiln_
         return KILN_REFUSE(KILN_E_ARGUMENT, "randint: the first value is above the last");
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *values = with_bits(KILN_OP_ADD, below(device, &shape, high - low + 1), low);
-    return kiln_scope_return(scope, kiln_cast(values, dtype));
+    return kiln_finish(scope, kiln_cast(values, dtype));
 }
 
 kiln_tensor *kiln_randint(kiln_device *device, kiln_dtype dtype, kiln_shape shape, int64_t low,
@@ -128,9 +128,8 @@ kiln_tensor *kiln_randint(kiln_device *device, kiln_dtype dtype, kiln_shape shap
         return KILN_REFUSE(KILN_E_ARGUMENT,
                            "randint: the range [%" PRId64 ", %" PRId64 ") is empty", low, high);
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(scope,
-                             kiln_randint_inclusive(device, dtype, shape, kiln_scalar_int(low),
-                                                    kiln_scalar_int(high - 1)));
+    return kiln_finish(scope, kiln_randint_inclusive(device, dtype, shape, kiln_scalar_int(low),
+                                                     kiln_scalar_int(high - 1)));
 }
 
 kiln_tensor *kiln_kaiming_uniform(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
@@ -141,6 +140,5 @@ kiln_tensor *kiln_kaiming_uniform(kiln_device *device, kiln_dtype dtype, kiln_sh
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *centred =
         kiln_map_number(KILN_OP_SUB, uniform(device, working_type(dtype), &shape), 0.5);
-    return kiln_scope_return(scope,
-                             kiln_cast(kiln_map_number(KILN_OP_MUL, centred, 2 * bound), dtype));
+    return kiln_finish(scope, kiln_cast(kiln_map_number(KILN_OP_MUL, centred, 2 * bound), dtype));
 }

@@ -21,7 +21,8 @@ static kiln_tensor *reduce(const reduction *self, kiln_tensor *x, kiln_axes *axe
         return KILN_REFUSE(KILN_E_SHAPE, "%s: cannot reduce an empty axis of %s", self->name,
                            KILN_SHAPE_CHARS(x));
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, kiln_squeezed(self->formula(self, x, mask), keepdims ? 0 : mask), x);
+    return kiln_finish_distinct(
+        scope, kiln_squeezed(self->formula(self, x, mask), keepdims ? 0 : mask), x);
 }
 
 static kiln_tensor *total(const reduction *self, kiln_tensor *x, uint32_t mask) {

@@ -70,5 +70,5 @@ kiln_tensor *kiln_rotary(kiln_tensor *x, kiln_tensor *positions, double base, bo
     if (kiln_check_rank("rotary", shape->rank + 1)) return NULL;
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *result = rotated(kiln_layer_input(x), positions, base, interleaved);
-    return kiln_scope_return(scope, kiln_cast(result, kiln_layer_type(kiln_tensor_dtype(x))));
+    return kiln_finish(scope, kiln_cast(result, kiln_layer_type(kiln_tensor_dtype(x))));
 }

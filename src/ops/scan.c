@@ -46,7 +46,7 @@ static kiln_tensor *cumulative(const char *operation, kiln_op op, kiln_tensor *x
     kiln_dtype dtype = kiln_total_type(kiln_tensor_dtype(x));
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *totals = kiln_running(op, kiln_widen(kiln_cast(x, dtype)), axis);
-    return kiln_finish(scope, kiln_cast(totals, dtype), x);
+    return kiln_finish_distinct(scope, kiln_cast(totals, dtype), x);
 }
 
 kiln_tensor *kiln_cumsum(kiln_tensor *x, int axis) {

@@ -2,14 +2,21 @@
 #include "ops/checks.h"
 #include "sharding/shards.h"
 
+kiln_tensor *kiln_to(kiln_tensor *tensor, kiln_device *device) {
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_graph_to(tensor, device));
+}
+
 kiln_tensor *kiln_shard(kiln_tensor *x, kiln_device *mesh, int axis) {
-    return kiln_check_axis("shard", x, &axis) == KILN_OK ? kiln_shard_evenly(x, mesh, axis) : NULL;
+    if (kiln_check_axis("shard", x, &axis)) return NULL;
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_shard_evenly(x, mesh, axis));
 }
 
 kiln_tensor *kiln_replicate(kiln_tensor *x, kiln_device *mesh) {
-    return kiln_check_tensor("replicate", x) == KILN_OK
-               ? kiln_shard_evenly(x, mesh, KILN_REPLICATED)
-               : NULL;
+    if (kiln_check_tensor("replicate", x)) return NULL;
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_shard_evenly(x, mesh, KILN_REPLICATED));
 }
 
 kiln_tensor *kiln_shard_at(kiln_tensor *x, int position) {
@@ -51,6 +58,6 @@ kiln_tensor *kiln_from_shards(kiln_device *mesh, kiln_shape shape, int axis,
         return KILN_REFUSE(KILN_E_AXIS, "from_shards: axis %d is out of range for %s", axis,
                            kiln_shape_text(&shape).chars);
     kiln_scope scope = kiln_scope_open();
-    return kiln_scope_return(
-        scope, from_shards(mesh, &shape, axis < 0 ? axis + shape.rank : axis, shards));
+    return kiln_finish(scope,
+                       from_shards(mesh, &shape, axis < 0 ? axis + shape.rank : axis, shards));
 }

@@ -89,7 +89,7 @@ static kiln_status add_tensor(kiln_selection *selection, int axis, int axis_coun
     }
     selection->indexed_rank += axis_count;
     selection->indices[selection->index_count++] = (kiln_index_tensor){
-        index, axis, kiln_size_along(shape, kiln_axis_range(axis, axis + axis_count))};
+        index, axis, axis_count, kiln_size_along(shape, kiln_axis_range(axis, axis + axis_count))};
     return KILN_OK;
 }
 
@@ -143,20 +143,17 @@ kiln_status kiln_select_subscripts(kiln_selection *selection, const char *operat
 kiln_tensor *kiln_checked_indices(const char *operation, const kiln_tensor *x, int axis,
                                   kiln_tensor *indices, kiln_dtype dtype) {
     int64_t size = kiln_shape_of(x)->dims[axis];
-    kiln_tensor *inside = kiln_map2(KILN_OP_AND, kiln_less(indices, kiln_scalar_int(size)),
-                                    kiln_greater_equal(indices, kiln_scalar_int(-size)));
-    kiln_tensor *holds = kiln_all(inside, KILN_ALL_AXES, false);
     char message[sizeof(kiln_short_text) + 96];
     (void)snprintf(message, sizeof message, "%s: an index is out of bounds for axis %d of %s",
                    operation, axis, KILN_SHAPE_CHARS(x));
-    if (!holds || kiln_require(holds, KILN_E_INDEX, message)) return NULL;
+    if (kiln_require_range(indices, -size, size - 1, message)) return NULL;
     kiln_tensor *cast = kiln_cast(indices, dtype);
     if (kiln_dtype_is_unsigned(kiln_tensor_dtype(indices))) return cast;
     return kiln_select(kiln_map_int(KILN_OP_LT, cast, 0), kiln_map_int(KILN_OP_ADD, cast, size),
                        cast);
 }
 
-/* Each true element writes its position to the place that the count of those before it names. */
+/* Stream compaction: each true element writes its position at the count of those before it. */
 kiln_tensor *kiln_true_positions(const char *operation, kiln_tensor *mask) {
     if (!mask) return NULL;
     if (kiln_tensor_size(mask) > INT32_MAX)
@@ -166,38 +163,46 @@ kiln_tensor *kiln_true_positions(const char *operation, kiln_tensor *mask) {
     int32_t count;
     if (kiln_read(kiln_reduce(KILN_OP_ADD, ones, 1), &count, sizeof count)) return NULL;
     kiln_tensor *places = kiln_map_int(KILN_OP_SUB, kiln_running(KILN_OP_ADD, ones, 0), 1);
-    return kiln_graph_last_writer(kiln_select(flat, places, kiln_like_int(places, -1)), count);
+    kiln_device *device = kiln_tensor_device(mask);
+    return kiln_scatter_vector(
+        KILN_SCATTER_PERMUTES, kiln_graph_constant(device, KILN_I32, &KILN_SHAPE(count), 0),
+        kiln_counted(flat, 0), kiln_select(flat, places, kiln_like_int(places, -1)));
 }
 
-kiln_tensor *kiln_selected_rows(const kiln_selection *selection) {
+kiln_status kiln_resolve_indices(const kiln_selection *selection, kiln_tensor **indices,
+                                 kiln_shape *shape) {
     const char *operation = selection->operation;
-    kiln_tensor *indices[KILN_MAX_RANK], *rows = NULL;
-    kiln_shape shape = {0};
+    shape->rank = 0;
     for (int i = 0; i < selection->index_count; i++) {
         kiln_tensor *index = selection->indices[i].tensor;
         indices[i] = is_mask(index) ? kiln_true_positions(operation, index) : index;
-        if (!indices[i]) return NULL;
-        kiln_shape earlier = shape;
-        if (!kiln_broadcast_with(&shape, kiln_shape_of(indices[i])))
-            return KILN_REFUSE(KILN_E_INDEX, "%s: cannot broadcast indices of shape %s with %s",
-                               operation, kiln_shape_text(&earlier).chars,
-                               KILN_SHAPE_CHARS(indices[i]));
+        if (!indices[i]) return kiln_earlier_failure();
+        kiln_shape earlier = *shape;
+        if (!kiln_broadcast_with(shape, kiln_shape_of(indices[i])))
+            return kiln_fail(KILN_E_INDEX, "%s: cannot broadcast indices of shape %s with %s",
+                             operation, kiln_shape_text(&earlier).chars,
+                             KILN_SHAPE_CHARS(indices[i]));
     }
-    if (kiln_shape_check(operation, &shape)) return NULL;
+    KILN_TRY(kiln_shape_check(operation, shape));
     kiln_dtype dtype = kiln_index_type(
         kiln_size_along(&selection->view.shape, kiln_axis_range(0, selection->indexed_rank)));
-    if (kiln_shape_size(&shape) == 0)
-        return kiln_graph_constant(kiln_tensor_device(selection->x), dtype, &shape, 0);
     for (int i = 0; i < selection->index_count; i++) {
         const kiln_index_tensor *index = &selection->indices[i];
         kiln_tensor *own =
-            is_mask(index->tensor)
+            is_mask(index->tensor) || kiln_shape_size(shape) == 0
                 ? kiln_cast(indices[i], dtype)
                 : kiln_checked_indices(operation, selection->x, index->axis, indices[i], dtype);
-        own = kiln_broadcast(own, &shape);
-        rows = i == 0 ? own
-                      : kiln_map2(KILN_OP_ADD, kiln_map_int(KILN_OP_MUL, rows, index->extent), own);
-        if (!rows) return NULL;
+        if (!(indices[i] = kiln_broadcast(own, shape))) return kiln_earlier_failure();
     }
+    return KILN_OK;
+}
+
+kiln_tensor *kiln_selected_rows(const kiln_selection *selection) {
+    kiln_tensor *indices[KILN_MAX_RANK] = {0};
+    if (kiln_resolve_indices(selection, indices, &(kiln_shape){0})) return NULL;
+    kiln_tensor *rows = indices[0];
+    for (int i = 1; i < selection->index_count; i++)
+        rows = kiln_map2(KILN_OP_ADD, kiln_map_int(KILN_OP_MUL, rows, selection->indices[i].extent),
+                         indices[i]);
     return rows;
 }

@@ -9,8 +9,8 @@
 /* An integer tensor, which indexes one axis, or a mask, which indexes as many as it has. */
 typedef struct kiln_index_tensor {
     kiln_tensor *tensor;
-    int axis;       /* the first that it indexes */
-    int64_t extent; /* the product of their sizes */
+    int axis, axis_count; /* the first that it indexes, and how many */
+    int64_t extent;       /* the product of their sizes */
 } kiln_index_tensor;
 
 /* Integers, slices and new axes make a view. Index tensors then pick rows from it. */
@@ -27,6 +27,10 @@ typedef struct kiln_selection {
 kiln_status kiln_select_subscripts(kiln_selection *selection, const char *operation, kiln_tensor *x,
                                    const kiln_subscript *subscripts, size_t count);
 
+/* The index tensors, checked, made non-negative and broadcast to one shape. A mask gives its true
+ * positions, with its axes taken as one. */
+kiln_status kiln_resolve_indices(const kiln_selection *selection, kiln_tensor **indices,
+                                 kiln_shape *shape);
 /* The rows that the index tensors pick, with the indexed axes taken as one. Computes them. */
 kiln_tensor *kiln_selected_rows(const kiln_selection *selection);
 

@@ -115,5 +115,5 @@ kiln_tensor *kiln_conv_transpose2d(kiln_tensor *x, kiln_tensor *weight, kiln_ten
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *sums = convolve_phases(&self, axes);
     for (int i = 0; i < 2; i++) sums = interleave(sums, self.channel_axis + 2 + i, &axes[i]);
-    return kiln_scope_return(scope, kiln_convolution_end(&self, sums));
+    return kiln_finish(scope, kiln_convolution_end(&self, sums));
 }

@@ -6,14 +6,14 @@
 static kiln_tensor *simple(const char *operation, kiln_type_rule rule, kiln_op op, kiln_tensor *x) {
     kiln_scope scope = kiln_scope_open();
     kiln_align_operands(operation, rule, &x, 1);
-    return kiln_scope_return(scope, kiln_map1(op, x));
+    return kiln_finish(scope, kiln_map1(op, x));
 }
 
 static kiln_tensor *composed(const char *operation, kiln_type_rule rule,
                              kiln_tensor *(*formula)(kiln_tensor *), kiln_tensor *x) {
     kiln_scope scope = kiln_scope_open();
     kiln_align_operands(operation, rule, &x, 1);
-    return kiln_scope_return(scope, formula(x));
+    return kiln_finish(scope, formula(x));
 }
 
 static kiln_tensor *real(const char *operation, kiln_op op, kiln_tensor *x) {
@@ -24,7 +24,8 @@ static bool is_float(const kiln_tensor *x) { return kiln_dtype_is_float(kiln_ten
 
 static kiln_tensor *rounding(const char *operation, kiln_op op, kiln_tensor *x) {
     if (kiln_check_tensor(operation, x)) return NULL;
-    return is_float(x) ? kiln_map1(op, x) : kiln_copy(x);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, is_float(x) ? kiln_map1(op, x) : kiln_copy(x));
 }
 
 /* What is neither above nor below zero is 0 or NaN, and its own magnitude. */
@@ -77,7 +78,8 @@ kiln_tensor *kiln_negative(kiln_tensor *x) {
 kiln_tensor *kiln_abs(kiln_tensor *x) {
     if (kiln_check_tensor("abs", x)) return NULL;
     bool has_sign = is_float(x) || kiln_dtype_is_signed(kiln_tensor_dtype(x));
-    return has_sign ? kiln_map1(KILN_OP_ABS, x) : kiln_copy(x);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, has_sign ? kiln_map1(KILN_OP_ABS, x) : kiln_copy(x));
 }
 
 kiln_tensor *kiln_sign(kiln_tensor *x) { return composed("sign", KILN_RULE_NO_BOOL, sign, x); }

@@ -8,12 +8,14 @@
 /* Unlike kiln_viewed(), these check the shape, and always give a new handle. */
 static kiln_tensor *new_view(const char *operation, kiln_tensor *x, const kiln_view *view) {
     if (!x || kiln_shape_check(operation, &view->shape)) return NULL;
-    return kiln_view_is_whole(view, kiln_shape_of(x)) ? kiln_copy(x) : kiln_graph_view(x, view);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_graph_view(x, view));
 }
 
 static kiln_tensor *new_shape(const char *operation, kiln_tensor *x, const kiln_shape *shape) {
     if (!x || kiln_shape_check(operation, shape)) return NULL;
-    return kiln_shape_equal(shape, kiln_shape_of(x)) ? kiln_copy(x) : kiln_graph_reshape(x, shape);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish(scope, kiln_graph_reshape(x, shape));
 }
 
 kiln_tensor *kiln_reshape(kiln_tensor *x, kiln_shape shape) {
@@ -83,7 +85,8 @@ kiln_tensor *kiln_expand(kiln_tensor *x, kiln_shape shape) {
         if (shape.dims[shape.rank - i] == -1) shape.dims[shape.rank - i] = own->dims[own->rank - i];
     if (kiln_shape_check("expand", &shape) || kiln_check_broadcasts_to("expand", x, &shape))
         return NULL;
-    return kiln_shape_equal(own, &shape) ? kiln_copy(x) : kiln_broadcast(x, &shape);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish_distinct(scope, kiln_broadcast(x, &shape), x);
 }
 
 kiln_tensor *kiln_squeeze(kiln_tensor *x, kiln_axes axes) {
@@ -97,7 +100,8 @@ kiln_tensor *kiln_squeeze(kiln_tensor *x, kiln_axes axes) {
                                axes.axes[i], KILN_SHAPE_CHARS(x));
         mask &= ~(1U << axes.axes[i]);
     }
-    return mask ? kiln_squeezed(x, mask) : kiln_copy(x);
+    kiln_scope scope = kiln_scope_open();
+    return kiln_finish_distinct(scope, kiln_squeezed(x, mask), x);
 }
 
 kiln_tensor *kiln_unsqueeze(kiln_tensor *x, int axis) {
@@ -105,7 +109,7 @@ kiln_tensor *kiln_unsqueeze(kiln_tensor *x, int axis) {
     const kiln_shape *own = kiln_shape_of(x);
     kiln_shape shape = {.rank = own->rank + 1};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = i == axis ? 1 : own->dims[i - (i > axis)];
-    return kiln_graph_reshape(x, &shape);
+    return new_shape("unsqueeze", x, &shape);
 }
 
 kiln_tensor *kiln_flip(kiln_tensor *x, kiln_axes axes) {
@@ -181,7 +185,7 @@ kiln_tensor *kiln_as_strided(kiln_tensor *x, kiln_shape shape, kiln_shape stride
                            kiln_shape_text(&shape).chars, kiln_shape_text(&strides).chars, offset,
                            KILN_SHAPE_CHARS(x));
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, kiln_viewed(kiln_flattened(x), &view), x);
+    return kiln_finish_distinct(scope, kiln_viewed(kiln_flattened(x), &view), x);
 }
 
 kiln_tensor *kiln_windows(kiln_tensor *x, int axis, int64_t size, int64_t stride,
@@ -237,7 +241,7 @@ static kiln_tensor *triangle(const char *operation, kiln_tensor *x, bool lower, 
         kiln_diagonal_mask(kiln_tensor_device(x), shape->dims[shape->rank - 2],
                            shape->dims[shape->rank - 1], lower ? KILN_OP_LE : KILN_OP_LT, diagonal);
     kiln_tensor *zero = kiln_like(x, 0);
-    return kiln_scope_return(
+    return kiln_finish(
         scope, kiln_select(kiln_broadcast(below, shape), lower ? x : zero, lower ? zero : x));
 }
 

@@ -44,8 +44,13 @@ static bool is_listed(const char *list, const char *name) {
     return false;
 }
 
-static void dump(const kiln_ir *ir, const char *wanted, const char *name) {
-    if (!wanted || !(is_listed(wanted, name) || is_listed(wanted, "all"))) return;
+bool kiln_dump_is_wanted(const char *name) {
+    const char *wanted = kiln_setting("KILN_DUMP");
+    return wanted && (is_listed(wanted, name) || is_listed(wanted, "all"));
+}
+
+static void dump(const kiln_ir *ir, const char *name) {
+    if (!kiln_dump_is_wanted(name)) return;
     kiln_text text = {0};
     kiln_ir_print(ir, &text);
     (void)fprintf(stderr, "# %s\n%s\n", name, kiln_text_chars(&text));
@@ -53,14 +58,13 @@ static void dump(const kiln_ir *ir, const char *wanted, const char *name) {
 }
 
 static kiln_status run(kiln_ir *ir, const pass *passes, size_t count) {
-    const char *wanted = kiln_setting("KILN_DUMP");
     KILN_TRY(ir->status);
-    dump(ir, wanted, "input");
+    dump(ir, "input");
     KILN_TRY(kiln_ir_verify(ir));
     for (size_t i = 0; i < count; i++) {
         bool changed = passes[i].run(ir);
         KILN_TRY(ir->status);
-        dump(ir, wanted, passes[i].name);
+        dump(ir, passes[i].name);
         if (changed && kiln_ir_verify(ir) != KILN_OK)
             return kiln_fail(kiln_last_error()->status, "after the pass %s: %s", passes[i].name,
                              kiln_last_error()->message);

@@ -24,6 +24,8 @@ struct kiln_device {
     const struct kiln_delegate *delegate; /* of a mesh: see graph/composite.h */
     kiln_short_text description;
     struct kiln_pool *pool;
+    struct kiln_buffer **scratch; /* see scratch.h */
+    size_t scratch_count, scratch_capacity;
     kiln_device *_Atomic next; /* among those that are open */
 };
 

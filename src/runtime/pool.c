@@ -11,6 +11,8 @@ enum {
     SMALLEST_BYTES = 64,
     STEP_BITS = 3, /* eight classes between powers of two, so at most an eighth is wasted */
     CLASS_COUNT = 64 << STEP_BITS,
+    REACH = 7, /* classes: just short of a factor of two */
+    FEWEST_OUTGROWN_BYTES = 16 << 10,
     HOST_MEBIBYTES = 1024,
     GPU_MEBIBYTES = 4096
 };
@@ -103,6 +105,19 @@ static block *create(kiln_pool *pool, int size_class, size_t capacity) {
     return NULL;
 }
 
+/* The nearest idle block from this class to that which is `reach` larger, or smaller. */
+static block *take_near(kiln_pool *pool, int size_class, int reach) {
+    for (int step = 0; step <= abs(reach); step++) {
+        block *found = pool->by_class[size_class + (reach < 0 ? -step : step)].newest;
+        if (!found) continue;
+        remove_idle(pool, found);
+        return found;
+    }
+    return NULL;
+}
+
+/* Sizes that grow, as with a longer sequence each time, would leave a block of every class behind.
+ * So a new block takes the place of a smaller one. */
 kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2) {
         kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted", pool->device->name, bytes);
@@ -111,9 +126,11 @@ kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes) {
     size_t capacity;
     int size_class = classify(bytes, &capacity);
     kiln_lock_acquire(&pool->lock);
-    block *found = pool->by_class[size_class].newest;
-    if (found) remove_idle(pool, found);
+    block *found = take_near(pool, size_class, bytes < FEWEST_OUTGROWN_BYTES ? 0 : REACH);
+    block *outgrown =
+        found || bytes < FEWEST_OUTGROWN_BYTES ? NULL : take_near(pool, size_class, -REACH);
     kiln_lock_release(&pool->lock);
+    if (outgrown) destroy(pool->device, outgrown);
     /* What is too large to keep is not rounded up, as that might no longer fit the device. */
     if (!found) found = create(pool, size_class, bytes > pool->limit ? bytes : capacity);
     return found ? &found->buffer : NULL;

@@ -77,7 +77,7 @@ static inline bool kiln_slot_is_temporary(const kiln_slot *slot) {
     return slot->input < 0 && slot->output < 0;
 }
 
-/* A program that is run many times. Where the driver can, it keeps its temporary memory and runs
+/* A program that is run many times. Where the driver can, it runs
  * as one recording, updated wherever an address or a scalar has changed. */
 typedef struct kiln_replay kiln_replay;
 

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "runtime/counters.h"
 #include "runtime/observe.h"
+#include "runtime/scratch.h"
 
 #include <stdlib.h>
 
@@ -18,7 +19,8 @@ struct kiln_replay {
     kiln_device *device; /* NULL if the program cannot be recorded */
     atomic_bool busy;
     kiln_recording *recording;
-    kiln_buffer **buffers; /* by slot: temporaries permanently, the others during a run */
+    kiln_scratch_plan scratch;
+    kiln_buffer **buffers, **blocks; /* by slot, and of the scratch memory; during a run */
     recorded_step *steps;
     size_t step_count;
     uint64_t kernels, flops, bytes_copied;
@@ -42,7 +44,9 @@ static kiln_status list_steps(kiln_replay *replay) {
     kiln_arena *arena = &replay->arena;
     replay->buffers = kiln_arena_zeroed(arena, program->slot_count, sizeof *replay->buffers);
     replay->steps = kiln_arena_zeroed(arena, program->step_count, sizeof *replay->steps);
-    if (!replay->buffers || !replay->steps) return KILN_E_NOMEM;
+    replay->blocks = kiln_arena_zeroed(arena, program->slot_count, sizeof *replay->blocks);
+    if (!replay->buffers || !replay->steps || !replay->blocks) return KILN_E_NOMEM;
+    KILN_TRY(kiln_scratch_plan_make(program, arena, &replay->scratch));
     for (size_t i = 0; i < program->step_count; i++) {
         const kiln_step *step = &program->steps[i];
         if (step->executable ? kiln_grid_is_empty(step->grid) : step->copy.region.bytes == 0)
@@ -73,54 +77,15 @@ static void drop_recording(kiln_replay *replay) {
     if (replay->recording)
         replay->device->driver->free_recording(replay->device->queue, replay->recording);
     replay->recording = NULL;
-    for (size_t i = 0; replay->buffers && i < replay->program->slot_count; i++) {
-        kiln_buffer_release(replay->buffers[i]);
-        replay->buffers[i] = NULL;
-    }
 }
 
 void kiln_replay_free(kiln_replay *replay) {
     if (!replay) return;
+    if (replay->recording) kiln_scratch_drop(replay->device);
     drop_recording(replay);
     kiln_program_release(replay->program);
     kiln_arena_free(&replay->arena);
     free(replay);
-}
-
-/* `holders` names, for each buffer made so far, the slot that had it last. Gives the position of
- * the smallest that is large enough and idle at `step`, or `count`. */
-static size_t find_idle(const kiln_replay *replay, const int *holders, size_t count, size_t step,
-                        size_t bytes) {
-    size_t best = count, best_bytes = SIZE_MAX;
-    for (size_t i = 0; i < count; i++) {
-        size_t room = replay->buffers[holders[i]]->bytes;
-        if (replay->program->last_use[holders[i]] >= step || room < bytes || room >= best_bytes)
-            continue;
-        best = i;
-        best_bytes = room;
-    }
-    return best;
-}
-
-/* Slots whose lives do not overlap share a buffer. */
-static kiln_status assign_temporaries(kiln_replay *replay, int *holders) {
-    const kiln_program *program = replay->program;
-    size_t count = 0;
-    for (size_t step = 0; step < program->step_count; step++) {
-        int slots[KILN_MAX_PARAMS];
-        for (int k = kiln_step_slots(&program->steps[step], slots); k-- > 0;) {
-            const kiln_slot *slot = &program->slots[slots[k]];
-            kiln_buffer **buffer = &replay->buffers[slots[k]];
-            if (*buffer || !kiln_slot_is_temporary(slot)) continue;
-            size_t idle = find_idle(replay, holders, count, step, slot->bytes);
-            *buffer = idle < count ? kiln_buffer_retain(replay->buffers[holders[idle]])
-                                   : kiln_buffer_create(slot->device, slot->bytes);
-            if (!*buffer) return kiln_earlier_failure();
-            holders[idle] = slots[k];
-            count += idle == count;
-        }
-    }
-    return KILN_OK;
 }
 
 /* Stores a step's current arguments, and returns whether they have changed. */
@@ -157,11 +122,9 @@ static kiln_status make_command(const recorded_step *recorded, const kiln_argume
 
 static kiln_status record(kiln_replay *replay, const kiln_bits *scalars, kiln_arena *scratch) {
     size_t count = replay->step_count;
-    int *holders = kiln_arena_zeroed(scratch, replay->program->slot_count, sizeof *holders);
     kiln_launch *launches = kiln_arena_zeroed(scratch, count, sizeof *launches);
     kiln_command *commands = kiln_arena_zeroed(scratch, count, sizeof *commands);
-    if (!holders || !launches || !commands) return KILN_E_NOMEM;
-    KILN_TRY(assign_temporaries(replay, holders));
+    if (!launches || !commands) return KILN_E_NOMEM;
     for (size_t i = 0; i < count; i++) {
         kiln_argument arguments[KILN_MAX_PARAMS];
         update_arguments(replay, &replay->steps[i], scalars, arguments);
@@ -187,10 +150,7 @@ static kiln_status update_recording(kiln_replay *replay, const kiln_bits *scalar
 static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scalars) {
     kiln_device *device = replay->device;
     /* A driver may refuse some changes, such as a copy from another kind of memory. */
-    if (replay->recording && update_recording(replay, scalars) != KILN_OK) {
-        device->driver->free_recording(device->queue, replay->recording);
-        replay->recording = NULL;
-    }
+    if (replay->recording && update_recording(replay, scalars) != KILN_OK) drop_recording(replay);
     if (!replay->recording) {
         kiln_arena scratch = {0};
         kiln_status status = record(replay, scalars, &scratch);
@@ -204,32 +164,39 @@ static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scala
     return KILN_OK;
 }
 
+static kiln_status fill_slots(kiln_replay *replay, kiln_buffer *const *inputs) {
+    const kiln_program *program = replay->program;
+    for (size_t i = 0; i < program->slot_count; i++) {
+        const kiln_slot *slot = &program->slots[i];
+        int block = replay->scratch.block_of[i];
+        if (kiln_slot_is_temporary(slot))
+            replay->buffers[i] = block < 0 ? NULL : replay->blocks[block];
+        else if (slot->input >= 0)
+            replay->buffers[i] = inputs[slot->input];
+        else if (!(replay->buffers[i] = kiln_buffer_create(slot->device, slot->bytes)))
+            return kiln_earlier_failure();
+    }
+    return KILN_OK;
+}
+
 static kiln_status run_recorded(kiln_replay *replay, kiln_buffer *const *inputs,
                                 const kiln_bits *scalars, kiln_buffer **outputs) {
     const kiln_program *program = replay->program;
-    kiln_status status = KILN_OK;
-    for (size_t i = 0; i < program->slot_count && status == KILN_OK; i++) {
-        const kiln_slot *slot = &program->slots[i];
-        if (kiln_slot_is_temporary(slot)) continue;
-        replay->buffers[i] = slot->input >= 0 ? kiln_buffer_retain(inputs[slot->input])
-                                              : kiln_buffer_create(slot->device, slot->bytes);
-        if (!replay->buffers[i]) status = kiln_earlier_failure();
-    }
+    KILN_TRY(kiln_scratch_take(replay->device, &replay->scratch, replay->blocks));
+    kiln_status status = fill_slots(replay, inputs);
     if (status == KILN_OK) status = record_and_replay(replay, scalars);
-    if (status != KILN_OK) {
-        drop_recording(replay);
-        return status;
-    }
+    if (status != KILN_OK) drop_recording(replay);
+    for (size_t i = 0; i < replay->scratch.count; i++) kiln_buffer_release(replay->blocks[i]);
     for (size_t i = 0; i < program->slot_count; i++) {
         const kiln_slot *slot = &program->slots[i];
-        if (kiln_slot_is_temporary(slot)) continue;
-        if (slot->output >= 0)
-            outputs[slot->output] = replay->buffers[i];
-        else
+        if (slot->output >= 0 && status == KILN_OK)
+            outputs[slot->output] =
+                slot->input >= 0 ? kiln_buffer_retain(replay->buffers[i]) : replay->buffers[i];
+        else if (slot->output >= 0 && slot->input < 0)
             kiln_buffer_release(replay->buffers[i]);
         replay->buffers[i] = NULL;
     }
-    return KILN_OK;
+    return status;
 }
 
 /* A thread that finds the recording in use runs the program step by step instead of waiting. */

@@ -1,11 +1,9 @@
 /* Works from the last stored item to the first. Each takes into its kernel all that it alone needs,
- * and all that is cheap, up to a budget; what it leaves out is stored in iteration. */
+ * and all that is cheap, up to a budget; what it leaves out is stored in turn. */
 #include "schedule/fusion.h"
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "schedule/attention.h"
-#include "schedule/constants.h"
 #include "transform/transfers.h"
 
 #include <stdlib.h>
@@ -19,31 +17,31 @@ enum {
     SOFT_WIDTH = 32,
     HARD_ITEMS = 400,
     HARD_WIDTH = 56,
+    MOST_PENDING = HARD_WIDTH + KILN_MAX_RANK + 3 * KILN_MOST_RESULTS,
     INLINE_CONCAT_PARTS = 4,
     INFLATION = 4
 };
 
 typedef struct facts {
     int cost;
-    int consumer;        /* its last */
-    int64_t footprint;   /* the size of the largest thing that it is made from */
-    size_t source_bytes; /* of the largest input that it is made from */
-    uint64_t region;     /* the last that reached it */
-    int private_uses;    /* there, by items that nothing outside it needs */
-    bool is_late;        /* it needs a result from another device */
+    int consumer;      /* its last */
+    int64_t footprint; /* the size of the largest thing that it is made from */
+    int64_t matvec_k;  /* of the matrix-vector products that read it, or -1 if anything else does */
+    uint64_t region;   /* the last that reached it */
+    int private_uses;  /* there, by items that nothing outside it needs */
+    bool is_late;      /* it needs a result from another device */
 } facts;
 
 typedef struct fuser {
-    const kiln_snapshot *snapshot;
+    const kiln_dag *dag;
     kiln_fusion *fusion;
-    kiln_standing *standings;
+    kiln_decision *decisions;
     facts *facts;
-
     /* The items of the kernel in hand. */
     uint64_t region;
     bool is_constant; /* it runs once for many replays */
-    int pending[HARD_WIDTH + INLINE_CONCAT_PARTS], members[HARD_ITEMS];
-    int cut[HARD_WIDTH + INLINE_CONCAT_PARTS]; /* stored only because the kernel was full */
+    int pending[MOST_PENDING], members[HARD_ITEMS + KILN_MOST_RESULTS];
+    int cut[MOST_PENDING]; /* stored only because the kernel was full */
     int pending_count, member_count, boundary_count, cut_count;
 } fuser;
 
@@ -51,9 +49,14 @@ static bool only_moves(kiln_node_kind kind) {
     return kind == KILN_NODE_VIEW || kind == KILN_NODE_RESHAPE || kind == KILN_NODE_PAD;
 }
 
+static bool reduces(kiln_node_kind kind) {
+    return kind == KILN_NODE_REDUCE || kind == KILN_NODE_CONTRACTION || kind == KILN_NODE_ATTENTION;
+}
+
 /* How many of an item's sources, from the first, have to be in memory. */
-static int stored_sources(const kiln_item *item) {
-    if (item->kind == KILN_NODE_UPDATE) return 1;
+static int stored_sources(const kiln_dag *dag, int position) {
+    const kiln_item *item = &dag->items[position];
+    if (kiln_item_is_write(dag, position) || item->kind == KILN_NODE_RESULT) return 1;
     return item->kind == KILN_NODE_CALL || item->kind == KILN_NODE_COLLECTIVE ? item->source_count
                                                                               : 0;
 }
@@ -67,15 +70,14 @@ static int job_count_of(const kiln_item *item) {
     case KILN_NODE_CALL:
     case KILN_NODE_RESULT: return 0;
     case KILN_NODE_CONCAT: return item->source_count;
-    case KILN_NODE_LAST_WRITER: return 2;
     default: return item->node->operation.size > 0;
     }
 }
 
 static bool is_always_stored(const kiln_item *item) {
     kiln_node_kind kind = item->kind;
-    return item->wanted || job_count_of(item) == 0 || kind == KILN_NODE_UPDATE ||
-           kind == KILN_NODE_SCAN || kind == KILN_NODE_LAST_WRITER ||
+    return kiln_item_is_root(item) || item->stored || job_count_of(item) == 0 ||
+           kind == KILN_NODE_UPDATE || kind == KILN_NODE_SCAN || kind == KILN_NODE_SCATTER ||
            (kind == KILN_NODE_CONCAT && item->source_count > INLINE_CONCAT_PARTS);
 }
 
@@ -84,97 +86,99 @@ static int own_cost(const kiln_item *item) {
     case KILN_NODE_MAP: return kiln_ops[item->node->operation.op].flags & KILN_COSTLY ? DEAR : 1;
     case KILN_NODE_CONCAT: return 1;
     case KILN_NODE_RANDOM:
-    case KILN_NODE_REDUCE:
     case KILN_NODE_GATHER: return DEAR;
-    default: return 0;
+    default: return reduces(item->kind) ? DEAR : 0;
     }
 }
 
 /* Given what is stored so far, and the costs of its sources. */
 static void weigh(fuser *self, int position) {
-    const kiln_item *item = &self->snapshot->items[position];
+    const kiln_item *item = &self->dag->items[position];
     int64_t cost = own_cost(item);
     for (int k = 0; k < item->source_count; k++) {
-        int source = kiln_item_source(self->snapshot, position, k);
-        if (!self->standings[source].stored) cost += self->facts[source].cost;
+        int source = kiln_item_source(self->dag, position, k);
+        if (!self->decisions[source].stored) cost += self->facts[source].cost;
     }
     self->facts[position].cost = (int)kiln_least(cost, DEAR);
-    kiln_standing *standing = &self->standings[position];
-    standing->worth_storing = cost > CHEAP && !only_moves(item->kind) && !standing->is_unrounded;
+    self->decisions[position].worth_storing = cost > CHEAP && !only_moves(item->kind);
 }
 
 /* A sum that is added to another device's is stored, or its kernel would wait for that device. */
 static void keep_sums_early(fuser *self, int position) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    const kiln_item *item = &snapshot->items[position];
+    const kiln_dag *dag = self->dag;
+    const kiln_item *item = &dag->items[position];
     bool *is_late = &self->facts[position].is_late;
     if (item->kind == KILN_NODE_TRANSFER)
-        *is_late = !kiln_item_is_input(&snapshot->items[kiln_transfer_origin(snapshot, position)]);
+        *is_late = !kiln_item_is_input(&dag->items[kiln_transfer_origin(dag, position)]);
     if (item->kind != KILN_NODE_MAP) return;
     for (int k = 0; k < item->source_count; k++)
         *is_late |=
-            self->facts[kiln_below_reshapes(snapshot, kiln_item_source(snapshot, position, k))]
-                .is_late;
+            self->facts[kiln_below_reshapes(dag, kiln_item_source(dag, position, k))].is_late;
     for (int k = 0; k < item->source_count && *is_late; k++) {
-        int source = kiln_below_reshapes(snapshot, kiln_item_source(snapshot, position, k));
-        self->standings[source].stored |= snapshot->items[source].kind == KILN_NODE_REDUCE;
+        int source = kiln_below_reshapes(dag, kiln_item_source(dag, position, k));
+        self->decisions[source].stored |= reduces(dag->items[source].kind);
     }
 }
 
-static bool is_private_map(const kiln_item *item, kiln_op op) {
-    return item->kind == KILN_NODE_MAP && item->node->operation.op == op &&
-           item->consumer_count == 1 && !item->wanted;
+/* K, if the item is a product for which one launch more or less matters; else -1. */
+static int64_t matvec_k_of(const kiln_dag *dag, int position) {
+    enum { FEWEST_OUTPUTS = 64, LONGEST_K = 16384, MOST_POINTS = 1 << 26 };
+    if (dag->items[position].kind != KILN_NODE_CONTRACTION) return -1;
+    int64_t outputs = kiln_item_operation(dag, position)->size;
+    int64_t points = kiln_item_operation(dag, kiln_item_source(dag, position, 0))->size;
+    return outputs >= FEWEST_OUTPUTS && points <= MOST_POINTS && points / outputs <= LONGEST_K
+               ? points / outputs
+               : -1;
 }
 
-/* Finds the product of half types that a sum widens, if it has one. */
-static void keep_product_unrounded(fuser *self, int sum) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    const kiln_operation *operation = kiln_item_operation(snapshot, sum);
-    if (snapshot->items[sum].kind != KILN_NODE_REDUCE || operation->op != KILN_OP_ADD ||
-        operation->dtype != KILN_F32)
-        return;
-    int cast = kiln_item_source(snapshot, sum, 0);
-    if (!is_private_map(&snapshot->items[cast], KILN_OP_CAST)) return;
-    int product = kiln_item_source(snapshot, cast, 0);
-    self->standings[product].is_unrounded =
-        is_private_map(&snapshot->items[product], KILN_OP_MUL) &&
-        kiln_dtype_is_half(kiln_item_operation(snapshot, product)->dtype);
+static void find_prologues(fuser *self) {
+    const kiln_dag *dag = self->dag;
+    for (int i = (int)dag->item_count; i-- > 0;) {
+        const kiln_item *item = &dag->items[i];
+        int64_t k = self->decisions[i].stored ? -1 : self->facts[i].matvec_k;
+        self->decisions[i].is_prologue =
+            item->kind == KILN_NODE_MAP && k == item->node->operation.size && !item->constant;
+        if (!kiln_item_is_view(dag, i) && !kiln_item_is_map(dag, i, KILN_OP_CAST))
+            k = matvec_k_of(dag, i);
+        for (int which = 0; which < item->source_count; which++) {
+            int64_t *known = &self->facts[kiln_item_source(dag, i, which)].matvec_k;
+            *known = *known && *known != k ? -1 : k;
+        }
+    }
 }
 
-static size_t bytes_of(const kiln_item *item) {
-    return (size_t)item->node->operation.size * kiln_dtype_size(item->node->operation.dtype);
+static void survey_item(fuser *self, int position) {
+    const kiln_dag *dag = self->dag;
+    const kiln_item *item = &dag->items[position];
+    self->decisions[position].stored = is_always_stored(item);
+    if (item->kind == KILN_NODE_TRANSFER)
+        self->decisions[kiln_transfer_origin(dag, position)].stored = true;
+    if (item->kind == KILN_NODE_RESULT) {
+        kiln_decision *maker = &self->decisions[kiln_item_source(dag, position, 0)];
+        self->decisions[position].next_result = maker->result;
+        maker->result = position;
+    }
+    keep_sums_early(self, position);
+    int64_t size = item->node->operation.size, footprint = 1;
+    for (int k = 0; k < item->source_count; k++) {
+        int source = kiln_item_source(dag, position, k);
+        self->decisions[source].stored |= k < stored_sources(dag, position);
+        self->facts[source].consumer = position;
+        footprint = kiln_most(footprint, self->facts[source].footprint);
+    }
+    if (item->kind != KILN_NODE_MAP && item->kind != KILN_NODE_CONSTANT && !only_moves(item->kind))
+        footprint = size;
+    self->facts[position].footprint = kiln_least(footprint, size);
+    self->decisions[position].inflated = size / INFLATION > footprint;
 }
 
 static void survey(fuser *self) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    for (int i = 0; i < (int)snapshot->item_count; i++) {
-        const kiln_item *item = &snapshot->items[i];
-        self->standings[i].stored = is_always_stored(item);
-        if (item->kind == KILN_NODE_TRANSFER)
-            self->standings[kiln_transfer_origin(snapshot, i)].stored = true;
-        keep_sums_early(self, i);
-        keep_product_unrounded(self, i);
-        int64_t size = item->node->operation.size, footprint = 1;
-        size_t *source_bytes = &self->facts[i].source_bytes;
-        if (kiln_item_is_input(item)) *source_bytes = bytes_of(item);
-        for (int k = 0; k < item->source_count; k++) {
-            int source = kiln_item_source(snapshot, i, k);
-            if (self->facts[source].source_bytes > *source_bytes)
-                *source_bytes = self->facts[source].source_bytes;
-            self->standings[source].stored |= k < stored_sources(item);
-            self->facts[source].consumer = i;
-            footprint = kiln_most(footprint, self->facts[source].footprint);
-        }
-        if (item->kind != KILN_NODE_MAP && item->kind != KILN_NODE_CONSTANT &&
-            !only_moves(item->kind))
-            footprint = size;
-        self->facts[i].footprint = kiln_least(footprint, size);
-        self->standings[i].inflated = size / INFLATION > footprint;
-    }
-    for (int i = 0; i < (int)snapshot->item_count; i++) {
-        self->standings[i].needs_memory = self->standings[i].stored;
+    for (int i = 0; i < (int)self->dag->item_count; i++) survey_item(self, i);
+    for (int i = 0; i < (int)self->dag->item_count; i++) {
+        self->decisions[i].needs_memory = self->decisions[i].stored;
         weigh(self, i);
     }
+    find_prologues(self);
 }
 
 static void reach(fuser *self, int position, bool privately) {
@@ -189,8 +193,8 @@ static void reach(fuser *self, int position, bool privately) {
 
 static void take_in(fuser *self, int position, bool privately) {
     self->members[self->member_count++] = position;
-    for (int k = 0; k < self->snapshot->items[position].source_count; k++)
-        reach(self, kiln_item_source(self->snapshot, position, k), privately);
+    for (int k = 0; k < self->dag->items[position].source_count; k++)
+        reach(self, kiln_item_source(self->dag, position, k), privately);
 }
 
 /* Consumers come later than their sources, so every use of this one has been counted. */
@@ -203,58 +207,75 @@ static int take_latest_pending(fuser *self) {
     return position;
 }
 
-static bool is_only_shown(const fuser *self, int position) {
-    return only_moves(self->snapshot->items[position].kind) || self->standings[position].inflated;
+static bool is_never_worth_memory(const fuser *self, int position) {
+    return only_moves(self->dag->items[position].kind) || self->decisions[position].inflated;
+}
+
+/* A device may allow few buffers. The output, spilled scalars and one more item's sources need
+ * room. */
+int kiln_widest_kernel(const kiln_dag *dag, int item) {
+    const kiln_device *device = kiln_item_device(dag, item);
+    return device ? (int)kiln_least(device->limits.max_buffers - 4, HARD_WIDTH) : HARD_WIDTH;
 }
 
 static bool is_full(const fuser *self, int position) {
-    /* It comes straight after its cast, and has the last place among the members. */
-    if (self->standings[position].is_unrounded) return false;
     int width = self->boundary_count + self->pending_count + 1;
-    /* A device may allow few buffers. The output, spilled scalars and one more item's sources need
-     * room. */
-    const kiln_device *device = kiln_item_device(self->snapshot, position);
-    int widest = device ? (int)kiln_least(device->limits.max_buffers - 4, HARD_WIDTH) : HARD_WIDTH;
-    if (self->member_count >= HARD_ITEMS - 1 || width >= widest) return true;
-    return !is_only_shown(self, position) &&
+    if (self->member_count >= HARD_ITEMS - 1 || width >= kiln_widest_kernel(self->dag, position))
+        return true;
+    return !is_never_worth_memory(self, position) &&
            (self->member_count >= SOFT_ITEMS || width >= SOFT_WIDTH);
 }
 
 static bool is_better_stored(const fuser *self, int position, bool is_private) {
-    const kiln_item *item = &self->snapshot->items[position];
-    if (is_only_shown(self, position) || !self->standings[position].worth_storing) return false;
-    return !is_private || (item->constant && !self->is_constant &&
-                           kiln_may_be_kept(bytes_of(item), self->facts[position].source_bytes));
+    if (is_never_worth_memory(self, position) || !self->decisions[position].worth_storing)
+        return false;
+    return !is_private || (self->dag->items[position].foldable && !self->is_constant);
 }
 
 static void weigh_members(fuser *self) {
     for (int i = self->member_count; i-- > 0;) weigh(self, self->members[i]);
 }
 
-static void grow_region(fuser *self, const kiln_job *job) {
+static bool is_result_of(const kiln_job *job, int position) {
+    for (int i = 0; i < job->result_count; i++)
+        if (job->results[i].item == position) return true;
+    return false;
+}
+
+static void start_region(fuser *self, const kiln_job *job) {
+    const kiln_dag *dag = self->dag;
     self->region++;
-    self->is_constant = self->snapshot->items[job->root].constant || self->snapshot->target;
-    self->pending_count = self->member_count = self->boundary_count = self->cut_count = 0;
-    int top = kiln_job_top(self->snapshot, job);
-    if (top == job->root)
-        take_in(self, top, true);
-    else if (top >= 0)
-        reach(self, top, true);
+    self->is_constant = dag->items[job->results->item].constant || dag->target;
+    self->pending_count = self->member_count = self->cut_count = 0;
+    self->boundary_count = job->result_count - 1;
+    for (const kiln_result *result = job->results; result < job->results + job->result_count;
+         result++) {
+        const kiln_item *item = &dag->items[result->item];
+        reach(self, kiln_result_top(dag, result), true);
+        for (int k = 2; item->kind == KILN_NODE_SCATTER && k < item->source_count; k++)
+            reach(self, kiln_item_source(dag, result->item, k), true);
+    }
+}
+
+static void grow_region(fuser *self, const kiln_job *job) {
+    start_region(self, job);
     while (self->pending_count) {
         int position = take_latest_pending(self);
-        const kiln_item *item = &self->snapshot->items[position];
-        kiln_standing *standing = &self->standings[position];
-        bool is_private = self->facts[position].private_uses == item->consumer_count;
-        if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
-            self->boundary_count += standing->stored || item->argument >= 0;
-        } else if (standing->stored || is_better_stored(self, position, is_private)) {
-            standing->stored = true;
+        const kiln_item *item = &self->dag->items[position];
+        kiln_decision *decision = &self->decisions[position];
+        bool is_private =
+            self->facts[position].private_uses == item->consumer_count || decision->is_prologue;
+        if (is_result_of(job, position)) {
+            take_in(self, position, true);
+        } else if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
+            self->boundary_count += decision->stored || item->argument >= 0;
+        } else if (decision->stored || is_better_stored(self, position, is_private)) {
+            decision->stored = true;
             self->boundary_count++;
         } else if (is_full(self, position)) {
-            standing->stored = true;
+            decision->stored = true;
             self->boundary_count++;
-            if (self->cut_count < (int)KILN_LENGTH(self->cut))
-                self->cut[self->cut_count++] = position;
+            if (self->cut_count < MOST_PENDING) self->cut[self->cut_count++] = position;
         } else {
             self->boundary_count += item->kind == KILN_NODE_RANDOM;
             take_in(self, position, is_private);
@@ -266,18 +287,17 @@ static void grow_region(fuser *self, const kiln_job *job) {
 /* Whether it is a permutation after which the last axis grows, as when heads are joined. Its reader
  * would otherwise have a matrix with several strides. */
 static bool joins_runs(const fuser *self, int position) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    const kiln_item *item = &snapshot->items[position];
+    const kiln_dag *dag = self->dag;
+    const kiln_item *item = &dag->items[position];
     if (item->kind != KILN_NODE_VIEW || item->consumer_count != 1) return false;
     int next = self->facts[position].consumer;
     const kiln_operation *view = &item->node->operation,
-                         *source =
-                             kiln_item_operation(snapshot, kiln_item_source(snapshot, position, 0)),
-                         *joined = kiln_item_operation(snapshot, next);
-    if (snapshot->items[next].kind != KILN_NODE_RESHAPE || view->size != source->size ||
-        !view->rank || !joined->rank)
+                         *source = kiln_item_operation(dag, kiln_item_source(dag, position, 0)),
+                         *joined = kiln_item_operation(dag, next);
+    if (dag->items[next].kind != KILN_NODE_RESHAPE || view->size != source->size || !view->rank ||
+        !joined->rank)
         return false;
-    kiln_packed_view packed = kiln_unpack_view(view, view->rank);
+    kiln_packed_view packed = kiln_unpack_view(kiln_attributes(view), view->rank);
     int last = view->rank - 1;
     return packed.axis[last] == source->rank - 1 && packed.step[last] == 1 &&
            joined->dims[joined->rank - 1] > view->dims[last];
@@ -285,18 +305,17 @@ static bool joins_runs(const fuser *self, int position) {
 
 /* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
 static int with_epilogue(const fuser *self, int position) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    if (self->standings[position].is_unrounded) return self->facts[position].consumer;
-    if (snapshot->items[position].kind != KILN_NODE_REDUCE) return position;
-    while (snapshot->items[position].consumer_count == 1) {
+    const kiln_dag *dag = self->dag;
+    if (!reduces(dag->items[position].kind)) return position;
+    while (dag->items[position].consumer_count == 1) {
         int next = self->facts[position].consumer;
-        const kiln_item *item = &snapshot->items[next];
-        bool follows = !self->standings[next].stored && !self->standings[next].is_unrounded &&
+        const kiln_item *item = &dag->items[next];
+        bool follows = !self->decisions[next].stored &&
                        (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE ||
                         joins_runs(self, next));
         for (int k = 0; follows && k < item->source_count; k++) {
-            int other = kiln_item_source(snapshot, next, k);
-            follows = other == position || self->standings[other].stored ||
+            int other = kiln_item_source(dag, next, k);
+            follows = other == position || self->decisions[other].stored ||
                       self->facts[other].cost <= CHEAP;
         }
         if (!follows) break;
@@ -305,58 +324,129 @@ static int with_epilogue(const fuser *self, int position) {
     return position;
 }
 
-/* A write can be made in place only once a value that reads its base has been stored. */
-static bool reads_own_base(const fuser *self, const kiln_job *job) {
-    return self->snapshot->items[job->root].kind == KILN_NODE_UPDATE && self->member_count > 0 &&
-           self->facts[kiln_item_source(self->snapshot, job->root, 0)].region == self->region;
+/* A write can be made in place only once a value that reads its base has been stored. Gives that
+ * value, or -1. */
+static int reader_of_own_base(const fuser *self, const kiln_result *result) {
+    if (!kiln_item_is_write(self->dag, result->item)) return -1;
+    int top = kiln_result_top(self->dag, result);
+    bool reads_base =
+        self->facts[kiln_item_source(self->dag, result->item, 0)].region == self->region;
+    return reads_base && !self->decisions[top].stored ? top : -1;
 }
 
-static kiln_status add_job(fuser *self, int root, int part) {
-    kiln_fusion *fusion = self->fusion;
-    if (!KILN_RESERVE(fusion->jobs, fusion->job_capacity, fusion->job_count + 1))
-        return KILN_E_NOMEM;
+static void undo_cuts(fuser *self) {
+    while (self->cut_count) self->decisions[self->cut[--self->cut_count]].stored = false;
+    weigh_members(self);
+}
+
+static kiln_job *new_job(kiln_fusion *fusion) {
+    if (!KILN_RESERVE(fusion->jobs, fusion->job_capacity, fusion->job_count + 1)) return NULL;
     kiln_job *job = &fusion->jobs[fusion->job_count++];
-    *job = (kiln_job){.root = root, .part = part};
+    *job = (kiln_job){0};
+    return job;
+}
+
+static kiln_status add_job(fuser *self, kiln_result result) {
+    kiln_job *job = new_job(self->fusion);
+    if (!job) return KILN_E_NOMEM;
+    job->results[job->result_count++] = result;
     for (;;) {
         grow_region(self, job);
-        int obstacle = kiln_job_top(self->snapshot, job);
-        if (!reads_own_base(self, job))
-            KILN_TRY(kiln_translate(self->snapshot, self->standings, job, &obstacle));
+        int obstacle = reader_of_own_base(self, &result);
+        if (obstacle < 0) KILN_TRY(kiln_translate(self->dag, self->decisions, job, &obstacle));
         if (obstacle < 0) return KILN_OK;
-        if (self->standings[obstacle].stored)
-            return kiln_fail(KILN_E_INTERNAL, "fusion: an operation does not fit its own kernel");
-        /* The kernel shrinks, so it may no longer reach the places where it was cut off. */
-        while (self->cut_count) self->standings[self->cut[--self->cut_count]].stored = false;
-        weigh_members(self);
-        self->standings[with_epilogue(self, obstacle)].stored = true;
+        if (self->decisions[obstacle].stored)
+            return kiln_fail(KILN_E_INTERNAL, "fusion: a %s does not fit its own kernel",
+                             kiln_node_names[self->dag->items[obstacle].kind]);
+        undo_cuts(self); /* the kernel shrinks, so it may no longer reach them */
+        self->decisions[with_epilogue(self, obstacle)].stored = true;
         kiln_expression_free(&job->expression);
     }
 }
 
-static kiln_status add_jobs(fuser *self) {
-    survey(self);
-    for (int root = (int)self->snapshot->item_count; root-- > 0;) {
-        if (!self->standings[root].stored) continue;
-        for (int part = job_count_of(&self->snapshot->items[root]); part-- > 0;)
-            KILN_TRY(add_job(self, root, part));
+/* Lists all that the band of `last` stores, if one elementwise kernel could. */
+static bool list_band(const fuser *self, int last, kiln_job *job) {
+    const kiln_dag *dag = self->dag;
+    int first = last;
+    while (first > 0 && dag->items[first - 1].band == dag->items[last].band) first--;
+    for (int i = first; i <= last; i++) {
+        const kiln_item *item = &dag->items[i];
+        if (item->kind != KILN_NODE_MAP && !kiln_item_is_input(item) &&
+            (self->decisions[i].stored || self->facts[i].cost))
+            return false;
+        if (item->kind != KILN_NODE_MAP || !self->decisions[i].stored) continue;
+        if (job->result_count == KILN_MOST_RESULTS ||
+            item->node->operation.size != kiln_item_operation(dag, last)->size)
+            return false;
+        job->results[job->result_count++] = (kiln_result){i};
+    }
+    return job->result_count > 1;
+}
+
+/* One kernel for all the values that a few steps of a loop hand on, since each needs the others'
+ * earlier ones. Sets `*first` to its first result, if that works. */
+static kiln_status add_band(fuser *self, int last, int *first) {
+    kiln_job band = {0};
+    if (!list_band(self, last, &band)) return KILN_OK;
+    grow_region(self, &band);
+    kiln_job again = {0};
+    int obstacle = last;
+    kiln_status status = KILN_OK;
+    if (list_band(self, last, &again) && again.result_count == band.result_count)
+        status = kiln_translate(self->dag, self->decisions, &band, &obstacle);
+    kiln_job *job = status == KILN_OK && obstacle < 0 ? new_job(self->fusion) : NULL;
+    if (job) {
+        *job = band;
+        *first = band.results->item;
+        return KILN_OK;
+    }
+    undo_cuts(self);
+    kiln_expression_free(&band.expression);
+    return status == KILN_OK && obstacle < 0 ? KILN_E_NOMEM : status;
+}
+
+static kiln_status add_parts(fuser *self, int position) {
+    const kiln_item *item = &self->dag->items[position];
+    if (item->kind != KILN_NODE_CONCAT)
+        return job_count_of(item) ? add_job(self, (kiln_result){position}) : KILN_OK;
+    int64_t axis = *kiln_item_attributes(self->dag, position),
+            start = item->node->operation.dims[axis];
+    for (int part = item->source_count; part-- > 0;) {
+        start -=
+            kiln_item_operation(self->dag, kiln_item_source(self->dag, position, part))->dims[axis];
+        KILN_TRY(add_job(self, (kiln_result){position, part, start}));
     }
     return KILN_OK;
 }
 
-kiln_status kiln_fuse(const kiln_snapshot *snapshot, kiln_fusion *fusion) {
-    fusion->standings = kiln_allocate(snapshot->item_count, sizeof(kiln_standing));
-    fuser self = {snapshot, fusion, fusion->standings,
-                  .facts = kiln_allocate(snapshot->item_count, sizeof(facts))};
-    kiln_status status = self.standings && self.facts ? add_jobs(&self) : KILN_E_NOMEM;
+static kiln_status add_jobs(fuser *self) {
+    survey(self);
+    int band = 0;
+    for (int position = (int)self->dag->item_count; position-- > 0;) {
+        const kiln_item *item = &self->dag->items[position];
+        if (!self->decisions[position].stored || !job_count_of(item)) continue;
+        int first = -1;
+        if (item->band && item->band != band) KILN_TRY(add_band(self, position, &first));
+        band = item->band;
+        if (first < 0)
+            KILN_TRY(add_parts(self, position));
+        else
+            position = first;
+    }
+    return KILN_OK;
+}
+
+kiln_status kiln_fuse(const kiln_dag *dag, kiln_fusion *fusion) {
+    fusion->decisions = kiln_allocate(dag->item_count, sizeof(kiln_decision));
+    fuser self = {dag, fusion, fusion->decisions, kiln_allocate(dag->item_count, sizeof(facts))};
+    kiln_status status = self.decisions && self.facts ? add_jobs(&self) : KILN_E_NOMEM;
     free(self.facts);
-    return status == KILN_OK ? kiln_find_attention(snapshot, fusion) : status;
+    return status;
 }
 
 void kiln_fusion_free(kiln_fusion *fusion) {
-    for (size_t i = 0; i < fusion->job_count; i++) {
+    for (size_t i = 0; i < fusion->job_count; i++)
         kiln_expression_free(&fusion->jobs[i].expression);
-        kiln_attention_free(fusion->jobs[i].attention);
-    }
     free(fusion->jobs);
-    free(fusion->standings);
+    free(fusion->decisions);
 }

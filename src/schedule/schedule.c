@@ -1,239 +1,178 @@
-/* Gives each stored item a slot and its steps. A write starts from a copy of its base, and the
- * copies that nothing would miss are removed at the end. */
+/* The stages of scheduling: graph passes, fusion, siblings, order, slots and steps. */
 #include "schedule/schedule.h"
 
 #include "base/error.h"
-#include "kernelgen/kernels.h"
 #include "kernelgen/plan.h"
-#include "schedule/attention.h"
-#include "schedule/constants.h"
-#include "schedule/fusion.h"
-#include "schedule/in_place.h"
+#include "schedule/order.h"
 #include "schedule/overlap.h"
-#include "transform/transfers.h"
+#include "schedule/siblings.h"
+#include "schedule/steps.h"
+#include "transform/transform.h"
 
 #include <stdlib.h>
 
-enum { ADDRESS_BITS = 47 }; /* what cannot be had is refused before its kernel is compiled */
-
-typedef struct placement {
-    int slot;      /* of a call, the first of those that it writes */
-    bool survives; /* something will still refer to it after the run */
-} placement;
-
-typedef struct builder {
+typedef struct scheduler {
     const kiln_snapshot *snapshot;
-    kiln_fusion fusion;
-    kiln_program *program;
-    placement *placements;
-    size_t jobs_left;
-} builder;
+    kiln_schedule *schedule;
+    kiln_transformed graph;
+    kiln_tasks tasks;
+    kiln_step_builder builder;
+} scheduler;
 
-static int source_slot(const builder *self, int item, int which) {
-    return self->placements[kiln_item_source(self->snapshot, item, which)].slot;
-}
-
-static kiln_status add_slot(builder *self, int item, int *slot) {
-    const kiln_operation *operation = kiln_item_operation(self->snapshot, item);
-    size_t bytes = (size_t)operation->size * kiln_dtype_size(operation->dtype);
-    if (bytes >> ADDRESS_BITS)
-        return kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted",
-                         kiln_device_name(operation->device), bytes);
-    *slot = kiln_program_add_slot(self->program, kiln_item_device(self->snapshot, item),
-                                  operation->dtype, bytes);
-    return *slot < 0 ? KILN_E_NOMEM : KILN_OK;
-}
-
-static kiln_status add_copy(builder *self, int to, int from) {
-    kiln_step step = {
-        .copy = {.to = to, .from = from, .region.bytes = self->program->slots[to].bytes}};
-    return kiln_program_add_step(self->program, &step);
-}
-
-static kiln_status add_transfer(builder *self, int to, int transfer, kiln_region region) {
-    int from = self->placements[kiln_transfer_origin(self->snapshot, transfer)].slot;
-    return kiln_program_add_step(self->program, &(kiln_step){.copy = {to, from, region}});
-}
-
-static kiln_status add_collective(builder *self, int item) {
-    const kiln_operation *operation = kiln_item_operation(self->snapshot, item);
-    kiln_step step = {.copy = {self->placements[item].slot, source_slot(self, item, 0)}};
-    step.copy.collective = kiln_arena_copy(&self->program->arena, kiln_attributes(operation),
-                                           operation->attribute_count * sizeof(int64_t));
-    return step.copy.collective ? kiln_program_add_step(self->program, &step) : KILN_E_NOMEM;
-}
-
-/* A transfer that goes straight into a concatenation needs no memory of its own. */
-static void merge_transfers(builder *self) {
-    for (size_t i = 0; i < self->fusion.job_count; i++) {
-        const kiln_job *job = &self->fusion.jobs[i];
-        if (self->snapshot->items[job->root].kind == KILN_NODE_CONCAT &&
-            kiln_transfer_into_place(self->snapshot, job->root, job->part, &(kiln_region){0}))
-            self->fusion.standings[kiln_job_top(self->snapshot, job)].stored = false;
+static kiln_status find_tasks(const kiln_dag *dag, kiln_history *history, kiln_transformed *graph,
+                              kiln_tasks *tasks) {
+    KILN_TRY(kiln_transform(dag, graph));
+    KILN_TRY(kiln_tasks_make(&graph->dag, tasks));
+    KILN_TRY(kiln_merge_siblings(tasks));
+    KILN_TRY(kiln_order_tasks(tasks));
+    for (kiln_task *task = tasks->list; task < tasks->list + tasks->count; task++) {
+        if (!task->job || task->is_transfer) continue;
+        KILN_TRY(kiln_plan_face_forward(&task->job->expression));
+        if (!history || graph->dag.items[task->item].foldable) continue;
+        if (!(task->earlier = kiln_history_of_kernel(history, &task->job->expression)))
+            return kiln_earlier_failure();
     }
-}
-
-/* The item whose memory holds the job's result already, as after a reshape, or -1. */
-static int same_memory(const builder *self, const kiln_job *job) {
-    const kiln_expression *expression = &job->expression;
-    const kiln_term *value = &expression->terms[expression->value];
-    if (kiln_job_top(self->snapshot, job) != job->root || value->kind != KILN_TERM_LOAD ||
-        value->args[0] || value->index != expression->index)
-        return -1;
-    const kiln_operand *source = &expression->operands[value->value];
-    bool can_share = source->aligned && !self->snapshot->items[source->item].shared;
-    return can_share && source->size == expression->operands[0].size ? source->item : -1;
-}
-
-static void give_slots(const builder *self, kiln_expression *expression) {
-    for (size_t i = 0; i < expression->operand_count; i++)
-        expression->operands[i].slot = self->placements[expression->operands[i].item].slot;
-}
-
-static kiln_status add_job(builder *self, kiln_job *job) {
-    kiln_region region;
-    if (self->snapshot->items[job->root].kind == KILN_NODE_CONCAT &&
-        kiln_transfer_into_place(self->snapshot, job->root, job->part, &region))
-        return add_transfer(self, self->placements[job->root].slot,
-                            kiln_job_top(self->snapshot, job), region);
-    if (job->attention) {
-        for (int stage = 0; stage < KILN_ATTENTION_STAGES; stage++)
-            give_slots(self, &job->attention->expressions[stage]);
-        return kiln_emit_attention(self->program, job->attention, self->snapshot->has_fixed_sizes);
-    }
-    kiln_expression *expression = &job->expression;
-    give_slots(self, expression);
-    KILN_TRY(kiln_plan_face_forward(expression));
-    kiln_node_kind kind = self->snapshot->items[job->root].kind;
-    kiln_kernel_request request = {expression, self->snapshot->has_fixed_sizes,
-                                   kiln_job_top(self->snapshot, job) == job->root ||
-                                       kind == KILN_NODE_SCAN,
-                                   self->snapshot->scalars};
-    return kiln_add_kernels(self->program, &request);
-}
-
-static const kiln_packed_call *call_of(const builder *self, int item) {
-    return (const void *)kiln_attributes(kiln_item_operation(self->snapshot, item));
-}
-
-static kiln_status add_call(builder *self, int item) {
-    const kiln_packed_call *call = call_of(self, item);
-    kiln_binding bindings[KILN_MAX_PARAMS];
-    int count, source = 0;
-    const kiln_param *params = kiln_executable_params(call->executable, &count);
-    self->placements[item].slot = (int)self->program->slot_count;
-    for (int i = 0; i < count; i++) {
-        bindings[i] = (kiln_binding){KILN_BIND_LITERAL, call->scalars[i]};
-        if (!params[i].is_buffer) continue;
-        int argument = kiln_item_source(self->snapshot, item, source++);
-        int slot = self->placements[argument].slot;
-        if (call->scalars[i] < (kiln_bits)i) {
-            slot = (int)bindings[call->scalars[i]].value;
-        } else if (params[i].written) {
-            KILN_TRY(add_slot(self, argument, &slot));
-            KILN_TRY(add_copy(self, slot, self->placements[argument].slot));
-        }
-        bindings[i] = (kiln_binding){KILN_BIND_SLOT, (uint64_t)slot};
-    }
-    kiln_step step = {
-        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work};
-    return kiln_program_add_step(self->program, &step);
-}
-
-static kiln_job *next_job(builder *self, int root) {
-    kiln_job *job = self->jobs_left ? &self->fusion.jobs[self->jobs_left - 1] : NULL;
-    if (!job || job->root != root) return NULL;
-    self->jobs_left--;
-    return job;
-}
-
-static kiln_status add_item(builder *self, int position) {
-    const kiln_item *item = &self->snapshot->items[position];
-    int *slot = &self->placements[position].slot;
-    if (item->kind == KILN_NODE_CALL) return add_call(self, position);
-    if (item->kind == KILN_NODE_RESULT) {
-        *slot = source_slot(self, position, 0) + (int)*kiln_attributes(&item->node->operation);
-        return KILN_OK;
-    }
-    kiln_job *job = next_job(self, position);
-    int twin = job ? same_memory(self, job) : -1;
-    if (twin >= 0) {
-        *slot = self->placements[twin].slot;
-        return KILN_OK;
-    }
-    KILN_TRY(add_slot(self, position, slot));
-    if (kiln_item_is_input(item)) self->program->slots[*slot].input = item->argument;
-    if (item->kind == KILN_NODE_COLLECTIVE) return add_collective(self, position);
-    if (item->kind == KILN_NODE_TRANSFER)
-        return add_transfer(self, *slot, position, kiln_transfer_region(self->snapshot, position));
-    if (item->kind == KILN_NODE_UPDATE)
-        KILN_TRY(add_copy(self, *slot, source_slot(self, position, 0)));
-    for (; job; job = next_job(self, position)) KILN_TRY(add_job(self, job));
     return KILN_OK;
 }
 
-/* A stored item that survives gets its value, and then no longer needs its sources. */
-static kiln_status choose_outputs(builder *self, kiln_schedule *schedule) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    int *output_of = kiln_arena_zeroed(&self->program->arena, snapshot->item_count, sizeof(int));
-    if (!output_of) return KILN_E_NOMEM;
-    for (int i = (int)snapshot->item_count; i-- > 0;) {
-        const kiln_item *item = &snapshot->items[i];
-        placement *place = &self->placements[i];
-        place->survives |= item->visible || item->wanted;
-        output_of[i] = -1;
-        if (!place->survives || (kiln_item_is_input(item) && !item->wanted)) continue;
-        if (self->fusion.standings[i].stored) {
-            kiln_slot *slot = &self->program->slots[place->slot];
-            if (slot->output < 0) slot->output = (int)schedule->output_count++;
-            output_of[i] = slot->output;
-            continue;
-        }
-        for (int k = 0; k < item->source_count; k++)
-            self->placements[kiln_item_source(snapshot, i, k)].survives = true;
+/* An item that is still referred to afterwards gets its value if that is in memory as it should be,
+ * and otherwise keeps its sources. Leaves the item with each such value in `output_of`. */
+static void find_survivors(scheduler *self, int *output_of) {
+    const kiln_dag *original = &self->snapshot->dag, *dag = &self->graph.dag;
+    for (int i = (int)original->item_count; i-- > 0;) {
+        const kiln_item *item = &original->items[i];
+        int now = self->graph.item_of[i];
+        bool survives = output_of[i] || item->visible || item->wanted;
+        bool is_in_memory = now >= 0 && self->tasks.fusion.decisions[now].stored &&
+                            !dag->items[now].storage && !kiln_item_layout(dag, now);
+        /* A check reads an input before the run, and anything else in the middle of it. */
+        if (is_in_memory &&
+            (survives ||
+             (item->checked && !kiln_item_is_input(&dag->items[self->tasks.values[now].home]))))
+            self->builder.placements[self->tasks.values[now].home].survives = true;
+        output_of[i] =
+            survives && is_in_memory && (item->wanted || !kiln_item_is_input(item)) ? now : -1;
+        for (int k = 0; k < item->source_count && survives && !is_in_memory; k++)
+            output_of[kiln_item_source(original, i, k)] = true;
     }
-    schedule->output_of = output_of;
+}
+
+static void number_outputs(scheduler *self, int *output_of) {
+    for (size_t i = self->snapshot->dag.item_count; i-- > 0;) {
+        if (output_of[i] < 0) continue;
+        kiln_slot *slot = &self->builder.program->slots[kiln_slot_of(&self->builder, output_of[i])];
+        if (slot->output < 0) slot->output = (int)self->schedule->output_count++;
+        output_of[i] = slot->output;
+    }
+}
+
+static kiln_status split_stages(scheduler *self, kiln_arena *scratch) {
+    const kiln_dag *dag = &self->graph.dag;
+    kiln_schedule *schedule = self->schedule;
+    kiln_program *program = schedule->program;
+    kiln_constancy *slots = kiln_arena_zeroed(scratch, program->slot_count, sizeof *slots);
+    bool *is_checked = kiln_arena_zeroed(scratch, program->slot_count, sizeof(bool)),
+         *moves = kiln_arena_zeroed(scratch, program->step_count, sizeof(bool));
+    if (!slots || !is_checked || !moves) return KILN_E_NOMEM;
+    for (int i = 0; i < (int)dag->item_count; i++) {
+        const kiln_item *item = &dag->items[i];
+        int slot = self->tasks.fusion.decisions[i].stored ? kiln_slot_of(&self->builder, i) : -1;
+        if (slot < 0) continue;
+        is_checked[slot] |= item->checked;
+        if (self->tasks.values[i].home != i) continue;
+        bool is_constant = kiln_item_is_input(item)
+                               ? item->constant
+                               : item->foldable && program->slots[slot].output < 0;
+        slots[slot] =
+            is_constant && slots[slot] != KILN_SLOT_VARIES ? KILN_SLOT_CONSTANT : KILN_SLOT_VARIES;
+    }
+    kiln_find_constant_steps(program, slots, moves);
+    size_t count = program->step_count, check_steps = 0;
+    for (size_t i = 0; i < self->builder.check_steps; i++) check_steps += !moves[i];
+    KILN_TRY(kiln_split_stage(program, moves, is_checked, self->snapshot->input_count,
+                              &schedule->setup));
+    for (size_t i = 0; i < count; i++) moves[i] = i < check_steps;
+    return kiln_split_stage(program, moves, is_checked,
+                            self->snapshot->input_count + schedule->setup.output_count,
+                            &schedule->checks);
+}
+
+static kiln_status describe_inputs(scheduler *self) {
+    const kiln_dag *original = &self->snapshot->dag, *dag = &self->graph.dag;
+    kiln_program *program = self->schedule->program;
+    int *input_of = kiln_arena_zeroed(&program->arena, original->item_count, sizeof *input_of);
+    kiln_layout *layouts =
+        kiln_arena_zeroed(&program->arena, self->snapshot->input_count, sizeof *layouts);
+    if (!input_of || !layouts) return KILN_E_NOMEM;
+    for (size_t i = 0; i < original->item_count; i++) {
+        const kiln_item *item = &original->items[i];
+        int now = self->graph.item_of[i];
+        if (item->checked) input_of[i] = program->slots[kiln_slot_of(&self->builder, now)].input;
+        if (kiln_item_is_input(item) && now >= 0 && dag->layouts)
+            layouts[item->argument] = dag->layouts[now];
+    }
+    self->schedule->input_of = input_of;
+    self->schedule->layouts = layouts;
     return KILN_OK;
 }
 
-static kiln_status remove_copies(builder *self, size_t kept_count) {
+static kiln_status finish(kiln_program *program) {
+    if (!program) return KILN_OK;
+    KILN_TRY(kiln_overlap_devices(program));
+    return kiln_program_finish(program);
+}
+
+static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_arena *scratch) {
     const kiln_snapshot *snapshot = self->snapshot;
-    bool *spare = kiln_allocate(snapshot->input_count + kept_count, sizeof(bool));
-    if (!spare) return KILN_E_NOMEM;
-    for (size_t i = 0; i < snapshot->item_count; i++)
-        if (snapshot->items[i].spare && !self->placements[i].survives)
-            spare[snapshot->items[i].argument] = true;
-    kiln_status status = kiln_write_in_place(self->program, spare, !snapshot->trace);
-    free(spare);
+    kiln_schedule *schedule = self->schedule;
+    KILN_TRY(find_tasks(&snapshot->dag, options.history, &self->graph, &self->tasks));
+    int *output_of =
+        kiln_arena_zeroed(&schedule->program->arena, snapshot->dag.item_count, sizeof *output_of);
+    self->builder = (kiln_step_builder){
+        &self->tasks,
+        schedule->program,
+        kiln_arena_zeroed(scratch, self->graph.dag.item_count, sizeof(kiln_placement)),
+        snapshot->scalars,
+        options.history,
+        options.specialized,
+        !snapshot->trace};
+    if (!(schedule->output_of = output_of) || !self->builder.placements) return KILN_E_NOMEM;
+    find_survivors(self, output_of);
+    KILN_TRY(kiln_build_steps(&self->builder));
+    number_outputs(self, output_of);
+    if (snapshot->trace && !snapshot->dag.target) KILN_TRY(split_stages(self, scratch));
+    if (snapshot->trace) KILN_TRY(describe_inputs(self));
+    if (snapshot->dag.target) return kiln_program_find_lifetimes(schedule->program);
+    KILN_TRY(finish(schedule->setup.program));
+    KILN_TRY(finish(schedule->checks.program));
+    return finish(schedule->program);
+}
+
+kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule_options options,
+                               kiln_schedule *schedule) {
+    *schedule = (kiln_schedule){kiln_program_create()};
+    scheduler self = {snapshot, schedule};
+    kiln_arena scratch = {0};
+    kiln_status status = schedule->program ? build(&self, options, &scratch) : KILN_E_NOMEM;
+    kiln_arena_free(&scratch);
+    kiln_tasks_free(&self.tasks);
+    kiln_transformed_free(&self.graph);
+    if (status != KILN_OK) kiln_schedule_release(schedule);
     return status;
 }
 
-static kiln_status build(builder *self, kiln_schedule *schedule) {
-    KILN_TRY(kiln_fuse(self->snapshot, &self->fusion));
-    merge_transfers(self);
-    self->jobs_left = self->fusion.job_count;
-    for (int i = 0; i < (int)self->snapshot->item_count; i++)
-        if (self->fusion.standings[i].stored) KILN_TRY(add_item(self, i));
-    KILN_TRY(choose_outputs(self, schedule));
-    if (self->snapshot->layouts && !self->snapshot->target)
-        KILN_TRY(kiln_split_setup(self->snapshot, schedule));
-    KILN_TRY(kiln_overlap_devices(self->program));
-    KILN_TRY(remove_copies(self, schedule->kept_count));
-    if (schedule->setup) KILN_TRY(kiln_program_finish(schedule->setup));
-    return self->snapshot->target ? kiln_program_find_lifetimes(self->program)
-                                  : kiln_program_finish(self->program);
+void kiln_schedule_release(kiln_schedule *schedule) {
+    kiln_program_release(schedule->program);
+    kiln_program_release(schedule->setup.program);
+    kiln_program_release(schedule->checks.program);
+    *schedule = (kiln_schedule){0};
 }
 
-kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule *schedule) {
-    builder self = {snapshot, .program = kiln_program_create(),
-                    .placements = kiln_allocate(snapshot->item_count, sizeof(placement))};
-    *schedule = (kiln_schedule){self.program};
-    kiln_status status = self.program && self.placements ? build(&self, schedule) : KILN_E_NOMEM;
-    kiln_fusion_free(&self.fusion);
-    free(self.placements);
-    if (status == KILN_OK) return KILN_OK;
-    kiln_program_release(self.program);
-    kiln_program_release(schedule->setup);
-    *schedule = (kiln_schedule){0};
+kiln_status kiln_schedule_rehearse(const kiln_dag *dag, kiln_history *history) {
+    kiln_transformed graph = {0};
+    kiln_tasks tasks = {0};
+    kiln_status status = find_tasks(dag, history, &graph, &tasks);
+    kiln_tasks_free(&tasks);
+    kiln_transformed_free(&graph);
     return status;
 }

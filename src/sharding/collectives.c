@@ -44,7 +44,7 @@ static kiln_tensor *joined_on(const kiln_tensor *x, const kiln_partition *cut, i
     kiln_tensor *pieces[KILN_MAX_SHARDS];
     int count = x->device->mesh->count;
     for (int from = 0; from < count; from++)
-        pieces[from] = kiln_to(take_piece(x, cut, from, to), device);
+        pieces[from] = kiln_graph_to(take_piece(x, cut, from, to), device);
     return kiln_graph_concat(pieces, (size_t)count, x->composite->partition.axis);
 }
 
@@ -65,8 +65,8 @@ static kiln_tensor *run_collective(const kiln_world *world, const kiln_collectiv
         kiln_graph_append(operation, &KILN_SHAPE(kiln_most(received, 1)), sources, collective);
     if (!result) return NULL;
     result->node->trace = kiln_trace_id();
-    return (trace ? kiln_trace_add_guard(trace, result, KILN_OK, "") : kiln_realize(result)) ==
-                   KILN_OK
+    return (trace ? kiln_trace_add_guard(trace, result, (kiln_interval){0}, NULL)
+                  : kiln_realize(result)) == KILN_OK
                ? result
                : NULL;
 }
@@ -137,7 +137,7 @@ static void move_parts(kiln_tensor *x, const kiln_mesh *mesh, const kiln_partiti
         if (cut->axis != KILN_REPLICATED)
             whole = kiln_narrowed(whole, cut->axis, cut->bounds[i],
                                   cut->bounds[i + 1] - cut->bounds[i]);
-        parts[i] = kiln_to(whole, mesh->members[i]);
+        parts[i] = kiln_graph_to(whole, mesh->members[i]);
     }
 }
 
@@ -170,7 +170,7 @@ kiln_tensor *kiln_gathered(kiln_tensor *x, kiln_device *device) {
     KILN_EACH_MEMBER(i, mesh) {
         if (whole && (!nearest || mesh->members[i] == device)) nearest = whole->composite->parts[i];
     }
-    return kiln_scope_return(scope, kiln_to(nearest, device));
+    return kiln_scope_return(scope, kiln_graph_to(nearest, device));
 }
 
 /* Of the flattened partials, from `start`. */
@@ -178,8 +178,8 @@ static kiln_tensor *folded_on(kiln_op op, const kiln_mesh *mesh, kiln_tensor *co
                               int to, int64_t start, int64_t length) {
     kiln_tensor *total = NULL;
     for (int from = 0; from < mesh->count; from++) {
-        kiln_tensor *next = kiln_to(kiln_narrowed(kiln_flattened(partials[from]), 0, start, length),
-                                    mesh->members[to]);
+        kiln_tensor *next = kiln_graph_to(
+            kiln_narrowed(kiln_flattened(partials[from]), 0, start, length), mesh->members[to]);
         total = from ? kiln_map2(op, total, next) : next;
     }
     return total;
@@ -200,7 +200,7 @@ static void reduce_here(kiln_op op, const kiln_mesh *mesh, kiln_tensor *const *p
     }
     for (int i = 0; i < mesh->count && scatters; i++) {
         for (int from = 0; from < mesh->count; from++)
-            moved[from] = kiln_to(slices[from], mesh->members[i]);
+            moved[from] = kiln_graph_to(slices[from], mesh->members[i]);
         totals[i] = kiln_graph_concat(moved, (size_t)mesh->count, 0);
     }
 }
@@ -217,8 +217,7 @@ static kiln_tensor *reduce_among_ranks(kiln_op op, const kiln_world *world, kiln
     kiln_tensor *all = run_collective(world, collective, partial, sums ? size : size * world->size);
     free(collective);
     return sums ? all
-                : kiln_graph_reduce(op, kiln_reshaped(all, &KILN_SHAPE(world->size, size)), 1,
-                                    KILN_PRECISION_FULL);
+                : kiln_graph_reduce(op, kiln_reshaped(all, &KILN_SHAPE(world->size, size)), 1);
 }
 
 kiln_tensor *kiln_all_reduce(kiln_op op, kiln_device *device, kiln_tensor *const *partials) {

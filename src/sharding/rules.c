@@ -3,6 +3,7 @@
 #include "sharding/shards.h"
 
 #include "graph/compose.h"
+#include "graph/decompose.h"
 #include "graph/structure.h"
 
 #include <stdlib.h>
@@ -227,49 +228,141 @@ static kiln_tensor *shard_concat(const kiln_primitive *primitive) {
     return finish(&m, shape, 0);
 }
 
+/* How a write through a view falls on the members. */
+typedef struct writing {
+    const kiln_view *view;
+    kiln_partition of_value;
+    bool is_fixed; /* the view does not move along the partition's axis */
+} writing;
+
+/* Gives the base and the value partitions in which each member can write by itself. */
+static writing align_write(making *m, const kiln_view *view, kiln_tensor **base,
+                           kiln_tensor **value) {
+    writing w = {view,
+                 .is_fixed = m->cut.axis != KILN_REPLICATED && is_fixed_along(view, m->cut.axis)};
+    if (w.is_fixed || !cut_of_view(m->mesh, &m->cut, view, &w.of_value)) {
+        w.of_value = kiln_replicated;
+        if (!w.is_fixed) *base = replicated(m, *base);
+    }
+    *value = kiln_reshard(*value, m->device, &w.of_value);
+    return w;
+}
+
+/* False if none of the elements is the member's. */
+static bool view_for_member(const making *m, const writing *w, int member, kiln_view *own) {
+    *own = w->is_fixed ? *w->view : member_view(&m->cut, w->view, &w->of_value, member);
+    if (!w->is_fixed) return true;
+    int64_t start = w->view->start[m->cut.axis];
+    own->start[m->cut.axis] -= m->cut.bounds[member];
+    return start >= m->cut.bounds[member] && start < m->cut.bounds[member + 1];
+}
+
+/* A write to an ordinary tensor stays on its device. */
+static kiln_tensor *write_to_ordinary(const kiln_primitive *primitive) {
+    kiln_tensor *sources[2 + KILN_MAX_RANK];
+    kiln_primitive own = *primitive;
+    own.sources = sources;
+    kiln_scope scope = kiln_scope_open();
+    for (size_t k = 0; k < own.operation.source_count; k++)
+        sources[k] = kiln_graph_to(primitive->sources[k], own.operation.device);
+    return kiln_scope_return(scope, kiln_graph_apply(&own));
+}
+
 static kiln_tensor *shard_update(const kiln_primitive *primitive) {
     kiln_tensor *base = primitive->sources[0], *value = primitive->sources[1];
-    const kiln_view whole =
-                        kiln_view_unpack(&value->shape, primitive->attributes, base->shape.rank),
-                    *view = &whole;
-    if (!base->composite) {
-        kiln_scope scope = kiln_scope_open();
-        return kiln_scope_return(scope,
-                                 kiln_graph_update(base, view, kiln_to(value, base->device)));
-    }
+    if (!base->composite) return write_to_ordinary(primitive);
+    kiln_view view = kiln_view_unpack(&value->shape, primitive->attributes, base->shape.rank), own;
     making m;
     begin(&m, base);
-    kiln_shape shape = base->shape;
-    kiln_partition of_value;
-    /* Then one member holds all that is written. */
-    bool is_fixed = m.cut.axis != KILN_REPLICATED && is_fixed_along(view, m.cut.axis);
-    if (is_fixed || !cut_of_view(m.mesh, &m.cut, view, &of_value)) {
-        of_value = kiln_replicated;
-        if (!is_fixed) base = replicated(&m, base);
-    }
-    value = kiln_reshard(value, m.device, &of_value);
+    writing w = align_write(&m, &view, &base, &value);
     KILN_EACH_MEMBER(i, m.mesh) {
-        kiln_view own = is_fixed ? *view : member_view(&m.cut, view, &of_value, i);
-        if (is_fixed) own.start[m.cut.axis] -= m.cut.bounds[i];
-        bool is_elsewhere = is_fixed && (own.start[m.cut.axis] < 0 ||
-                                         view->start[m.cut.axis] >= m.cut.bounds[i + 1]);
-        m.parts[i] = is_elsewhere ? kiln_copy(part(base, i))
-                                  : kiln_graph_update(part(base, i), &own, part(value, i));
+        m.parts[i] = view_for_member(&m, &w, i, &own)
+                         ? kiln_graph_update(part(base, i), &own, part(value, i))
+                         : kiln_graph_alias(part(base, i));
     }
-    return finish(&m, &shape, 0);
+    return finish(&m, primitive->shape, 0);
+}
+
+/* Along an indexed axis every member gets every write, and drops those that are out of its range.
+ */
+static kiln_tensor *shard_scatter(const kiln_primitive *primitive) {
+    kiln_tensor *base = primitive->sources[0], *values = primitive->sources[1];
+    if (!base->composite) return write_to_ordinary(primitive);
+    const kiln_scatter whole = kiln_scatter_unpack(primitive->operation.op, primitive->attributes,
+                                                   &values->shape, base->shape.rank);
+    making m;
+    begin(&m, base);
+    writing w = align_write(&m, &whole.view, &base, &values);
+    kiln_tensor *indices[KILN_MAX_RANK], *shifted[KILN_MAX_RANK];
+    for (int k = 0; k < whole.index_count; k++)
+        indices[k] = kiln_reshard(primitive->sources[2 + k], m.device, &kiln_replicated);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        kiln_scatter own = whole;
+        bool is_written = view_for_member(&m, &w, i, &own.view);
+        for (int k = 0; k < own.index_count; k++) {
+            shifted[k] = part(indices[k], i);
+            if (own.axes[k] != m.cut.axis) continue;
+            shifted[k] = kiln_map_int(KILN_OP_ADD, shifted[k], -m.cut.bounds[i]);
+            own.view.start[m.cut.axis] = 0;
+            is_written = true;
+        }
+        m.parts[i] = is_written ? kiln_graph_scatter(&own, part(base, i), part(values, i), shifted)
+                                : kiln_graph_alias(part(base, i));
+    }
+    return finish(&m, primitive->shape, 0);
+}
+
+/* Members that each reduced a part of the axes combine their results. */
+static kiln_tensor *finish_reduction(making *m, const kiln_primitive *primitive) {
+    if (m->cut.axis == KILN_REPLICATED || !(*attributes_of(primitive) >> m->cut.axis & 1))
+        return finish(m, primitive->shape, 0);
+    return kiln_scope_return(m->scope,
+                             kiln_all_reduce(primitive->operation.op, m->device, m->parts));
 }
 
 static kiln_tensor *shard_reduce(const kiln_primitive *primitive) {
     kiln_tensor *x = primitive->sources[0];
-    const kiln_shape *shape = primitive->shape;
-    kiln_op op = primitive->operation.op;
-    uint32_t axes = (uint32_t)attributes_of(primitive)[0];
-    kiln_precision precision = attributes_of(primitive)[1];
     making m;
     begin(&m, x);
-    KILN_EACH_MEMBER(i, m.mesh) m.parts[i] = kiln_graph_reduce(op, part(x, i), axes, precision);
-    if (m.cut.axis == KILN_REPLICATED || !(axes >> m.cut.axis & 1)) return finish(&m, shape, 0);
-    return kiln_scope_return(m.scope, kiln_all_reduce(op, m.device, m.parts));
+    KILN_EACH_MEMBER(i, m.mesh) {
+        m.parts[i] = kiln_graph_reduce(primitive->operation.op, part(x, i),
+                                       (uint32_t)*attributes_of(primitive));
+    }
+    return finish_reduction(&m, primitive);
+}
+
+static kiln_tensor *shard_contraction(const kiln_primitive *primitive) {
+    const int64_t *attributes = primitive->attributes;
+    making m;
+    begin(&m, heaviest(primitive->sources, 2));
+    kiln_tensor *a = kiln_reshard(primitive->sources[0], m.device, &m.cut);
+    kiln_tensor *b = kiln_reshard(primitive->sources[1], m.device, &m.cut);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        m.parts[i] = kiln_graph_contract(part(a, i), part(b, i), (uint32_t)attributes[0],
+                                         primitive->operation.dtype, attributes[1]);
+    }
+    return finish_reduction(&m, primitive);
+}
+
+/* Members that hold whole heads or sentences work alone. */
+static kiln_tensor *shard_attention(const kiln_primitive *primitive) {
+    size_t count = primitive->operation.source_count;
+    kiln_tensor *sources[] = {primitive->sources[0], primitive->sources[1],
+                              count > 2 ? primitive->sources[2] : NULL};
+    kiln_attention_options options = kiln_unpack_attention(primitive->attributes);
+    making m;
+    begin(&m, heaviest(sources, count));
+    if (m.cut.axis >= primitive->shape->rank - 2)
+        return kiln_scope_return(
+            m.scope, kiln_decompose_attention(sources[0], sources[1], sources[2], options, NULL));
+    for (size_t k = 0; k < count; k++)
+        if (!(sources[k] = kiln_reshard(sources[k], m.device, &m.cut)))
+            return kiln_scope_return(m.scope, NULL);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        m.parts[i] = kiln_graph_attention(part(sources[0], i), part(sources[1], i),
+                                          part(sources[2], i), options, NULL);
+    }
+    return finish(&m, primitive->shape, 0);
 }
 
 static kiln_tensor *shard_scan(const kiln_primitive *primitive) {
@@ -297,16 +390,6 @@ static kiln_tensor *shard_gather(const kiln_primitive *primitive) {
     return finish(&m, shape, 0);
 }
 
-static kiln_tensor *shard_last_writer(const kiln_primitive *primitive) {
-    kiln_tensor *rows = primitive->sources[0];
-    int64_t length = primitive->shape->dims[0];
-    making m;
-    begin(&m, rows);
-    rows = replicated(&m, rows);
-    KILN_EACH_MEMBER(i, m.mesh) m.parts[i] = kiln_graph_last_writer(part(rows, i), length);
-    return finish(&m, &KILN_SHAPE(length), 0);
-}
-
 static kiln_tensor *(*const rules[])(const kiln_primitive *) = {
     [KILN_NODE_CONSTANT] = shard_leaf,
     [KILN_NODE_IOTA] = shard_leaf,
@@ -320,7 +403,9 @@ static kiln_tensor *(*const rules[])(const kiln_primitive *) = {
     [KILN_NODE_REDUCE] = shard_reduce,
     [KILN_NODE_SCAN] = shard_scan,
     [KILN_NODE_GATHER] = shard_gather,
-    [KILN_NODE_LAST_WRITER] = shard_last_writer,
+    [KILN_NODE_SCATTER] = shard_scatter,
+    [KILN_NODE_CONTRACTION] = shard_contraction,
+    [KILN_NODE_ATTENTION] = shard_attention,
 };
 
 static kiln_tensor *apply(const kiln_primitive *primitive) {
@@ -335,7 +420,7 @@ static kiln_tensor *move(kiln_tensor *x, kiln_device *device) {
 static kiln_status rebind(kiln_tensor *target, kiln_tensor *value) {
     kiln_scope scope = kiln_scope_open();
     value = target->composite ? kiln_reshard(value, target->device, &target->composite->partition)
-                              : kiln_to(value, target->device);
+                              : kiln_graph_to(value, target->device);
     kiln_status status = value ? KILN_OK : kiln_earlier_failure();
     if (value && !target->composite) status = kiln_graph_rebind(target, value);
     if (value && target->composite) {

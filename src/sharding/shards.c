@@ -41,7 +41,7 @@ kiln_status kiln_agree_on_sharding(const kiln_mesh *mesh, kiln_dtype dtype, cons
 }
 
 kiln_tensor *kiln_shard_evenly(kiln_tensor *x, kiln_device *mesh, int axis) {
-    if (!mesh || !mesh->mesh) return kiln_to(x, mesh);
+    if (!mesh || !mesh->mesh) return kiln_graph_to(x, mesh);
     if (kiln_agree_on_sharding(mesh->mesh, x->dtype, &x->shape, axis) != KILN_OK) return NULL;
     kiln_partition cut = kiln_even_partition(mesh->mesh, &x->shape, axis);
     kiln_scope scope = kiln_scope_open();

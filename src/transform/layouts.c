@@ -1,10 +1,9 @@
-/* Choosing layouts. A product's weights are put in the order in which it reads them. A convolution
- * is then a plain matrix product if its channels come last, so that preference spreads to the
- * layers before it and after it. */
-#include "transform/layouts.h"
+/* Choosing layouts. A product's weights are packed in the order in which it reads them. A
+ * convolution is then a plain matrix product if its channels come last (NHWC), so that preference
+ * propagates to the layers before it and after it. */
+#include "transform/passes.h"
 
 #include "base/error.h"
-#include "graph/snapshot.h"
 #include "transform/transfers.h"
 
 #include <stdlib.h>
@@ -13,14 +12,14 @@ enum { NO_AXIS = -1, FEWEST_CHANNELS = 16, FEWEST_WEIGHTS = 1 << 11 };
 
 typedef struct preference {
     int last_axis;  /* or NO_AXIS */
-    bool is_pinned; /* something other than an expression uses its memory */
+    bool is_pinned; /* something other than a generated kernel uses its memory */
     bool is_product;
     bool is_epilogue; /* it can be made in the kernel of a product with weights, row-major */
     int permutation;  /* the view after such an epilogue that it follows elementwise, or 0 */
 } preference;
 
 typedef struct chooser {
-    kiln_snapshot *snapshot;
+    kiln_dag *dag;
     preference *preferences;
 } chooser;
 
@@ -31,18 +30,18 @@ static int64_t size_after(const kiln_operation *tensor, int axis) {
 }
 
 /* The axis of a source that is this axis of the item, whole. */
-static int source_axis(const kiln_snapshot *snapshot, int item, int which, int axis) {
-    const kiln_operation *own = kiln_item_operation(snapshot, item);
-    const kiln_operation *source =
-        kiln_item_operation(snapshot, kiln_item_source(snapshot, item, which));
+static int source_axis(const kiln_dag *dag, int item, int which, int axis) {
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    const kiln_operation *source = kiln_item_operation(dag, kiln_item_source(dag, item, which));
     if (axis == NO_AXIS) return NO_AXIS;
-    switch (snapshot->items[item].kind) {
+    switch (dag->items[item].kind) {
     case KILN_NODE_MAP:
     case KILN_NODE_PAD:
     case KILN_NODE_CONCAT: return axis;
+    case KILN_NODE_CONTRACTION:
     case KILN_NODE_REDUCE: return own->dims[axis] == source->dims[axis] ? axis : NO_AXIS;
     case KILN_NODE_VIEW: {
-        kiln_packed_view view = kiln_unpack_view(own, own->rank);
+        kiln_packed_view view = kiln_unpack_view(kiln_attributes(own), own->rank);
         return view.step[axis] == 1 && source->dims[view.axis[axis]] == own->dims[axis]
                    ? (int)view.axis[axis]
                    : NO_AXIS;
@@ -57,32 +56,26 @@ static int source_axis(const kiln_snapshot *snapshot, int item, int which, int a
     }
 }
 
-static bool is_map(const kiln_snapshot *snapshot, int item, kiln_op op) {
-    return snapshot->items[item].kind == KILN_NODE_MAP &&
-           kiln_item_operation(snapshot, item)->op == op;
-}
-
-/* The views that a sum multiplies, if the second alone is constant. */
-static bool find_factors(const kiln_snapshot *snapshot, int sum, int factors[2]) {
-    if (snapshot->items[sum].kind != KILN_NODE_REDUCE ||
-        kiln_item_operation(snapshot, sum)->op != KILN_OP_ADD)
-        return false;
-    int product = kiln_item_source(snapshot, sum, 0);
-    if (is_map(snapshot, product, KILN_OP_CAST)) product = kiln_item_source(snapshot, product, 0);
-    if (!is_map(snapshot, product, KILN_OP_MUL)) return false;
-    int first = snapshot->items[kiln_item_source(snapshot, product, 0)].constant;
+/* The views that a contraction multiplies, if the second alone is constant. */
+static bool find_factors(const kiln_dag *dag, int sum, int factors[2]) {
+    if (dag->items[sum].kind != KILN_NODE_CONTRACTION) return false;
+    int first = dag->items[kiln_item_source(dag, sum, 0)].constant;
     for (int side = 0; side < 2; side++) {
-        factors[side] = kiln_item_source(snapshot, product, side ^ first);
-        const kiln_item *factor = &snapshot->items[factors[side]];
+        factors[side] = kiln_item_source(dag, sum, side ^ first);
+        const kiln_item *factor = &dag->items[factors[side]];
         if (factor->kind != KILN_NODE_VIEW || factor->constant != side) return false;
     }
     return true;
 }
 
-/* A CPU multiplies by panels of a few vectors. */
-static int64_t panel_width(const kiln_snapshot *snapshot, int weights, int64_t outputs) {
-    bool has_panels = kiln_item_device(snapshot, weights)->target.language == KILN_LANGUAGE_C &&
-                      kiln_item_operation(snapshot, weights)->dtype == KILN_F32;
+/* A CPU multiplies by panels of a few vectors. Tensor cores take either order, so a GPU has each
+ * output's weights in one run, and then need not split the sum of a matrix-vector product. */
+static int64_t panel_width(const kiln_dag *dag, int weights, int64_t outputs, bool convolves) {
+    const kiln_target *target = &kiln_item_device(dag, weights)->target;
+    kiln_dtype dtype = kiln_item_operation(dag, weights)->dtype;
+    if (kiln_target_is_gpu(target)) return kiln_dtype_is_half(dtype) && !convolves ? 1 : outputs;
+    bool has_panels =
+        target->language == KILN_LANGUAGE_C && (dtype == KILN_F32 || kiln_dtype_is_half(dtype));
     for (int64_t width = KILN_WIDEST_PANEL; has_panels && width >= 32; width -= 16)
         if (outputs % width == 0) return width;
     return outputs;
@@ -90,22 +83,22 @@ static int64_t panel_width(const kiln_snapshot *snapshot, int weights, int64_t o
 
 /* As panels of outputs, any other axes, the input channels, and the outputs of one panel. */
 static void pack_weights(chooser *self, int item, int output, int channel, bool convolves) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    while (!kiln_item_is_input(&snapshot->items[item])) {
-        kiln_node_kind kind = snapshot->items[item].kind;
+    const kiln_dag *dag = self->dag;
+    while (!kiln_item_is_input(&dag->items[item]) && !dag->items[item].stored) {
+        kiln_node_kind kind = dag->items[item].kind;
         if (kind != KILN_NODE_VIEW && kind != KILN_NODE_RESHAPE) return;
-        output = source_axis(snapshot, item, 0, output);
-        channel = source_axis(snapshot, item, 0, channel);
-        item = kiln_item_source(snapshot, item, 0);
+        output = source_axis(dag, item, 0, output);
+        channel = source_axis(dag, item, 0, channel);
+        item = kiln_item_source(dag, item, 0);
     }
-    const kiln_operation *weights = kiln_item_operation(snapshot, item);
-    kiln_layout *layout = &snapshot->layouts[item];
-    if (snapshot->items[item].kind != KILN_NODE_PLACEHOLDER || self->preferences[item].is_pinned ||
+    const kiln_operation *weights = kiln_item_operation(dag, item);
+    kiln_layout *layout = &dag->layouts[item];
+    if (dag->items[item].kind == KILN_NODE_BUFFER || self->preferences[item].is_pinned ||
         layout->rank || output == NO_AXIS || output == channel ||
         weights->rank >= KILN_MOST_LAYOUT_AXES || weights->size < FEWEST_WEIGHTS)
         return;
-    int64_t width = panel_width(snapshot, item, weights->dims[output]);
-    if (width == weights->dims[output] && !convolves) return;
+    int64_t width = panel_width(dag, item, weights->dims[output], convolves);
+    if (!convolves && (width == weights->dims[output] || (width == 1 && output < channel))) return;
     for (int axis = 0; axis < weights->rank; axis++)
         layout->dims[axis + (axis > output)] = weights->dims[axis];
     layout->dims[output] /= width;
@@ -119,25 +112,24 @@ static void pack_weights(chooser *self, int item, int output, int channel, bool 
 }
 
 static void study_product(chooser *self, int sum) {
-    const kiln_snapshot *snapshot = self->snapshot;
+    const kiln_dag *dag = self->dag;
     int factors[2], output = NO_AXIS, channel = NO_AXIS;
-    if (!find_factors(snapshot, sum, factors)) return;
-    const kiln_operation *data = kiln_item_operation(snapshot, factors[0]),
-                         *weights = kiln_item_operation(snapshot, factors[1]);
-    const int64_t *data_steps = kiln_unpack_view(data, data->rank).step,
-                  *weight_steps = kiln_unpack_view(weights, weights->rank).step;
-    int64_t summed = *kiln_attributes(kiln_item_operation(snapshot, sum));
+    if (!find_factors(dag, sum, factors)) return;
+    const kiln_operation *data = kiln_item_operation(dag, factors[0]),
+                         *weights = kiln_item_operation(dag, factors[1]);
+    const int64_t *data_steps = kiln_unpack_view(kiln_attributes(data), data->rank).step,
+                  *weight_steps = kiln_unpack_view(kiln_attributes(weights), weights->rank).step;
+    int64_t summed = *kiln_attributes(kiln_item_operation(dag, sum));
     for (int axis = data->rank; axis-- > 0;) {
         if (summed >> axis & 1) {
-            if (source_axis(snapshot, factors[0], 0, axis) != NO_AXIS) channel = axis;
+            if (source_axis(dag, factors[0], 0, axis) != NO_AXIS) channel = axis;
         } else if (weight_steps[axis]) {
             if (data_steps[axis] || output != NO_AXIS) return;
             output = axis;
         }
     }
     if (output == NO_AXIS) return;
-    bool convolves =
-        kiln_item_operation(snapshot, kiln_item_source(snapshot, factors[1], 0))->rank > 2;
+    bool convolves = kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank > 2;
     pack_weights(self, factors[1], output, channel, convolves);
     self->preferences[sum].is_product = true;
     self->preferences[sum].is_epilogue = !convolves;
@@ -147,49 +139,48 @@ static void study_product(chooser *self, int sum) {
 }
 
 static void pin(chooser *self, int item) {
-    const kiln_item *about = &self->snapshot->items[item];
+    const kiln_item *about = &self->dag->items[item];
     kiln_node_kind kind = about->kind;
     bool is_expression = kind == KILN_NODE_MAP || kind == KILN_NODE_REDUCE ||
+                         kind == KILN_NODE_CONTRACTION || kind == KILN_NODE_ATTENTION ||
                          kind == KILN_NODE_PAD || kind == KILN_NODE_VIEW ||
                          kind == KILN_NODE_RESHAPE;
-    self->preferences[item] =
-        (preference){NO_AXIS, about->wanted || !(is_expression || kind == KILN_NODE_PLACEHOLDER)};
+    self->preferences[item] = (preference){
+        NO_AXIS, kiln_item_is_root(about) || !(is_expression || kind == KILN_NODE_PLACEHOLDER)};
     if (kind == KILN_NODE_TRANSFER)
-        self->preferences[kiln_transfer_origin(self->snapshot, item)].is_pinned = true;
+        self->preferences[kiln_transfer_origin(self->dag, item)].is_pinned = true;
     for (int k = 0; k < about->source_count && !is_expression && kind != KILN_NODE_CONCAT; k++)
-        self->preferences[kiln_item_source(self->snapshot, item, k)].is_pinned = true;
+        self->preferences[kiln_item_source(self->dag, item, k)].is_pinned = true;
 }
 
 static void propagate_to_sources(chooser *self, int item) {
-    const kiln_snapshot *snapshot = self->snapshot;
-    for (int k = 0; k < snapshot->items[item].source_count && !self->preferences[item].is_product;
-         k++) {
-        preference *source = &self->preferences[kiln_item_source(snapshot, item, k)];
+    const kiln_dag *dag = self->dag;
+    for (int k = 0; k < dag->items[item].source_count && !self->preferences[item].is_product; k++) {
+        preference *source = &self->preferences[kiln_item_source(dag, item, k)];
         if (source->last_axis == NO_AXIS)
-            source->last_axis = source_axis(snapshot, item, k, self->preferences[item].last_axis);
+            source->last_axis = source_axis(dag, item, k, self->preferences[item].last_axis);
     }
 }
 
 static void propagate_from_sources(chooser *self, int item) {
-    const kiln_snapshot *snapshot = self->snapshot;
+    const kiln_dag *dag = self->dag;
     preference *own = &self->preferences[item];
-    for (int k = 0; k < snapshot->items[item].source_count && !own->is_product; k++) {
-        int wanted = self->preferences[kiln_item_source(snapshot, item, k)].last_axis;
-        for (int axis = 0; axis < kiln_item_operation(snapshot, item)->rank; axis++)
+    for (int k = 0; k < dag->items[item].source_count && !own->is_product; k++) {
+        int wanted = self->preferences[kiln_item_source(dag, item, k)].last_axis;
+        for (int axis = 0; axis < kiln_item_operation(dag, item)->rank; axis++)
             if (own->last_axis == NO_AXIS && wanted != NO_AXIS &&
-                source_axis(snapshot, item, k, axis) == wanted)
+                source_axis(dag, item, k, axis) == wanted)
                 own->last_axis = axis;
     }
 }
 
-static bool permutes(const kiln_snapshot *snapshot, int item) {
-    const kiln_operation *view = kiln_item_operation(snapshot, item),
-                         *source =
-                             kiln_item_operation(snapshot, kiln_item_source(snapshot, item, 0));
+static bool permutes(const kiln_dag *dag, int item) {
+    const kiln_operation *view = kiln_item_operation(dag, item),
+                         *source = kiln_item_operation(dag, kiln_item_source(dag, item, 0));
     if (view->rank != source->rank || view->rank > KILN_MOST_LAYOUT_AXES) return false;
     unsigned seen = 0;
     for (int axis = 0; axis < view->rank; axis++) {
-        int from = source_axis(snapshot, item, 0, axis);
+        int from = source_axis(dag, item, 0, axis);
         if (view->dims[axis] > 1 && (from == NO_AXIS || seen >> from & 1)) return false;
         if (view->dims[axis] > 1) seen |= 1U << from;
     }
@@ -198,52 +189,52 @@ static bool permutes(const kiln_snapshot *snapshot, int item) {
 
 /* A product stores fastest in its own order, so that is kept when its heads are split off. */
 static void follow_epilogue(chooser *self, int item) {
-    const kiln_item *about = &self->snapshot->items[item];
+    const kiln_item *about = &self->dag->items[item];
     preference *own = &self->preferences[item];
     for (int k = 0; k < about->source_count; k++) {
-        const preference *source = &self->preferences[kiln_item_source(self->snapshot, item, k)];
+        const preference *source = &self->preferences[kiln_item_source(self->dag, item, k)];
         if (about->kind == KILN_NODE_MAP || about->kind == KILN_NODE_RESHAPE)
             own->is_epilogue |= source->is_epilogue;
         if (about->kind == KILN_NODE_MAP && source->permutation)
             own->permutation = source->permutation;
-        if (about->kind == KILN_NODE_VIEW && source->is_epilogue && permutes(self->snapshot, item))
+        if (about->kind == KILN_NODE_VIEW && source->is_epilogue && permutes(self->dag, item))
             own->permutation = item;
     }
 }
 
-static kiln_layout undoing(const kiln_snapshot *snapshot, int permutation) {
-    const kiln_operation *view = kiln_item_operation(snapshot, permutation);
+static kiln_layout undoing(const kiln_dag *dag, int permutation) {
+    const kiln_operation *view = kiln_item_operation(dag, permutation);
     kiln_layout layout = {0};
     for (int from = NO_AXIS; from < view->rank; from++)
         for (int axis = 0; axis < view->rank; axis++) {
             layout.dims[axis] = view->dims[axis];
-            if (source_axis(snapshot, permutation, 0, axis) == from)
+            if (source_axis(dag, permutation, 0, axis) == from)
                 layout.order[layout.rank++] = (int8_t)axis;
         }
     return layout;
 }
 
 static void assign_layout(chooser *self, int item) {
-    const kiln_operation *tensor = kiln_item_operation(self->snapshot, item);
-    const kiln_item *about = &self->snapshot->items[item];
+    const kiln_operation *tensor = kiln_item_operation(self->dag, item);
+    const kiln_item *about = &self->dag->items[item];
     int axis = self->preferences[item].last_axis;
     if (self->preferences[item].is_pinned || kiln_item_is_input(about) || about->constant) return;
     if (self->preferences[item].permutation)
-        self->snapshot->layouts[item] =
-            undoing(self->snapshot, self->preferences[item].permutation);
+        self->dag->layouts[item] = undoing(self->dag, self->preferences[item].permutation);
     if (axis == NO_AXIS || tensor->dims[axis] < FEWEST_CHANNELS) return;
     int64_t channels = tensor->dims[axis], after = size_after(tensor, axis);
     if (after > 1)
-        self->snapshot->layouts[item] =
+        self->dag->layouts[item] =
             (kiln_layout){3, {0, 2, 1}, {tensor->size / channels / after, channels, after}};
 }
 
-kiln_status kiln_choose_layouts(kiln_snapshot *snapshot) {
-    int count = (int)snapshot->item_count;
-    chooser self = {snapshot, kiln_allocate(snapshot->item_count, sizeof(preference))};
-    if (self.preferences)
-        snapshot->layouts = kiln_allocate(snapshot->item_count, sizeof(kiln_layout));
-    if (snapshot->layouts) {
+kiln_status kiln_choose_layouts(kiln_transformed *graph) {
+    kiln_dag *dag = &graph->dag;
+    if (!dag->has_weights) return KILN_OK;
+    int count = (int)dag->item_count;
+    chooser self = {dag, kiln_allocate(dag->item_count, sizeof(preference))};
+    if (self.preferences) dag->layouts = kiln_allocate(dag->item_count, sizeof(kiln_layout));
+    if (dag->layouts) {
         for (int i = 0; i < count; i++) pin(&self, i);
         for (int i = 0; i < count; i++) study_product(&self, i);
         for (int i = count; i-- > 0;) propagate_to_sources(&self, i);
@@ -252,5 +243,5 @@ kiln_status kiln_choose_layouts(kiln_snapshot *snapshot) {
         for (int i = 0; i < count; i++) assign_layout(&self, i);
     }
     free(self.preferences);
-    return snapshot->layouts ? KILN_OK : KILN_E_NOMEM;
+    return dag->layouts ? KILN_OK : KILN_E_NOMEM;
 }

@@ -63,11 +63,13 @@ def test_bfloat16_arrays_are_borrowed():
 
 def test_borrowed_memory_lasts_while_it_is_needed_and_no_longer():
     array = np.arange(4.0)
-    alive, lazy = weakref.ref(array), kiln.from_dlpack(array) + 1
+    alive, x = weakref.ref(array), kiln.from_dlpack(array)
     del array
+    result = x + 1
     assert alive() is not None
-    assert lazy.tolist() == [1, 2, 3, 4]
+    del x
     assert alive() is None
+    assert result.tolist() == [1, 2, 3, 4]
 
 
 def test_lent_memory_outlives_the_tensor():

@@ -119,35 +119,64 @@ static void lower_write(cpu_lowering *c, const kiln_inst *inst) {
         kiln_cpu_line(&c->w, "%s = %s;", var->scalar.text, kiln_cpu_uniform(c, inst->args[1]).text);
 }
 
+/* Stores that share one loop nest. */
 typedef struct storing {
-    kiln_ref store;
+    cpu_roots stores;
+    int count;
     int row; /* the axis to prefetch along, or CPU_NO_AXIS */
 } storing;
 
-static void store_vector(cpu_lowering *c, const cpu_point *point, const void *context) {
+static void store_vectors(cpu_lowering *c, const cpu_point *point, const void *context) {
     enum { ROWS_AHEAD = 2 };
     const storing *s = context;
-    if (s->row != CPU_NO_AXIS) kiln_cpu_prefetch_row(c, point, s->store, s->row, ROWS_AHEAD);
-    cpu_value value = kiln_cpu_value_at(c, point, c->ir->insts[s->store].args[3]);
-    cpu_access access = kiln_cpu_access_at(c, point, s->store);
-    access.streams = kiln_cpu_streams(c) && kiln_dtype_size(access.type) * (size_t)c->w.lanes >= 16;
-    kiln_cpu_store(c, &access, value);
+    cpu_value values[KILN_LENGTH(s->stores.refs)];
+    for (int i = 0; i < s->count; i++) {
+        if (s->row != CPU_NO_AXIS)
+            kiln_cpu_prefetch_row(c, point, s->stores.refs[i], s->row, ROWS_AHEAD);
+        values[i] = kiln_cpu_value_at(c, point, c->ir->insts[s->stores.refs[i]].args[3]);
+    }
+    for (int i = 0; i < s->count; i++) {
+        cpu_access access = kiln_cpu_access_at(c, point, s->stores.refs[i]);
+        access.streams =
+            kiln_cpu_streams(c) && kiln_dtype_size(access.type) * (size_t)c->w.lanes >= 16;
+        kiln_cpu_store(c, &access, values[i]);
+    }
+}
+
+/* With those that directly follow it over the same axes, if they cannot meet, so that what their
+ * values share is computed once. */
+static storing group_stores(const cpu_lowering *c, kiln_ref first) {
+    const kiln_ir *ir = c->ir;
+    storing group = {{{first}}, 1};
+    for (kiln_ref ref = first + 1; ir->hints[KILN_HINT_DISJOINT_STORES] && ref < ir->count &&
+                                   group.count < (int)KILN_LENGTH(group.stores.refs);
+         ref++) {
+        if (!(kiln_ops[ir->insts[ref].op].flags & KILN_STATEMENT)) continue;
+        if (ir->insts[ref].op != KILN_OP_STORE || ir->insts[ref].axes != ir->insts[first].axes)
+            break;
+        group.stores.refs[group.count++] = ref;
+    }
+    return group;
 }
 
 /* A gather can be replaced by a transposed copy and a scatter cannot, so the store's own index
- * chooses the vector axis first. */
-static void lower_store(cpu_lowering *c, kiln_ref store) {
-    kiln_axis_set axes = kiln_ir_axes(c->ir, store), contiguous = 0;
+ * chooses the vector axis first. Returns the last store that it has lowered. */
+static kiln_ref lower_stores(cpu_lowering *c, kiln_ref first) {
+    storing group = group_stores(c, first);
+    kiln_axis_set axes = kiln_ir_axes(c->ir, first), contiguous = 0;
+    kiln_cpu_keep_shared(c, group.stores);
+    int64_t stack_bytes = kiln_cpu_open_guard(c, axes);
     for (kiln_axis_set rest = axes; rest; rest &= rest - 1) {
         int axis = kiln_cpu_first_axis(rest);
-        if (kiln_cpu_access_cost(c, store, axis) <= c->w.lanes &&
+        if (kiln_cpu_access_cost(c, first, axis) <= c->w.lanes &&
             2 * kiln_cpu_size(c, axis) >= c->w.lanes)
             contiguous |= kiln_cpu_bit(axis);
     }
-    cpu_roots roots = {{store}};
-    int vector = kiln_cpu_best_axis(c, roots, contiguous ? contiguous : axes);
-    kiln_cpu_nest(c, roots, axes, vector, store_vector,
-                  &(storing){store, kiln_cpu_short_rows(c, store, vector)});
+    int vector = kiln_cpu_best_axis(c, group.stores, contiguous ? contiguous : axes);
+    group.row = kiln_cpu_short_rows(c, first, vector);
+    kiln_cpu_nest(c, group.stores, axes, vector, store_vectors, &group);
+    kiln_cpu_close_guard(c, stack_bytes);
+    return group.stores.refs[group.count - 1];
 }
 
 static void lower_guarded(cpu_lowering *c, kiln_ref ref, void (*lower)(cpu_lowering *, kiln_ref)) {
@@ -194,7 +223,8 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     kiln_inst inst = c->ir->insts[ref];
     kiln_cpu_fence(&c->w);
     if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_REDUCE) flush_zeros(c, inst.args[0]);
-    if (inst.op != KILN_OP_READ) kiln_cpu_keep_shared(c, ref);
+    if (inst.op != KILN_OP_READ && inst.op != KILN_OP_STORE)
+        kiln_cpu_keep_shared(c, (cpu_roots){{ref}});
     switch (inst.op) {
     case KILN_OP_VAR: lower_var(c, ref); break;
     case KILN_OP_READ: lower_read(c, ref); break;
@@ -202,7 +232,7 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_REDUCE: lower_guarded(c, ref, kiln_cpu_reduce); break;
     case KILN_OP_DOT: lower_guarded(c, ref, kiln_cpu_dot); break;
     case KILN_OP_FETCH: materialize(c, ref, ref); break;
-    case KILN_OP_STORE: lower_guarded(c, ref, lower_store); break;
+    case KILN_OP_STORE: return lower_stores(c, ref);
     case KILN_OP_ATOMIC:
     case KILN_OP_CAS: kiln_cpu_atomic(c, ref); break;
     case KILN_OP_LOOP: return lower_loop(c, ref);

@@ -72,7 +72,7 @@ typedef struct cpu_lowering {
 
 /* The expressions that a loop nest evaluates. Unused entries are 0. */
 typedef struct cpu_roots {
-    kiln_ref refs[3];
+    kiln_ref refs[16];
 } cpu_roots;
 
 static inline kiln_axis_set kiln_cpu_bit(int axis) { return (kiln_axis_set)1 << axis; }
@@ -201,8 +201,9 @@ void kiln_cpu_tabulate(cpu_lowering *c, cpu_roots roots, int inner, bool is_vect
 /* Fills a tile with an expression, converted to its type. Padded rows allow a blockwise
  * transpose. */
 void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool has_padded_rows);
-/* Materialises the costly subexpressions that later statements use too. It needs no guard. */
-void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement);
+/* Materialises the costly subexpressions of statements with the same axes that later ones use too.
+ * It needs no guard. */
+void kiln_cpu_keep_shared(cpu_lowering *c, cpu_roots statements);
 
 /* loops.c */
 /* Opens an IR `loop` and binds its counter. True if it is strip-mined, and so has opened two

@@ -307,11 +307,13 @@ static bool is_costly_and_shared(cpu_lowering *c, const search *s, kiln_ref ref)
            c->lifetimes[ref].last_use > s->statement && !kiln_cpu_binding(c, ref);
 }
 
-void kiln_cpu_keep_shared(cpu_lowering *c, kiln_ref statement) {
-    kiln_axis_set axes = kiln_ir_axes(c->ir, statement);
+void kiln_cpu_keep_shared(cpu_lowering *c, cpu_roots statements) {
+    kiln_axis_set axes = kiln_ir_axes(c->ir, statements.refs[0]);
     if (!axes || kiln_cpu_lanes_of(c, axes) > MOST_TEMPORARY_LANES) return;
-    search s = {is_costly_and_shared, axes, .statement = statement};
-    search_expression(c, &s, statement);
+    search s = {is_costly_and_shared, axes};
+    for (size_t i = 0; i < KILN_LENGTH(statements.refs) && statements.refs[i]; i++)
+        s.statement = statements.refs[i];
+    search_roots(c, &s, statements);
     for (int i = 0; i < s.count; i++) {
         kiln_ref ref = s.found[i];
         int inner = kiln_cpu_best_axis(c, (cpu_roots){{ref}}, axes);

@@ -1,6 +1,6 @@
 /* Which element of a tensor is meant, and how that changes through each kind of view. */
-#ifndef KILN_KERNELGEN_COORDINATES_H
-#define KILN_KERNELGEN_COORDINATES_H
+#ifndef KILN_GRAPH_COORDINATES_H
+#define KILN_GRAPH_COORDINATES_H
 
 #include "graph/layout.h"
 #include "graph/node.h"
@@ -15,9 +15,9 @@ typedef struct kiln_coordinates {
     kiln_index flat; /* the row-major position */
 } kiln_coordinates;
 
-/* Starts at the origin of the tensor. Set the coordinates, then settle it. */
-void kiln_coordinates_begin(kiln_coordinates *place, const kiln_operation *tensor);
-void kiln_coordinates_settle(kiln_indices *indices, kiln_coordinates *place);
+/* Starts at the origin of the tensor. Set the coordinates, then flatten them. */
+void kiln_coordinates_begin(kiln_coordinates *element, const kiln_operation *tensor);
+void kiln_coordinates_flatten(kiln_indices *indices, kiln_coordinates *element);
 
 /* The same element in the coordinates of `dims`. */
 void kiln_coordinates_reshape(kiln_indices *indices, const kiln_coordinates *from, int rank,
@@ -27,7 +27,7 @@ void kiln_coordinates_through_view(kiln_indices *indices, const kiln_coordinates
                                    kiln_packed_view view, const kiln_operation *source,
                                    kiln_coordinates *to);
 /* Where the element is in memory that has this layout. */
-kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates *place,
+kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates *element,
                                    const kiln_layout *layout);
 
 #endif

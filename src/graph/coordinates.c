@@ -1,33 +1,33 @@
 /* Coordinates through reshapes and views. */
-#include "kernelgen/coordinates.h"
+#include "graph/coordinates.h"
 
-void kiln_coordinates_begin(kiln_coordinates *place, const kiln_operation *tensor) {
-    *place = (kiln_coordinates){.rank = tensor->rank, tensor->dims};
+void kiln_coordinates_begin(kiln_coordinates *element, const kiln_operation *tensor) {
+    *element = (kiln_coordinates){.rank = tensor->rank, tensor->dims};
 }
 
-static kiln_index position_among(kiln_indices *indices, const kiln_coordinates *place, int first,
+static kiln_index position_among(kiln_indices *indices, const kiln_coordinates *element, int first,
                                  int end) {
     kiln_index position = 0;
     int64_t stride = 1;
-    for (int axis = end; axis-- > first; stride *= place->dims[axis])
-        if (place->dims[axis] > 1)
-            position = kiln_index_add(indices, position, place->at[axis], stride);
+    for (int axis = end; axis-- > first; stride *= element->dims[axis])
+        if (element->dims[axis] > 1)
+            position = kiln_index_add(indices, position, element->at[axis], stride);
     return position;
 }
 
-void kiln_coordinates_settle(kiln_indices *indices, kiln_coordinates *place) {
-    place->flat = position_among(indices, place, 0, place->rank);
+void kiln_coordinates_flatten(kiln_indices *indices, kiln_coordinates *element) {
+    element->flat = position_among(indices, element, 0, element->rank);
 }
 
 /* The slowest axis takes whatever is left, in bounds or not. */
-static void unflatten(kiln_indices *indices, kiln_index position, kiln_coordinates *place,
+static void unflatten(kiln_indices *indices, kiln_index position, kiln_coordinates *element,
                       int first, int end) {
     for (int axis = end; axis-- > first + 1;) {
-        kiln_division division = kiln_index_divide(indices, position, place->dims[axis]);
-        place->at[axis] = division.remainder;
+        kiln_division division = kiln_index_divide(indices, position, element->dims[axis]);
+        element->at[axis] = division.remainder;
         position = division.quotient;
     }
-    place->at[first] = position;
+    element->at[first] = position;
 }
 
 /* Works on the shortest runs of axes that have equal sizes, so that a coordinate which padding has
@@ -63,14 +63,14 @@ void kiln_coordinates_through_view(kiln_indices *indices, const kiln_coordinates
     }
     for (int axis = 0; axis < to->rank; axis++)
         to->at[axis] = kiln_index_offset(indices, to->at[axis], view.start[axis]);
-    kiln_coordinates_settle(indices, to);
+    kiln_coordinates_flatten(indices, to);
 }
 
-kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates *place,
+kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates *element,
                                    const kiln_layout *layout) {
     int64_t dims[KILN_MOST_LAYOUT_AXES];
     kiln_coordinates split, packed = {layout->rank, dims};
-    kiln_coordinates_reshape(indices, place, layout->rank, layout->dims, &split);
+    kiln_coordinates_reshape(indices, element, layout->rank, layout->dims, &split);
     for (int i = 0; i < layout->rank; i++) {
         dims[i] = layout->dims[layout->order[i]];
         packed.at[i] = split.at[layout->order[i]];

@@ -1,0 +1,287 @@
+/* Packing a factor, and splitting a sum between two kernels. */
+#include "kernelgen/helpers.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+
+#include <string.h>
+
+/* An expression that is being rewritten, with its plan. */
+typedef struct rewriting {
+    const kiln_emission *emission;
+    kiln_expression expression;
+    kiln_plan plan;
+} rewriting;
+
+static kiln_status add_helper(const rewriting *self, kiln_kernel_request request) {
+    const kiln_emission *emission = self->emission;
+    kiln_form *form = emission->sizing.form;
+    KILN_TRY(request.expression->indices.status);
+    request.specialized = emission->sizing.is_fixed;
+    request.history = form ? form->history : NULL;
+    if (form && !(request.earlier = kiln_history_of_helper(form, request.expression)))
+        return KILN_E_NOMEM;
+    return emission->is_rehearsal ? KILN_OK : kiln_add_kernels(emission->program, &request);
+}
+
+static kiln_status add_buffer(rewriting *self, kiln_dtype dtype, int64_t size,
+                              kiln_operand *operand) {
+    kiln_program *program = self->emission->program;
+    int slot =
+        kiln_program_add_slot(program, program->slots[self->expression.operands[0].slot].device,
+                              dtype, (size_t)size * kiln_dtype_size(dtype));
+    *operand = (kiln_operand){-1, slot, dtype, size, true};
+    return slot < 0 ? KILN_E_NOMEM : KILN_OK;
+}
+
+static void add_store(kiln_expression *expression, kiln_operand buffer, kiln_store store) {
+    buffer.written = true;
+    store.operand = kiln_expression_add_operand(expression, buffer);
+    expression->stores[expression->store_count++] = store;
+}
+
+/* Adds those of the group's variables that are in `only` to a dense index of `*size` elements. */
+static kiln_index lay_out(kiln_indices *indices, kiln_index index, const kiln_group *group,
+                          kiln_variable_set only, int64_t *size) {
+    for (int i = 0; i < group->count; i++) {
+        int variable = group->variables[i];
+        if (!(only & kiln_variable_bit(variable))) continue;
+        index = kiln_index_add(indices, index, kiln_index_variable(indices, variable), *size);
+        *size *= indices->variables[variable].size;
+    }
+    return index;
+}
+
+/* The copy starts each line afresh. A GPU's mostly keeps the direction in which the factor is
+ * contiguous, and a CPU's lies along K. */
+static kiln_index packed_index(rewriting *self, int side, kiln_variable_set variables,
+                               int64_t *size) {
+    enum { LINE = 64 };
+    const kiln_group *groups = self->plan.groups, *own = &groups[KILN_ROLE_ROWS + side];
+    const kiln_group *k = &groups[KILN_ROLE_K];
+    const kiln_factor *factor = &self->plan.factors[side];
+    bool along_k = !kiln_target_is_gpu(self->plan.target) ||
+                   (factor->k_run > factor->own_run && factor->is_matrix &&
+                    !kiln_factor_is_packed_transposed(&self->plan, side));
+    kiln_indices *indices = &self->expression.indices;
+    *size = 1;
+    kiln_index index = lay_out(indices, 0, along_k ? k : own, variables, size);
+    *size = kiln_round_up(*size, *size > LINE ? LINE : 8);
+    index = lay_out(indices, index, along_k ? own : k, variables, size);
+    return lay_out(indices, index, &groups[KILN_ROLE_OUTER], variables, size);
+}
+
+static kiln_status pack(rewriting *self, int side) {
+    kiln_expression *expression = &self->expression, helper;
+    kiln_term_id id = self->plan.factors[side].term;
+    kiln_variable_set variables = expression->terms[id].variables | expression->reduced;
+    int64_t size;
+    kiln_index index = packed_index(self, side, variables, &size);
+    kiln_operand packed;
+    KILN_TRY(add_buffer(self, expression->terms[id].dtype, size, &packed));
+    kiln_status status = kiln_expression_clone(&helper, expression);
+    if (status == KILN_OK) {
+        helper.store_count = 0;
+        helper.scatter.may_collide = false;
+        add_store(&helper, packed, (kiln_store){.value = id, .index = index});
+        helper.kept = variables;
+        helper.reduced = 0;
+        status = add_helper(self, (kiln_kernel_request){&helper});
+    }
+    kiln_expression_free(&helper);
+    KILN_TRY(status);
+    int operand = kiln_expression_add_operand(expression, packed);
+    expression->terms[id] = (kiln_term){KILN_TERM_LOAD, .dtype = packed.dtype, .index = index,
+                                        .value = (uint64_t)operand, .variables = variables};
+    KILN_TRY(expression->indices.status);
+    return kiln_plan_review(&self->plan, expression);
+}
+
+/* A sum that is cut in two. The first kernel keeps the variables of `own`, and the second, `rest`,
+ * reduces over those and the splits. */
+typedef struct division {
+    kiln_expression rest;
+    const kiln_group *own;
+    int splits, split_variable;
+} division;
+
+/* Has the first kernel store the term in parts, and gives the load of a part in the second. */
+static kiln_term_id pass_on(rewriting *self, division *d, kiln_term_id term) {
+    kiln_expression *expression = &self->expression;
+    kiln_variable_set variables = expression->terms[term].variables;
+    kiln_index indices[2];
+    int64_t size;
+    for (int second = 0; second < 2; second++) {
+        kiln_indices *table = second ? &d->rest.indices : &expression->indices;
+        size = 1;
+        indices[second] = lay_out(table, 0, d->own, d->own->set, &size);
+        for (int role = KILN_ROLE_COLUMNS; role >= KILN_ROLE_OUTER; role--)
+            indices[second] =
+                lay_out(table, indices[second], &self->plan.groups[role], variables, &size);
+    }
+    kiln_operand parts;
+    if (add_buffer(self, expression->terms[term].dtype, size * d->splits, &parts) != KILN_OK) {
+        d->rest.indices.status = KILN_E_NOMEM;
+        return 0;
+    }
+    add_store(expression, parts,
+              (kiln_store){.value = term, .index = indices[0], .is_partial = true});
+    kiln_index index =
+        kiln_index_add(&d->rest.indices, indices[1],
+                       kiln_index_variable(&d->rest.indices, d->split_variable), size);
+    int operand = kiln_expression_add_operand(&d->rest, parts);
+    return kiln_term_load(&d->rest, operand, index, 0);
+}
+
+static kiln_term_id over_splits(kiln_expression *rest, kiln_op op, kiln_term_id body) {
+    const kiln_term *own = &rest->terms[body];
+    return kiln_expression_add(
+        rest,
+        (kiln_term){
+            KILN_TERM_REDUCE, op, own->dtype, {body}, .variables = own->variables & rest->kept});
+}
+
+/* Each split has the attention over its own keys, and their log-sum-exp. The whole is the mean of
+ * those results, weighted by the softmax of the log-sum-exps. */
+static void merge_attention(rewriting *self, division *d, kiln_term_id id) {
+    kiln_expression *rest = &d->rest;
+    kiln_term whole = self->expression.terms[id];
+    kiln_dtype dtype = whole.dtype;
+    kiln_term second = {KILN_TERM_LOG_SUM_EXP,
+                        .dtype = dtype,
+                        {id},
+                        .variables = whole.variables & ~rest->attention.width};
+    kiln_term_id own = kiln_expression_add(&self->expression, second), part = pass_on(self, d, id),
+                 size = own ? pass_on(self, d, own) : 0;
+    self->expression.attention.options.masked_rows = KILN_MASKED_ROWS_ZERO;
+
+    kiln_term_id zero = kiln_term_constant(rest, dtype, 0),
+                 top = over_splits(rest, KILN_OP_MAX, size);
+    kiln_term_id is_masked =
+        kiln_term_apply(rest, KILN_OP_EQ, KILN_BOOL, top,
+                        kiln_term_constant(rest, dtype, kiln_bits_lowest(dtype)), 0);
+    kiln_term_id shift = kiln_term_apply(rest, KILN_OP_SELECT, dtype, is_masked, zero, top);
+    kiln_term_id weight = kiln_term_apply(
+        rest, KILN_OP_EXP, dtype, kiln_term_apply(rest, KILN_OP_SUB, dtype, size, shift, 0), 0, 0);
+    kiln_term_id total = over_splits(rest, KILN_OP_ADD, weight);
+    kiln_term_id sum =
+        over_splits(rest, KILN_OP_ADD, kiln_term_apply(rest, KILN_OP_MUL, dtype, weight, part, 0));
+    kiln_term_id result = kiln_term_apply(rest, KILN_OP_DIV, dtype, sum, total, 0);
+    kiln_masked_rows masked_rows = rest->attention.options.masked_rows;
+    if (masked_rows != KILN_MASKED_ROWS_NAN) {
+        kiln_term_id stays =
+            kiln_term_apply(rest, masked_rows == KILN_MASKED_ROWS_ZERO ? KILN_OP_NE : KILN_OP_LT,
+                            KILN_BOOL, zero, total, 0);
+        result = kiln_term_apply(rest, KILN_OP_SELECT, dtype, stays, result, zero);
+    }
+    kiln_term_id log_sum_exp = kiln_term_apply(
+        rest, KILN_OP_ADD, dtype, shift, kiln_term_apply(rest, KILN_OP_LOG, dtype, total, 0, 0), 0);
+    rest->terms[id] = rest->terms[result];
+    for (size_t i = 1; i < rest->term_count; i++)
+        if (rest->terms[i].kind == KILN_TERM_LOG_SUM_EXP) rest->terms[i] = rest->terms[log_sum_exp];
+    memset(&rest->attention, 0, sizeof rest->attention);
+}
+
+/* The first kernel takes the reductions and the stores along K, and the second all else. */
+static kiln_status divide_sum(rewriting *self, division *d) {
+    kiln_expression *expression = &self->expression, *rest = &d->rest;
+    KILN_TRY(kiln_expression_clone(rest, expression));
+    d->split_variable = kiln_indices_add_variable(&rest->indices, d->splits);
+    rest->reduced = d->own->set | kiln_variable_parts(&rest->indices, d->split_variable);
+    int count = expression->store_count;
+    expression->store_count = rest->store_count = 0;
+    for (int i = 0; i < count; i++) {
+        kiln_store store = rest->stores[i];
+        kiln_expression *owner = kiln_store_is_along_k(expression, &store) ? expression : rest;
+        owner->stores[owner->store_count++] = store;
+    }
+    expression->scatter.may_collide = false;
+    for (kiln_term_id id = 1; id <= self->plan.reduction; id++) {
+        if (!self->plan.usage.terms[id] || !kiln_term_reduces(&expression->terms[id])) continue;
+        if (expression->terms[id].kind == KILN_TERM_ATTENTION) {
+            merge_attention(self, d, id);
+            continue;
+        }
+        kiln_term_id part = pass_on(self, d, id);
+        kiln_term *sum = &rest->terms[id];
+        *sum = (kiln_term){sum->kind, sum->op, sum->dtype, {part}, .variables = sum->variables};
+        expression->terms[id].variables |= d->own->set;
+    }
+    expression->kept |= d->own->set;
+    expression->reduced &= ~d->own->set;
+    KILN_TRY(expression->indices.status);
+    return rest->indices.status;
+}
+
+static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
+    for (int side = 0; side < 2; side++)
+        if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
+    const kiln_emission *emission = self->emission;
+    if (tiling->splits == 1)
+        return kiln_emit_kernel(emission->program, &self->plan, tiling, emission->sizing);
+    division d = {.own = &(kiln_group){0}, tiling->splits};
+    kiln_status status = divide_sum(self, &d);
+    if (status == KILN_OK) status = kiln_plan_review(&self->plan, &self->expression);
+    if (status == KILN_OK)
+        status = kiln_emit_kernel(emission->program, &self->plan, tiling, emission->sizing);
+    if (status == KILN_OK && d.rest.store_count)
+        status = add_helper(self, (kiln_kernel_request){&d.rest});
+    kiln_expression_free(&d.rest);
+    return status;
+}
+
+static kiln_status begin(rewriting *self, const kiln_plan *plan) {
+    self->plan = *plan;
+    self->plan.usage = (kiln_usage){0};
+    KILN_TRY(kiln_expression_clone(&self->expression, plan->expression));
+    return kiln_plan_review(&self->plan, &self->expression);
+}
+
+static void end(rewriting *self) {
+    kiln_plan_free(&self->plan);
+    kiln_expression_free(&self->expression);
+}
+
+kiln_status kiln_emit_with_helpers(const kiln_emission *emission, const kiln_plan *plan,
+                                   const kiln_tiling *tiling) {
+    if (!tiling->packs && (tiling->splits == 1 || plan->kind == KILN_PLAN_SCATTER))
+        return kiln_emit_kernel(emission->program, plan, tiling, emission->sizing);
+    rewriting self = {emission};
+    kiln_status status = begin(&self, plan);
+    if (status == KILN_OK) status = emit_rewritten(&self, tiling);
+    end(&self);
+    return status;
+}
+
+kiln_status kiln_emit_in_two_stages(const kiln_emission *emission, const kiln_plan *plan,
+                                    const kiln_kernel_request *request) {
+    rewriting self = {emission};
+    division d = {.own = &plan->short_run, 1};
+    kiln_status status = begin(&self, plan);
+    if (status == KILN_OK) status = divide_sum(&self, &d);
+    if (status == KILN_OK)
+        status =
+            add_helper(&self, (kiln_kernel_request){&self.expression, .tunable = request->tunable,
+                                                    request->scalars});
+    if (status == KILN_OK) status = add_helper(&self, (kiln_kernel_request){&d.rest});
+    kiln_expression_free(&d.rest);
+    end(&self);
+    return status;
+}
+
+kiln_status kiln_give_own_slots(kiln_program *program, kiln_device *device,
+                                kiln_expression *expression) {
+    int inputs = 0, outputs = 0;
+    for (size_t i = 0; i < expression->operand_count; i++) {
+        kiln_operand *operand = &expression->operands[i];
+        operand->slot =
+            kiln_program_add_slot(program, device, operand->dtype,
+                                  (size_t)operand->size * kiln_dtype_size(operand->dtype));
+        if (operand->slot < 0) return KILN_E_NOMEM;
+        if (operand->written)
+            program->slots[i].output = outputs++;
+        else
+            program->slots[i].input = inputs++;
+    }
+    return KILN_OK;
+}

@@ -1,0 +1,258 @@
+/* Reductions, contractions and attention, and which of them can share the loops of one kernel. */
+#include "kernelgen/translation.h"
+
+/* Whether a reduction is best shared among instances, so that nothing can wait for its result. */
+static bool wants_splitting(const kiln_translation *self, int64_t rows, int64_t length) {
+    enum { ALWAYS = 1 << 19, IF_FEW_ROWS = 1 << 15 };
+    int processors = kiln_item_device(self->dag, self->job->results->item)->target.processors;
+    return length > ALWAYS || (length > IF_FEW_ROWS && rows < processors);
+}
+
+/* The first reduction divides the root's variables into those it keeps and the rest, which if
+ * there are any must double as its K: that is the form of a softmax. */
+static bool open_k(kiln_translation *self, kiln_variable_set kept, int64_t length) {
+    kiln_indices *indices = self->indices;
+    kiln_variable_set reduced = self->expression->kept & ~kept;
+    int variable = self->root_variable;
+    if (!reduced) {
+        if (self->k_variable == KILN_NO_VARIABLE)
+            self->k_variable = kiln_indices_add_variable(indices, length);
+        variable = self->k_variable;
+        reduced = kiln_variable_parts(indices, variable);
+    } else if (wants_splitting(self, kiln_variables_size(indices, kept), length)) {
+        return false;
+    }
+    self->expression->kept = kept;
+    self->expression->reduced = reduced;
+    self->k_position = kiln_index_flatten(indices, variable, reduced);
+    return kiln_variables_size(indices, reduced) == length;
+}
+
+/* Of two reductions that cannot share a kernel, the earlier may be a source of the later. */
+static kiln_term_id stop_at_earlier(kiln_translation *self, int item) {
+    return kiln_stop_at(self, item < self->first_reduction ? item : self->first_reduction);
+}
+
+static kiln_variable_set variables_of(const kiln_translation *self, const kiln_coordinates *own,
+                                      int first, int end, bool *non_affine) {
+    kiln_variable_set variables = 0;
+    for (int axis = first; axis < end; axis++) {
+        variables |= self->indices->sums[own->at[axis]].variables;
+        *non_affine |= self->indices->sums[own->at[axis]].non_affine != 0;
+    }
+    return variables;
+}
+
+/* Gives the variables that the reduction keeps. Long ones share a kernel only as siblings. */
+static kiln_variable_set admit(kiln_translation *self, int item, const kiln_coordinates *own,
+                               int64_t length) {
+    const kiln_expression *expression = self->expression;
+    bool non_affine = false;
+    kiln_variable_set kept = variables_of(self, own, 0, own->rank, &non_affine);
+    int64_t rows = kiln_variables_size(self->indices, kept);
+    if (non_affine || rows > kiln_item_operation(self->dag, item)->size) {
+        kiln_stop_at(self, item);
+    } else if (self->first_reduction < 0) {
+        self->first_reduction = item;
+        if (expression->reduced || expression->scatter.key || !open_k(self, kept, length))
+            kiln_stop_at(self, item);
+    } else if (self->has_dot || kept != (self->prologue < 0 ? expression->kept : 0) ||
+               length != kiln_variables_size(self->indices, expression->reduced) ||
+               (wants_splitting(self, rows, length) &&
+                (self->loops || self->job->result_count == 1))) {
+        stop_at_earlier(self, item);
+    }
+    return kept;
+}
+
+/* A `dot` shares its kernel with no other reduction, and is stored once. */
+static void admit_dot(kiln_translation *self, int item) {
+    self->has_dot = true;
+    if (item != self->first_reduction) stop_at_earlier(self, item);
+    if (self->expression->reduced & kiln_variable_parts(self->indices, self->root_variable) ||
+        self->unrolled_item >= 0)
+        kiln_stop_at(self, item);
+    for (const kiln_answer *inner = self->answers; inner < self->answers + self->answer_count;
+         inner++)
+        if (self->expression->terms[inner->term].kind == KILN_TERM_REDUCE)
+            kiln_stop_at(self, inner->item);
+}
+
+/* Moves `own`, an element of the reduction, to the element of its source at `position` along K. */
+static void enter_source(kiln_translation *self, const kiln_operation *source, int64_t length,
+                         kiln_index position, kiln_coordinates *own) {
+    int64_t dims[KILN_MAX_RANK];
+    kiln_coordinates along;
+    for (int axis = 0; axis < own->rank; axis++) dims[axis] = source->dims[axis] / own->dims[axis];
+    kiln_coordinates_reshape(self->indices, &(kiln_coordinates){1, &length, {position}, 0},
+                             own->rank, dims, &along);
+    for (int axis = 0; axis < own->rank; axis++)
+        if (dims[axis] > 1) own->at[axis] = along.at[axis];
+    own->dims = source->dims;
+    kiln_coordinates_flatten(self->indices, own);
+}
+
+static kiln_term_id unwidened(const kiln_expression *expression, kiln_term_id term) {
+    kiln_term_id half = kiln_widened_half(expression, term);
+    return half ? half : term;
+}
+
+/* Fills in what the reduction reduces. Factors of one half type stay so, for the tensor cores. */
+static void find_body(kiln_translation *self, int item, const kiln_coordinates *element,
+                      kiln_term_id mask, kiln_term *sum) {
+    kiln_expression *expression = self->expression;
+    sum->args[0] = kiln_value_at(self, kiln_item_source(self->dag, item, 0), element, mask);
+    if (self->dag->items[item].kind != KILN_NODE_CONTRACTION) return;
+    kiln_term_id given[] = {
+        sum->args[0], kiln_value_at(self, kiln_item_source(self->dag, item, 1), element, mask)};
+    for (int side = 0; side < 2; side++)
+        sum->args[1 + side] =
+            kiln_term_apply(expression, KILN_OP_CAST, sum->dtype, given[side], 0, 0);
+    sum->args[0] =
+        kiln_term_apply(expression, KILN_OP_MUL, sum->dtype, sum->args[1], sum->args[2], 0);
+    kiln_term_id a = unwidened(expression, sum->args[1]), b = unwidened(expression, sum->args[2]);
+    if (expression->terms[a].dtype == expression->terms[b].dtype)
+        sum->args[1] = a, sum->args[2] = b;
+    kiln_precision precision = kiln_item_attributes(self->dag, item)[1];
+    sum->value = precision < KILN_PRECISION_F16 ? precision : KILN_PRECISION_FULL;
+}
+
+/* The queries times the keys, which attention computes for a tile of each at a time. */
+static kiln_term_id inner_product_at(kiln_translation *self, int item, kiln_coordinates *own,
+                                     int64_t length) {
+    kiln_expression *expression = self->expression;
+    const kiln_operation *operation = kiln_item_operation(self->dag, item),
+                         *source =
+                             kiln_item_operation(self->dag, kiln_item_source(self->dag, item, 0));
+    bool non_affine = false;
+    variables_of(self, own, 0, own->rank, &non_affine);
+    if (self->inner_variable == KILN_NO_VARIABLE)
+        self->inner_variable = kiln_indices_add_variable(self->indices, length);
+    kiln_variable_set inner = expression->attention.inner =
+        kiln_variable_parts(self->indices, self->inner_variable);
+    if (non_affine || self->dag->items[item].kind != KILN_NODE_CONTRACTION ||
+        !kiln_dtype_is_float(operation->dtype) ||
+        kiln_item_attributes(self->dag, item)[1] == KILN_PRECISION_SPLIT ||
+        kiln_variables_size(self->indices, inner) != length ||
+        length > kiln_widest_attention(&kiln_item_device(self->dag, item)->target, source->dtype))
+        return kiln_stop_at(self, item);
+    expression->attention.feature = kiln_index_flatten(self->indices, self->inner_variable, inner);
+    enter_source(self, source, length, expression->attention.feature, own);
+    kiln_term sum = {KILN_TERM_INNER, KILN_OP_ADD, operation->dtype};
+    kiln_variable_set around = self->loops;
+    self->loops |= inner;
+    self->in_logits = false;
+    find_body(self, item, own, 0, &sum);
+    self->in_logits = true;
+    self->loops = around;
+    kiln_variable_set a = expression->terms[sum.args[1]].variables,
+                      b = expression->terms[sum.args[2]].variables;
+    if (!(a & expression->reduced) == !(b & expression->reduced)) return kiln_stop_at(self, item);
+    if (a & expression->reduced)
+        sum = (kiln_term){sum.kind,
+                          sum.op,
+                          sum.dtype,
+                          {sum.args[0], sum.args[2], sum.args[1]},
+                          .value = sum.value};
+    sum.variables = (a | b) & ~inner;
+    return kiln_expression_add(expression, sum);
+}
+
+kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coordinates *element,
+                               kiln_term_id mask) {
+    const kiln_operation *operation = kiln_item_operation(self->dag, item),
+                         *source =
+                             kiln_item_operation(self->dag, kiln_item_source(self->dag, item, 0));
+    int64_t length = source->size / operation->size;
+    kiln_term sum = {KILN_TERM_REDUCE, operation->op, operation->dtype};
+    if (length == 1) {
+        find_body(self, item, element, mask, &sum);
+        return sum.args[0];
+    }
+    if (mask) return kiln_stop_at(self, item);
+    kiln_coordinates own;
+    kiln_in_own_shape(self, item, element, &own);
+    if (self->in_logits) return inner_product_at(self, item, &own, length);
+    sum.variables = admit(self, item, &own, length);
+    if (kiln_has_stopped(self)) return 0;
+
+    enter_source(self, source, length, self->k_position, &own);
+    kiln_variable_set around = self->loops, sides[2];
+    int concat = self->concat;
+    self->loops = self->expression->kept | self->expression->reduced;
+    self->concat = -1;
+    find_body(self, item, &own, 0, &sum);
+    self->loops = around;
+    kiln_term_id reduction = kiln_expression_add(self->expression, sum);
+    if (!kiln_has_stopped(self) && kiln_is_matrix_product(self->expression, reduction, sides))
+        admit_dot(self, item);
+    self->concat = concat;
+    return reduction;
+}
+
+/* A source of attention, at the same leading coordinates and with these two last. */
+static kiln_term_id operand_at(kiln_translation *self, int item, int which, kiln_coordinates own,
+                               kiln_index row, kiln_index column) {
+    int source = kiln_item_source(self->dag, item, which);
+    own.dims = kiln_item_operation(self->dag, source)->dims;
+    own.at[own.rank - 2] = row;
+    own.at[own.rank - 1] = column;
+    kiln_coordinates_flatten(self->indices, &own);
+    return kiln_value_at(self, source, &own, 0);
+}
+
+static void store_log_sum_exp(kiln_translation *self, int result, kiln_coordinates own,
+                              kiln_term_id attention) {
+    const kiln_term *term = &self->expression->terms[attention];
+    kiln_term second = {KILN_TERM_LOG_SUM_EXP,
+                        .dtype = term->dtype,
+                        {attention},
+                        .variables = term->variables & ~self->expression->attention.width};
+    own.dims = kiln_item_operation(self->dag, result)->dims;
+    own.at[own.rank - 1] = 0;
+    kiln_coordinates_flatten(self->indices, &own);
+    kiln_store_element(self, result, &own, kiln_expression_add(self->expression, second));
+}
+
+kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coordinates *element,
+                               kiln_term_id mask) {
+    kiln_expression *expression = self->expression;
+    const kiln_operation *operation = kiln_item_operation(self->dag, item),
+                         *logits =
+                             kiln_item_operation(self->dag, kiln_item_source(self->dag, item, 0));
+    kiln_coordinates own;
+    kiln_in_own_shape(self, item, element, &own);
+    int last = own.rank - 1;
+    bool non_affine = false;
+    kiln_variable_set width = variables_of(self, &own, last, own.rank, &non_affine);
+    if (mask || self->loops || width & variables_of(self, &own, 0, last, &non_affine))
+        return kiln_stop_at(self, item);
+    kiln_term term = {KILN_TERM_ATTENTION, KILN_OP_ADD, operation->dtype,
+                      .variables = admit(self, item, &own, logits->dims[last])};
+    admit_dot(self, item);
+    if (kiln_has_stopped(self)) return 0;
+
+    kiln_attention_options options = expression->attention.options =
+        kiln_unpack_attention(kiln_attributes(operation));
+    term.value = options.precision == KILN_PRECISION_TF32 ? options.precision : KILN_PRECISION_FULL;
+    expression->attention.width = width;
+    expression->attention.query = own.at[last - 1];
+    expression->attention.key = self->k_position;
+    expression->attention.queries = own.dims[last - 1];
+    int concat = self->concat;
+    self->concat = -1;
+    self->loops = (expression->kept & ~width) | expression->reduced;
+    if (self->dag->items[item].source_count > 2)
+        term.args[2] = operand_at(self, item, 2, own, 0, 0);
+    self->in_logits = true;
+    term.args[0] = operand_at(self, item, 0, own, own.at[last - 1], self->k_position);
+    self->in_logits = false;
+    self->loops |= width;
+    term.args[1] = operand_at(self, item, 1, own, self->k_position, own.at[last]);
+    self->loops = 0;
+    self->concat = concat;
+    kiln_term_id attention = kiln_expression_add(expression, term);
+    if (self->decisions[item].result && !kiln_has_stopped(self))
+        store_log_sum_exp(self, self->decisions[item].result, own, attention);
+    return attention;
+}

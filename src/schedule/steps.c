@@ -1,0 +1,191 @@
+/* Gives each stored item a slot, and each task its steps. A write takes over the slot of its base
+ * if nothing would miss that, and otherwise starts from a copy. */
+#include "schedule/steps.h"
+
+#include "base/error.h"
+#include "kernelgen/kernels.h"
+#include "transform/transfers.h"
+
+enum { ADDRESS_BITS = 47 }; /* what cannot be had is refused before its kernel is compiled */
+
+static kiln_status add_slot_like(kiln_step_builder *self, int item, int *slot) {
+    const kiln_dag *dag = self->tasks->dag;
+    const kiln_operation *operation = kiln_item_operation(dag, item);
+    kiln_dtype dtype = kiln_item_storage(dag, item);
+    size_t bytes = (size_t)operation->size * kiln_dtype_size(dtype);
+    if (bytes >> ADDRESS_BITS)
+        return kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted",
+                         kiln_device_name(operation->device), bytes);
+    *slot = kiln_program_add_slot(self->program, kiln_item_device(dag, item), dtype, bytes);
+    return *slot < 0 ? KILN_E_NOMEM : KILN_OK;
+}
+
+static kiln_status give_slot(kiln_step_builder *self, int home) {
+    int slot = kiln_slot_of(self, home);
+    if (slot < 0) KILN_TRY(add_slot_like(self, home, &slot));
+    self->placements[home].slot = slot + 1;
+    return KILN_OK;
+}
+
+/* Whether the task makes the last read of the item, and may then overwrite it. */
+static bool may_overwrite(const kiln_step_builder *self, const kiln_task *task, int item) {
+    const kiln_tasks *tasks = self->tasks;
+    int home = tasks->values[item].home;
+    if (tasks->values[home].reads > 1 || self->placements[home].survives) return false;
+    int input = self->program->slots[kiln_slot_of(self, home)].input;
+    if (input < 0) return true;
+    /* A slot that has been overwritten before is the program's already. */
+    bool is_spare = !kiln_item_is_input(&tasks->dag->items[home]) || tasks->dag->items[home].spare;
+    return is_spare && !tasks->values[task->item].feeds_check &&
+           (!self->is_repeatable || task == &tasks->list[tasks->count - 1]);
+}
+
+/* A slot that has the base's values, for the task to write to. */
+static kiln_status start_from(kiln_step_builder *self, const kiln_task *task, int base, int *slot) {
+    int from = *slot = kiln_slot_of(self, base);
+    if (may_overwrite(self, task, base)) return KILN_OK;
+    KILN_TRY(add_slot_like(self, base, slot));
+    return kiln_program_add_step(
+        self->program,
+        &(kiln_step){.copy = {*slot, from, {.bytes = self->program->slots[from].bytes}}});
+}
+
+static bool is_read_only_at(const kiln_expression *expression, size_t operand, kiln_index index) {
+    for (const kiln_term *term = expression->terms;
+         term < expression->terms + expression->term_count; term++)
+        if (term->kind == KILN_TERM_LOAD && term->value == operand && term->index != index)
+            return false;
+    return true;
+}
+
+static bool is_taken(const kiln_step_builder *self, const kiln_job *job, int slot) {
+    for (int i = 0; i < job->result_count; i++)
+        if (kiln_slot_of(self, job->results[i].item) == slot) return true;
+    return false;
+}
+
+/* An elementwise result can replace an input that the caller is done with, as a parameter's new
+ * value does. That halves the memory in the caches, and a recording's addresses stay the same. */
+static void take_spare_input(kiln_step_builder *self, const kiln_task *task,
+                             const kiln_store *store) {
+    enum { FEWEST_BYTES_ON_CPU = 64 << 10 };
+    const kiln_dag *dag = self->tasks->dag;
+    const kiln_expression *expression = &task->job->expression;
+    const kiln_operand *result = &expression->operands[store->operand];
+    size_t bytes = (size_t)result->size * kiln_dtype_size(result->dtype);
+    if (expression->reduced || !dag->items[result->item].wanted ||
+        kiln_variables_size(&expression->indices, expression->kept) != result->size ||
+        dag->items[result->item].kind == KILN_NODE_SCATTER ||
+        (bytes < FEWEST_BYTES_ON_CPU &&
+         !kiln_target_is_gpu(&kiln_item_device(dag, result->item)->target)))
+        return;
+    for (size_t i = 0; i < expression->operand_count && kiln_slot_of(self, result->item) < 0; i++) {
+        const kiln_operand *old = &expression->operands[i];
+        if (dag->items[old->item].spare && old->dtype == result->dtype &&
+            old->size == result->size && may_overwrite(self, task, old->item) &&
+            is_read_only_at(expression, i, store->index) &&
+            !is_taken(self, task->job, kiln_slot_of(self, old->item)))
+            self->placements[result->item].slot = kiln_slot_of(self, old->item) + 1;
+    }
+}
+
+static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
+    const kiln_dag *dag = self->tasks->dag;
+    kiln_job *job = task->job;
+    kiln_expression *expression = &job->expression;
+    bool writes_all = true;
+    for (const kiln_result *result = job->results; result < job->results + job->result_count;
+         result++) {
+        writes_all &= kiln_result_top(dag, result) == result->item ||
+                      dag->items[result->item].kind == KILN_NODE_SCAN;
+        if (!kiln_item_is_write(dag, result->item)) continue;
+        int slot;
+        KILN_TRY(start_from(self, task, kiln_item_source(dag, result->item, 0), &slot));
+        self->placements[result->item].slot = slot + 1;
+    }
+    for (int i = 0; i < expression->store_count; i++)
+        take_spare_input(self, task, &expression->stores[i]);
+    for (kiln_operand *operand = expression->operands;
+         operand < expression->operands + expression->operand_count; operand++) {
+        if (operand->written) KILN_TRY(give_slot(self, operand->item));
+        operand->slot = kiln_slot_of(self, operand->item);
+    }
+    bool runs_once = dag->items[task->item].constant && !dag->target;
+    kiln_kernel_request request = {expression,    self->specialized && !runs_once,
+                                   writes_all,    self->scalars,
+                                   self->history, task->earlier};
+    return kiln_add_kernels(self->program, &request);
+}
+
+static kiln_status add_transfer(kiln_step_builder *self, const kiln_task *task) {
+    const kiln_dag *dag = self->tasks->dag;
+    int transfer = task->job ? kiln_result_top(dag, task->job->results) : task->item;
+    kiln_region region = kiln_transfer_region(dag, transfer);
+    if (task->job) kiln_transfer_into_place(dag, task->item, task->job->results->part, &region);
+    KILN_TRY(give_slot(self, task->item));
+    kiln_step step = {.copy = {kiln_slot_of(self, task->item),
+                               kiln_slot_of(self, kiln_transfer_origin(dag, transfer)), region}};
+    return kiln_program_add_step(self->program, &step);
+}
+
+static kiln_status add_collective(kiln_step_builder *self, int item) {
+    const kiln_operation *operation = kiln_item_operation(self->tasks->dag, item);
+    KILN_TRY(give_slot(self, item));
+    kiln_step step = {.copy = {kiln_slot_of(self, item),
+                               kiln_slot_of(self, kiln_item_source(self->tasks->dag, item, 0))}};
+    step.copy.collective = kiln_arena_copy(&self->program->arena, kiln_attributes(operation),
+                                           operation->attribute_count * sizeof(int64_t));
+    return step.copy.collective ? kiln_program_add_step(self->program, &step) : KILN_E_NOMEM;
+}
+
+static kiln_status add_call(kiln_step_builder *self, const kiln_task *task) {
+    const kiln_dag *dag = self->tasks->dag;
+    const kiln_decision *decisions = self->tasks->fusion.decisions;
+    const kiln_packed_call *call = (const void *)kiln_item_attributes(dag, task->item);
+    kiln_binding bindings[KILN_MAX_PARAMS];
+    int count, sources = 0, written[KILN_MAX_PARAMS], written_count = 0;
+    const kiln_param *params = kiln_executable_params(call->executable, &count);
+    for (int i = 0; i < count; i++) {
+        bindings[i] = (kiln_binding){KILN_BIND_LITERAL, call->scalars[i]};
+        if (!params[i].is_buffer) continue;
+        int argument = kiln_item_source(dag, task->item, sources++),
+            slot = kiln_slot_of(self, argument);
+        if (call->scalars[i] < (kiln_bits)i) {
+            slot = (int)bindings[call->scalars[i]].value;
+        } else if (params[i].written) {
+            KILN_TRY(start_from(self, task, argument, &slot));
+            written[written_count++] = slot;
+        }
+        bindings[i] = (kiln_binding){KILN_BIND_SLOT, (uint64_t)slot};
+    }
+    for (int result = decisions[task->item].result; result; result = decisions[result].next_result)
+        self->placements[result].slot = written[*kiln_item_attributes(dag, result)] + 1;
+    kiln_step step = {
+        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work};
+    return kiln_program_add_step(self->program, &step);
+}
+
+static kiln_status add_task(kiln_step_builder *self, const kiln_task *task) {
+    kiln_node_kind kind = self->tasks->dag->items[task->item].kind;
+    if (task->is_transfer || kind == KILN_NODE_TRANSFER) return add_transfer(self, task);
+    if (task->job) return add_job(self, task);
+    return kind == KILN_NODE_CALL ? add_call(self, task) : add_collective(self, task->item);
+}
+
+kiln_status kiln_build_steps(kiln_step_builder *self) {
+    kiln_tasks *tasks = self->tasks;
+    for (int i = 0; i < (int)tasks->dag->item_count; i++) {
+        const kiln_item *item = &tasks->dag->items[i];
+        bool is_empty = tasks->fusion.decisions[i].stored && !item->node->operation.size &&
+                        item->kind < KILN_NODE_CALL;
+        if (kiln_item_is_input(item) || is_empty) KILN_TRY(give_slot(self, i));
+        if (kiln_item_is_input(item))
+            self->program->slots[kiln_slot_of(self, i)].input = item->argument;
+    }
+    for (const kiln_task *task = tasks->list; task < tasks->list + tasks->count; task++) {
+        KILN_TRY(add_task(self, task));
+        kiln_count_reads(tasks, task, -1);
+        if (tasks->values[task->item].feeds_check) self->check_steps = self->program->step_count;
+    }
+    return KILN_OK;
+}

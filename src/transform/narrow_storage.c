@@ -1,0 +1,139 @@
+/* In mixed precision, a float32 value is stored in the half type where its range allows: if a
+ * product rounds it anyway, or if it is the result of products with only biases, scales and
+ * activations since. A residual stream that starts from an embedding stays in float32, since it can
+ * outgrow float16, and so do logits, to which masks add huge numbers. */
+#include "transform/passes.h"
+
+#include <stdlib.h>
+
+typedef enum size_bound {
+    UNKNOWN,
+    GATE,    /* about 1 at most, like a sigmoid */
+    POWER,   /* an exponential */
+    OVER_ONE /* 1 plus an exponential, which makes a gate of whatever it divides */
+} size_bound;
+
+/* Weights and numbers neither make a value narrow nor stop it from being so. */
+static bool is_neutral(const kiln_dag *dag, int item) {
+    return dag->items[item].constant || dag->items[item].kind == KILN_NODE_CONSTANT;
+}
+
+/* The one source that is not neutral, or -1. */
+static int sole_source(const kiln_dag *dag, int item) {
+    int found = -1;
+    for (int k = 0; k < dag->items[item].source_count; k++) {
+        if (is_neutral(dag, kiln_item_source(dag, item, k))) continue;
+        if (found >= 0) return -1;
+        found = kiln_item_source(dag, item, k);
+    }
+    return found;
+}
+
+static size_bound bound_of(const kiln_dag *dag, int item, const size_bound *bounds) {
+    int source = sole_source(dag, item);
+    if (source < 0) return UNKNOWN;
+    if (kiln_item_is_view(dag, item)) return bounds[source];
+    if (dag->items[item].kind != KILN_NODE_MAP) return UNKNOWN;
+    switch (kiln_item_operation(dag, item)->op) {
+    case KILN_OP_ERF:
+    case KILN_OP_TANH: return GATE;
+    case KILN_OP_EXP: return POWER;
+    case KILN_OP_MIN: return kiln_item_is_map(dag, source, KILN_OP_MAX) ? GATE : UNKNOWN;
+    case KILN_OP_ADD: return bounds[source] == POWER ? OVER_ONE : bounds[source];
+    case KILN_OP_MUL: return bounds[source] == GATE ? GATE : UNKNOWN;
+    case KILN_OP_DIV: return bounds[source] == OVER_ONE ? GATE : UNKNOWN;
+    default: return UNKNOWN;
+    }
+}
+
+/* The half type whose range the item inherits from its sources, or KILN_NOT_NARROWED. */
+static kiln_dtype inherited_type(const kiln_dag *dag, int item, const size_bound *bounds) {
+    const kiln_item *own = &dag->items[item];
+    kiln_op op = own->node->operation.op;
+    bool scales = own->kind == KILN_NODE_MAP && (op == KILN_OP_MUL || op == KILN_OP_DIV);
+    bool keeps_range = kiln_item_is_view(dag, item) || own->kind == KILN_NODE_PAD ||
+                       own->kind == KILN_NODE_CONCAT ||
+                       (own->kind == KILN_NODE_REDUCE && op == KILN_OP_MAX) ||
+                       (own->kind == KILN_NODE_MAP &&
+                        (op == KILN_OP_ADD || op == KILN_OP_SUB || op == KILN_OP_MAX ||
+                         op == KILN_OP_MIN || op == KILN_OP_SELECT));
+    kiln_dtype found = KILN_NOT_NARROWED;
+    for (int k = op == KILN_OP_SELECT; k < own->source_count && (scales || keeps_range); k++) {
+        int source = kiln_item_source(dag, item, k);
+        if (is_neutral(dag, source) ||
+            (scales && bounds[source] == (op == KILN_OP_MUL ? GATE : OVER_ONE)))
+            continue;
+        if (!dag->items[source].storage || (scales && found) || (op == KILN_OP_DIV && k))
+            return KILN_NOT_NARROWED;
+        found = dag->items[source].storage;
+    }
+    return found;
+}
+
+/* A product reads a matrix fastest if it is in memory already. */
+static void mark_operand(kiln_dag *dag, int product, int operand, kiln_dtype half) {
+    enum { FEWEST_USES = 8 };
+    int64_t points = kiln_item_operation(dag, operand)->size;
+    while (kiln_item_is_view(dag, operand) || dag->items[operand].kind == KILN_NODE_PAD)
+        operand = kiln_item_source(dag, operand, 0);
+    if (!kiln_item_is_map(dag, operand, KILN_OP_CAST)) return;
+    kiln_item *cast = &dag->items[operand], *wide = &dag->items[kiln_item_source(dag, operand, 0)];
+    if (wide->node->operation.dtype != KILN_F32) return;
+    if (kiln_item_is_input(wide) || kiln_item_is_root(wide) || cast->constant)
+        cast->stored |= cast->constant || dag->has_varying_sizes ||
+                        dag->items[product].kind == KILN_NODE_ATTENTION ||
+                        points / FEWEST_USES >= cast->node->operation.size;
+    else
+        wide->storage = (uint8_t)half;
+}
+
+static bool needs_wide_sources(const kiln_dag *dag, int item, const bool *feeds_exp) {
+    const kiln_item *own = &dag->items[item];
+    bool joins_wide_sum = kiln_item_is_map(dag, item, KILN_OP_ADD) && !own->storage;
+    return joins_wide_sum || (feeds_exp[item] && kiln_item_is_map(dag, item, KILN_OP_SUB));
+}
+
+/* Only a kernel that Kiln generates can convert as it stores or loads. */
+static bool is_generated(const kiln_item *item) {
+    kiln_node_kind kind = item->kind;
+    return kind >= KILN_NODE_MAP && kind <= KILN_NODE_GATHER && kind != KILN_NODE_UPDATE &&
+           kind != KILN_NODE_SCAN;
+}
+
+static void keep_some_wide(kiln_dag *dag, bool *feeds_exp) {
+    for (int i = (int)dag->item_count; i-- > 0;) {
+        kiln_item *item = &dag->items[i];
+        bool widens = needs_wide_sources(dag, i, feeds_exp) || !is_generated(item);
+        for (int k = 0; k < item->source_count; k++) {
+            int source = kiln_item_source(dag, i, k);
+            feeds_exp[source] |= kiln_item_is_map(dag, i, KILN_OP_EXP);
+            if (widens || (item->kind == KILN_NODE_ATTENTION && k == 0))
+                dag->items[source].storage = 0;
+        }
+        if (kiln_item_is_root(item) || !is_generated(item)) item->storage = 0;
+    }
+}
+
+kiln_status kiln_narrow_storage(kiln_transformed *graph) {
+    kiln_dag *dag = &graph->dag;
+    bool is_mixed = false;
+    for (int i = 0; i < (int)dag->item_count; i++) {
+        kiln_dtype half = kiln_mixed_type(dag, i);
+        if (!half) continue;
+        is_mixed = true;
+        dag->items[i].storage = (uint8_t)half;
+        for (int k = dag->items[i].kind == KILN_NODE_ATTENTION; k < 2; k++)
+            mark_operand(dag, i, kiln_item_source(dag, i, k), half);
+    }
+    if (!is_mixed) return KILN_OK;
+    size_bound *bounds = kiln_allocate(dag->item_count, sizeof *bounds + sizeof(bool));
+    if (!bounds) return KILN_E_NOMEM;
+    for (int i = 0; i < (int)dag->item_count; i++) {
+        bounds[i] = bound_of(dag, i, bounds);
+        if (!dag->items[i].storage && kiln_item_operation(dag, i)->dtype == KILN_F32)
+            dag->items[i].storage = (uint8_t)inherited_type(dag, i, bounds);
+    }
+    keep_some_wide(dag, (bool *)(bounds + dag->item_count));
+    free(bounds);
+    return KILN_OK;
+}

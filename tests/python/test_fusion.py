@@ -1,0 +1,169 @@
+"""How many kernels ordinary programs launch, and that they still give NumPy's values."""
+
+import numpy as np
+import pytest
+
+import kiln
+
+RANDOM = np.random.default_rng(16)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def launches(work):
+    before = kiln.counters().kernels
+    work()
+    return kiln.counters().kernels - before
+
+
+def on(device, *arrays):
+    return [kiln.Tensor(array, device=device) for array in arrays]
+
+
+def assert_close(tensors, arrays, tolerance=1e-4):
+    for tensor, array in zip(tensors, arrays, strict=True):
+        np.testing.assert_allclose(tensor.numpy(), array, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [(1000, None), (3_000_000, None), ((300, 500), 1), ((3000, 70), 0)]
+)
+def test_a_sum_and_a_sum_of_squares_take_the_kernels_of_one(fast_device, shape, axis):
+    array = RANDOM.integers(-1, 2, shape).astype(np.float32)
+    (x,) = on(fast_device, array)
+    alone = launches(x.sum(axis).realize)
+    both = x.sum(axis), (x * x).sum(axis), x.max(axis)
+    assert launches(lambda: kiln.realize(*both)) == alone
+    assert_close(both, [array.sum(axis), (array * array).sum(axis), array.max(axis)])
+
+
+def adam(xp, p, m, v, g, t):
+    m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+    return p - 0.01 * (m / (1 - 0.9**t)) / (xp.sqrt(v / (1 - 0.999**t)) + 1e-8), m, v
+
+
+@pytest.mark.parametrize("shape", [(7,), (300, 301)])
+def test_an_adam_update_is_one_kernel(device, shape):
+    arrays = normal(*shape), normal(*shape), normal(*shape) ** 2, normal(*shape)
+    results = adam(kiln, *on(device, *arrays), 3)
+    assert launches(lambda: kiln.realize(*results)) == 1
+    assert_close(results, adam(np, *arrays, 3))
+
+
+def test_a_captured_adam_update_works_in_place(device):
+    arrays = [normal(200, 200), normal(200, 200), normal(200, 200) ** 2]
+    state = on(device, *arrays)
+
+    @kiln.jit
+    def step(g, t):
+        for old, new in zip(state, adam(kiln, *state, g, t), strict=True):
+            old[...] = new
+
+    for t in (1.0, 2.0, 3.0):
+        g = normal(200, 200)
+        arguments, earlier = on(device, g, np.float32(t)), state[0].copy() if t == 2 else None
+        kiln.reset_counters()
+        step(*arguments)
+        counters = kiln.counters()
+        if earlier is not None:
+            assert_close([earlier], arrays[:1])
+        arrays = adam(np, *arrays, g, t)
+    assert counters.kernels == 1
+    assert counters.bytes_allocated < 100
+    assert_close(state, arrays)
+
+
+def test_a_residual_sum_is_stored_by_the_norm_that_reads_it(device):
+    a, b = normal(40, 256), normal(40, 256)
+    total = kiln.add(*on(device, a, b))
+    results = total, kiln.rms_norm(total)
+    assert launches(lambda: kiln.realize(*results)) == 1
+    assert_close(results, [a + b, (a + b) / np.sqrt(((a + b) ** 2).mean(1, keepdims=True) + 1e-6)])
+
+
+def test_a_product_stores_its_result_and_its_activation(device):
+    a, b = normal(70, 40), normal(40, 90)
+    product = kiln.matmul(*on(device, a, b))
+    results = product, kiln.tanh(product)
+    assert launches(lambda: kiln.realize(*results)) == 1
+    assert_close(results, [a @ b, np.tanh(a @ b)])
+
+
+def numpy_norm(x, weight):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * weight
+
+
+def numpy_rotary(x, position):
+    half = x.shape[-1] // 2
+    angles = position * 10000.0 ** (-np.arange(half) / half)
+    a, b = x[..., :half], x[..., half:]
+    return np.concatenate(
+        [a * np.cos(angles) - b * np.sin(angles), b * np.cos(angles) + a * np.sin(angles)], -1
+    )
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_llama_layer_for_one_token_is_at_most_eight_kernels(fast_device, dtype, transposed):
+    width, heads, kv_heads, head, hidden, capacity = 512, 8, 2, 64, 1408, 256
+    kv = kv_heads * head
+    sizes = [
+        (width, width),
+        (width, kv),
+        (width, kv),
+        (width, width),
+        (width, hidden),
+        (width, hidden),
+        (hidden, width),
+    ]
+    arrays = [(normal(*size) / size[0] ** 0.5).astype(dtype) for size in sizes]
+    weights = on(fast_device, *(w.T if transposed else w for w in arrays))
+    gain, keys, values = (
+        normal(*s).astype(dtype) for s in [(width,), *[(kv_heads, capacity, head)] * 2]
+    )
+    norm, key_cache, value_cache = on(fast_device, gain, keys, values)
+
+    def linear(x, which):
+        return x @ (weights[which].T if transposed else weights[which])
+
+    @kiln.jit
+    def layer(x, position):
+        h = kiln.rms_norm(x, norm)
+        q, k, v = (linear(h, i).reshape(-1, 1, head) for i in range(3))
+        key_cache[:, position] = kiln.rotary(k, position)
+        value_cache[:, position] = v
+        mixed = kiln.attention(
+            kiln.rotary(q, position), key_cache, value_cache, length=position[0] + 1
+        )
+        x = x + linear(mixed.reshape(1, width), 3)
+        h = kiln.rms_norm(x, norm)
+        return x + linear(kiln.silu(linear(h, 4)) * linear(h, 5), 6)
+
+    x, position = normal(1, width).astype(dtype), 100
+    arguments = on(fast_device, x, np.array([position]))
+    result = layer(*arguments)
+    splits_sums = dtype == "float32" and not transposed and fast_device != "cpu"
+    assert launches(lambda: layer(*arguments)) <= 8 + 2 * splits_sums
+
+    w = [array.astype(np.float64) for array in arrays]
+    h = numpy_norm(x.astype(np.float64), gain)
+    q, k, v = ((h @ w[i]).reshape(-1, head) for i in range(3))
+    keys[:, position], values[:, position] = numpy_rotary(k, position), v
+    keys, values = (
+        np.repeat(cache[:, : position + 1], heads // kv_heads, 0) for cache in (keys, values)
+    )
+    scores = np.exp(np.einsum("hd,htd->ht", numpy_rotary(q, position), keys) / head**0.5)
+    y = (
+        x
+        + np.einsum("ht,htd->hd", scores / scores.sum(1, keepdims=True), values).reshape(1, -1)
+        @ w[3]
+    )
+    h = numpy_norm(y, gain)
+    gate = h @ w[4]
+    assert_close(
+        [result],
+        [y + (gate / (1 + np.exp(-gate)) * (h @ w[5])) @ w[6]],
+        1e-3 if dtype == "float32" else 2e-2,
+    )
