@@ -17,10 +17,11 @@ typedef struct kiln_model_port {
     const char *axis_names[KILN_MAX_RANK]; /* of such a size, or NULL */
 } kiln_model_port;
 
-/* Reads and checks the model, and puts its weights on the device. Unless `floats` is KILN_AUTO, all
- * that is float32 within the model is of that type instead; its inputs and outputs keep theirs.
- * Errors name the file: KILN_E_FORMAT if it is damaged, and KILN_E_UNAVAILABLE with a list of all
- * the operators that Kiln lacks. */
+/* Reads and checks the model, and puts its weights on the device. If `floats` is a half type, the
+ * model runs in mixed precision: float32 products and their weights are of that type, and all else
+ * stays float32. With KILN_F64, all that is float32 is float64. Inputs and outputs keep their
+ * types. Errors name the file: KILN_E_FORMAT if it is damaged, and KILN_E_UNAVAILABLE with a list
+ * of all the operators that Kiln lacks. */
 KILN_API kiln_model *kiln_model_load(kiln_device *device, const char *path, kiln_dtype floats);
 /* Accepts NULL. Its outputs stay valid. */
 KILN_API void kiln_model_free(kiln_model *model);

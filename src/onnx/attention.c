@@ -24,13 +24,16 @@ static kiln_tensor *merge_heads(onnx_node *node, kiln_tensor *y) {
                         KILN_SHAPE(shape.dims[0], shape.dims[2], shape.dims[1] * shape.dims[3]));
 }
 
-/* Appends K or V to its cache, sets the `present` output, and repeats the heads for grouped-query
- * attention. */
-static kiln_tensor *keys_or_values(onnx_node *node, size_t position, size_t past, int64_t heads) {
+/* Appends K or V to its cache, and sets the `present` output. */
+static kiln_tensor *keys_or_values(onnx_node *node, size_t position, size_t past) {
     kiln_tensor *x = split_heads(node, position, "kv_num_heads");
     if (kiln_onnx_has_input(node, past))
         x = kiln_concat((kiln_tensor *[]){kiln_onnx_input(node, past), x}, 2, 2);
     if (position < node->output_count) node->outputs[position] = x;
+    return x;
+}
+
+static kiln_tensor *repeat_heads(kiln_tensor *x, int64_t heads) {
     int64_t own = kiln_tensor_shape(x).dims[1];
     return own && own != heads ? kiln_repeat(x, heads / own, 1) : x;
 }
@@ -77,20 +80,38 @@ static kiln_tensor *zero_masked_rows(kiln_tensor *y, kiln_tensor *bias) {
                       kiln_scalar(0), y);
 }
 
+/* Whether the only mask is one under which the last query sees the last key. */
+static bool is_only_causal(onnx_node *node, int64_t queries, int64_t keys) {
+    int64_t past =
+        kiln_onnx_has_input(node, PAST_KEYS) ? kiln_onnx_input_shape(node, PAST_KEYS).dims[2] : 0;
+    return kiln_onnx_integer(node, "is_causal", 0) &&
+           kiln_onnx_integer(node, "left_window_size", -1) < 0 &&
+           !kiln_onnx_has_input(node, MASK) && !kiln_onnx_has_input(node, LENGTHS) &&
+           past + queries == keys;
+}
+
 static kiln_tensor *attention(onnx_node *node) {
     kiln_tensor *queries = split_heads(node, QUERIES, "q_num_heads");
     kiln_shape shape = kiln_tensor_shape(queries);
-    kiln_tensor *keys = keys_or_values(node, KEYS, PAST_KEYS, shape.dims[1]),
-                *values = keys_or_values(node, VALUES, PAST_VALUES, shape.dims[1]);
+    kiln_tensor *keys = keys_or_values(node, KEYS, PAST_KEYS),
+                *values = keys_or_values(node, VALUES, PAST_VALUES);
     if (!queries || !keys || !values) return NULL;
     kiln_dtype dtype = kiln_tensor_dtype(queries),
                wide = kiln_tensor_dtype(kiln_onnx_widened(queries));
     double cap = kiln_onnx_real(node, "softcap", 0),
            scale = kiln_onnx_real(node, "scale", 1 / sqrt((double)shape.dims[3]));
-    bool has_bias;
+    bool has_bias, is_causal = is_only_causal(node, shape.dims[2], kiln_tensor_shape(keys).dims[2]);
     kiln_tensor *bias =
                     bias_of(node, wide, shape.dims[2], kiln_tensor_shape(keys).dims[2], &has_bias),
                 *stages[4];
+    if (cap <= 0 && !kiln_onnx_wants_output(node, 3))
+        return merge_heads(
+            node, kiln_astype(kiln_attention(queries, keys, values,
+                                             has_bias && !is_causal ? bias : kiln_scalar(0),
+                                             is_causal, scale, kiln_scalar_int(KILN_OPEN)),
+                              dtype));
+    keys = repeat_heads(keys, shape.dims[1]);
+    values = repeat_heads(values, shape.dims[1]);
     stages[0] =
         kiln_mul(kiln_matmul_with(queries, kiln_swap_axes(keys, 2, 3), wide, KILN_PRECISION_FULL),
                  kiln_scalar(scale));

@@ -60,6 +60,35 @@ static void propagate_reads(const onnx_graph *graph, value_use *uses) {
     }
 }
 
+static bool is_one_of(const onnx_step *step, const char *const *names) {
+    while (*names && !is_operator(step, *names)) names++;
+    return *names;
+}
+
+/* A table that is also the weights of a product, as tied embeddings are, counts as those. */
+static void find_factors(const onnx_graph *graph, onnx_constant *values) {
+    static const char *const products[] = {"MatMul",        "Gemm",   "Conv",
+                                           "ConvTranspose", "Einsum", NULL};
+    static const char *const views[] = {"Transpose", "Reshape", "Identity", "Unsqueeze",
+                                        "Squeeze",   "Slice",   NULL};
+    for (size_t i = 0; i < graph->output_count; i++) values[graph->outputs[i]].has_other_use = true;
+    for (const onnx_step *step = graph->steps + graph->step_count; step-- > graph->steps;) {
+        for (size_t k = 0; k < step->subgraph_count; k++) find_factors(&step->subgraphs[k], values);
+        for (size_t i = 0; i < step->proto->n_input && !uses_only_shapes(step); i++) {
+            if (step->inputs[i] == ONNX_ABSENT) continue;
+            onnx_constant *input = &values[step->inputs[i]];
+            if (i < 2 && is_one_of(step, products)) {
+                input->is_factor = true;
+            } else if (i == 0 && is_one_of(step, views) && step->outputs[0] != ONNX_ABSENT) {
+                input->is_factor |= values[step->outputs[0]].is_factor;
+                input->has_other_use |= values[step->outputs[0]].has_other_use;
+            } else {
+                input->has_other_use |= i > 0 || !is_operator(step, "Gather");
+            }
+        }
+    }
+}
+
 static kiln_status take_constant(kiln_model *model, const onnx_step *step) {
     if (step->proto->n_attribute != 1 || step->outputs[0] == ONNX_ABSENT)
         return kiln_fail(KILN_E_FORMAT, "it needs one value and a name");
@@ -115,5 +144,6 @@ kiln_status kiln_onnx_load_constants(kiln_model *model) {
     propagate_reads(&model->graph, uses);
     for (size_t i = 0; i < model->value_count; i++) model->constants[i].is_read = uses[i].is_read;
     free(uses);
+    find_factors(&model->graph, model->constants);
     return take_constants(model, &model->graph);
 }

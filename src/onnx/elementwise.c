@@ -58,8 +58,8 @@ static kiln_tensor *is_infinite(onnx_node *node) {
 
 static kiln_tensor *converted(onnx_node *node, kiln_dtype dtype) {
     const kiln_model *model = node->run->model;
-    if (dtype == KILN_F32 && model->floats != KILN_AUTO && node->device != model->host)
-        dtype = model->floats;
+    if (dtype == KILN_F32 && model->floats == KILN_F64 && node->device != model->host)
+        dtype = KILN_F64;
     return dtype == KILN_AUTO ? NULL : kiln_astype(kiln_onnx_input(node, 0), dtype);
 }
 

@@ -5,14 +5,28 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A product of two values that the model has itself cast to float32 stays in that. */
+static kiln_precision precision_of(const onnx_node *node) {
+    const kiln_model *model = node->run->model;
+    bool is_upcast = node->input_count >= 2;
+    for (size_t i = 0; i < 2 && is_upcast; i++)
+        is_upcast =
+            kiln_onnx_has_input(node, i) && node->run->values[node->step->inputs[i]].is_cast;
+    if (!kiln_onnx_is_mixed(model) || node->device == model->host || is_upcast)
+        return KILN_PRECISION_FULL;
+    return model->floats == KILN_F16 ? KILN_PRECISION_F16 : KILN_PRECISION_BF16;
+}
+
 static kiln_status apply(onnx_node *node) {
     const onnx_operator *kind = node->step->kind;
     memset((void *)node->outputs, 0, node->output_count * sizeof(kiln_tensor *));
+    kiln_precision before = kiln_set_default_precision(precision_of(node));
     kiln_tensor *first = kind->apply   ? kind->apply(node)
                          : kind->unary ? kind->unary(kiln_onnx_input(node, 0))
                                        : kiln_onnx_input(node, 0);
     for (size_t i = 1; i < node->input_count && kind->binary && !kind->apply; i++)
         first = kind->binary(first, kiln_onnx_input(node, i));
+    kiln_set_default_precision(before);
     if (!(node->outputs[0] = first) || node->has_failed) return kiln_earlier_failure();
     for (size_t i = 1; i < node->output_count; i++)
         if (kiln_onnx_wants_output(node, i) && !node->outputs[i])
@@ -30,6 +44,9 @@ static kiln_status apply_step(onnx_node *node) {
         origin.from_shapes |= input->from_shapes;
         if (kiln_tensor_device(input->tensor) != model->host) node->device = model->device;
     }
+    const char *name = node->step->kind->name;
+    bool is_cast = strcmp(name, "Cast") == 0 ||
+                   (strcmp(name, "Transpose") == 0 && values[node->step->inputs[0]].is_cast);
     KILN_TRY(apply(node));
     for (size_t i = 0; i < node->output_count && node->device == model->host; i++) {
         if (kiln_tensor_device(node->outputs[i]) != model->host ||
@@ -43,7 +60,7 @@ static kiln_status apply_step(onnx_node *node) {
         onnx_value *output = &values[node->step->outputs[i]];
         bool is_on_host = kiln_tensor_device(node->outputs[i]) == model->host;
         *output = (onnx_value){node->outputs[i], !is_on_host && origin.from_inputs,
-                               origin.from_inputs || origin.from_shapes};
+                               origin.from_inputs || origin.from_shapes, is_cast};
     }
     return KILN_OK;
 }
@@ -94,18 +111,19 @@ static kiln_status evaluate_model(onnx_run *run, const onnx_feed *feed, kiln_ten
             return kiln_earlier_failure();
     for (size_t i = 0; i < feed->count; i++) {
         kiln_tensor *x = kiln_to(feed->tensors[i], model->device);
-        if (model->floats != KILN_AUTO && kiln_tensor_dtype(x) == KILN_F32)
-            x = kiln_astype(x, model->floats);
+        size_t port = kiln_onnx_port(model, feed, i);
+        if (model->inputs[port].dtype == KILN_F32)
+            x = kiln_astype(x, model->floats == KILN_F64 ? KILN_F64 : KILN_F32);
         if (!x) return kiln_earlier_failure();
-        run->values[model->input_values[kiln_onnx_port(model, feed, i)]] = (onnx_value){x, true};
+        run->values[model->input_values[port]] = (onnx_value){x, true};
     }
     KILN_TRY(evaluate_graph(run, &model->graph));
     for (size_t i = 0; i < model->graph.output_count; i++) {
         kiln_tensor *x =
             kiln_onnx_moved(model, run->values[model->graph.outputs[i]], model->device);
-        bool was_narrowed =
+        bool was_promoted =
             model->outputs[i].dtype == KILN_F32 && kiln_tensor_dtype(x) == model->floats;
-        if (!(outputs[i] = kiln_retain(was_narrowed ? kiln_astype(x, KILN_F32) : kiln_copy(x))))
+        if (!(outputs[i] = kiln_retain(was_promoted ? kiln_astype(x, KILN_F32) : kiln_copy(x))))
             return kiln_earlier_failure();
     }
     return KILN_OK;

@@ -65,55 +65,19 @@ static kiln_tensor *gather_elements(onnx_node *node) { return gathered(node, ele
 
 static kiln_tensor *gather_nd(onnx_node *node) { return gathered(node, nd_subscripts); }
 
-/* Each row of the data reduces over all updates, masked by their index, so duplicates all count. */
-static kiln_tensor *scatter_reduce(onnx_node *node, const kiln_subscript *key, size_t count,
-                                   int reduction) {
-    static const struct {
-        kiln_tensor *(*reduce)(kiln_tensor *, kiln_axes, bool);
-        kiln_tensor *(*combine)(kiln_tensor *, kiln_tensor *);
-    } reductions[] = {{kiln_sum, kiln_add},
-                      {kiln_prod, kiln_mul},
-                      {kiln_max, kiln_maximum},
-                      {kiln_min, kiln_minimum},
-                      {kiln_sum, kiln_add}};
-    enum { ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN };
-    kiln_tensor *data = kiln_onnx_input(node, 0);
-    if (!data) return NULL;
-    kiln_shape shape = kiln_tensor_shape(data), head = shape;
-    head.rank = (int)count;
-    int64_t rows = kiln_onnx_product(&shape, 0, head.rank);
-    kiln_tensor *targets =
-        kiln_get_item(kiln_reshape(kiln_onnx_iota(node, rows, 0, 1), head), key, count);
-    if (!targets || !kiln_tensor_size(targets)) return targets ? data : NULL;
-    kiln_tensor *matches = kiln_equal(kiln_onnx_iota(node, rows, 0, 3),
-                                      kiln_onnx_unsqueezed(kiln_flatten(targets), 1, 1));
-    kiln_tensor *updates = kiln_reshape(
-        kiln_onnx_input(node, 2),
-        KILN_SHAPE(kiln_tensor_size(targets), kiln_onnx_product(&shape, head.rank, shape.rank)));
-    kiln_dtype dtype = kiln_tensor_dtype(data);
-    kiln_tensor *identity = reduction == MAXIMUM || reduction == MINIMUM
-                                ? kiln_onnx_type_limit(dtype, reduction == MINIMUM)
-                                : kiln_scalar_int(reduction == MULTIPLY);
-    kiln_tensor *reduced = reductions[reduction].reduce(
-        kiln_where(matches, kiln_onnx_widened(updates), identity), KILN_AXES(1), false);
-    reduced = reductions[reduction].combine(data, kiln_reshape(reduced, shape));
-    if (reduction == MEAN) {
-        kiln_tensor *terms = kiln_add(kiln_reshape(kiln_sum(matches, KILN_AXES(1), false), head),
-                                      kiln_scalar_int(1));
-        terms = kiln_astype(kiln_onnx_unsqueezed(terms, 0, shape.rank - head.rank),
-                            kiln_tensor_dtype(reduced));
-        reduced = (dtype >= KILN_F16 ? kiln_div : kiln_floor_div)(reduced, terms);
-    }
-    return kiln_astype(reduced, dtype);
-}
-
 static kiln_tensor *scattered(onnx_node *node, size_t (*make_key)(onnx_node *, kiln_subscript *)) {
+    enum { MEAN = KILN_AT_MIN + 1 };
     kiln_subscript key[KILN_MAX_RANK];
     size_t count = make_key(node, key);
     int reduction = kiln_onnx_choice(node, "reduction", "none add mul max min mean");
-    if (reduction) return scatter_reduce(node, key, count, reduction - 1);
-    kiln_tensor *data = kiln_copy(kiln_onnx_input(node, 0));
-    return kiln_set_item(data, key, count, kiln_onnx_input(node, 2)) == KILN_OK ? data : NULL;
+    kiln_tensor *data = kiln_onnx_input(node, 0), *updates = kiln_onnx_input(node, 2);
+    if (reduction != MEAN) return kiln_at(data, key, count, (kiln_update)reduction, updates);
+    kiln_tensor *sums = kiln_at(kiln_onnx_widened(data), key, count, KILN_AT_ADD, updates);
+    kiln_tensor *terms =
+        kiln_at(kiln_ones(node->device, kiln_tensor_dtype(sums), kiln_tensor_shape(sums)), key,
+                count, KILN_AT_ADD, kiln_scalar_int(1));
+    kiln_dtype dtype = kiln_tensor_dtype(data);
+    return kiln_astype((dtype >= KILN_F16 ? kiln_div : kiln_floor_div)(sums, terms), dtype);
 }
 
 static kiln_tensor *scatter_elements(onnx_node *node) {

@@ -58,16 +58,6 @@ void kiln_model_free(kiln_model *model) {
     for (size_t i = 0; i < KILN_LENGTH(parts); i++) free(parts[i]);
 }
 
-static bool has_varying_sizes(const kiln_model *model, const onnx_feed *feed) {
-    bool varies = false;
-    for (size_t i = 0; i < feed->count; i++) {
-        const kiln_model_port *port = &model->inputs[kiln_onnx_port(model, feed, i)];
-        varies |= !port->has_shape;
-        for (int k = 0; k < port->shape.rank; k++) varies |= port->shape.dims[k] < 0;
-    }
-    return varies;
-}
-
 /* Calls that give different optional inputs need different captures. */
 static uint64_t key_of(const kiln_model *model, const onnx_feed *feed) {
     kiln_hash hash = {0};
@@ -87,7 +77,6 @@ static const kiln_cached_capture *add_capture(kiln_model *model, const onnx_feed
     kiln_scope scope = kiln_scope_open();
     kiln_capture *capture =
         placeholders ? kiln_capture_begin(feed->tensors, feed->count, placeholders) : NULL;
-    if (has_varying_sizes(model, feed)) kiln_capture_generalize(capture);
     const kiln_cached_capture *cached = NULL;
     bool reads_inputs = false;
     onnx_feed traced = {placeholders, feed->count, feed->optional};

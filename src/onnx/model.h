@@ -62,6 +62,8 @@ typedef struct onnx_step {
  * because a capture cannot read the values of a tensor that was made outside it. */
 typedef struct onnx_constant {
     bool is_read; /* a shape or a condition is computed from it */
+    bool is_factor,
+        has_other_use; /* mixed precision keeps it in the half type if it is only multiplied */
     kiln_tensor *tensor;
     void *bytes;
     kiln_dtype dtype;
@@ -94,6 +96,10 @@ struct kiln_model {
     atomic_bool reads_inputs[2];
     kiln_capture_cache *captures;
 };
+
+static inline bool kiln_onnx_is_mixed(const kiln_model *model) {
+    return model->floats == KILN_F16 || model->floats == KILN_BF16;
+}
 
 /* protobuf-c gives NULL for a string that the file leaves out. */
 static inline const char *kiln_onnx_text(const char *text) { return text ? text : ""; }
@@ -141,8 +147,8 @@ kiln_status kiln_onnx_take_tensor(const kiln_model *model, onnx_tensor_proto *pr
                                   onnx_constant *constant);
 kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, kiln_shape shape,
                                     const void *bytes, onnx_constant *constant);
-/* As the model's float type if it is float32. Finite values stay finite. */
-kiln_tensor *kiln_onnx_narrowed(const kiln_model *model, kiln_tensor *x);
+/* As float64 if it is float32 and the model runs in that. */
+kiln_tensor *kiln_onnx_promoted(const kiln_model *model, kiln_tensor *x);
 
 /* evaluate.c: the lazy outputs, in the current scope. */
 kiln_status kiln_onnx_evaluate(kiln_model *model, const onnx_feed *feed, kiln_tensor **outputs,

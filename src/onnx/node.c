@@ -16,7 +16,9 @@ bool kiln_onnx_wants_output(const onnx_node *node, size_t position) {
 
 kiln_tensor *kiln_onnx_constant(const kiln_model *model, int value) {
     const onnx_constant *constant = &model->constants[value];
-    if (constant->tensor) return constant->tensor;
+    if (constant->tensor)
+        return kiln_onnx_is_mixed(model) ? kiln_astype(constant->tensor, constant->dtype)
+                                         : constant->tensor;
     return kiln_from_data(
         model->host, constant->dtype, *constant->shape, constant->bytes,
         (size_t)kiln_io_extent(constant->shape, kiln_dtype_size(constant->dtype)));
@@ -41,7 +43,7 @@ kiln_tensor *kiln_onnx_moved(const kiln_model *model, onnx_value value, kiln_dev
     if (kiln_tensor_device(value.tensor) == device) return value.tensor;
     if (kiln_tensor_device(value.tensor) != model->host || value.from_inputs)
         return kiln_to(value.tensor, device);
-    kiln_tensor *x = kiln_onnx_narrowed(model, value.tensor);
+    kiln_tensor *x = kiln_onnx_promoted(model, value.tensor);
     if (kiln_tensor_size(x) == 1 && !value.from_shapes) return as_literal(x, device);
     size_t count = (size_t)kiln_tensor_size(x) * kiln_dtype_size(kiln_tensor_dtype(x));
     void *bytes = kiln_allocate(count, 1);

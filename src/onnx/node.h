@@ -9,6 +9,7 @@ typedef struct onnx_value {
     kiln_tensor *tensor;
     bool from_inputs; /* it depends on the values of the model's inputs */
     bool from_shapes; /* it varies with their shapes, so must not be a literal in a kernel */
+    bool is_cast;     /* by the model itself */
 } onnx_value;
 
 typedef struct onnx_run {

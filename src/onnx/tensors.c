@@ -24,13 +24,9 @@ kiln_dtype kiln_onnx_dtype(int64_t code) {
     return dtype;
 }
 
-kiln_tensor *kiln_onnx_narrowed(const kiln_model *model, kiln_tensor *x) {
-    if (model->floats == KILN_AUTO || kiln_tensor_dtype(x) != KILN_F32) return x;
-    /* Masks are often the lowest float32 times 0 or 1, which infinity would make NaN. */
-    double most = model->floats == KILN_F16 ? 65504 : 0x1.fep127;
-    if (model->floats == KILN_F16 || model->floats == KILN_BF16)
-        x = kiln_where(kiln_isinf(x), x, kiln_clip(x, kiln_scalar(-most), kiln_scalar(most)));
-    return kiln_astype(x, model->floats);
+kiln_tensor *kiln_onnx_promoted(const kiln_model *model, kiln_tensor *x) {
+    return model->floats == KILN_F64 && kiln_tensor_dtype(x) == KILN_F32 ? kiln_astype(x, KILN_F64)
+                                                                         : x;
 }
 
 kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, kiln_shape shape,
@@ -45,8 +41,9 @@ kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, k
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *tensor = kiln_from_data(model->device, dtype, shape, bytes, size);
     /* Flat, so that all weights share the kernel that converts them. */
-    if (model->floats != KILN_AUTO && dtype == KILN_F32) {
-        tensor = kiln_onnx_narrowed(model, kiln_flatten(tensor));
+    bool is_narrowed = kiln_onnx_is_mixed(model) && constant->is_factor && !constant->has_other_use;
+    if (dtype == KILN_F32 && (is_narrowed || model->floats == KILN_F64)) {
+        tensor = kiln_astype(kiln_flatten(tensor), model->floats);
         tensor = kiln_realize(tensor) == KILN_OK ? kiln_reshape(tensor, shape) : NULL;
     }
     constant->tensor = kiln_retain(tensor);
