@@ -6,10 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
-from kiln import _arguments, _core, _jit_effects, _tree
+from kiln import _arguments, _core, _tree
 from kiln._errors import ArgumentError, DTypeError
 from kiln._files import Path, encode_path
-from kiln._jit_state import State
 from kiln._kernel import Kernel
 from kiln._tensor import Tensor
 from kiln._typing import Shape
@@ -41,7 +40,9 @@ def export(
     if not callable(function) or not isinstance(arguments, tuple | list):
         raise DTypeError("export: expected a function, and a tuple of its arguments")
     inputs, structure = _tree.flatten(tuple(arguments))
-    state = State((), {}, function)
+    from kiln import _jit_effects, _jit_state
+
+    state = _jit_state.State((), {}, function)
 
     def trace(*placeholders: Tensor) -> tuple[Any, ...]:
         given = _tree.unflatten(structure, iter(placeholders))

@@ -450,7 +450,7 @@ static kiln_status survey(kiln_plan *plan) {
 }
 
 static bool streams(const kiln_plan *plan) {
-    enum { CACHED_BYTES = 32 << 20, LINE_BYTES = 64 };
+    enum { LINE_BYTES = 64 };
     const kiln_expression *expression = plan->expression;
     const kiln_operand *output = &expression->operands[0];
     bool stores_along_k = kiln_stores_along_k(expression);
@@ -460,7 +460,8 @@ static bool streams(const kiln_plan *plan) {
         indices_of(plan), expression->kept | (stores_along_k ? expression->reduced : 0));
     int64_t size = (int64_t)kiln_dtype_size(output->dtype);
     return plan->target->language == KILN_LANGUAGE_C && plan->kind < KILN_PLAN_ATTENTION &&
-           !expression->stores->combine && stored == output->size && stored > CACHED_BYTES / size &&
+           !expression->stores->combine && stored == output->size &&
+           stored > plan->cpu->last_cache_bytes / size &&
            (run == stored || run % (LINE_BYTES / size) == 0);
 }
 
@@ -497,6 +498,8 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
                            const kiln_target *target) {
     plan->expression = expression;
     plan->target = target;
+    plan->cpu = kiln_cpu_costs_of(target);
+    plan->gpu = kiln_gpu_costs_of(target);
     for (int role = 0; role < KILN_ROLE_COUNT; role++) plan->groups[role].size = 1;
     KILN_TRY(survey(plan));
     int64_t points =

@@ -5,6 +5,7 @@
 
 #include <kiln/linalg.h>
 
+#include "kernelgen/costs.h"
 #include "kernelgen/expression.h"
 #include "runtime/executable.h"
 
@@ -55,6 +56,8 @@ typedef struct kiln_factor {
 typedef struct kiln_plan {
     const kiln_expression *expression;
     const kiln_target *target;
+    const kiln_cpu_costs *cpu; /* of the target, whichever it is */
+    const kiln_gpu_costs *gpu;
     kiln_usage usage;
     kiln_plan_kind kind;
     kiln_group groups[KILN_ROLE_COUNT];

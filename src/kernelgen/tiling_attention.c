@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { SMALLEST = 16, KERNEL_CYCLES = 2500 };
+enum { SMALLEST = 16 };
 
 static kiln_dtype value_type(const kiln_plan *plan) {
     const kiln_term *terms = plan->expression->terms;
@@ -50,7 +50,7 @@ double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double waves =
         ceil((double)kiln_tiling_instances(plan, tiling) / (2 * plan->target->processors));
     return waves * (iterations + 2) * step +
-           (tiling->splits > 1 ? KERNEL_CYCLES + 20.0 * tiling->splits : 0);
+           (tiling->splits > 1 ? plan->gpu->kernel + 20.0 * tiling->splits : 0);
 }
 
 /* With few queries the keys are split among instances, as in flash-decoding. */

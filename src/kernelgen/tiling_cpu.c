@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { TINY_TILE = 32, INSTANCE_CYCLES = 60, SECOND_KERNEL_CYCLES = 6000 };
+enum { TINY_TILE = 32 };
 
 static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
     return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
@@ -14,7 +14,7 @@ static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
 
 static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     if (tiling->splits == 1) return 0;
-    return SECOND_KERNEL_CYCLES + 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits;
+    return plan->cpu->kernel + 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits;
 }
 
 /* How far a size is from the ideal one, by their ratio. */
@@ -71,7 +71,7 @@ static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings)
         if (stores_along_k && points > IDEAL_TILE)
             slowness *= 1 + 0.1 * distance(points, IDEAL_TILE);
         kiln_offer_tiling(tilings, tiling,
-                          waves(plan, &tiling) * (points * slowness / 4 + INSTANCE_CYCLES) +
+                          waves(plan, &tiling) * (points * slowness / 4 + plan->cpu->instance) +
                               second_kernel_cycles(plan, &tiling));
     }
 }
@@ -99,7 +99,7 @@ static double fetching_cycles(const product *p, const kiln_factor *factor, int64
     double bytes = (double)p->plan->target->vector_bytes / p->lanes,
            footprint = (double)factor->footprint;
     if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
-    return bytes / 12 * fmin(1, footprint / ((double)own * (double)p->k));
+    return bytes / p->plan->cpu->memory_bytes * fmin(1, footprint / ((double)own * (double)p->k));
 }
 
 static product describe_product(const kiln_plan *plan, bool swapped) {
@@ -136,7 +136,7 @@ static bool add_transposing_helper(product *p) {
         bytes <= (int64_t)p->plan->target->l2_bytes || bytes > MOST_BYTES ||
         !kiln_factor_can_be_packed(p->plan, 0))
         return false;
-    p->helper_cycles = SECOND_KERNEL_CYCLES +
+    p->helper_cycles = p->plan->cpu->kernel +
                        (double)left->footprint * p->left_cycles / p->plan->target->processors;
     p->left_in_place = true;
     p->left_cycles = fetching_cycles(p, left, p->rows) * 0.5;
@@ -151,15 +151,15 @@ static int64_t even_tile(int64_t size, int64_t most, int64_t grain) {
 
 static double product_cycles(const product *p, const kiln_tiling *tiling, int64_t rows,
                              int64_t columns) {
-    enum { CALL_CYCLES = 25 };
-    const kiln_target *target = p->plan->target;
+    const kiln_plan *plan = p->plan;
+    const kiln_target *target = plan->target;
     int64_t vectors = kiln_divide_up(columns, p->lanes);
     kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
     double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double calls =
         (double)(kiln_divide_up(rows, registers.rows) * kiln_divide_up(vectors, registers.vectors));
-    double cycles =
-        registers.cycles * k + iterations * (calls * CALL_CYCLES + 2.0 * (double)(rows * vectors));
+    double cycles = registers.cycles * k +
+                    iterations * (calls * plan->cpu->call + 2.0 * (double)(rows * vectors));
 
     /* What passes between two uses of a panel should leave it in the second-level cache. */
     double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
@@ -174,7 +174,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     if (p->k <= tiling->k)
         sharing = fmin((double)kiln_divide_up(p->rows, rows), waves(p->plan, tiling));
     cycles += k * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
-    cycles += (double)(rows * columns) * p->store_cycles + INSTANCE_CYCLES;
+    cycles += (double)(rows * columns) * p->store_cycles + plan->cpu->instance;
     /* Threads run at different speeds, so the last instance holds the others up. */
     return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
 }
@@ -182,14 +182,14 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
 /* Each tile of rows meets every panel in iteration, so it should stay in the second-level cache,
  * beside a panel and the next. */
 static double panel_cycles(const product *p, const kiln_tiling *tiling) {
-    enum { CALL_CYCLES = 40 };
     const kiln_plan *plan = p->plan;
     int64_t rows = tiling->rows, vectors = kiln_divide_up(p->columns, p->lanes);
     kiln_register_tile registers = kiln_register_tile_for(plan->target, rows, vectors);
     double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double cycles =
         registers.cycles * k +
-        iterations * (double)(kiln_divide_up(rows, registers.rows) * CALL_CYCLES + rows * vectors);
+        iterations * ((double)kiln_divide_up(rows, registers.rows) * plan->cpu->panel_call +
+                      (double)(rows * vectors));
     double left =
         fmin((double)rows * k, (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
     double bytes =
@@ -199,7 +199,7 @@ static double panel_cycles(const product *p, const kiln_tiling *tiling) {
                                     (double)plan->target->l2_bytes -
                                 0.5);
     cycles += k * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
-              INSTANCE_CYCLES;
+              plan->cpu->instance;
     if (!p->left_in_place)
         cycles += k * (double)rows * p->left_cycles /
                   (iterations > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));

@@ -7,14 +7,7 @@
 
 #include <math.h>
 
-enum {
-    WARP = 32,
-    LATENCY = 600,        /* of a load from memory */
-    KERNEL_CYCLES = 2500, /* from the end of one kernel to the first results of the next */
-    MEMORY_BYTES = 13,    /* a cycle, for each multiprocessor */
-    CACHE_BYTES = 28,
-    MOST_THREADS = 2048
-};
+enum { WARP = 32 };
 
 static double waste(const kiln_plan *plan, kiln_role role, int64_t tile) {
     int64_t size = kiln_plan_size(plan, role);
@@ -50,14 +43,15 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
 static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     if (tiling->splits == 1) return 0;
     double bytes = 8.0 * (double)kiln_plan_outputs(plan) * tiling->splits;
-    return KERNEL_CYCLES + bytes / (CACHE_BYTES * plan->target->processors);
+    return plan->gpu->kernel + bytes / (plan->gpu->cache_bytes * plan->target->processors);
 }
 
 static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double threads = tiling->warps * WARP, lanes = (double)tiling->columns * tiling->k;
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
-    double together = fmin(fmin(groups, WARP), MOST_THREADS / threads / (1 + lanes / threads / 24));
+    double together = fmin(fmin(groups, WARP),
+                           plan->gpu->resident_threads / threads / (1 + lanes / threads / 24));
     double passes = iterations > 1 ? plan->pass_count : 1;
 
     double run = (double)plan->widest * (plan->reduces_runs ? tiling->k : tiling->columns);
@@ -71,16 +65,17 @@ static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling)
     double idle =
         waste(plan, KILN_ROLE_K, tiling->k) * waste(plan, KILN_ROLE_COLUMNS, tiling->columns);
     double bytes = (double)plan->work.bytes / (double)kiln_tiling_instances(plan, tiling);
-    double moving = groups * (bytes * scatter * sqrt(idle * passes) / MEMORY_BYTES +
-                              kiln_prologue_bytes(plan) / CACHE_BYTES);
+    double moving = groups * (bytes * scatter * sqrt(idle * passes) / plan->gpu->memory_bytes +
+                              kiln_prologue_bytes(plan) / plan->gpu->cache_bytes);
 
     /* Lanes that several threads share cost shuffles, and beyond a warp barriers too. */
     double sharers =
         fmax(1, fmin(tiling->k, threads * (plan->reduces_runs ? 1 : 4) / tiling->columns));
     double combining =
         plan->reduction_count * (30 * log2(sharers) + (sharers > WARP) * 4 * tiling->warps);
-    double waiting = (iterations * passes * LATENCY * (1 + lanes / threads / 64) + combining) *
-                     ceil(groups / together);
+    double waiting =
+        (iterations * passes * plan->gpu->latency * (1 + lanes / threads / 64) + combining) *
+        ceil(groups / together);
     double issuing =
         groups * (threads * (12 + combining / 10) + 3 * lanes * iterations * passes) / 128;
     return hypot(hypot(moving, waiting), issuing) + second_kernel_cycles(plan, tiling);
@@ -90,7 +85,8 @@ static void offer_reduction(const kiln_plan *plan, kiln_tilings *tilings, kiln_t
     kiln_tiling_split(plan, &tiling, 1);
     kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
     tiling.splits = 1;
-    int64_t wanted = (int64_t)plan->target->processors * MOST_THREADS / 2 / (tiling.warps * WARP);
+    int64_t wanted =
+        (int64_t)plan->target->processors * plan->gpu->resident_threads / 2 / (tiling.warps * WARP);
     kiln_tiling_split(plan, &tiling, wanted / kiln_tiling_instances(plan, &tiling));
     kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
 }
@@ -135,16 +131,18 @@ static double epilogue_length(const kiln_plan *plan) {
 static product describe_product(const kiln_plan *plan) {
     const kiln_term *sum = &plan->expression->terms[plan->reduction];
     kiln_dtype type = plan->expression->terms[plan->factors[0].term].dtype;
+    const kiln_gpu_costs *costs = plan->gpu;
     unsigned units = plan->target->matrix_units;
     if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
     if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
-        return (product){plan, WGMMA, 2, 4096, 2.5};
-    if (units == KILN_MATRIX_COOPERATIVE) return (product){plan, MMA, 2, 2048, 12};
-    if (kiln_dtype_is_half(type) && units) return (product){plan, MMA, 2, 1024, 2.5};
+        return (product){plan, WGMMA, 2, costs->rates.wgmma, costs->mma_reading};
+    if (kiln_dtype_is_half(type) && units)
+        return (product){plan, MMA, 2, costs->rates.mma, costs->mma_reading};
     if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
-        return (product){plan, MMA, 4, 600, 2.5};
+        return (product){plan, MMA, 4, costs->rates.tf32, costs->mma_reading};
     double bytes = (double)kiln_dtype_size(sum->dtype);
-    return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? 128 : 48, 2.5};
+    return (product){plan, FMA, bytes, sum->dtype == KILN_F32 ? costs->rates.f32 : costs->rates.f64,
+                     2.5};
 }
 
 bool kiln_factor_is_packed_transposed(const kiln_plan *plan, int side) {
@@ -178,11 +176,6 @@ static double loading_cycles(const product *p, const kiln_tiling *tiling, int si
     return crowding / (kiln_most(factor->own_run, factor->k_run) > 4 ? 14 : 8);
 }
 
-/* How each dialect's compiler copes with 128 sums in a thread. */
-static double largest_block_cost(const kiln_plan *plan) {
-    return is_cuda(plan) ? 1.02 : plan->target->language == KILN_LANGUAGE_GLSL ? 0.96 : 1.25;
-}
-
 static double product_cycles(const product *p, const kiln_tiling *tiling) {
     const kiln_plan *plan = p->plan;
     double rows = tiling->swapped ? tiling->columns : tiling->rows,
@@ -196,7 +189,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
 
     /* Small blocks of sums wait for shared memory. */
     double multiplying = area / p->rate * (1 + p->reading / sqrt(each));
-    if (p->best == FMA && each > 64) multiplying *= largest_block_cost(plan);
+    if (p->best == FMA && each > 64) multiplying *= plan->gpu->largest_blocks;
     /* Without asynchronous copies, one work group alone leaves the arithmetic idle at barriers. */
     if (p->best == FMA && !is_cuda(plan) && area > 16384) multiplying *= 1.07;
     for (int side = 0; side < 2; side++)
@@ -206,28 +199,28 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double loading = by_tma ? 0
                             : tiling->rows * loading_cycles(p, tiling, 0) +
                                   tiling->columns * loading_cycles(p, tiling, 1);
-    double step = tiling->k * hypot(multiplying + loading, 0.6 * sides * p->bytes / CACHE_BYTES) +
-                  (by_tma ? 10 : 40);
+    double step =
+        tiling->k * hypot(multiplying + loading, 0.6 * sides * p->bytes / plan->gpu->cache_bytes) +
+        (by_tma ? 10 : 40);
     if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
 
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = sides * tiling->k * p->bytes;
-    /* OpenCL and Vulkan give one work group only a part of what a multiprocessor has. */
-    double all_shared = (double)plan->target->shared_bytes * (is_cuda(plan) ? 1 : 3);
+    double all_shared = (double)plan->target->shared_bytes * plan->gpu->groups_in_shared;
     double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
                            floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
     together = by_tma ? 1 : fmax(1, fmin(together, groups));
     if (!by_tma) step *= 1 + 1.2 / (together * tiling->warps);
-    step = fmax(step, LATENCY / (fmax(tiling->stages - 1, 1) * together));
+    step = fmax(step, plan->gpu->latency / (fmax(tiling->stages - 1, 1) * together));
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
-    double ends =
-        area * (double)plan->widest / CACHE_BYTES + (by_tma ? 200 : 2 * LATENCY / together);
+    double ends = area * (double)plan->widest / plan->gpu->cache_bytes +
+                  (by_tma ? 200 : 2 * plan->gpu->latency / together);
     ends += area * epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
     double cycles = groups * (iterations * step + ends) + second_kernel_cycles(plan, tiling);
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1)
-            cycles += KERNEL_CYCLES + 2.5 * (double)plan->factors[side].footprint * p->bytes /
-                                          (MEMORY_BYTES * plan->target->processors);
+            cycles += plan->gpu->kernel + 2.5 * (double)plan->factors[side].footprint * p->bytes /
+                                              (plan->gpu->memory_bytes * plan->target->processors);
     return tiling->swapped ? 1.1 * cycles : cycles;
 }
 

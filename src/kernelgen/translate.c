@@ -173,7 +173,8 @@ static void check_whole(kiln_translation *self, int item) {
                              index->variables == (expression->kept | expression->reduced);
         if (index->non_affine || !follows_loops ||
             !kiln_index_is_injective(self->indices, s->index) ||
-            (self->unrolled_item < 0 && count != size))
+            (self->unrolled_item < 0 && count != size) ||
+            (self->has_dot && kiln_store_is_along_k(expression, s)))
             kiln_stop_at(self, item);
         covered += count;
     }

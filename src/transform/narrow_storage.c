@@ -70,20 +70,33 @@ static kiln_dtype inherited_type(const kiln_dag *dag, int item, const size_bound
     return found;
 }
 
-/* A product reads a matrix fastest if it is in memory already. */
-static void mark_operand(kiln_dag *dag, int product, int operand, kiln_dtype half) {
-    enum { FEWEST_USES = 8 };
-    int64_t points = kiln_item_operation(dag, operand)->size;
+/* The cast from float32 that an operand is a view of, or -1. */
+static int cast_below(const kiln_dag *dag, int operand) {
     while (kiln_item_is_view(dag, operand) || dag->items[operand].kind == KILN_NODE_PAD)
         operand = kiln_item_source(dag, operand, 0);
-    if (!kiln_item_is_map(dag, operand, KILN_OP_CAST)) return;
-    kiln_item *cast = &dag->items[operand], *wide = &dag->items[kiln_item_source(dag, operand, 0)];
-    if (wide->node->operation.dtype != KILN_F32) return;
-    if (kiln_item_is_input(wide) || kiln_item_is_root(wide) || cast->constant)
-        cast->stored |= cast->constant || dag->has_varying_sizes ||
-                        dag->items[product].kind == KILN_NODE_ATTENTION ||
-                        points / FEWEST_USES >= cast->node->operation.size;
-    else
+    return kiln_item_is_map(dag, operand, KILN_OP_CAST) &&
+                   kiln_item_operation(dag, kiln_item_source(dag, operand, 0))->dtype == KILN_F32
+               ? operand
+               : -1;
+}
+
+/* A product reads a matrix fastest if it is in memory already. */
+static bool is_read_often(const kiln_dag *dag, int product, int cast) {
+    enum { FEWEST_USES = 8 };
+    int64_t points = kiln_item_operation(dag, kiln_item_source(dag, product, 0))->size;
+    int64_t size = kiln_item_operation(dag, cast)->size;
+    bool is_vector = points / kiln_item_operation(dag, product)->size == size;
+    return dag->items[product].kind == KILN_NODE_ATTENTION ||
+           (!is_vector && (dag->has_varying_sizes || points / FEWEST_USES >= size));
+}
+
+static void mark_operand(kiln_dag *dag, int operand, kiln_dtype half) {
+    int cast = cast_below(dag, operand);
+    if (cast < 0) return;
+    kiln_item *wide = &dag->items[kiln_item_source(dag, cast, 0)];
+    if (wide->constant)
+        dag->items[cast].stored = true;
+    else if (!kiln_item_is_input(wide))
         wide->storage = (uint8_t)half;
 }
 
@@ -114,6 +127,20 @@ static void keep_some_wide(kiln_dag *dag, bool *feeds_exp) {
     }
 }
 
+/* An operand that has to stay wide for another reader, as a residual does, is stored in both types.
+ */
+static void store_casts_of_wide_operands(kiln_dag *dag) {
+    for (int i = 0; i < (int)dag->item_count; i++)
+        for (int k = dag->items[i].kind == KILN_NODE_ATTENTION; k < 2 && kiln_mixed_type(dag, i);
+             k++) {
+            int cast = cast_below(dag, kiln_item_source(dag, i, k));
+            const kiln_item *wide = cast < 0 ? NULL : &dag->items[kiln_item_source(dag, cast, 0)];
+            if (wide && !wide->storage &&
+                (wide->consumer_count > 1 || wide->wanted || kiln_item_is_input(wide)))
+                dag->items[cast].stored |= is_read_often(dag, i, cast);
+        }
+}
+
 kiln_status kiln_narrow_storage(kiln_transformed *graph) {
     kiln_dag *dag = &graph->dag;
     bool is_mixed = false;
@@ -123,7 +150,7 @@ kiln_status kiln_narrow_storage(kiln_transformed *graph) {
         is_mixed = true;
         dag->items[i].storage = (uint8_t)half;
         for (int k = dag->items[i].kind == KILN_NODE_ATTENTION; k < 2; k++)
-            mark_operand(dag, i, kiln_item_source(dag, i, k), half);
+            mark_operand(dag, kiln_item_source(dag, i, k), half);
     }
     if (!is_mixed) return KILN_OK;
     size_bound *bounds = kiln_allocate(dag->item_count, sizeof *bounds + sizeof(bool));
@@ -134,6 +161,7 @@ kiln_status kiln_narrow_storage(kiln_transformed *graph) {
             dag->items[i].storage = (uint8_t)inherited_type(dag, i, bounds);
     }
     keep_some_wide(dag, (bool *)(bounds + dag->item_count));
+    store_casts_of_wide_operands(dag);
     free(bounds);
     return KILN_OK;
 }

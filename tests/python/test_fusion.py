@@ -167,3 +167,10 @@ def test_a_llama_layer_for_one_token_is_at_most_eight_kernels(fast_device, dtype
         [y + (gate / (1 + np.exp(-gate)) * (h @ w[5])) @ w[6]],
         1e-3 if dtype == "float32" else 2e-2,
     )
+
+
+def test_logits_that_have_a_name_are_stored_beside_attention(device):
+    a, b, v = normal(6, 24, 1), normal(6, 1, 2), normal(6, 2, 1)
+    logits = kiln.matmul(*on(device, a, b))
+    kiln.maximum(kiln.softmax(logits) @ on(device, v)[0], logits).realize()
+    assert_close([logits], [a @ b])

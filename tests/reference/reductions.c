@@ -1,6 +1,8 @@
 /* The reference's reductions and scans, and the layers made of them. */
 #include "reference/reference.h"
 
+#include <stdlib.h>
+
 /* Moves the reduced axes last, so that each result comes from `length` elements in a row. */
 typedef struct lines {
     ref_array *elements;
@@ -46,6 +48,25 @@ ref_array *ref_reduce(ref_fold fold, ref_array *x, uint32_t axes) {
         result->elements[i] = ref_total_result(&total);
     }
     return ref_astype(result, dtype);
+}
+
+ref_array *ref_combine(ref_fold fold, ref_array *x, ref_array *positions, ref_array *value) {
+    if (!x || !positions || !(value = ref_expand(ref_astype(value, x->dtype), positions->shape)))
+        return NULL;
+    value = widened(value, result_type(fold, x->dtype));
+    ref_array *result = ref_reshape(widened(x, value->dtype), x->shape);
+    ref_total *totals = calloc((size_t)x->size + 1, sizeof *totals);
+    if (!totals) return NULL;
+    for (int64_t i = 0; i < x->size; i++) {
+        totals[i] = ref_total_begin(fold, result->dtype);
+        totals[i].sequential = true;
+        ref_total_add(&totals[i], result->elements[i]);
+    }
+    for (int64_t i = 0; i < value->size; i++)
+        ref_total_add(&totals[(int64_t)positions->elements[i].value], value->elements[i]);
+    for (int64_t i = 0; i < x->size; i++) result->elements[i] = ref_total_result(&totals[i]);
+    free(totals);
+    return ref_astype(result, x->dtype);
 }
 
 static ref_element position_of_extreme(const ref_element *line, int64_t length, int direction) {

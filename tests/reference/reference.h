@@ -158,6 +158,8 @@ ref_element ref_total_result(const ref_total *total);
 /* reductions.c. All but the scans keep the reduced axes, which are the bits of `axes`. */
 
 ref_array *ref_reduce(ref_fold fold, ref_array *x, uint32_t axes);
+/* As ref_put(), but folds the values into those that are there. */
+ref_array *ref_combine(ref_fold fold, ref_array *x, ref_array *positions, ref_array *value);
 ref_array *ref_arg_extreme(ref_fold fold, ref_array *x, uint32_t axes);
 ref_array *ref_mean(ref_array *x, uint32_t axes);
 ref_array *ref_var(ref_array *x, uint32_t axes);

@@ -193,3 +193,35 @@ int add_pooling(builder *self, int x) {
     s.option = (int)draw(self, REF_POOL_MAX, REF_POOL_INSIDE);
     return add_named(self, s, names[s.option]);
 }
+
+/* As one operation, or spelled out for the graph passes to find. x is the queries. */
+int add_attention(builder *self, int x) {
+    kiln_dtype dtype = self->values[x]->dtype;
+    kiln_shape keys = *shape_of(self, x);
+    if (keys.rank < 2 || dtype < KILN_F32 || self->values[x]->size == 0) return NO_VALUE;
+    int64_t count = keys.dims[keys.rank - 2] =
+        1 + draw_width(self, x, keys.dims[keys.rank - 1]) / 2;
+    kiln_shape values = keys;
+    if (chance(self, 30)) values.dims[keys.rank - 1] = draw(self, 1, keys.dims[keys.rank - 1]);
+    int v = value_like(self, dtype, values);
+    if (keys.rank > 2 && chance(self, 60))
+        return add_step(
+            self, (step){STEP_ATTENTION,
+                         {x, value_like(self, dtype, keys), v},
+                         3,
+                         .option = chance(self, 40),
+                         .number = (double)(chance(self, 50) ? count : draw(self, 1, count))});
+    keys.dims[keys.rank - 2] = keys.dims[keys.rank - 1];
+    keys.dims[keys.rank - 1] = count;
+    int scores = add_step(
+        self, (step){STEP_MATMUL, {x, value_like(self, dtype, keys)}, 2, .dtype = KILN_AUTO});
+    if (scores != NO_VALUE && chance(self, 50)) scores = add_elementwise(self, scores);
+    if (scores == NO_VALUE) return NO_VALUE;
+    step softmax = {STEP_REDUCE,
+                    {scores},
+                    1,
+                    .a = KILN_SHAPE(shape_of(self, scores)->rank - 1),
+                    .option = REDUCE_SOFTMAX};
+    return add_step(
+        self, (step){STEP_MATMUL, {add_named(self, softmax, "softmax"), v}, 2, .dtype = KILN_AUTO});
+}

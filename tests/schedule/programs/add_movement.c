@@ -1,6 +1,8 @@
 /* Random views, gathers and writes. */
 #include "schedule/programs/builder.h"
 
+#include <stdio.h>
+
 static kiln_dtype type_near(builder *self, int x) {
     return draw_type_near(self, self->values[x]->dtype);
 }
@@ -127,15 +129,25 @@ int add_write(builder *self, int x) {
     return add_step(self, s);
 }
 
-int add_scatter(builder *self, int x) {
+static int add_indexed_write(builder *self, int x, step_kind kind, ref_fold fold) {
+    static const char *const names[] = {"add", "multiply", "max", "min"};
     int taken = add_take(self, x);
     if (taken == NO_VALUE) return NO_VALUE;
     step s = self->program->steps[taken];
-    s.kind = STEP_SCATTER;
+    s.kind = kind;
+    s.option = fold;
+    (void)snprintf(s.name, sizeof s.name, "%s", names[fold]);
     kiln_dtype dtype = type_near(self, x);
     s.operands[s.count++] =
         value_like(self, dtype, draw_broadcastable(self, *shape_of(self, taken)));
     return add_step(self, s);
+}
+
+int add_scatter(builder *self, int x) { return add_indexed_write(self, x, STEP_SCATTER, REF_SUM); }
+
+int add_at(builder *self, int x) {
+    return add_indexed_write(
+        self, x, STEP_AT, (ref_fold)ONE_OF(self, REF_SUM, REF_SUM, REF_PRODUCT, REF_MAX, REF_MIN));
 }
 
 int add_fill(builder *self, int x) {

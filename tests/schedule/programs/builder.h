@@ -57,8 +57,8 @@ int indices_below(builder *self, int64_t length);
 /* Each adds a random operation of its kind on `x`, with what other operands it needs. */
 typedef int operation(builder *self, int x);
 operation add_reshape, add_permute, add_expand, add_slice, add_flip, add_pad, add_concat,
-    add_windows, add_strided, add_take, add_write, add_scatter, add_fill, add_copy;
+    add_windows, add_strided, add_take, add_write, add_scatter, add_at, add_fill, add_copy;
 operation add_cast, add_elementwise, add_where, add_in_place, add_reduction, add_scan, add_matmul,
-    add_summed_product, add_einsum, add_convolution, add_pooling;
+    add_summed_product, add_einsum, add_convolution, add_pooling, add_attention;
 
 #endif

@@ -7,13 +7,13 @@ static const struct {
     operation *add;
     int weight;
 } operations[] = {
-    {add_elementwise, 20}, {add_reduction, 12}, {add_reshape, 7}, {add_permute, 6},
-    {add_slice, 6},        {add_matmul, 6},     {add_pad, 5},     {add_write, 5},
-    {add_concat, 4},       {add_cast, 4},       {add_expand, 3},  {add_in_place, 3},
-    {add_convolution, 4},  {add_flip, 2},       {add_windows, 2}, {add_summed_product, 3},
-    {add_where, 2},        {add_scan, 2},       {add_take, 2},    {add_einsum, 2},
-    {add_pooling, 2},      {add_strided, 1},    {add_scatter, 2}, {add_fill, 1},
-    {add_copy, 1},
+    {add_elementwise, 20}, {add_reduction, 12}, {add_reshape, 7},   {add_permute, 6},
+    {add_slice, 6},        {add_matmul, 6},     {add_pad, 5},       {add_write, 5},
+    {add_concat, 4},       {add_cast, 4},       {add_expand, 3},    {add_in_place, 3},
+    {add_convolution, 4},  {add_flip, 2},       {add_windows, 2},   {add_summed_product, 3},
+    {add_where, 2},        {add_scan, 2},       {add_take, 2},      {add_einsum, 2},
+    {add_pooling, 2},      {add_strided, 1},    {add_scatter, 2},   {add_fill, 1},
+    {add_copy, 1},         {add_at, 3},         {add_attention, 5},
 };
 
 static operation *draw_operation(builder *self) {
@@ -50,6 +50,17 @@ static void realize_some(builder *self, int latest) {
     add_step(self, s);
 }
 
+/* Several results of one value, computed together, so that their kernels may merge. */
+static void add_siblings(builder *self, int x) {
+    step s = {STEP_REALIZE, {x}, .count = chance(self, 30)};
+    for (int64_t left = draw(self, 2, 3); left > 0; left--) {
+        int from = s.count && chance(self, 30) ? s.operands[s.count - 1] : x;
+        int sibling = (chance(self, 60) ? add_elementwise : add_reduction)(self, from);
+        if (sibling != NO_VALUE) s.operands[s.count++] = sibling;
+    }
+    if (s.count && !self->program->replays) add_step(self, s);
+}
+
 static builder begin(program *p, uint64_t seed) {
     static const int64_t elements[] = {1000, 12000, 300000}, products[] = {8000, 200000, 3000000};
     memset(p, 0, sizeof *p);
@@ -79,6 +90,7 @@ void program_generate(program *p, uint64_t seed) {
         int result = try_operation(&self, chance(&self, 75) ? latest : draw_held(&self));
         if (result == NO_VALUE) continue;
         latest = result;
+        if (chance(&self, 12)) add_siblings(&self, latest);
         release_some(&self, forgetfulness, latest);
         if (!p->replays && chance(&self, 15)) realize_some(&self, latest);
     }

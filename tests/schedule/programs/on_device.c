@@ -33,6 +33,15 @@ static kiln_tensor *reduced(const step *s, kiln_tensor *x) {
     }
 }
 
+/* The second operand as an index along the step's axis. */
+static const kiln_subscript *index_of(const step *s, kiln_tensor *index,
+                                      kiln_subscript *subscripts) {
+    for (int i = 0; i < s->axis; i++)
+        subscripts[i] = (kiln_subscript){KILN_SUBSCRIPT_SLICE, KILN_OPEN, KILN_OPEN, 1, NULL};
+    subscripts[s->axis] = (kiln_subscript){KILN_SUBSCRIPT_TENSOR, .tensor = index};
+    return subscripts;
+}
+
 static kiln_tensor *value_of(const step *s, kiln_tensor **operands, kiln_device *device) {
     kiln_tensor *x = operands[0], *y = operands[1], *z = operands[2];
     const int64_t *a = s->a.dims;
@@ -69,15 +78,18 @@ static kiln_tensor *value_of(const step *s, kiln_tensor **operands, kiln_device 
                    ? kiln_max_pool2d(x, a[0], a[1], s->window)
                    : kiln_avg_pool2d(x, a[0], a[1], s->window, s->option == REF_POOL_ALL);
     case STEP_TAKE: return kiln_take(x, y, s->axis);
+    case STEP_AT:
+        return kiln_at(x, index_of(s, y, slices), (size_t)s->axis + 1, KILN_AT_ADD + s->option, z);
+    case STEP_ATTENTION:
+        return kiln_attention(x, y, z, scalar(0), s->option, 0.25,
+                              kiln_full(device, KILN_I32, KILN_SCALAR_SHAPE, s->number));
     default: return kiln_copy(x);
     }
 }
 
 static kiln_status carry_out(const step *s, kiln_tensor **operands) {
     kiln_subscript subscripts[KILN_MAX_RANK];
-    for (int i = 0; i < s->axis; i++)
-        subscripts[i] = (kiln_subscript){KILN_SUBSCRIPT_SLICE, KILN_OPEN, KILN_OPEN, 1, NULL};
-    subscripts[s->axis] = (kiln_subscript){KILN_SUBSCRIPT_TENSOR, .tensor = operands[1]};
+    index_of(s, operands[1], subscripts);
     kiln_tensor *x = operands[0];
     switch (s->kind) {
     case STEP_WRITE:

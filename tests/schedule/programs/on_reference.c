@@ -44,12 +44,19 @@ static ref_array *with_scalar(const step *s, ref_array *x) {
     return ref_apply(s->name, x, ref_scalar(dtype, s->number));
 }
 
+/* Attention rounds its weights to a half type before it has their sum, and not after. */
+static ref_array *as_weights(ref_array *x) {
+    for (int64_t i = 0; x && ref_working_type(x->dtype) != x->dtype && i < x->size; i++)
+        x->elements[i].slack += ldexp(fabs((double)x->elements[i].value), 1 - ref_digits(x->dtype));
+    return x;
+}
+
 static ref_array *reduced(const step *s, ref_array *x) {
     uint32_t axes = 0;
     for (int i = 0; i < s->a.rank; i++) axes |= 1U << s->a.dims[i];
     ref_array *result;
     switch (s->option) {
-    case REDUCE_SOFTMAX: return ref_softmax(x, axes);
+    case REDUCE_SOFTMAX: return as_weights(ref_softmax(x, axes));
     case REDUCE_LAYER_NORM: return ref_layer_norm(x, axes, s->number);
     case REDUCE_ARGMAX: result = ref_arg_extreme(REF_MAX, x, axes); break;
     case REDUCE_ARGMIN: result = ref_arg_extreme(REF_MIN, x, axes); break;
@@ -70,6 +77,25 @@ static ref_array *filled(const step *s, ref_array *x, ref_array *mask) {
 }
 
 static ref_array *positions_in(const ref_array *x) { return ref_arange(KILN_I64, x->shape); }
+
+/* Undefined if a query would see no key. */
+static ref_array *attended(const step *s, ref_array *q, ref_array *k, ref_array *v) {
+    int last = q->shape.rank - 1;
+    int64_t order[KILN_MAX_RANK], length = (int64_t)s->number, queries = q->shape.dims[last - 1];
+    if (s->option && queries > length) return NULL;
+    for (int i = 0; i <= last; i++) order[i] = i < last - 1 ? i : 2 * last - 1 - i;
+    ref_array *scores =
+        ref_matmul(q, ref_permute(ref_slice(k, last - 1, 0, length, 1), order), KILN_AUTO);
+    scores = ref_apply("mul", scores, ref_scalar(q->dtype, 0.25));
+    for (int64_t i = 0; scores && s->option && i < scores->size; i++)
+        if (i % length > i / length % queries + length - queries)
+            scores->elements[i] = (ref_element){-INFINITY};
+    ref_array *weights = ref_softmax(scores, 1U << last);
+    for (int64_t i = 0; weights && i < weights->size; i++)
+        if (isnan(weights->elements[i].value))
+            weights->elements[i] = REF_UNKNOWN; /* zeros, if all are -inf */
+    return ref_matmul(weights, ref_slice(v, last - 1, 0, length, 1), KILN_AUTO);
+}
 
 /* For a write, the new contents of its first operand. */
 static ref_array *result_of(const step *s, ref_array **operands) {
@@ -99,6 +125,9 @@ static ref_array *result_of(const step *s, ref_array **operands) {
     case STEP_CONVOLVE: return ref_conv2d(x, y, z, s->window, (int64_t)s->number, s->option);
     case STEP_POOL: return ref_pool2d((ref_pooling)s->option, x, a, s->window);
     case STEP_TAKE: return ref_take(x, y, s->axis);
+    case STEP_AT:
+        return ref_combine((ref_fold)s->option, x, ref_take(positions_in(x), y, s->axis), z);
+    case STEP_ATTENTION: return attended(s, x, y, z);
     case STEP_WRITE: return ref_put(x, sliced(s, positions_in(x)), y);
     case STEP_SCATTER: return ref_put(x, ref_take(positions_in(x), y, s->axis), z);
     case STEP_FILL: return filled(s, x, y);
