@@ -24,11 +24,12 @@ REPOSITORIES = {
 _IN_TIMM = {
     "resnet18": "resnet18",
     "resnet50": "resnet50",
+    "vit": "vit_base_patch16_224",
     "convnext": "convnext_tiny",
     "mobilenetv3": "mobilenetv3_large_100",
 }
 _OF_TEXT = "minilm", "distilbert", "bert"
-NAMES = *_IN_TIMM, "vit", *_OF_TEXT
+NAMES = *_IN_TIMM, *_OF_TEXT
 TOKENS = 128
 
 
@@ -48,8 +49,6 @@ def _untrained_transformer(name: str) -> Any:
     import transformers as library
 
     kinds: Any = library
-    if name == "vit":
-        return kinds.ViTForImageClassification(library.ViTConfig(num_labels=1000))
     if name == "distilbert":
         return kinds.DistilBertModel(library.DistilBertConfig())
     small = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
@@ -61,7 +60,8 @@ def in_pytorch(name: str, pretrained: bool = True) -> Any:
     """A module from the inputs, in order, to the first output."""
     import torch
 
-    if name in _IN_TIMM:
+    # Compiled, the ViT of transformers takes twice the time of timm's.
+    if name in _IN_TIMM and not (pretrained and name == "vit"):
         import timm
 
         variant = REPOSITORIES[name].split("/")[1] if pretrained else _IN_TIMM[name]

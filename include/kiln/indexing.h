@@ -37,8 +37,9 @@ typedef enum kiln_update {
 } kiln_update;
 
 /* x.at[subscripts].add(values) and its like: a tensor that is x, with the values combined into the
- * selected elements in order. Repeated indices all count, and in KILN_AT_SET the last wins. Once x
- * is released, the result takes over its memory, and costs only what is written. */
+ * selected elements. Repeated indices all count, in the same order in every run, and in KILN_AT_SET
+ * the last wins. Once x is released, the result takes over its memory, and costs only what is
+ * written. */
 KILN_API kiln_tensor *kiln_at(kiln_tensor *x, const kiln_subscript *subscripts, size_t count,
                               kiln_update update, kiln_tensor *values);
 

@@ -16,7 +16,7 @@ _SET, _ADD, _MULTIPLY, _MAX, _MIN = range(5)  # as in kiln_update
 class Selection:
     """Elements of a tensor. Each method gives a new tensor, in which they are changed.
 
-    Repeated indices all count, in their order, so the result is the same in every run.
+    Repeated indices all count, and the result is the same in every run.
     """
 
     __slots__ = ("_key", "_x")

@@ -199,6 +199,8 @@ static void describe_results(kiln_capture *capture, const roots *all) {
     for (size_t i = 0; i < trace->guard_count; i++) {
         const kiln_tensor *checked = trace->guards[i].tensor;
         capture->checks[i] = (kiln_captured_check){
+            checked->node->operation.kind == KILN_NODE_PLACEHOLDER ? (int)checked->node->scalar
+                                                                   : -1,
             (capture->target ? output_of : capture->schedule.input_of)[*item++], checked->dtype,
             (size_t)kiln_tensor_size(checked)};
     }

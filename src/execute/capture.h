@@ -38,6 +38,7 @@ typedef struct kiln_captured_output {
 
 /* The integers that a guard checks. */
 typedef struct kiln_captured_check {
+    int input;    /* that of the capture which they are, or -1 */
     int position; /* among the program's inputs; of an export, among its outputs */
     kiln_dtype dtype;
     size_t count;

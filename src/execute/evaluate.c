@@ -3,6 +3,7 @@
 #include "execute/evaluate.h"
 
 #include "base/error.h"
+#include "execute/guards.h"
 #include "execute/schedule_cache.h"
 #include "graph/composite.h"
 #include "runtime/preferences.h"
@@ -53,13 +54,15 @@ static bool is_one_number(const kiln_dag *dag) {
 }
 
 static kiln_status write_number(kiln_snapshot *snapshot) {
-    const kiln_node *node = snapshot->dag.items->node;
+    kiln_node *node = snapshot->dag.items->node;
     kiln_bits element;
     kiln_bits_store(node->operation.dtype, &element, node->scalar);
     kiln_buffer *buffer =
         kiln_buffer_create(node->operation.device, kiln_operation_bytes(&node->operation));
     kiln_status status =
         buffer ? kiln_buffer_write(buffer, 0, &element, buffer->bytes) : kiln_earlier_failure();
+    if (kiln_dtype_is_integer(node->operation.dtype))
+        kiln_remember_range(node, kiln_range_of_data(node->operation.dtype, &element, 1));
     if (status == KILN_OK) kiln_snapshot_free(snapshot, &(int){0}, &buffer);
     kiln_buffer_release(buffer);
     return status;

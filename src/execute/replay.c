@@ -119,9 +119,13 @@ static kiln_status check_guards(const run *self) {
     for (size_t i = 0; i < capture->trace.guard_count; i++) {
         const kiln_guard *guard = &capture->trace.guards[i];
         const kiln_captured_check *check = &capture->checks[i];
-        if (guard->message)
-            KILN_TRY(kiln_check_buffer(self->arguments[check->position], check->dtype, check->count,
-                                       guard->allowed, guard->message));
+        if (guard->message && check->input >= 0)
+            KILN_TRY(
+                kiln_check_tensor_range(tensor_for(&capture->inputs[check->input], self->passed),
+                                        guard->allowed, guard->message));
+        else if (guard->message)
+            KILN_TRY(kiln_check_buffer_range(self->arguments[check->position], check->dtype,
+                                             check->count, guard->allowed, guard->message));
     }
     return KILN_OK;
 }

@@ -99,6 +99,15 @@ static inline kiln_executable *kiln_called_executable(const kiln_operation *oper
     return ((const kiln_packed_call *)kiln_attributes(operation))->executable;
 }
 
+/* Both ends are included. */
+typedef struct kiln_interval {
+    int64_t low, high;
+} kiln_interval;
+
+static inline bool kiln_interval_contains(kiln_interval outer, kiln_interval inner) {
+    return outer.low <= inner.low && inner.high <= outer.high;
+}
+
 typedef struct kiln_node {
     kiln_operation operation;
     kiln_bits scalar;
@@ -112,8 +121,10 @@ typedef struct kiln_node {
     bool exposed;      /* a user's kernel or another library may have written to the buffer */
     bool shows_shared; /* it is how a tensor sees shared memory that is not row-major */
     bool reads_shared; /* its value rests on shared memory, which can change unseen */
-    bool lent;         /* an evaluation is overwriting the buffer */
-    uint64_t visit;    /* the last walk that reached it, and its position there */
+    bool has_range;
+    kiln_interval range; /* of its integers, unless it is exposed or shared */
+    bool lent;           /* an evaluation is overwriting the buffer */
+    uint64_t visit;      /* the last walk that reached it, and its position there */
     int position;
     float held;                      /* see pending.c */
     struct kiln_node *older, *newer; /* among the lazy nodes, and then the dead ones */

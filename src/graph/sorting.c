@@ -5,7 +5,7 @@
 
 #include "graph/compose.h"
 
-enum { BLOCK = 256, FAN_IN = 16 };
+enum { BLOCK = 256, LARGEST_BLOCK = 1024, FAN_IN = 32 };
 
 bool kiln_can_sort(int64_t count, int64_t limit) {
     return count <= 1 << 30 && limit < INT64_MAX / kiln_power_of_two_above(count);
@@ -55,7 +55,8 @@ kiln_tensor *kiln_sort_keys(kiln_tensor *keys, int64_t limit, kiln_tensor **orde
     *order = NULL;
     if (!keys) return NULL;
     int64_t count = kiln_tensor_size(keys), size = kiln_power_of_two_above(count),
-            run = kiln_least(size, BLOCK);
+            run = kiln_least(size, size <= LARGEST_BLOCK * FAN_IN ? kiln_most(size / FAN_IN, BLOCK)
+                                                                  : BLOCK);
     int bits = __builtin_ctzll((uint64_t)size);
     kiln_dtype dtype = kiln_index_type((limit + 1) * size);
     kiln_tensor *all = kiln_padded(kiln_cast(keys, dtype), (int64_t[]){0},

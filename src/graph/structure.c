@@ -122,7 +122,9 @@ static kiln_interval interval_of(const kiln_node *node, int depth) {
 /* The source whose values are those of the node, less `*offset`; or NULL. */
 static kiln_node *shifted_source(const kiln_node *node, int64_t *offset) {
     *offset = 0;
-    if (is_lazy(node, KILN_NODE_RESHAPE)) return node->sources[0];
+    if (is_lazy(node, KILN_NODE_RESHAPE) ||
+        (is_lazy(node, KILN_NODE_VIEW) && node->sources[0]->operation.size == 1))
+        return node->sources[0];
     if (is_lazy_op(node, KILN_OP_CAST))
         return kiln_dtype_is_signed(node->sources[0]->operation.dtype) &&
                        node->operation.dtype == KILN_I64

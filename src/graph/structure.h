@@ -2,6 +2,7 @@
 #ifndef KILN_GRAPH_STRUCTURE_H
 #define KILN_GRAPH_STRUCTURE_H
 
+#include "graph/node.h"
 #include "graph/tensor.h"
 
 /* A set of axes along which the tensor is known to be constant. */
@@ -12,15 +13,6 @@ uint32_t kiln_repeats_of_reshape(const kiln_shape *to, const kiln_shape *from, u
 
 /* The axis of `from` that a reshape leaves as this axis of `to`, or -1. */
 int kiln_axis_before_reshape(const kiln_shape *to, int axis, const kiln_shape *from);
-
-/* Both ends are included. */
-typedef struct kiln_interval {
-    int64_t low, high;
-} kiln_interval;
-
-static inline bool kiln_interval_contains(kiln_interval outer, kiln_interval inner) {
-    return outer.low <= inner.low && inner.high <= outer.high;
-}
 
 /* For a check that the integers `x` are within `*allowed`. Gives the tensor to check instead, and
  * changes the interval to suit: `position + 1` is checked as `position`. Sets `*is_needed` to false

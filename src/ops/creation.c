@@ -1,6 +1,7 @@
 /* Tensors from data, constants and ranges. */
 #include "ops/creation.h"
 
+#include "execute/guards.h"
 #include "sharding/shards.h"
 
 #include <math.h>
@@ -43,6 +44,11 @@ kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape sh
     if (kiln_buffer_write(buffer, 0, data, bytes) == KILN_OK)
         tensor = kiln_cast(kiln_graph_buffer(buffer, stored, &shape), dtype);
     kiln_buffer_release(buffer);
+    /* These may be indices, and checking them later would wait for the device. */
+    size_t count = bytes / kiln_dtype_size(dtype);
+    if (tensor && (dtype == KILN_I32 || dtype == KILN_I64) && !device->driver->host_memory &&
+        count <= 1 << 20)
+        kiln_remember_range(tensor->node, kiln_range_of_data(dtype, data, count));
     return kiln_finish(scope, tensor);
 }
 

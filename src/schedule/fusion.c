@@ -24,6 +24,7 @@ enum {
 
 typedef struct facts {
     int cost;
+    int inflated_cost; /* of the part that works on an inflated shape */
     int consumer;      /* its last */
     int64_t footprint; /* the size of the largest thing that it is made from */
     int64_t matvec_k;  /* of the matrix-vector products that read it, or -1 if anything else does */
@@ -94,13 +95,19 @@ static int own_cost(const kiln_item *item) {
 /* Given what is stored so far, and the costs of its sources. */
 static void weigh(fuser *self, int position) {
     const kiln_item *item = &self->dag->items[position];
-    int64_t cost = own_cost(item);
+    kiln_decision *decision = &self->decisions[position];
+    int64_t cost = own_cost(item), inflated_cost = cost;
     for (int k = 0; k < item->source_count; k++) {
         int source = kiln_item_source(self->dag, position, k);
-        if (!self->decisions[source].stored) cost += self->facts[source].cost;
+        if (self->decisions[source].stored) continue;
+        cost += self->facts[source].cost;
+        inflated_cost += self->decisions[source].inflated ? self->facts[source].inflated_cost : 0;
     }
     self->facts[position].cost = (int)kiln_least(cost, DEAR);
-    self->decisions[position].worth_storing = cost > CHEAP && !only_moves(item->kind);
+    self->facts[position].inflated_cost = (int)kiln_least(inflated_cost, DEAR);
+    /* Rather than a mask that is spread over all queries, what it is made from is stored. */
+    decision->worth_storing =
+        (decision->inflated ? inflated_cost > 2 * CHEAP : cost > CHEAP) && !only_moves(item->kind);
 }
 
 /* A sum that is added to another device's is stored, or its kernel would wait for that device. */

@@ -3,9 +3,11 @@
  * each run of equal targets is then combined in order. */
 #include "transform/rewriter.h"
 
+#include "base/integers.h"
 #include "graph/sorting.h"
+#include "graph/tensor.h"
 
-enum { MOST_SEQUENTIAL_ON_GPU = 16 };
+enum { MOST_SEQUENTIAL_ON_GPU = 16, CHUNK = 64 };
 
 typedef struct writes {
     kiln_scatter scatter;
@@ -28,22 +30,76 @@ static kiln_tensor *keys_of(const writes *w, int64_t targets) {
     return kiln_select(is_valid, keys, kiln_like_int(keys, targets));
 }
 
-static void sort_writes(writes *w, int64_t targets) {
+static kiln_tensor *scatter_by_keys(const writes *w, kiln_tensor *base, kiln_tensor *values,
+                                    kiln_tensor *keys) {
+    if (!keys || !values) return NULL;
+    kiln_scatter scatter = w->scatter;
+    kiln_tensor *indices[KILN_MAX_RANK];
+    scatter.view.shape.dims[0] = kiln_tensor_size(keys);
+    for (int k = scatter.index_count; k-- > 1;) {
+        int64_t size = kiln_shape_of(w->base)->dims[scatter.axes[k]];
+        indices[k] = kiln_map_int(KILN_OP_REM, keys, size);
+        keys = kiln_map_int(KILN_OP_DIV, keys, size);
+    }
+    indices[0] = keys;
+    return kiln_graph_scatter(&scatter, base, kiln_cast(values, kiln_tensor_dtype(base)), indices);
+}
+
+/* The vector as [chunks, CHUNK], with `fill` at its end. */
+static kiln_tensor *in_chunks(kiln_tensor *x, int64_t fill) {
+    int64_t size = kiln_tensor_size(x), chunks = kiln_divide_up(size, CHUNK);
+    return kiln_reshaped(
+        kiln_padded(x, (int64_t[]){0}, (int64_t[]){chunks * CHUNK - size}, (kiln_bits)fill),
+        &KILN_SHAPE(chunks, CHUNK));
+}
+
+/* A common target, such as a frequent word's row, would be one long sequential run. So the writes
+ * with which a chunk continues a run are first combined, and then written as one. */
+static kiln_tensor *scatter_in_chunks(const writes *w, kiln_tensor *keys, kiln_tensor *order,
+                                      int64_t targets) {
+    if (!keys) return NULL;
+    int64_t count = kiln_tensor_size(keys), chunks = kiln_divide_up(count, CHUNK);
+    kiln_shape shape = KILN_SHAPE(chunks, CHUNK), all = *kiln_shape_of(w->values);
+    kiln_tensor *chunked = in_chunks(keys, targets),
+                *ends = kiln_narrowed(chunked, 1, CHUNK - 1, 1);
+    kiln_tensor *before = kiln_narrowed(
+        kiln_padded(ends, (int64_t[]){1, 0}, (int64_t[]){0, 0}, (kiln_bits)targets), 0, 0, chunks);
+    kiln_tensor *continues = kiln_map2(KILN_OP_EQ, chunked, kiln_broadcast(before, &shape));
+    kiln_tensor *own_keys = kiln_narrowed(
+        kiln_flattened(kiln_select(continues, kiln_like_int(chunked, targets), chunked)), 0, 0,
+        count);
+    kiln_tensor *base = scatter_by_keys(w, w->base, kiln_graph_gather(w->values, order), own_keys);
+    kiln_tensor *rows = in_chunks(order, -1),
+                *width =
+                    kiln_reshaped(w->values, &KILN_SHAPE(count, kiln_shape_size(&all) / count));
+    kiln_tensor *parts =
+        kiln_widen(kiln_graph_gather(width, kiln_select(continues, rows, kiln_like_int(rows, -1))));
+    if (!parts) return NULL;
+    kiln_tensor *identity = kiln_graph_constant(parts->device, parts->dtype, &parts->shape,
+                                                kiln_op_identity(w->scatter.op, parts->dtype));
+    parts = kiln_select(
+        kiln_broadcast(kiln_reshaped(continues, &KILN_SHAPE(chunks, CHUNK, 1)), &parts->shape),
+        parts, identity);
+    all.dims[0] = chunks;
+    kiln_tensor *run_keys =
+        kiln_select(kiln_narrowed(continues, 1, 0, 1), before, kiln_like_int(before, targets));
+    return scatter_by_keys(w, base, kiln_reshaped(kiln_reduce(w->scatter.op, parts, 1 << 1), &all),
+                           kiln_flattened(run_keys));
+}
+
+static kiln_tensor *sorted_scatter(writes *w, int64_t targets, bool is_gpu) {
     kiln_tensor *order, *keys = kiln_sort_keys(keys_of(w, targets), targets, &order);
-    w->values = kiln_graph_gather(w->values, order);
     w->scatter.order = w->scatter.op ? KILN_SCATTER_SORTED : KILN_SCATTER_UNIQUE;
+    if (w->scatter.op && is_gpu && kiln_tensor_size(keys) > 8 * CHUNK &&
+        kiln_dtype_is_float(kiln_tensor_dtype(w->base)))
+        return scatter_in_chunks(w, keys, order, targets);
     if (!w->scatter.op) { /* only the last of each run sets anything */
         kiln_tensor *next =
             kiln_narrowed(kiln_padded(keys, (int64_t[]){0}, (int64_t[]){1}, (kiln_bits)targets), 0,
                           1, kiln_tensor_size(keys));
         keys = kiln_select(kiln_map2(KILN_OP_EQ, keys, next), kiln_like_int(keys, targets), keys);
     }
-    for (int k = w->scatter.index_count; k-- > 1;) {
-        int64_t size = kiln_shape_of(w->base)->dims[w->scatter.axes[k]];
-        w->indices[k] = kiln_map_int(KILN_OP_REM, keys, size);
-        keys = kiln_map_int(KILN_OP_DIV, keys, size);
-    }
-    w->indices[0] = keys;
+    return scatter_by_keys(w, w->base, kiln_graph_gather(w->values, order), keys);
 }
 
 static bool has_exact_atomics(const kiln_target *target, const kiln_operation *scatter) {
@@ -74,11 +130,10 @@ static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement)
     w.values = kiln_rewriter_source(r, item, 1);
     for (int k = 0; k < w.scatter.index_count; k++)
         w.indices[k] = kiln_rewriter_source(r, item, 2 + k);
-    if (has_exact_atomics(target, own))
-        w.scatter.order = KILN_SCATTER_ATOMIC;
-    else
-        sort_writes(&w, targets);
-    *replacement = kiln_graph_scatter(&w.scatter, w.base, w.values, w.indices);
+    w.scatter.order = KILN_SCATTER_ATOMIC;
+    *replacement = has_exact_atomics(target, own)
+                       ? kiln_graph_scatter(&w.scatter, w.base, w.values, w.indices)
+                       : sorted_scatter(&w, targets, kiln_target_is_gpu(target));
     return true;
 }
 
