@@ -57,7 +57,6 @@ typedef struct kiln_prototype {
     uint8_t kinds[KILN_MAX_WORDS];
     int threads[3];
     int subgroup_size;    /* that the kernel relies on, or 0 */
-    bool has_jumps;       /* break, continue or return */
     bool takes_addresses; /* on Vulkan, its buffers are not bound, but passed as 8-byte scalars */
     const uint32_t *bindings; /* of each buffer, or NULL if they count from 0 */
     const char *macros;       /* on OpenCL: -D options, or NULL */

@@ -181,3 +181,37 @@ def test_a_random_kernel_agrees_with_numpy(seed, launch):
         out = launch(kernel, data, wanted, n, m, grid=(INSTANCES,))
         run_in_numpy(body.numpy, data=data, out=wanted, n=n, m=m, **writer.sizes)
         np.testing.assert_array_equal(out, wanted, f"n={n}, m={m}, {defines} in\n{source}")
+
+
+@pytest.mark.parametrize("size", [17, 40])
+def test_a_reduction_of_a_tile_that_leaves_threads_idle(launch, size):
+    """PoCL gave wrong sums for one size, and stored past the tile for the other."""
+    source = """void f(float *x) {
+        float *p[N, N] = x + (0 ... N)[:, newaxis] * N + 0 ... N, t[N, N] = *p;
+        *p = t - t[:, +][:, newaxis];
+    }"""
+    wanted = np.random.default_rng(size).integers(-9, 10, (2, size, size)).astype(np.float32)
+    got = launch(source, wanted, N=size)
+    wanted[0] -= wanted[0].sum(1, keepdims=True)
+    np.testing.assert_array_equal(got, wanted)
+
+
+def test_masked_stores_between_barriers_and_jumps(launch):
+    """PoCL made all lanes follow the first, in a branch next to a barrier or a jump."""
+    source = """void f(int *out, int n, int m) {
+        int i[32] = 0 ... 32, k = 0;
+        do {
+            *?(i < n)(out + i) = i + k;
+            *?(i < n)(out + 32 + i) = i;
+        } while (++k <= m);
+        if (m == 3) {
+            *?(i >= n)(out + 64 + i) = *(out + 63 - i);
+            return;
+        }
+        *?(i < n)(out + 64 + i) = 7;
+    }"""
+    i, wanted = np.arange(32), np.full((3, 32), -1, np.int32)
+    got = launch(source, wanted, 13, 3)
+    wanted[:2, :13] = i[:13] + 3, i[:13]
+    wanted[2, 13:] = wanted[1, ::-1][13:]
+    np.testing.assert_array_equal(got, wanted)

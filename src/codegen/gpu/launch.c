@@ -57,7 +57,6 @@ void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out) {
     for (int axis = 0; axis < 3; axis++) out->prototype.threads[axis] = g->local_size[axis];
     out->prototype.threads[0] += g->tma_pipeline ? WARP_GROUP : 0;
     out->prototype.subgroup_size = g->subgroup_size;
-    out->prototype.has_jumps = gpu_uses_op(g, KILN_OP_BREAK, KILN_OP_RETURN);
     out->prototype.takes_addresses = g->target->has_addresses;
 }
 

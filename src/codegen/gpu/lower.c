@@ -20,13 +20,22 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
     }
 }
 
+static bool is_for_pocl(const gpu_lowering *g) {
+    return g->dialect == &kiln_gpu_opencl && g->target->is_cpu;
+}
+
 /* PoCL 3 copies the code after a conditional barrier once for each edge that leaves it. If one of
  * those edges is a masked store's branch, all threads follow thread 0's. So there, a block with a
  * barrier also ends in one, which threads reach by the same edge. */
 static void close_block(gpu_lowering *g, int barriers_before) {
-    if (g->dialect == &kiln_gpu_opencl && g->target->is_cpu && g->w.barrier_count > barriers_before)
-        kiln_gpu_barrier(g);
+    if (is_for_pocl(g) && g->w.barrier_count > barriers_before) kiln_gpu_barrier(g);
     kiln_gpu_close(g);
+}
+
+/* For the same reason, a spacer keeps LLVM from merging a jump into a masked store's branch. */
+static void write_jump(gpu_lowering *g, kiln_op op) {
+    if (is_for_pocl(g)) GPU_LINE(g, "kiln_spacer();");
+    GPU_LINE(g, "%s;", op == KILN_OP_RETURN && g->tma_pipeline ? "goto done" : kiln_ops[op].name);
 }
 
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
@@ -95,9 +104,8 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
-    case KILN_OP_RETURN: GPU_LINE(g, g->tma_pipeline ? "goto done;" : "return;"); break;
     case KILN_OP_PRINT: break;
-    default: GPU_LINE(g, "%s;", kiln_ops[op].name); break;
+    default: write_jump(g, op); break;
     }
     if (g->notes[ref].wants_shared && g->status == KILN_OK) kiln_gpu_share(g, ref);
     return ref;

@@ -22,7 +22,14 @@ typedef uint4 u32x4;
 #define kiln_thread() \
     (get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2)))
 #define kiln_group() (get_group_id(0) + get_num_groups(0) * get_group_id(1))
+/* An instruction that no optimizer removes. PoCL 3 takes a branch that directly follows a barrier to
+ * be uniform, even a masked store's, so there a spacer keeps the two apart. */
+#define kiln_spacer() { volatile int spacer = 0; }
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define kiln_barrier() { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); kiln_spacer(); }
+#else
 #define kiln_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
 #define kiln_order_buffers()
 /* NVIDIA's mem_fence() reaches only the work group, and a lock needs the whole device. */
 #ifdef __NV_CL_C_VERSION

@@ -85,10 +85,7 @@ kiln_status kiln_cl_load(kiln_queue *handle, const kiln_text *source,
     kiln_cl_queue *queue = kiln_as_opencl(handle);
     KILN_TRY(kiln_cl_usable(queue));
     cl_program program = native->length ? from_binary(queue, native) : NULL;
-    /* PoCL 3 loses values at a barrier once LLVM has rearranged the jumps around it. */
-    const char *options = queue->is_cpu && prototype->has_jumps ? "-cl-opt-disable" : "";
-    if (!program)
-        KILN_TRY(kiln_cl_build(queue, source->chars, prototype->macros, options, &program));
+    if (!program) KILN_TRY(kiln_cl_build(queue, source->chars, prototype->macros, "", &program));
     /* PoCL has a cache of its own, and would compile a second time to give a binary. */
     if (!native->length && !queue->is_cpu) save_binary(program, native);
     cl_int result;
