@@ -122,23 +122,25 @@ static kiln_status specialize(launch *self) {
     return KILN_OK;
 }
 
+static kiln_span shared_memory(const launch *self, size_t i) {
+    if (!self->foreign) return kiln_shared_span(self->arguments[i].tensor);
+    return (kiln_span){(uintptr_t)self->foreign[i].memory, self->foreign[i].bytes};
+}
+
 /* Finds the read-only pointers that are the same tensor as a written one, or overlap its memory. */
 static void find_aliases(launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
-    size_t count = summary->parameter_count;
-    const kiln_tensor *tensors[KILN_MAX_PARAMS];
-    kiln_span spans[KILN_MAX_PARAMS];
-    for (size_t i = 0; i < count; i++) {
-        tensors[i] = kiln_trace_resolve(self->arguments[i].tensor);
-        spans[i] = tensors[i] ? kiln_shared_span(tensors[i]) : (kiln_span){0};
-        if (self->foreign && summary->parameters[i].is_pointer)
-            spans[i] = (kiln_span){(uintptr_t)self->foreign[i].memory, self->foreign[i].bytes};
-    }
-    for (size_t w = 0; w < count; w++)
-        for (size_t r = 0; r < count && summary->parameters[w].is_written; r++)
-            if (!summary->parameters[r].is_written && ((tensors[r] && tensors[r] == tensors[w]) ||
-                                                       kiln_spans_overlap(spans[r], spans[w])))
+    for (size_t w = 0; w < summary->parameter_count; w++) {
+        if (!summary->parameters[w].is_written) continue;
+        const kiln_tensor *written = kiln_trace_resolve(self->arguments[w].tensor);
+        kiln_span span = shared_memory(self, w);
+        for (size_t r = 0; r < summary->parameter_count; r++) {
+            if (!summary->parameters[r].is_pointer || summary->parameters[r].is_written) continue;
+            if ((written && written == kiln_trace_resolve(self->arguments[r].tensor)) ||
+                (span.bytes && kiln_spans_overlap(span, shared_memory(self, r))))
                 self->variant.is_aliased[r] = self->arguments[r].is_aliased = true;
+        }
+    }
 }
 
 static kiln_hash variant_key(const launch *self) {
@@ -148,7 +150,8 @@ static kiln_hash variant_key(const launch *self) {
     kiln_hash_word(&key, kiln_preferences_epoch());
     kiln_hash_bytes(&key, self->variant.tunables, summary->tunable_count * sizeof(int32_t));
     kiln_hash_bytes(&key, self->variant.multiples, summary->parameter_count * sizeof(uint32_t));
-    kiln_hash_bytes(&key, self->variant.is_aliased, summary->parameter_count);
+    for (size_t i = 0; i < summary->parameter_count; i++)
+        if (self->variant.is_aliased[i]) kiln_hash_word(&key, i);
     return key;
 }
 
