@@ -31,7 +31,7 @@ typedef struct bench {
     kiln_dtype dtype;
     kiln_precision precision;
     double seconds;
-    double peak_bandwidth, peak_flops[KILN_F64 + 1]; /* each measured on first need */
+    double peak_bandwidth, peak_flops[KILN_F8_E5M2 + 1]; /* each measured on first need */
     matmul_case *matmuls;
     size_t matmul_count, done;
     cli_progress progress;

@@ -120,13 +120,21 @@ static double typical_magnitude(const sample *chosen) {
 
 /* What a finite value that is too large for the type must have become. */
 static double overflow(double value, kiln_dtype dtype) {
-    double limit = dtype == KILN_F16 ? 65520 : dtype == KILN_F64 ? INFINITY : 0x1.fep127;
+    if (dtype == KILN_F8_E4M3FN) return fabs(value) > 448 ? copysign(448, value) : value;
+    double limit = dtype == KILN_F8_E5M2 ? 61440
+                   : dtype == KILN_F16   ? 65520
+                   : dtype == KILN_F64   ? INFINITY
+                                         : 0x1.fep127;
     return fabs(value) >= limit ? copysign(INFINITY, value) : value;
 }
 
 static cli_verdict judge(const sample *chosen, double relative, kiln_dtype dtype) {
     cli_verdict verdict = {.checked = chosen->count, .total = chosen->total};
-    double typical = typical_magnitude(chosen), underflow = dtype == KILN_F16 ? 0x1p-24 : 0x1p-126;
+    double typical = typical_magnitude(chosen);
+    double underflow = dtype == KILN_F8_E4M3FN ? 0x1p-9
+                       : dtype == KILN_F8_E5M2 ? 0x1p-16
+                       : dtype == KILN_F16     ? 0x1p-24
+                                               : 0x1p-126;
     for (int64_t i = 0; i < chosen->count; i++) {
         double got = chosen->got[i], wanted = chosen->wanted[i];
         double bound = relative * (fabs(wanted) + typical + chosen->sensitivity[i]) + underflow;

@@ -171,7 +171,9 @@ bool cli_get_dtype(const cli_call *call, const char *name, kiln_dtype *result) {
 
 bool cli_get_float_dtype(const cli_call *call, const char *name, kiln_dtype *result) {
     const char *value = cli_value(call, name);
-    return !value || (kiln_dtype_parse(value, result) == KILN_OK && *result >= KILN_F16) ||
+    return !value ||
+           (kiln_dtype_parse(value, result) == KILN_OK && *result >= KILN_F16 &&
+            *result <= KILN_F64) ||
            refuse(name, "f16, bf16, f32 or f64", value);
 }
 

@@ -19,7 +19,8 @@ typedef union element {
 } element;
 
 int cli_significand_bits(kiln_dtype dtype) {
-    static const int bits[] = {[KILN_F16] = 11, [KILN_BF16] = 8, [KILN_F32] = 24, [KILN_F64] = 53};
+    static const int bits[] = {[KILN_F16] = 11, [KILN_BF16] = 8,      [KILN_F32] = 24,
+                               [KILN_F64] = 53, [KILN_F8_E4M3FN] = 4, [KILN_F8_E5M2] = 3};
     return bits[dtype];
 }
 
@@ -39,6 +40,10 @@ double cli_element(kiln_dtype dtype, const void *data, size_t position) {
     case KILN_F32: return raw.f32;
     case KILN_BF16: return (element){.u32 = raw.u32 << 16}.f32;
     case KILN_F16: return decode_half(raw.u32);
+    case KILN_F8_E5M2: return decode_half(raw.u32 << 8);
+    case KILN_F8_E4M3FN: /* whose bias is lower by 8 */
+        if ((raw.u32 & 0x7f) == 0x7f) return NAN;
+        return 256 * decode_half((raw.u32 & 0x80) << 8 | (raw.u32 & 0x7f) << 7);
     case KILN_I8:
     case KILN_I16:
     case KILN_I32:

@@ -75,14 +75,16 @@ typedef enum kiln_dtype {
     KILN_F16,
     KILN_BF16,
     KILN_F32,
-    KILN_F64
+    KILN_F64,
+    KILN_F8_E4M3FN, /* up to 448, to which larger values and the infinities are rounded */
+    KILN_F8_E5M2    /* up to 57344, with infinities */
 } kiln_dtype;
 
 /* Bytes per element, or 0 if `dtype` is not a type. */
 KILN_API size_t kiln_dtype_size(kiln_dtype dtype);
 /* NumPy's name, such as "float32". */
 KILN_API const char *kiln_dtype_name(kiln_dtype dtype);
-/* Accepts NumPy's names and the short ones: "float32", "f32", "bf16", "u8". */
+/* Accepts NumPy's names and the short ones: "float32", "f32", "bf16", "f8e4m3", "u8". */
 KILN_API kiln_status kiln_dtype_parse(const char *name, kiln_dtype *dtype);
 
 #define KILN_MAX_RANK 32

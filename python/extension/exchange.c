@@ -109,8 +109,8 @@ typedef struct exported {
     Py_ssize_t shape[KILN_MAX_RANK], strides[KILN_MAX_RANK];
 } exported;
 
-/* The struct module's letters, which have none for bfloat16. */
-static char *const formats[KILN_F64 + 1] = {
+/* The struct module's letters, which have none for bfloat16 and float8. */
+static char *const formats[] = {
     [KILN_BOOL] = "?", [KILN_I8] = "b",  [KILN_I16] = "h", [KILN_I32] = "i",
     [KILN_I64] = "l",  [KILN_U8] = "B",  [KILN_U16] = "H", [KILN_U32] = "I",
     [KILN_U64] = "L",  [KILN_F16] = "e", [KILN_F32] = "f", [KILN_F64] = "d",
@@ -123,7 +123,9 @@ static const char *obstacle(kiln_tensor *tensor, int flags) {
     if (kiln_device_to_dlpack(kiln_tensor_device(tensor), &type, &id) != KILN_OK ||
         type != DLPACK_CPU)
         return "the tensor is not in the host's memory";
-    if (!formats[kiln_tensor_dtype(tensor)]) return "the buffer protocol has no bfloat16";
+    size_t dtype = (size_t)kiln_tensor_dtype(tensor);
+    if (dtype >= Py_ARRAY_LENGTH(formats) || !formats[dtype])
+        return "the buffer protocol has no bfloat16 or float8";
     if (flags & PyBUF_WRITABLE) return "a tensor's buffer is read-only; DLPack can write";
     if ((flags & PyBUF_F_CONTIGUOUS) == PyBUF_F_CONTIGUOUS && kiln_tensor_shape(tensor).rank > 1)
         return "a tensor's buffer is row-major";

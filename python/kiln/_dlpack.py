@@ -12,7 +12,7 @@ from kiln._errors import ArgumentError, ExchangeError
 if TYPE_CHECKING:
     from kiln._tensor import Tensor
 
-_VERSION = (1, 0)
+_VERSION = (1, 1)
 CPU = (1, 0)
 _CUDA_TYPES = (2, 13)  # device memory and managed memory
 _LEGACY_STREAM, _NO_STREAM = 1, -1
@@ -48,9 +48,10 @@ def export(
 
 def _borrow(source: Any, target: str | None, copy: bool | None) -> Tensor:
     """The producer's memory, or with `copy` a copy. It may not be on `target` yet."""
-    if isinstance(source, np.ndarray) and source.dtype.name == "bfloat16":
+    if isinstance(source, np.ndarray) and source.dtype.name in _dtypes.OF_ML_DTYPES:
         # NumPy does not export the types of ml_dtypes.
-        return _core.bitcast(_borrow(source.view(np.uint16), target, copy), _dtypes.bfloat16)
+        bits = _borrow(source.view(f"u{source.itemsize}"), target, copy)
+        return _core.bitcast(bits, _dtypes.BY_NAME[source.dtype.name])
     if hasattr(source, "__dlpack__"):
         own = source.__dlpack_device__()
         # Producers need only support moves to the CPU, so Kiln makes any other move itself.

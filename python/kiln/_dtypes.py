@@ -25,15 +25,15 @@ class DType:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """NumPy's own object for this type. That of bfloat16 comes from ml_dtypes."""
-        if self.name != "bfloat16":
+        """NumPy's own object for this type. Those of bfloat16 and float8 come from ml_dtypes."""
+        if self.name not in OF_ML_DTYPES:
             return np.dtype(self.name)
         try:
             import ml_dtypes
         except ImportError:
-            message = "NumPy needs the package ml_dtypes for bfloat16; or cast to float32 first"
+            message = f"NumPy needs the package ml_dtypes for {self.name}; or cast to float32 first"
             raise UnavailableError(message) from None
-        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
         return found
 
     __numpy_dtype__ = dtype
@@ -75,12 +75,19 @@ float16 = DType("float16", "f", 2)
 bfloat16 = DType("bfloat16", "f", 2)
 float32 = DType("float32", "f", 4)
 float64 = DType("float64", "f", 8)
+float8_e4m3fn = DType("float8_e4m3fn", "f", 1)
+float8_e5m2 = DType("float8_e5m2", "f", 1)
+
+OF_ML_DTYPES = frozenset(("bfloat16", "float8_e4m3fn", "float8_e5m2"))
+"""The names of the types that NumPy lacks."""
 
 BY_NAME = {value.name: value for value in list(globals().values()) if isinstance(value, DType)}
 
 # NumPy counts bytes in its short names, so "i8" and "u8" keep its meaning: 64 bits.
 _SHORT_NAMES = {
     "bf16": bfloat16,
+    "f8e4m3": float8_e4m3fn,
+    "f8e5m2": float8_e5m2,
     **{
         f"{t.kind}{8 * t.itemsize}": t
         for t in BY_NAME.values()

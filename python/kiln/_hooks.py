@@ -56,7 +56,7 @@ def operand(
         device = device or (None if data.__dlpack_device__() != _dlpack.CPU else _devices.device())
         tensor = _dlpack.from_dlpack(data, device=device, copy=True)
         return tensor if wanted is None else _core.astype(tensor, wanted)
-    if wanted is _dtypes.bfloat16:  # which NumPy may lack
+    if wanted is not None and wanted.name in _dtypes.OF_ML_DTYPES:
         return _core.astype(operand(data, device, operation), wanted)
     array = _host_array(data, None if wanted is None else wanted.dtype, operation)
     found = _dtypes.BY_NAME[array.dtype.name]

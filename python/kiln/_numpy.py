@@ -47,6 +47,8 @@ def to_array(tensor: Tensor) -> np.ndarray[Any, Any]:
 
 def to_plain_array(tensor: Tensor) -> np.ndarray[Any, Any]:
     """The values in one of NumPy's own types, which holds them exactly."""
+    if tensor.dtype.name.startswith("float8"):
+        return to_array(_core.astype(tensor, _dtypes.float32))
     if tensor.dtype is not _dtypes.bfloat16:
         return to_array(tensor)
     bits = to_array(_core.bitcast(tensor, _dtypes.uint16))

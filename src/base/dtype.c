@@ -10,13 +10,21 @@ static const struct {
     const char *name, *short_name;
     size_t size;
 } dtypes[KILN_DTYPE_COUNT] = {
-    [KILN_BOOL] = {"bool", "bool", 1},     [KILN_I8] = {"int8", "i8", 1},
-    [KILN_I16] = {"int16", "i16", 2},      [KILN_I32] = {"int32", "i32", 4},
-    [KILN_I64] = {"int64", "i64", 8},      [KILN_U8] = {"uint8", "u8", 1},
-    [KILN_U16] = {"uint16", "u16", 2},     [KILN_U32] = {"uint32", "u32", 4},
-    [KILN_U64] = {"uint64", "u64", 8},     [KILN_F16] = {"float16", "f16", 2},
-    [KILN_BF16] = {"bfloat16", "bf16", 2}, [KILN_F32] = {"float32", "f32", 4},
+    [KILN_BOOL] = {"bool", "bool", 1},
+    [KILN_I8] = {"int8", "i8", 1},
+    [KILN_I16] = {"int16", "i16", 2},
+    [KILN_I32] = {"int32", "i32", 4},
+    [KILN_I64] = {"int64", "i64", 8},
+    [KILN_U8] = {"uint8", "u8", 1},
+    [KILN_U16] = {"uint16", "u16", 2},
+    [KILN_U32] = {"uint32", "u32", 4},
+    [KILN_U64] = {"uint64", "u64", 8},
+    [KILN_F16] = {"float16", "f16", 2},
+    [KILN_BF16] = {"bfloat16", "bf16", 2},
+    [KILN_F32] = {"float32", "f32", 4},
     [KILN_F64] = {"float64", "f64", 8},
+    [KILN_F8_E4M3FN] = {"float8_e4m3fn", "f8e4m3", 1},
+    [KILN_F8_E5M2] = {"float8_e5m2", "f8e5m2", 1},
 };
 
 size_t kiln_dtype_size(kiln_dtype dtype) {
@@ -40,7 +48,7 @@ kiln_status kiln_dtype_parse(const char *name, kiln_dtype *dtype) {
     }
     return kiln_fail(KILN_E_TYPE,
                      "unknown data type '%s'; the types are bool, i8 to i64, u8 to u64, f16, bf16, "
-                     "f32 and f64",
+                     "f32, f64, f8e4m3 and f8e5m2",
                      name ? name : "");
 }
 
@@ -51,30 +59,38 @@ kiln_bits kiln_bits_wrap(kiln_dtype dtype, uint64_t bits) {
                                        : bits << spare >> spare;
 }
 
-/* The two half types differ only in how many bits their exponents have. */
-static int mantissa_bits(kiln_dtype half) { return half == KILN_F16 ? 10 : 7; }
-static int exponent_bias(kiln_dtype half) { return half == KILN_F16 ? 15 : 127; }
+/* The floats narrower than float32. The last two fields are magnitudes, as bits. */
+static const struct narrow_format {
+    int mantissa, bias;
+    kiln_bits sign, nan, overflow;
+} narrow_formats[KILN_DTYPE_COUNT] = {
+    [KILN_F16] = {10, 15, 0x8000, 0x7e00, 0x7c00},
+    [KILN_BF16] = {7, 127, 0x8000, 0x7fc0, 0x7f80},
+    [KILN_F8_E4M3FN] = {3, 7, 0x80, 0x7f, 0x7e},
+    [KILN_F8_E5M2] = {2, 15, 0x80, 0x7f, 0x7c},
+};
 
-static kiln_bits half_from_double(kiln_dtype half, double value) {
-    int mantissa = mantissa_bits(half), bias = exponent_bias(half);
-    kiln_bits sign = signbit(value) ? 0x8000 : 0, infinity = (kiln_bits)(2 * bias + 1) << mantissa;
-    if (isnan(value)) return sign | infinity | (kiln_bits)1 << (mantissa - 1);
-    if (isinf(value)) return sign | infinity;
-    int exponent = value == 0 ? 1 - bias : ilogb(value);
-    if (exponent < 1 - bias) exponent = 1 - bias;
+static kiln_bits narrow_from_double(kiln_dtype dtype, double value) {
+    struct narrow_format f = narrow_formats[dtype];
+    kiln_bits sign = signbit(value) ? f.sign : 0;
+    if (!isfinite(value)) return sign | (isnan(value) ? f.nan : f.overflow);
+    int exponent = value == 0 ? 1 - f.bias : ilogb(value);
+    if (exponent < 1 - f.bias) exponent = 1 - f.bias;
     /* The implicit leading bit, and any carry from rounding, overflow into the exponent field. */
-    kiln_bits bits = ((kiln_bits)(exponent + bias - 1) << mantissa) +
-                     (kiln_bits)rint(ldexp(fabs(value), mantissa - exponent));
-    return sign | (bits < infinity ? bits : infinity);
+    kiln_bits bits = ((kiln_bits)(exponent + f.bias - 1) << f.mantissa) +
+                     (kiln_bits)rint(ldexp(fabs(value), f.mantissa - exponent));
+    return sign | (bits < f.overflow ? bits : f.overflow);
 }
 
-static double half_to_double(kiln_dtype half, kiln_bits bits) {
-    int mantissa = mantissa_bits(half), bias = exponent_bias(half);
-    int field = (int)(bits & 0x7fff) >> mantissa, fraction = (int)bits & ((1 << mantissa) - 1);
-    double magnitude = field == 2 * bias + 1 ? (fraction ? NAN : INFINITY)
-                       : field == 0          ? ldexp(fraction, 1 - bias - mantissa)
-                                    : ldexp(fraction + (1 << mantissa), field - bias - mantissa);
-    return bits & 0x8000 ? -magnitude : magnitude;
+static double narrow_to_double(kiln_dtype dtype, kiln_bits bits) {
+    struct narrow_format f = narrow_formats[dtype];
+    kiln_bits size = bits & (f.sign - 1);
+    int field = (int)size >> f.mantissa, fraction = (int)size & ((1 << f.mantissa) - 1);
+    double magnitude = field ? ldexp(fraction + (1 << f.mantissa), field - f.bias - f.mantissa)
+                             : ldexp(fraction, 1 - f.bias - f.mantissa);
+    if (size == f.overflow && dtype != KILN_F8_E4M3FN) magnitude = INFINITY;
+    if (size > f.overflow) magnitude = NAN;
+    return bits & f.sign ? -magnitude : magnitude;
 }
 
 static kiln_bits float_bits(float value) { return kiln_bits_load(KILN_F32, &value); }
@@ -82,7 +98,7 @@ static kiln_bits float_bits(float value) { return kiln_bits_load(KILN_F32, &valu
 kiln_bits kiln_bits_from_double(kiln_dtype dtype, double value) {
     if (dtype == KILN_F64) return kiln_bits_load(KILN_F64, &value);
     if (dtype == KILN_F32) return float_bits((float)value);
-    if (kiln_dtype_is_half(dtype)) return half_from_double(dtype, value);
+    if (kiln_dtype_is_narrow(dtype)) return narrow_from_double(dtype, value);
     if (dtype == KILN_BOOL) return value != 0;
     if (isnan(value)) return 0;
     kiln_bits lowest = kiln_bits_lowest(dtype), highest = kiln_bits_highest(dtype);
@@ -102,7 +118,7 @@ double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits) {
         memcpy(&value, &bits, sizeof value);
         return value;
     }
-    if (kiln_dtype_is_half(dtype)) return half_to_double(dtype, bits);
+    if (kiln_dtype_is_narrow(dtype)) return narrow_to_double(dtype, bits);
     return kiln_dtype_is_signed(dtype) ? (double)(int64_t)bits : (double)bits;
 }
 
@@ -113,8 +129,8 @@ kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits) {
     if (to == KILN_BOOL) return bits != 0;
     if (kiln_dtype_is_integer(to)) return kiln_bits_wrap(to, bits);
     if (to == KILN_F64) return kiln_bits_from_double(to, kiln_bits_to_double(from, bits));
-    /* Straight to float32, since a double in between would round 64-bit integers twice. Half
-     * types go through float32, as they do on every device. */
+    /* Straight to float32, since a double in between would round 64-bit integers twice. Narrow
+     * floats go through float32, as they do on every device. */
     float value = kiln_dtype_is_signed(from) ? (float)(int64_t)bits : (float)bits;
     return kiln_bits_from_double(to, value);
 }

@@ -4,11 +4,18 @@
 
 #include <kiln/core.h>
 
-enum { KILN_DTYPE_COUNT = KILN_F64 + 1 };
+enum { KILN_DTYPE_COUNT = KILN_F8_E5M2 + 1 };
 
-static inline bool kiln_dtype_is_valid(kiln_dtype t) { return t >= KILN_BOOL && t <= KILN_F64; }
+static inline bool kiln_dtype_is_valid(kiln_dtype t) { return (unsigned)t < KILN_DTYPE_COUNT; }
 static inline bool kiln_dtype_is_float(kiln_dtype t) { return t >= KILN_F16; }
 static inline bool kiln_dtype_is_half(kiln_dtype t) { return t == KILN_F16 || t == KILN_BF16; }
+static inline bool kiln_dtype_is_float8(kiln_dtype t) {
+    return t == KILN_F8_E4M3FN || t == KILN_F8_E5M2;
+}
+/* A float that is held as its bits, and computed with in float32. */
+static inline bool kiln_dtype_is_narrow(kiln_dtype t) {
+    return kiln_dtype_is_half(t) || kiln_dtype_is_float8(t);
+}
 static inline bool kiln_dtype_is_signed(kiln_dtype t) { return t >= KILN_I8 && t <= KILN_I64; }
 static inline bool kiln_dtype_is_unsigned(kiln_dtype t) { return t >= KILN_U8 && t <= KILN_U64; }
 static inline bool kiln_dtype_is_integer(kiln_dtype t) { return t >= KILN_I8 && t <= KILN_U64; }
@@ -28,7 +35,8 @@ double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits);
 /* A cast. Floats convert as above, integers wrap, and any non-zero value becomes true. */
 kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits);
 
-/* The smallest and largest values of the type. For floats they are the infinities. */
+/* The smallest and largest values of the type. For floats they are the infinities, if it has any.
+ */
 kiln_bits kiln_bits_lowest(kiln_dtype dtype);
 kiln_bits kiln_bits_highest(kiln_dtype dtype);
 

@@ -18,6 +18,8 @@
 static uint8_t type_code(kiln_dtype dtype) {
     if (dtype == KILN_BOOL) return KILN_DL_BOOL;
     if (dtype == KILN_BF16) return KILN_DL_BFLOAT;
+    if (dtype == KILN_F8_E4M3FN) return KILN_DL_FLOAT8_E4M3FN;
+    if (dtype == KILN_F8_E5M2) return KILN_DL_FLOAT8_E5M2;
     if (kiln_dtype_is_float(dtype)) return KILN_DL_FLOAT;
     return kiln_dtype_is_signed(dtype) ? KILN_DL_INT : KILN_DL_UINT;
 }
@@ -70,7 +72,7 @@ typedef struct layout {
 } layout;
 
 static kiln_status read_dtype(const kiln_dl_tensor *from, kiln_dtype *dtype) {
-    for (*dtype = KILN_BOOL; *dtype <= KILN_F64; ++*dtype)
+    for (*dtype = KILN_BOOL; kiln_dtype_is_valid(*dtype); ++*dtype)
         if (from->code == type_code(*dtype) && from->bits == 8 * kiln_dtype_size(*dtype) &&
             from->lanes == 1)
             return KILN_OK;

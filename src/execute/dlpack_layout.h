@@ -1,13 +1,14 @@
-/* The memory layout of DLPack 1.0, declared from its specification so that Kiln builds without
+/* The memory layout of DLPack 1.1, declared from its specification so that Kiln builds without
  * dlpack.h. A test compares it with that header. */
 #ifndef KILN_EXECUTE_DLPACK_LAYOUT_H
 #define KILN_EXECUTE_DLPACK_LAYOUT_H
 
 #include <stdint.h>
 
-enum { KILN_DL_MAJOR = 1, KILN_DL_MINOR = 0 };
+enum { KILN_DL_MAJOR = 1, KILN_DL_MINOR = 1 };
 enum { KILN_DL_CPU = 1, KILN_DL_CUDA = 2, KILN_DL_CUDA_HOST = 3, KILN_DL_CUDA_MANAGED = 13 };
 enum { KILN_DL_INT = 0, KILN_DL_UINT = 1, KILN_DL_FLOAT = 2, KILN_DL_BFLOAT = 4, KILN_DL_BOOL = 6 };
+enum { KILN_DL_FLOAT8_E4M3FN = 10, KILN_DL_FLOAT8_E5M2 = 12 };
 enum { KILN_DL_READ_ONLY = 1, KILN_DL_IS_COPIED = 2 };
 
 typedef struct kiln_dl_tensor {

@@ -25,7 +25,7 @@ kiln_short_text kiln_export_identifier(const char *text) {
 const char *kiln_export_c_type(kiln_dtype dtype) {
     static const char *const types[] = {"uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t",
                                         "uint8_t",  "uint16_t", "uint32_t", "uint64_t", "uint16_t",
-                                        "uint16_t", "float",    "double"};
+                                        "uint16_t", "float",    "double",   "uint8_t",  "uint8_t"};
     return types[dtype];
 }
 

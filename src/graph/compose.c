@@ -42,7 +42,7 @@ kiln_tensor *kiln_cast(kiln_tensor *x, kiln_dtype dtype) {
 }
 
 kiln_tensor *kiln_widen(kiln_tensor *x) {
-    return kiln_dtype_is_half(kiln_tensor_dtype(x)) ? kiln_cast(x, KILN_F32) : x;
+    return kiln_dtype_is_narrow(kiln_tensor_dtype(x)) ? kiln_cast(x, KILN_F32) : x;
 }
 
 kiln_tensor *kiln_counted(const kiln_tensor *x, int axis) {

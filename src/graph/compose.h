@@ -21,7 +21,7 @@ kiln_tensor *kiln_map_number(kiln_op op, kiln_tensor *x, double value);
 kiln_tensor *kiln_map_int(kiln_op op, kiln_tensor *x, int64_t value);
 
 kiln_tensor *kiln_cast(kiln_tensor *x, kiln_dtype dtype);
-/* Half types become float32, so that an expression of several steps rounds once. */
+/* Narrow floats become float32, so that an expression of several steps rounds once. */
 kiln_tensor *kiln_widen(kiln_tensor *x);
 /* Each element's i32 coordinate along `axis`, with the device and shape of `x`. */
 kiln_tensor *kiln_counted(const kiln_tensor *x, int axis);
@@ -58,7 +58,7 @@ kiln_tensor *kiln_padded(kiln_tensor *x, const int64_t *before, const int64_t *a
 /* Without the axes in `mask`, which have size 1. */
 kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask);
 
-/* As kiln_graph_reduce(), but the mask may be empty, and half types give float32. */
+/* As kiln_graph_reduce(), but the mask may be empty, and narrow floats give float32. */
 kiln_tensor *kiln_reduce(kiln_op op, kiln_tensor *x, uint32_t mask);
 /* The vector `base`, with base[indices[i]] = values[i]. */
 kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,

@@ -105,9 +105,9 @@ kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *ba
         kiln_view_add_axis(&repeated, values->shape.dims[i], i, 1);
     }
     if (kiln_shape_check("scatter", &repeated.shape) != KILN_OK) return NULL;
-    kiln_dtype dtype = base->dtype == KILN_BOOL          ? KILN_I64
-                       : kiln_dtype_is_half(base->dtype) ? KILN_F32
-                                                         : base->dtype;
+    kiln_dtype dtype = base->dtype == KILN_BOOL            ? KILN_I64
+                       : kiln_dtype_is_narrow(base->dtype) ? KILN_F32
+                                                           : base->dtype;
     kiln_tensor *hits = hits_of(scatter, &repeated.shape, indices),
                 *old = kiln_cast(kiln_viewed(base, &target), dtype);
     kiln_op op = scatter->op ? scatter->op : KILN_OP_MAX;

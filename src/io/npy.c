@@ -11,11 +11,12 @@
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = 6, LENGTH_AT = 8, MOST_HEADER_BYTES = 1 << 20, DATA_ALIGNMENT = 64 };
 
-/* NumPy has no bfloat16, so ml_dtypes' arrays are saved as two-byte records. */
+/* The codes of bfloat16 and float8 are those that NumPy writes for the arrays of ml_dtypes. */
 static const char *const type_codes[] = {
-    [KILN_BOOL] = "b1", [KILN_I8] = "i1",   [KILN_I16] = "i2", [KILN_I32] = "i4", [KILN_I64] = "i8",
-    [KILN_U8] = "u1",   [KILN_U16] = "u2",  [KILN_U32] = "u4", [KILN_U64] = "u8", [KILN_F16] = "f2",
-    [KILN_F32] = "f4",  [KILN_BF16] = "V2", [KILN_F64] = "f8",
+    [KILN_BOOL] = "b1", [KILN_I8] = "i1",        [KILN_I16] = "i2",     [KILN_I32] = "i4",
+    [KILN_I64] = "i8",  [KILN_U8] = "u1",        [KILN_U16] = "u2",     [KILN_U32] = "u4",
+    [KILN_U64] = "u8",  [KILN_F16] = "f2",       [KILN_F32] = "f4",     [KILN_BF16] = "V2",
+    [KILN_F64] = "f8",  [KILN_F8_E4M3FN] = "V1", [KILN_F8_E5M2] = "f1",
 };
 
 typedef struct npy_header {

@@ -22,10 +22,14 @@ void kiln_safetensors_free(kiln_safetensors_header *header) {
 #define METADATA_KEY "__metadata__"
 
 static const char *const type_names[] = {
-    [KILN_BOOL] = "BOOL", [KILN_I8] = "I8",   [KILN_I16] = "I16", [KILN_I32] = "I32",
-    [KILN_I64] = "I64",   [KILN_U8] = "U8",   [KILN_U16] = "U16", [KILN_U32] = "U32",
-    [KILN_U64] = "U64",   [KILN_F16] = "F16", [KILN_F32] = "F32", [KILN_BF16] = "BF16",
-    [KILN_F64] = "F64",
+    [KILN_BOOL] = "BOOL",       [KILN_I8] = "I8",
+    [KILN_I16] = "I16",         [KILN_I32] = "I32",
+    [KILN_I64] = "I64",         [KILN_U8] = "U8",
+    [KILN_U16] = "U16",         [KILN_U32] = "U32",
+    [KILN_U64] = "U64",         [KILN_F16] = "F16",
+    [KILN_F32] = "F32",         [KILN_BF16] = "BF16",
+    [KILN_F64] = "F64",         [KILN_F8_E4M3FN] = "F8_E4M3",
+    [KILN_F8_E5M2] = "F8_E5M2",
 };
 
 static kiln_dtype find_type(const char *name) {

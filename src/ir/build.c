@@ -143,7 +143,7 @@ kiln_ref kiln_ir_apply(kiln_ir *ir, kiln_op op, kiln_dtype type, const kiln_ref 
     if (op != KILN_OP_CAST && op != KILN_OP_BITCAST)
         type = info->flags & KILN_COMPARES ? KILN_BOOL : from;
 
-    if (kiln_dtype_is_half(from) && !(info->flags & KILN_ON_HALVES))
+    if (kiln_dtype_is_narrow(from) && !(info->flags & KILN_ON_NARROW))
         return apply_in_wider_type(ir, op, type, KILN_F32, args);
     if (from == KILN_BOOL && !(info->flags & KILN_ON_BOOLS))
         return logic_for(op) ? kiln_ir_apply(ir, logic_for(op), type, args)

@@ -177,7 +177,7 @@ static bool next_lane(machine *m, kiln_axis_set axes) {
 }
 
 static kiln_bits combine(kiln_op op, kiln_dtype type, kiln_bits a, kiln_bits b) {
-    kiln_dtype wide = kiln_dtype_is_half(type) ? KILN_F32 : type == KILN_BOOL ? KILN_I32 : type;
+    kiln_dtype wide = kiln_dtype_is_narrow(type) ? KILN_F32 : type == KILN_BOOL ? KILN_I32 : type;
     kiln_bits operands[] = {kiln_bits_convert(wide, type, a), kiln_bits_convert(wide, type, b)};
     return kiln_bits_convert(type, wide, kiln_op_apply(op, wide, wide, operands));
 }

@@ -42,10 +42,10 @@ enum {
     KILN_ON_BOOLS = 1 << 7,
     KILN_ON_INTEGERS = 1 << 8,
     KILN_ON_FLOATS = 1 << 9,
-    KILN_ON_HALVES = 1 << 10,
+    KILN_ON_NARROW = 1 << 10,
     KILN_ON_NUMBERS = KILN_ON_INTEGERS | KILN_ON_FLOATS,
     KILN_ON_BITS = KILN_ON_INTEGERS | KILN_ON_BOOLS,
-    KILN_ON_ANY = KILN_ON_NUMBERS | KILN_ON_BOOLS | KILN_ON_HALVES
+    KILN_ON_ANY = KILN_ON_NUMBERS | KILN_ON_BOOLS | KILN_ON_NARROW
 };
 
 typedef struct kiln_op_info {
@@ -143,7 +143,7 @@ kiln_ref kiln_ir_scalar(kiln_ir *ir, const char *name, kiln_dtype type, uint32_t
 /* Copies the string, and gives its position for a `print`. */
 int kiln_ir_string(kiln_ir *ir, const char *string);
 
-/* Expressions. These builders fold constants and simplify. Arithmetic on half types is done in
+/* Expressions. These builders fold constants and simplify. Arithmetic on narrow floats is done in
  * float32 and rounded back, and that on bools becomes logic, as in NumPy: add and max are `or`. */
 kiln_ref kiln_ir_const(kiln_ir *ir, kiln_dtype type, kiln_bits bits);
 kiln_ref kiln_ir_int(kiln_ir *ir, kiln_dtype type, int64_t value); /* converted to `type` */

@@ -44,10 +44,10 @@ static bool is_index(kiln_dtype type) { return type == KILN_I32 || type == KILN_
 static bool is_within(kiln_axis_set some, kiln_axis_set all) { return !(some & ~all); }
 
 static bool accepts(kiln_op op, kiln_dtype type) {
-    return kiln_ops[op].flags & (type == KILN_BOOL           ? KILN_ON_BOOLS
-                                 : kiln_dtype_is_half(type)  ? KILN_ON_HALVES
-                                 : kiln_dtype_is_float(type) ? KILN_ON_FLOATS
-                                                             : KILN_ON_INTEGERS);
+    return kiln_ops[op].flags & (type == KILN_BOOL            ? KILN_ON_BOOLS
+                                 : kiln_dtype_is_narrow(type) ? KILN_ON_NARROW
+                                 : kiln_dtype_is_float(type)  ? KILN_ON_FLOATS
+                                                              : KILN_ON_INTEGERS);
 }
 
 static const char *check_operands(const kiln_ir *ir, kiln_ref ref) {

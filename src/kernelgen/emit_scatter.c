@@ -103,7 +103,7 @@ static void emit_sorted(kiln_emitter *e, kiln_ref count) {
                 store->mask);
     kiln_ref buffer = kiln_emit_buffer(e, 0), index = kiln_emit_index(e, store->index);
     kiln_dtype type = e->expression->operands[0].dtype,
-               wide = kiln_dtype_is_half(type) ? KILN_F32 : type;
+               wide = kiln_dtype_is_narrow(type) ? KILN_F32 : type;
     kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {in_any_lane(ir, starts, axis)}});
     kiln_ref first = kiln_ir_cast(ir, wide, kiln_emit_term(e, store->value));
     first =

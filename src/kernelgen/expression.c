@@ -147,9 +147,9 @@ kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype
         kiln_bits_to_double(dtype, exponent->value) == 2)
         return kiln_term_apply(expression, KILN_OP_MUL, dtype, a, a, 0);
     if (op == KILN_OP_CAST && expression->terms[a].dtype == dtype) return a;
-    if (op == KILN_OP_CAST && kiln_widened_half(expression, a) &&
-        expression->terms[kiln_widened_half(expression, a)].dtype == dtype)
-        return kiln_widened_half(expression, a);
+    if (op == KILN_OP_CAST && kiln_widened_narrow(expression, a) &&
+        expression->terms[kiln_widened_narrow(expression, a)].dtype == dtype)
+        return kiln_widened_narrow(expression, a);
     return kiln_expression_add(expression,
                                (kiln_term){KILN_TERM_APPLY, op, dtype, .args = {a, b, c}});
 }
@@ -239,11 +239,11 @@ void kiln_usage_free(kiln_usage *usage) {
     *usage = (kiln_usage){0};
 }
 
-kiln_term_id kiln_widened_half(const kiln_expression *expression, kiln_term_id id) {
+kiln_term_id kiln_widened_narrow(const kiln_expression *expression, kiln_term_id id) {
     const kiln_term *term = &expression->terms[id];
     bool widens = term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST &&
                   term->dtype == KILN_F32 &&
-                  kiln_dtype_is_half(expression->terms[term->args[0]].dtype);
+                  kiln_dtype_is_narrow(expression->terms[term->args[0]].dtype);
     return widens ? term->args[0] : 0;
 }
 

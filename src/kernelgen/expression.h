@@ -110,8 +110,8 @@ kiln_term_id kiln_term_load(kiln_expression *expression, int operand, kiln_index
                             kiln_term_id mask);
 kiln_term_id kiln_term_apply(kiln_expression *expression, kiln_op op, kiln_dtype dtype,
                              kiln_term_id a, kiln_term_id b, kiln_term_id c);
-/* The half-type value that the term widens to float32, or 0. */
-kiln_term_id kiln_widened_half(const kiln_expression *expression, kiln_term_id term);
+/* The narrow float that the term widens to float32, or 0. */
+kiln_term_id kiln_widened_narrow(const kiln_expression *expression, kiln_term_id term);
 kiln_term_id kiln_term_both(kiln_expression *expression, kiln_term_id mask, kiln_term_id other);
 /* `mask`, and that the index is from 0 to below `size`, without the tests that cannot fail. If it
  * `keeps_upper`, that test stays, so that other sizes give the same kernel. */

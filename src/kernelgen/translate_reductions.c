@@ -93,11 +93,11 @@ static void enter_source(kiln_translation *self, const kiln_operation *source, i
 }
 
 static kiln_term_id unwidened(const kiln_expression *expression, kiln_term_id term) {
-    kiln_term_id half = kiln_widened_half(expression, term);
-    return half ? half : term;
+    kiln_term_id narrow = kiln_widened_narrow(expression, term);
+    return narrow ? narrow : term;
 }
 
-/* Fills in what the reduction reduces. Factors of one half type stay so, for the tensor cores. */
+/* Fills in what the reduction reduces. Factors of one narrow type stay so, for the tensor cores. */
 static void find_body(kiln_translation *self, int item, const kiln_coordinates *element,
                       kiln_term_id mask, kiln_term *sum) {
     kiln_expression *expression = self->expression;
@@ -249,6 +249,9 @@ kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coor
     self->in_logits = false;
     self->loops |= width;
     term.args[1] = operand_at(self, item, 1, own, self->k_position, own.at[last]);
+    /* The weights are rounded to the type of the values, for which float8 is too coarse. */
+    if (kiln_dtype_is_float8(expression->terms[term.args[1]].dtype))
+        term.args[1] = kiln_term_apply(expression, KILN_OP_CAST, KILN_F16, term.args[1], 0, 0);
     self->loops = 0;
     self->concat = concat;
     kiln_term_id attention = kiln_expression_add(expression, term);

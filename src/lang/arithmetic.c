@@ -15,11 +15,13 @@ static kiln_dtype promoted(kiln_dtype dtype) {
     return kiln_dtype_is_float(dtype) || kiln_dtype_size(dtype) >= 4 ? dtype : KILN_I32;
 }
 
-/* C's usual arithmetic conversions. Two different half types meet in float. */
+/* C's usual arithmetic conversions. Two different narrow floats meet in float. */
 kiln_dtype kiln_lang_common_type(const lang_tile *x, const lang_tile *y) {
     kiln_dtype a = x->is_weak && !y->is_weak ? KILN_F32 : promoted(x->dtype);
     kiln_dtype b = y->is_weak && !x->is_weak ? KILN_F32 : promoted(y->dtype);
-    if (a != b && kiln_dtype_is_half(a) && kiln_dtype_is_half(b)) return KILN_F32;
+    if (a != b && kiln_dtype_is_narrow(a) && kiln_dtype_is_narrow(b)) return KILN_F32;
+    if (kiln_dtype_is_float(a) && kiln_dtype_is_float(b))
+        return kiln_dtype_size(a) > kiln_dtype_size(b) ? a : b;
     if (kiln_dtype_is_float(a) || kiln_dtype_is_float(b) ||
         kiln_dtype_size(a) == kiln_dtype_size(b))
         return a > b ? a : b;
@@ -110,12 +112,12 @@ lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, la
     return result;
 }
 
-/* Whether the other operand's half type holds a constant exactly. Then `mask ? *p : 0` keeps that
- * type, and folds into one masked load. */
+/* Whether the other operand's narrow float holds a constant exactly. Then `mask ? *p : 0` keeps
+ * that type, and folds into one masked load. */
 static bool fits(const lang_builder *b, const lang_tile *constant, const lang_tile *other) {
     const kiln_inst *inst = &b->ir->insts[constant->ref];
     if (inst->op != KILN_OP_CONST || other->is_weak || kiln_ir_is_const(b->ir, other->ref) ||
-        !kiln_dtype_is_half(other->dtype))
+        !kiln_dtype_is_narrow(other->dtype))
         return false;
     kiln_bits narrow = kiln_bits_convert(other->dtype, inst->type, inst->imm);
     return kiln_bits_convert(inst->type, other->dtype, narrow) == inst->imm;

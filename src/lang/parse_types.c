@@ -14,7 +14,8 @@ static const char *const type_names[KILN_DTYPE_COUNT] = {
     [KILN_U16] = " uint16 uint16_t ",     [KILN_U32] = " uint uint32 uint32_t ",
     [KILN_U64] = " uint64 uint64_t ",     [KILN_F16] = " half float16 fp16 ",
     [KILN_BF16] = " bfloat16 ",           [KILN_F32] = " float float32 fp32 ",
-    [KILN_F64] = " double float64 fp64 "};
+    [KILN_F64] = " double float64 fp64 ", [KILN_F8_E4M3FN] = " float8_e4m3fn ",
+    [KILN_F8_E5M2] = " float8_e5m2 "};
 
 static const char qualifiers[] = " const tunable static inline volatile __global__ __device__ "
                                  "__constant__ restrict __restrict__ "
@@ -24,7 +25,7 @@ static const char keywords[] =
     " if else for while do break continue return newaxis sizeof bitcast ";
 
 static kiln_dtype named_type(const lang_token *token) {
-    kiln_dtype dtype = KILN_F64;
+    kiln_dtype dtype = KILN_F8_E5M2;
     while (dtype >= KILN_BOOL && !kiln_lang_is_among(token, type_names[dtype])) dtype--;
     return dtype;
 }

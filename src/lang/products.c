@@ -37,7 +37,7 @@ static lang_tile check(lang_builder *b, product *p) {
             kiln_lang_describe(b, x), kiln_lang_describe(b, y));
     kiln_dtype common = kiln_lang_common_type(x, y),
                operands = x->dtype == y->dtype ? x->dtype : common;
-    lang_tile result = {.dtype = kiln_dtype_is_half(common) ? KILN_F32 : common};
+    lang_tile result = {.dtype = kiln_dtype_is_narrow(common) ? KILN_F32 : common};
     if (kiln_dtype_is_unsigned(common)) operands = result.dtype = common - (KILN_U8 - KILN_I8);
     if (operands == KILN_BOOL) operands = common;
     p->left = kiln_lang_cast(b, p->at, p->left, operands);

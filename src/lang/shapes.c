@@ -45,7 +45,7 @@ lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, la
     int which = (int)(position < 0 ? position + tile.rank : position);
     kiln_dtype given = tile.dtype;
     tile = kiln_lang_cast(
-        b, at, tile, kiln_dtype_is_half(given) ? KILN_F32 : kiln_lang_common_type(&tile, &tile));
+        b, at, tile, kiln_dtype_is_narrow(given) ? KILN_F32 : kiln_lang_common_type(&tile, &tile));
     lang_tile total = tile;
     remove_position(&total, which);
     if (tile.sizes[which] > 1) {

@@ -7,19 +7,19 @@ static kiln_tensor *simple(const char *operation, kiln_type_rule rule, kiln_op o
                            kiln_tensor *b) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *operands[] = {a, b};
-    kiln_align_operands(operation, rule, operands, 2);
-    return kiln_finish(scope, kiln_graph_map(op, KILN_AUTO, operands));
+    kiln_dtype dtype = kiln_align_operands(operation, rule, operands, 2);
+    return kiln_finish(scope, kiln_cast(kiln_graph_map(op, KILN_AUTO, operands), dtype));
 }
 
-/* The formula never sees a half type. */
+/* The formula never sees a narrow float. */
 static kiln_tensor *composed(const char *operation, kiln_type_rule rule,
                              kiln_tensor *(*formula)(kiln_tensor *, kiln_tensor *), kiln_tensor *a,
                              kiln_tensor *b) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *operands[] = {a, b};
-    kiln_align_operands(operation, rule, operands, 2);
+    kiln_dtype dtype = kiln_align_operands(operation, rule, operands, 2);
     kiln_tensor *result = formula(kiln_widen(operands[0]), kiln_widen(operands[1]));
-    return kiln_finish(scope, kiln_cast(result, kiln_tensor_dtype(operands[0])));
+    return kiln_finish(scope, kiln_cast(result, dtype));
 }
 
 static bool is_float(const kiln_tensor *x) { return kiln_dtype_is_float(kiln_tensor_dtype(x)); }
@@ -114,12 +114,12 @@ static kiln_tensor *power(kiln_tensor *base, kiln_tensor *exponent, double known
 kiln_tensor *kiln_pow(kiln_tensor *a, kiln_tensor *b) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *operands[] = {a, b};
-    kiln_align_operands("pow", KILN_RULE_NUMBERS, operands, 2);
+    kiln_dtype dtype = kiln_align_operands("pow", KILN_RULE_NUMBERS, operands, 2);
     double known = kiln_is_scalar(b) ? kiln_scalar_value(b) : NAN;
     if (known < 0 && kiln_dtype_is_integer(kiln_tensor_dtype(operands[0])))
         operands[0] = KILN_REFUSE(
             KILN_E_ARGUMENT, "pow: integers cannot be raised to the negative power %.0f", known);
-    return kiln_finish_distinct(scope, power(operands[0], operands[1], known), a);
+    return kiln_finish_distinct(scope, kiln_cast(power(operands[0], operands[1], known), dtype), a);
 }
 
 kiln_tensor *kiln_add(kiln_tensor *a, kiln_tensor *b) {

@@ -25,7 +25,7 @@ static kiln_tensor *compared(const char *operation, kiln_op op, kiln_tensor *a, 
     kiln_tensor *operands[] = {a, b};
     kiln_extent extent;
     if (kiln_common_extent(operation, operands, 2, &extent)) return NULL;
-    kiln_dtype dtype = kiln_result_type(operands, 2);
+    kiln_dtype dtype = kiln_compute_type(kiln_result_type(operands, 2), operands, 2);
     kiln_tensor *left = operands[swapped], *right = operands[!swapped];
     int order = kiln_scalar_beyond(left, dtype) - kiln_scalar_beyond(right, dtype);
     if (order)
@@ -107,5 +107,5 @@ kiln_tensor *kiln_clip(kiln_tensor *x, kiln_tensor *low, kiln_tensor *high) {
         operands[2] = kiln_scalar_uint(kiln_bits_highest(dtype));
     kiln_align_operands("clip", KILN_RULE_ANY, operands, 3);
     kiln_tensor *raised = kiln_map2(KILN_OP_MAX, operands[0], operands[1]);
-    return kiln_finish(scope, kiln_map2(KILN_OP_MIN, raised, operands[2]));
+    return kiln_finish(scope, kiln_cast(kiln_map2(KILN_OP_MIN, raised, operands[2]), dtype));
 }

@@ -115,7 +115,7 @@ static kiln_tensor *progression(kiln_device *device, kiln_dtype dtype, int64_t c
     kiln_tensor *values = NULL;
     if (kiln_dtype_is_float(dtype)) {
         double start = kiln_bits_to_double(dtype, first);
-        values = counting(device, kiln_dtype_is_half(dtype) ? KILN_F32 : dtype, count);
+        values = counting(device, kiln_dtype_is_narrow(dtype) ? KILN_F32 : dtype, count);
         values = kiln_map_number(KILN_OP_MUL, values, kiln_bits_to_double(dtype, second) - start);
         values = kiln_map_number(KILN_OP_ADD, values, start);
     } else {

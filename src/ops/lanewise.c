@@ -43,11 +43,18 @@ static kiln_dtype working_type(kiln_type_rule rule, kiln_tensor *const *operands
     }
 }
 
+kiln_dtype kiln_compute_type(kiln_dtype dtype, kiln_tensor *const *operands, int count) {
+    for (int i = 0; i < count && kiln_dtype_is_float8(dtype); i++)
+        if (kiln_is_scalar(operands[i])) return KILN_F32;
+    return dtype;
+}
+
 static kiln_status align(const char *operation, kiln_type_rule rule, kiln_tensor **operands,
-                         int count) {
+                         int count, kiln_dtype *result) {
     kiln_extent extent;
     KILN_TRY(kiln_common_extent(operation, operands, count, &extent));
-    kiln_dtype dtype = working_type(rule, operands, count);
+    *result = working_type(rule, operands, count);
+    kiln_dtype dtype = kiln_compute_type(*result, operands, count);
     if (dtype == KILN_AUTO)
         return kiln_fail(KILN_E_TYPE, "%s: not defined for %s%s%s", operation,
                          kiln_dtype_name(kiln_tensor_dtype(operands[0])), count > 1 ? " and " : "",
@@ -59,8 +66,10 @@ static kiln_status align(const char *operation, kiln_type_rule rule, kiln_tensor
     return KILN_OK;
 }
 
-void kiln_align_operands(const char *operation, kiln_type_rule rule, kiln_tensor **operands,
-                         int count) {
-    if (align(operation, rule, operands, count) == KILN_OK) return;
+kiln_dtype kiln_align_operands(const char *operation, kiln_type_rule rule, kiln_tensor **operands,
+                               int count) {
+    kiln_dtype result = KILN_AUTO;
+    if (align(operation, rule, operands, count, &result) == KILN_OK) return result;
     for (int i = 0; i < count; i++) operands[i] = NULL;
+    return KILN_AUTO;
 }

@@ -25,8 +25,13 @@ typedef struct kiln_extent {
 kiln_status kiln_common_extent(const char *operation, kiln_tensor *const *operands, int count,
                                kiln_extent *extent);
 
-/* Replaces the operands with ones that kiln_graph_map() accepts, or all with NULL on failure. */
-void kiln_align_operands(const char *operation, kiln_type_rule rule, kiln_tensor **operands,
-                         int count);
+/* The type to compute in, for a result of `dtype`. A float8 is too coarse to hold a scalar such as
+ * a scale, so beside one it is float32. */
+kiln_dtype kiln_compute_type(kiln_dtype dtype, kiln_tensor *const *operands, int count);
+
+/* Replaces the operands with ones that kiln_graph_map() accepts, or all with NULL on failure. Gives
+ * the type of the result, which may be narrower than theirs. */
+kiln_dtype kiln_align_operands(const char *operation, kiln_type_rule rule, kiln_tensor **operands,
+                               int count);
 
 #endif

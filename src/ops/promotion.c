@@ -12,11 +12,17 @@ kiln_dtype kiln_float_type_for(kiln_dtype dtype) {
     return size == 1 ? KILN_F16 : size == 2 ? KILN_F32 : KILN_F64;
 }
 
-/* Relies on the order of kiln_dtype: bool, signed, unsigned and float, each from narrow to wide. */
+/* Relies on the order of kiln_dtype: bool, signed, unsigned and float, each from narrow to wide,
+ * and then float8. */
 kiln_dtype kiln_promote_types(kiln_dtype a, kiln_dtype b) {
     if (!kiln_dtype_is_valid(a) || !kiln_dtype_is_valid(b)) return KILN_AUTO;
     kiln_dtype low = a < b ? a : b, high = wider(a, b);
     if (low == high || low == KILN_BOOL) return high;
+    /* Either half type holds every float8. */
+    if (kiln_dtype_is_float8(high))
+        return kiln_dtype_is_half(low)
+                   ? low
+                   : kiln_promote_types(kiln_dtype_is_float8(low) ? KILN_F16 : low, KILN_F16);
     if (kiln_dtype_is_float(high)) {
         if (kiln_dtype_size(low) == 1) return high;
         return wider(wider(kiln_float_type_for(low), high), KILN_F32);

@@ -19,7 +19,8 @@ static kiln_dtype working_type(kiln_dtype dtype) { return dtype == KILN_F64 ? KI
 /* In [0, 1), with only as many bits as the type's significand, so that none rounds up to 1. */
 static kiln_tensor *uniform(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape) {
     static const int digits[KILN_DTYPE_COUNT] = {
-        [KILN_F16] = 11, [KILN_BF16] = 8, [KILN_F32] = 24, [KILN_F64] = 53};
+        [KILN_F16] = 11, [KILN_BF16] = 8,      [KILN_F32] = 24,
+        [KILN_F64] = 53, [KILN_F8_E4M3FN] = 4, [KILN_F8_E5M2] = 3};
     bool wide = dtype == KILN_F64;
     kiln_tensor *bits =
         kiln_graph_random(device, wide ? KILN_U64 : KILN_U32, shape, kiln_random_draw());

@@ -57,17 +57,17 @@ static kiln_tensor *is_nan(kiln_tensor *x) {
 
 static kiln_tensor *is_infinite(kiln_tensor *x) {
     if (!is_float(x)) return truth_like(x, false);
-    return kiln_map_number(KILN_OP_EQ, kiln_map1(KILN_OP_ABS, x), INFINITY);
+    return kiln_map_number(KILN_OP_EQ, kiln_map1(KILN_OP_ABS, kiln_widen(x)), INFINITY);
 }
 
 static kiln_tensor *is_finite(kiln_tensor *x) {
     if (!is_float(x)) return truth_like(x, true);
-    return kiln_map_number(KILN_OP_LT, kiln_map1(KILN_OP_ABS, x), INFINITY);
+    return kiln_map_number(KILN_OP_LT, kiln_map1(KILN_OP_ABS, kiln_widen(x)), INFINITY);
 }
 
 static kiln_tensor *sign_bit(kiln_tensor *x) {
     size_t size = kiln_dtype_size(kiln_tensor_dtype(x));
-    if (is_float(x)) x = kiln_bitcast(x, size == 2 ? KILN_I16 : size == 4 ? KILN_I32 : KILN_I64);
+    if (is_float(x)) x = kiln_bitcast(x, KILN_I8 + __builtin_ctzll(size));
     return kiln_map_int(KILN_OP_LT, x, 0);
 }
 

@@ -180,6 +180,7 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
         return kiln_fail(KILN_E_ARGUMENT, "peak_flops: expected one device, not %.200s",
                          device->name);
     if (device->target.language == KILN_LANGUAGE_IR) return interpreted_flops(device, flops);
+    if (kiln_dtype_is_float8(dtype)) dtype = KILN_F16;
     if (dtype == KILN_F32 && precision == KILN_PRECISION_SPLIT &&
         device->target.matrix_units & KILN_MATRIX_MMA) {
         enum { PRODUCTS = 6 };

@@ -121,7 +121,7 @@ static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement)
     for (int k = 0; k < w.scatter.index_count; k++) targets *= own->dims[w.scatter.axes[k]];
     /* Half types would round after every write. */
     bool needs_runs =
-        kiln_dtype_is_half(own->dtype) && (own->op == KILN_OP_ADD || own->op == KILN_OP_MUL);
+        kiln_dtype_is_narrow(own->dtype) && (own->op == KILN_OP_ADD || own->op == KILN_OP_MUL);
     bool is_too_slow = kiln_target_is_gpu(target) && count > MOST_SEQUENTIAL_ON_GPU;
     if (w.scatter.order != KILN_SCATTER_SEQUENTIAL || !(needs_runs || is_too_slow) ||
         !kiln_can_sort(count, targets))

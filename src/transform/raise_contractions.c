@@ -7,7 +7,7 @@ enum { LONGEST_CHAIN = 32 };
 static bool widens_half(const kiln_dag *dag, int item) {
     return kiln_item_is_map(dag, item, KILN_OP_CAST) &&
            kiln_item_operation(dag, item)->dtype == KILN_F32 &&
-           kiln_dtype_is_half(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
+           kiln_dtype_is_narrow(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
 }
 
 static bool raise_contraction(kiln_rewriter *r, int item, kiln_tensor **contraction) {

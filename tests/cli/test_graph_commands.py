@@ -32,6 +32,12 @@ def test_a_named_input_overrides_the_folder(program, tiny_inputs):
     assert_array_equal(np.load("out.npy"), expected, strict=True)
 
 
+def test_a_graph_may_declare_float8(program):
+    Path("small.json").write_text(TINY.read_text().replace("float32", "float8_e4m3fn"))
+    report = program.report("run", "small.json", "--random", "--check", "--device=interp")
+    assert report["dtype"] == "float8_e4m3fn"
+
+
 def test_a_file_overrides_a_constant(program):
     np.save("x.npy", np.full((1, 1, 1, 128, 4, 1, 1, 1, 1), 2, "f4"))
     np.save("bias.npy", np.zeros(512, "f4"))

@@ -104,12 +104,12 @@ static const char *as_integer(kiln_dtype type, const char *value, kiln_dtype sto
 }
 
 KILN_TEST(conversions_round_wrap_and_saturate) {
-    for (kiln_dtype from = KILN_BOOL; from <= KILN_F64; from++)
+    for (kiln_dtype from = KILN_BOOL; from <= KILN_F8_E5M2; from++)
         for (size_t widest = 4; widest <= 8; widest += 4) {
             kiln_dtype stored = widest == 4 ? KILN_U32 : KILN_U64;
             const char *expressions[KILN_DTYPE_COUNT];
             int count = 0;
-            for (kiln_dtype to = KILN_BOOL; to <= KILN_F64; to++)
+            for (kiln_dtype to = KILN_BOOL; to <= KILN_F8_E5M2; to++)
                 if (to != from && (kiln_dtype_size(to) == 8) == (widest == 8))
                     expressions[count++] = as_integer(
                         to, kiln_test_format("cast.%s(%%a)", kiln_dtype_short_name(to)), stored);

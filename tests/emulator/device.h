@@ -27,6 +27,8 @@ typedef float f32;
 typedef double f64;
 typedef u16 f16;
 typedef u16 bf16;
+typedef u8 f8e4m3;
+typedef u8 f8e5m2;
 struct alignas(8) u32x2 {
     u32 x, y;
 };
@@ -125,6 +127,16 @@ KILN_INLINE u32 kiln_pack_f16(f32 low, f32 high) {
 }
 KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
     return emulated_narrow(EMULATED_bf16, low) | emulated_narrow(EMULATED_bf16, high) << 16;
+}
+#define KILN_HAS_FLOAT8_INSTRUCTIONS
+KILN_INLINE u32 kiln_saturate_e4m3(f32 low, f32 high) {
+    return emulated_narrow(EMULATED_f8e4m3, low) | emulated_narrow(EMULATED_f8e4m3, high) << 8;
+}
+KILN_INLINE u32 kiln_saturate_e5m2(f32 low, f32 high) {
+    return emulated_narrow(EMULATED_f8e5m2, low) | emulated_narrow(EMULATED_f8e5m2, high) << 8;
+}
+KILN_INLINE f16 kiln_e4m3_to_f16(f8e4m3 value) {
+    return emulated_narrow(EMULATED_f16, emulated_widen(EMULATED_f8e4m3, value));
 }
 KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }

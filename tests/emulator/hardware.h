@@ -7,7 +7,13 @@ typedef struct emulated_vector {
     unsigned x, y, z;
 } emulated_vector;
 
-typedef enum emulated_type { EMULATED_f16, EMULATED_bf16, EMULATED_tf32 } emulated_type;
+typedef enum emulated_type {
+    EMULATED_f16,
+    EMULATED_bf16,
+    EMULATED_tf32,
+    EMULATED_f8e4m3,
+    EMULATED_f8e5m2
+} emulated_type;
 
 extern emulated_vector threadIdx, blockIdx, blockDim, gridDim;
 extern unsigned char kiln_shared[];

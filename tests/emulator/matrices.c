@@ -9,14 +9,20 @@
 
 enum { MOST_K = 16, MOST_N = 256, TF32_DROPS = 0x1fff };
 
+static const kiln_dtype dtypes[] = {[EMULATED_f16] = KILN_F16,
+                                    [EMULATED_bf16] = KILN_BF16,
+                                    [EMULATED_f8e4m3] = KILN_F8_E4M3FN,
+                                    [EMULATED_f8e5m2] = KILN_F8_E5M2};
+
 double emulated_widen(emulated_type type, unsigned bits) {
     if (type == EMULATED_tf32) return kiln_bits_to_double(KILN_F32, bits & ~TF32_DROPS);
-    return kiln_bits_to_double(type == EMULATED_f16 ? KILN_F16 : KILN_BF16, bits & 0xffff);
+    return kiln_bits_to_double(dtypes[type], kiln_bits_wrap(dtypes[type], bits));
 }
 
 unsigned emulated_narrow(emulated_type type, double value) {
-    if (type != EMULATED_tf32)
-        return kiln_bits_from_double(type == EMULATED_f16 ? KILN_F16 : KILN_BF16, value);
+    if (kiln_dtype_is_float8(dtypes[type])) /* as cvt.satfinite */
+        value = isnan(value) ? NAN : fmin(fmax(value, -57344), 57344);
+    if (type != EMULATED_tf32) return kiln_bits_from_double(dtypes[type], value);
     unsigned bits = kiln_bits_from_double(KILN_F32, value);
     return (isfinite(value) ? bits + TF32_DROPS / 2 + 1 : bits) & ~TF32_DROPS;
 }

@@ -3,6 +3,7 @@
 import ctypes
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -73,6 +74,16 @@ def test_a_jit_function_with_weights_and_every_kind_of_output(compiler, tmp_path
     assert exported(np.array([9, 0, 0]), wide, *outputs) == -3
     exported.weights[9] ^= 1
     assert exported(rows, wide, *outputs) == -1
+
+
+def test_float8_is_passed_as_its_bits(tmp_path):
+    x = draw(50).astype(ml_dtypes.float8_e5m2)
+    kiln.export(
+        lambda x: x.astype("float8_e4m3fn"), [kiln.Tensor(x, device="cpu")], tmp_path, name="cast"
+    )
+    found = np.zeros(50, np.uint8)
+    assert Exported(tmp_path, "cast", "gcc")(x.view(np.uint8), found) == 0
+    assert_array_equal(found, x.astype(np.float32).astype("float8_e4m3fn").view(np.uint8))
 
 
 def test_half_precision_on_tensor_cores_or_a_cpu(compiler, tmp_path):

@@ -65,10 +65,10 @@ def test_floats_at_an_odd_address(path, device):
 
 
 def test_an_unsupported_type_stops_only_its_own_tensor(path):
-    header = {"small": entry("F8_E4M3", [2], 0, 2), "bytes": entry("U8", [1], 2, 3)}
+    header = {"small": entry("F8_E8M0", [2], 0, 2), "bytes": entry("U8", [1], 2, 3)}
     path.write_bytes(encoded(header, b"\0\0\7"))
     assert kiln.load(f"{path}:bytes").tolist() == [7]
-    with pytest.raises(kiln.Error, match="'small' has the type F8_E4M3"):
+    with pytest.raises(kiln.Error, match="'small' has the type F8_E8M0"):
         kiln.load(f"{path}:small")
 
 

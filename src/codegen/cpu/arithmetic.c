@@ -175,15 +175,15 @@ static cpu_value saturate(cpu_writer *w, kiln_dtype type, cpu_value value) {
                            kiln_cpu_constant(w, type, highest), result);
 }
 
-static cpu_value cast_half(cpu_writer *w, kiln_dtype type, cpu_value value) {
-    w->needs |= CPU_NEEDS_HALVES;
-    if (kiln_dtype_is_half(value.type)) {
-        spelling widen = {NULL, value.type == KILN_F16 ? "widen_f16($0)" : "widen_bf16($0)"};
+static cpu_value cast_narrow(cpu_writer *w, kiln_dtype type, cpu_value value) {
+    w->needs |= CPU_NEEDS_NARROW;
+    if (kiln_dtype_is_narrow(value.type)) {
+        spelling widen = {NULL, CPU_FORMAT(w, "widen_%s($0)", kiln_dtype_short_name(value.type))};
         return kiln_cpu_cast(w, type, spell_cast(w, widen, KILN_F32, value));
     }
     if (value.type == KILN_F64)
         value = spell_cast(w, (spelling){"narrow_to_odd($0)", NULL}, KILN_F32, value);
-    spelling narrow = {NULL, type == KILN_F16 ? "narrow_f16($0)" : "narrow_bf16($0)"};
+    spelling narrow = {NULL, CPU_FORMAT(w, "narrow_%s($0)", kiln_dtype_short_name(type))};
     return spell_cast(w, narrow, type, kiln_cpu_cast(w, KILN_F32, value));
 }
 
@@ -195,7 +195,8 @@ cpu_value kiln_cpu_cast(cpu_writer *w, kiln_dtype type, cpu_value value) {
     if (from == KILN_BOOL)
         return kiln_cpu_select(w, value, kiln_cpu_constant(w, type, kiln_bits_from_double(type, 1)),
                                kiln_cpu_constant(w, type, 0));
-    if (kiln_dtype_is_half(from) || kiln_dtype_is_half(type)) return cast_half(w, type, value);
+    if (kiln_dtype_is_narrow(from) || kiln_dtype_is_narrow(type))
+        return cast_narrow(w, type, value);
     if (type == KILN_BOOL)
         return kiln_cpu_binary(w, KILN_OP_NE, value, kiln_cpu_constant(w, from, 0));
     if (kiln_dtype_is_float(from) && !kiln_dtype_is_float(type)) return saturate(w, type, value);

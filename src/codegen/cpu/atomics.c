@@ -2,9 +2,9 @@
 #include "codegen/cpu/lowering.h"
 
 static cpu_value combine(cpu_writer *w, kiln_op op, cpu_value a, cpu_value b) {
-    kiln_dtype wide = kiln_dtype_is_half(a.type) ? KILN_F32
-                      : a.type == KILN_BOOL      ? KILN_I32
-                                                 : a.type;
+    kiln_dtype wide = kiln_dtype_is_narrow(a.type) ? KILN_F32
+                      : a.type == KILN_BOOL        ? KILN_I32
+                                                   : a.type;
     cpu_value wide_a = kiln_cpu_cast(w, wide, a), wide_b = kiln_cpu_cast(w, wide, b);
     return kiln_cpu_cast(w, a.type, kiln_cpu_binary(w, op, wide_a, wide_b));
 }

@@ -77,11 +77,14 @@ void kiln_cpu_writer_free(cpu_writer *w) {
 
 const char *kiln_cpu_type_name(kiln_dtype type, bool is_vector) {
     static const char *const names[KILN_DTYPE_COUNT][2] = {
-        [KILN_BOOL] = {"u8", "mask"}, [KILN_I8] = {"i8", "i8v"},     [KILN_I16] = {"i16", "i16v"},
-        [KILN_I32] = {"i32", "i32v"}, [KILN_I64] = {"i64", "i64v"},  [KILN_U8] = {"u8", "u8v"},
-        [KILN_U16] = {"u16", "u16v"}, [KILN_U32] = {"u32", "u32v"},  [KILN_U64] = {"u64", "u64v"},
-        [KILN_F16] = {"u16", "u16v"}, [KILN_BF16] = {"u16", "u16v"}, [KILN_F32] = {"f32", "f32v"},
-        [KILN_F64] = {"f64", "f64v"},
+        [KILN_BOOL] = {"u8", "mask"},   [KILN_I8] = {"i8", "i8v"},
+        [KILN_I16] = {"i16", "i16v"},   [KILN_I32] = {"i32", "i32v"},
+        [KILN_I64] = {"i64", "i64v"},   [KILN_U8] = {"u8", "u8v"},
+        [KILN_U16] = {"u16", "u16v"},   [KILN_U32] = {"u32", "u32v"},
+        [KILN_U64] = {"u64", "u64v"},   [KILN_F16] = {"u16", "u16v"},
+        [KILN_BF16] = {"u16", "u16v"},  [KILN_F32] = {"f32", "f32v"},
+        [KILN_F64] = {"f64", "f64v"},   [KILN_F8_E4M3FN] = {"u8", "u8v"},
+        [KILN_F8_E5M2] = {"u8", "u8v"},
     };
     return names[type][is_vector];
 }

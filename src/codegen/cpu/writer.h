@@ -18,7 +18,7 @@ typedef struct cpu_value {
 } cpu_value;
 
 /* Parts of the prelude that a kernel gets only if it needs them. */
-enum { CPU_NEEDS_HALVES = 1, CPU_NEEDS_MATH = 2, CPU_NEEDS_GROUPS = 4 };
+enum { CPU_NEEDS_NARROW = 1, CPU_NEEDS_MATH = 2, CPU_NEEDS_GROUPS = 4 };
 
 enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
 
@@ -52,7 +52,7 @@ cpu_value kiln_cpu_open_loop(cpu_writer *w, cpu_value from, cpu_value to, int64_
 void kiln_cpu_fence(cpu_writer *w);
 void kiln_cpu_writer_free(cpu_writer *w);
 
-/* "f32" or "f32v". Halves are held as u16, and a bool as u8. */
+/* "f32" or "f32v". Narrow floats are held as their bits, and a bool as u8. */
 const char *kiln_cpu_type_name(kiln_dtype type, bool is_vector);
 const char *kiln_cpu_new_name(cpu_writer *w, const char *stem);
 

@@ -4,7 +4,7 @@
 /* The value that replaces `old`. `second` is what a compare-and-swap expects. */
 static const char *updated(gpu_lowering *g, const kiln_inst *inst, const char *old,
                            const char *second, const char *value) {
-    kiln_dtype type = inst->type, wide = kiln_dtype_is_half(type) ? KILN_F32 : type;
+    kiln_dtype type = inst->type, wide = kiln_dtype_is_narrow(type) ? KILN_F32 : type;
     if (inst->op == KILN_OP_CAS) {
         const char *same = kiln_gpu_let(g, "bool", "%s == %s", kiln_gpu_bits_of(g, type, old),
                                         kiln_gpu_bits_of(g, type, second));

@@ -82,10 +82,10 @@ static const char *saturated(gpu_lowering *g, kiln_dtype to, kiln_dtype from, co
 const char *kiln_gpu_cast(gpu_lowering *g, kiln_dtype to, kiln_dtype from, const char *value) {
     const char *type = gpu_type(to);
     if (to == from) return value;
-    if (kiln_dtype_is_half(from))
+    if (kiln_dtype_is_narrow(from))
         return kiln_gpu_cast(g, to, KILN_F32,
                              kiln_gpu_let(g, "f32", "kiln_%s_to_f32(%s)", gpu_type(from), value));
-    if (kiln_dtype_is_half(to))
+    if (kiln_dtype_is_narrow(to))
         return kiln_gpu_let(g, type, "kiln_f32_to_%s(%s(%s))", type,
                             from == KILN_F64 ? "kiln_round_to_odd" : "to_f32", value);
     if (to == KILN_BOOL) return kiln_gpu_let(g, type, "%s != 0", value);

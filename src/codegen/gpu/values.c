@@ -211,8 +211,8 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
                         !(zeroed & ~inst->axes);
     const char *whole = is_as_loaded ? kiln_gpu_load_whole(g, ref, point, axis, lanes) : NULL;
     if (whole) return whole;
-    if (lanes == 1 || inst->op != KILN_OP_CAST || inst->type != type || !kiln_dtype_is_half(type) ||
-        kiln_ir_type(g->ir, inst->args[0]) != KILN_F32) {
+    if (lanes == 1 || inst->op != KILN_OP_CAST || inst->type != type ||
+        !kiln_dtype_is_narrow(type) || kiln_ir_type(g->ir, inst->args[0]) != KILN_F32) {
         list_values(g, ref, type, *point, axis, lanes, zeroed, values);
         return kiln_gpu_pack(g, type, values, lanes);
     }
@@ -221,5 +221,7 @@ const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, cons
     for (int pair = 0; pair < lanes / 2; pair++)
         values[pair] = GPU_TEXT(g, "kiln_pack_%s(%s, %s)", gpu_type(type), values[2 * pair],
                                 values[2 * pair + 1]);
-    return kiln_gpu_vector_of_words(g, values, 2 * lanes);
+    for (int quad = 0; quad < lanes / 4 && gpu_bytes(type) == 1; quad++)
+        values[quad] = GPU_TEXT(g, "%s | %s << 16", values[2 * quad], values[2 * quad + 1]);
+    return kiln_gpu_vector_of_words(g, values, lanes * gpu_bytes(type));
 }

@@ -12,8 +12,10 @@ typedef unsigned u32;
 typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
-typedef u16 f16; /* half types are held as their bits */
+typedef u16 f16; /* narrow floats are held as their bits */
 typedef u16 bf16;
+typedef u8 f8e4m3;
+typedef u8 f8e5m2;
 struct __align__(8) u32x2 {
     u32 x, y;
 };
@@ -108,6 +110,26 @@ KILN_INLINE u32 kiln_pack_bf16(f32 low, f32 high) {
 }
 KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return a > b || a != a ? a : b; }
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return a < b || a != a ? a : b; }
+#endif
+
+#if __CUDA_ARCH__ >= 890
+#define KILN_HAS_FLOAT8_INSTRUCTIONS
+/* Two float8, which saturate. A NaN loses its sign. */
+#define KILN_DEFINE_SATURATE(format)                                                               \
+    KILN_INLINE u32 kiln_saturate_##format(f32 low, f32 high) {                                    \
+        u16 result;                                                                                \
+        asm("cvt.rn.satfinite." #format "x2.f32 %0, %1, %2;"                                       \
+            : "=h"(result)                                                                         \
+            : "f"(high), "f"(low));                                                                \
+        return result;                                                                             \
+    }
+KILN_DEFINE_SATURATE(e4m3)
+KILN_DEFINE_SATURATE(e5m2)
+KILN_INLINE f16 kiln_e4m3_to_f16(f8e4m3 value) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)value));
+    return pair;
+}
 #endif
 
 /* Loads of 1 to 16 aligned bytes that no thread writes. Unless `live`, they give zeros and touch

@@ -10,6 +10,8 @@
 #define to_u64(x) ((u64)(x))
 #define to_f16(x) ((f16)(x))
 #define to_bf16(x) ((bf16)(x))
+#define to_f8e4m3 to_u8
+#define to_f8e5m2 to_u8
 #define to_f32(x) ((f32)(x))
 #define to_f64(x) ((f64)(x))
 #define kiln_extend to_i64

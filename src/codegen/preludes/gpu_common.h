@@ -32,6 +32,50 @@ KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return kiln_is_nan(b) || a < b ? b 
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return kiln_is_nan(b) || a > b ? b : a; }
 #endif
 
+KILN_INLINE f32 kiln_f8e5m2_to_f32(f8e5m2 value) {
+    return kiln_f16_to_f32(to_f16(to_u32(value) << 8));
+}
+
+#ifdef KILN_HAS_FLOAT8_INSTRUCTIONS
+KILN_INLINE f32 kiln_f8e4m3_to_f32(f8e4m3 value) {
+    return kiln_f16_to_f32(kiln_e4m3_to_f16(value));
+}
+KILN_INLINE u32 kiln_pack_signs(f32 low, f32 high) {
+    return (kiln_f32_bits(low) >> 24 & 0x80u) | (kiln_f32_bits(high) >> 16 & 0x8000u);
+}
+KILN_INLINE u32 kiln_pack_f8e4m3(f32 low, f32 high) {
+    return kiln_saturate_e4m3(low, high) | kiln_pack_signs(low, high);
+}
+/* The infinity follows the largest number, and 61440 is half-way to it. */
+KILN_INLINE u32 kiln_pack_f8e5m2(f32 low, f32 high) {
+    const u32 overflows = to_u32(fabsf(low) >= 61440.0f) | to_u32(fabsf(high) >= 61440.0f) << 8;
+    return (kiln_saturate_e5m2(low, high) | kiln_pack_signs(low, high)) + overflows;
+}
+#else
+KILN_INLINE f32 kiln_f8e4m3_to_f32(f8e4m3 value) {
+    const u32 magnitude = to_u32(value) & 0x7fu;
+    const u32 bits = magnitude == 0x7fu ? 0x7fc00000u
+                     : magnitude < 8u   ? kiln_f32_bits(to_f32(magnitude) * 0.001953125f)
+                                        : (magnitude + (120u << 3)) << 20;
+    return kiln_f32_from_bits(bits | (to_u32(value) & 0x80u) << 24);
+}
+/* `normal` is float32's exponent field of the least normal number. */
+KILN_INLINE u32 kiln_to_float8(f32 value, u32 mantissa, u32 normal, u32 overflow) {
+    const u32 bits = kiln_f32_bits(value), magnitude = bits & 0x7fffffffu, field = magnitude >> 23;
+    const u32 kept =
+        field < normal ? (magnitude & 0x7fffffu) | 0x800000u : magnitude - ((normal - 1u) << 23);
+    const u32 dropped = min(23u - mantissa + normal - min(field, normal), 31u);
+    const u32 rounded = (kept + (1u << (dropped - 1u)) - 1u + (kept >> dropped & 1u)) >> dropped;
+    return (magnitude > 0x7f800000u ? 0x7fu : min(rounded, overflow)) | (bits >> 24 & 0x80u);
+}
+#define kiln_pack_f8e4m3(low, high)                                                                \
+    (kiln_to_float8(low, 3u, 121u, 0x7eu) | kiln_to_float8(high, 3u, 121u, 0x7eu) << 8)
+#define kiln_pack_f8e5m2(low, high)                                                                \
+    (kiln_to_float8(low, 2u, 113u, 0x7cu) | kiln_to_float8(high, 2u, 113u, 0x7cu) << 8)
+#endif
+#define kiln_f32_to_f8e4m3(value) to_u8(kiln_pack_f8e4m3(value, 0.0f))
+#define kiln_f32_to_f8e5m2(value) to_u8(kiln_pack_f8e5m2(value, 0.0f))
+
 /* The divisor is made harmless before it is used, since a device may evaluate both sides of a
  * ?:. */
 #define KILN_INTEGER_FUNCTIONS(I, U, to_I, to_U)                                                   \

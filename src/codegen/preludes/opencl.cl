@@ -1,4 +1,4 @@
-/* The OpenCL C dialect, for version 1.2. Half types are held as their bits, so no kernel needs
+/* The OpenCL C dialect, for version 1.2. Narrow floats are held as their bits, so no kernel needs
  * cl_khr_fp16. */
 #pragma OPENCL FP_CONTRACT OFF
 
@@ -11,6 +11,8 @@ typedef uint u32;
 typedef float f32;
 typedef u16 f16;
 typedef u16 bf16;
+typedef u8 f8e4m3;
+typedef u8 f8e5m2;
 typedef uint2 u32x2;
 typedef uint4 u32x4;
 

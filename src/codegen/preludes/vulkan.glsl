@@ -1,4 +1,4 @@
-/* The GLSL dialect, for Vulkan 1.1. Integers of under 32 bits are held in 32, and half types as
+/* The GLSL dialect, for Vulkan 1.1. Integers of under 32 bits are held in 32, and narrow floats as
  * their bits, so a kernel needs no feature but those of the 64-bit types that it uses. */
 #extension GL_EXT_control_flow_attributes : require
 #if defined(KILN_INT64) || defined(KILN_FLOAT64)
@@ -38,6 +38,8 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define u64 uint64_t
 #define f16 uint
 #define bf16 uint
+#define f8e4m3 uint
+#define f8e5m2 uint
 #define f32 float
 #define f64 double
 #define u32x2 uvec2
@@ -56,6 +58,8 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define to_u64 uint64_t
 #define to_f16 to_u16
 #define to_bf16 to_u16
+#define to_f8e4m3 to_u8
+#define to_f8e5m2 to_u8
 #define to_f32 float
 #define to_f64 double
 #define to_u32x2 uvec2

@@ -49,7 +49,8 @@ static double typical_magnitude(kiln_dtype dtype, const void *values, size_t cou
 bool kiln_values_agree(kiln_dtype dtype, const void *actual, const void *expected, size_t bytes) {
     /* Float32's tolerance leaves room for TF32, which only some candidates may use. */
     static const double tolerances[KILN_DTYPE_COUNT] = {
-        [KILN_F16] = 1e-2, [KILN_BF16] = 4e-2, [KILN_F32] = 2e-3, [KILN_F64] = 1e-6};
+        [KILN_F16] = 1e-2, [KILN_BF16] = 4e-2,      [KILN_F32] = 2e-3,
+        [KILN_F64] = 1e-6, [KILN_F8_E4M3FN] = 0.13, [KILN_F8_E5M2] = 0.26};
     if (memcmp(actual, expected, bytes) == 0) return true;
     if (!kiln_dtype_is_float(dtype)) return false;
     size_t count = bytes / kiln_dtype_size(dtype);

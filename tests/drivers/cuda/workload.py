@@ -1,5 +1,6 @@
 """One kernel or more of each kind on the default device, checked against NumPy."""
 
+import ml_dtypes
 import numpy as np
 
 import kiln
@@ -23,3 +24,4 @@ check(lambda library, x: library.maximum(library.exp(x), x + 1).max(1), "float16
 check(lambda _, a, b: a @ b, "bfloat16", (130, 64), (64, 136))
 check(lambda _, a, b: a @ b.T, "float32", (130, 64), (136, 64))
 check(attention, "float16", (64, 128), (64, 128), (64, 128))
+check(lambda _, x: x.astype(ml_dtypes.float8_e4m3fn) * 2, "float8_e5m2", (64,))
