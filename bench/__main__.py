@@ -137,7 +137,9 @@ def main() -> int:
         for table in tables:
             table.earlier = earlier.get(table.title, {})
         wanted = arguments.jobs or (arguments.threads if session.on_gpu else 1)
-        session.options.jobs = max(1, min(wanted, sum(len(t.cases) for t in tables if t.parallel)))
+        session.options.jobs = max(
+            1, min(wanted, sum(len(t.cases) for t in tables if t.parallel or t.compile))
+        )
         runner.run(session, tables, save)
     if not everything:
         sys.exit("bench: no case matches")

@@ -49,6 +49,8 @@ class Table:
     cost: str = "Kiln (us)"
     """The column that --against compares."""
     parallel: bool = False
+    compile: Callable[..., None] | None = None
+    """For many short cases: fills the kernel cache for one, given what its function is given."""
     rows: list[Row] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     summary: list[Row] = field(default_factory=list)

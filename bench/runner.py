@@ -30,13 +30,14 @@ def _release_memory() -> None:
         torch.cuda.empty_cache()
 
 
-def _prepare(session: Session, case: Case) -> None:
+def _prepare(session: Session, case: Case, is_short: bool = False) -> None:
+    release_memory: Callable[[], None] = (lambda: None) if is_short else _release_memory
     try:
-        _release_memory()
+        release_memory()
         kiln.tuning.clear()
         kiln.seed(session.options.seed)
         prepared = case.function(session, *case.arguments)
-        _release_memory()
+        release_memory()
     except Exception as problem:
         _prepared.append(method.describe(problem))
     else:
@@ -60,6 +61,11 @@ def _start(threads: int, jobs: int) -> None:
     os.environ.setdefault("KILN_POOL_MB", "2048")  # the processes share one device's memory
 
 
+def _processes(count: int, session: Session) -> ProcessPoolExecutor:
+    settings = session.options.threads, session.options.jobs
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _start, settings)
+
+
 class _Worker:
     """A process, which is replaced after any trouble, since a fault on a GPU lasts."""
 
@@ -68,10 +74,7 @@ class _Worker:
         self._pool: ProcessPoolExecutor | None = None
 
     def prepare(self, case: Case) -> Future[None]:
-        options = self._session.options
-        self._pool = self._pool or ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), _start, (options.threads, options.jobs)
-        )
+        self._pool = self._pool or _processes(1, self._session)
         return self._pool.submit(_prepare, self._session, case)
 
     def finish(self, preparing: Future[None]) -> Outcome:
@@ -100,14 +103,24 @@ def _in_parallel(workers: Sequence[_Worker], cases: Sequence[Case]) -> Iterator[
             yield worker.finish(preparing)
 
 
-def _in_this_process(session: Session, cases: Sequence[Case]) -> Iterator[Outcome]:
-    for case in cases:
-        _prepare(session, case)
+def _in_this_process(session: Session, places: Sequence[tuple[Table, Case]]) -> Iterator[Outcome]:
+    for table, case in places:
+        _prepare(session, case, is_short=table.compile is not None)
         yield _finish(session)
+
+
+def _fill_the_cache(session: Session, tables: Sequence[Table]) -> None:
+    """A case that fails here is reported when it is run."""
+    work = [(table.compile, case) for table in tables if table.compile for case in table.cases]
+    if work and session.options.jobs > 1:
+        with _processes(session.options.jobs, session) as pool:
+            for compile_case, case in work:
+                pool.submit(compile_case, session, *case.arguments)
 
 
 def run(session: Session, tables: Sequence[Table], save: Callable[[], None]) -> None:
     """Fills the tables, and calls `save` after each row. A case that fails ends only itself."""
+    _fill_the_cache(session, tables)
     workers = [_Worker(session) for _ in range(session.options.jobs)]
     for parallel, neighbours in itertools.groupby(tables, lambda table: table.parallel):
         places = [(table, case) for table in neighbours for case in table.cases]
@@ -115,7 +128,7 @@ def run(session: Session, tables: Sequence[Table], save: Callable[[], None]) -> 
         if parallel and len(workers) > 1:
             outcomes = _in_parallel(workers, cases)
         else:
-            outcomes = _in_this_process(session, cases)
+            outcomes = _in_this_process(session, places)
         for (table, case), outcome in zip(places, outcomes, strict=True):
             table.add(case.name, outcome)
             if case is table.cases[-1]:

@@ -1,0 +1,1 @@
+"""Every public function, against the faster of NumPy and PyTorch."""
