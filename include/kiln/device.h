@@ -11,7 +11,8 @@ typedef struct kiln_device kiln_device;
 
 /* Opens "cpu", "cuda", "opencl", "vulkan" or "interp", with an optional index as in "cuda:1". A
  * NULL name gives the default: $KILN_DEVICE, or else the fastest that works. KILN_E_UNAVAILABLE if
- * it is absent. */
+ * it is absent. There is also "direct", which computes small tensors in plain loops on the host,
+ * with nothing to schedule or compile. */
 KILN_API kiln_device *kiln_device_get(const char *name);
 
 /* The devices that work on this machine, fastest first. */

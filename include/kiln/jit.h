@@ -39,6 +39,9 @@ KILN_API kiln_status kiln_capture_add_inputs(kiln_capture *capture, kiln_tensor 
 /* Makes the capture's kernels take their sizes as arguments where they can, so that captures for
  * other shapes can reuse them. Call it before the capture ends. */
 KILN_API void kiln_capture_generalize(kiln_capture *capture);
+/* The same, given an `earlier` capture of the function that has ended. Only the numbers in which
+ * the two differ become arguments. */
+KILN_API kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier);
 /* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. KILN_E_UNAVAILABLE if a
  * kernel stores to an input whose shared memory overlaps another input's: call the function itself
  * then, as kiln_jit does. */
@@ -50,6 +53,11 @@ KILN_API bool kiln_capture_matches(const kiln_capture *capture, kiln_tensor *con
                                    size_t count);
 KILN_API kiln_status kiln_capture_replay(kiln_capture *capture, kiln_tensor *const *inputs,
                                          size_t count, kiln_tensor **outputs);
+/* A capture that runs the same kernels, and reads `others[i]` where this one reached `weights[i]`
+ * by itself. So the layers of a network can be captured once. Each pair must agree in shape, type
+ * and device, and the function must not write to them. Free the two captures in any order. */
+KILN_API kiln_capture *kiln_capture_with_weights(kiln_capture *capture, kiln_tensor *const *weights,
+                                                 kiln_tensor *const *others, size_t count);
 /* Also abandons a capture that has not ended. */
 KILN_API void kiln_capture_free(kiln_capture *capture);
 /* Whether this thread is capturing. */

@@ -240,6 +240,10 @@ static kiln_status start_history(kiln_capture *first) {
 }
 
 kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier) {
+    if (!capture || !earlier) return kiln_earlier_failure();
+    if (capture->has_ended || !earlier->has_ended)
+        return kiln_fail(KILN_E_ARGUMENT, "jit: a capture in progress follows one that has ended");
+    if (earlier->original) earlier = earlier->original;
     pthread_mutex_lock(&earlier->weights_lock);
     kiln_status status = earlier->history ? KILN_OK : start_history(earlier);
     kiln_history_release(capture->history);
@@ -258,6 +262,14 @@ static kiln_status schedule(kiln_capture *capture) {
     return status;
 }
 
+kiln_status kiln_capture_create_replays(kiln_capture *capture) {
+    kiln_program *checks = capture->schedule.checks.program;
+    if (checks && !(capture->check_replay = kiln_replay_create(checks)))
+        return kiln_earlier_failure();
+    capture->replay = kiln_replay_create(capture->schedule.program);
+    return capture->replay ? KILN_OK : kiln_earlier_failure();
+}
+
 static kiln_status compile(kiln_capture *capture, const roots *all, size_t output_count) {
     kiln_snapshot *snapshot = &capture->graph;
     KILN_TRY(kiln_snapshot_take(snapshot, capture->trace.id, all->tensors, all->count, all->items));
@@ -273,12 +285,7 @@ static kiln_status compile(kiln_capture *capture, const roots *all, size_t outpu
     mark_checks(capture, &snapshot->dag, all);
     KILN_TRY(schedule(capture));
     describe_results(capture, all);
-    if (capture->target) return KILN_OK;
-    kiln_program *checks = capture->schedule.checks.program;
-    if (checks && !(capture->check_replay = kiln_replay_create(checks)))
-        return kiln_earlier_failure();
-    capture->replay = kiln_replay_create(capture->schedule.program);
-    return capture->replay ? KILN_OK : kiln_earlier_failure();
+    return capture->target ? KILN_OK : kiln_capture_create_replays(capture);
 }
 
 static void release_placeholders(kiln_capture *capture) {
@@ -304,25 +311,30 @@ kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *ou
 }
 
 void kiln_capture_free(kiln_capture *capture) {
-    if (!capture) return;
-    kiln_trace_free(&capture->trace);
+    if (!capture || capture->borrowers--) return;
     kiln_replay_free(capture->replay);
     kiln_replay_free(capture->check_replay);
     kiln_folded_free(&capture->schedule.setup, &capture->folded);
-    kiln_schedule_release(&capture->schedule);
-    kiln_snapshot_free(&capture->graph, NULL, NULL);
-    kiln_history_release(capture->history);
     for (size_t i = 0; i < capture->input_count; i++) {
         kiln_release(capture->inputs[i].fixed);
         kiln_packed_free(&capture->inputs[i].packed);
     }
+    free(capture->inputs);
     pthread_mutex_destroy(&capture->weights_lock);
+    if (capture->original) {
+        kiln_capture_free(capture->original);
+        free(capture);
+        return;
+    }
+    kiln_trace_free(&capture->trace);
+    kiln_schedule_release(&capture->schedule);
+    kiln_snapshot_free(&capture->graph, NULL, NULL);
+    kiln_history_release(capture->history);
     for (size_t i = 0; i < capture->argument_count; i++) kiln_kept_release(capture->constants[i]);
     release_placeholders(capture);
     free(capture->sharded_inputs);
     free(capture->sharded_outputs);
     free(capture->input_of);
-    free(capture->inputs);
     free(capture->outputs);
     free(capture->checks);
     free((void *)capture->constants);

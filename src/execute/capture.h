@@ -53,6 +53,11 @@ typedef struct kiln_arrangement {
 } kiln_arrangement;
 
 struct kiln_capture {
+    /* One with other weights borrows all but its `inputs`, `folded` and replays from an original.
+     */
+    kiln_capture *original;
+    atomic_size_t borrowers;
+
     /* As the caller sees them, or NULL if none is sharded. All else here counts their parts. */
     kiln_arrangement *sharded_inputs, *sharded_outputs;
     size_t whole_input_count, whole_output_count;
@@ -92,8 +97,8 @@ static inline size_t kiln_capture_buffer_count(const kiln_capture *capture) {
  * takes its inputs to be disjoint, so it would miss those stores. */
 bool kiln_capture_inputs_overlap(const kiln_capture *capture, kiln_tensor *const *passed);
 
-/* Before `capture` ends: it is of the same function as `earlier`, for other sizes. */
-kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier);
+/* Once its schedule is made. */
+kiln_status kiln_capture_create_replays(kiln_capture *capture);
 
 /* The public functions, for ordinary tensors, and with the capture and its state checked. */
 kiln_status kiln_capture_begin_parts(kiln_capture *capture, kiln_tensor *const *inputs,

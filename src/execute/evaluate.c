@@ -3,6 +3,7 @@
 #include "execute/evaluate.h"
 
 #include "base/error.h"
+#include "execute/direct.h"
 #include "execute/guards.h"
 #include "execute/schedule_cache.h"
 #include "graph/composite.h"
@@ -128,6 +129,8 @@ kiln_status kiln_realize_all(kiln_tensor *const *tensors, size_t count) {
     kiln_schedule schedule = {0};
     kiln_status status = kiln_snapshot_take(&snapshot, 0, tensors, count, NULL);
     if (status == KILN_OK && is_one_number(&snapshot.dag)) status = write_number(&snapshot);
+    if (status == KILN_OK && kiln_is_direct(&snapshot.dag))
+        status = kiln_compute_directly(&snapshot);
     if (status == KILN_OK) status = write_early(&snapshot, tensors, count);
     if (status == KILN_OK && snapshot.dag.item_count) status = find_schedule(&snapshot, &schedule);
     if (schedule.program) status = run(&snapshot, &schedule);

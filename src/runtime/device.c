@@ -25,19 +25,18 @@ static kiln_status open_interpreter(int index, kiln_queue **queue, kiln_target *
     return kiln_target_named("interp", target);
 }
 
-/* It only manages memory: the interpreter runs kernels without calling a driver. */
-static const kiln_driver interpreter = {.name = "interp",
-                                        .host_memory = true,
-                                        .copies_rows = true,
-                                        .count = count_interpreters,
-                                        .open = open_interpreter,
-                                        .allocate = kiln_cpu_allocate,
-                                        .free = kiln_cpu_free,
-                                        .copy = kiln_cpu_copy,
-                                        .wait = kiln_cpu_wait};
+/* They only manage memory: the interpreter runs kernels without calling a driver. */
+#define INTERPRETER(device_name)                                                                   \
+    {                                                                                              \
+        .name = (device_name), .host_memory = true, .copies_rows = true,                           \
+        .count = count_interpreters, .open = open_interpreter, .allocate = kiln_cpu_allocate,      \
+        .free = kiln_cpu_free, .copy = kiln_cpu_copy, .wait = kiln_cpu_wait                        \
+    }
+static const kiln_driver interpreter = INTERPRETER("interp"), direct = INTERPRETER("direct");
 
-static const kiln_driver *const drivers[] = {&kiln_driver_cuda, &kiln_driver_opencl,
-                                             &kiln_driver_vulkan, &kiln_driver_cpu, &interpreter};
+static const kiln_driver *const drivers[] = {&kiln_driver_cuda,   &kiln_driver_opencl,
+                                             &kiln_driver_vulkan, &kiln_driver_cpu,
+                                             &interpreter,        &direct};
 
 /* Fastest first. A GPU that shares the host's memory is seldom faster than the CPU, and may lack
  * types. */
@@ -122,6 +121,7 @@ static kiln_device *get(const kiln_driver *driver, int index) {
     if (!device) return NULL;
     device->driver = driver;
     device->index = index;
+    device->is_direct = driver == &direct;
     device->pool = kiln_pool_create(device);
     if (!device->pool || start(device) != KILN_OK) {
         free(device->pool);

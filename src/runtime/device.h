@@ -14,6 +14,7 @@ struct kiln_device {
     kiln_queue *queue;
     int index;
     bool is_offline; /* it has only a name, a target and limits */
+    bool is_direct;  /* see execute/direct.h */
     kiln_target target;
     kiln_limits limits;
     _Atomic uint64_t local_size; /* see preferences.h */

@@ -42,9 +42,7 @@ static bool passes(uint64_t seed, kiln_device *device) {
     return false;
 }
 
-KILN_DEVICE_TEST(random_programs_agree_with_plain_loops, device) {
-    /* Only the interpreter needs no compiler. */
-    uint64_t count = strcmp(kiln_device_name(device), "interp") == 0 ? 1500 : 40;
+static void check_programs(kiln_device *device, uint64_t count) {
     count /= (uint64_t)kiln_test_stride();
     uint64_t first = setting("KILN_TEST_SEED", 0), seconds = setting("KILN_TEST_SECONDS", 0);
     count = setting("KILN_TEST_PROGRAMS", seconds                    ? UINT64_MAX
@@ -62,4 +60,13 @@ KILN_DEVICE_TEST(random_programs_agree_with_plain_loops, device) {
             failures += !passes(first + done, device);
     printf("%" PRIu64 " programs from seed %" PRIu64 "\n", done, first);
     KILN_CHECK_EQ(failures, 0);
+}
+
+KILN_DEVICE_TEST(random_programs_agree_with_plain_loops, device) {
+    /* Only the interpreter needs no compiler. */
+    check_programs(device, strcmp(kiln_device_name(device), "interp") == 0 ? 1500 : 40);
+}
+
+KILN_TEST(random_programs_agree_when_computed_directly) {
+    check_programs(kiln_test_device("direct"), 200);
 }
