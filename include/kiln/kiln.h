@@ -21,6 +21,7 @@
 #include <kiln/model.h>
 #include <kiln/nn.h>
 #include <kiln/profile.h>
+#include <kiln/quantization.h>
 #include <kiln/reductions.h>
 #include <kiln/shader.h>
 #include <kiln/sharding.h>

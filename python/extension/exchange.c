@@ -16,6 +16,40 @@ KILN_PY_FUNCTION(from_data) {
     return kiln_py_end(&call, kiln_py_wrap(result));
 }
 
+KILN_PY_FUNCTION(from_blocks) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    kiln_tensor *result = NULL;
+    Py_buffer data;
+    if (kiln_py_begin(&call, "from_blocks", "DcsO", arguments, count) &&
+        PyObject_GetBuffer(a[3].object, &data, PyBUF_SIMPLE) == 0) {
+        size_t bytes = (size_t)data.len;
+        KILN_PY_UNLOCKED(result =
+                             kiln_from_blocks(a[0].device, a[1].text, a[2].shape, data.buf, bytes));
+        PyBuffer_Release(&data);
+    }
+    return kiln_py_end(&call, kiln_py_wrap(result));
+}
+
+/* The last three arguments are the codes, the scales, and the zero points or None. */
+KILN_PY_FUNCTION(from_groups) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    kiln_tensor *result = NULL;
+    Py_buffer parts[3] = {0};
+    bool is_ready = kiln_py_begin(&call, "from_groups", "DsxxdOOO", arguments, count);
+    for (int i = 0; i < 3 && is_ready; i++)
+        is_ready = a[5 + i].object == Py_None ||
+                   PyObject_GetBuffer(a[5 + i].object, &parts[i], PyBUF_SIMPLE) == 0;
+    if (is_ready) {
+        kiln_groups groups = {a[2].axis,    a[3].axis,    parts[0].buf, parts[1].buf, a[4].dtype,
+                              parts[2].buf, parts[0].len, parts[1].len, parts[2].len};
+        KILN_PY_UNLOCKED(result = kiln_from_groups(a[0].device, a[1].shape, &groups));
+    }
+    for (int i = 0; i < 3; i++) PyBuffer_Release(&parts[i]);
+    return kiln_py_end(&call, kiln_py_wrap(result));
+}
+
 KILN_PY_FUNCTION(read) {
     kiln_py_call call;
     kiln_status status = KILN_E_ARGUMENT;
@@ -97,7 +131,8 @@ KILN_PY_BIND(dlpack_stream, "xx", kiln_device *, kiln_device_from_dlpack(a[0].ax
 KILN_PY_BIND_STATUS(stream_wait, "Di", kiln_stream_wait(a[0].device, (uint64_t)a[1].integer))
 
 PyMethodDef kiln_py_exchange[] = {
-    KILN_PY_ROW(from_data, NULL),     KILN_PY_ROW(read, NULL),
+    KILN_PY_ROW(from_data, NULL),     KILN_PY_ROW(from_blocks, NULL),
+    KILN_PY_ROW(from_groups, NULL),   KILN_PY_ROW(read, NULL),
     KILN_PY_ROW(to_dlpack, NULL),     KILN_PY_ROW(from_dlpack, NULL),
     KILN_PY_ROW(dlpack_device, NULL), KILN_PY_ROW(dlpack_stream, NULL),
     KILN_PY_ROW(stream_wait, NULL),   {0},

@@ -3,31 +3,67 @@
 
 KILN_PY_BIND_TENSOR(load, "Dc", kiln_load(a[0].device, a[1].text))
 KILN_PY_BIND_STATUS(save, "ct", kiln_save(a[0].text, a[1].tensor))
-KILN_PY_BIND(is_checkpoint, "c", const char *, a[0].text,
-             PyBool_FromLong(kiln_file_format_of(result) == KILN_FORMAT_SAFETENSORS))
+KILN_PY_BIND(is_checkpoint, "c", kiln_file_format, kiln_file_format_of(a[0].text),
+             PyBool_FromLong(result == KILN_FORMAT_SAFETENSORS || result == KILN_FORMAT_GGUF))
+
+/* A GGUF file's strings need not be UTF-8. Those that are not can be encoded back the same way. */
+static PyObject *text_of(const char *chars, size_t length) {
+    return PyUnicode_DecodeUTF8(chars, (Py_ssize_t)length, "surrogateescape");
+}
+
+static PyObject *named(const char *name, PyObject *item) {
+    return item ? Py_BuildValue("(NN)", text_of(name, strlen(name)), item) : NULL;
+}
 
 static PyObject *load_entries(kiln_checkpoint *checkpoint, kiln_device *device) {
     if (!checkpoint) return NULL;
     size_t count;
     const kiln_checkpoint_entry *entries = kiln_checkpoint_entries(checkpoint, &count);
     PyObject *list = PyList_New(0);
+    /* A type that Kiln lacks is refused before gigabytes have been read. */
+    for (size_t i = 0; list && i < count; i++)
+        if (entries[i].dtype == KILN_AUTO &&
+            !kiln_checkpoint_load(checkpoint, device, entries[i].name))
+            Py_CLEAR(list);
     for (size_t i = 0; list && i < count; i++) {
         kiln_tensor *tensor;
         KILN_PY_UNLOCKED(tensor = kiln_checkpoint_load(checkpoint, device, entries[i].name));
         PyObject *item = PyErr_CheckSignals() == 0 ? kiln_py_wrap(tensor) : NULL;
-        kiln_py_append(&list, item ? Py_BuildValue("(sN)", entries[i].name, item) : NULL);
+        kiln_py_append(&list, named(entries[i].name, item));
     }
     kiln_checkpoint_close(checkpoint);
+    return list;
+}
+
+static PyObject *items_of(const kiln_metadata_value *value);
+
+static PyObject *object_of(const kiln_metadata_value *value) {
+    PyObject *items = items_of(value);
+    if (!items || value->is_array) return items;
+    PyObject *only = PySequence_GetItem(items, 0);
+    Py_DECREF(items);
+    return only;
+}
+
+static PyObject *items_of(const kiln_metadata_value *value) {
+    if (value->numbers)
+        return kiln_py_hook("numbers", "(sy#)", kiln_dtype_name(value->dtype), value->numbers,
+                            (Py_ssize_t)(value->count * kiln_dtype_size(value->dtype)));
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < value->count; i++)
+        kiln_py_append(&list, value->arrays
+                                  ? object_of(&value->arrays[i])
+                                  : text_of(value->strings[i].chars, value->strings[i].length));
     return list;
 }
 
 static PyObject *load_metadata(kiln_checkpoint *checkpoint) {
     if (!checkpoint) return NULL;
     size_t count;
-    const kiln_metadata *pairs = kiln_checkpoint_metadata(checkpoint, &count);
+    const kiln_metadata_value *values = kiln_checkpoint_values(checkpoint, &count);
     PyObject *list = PyList_New(0);
     for (size_t i = 0; list && i < count; i++)
-        kiln_py_append(&list, Py_BuildValue("(ss)", pairs[i].key, pairs[i].value));
+        kiln_py_append(&list, named(values[i].key, object_of(&values[i])));
     kiln_checkpoint_close(checkpoint);
     return list;
 }

@@ -79,6 +79,10 @@ static PyObject *get_device_name(PyObject *self, void *Py_UNUSED(closure)) {
     return PyUnicode_FromString(kiln_device_name(kiln_tensor_device(kiln_py_tensor(self))));
 }
 
+static PyObject *get_quantization(PyObject *self, void *Py_UNUSED(closure)) {
+    return Py_BuildValue("z", kiln_tensor_quantization(kiln_py_tensor(self)));
+}
+
 static PyObject *realize(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     kiln_tensor *tensor = kiln_py_tensor(self);
     kiln_status status;
@@ -90,6 +94,8 @@ static PyGetSetDef properties[] = {
     {"shape", get_shape, NULL, "The size of each axis.", NULL},
     {"ndim", get_ndim, NULL, "The number of axes.", NULL},
     {"size", get_size, NULL, "The number of elements.", NULL},
+    {"quantization", get_quantization, NULL,
+     "The format that it is packed in, such as \"q4_k\", or None if it is not quantised.", NULL},
     {"_dtype_name", get_dtype_name, NULL, NULL, NULL},
     {"_device_name", get_device_name, NULL, NULL, NULL},
     {0},

@@ -186,6 +186,7 @@ from kiln._nn import (
     rotary,
     softmax,
 )
+from kiln._quantization import from_blocks, from_groups, quantize
 from kiln._reductions import (
     all,
     any,
@@ -281,6 +282,7 @@ __all__ = [
     "SourceError", "Tensor", "distributed", "export", "export_kernel", "Model", "ModelPort",
     "load_onnx", "onnx_operators",
     "from_shards", "load_sharded", "shard",
+    "from_blocks", "from_groups", "quantize",
     "Tunables", "UnavailableError", "abs", "absolute", "acos", "acosh", "add", "all", "allclose",
     "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh",
     "argmax", "argmin", "array", "array_equal", "array_split", "as_strided", "asarray", "asin",

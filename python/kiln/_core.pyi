@@ -24,6 +24,8 @@ class TensorBase:
     @property
     def size(self) -> int: ...
     @property
+    def quantization(self) -> str | None: ...
+    @property
     def _dtype_name(self) -> str: ...
     @property
     def _device_name(self) -> str: ...
@@ -234,6 +236,9 @@ avg_pool2d: _Operation
 from_data: _Operation
 from_dlpack: _Operation
 load: _Operation
+from_blocks: _Operation
+from_groups: _Operation
+quantize: _Operation
 graph_input: _Operation
 graph_apply: _Operation
 connect: _Action
@@ -270,7 +275,7 @@ dlpack_stream: Callable[..., int]
 tuning_count: Callable[..., int]
 device: Callable[..., tuple[str, str]]
 devices: Callable[..., list[tuple[str, str]]]
-load_metadata: Callable[..., list[tuple[str, str]]]
+load_metadata: Callable[..., list[tuple[str, Any]]]
 counters: Callable[..., list[int]]
 is_checkpoint: Callable[..., bool]
 load_checkpoint: Callable[..., list[tuple[str, Tensor]]]

@@ -1,4 +1,4 @@
-"""Tensors in .npy and safetensors files, and computations in graph files."""
+"""Tensors in .npy, safetensors and GGUF files, and computations in graph files."""
 
 from __future__ import annotations
 
@@ -25,9 +25,10 @@ def encode_path(operation: str, path: Path) -> bytes:
 
 
 def load(path: Path, /, *, device: str | None = None) -> Any:
-    """Reads a .npy file as a tensor, or a safetensors file as a dict of them by name.
+    """Reads a .npy file as a tensor, or a safetensors or GGUF file as a dict of them by name.
 
-    "model.safetensors:name" reads only that tensor. The content decides the format.
+    "model.safetensors:name" reads only that tensor. The content decides the format. Quantised
+    tensors stay packed.
     """
     encoded = encode_path("load", path)
     if _core.is_checkpoint(encoded):
@@ -42,8 +43,11 @@ def load_sharded(path: Path, name: str, /, devices: _sharding.Devices, axis: int
     )
 
 
-def load_metadata(path: Path, /) -> dict[str, str]:
-    """The metadata of a safetensors file. No tensor is read."""
+def load_metadata(path: Path, /) -> dict[str, Any]:
+    """The metadata of a safetensors or GGUF file. No tensor is read.
+
+    Values are strings, and in GGUF also numbers, bools and lists.
+    """
     return dict(_core.load_metadata(encode_path("load_metadata", path)))
 
 

@@ -22,6 +22,10 @@ def dtype_name(like: DTypeLike) -> str:
     return as_dtype(like).name
 
 
+def numbers(dtype: str, data: bytes) -> Any:
+    return np.frombuffer(data, dtype).tolist()
+
+
 def refuse_buffer(reason: str) -> NoReturn:
     raise _errors.ExchangeError(reason)
 

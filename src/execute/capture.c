@@ -14,7 +14,7 @@ void kiln_capture_generalize(kiln_capture *capture) {
 }
 
 static kiln_signature signature_of(const kiln_tensor *tensor) {
-    return (kiln_signature){tensor->device, tensor->dtype, tensor->shape};
+    return (kiln_signature){tensor->device, tensor->dtype, tensor->shape, tensor->packing};
 }
 
 static kiln_status check_tensors(const char *what, kiln_tensor *const *tensors, size_t count) {
@@ -160,8 +160,8 @@ static kiln_status mark_inputs(kiln_capture *capture, kiln_snapshot *snapshot) {
         } else if (item->kind == KILN_NODE_PLACEHOLDER) {
             const kiln_trace_input *input = &capture->trace.inputs[item->node->scalar];
             capture->inputs[item->node->scalar].argument = item->argument;
-            item->spare = is_written(input);
-            item->constant = has_weights && input->used_directly && !item->spare &&
+            item->spare = is_written(input) && !input->first_node->packing;
+            item->constant = has_weights && input->used_directly && !is_written(input) &&
                              !kiln_tensor_is_shared(input->original);
         }
     }

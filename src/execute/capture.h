@@ -15,6 +15,7 @@ typedef struct kiln_signature {
     kiln_device *device;
     kiln_dtype dtype;
     kiln_shape shape;
+    uint64_t packing;
 } kiln_signature;
 
 /* A tensor that the function was passed, or reached by itself. */

@@ -10,7 +10,7 @@ static kiln_status check_alike(kiln_tensor *const *weights, kiln_tensor *const *
     for (size_t i = 0; i < count; i++) {
         const kiln_tensor *a = weights[i], *b = others[i];
         if (!a || !b) return kiln_earlier_failure();
-        if (a->device != b->device || a->dtype != b->dtype ||
+        if (a->device != b->device || a->dtype != b->dtype || a->packing != b->packing ||
             !kiln_shape_equal(&a->shape, &b->shape) ||
             (a->composite && !kiln_same_partition(a->composite->count, &a->composite->partition,
                                                   &b->composite->partition)))

@@ -2,6 +2,7 @@
 #include "execute/memory.h"
 #include "base/error.h"
 #include "graph/composite.h"
+#include "graph/quantized.h"
 #include "graph/trace.h"
 
 static size_t bytes_of(const kiln_tensor *tensor) {
@@ -102,9 +103,31 @@ static kiln_buffer *gathered_memory(kiln_tensor *tensor, bool exclusive) {
     return buffer;
 }
 
+/* A tensor that is to be written becomes an ordinary one. Any other stays packed. */
+static kiln_buffer *dequantized_memory(kiln_tensor *tensor, bool exclusive) {
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *floats = kiln_unquantized(tensor);
+    kiln_buffer *buffer = kiln_tensor_memory(floats, exclusive);
+    if (buffer && exclusive && kiln_graph_rebind(tensor, floats) != KILN_OK) {
+        kiln_buffer_release(buffer);
+        buffer = NULL;
+    }
+    kiln_scope_close(scope);
+    return buffer;
+}
+
+kiln_buffer *kiln_stored_memory(kiln_tensor *tensor, bool exclusive) {
+    if (!tensor || !tensor->packing) return kiln_tensor_memory(tensor, exclusive);
+    kiln_scope scope = kiln_scope_open();
+    kiln_buffer *buffer = kiln_tensor_memory(kiln_stored_form(tensor), false);
+    kiln_scope_close(scope);
+    return buffer;
+}
+
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive) {
     if (!tensor) return NULL;
     if (tensor->composite) return gathered_memory(tensor, exclusive);
+    if (tensor->packing) return dequantized_memory(tensor, exclusive);
     bool is_view, has_other_names;
     if (!exclusive && shows_shared_memory(tensor, &is_view) && is_view) {
         kiln_scope scope = kiln_scope_open();

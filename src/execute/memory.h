@@ -7,6 +7,8 @@
 /* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
  * is first copied when another tensor could see a write to it, unless it is already `shared`. */
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
+/* The same, but of a quantised tensor it is that of the words. */
+kiln_buffer *kiln_stored_memory(kiln_tensor *tensor, bool exclusive);
 
 /* Whether its values can change unseen, since another library can write to its memory. */
 bool kiln_tensor_is_shared(kiln_tensor *tensor);

@@ -50,6 +50,11 @@ bool kiln_capture_matches_parts(const kiln_capture *capture, kiln_tensor *const 
             given->dtype != wanted->dtype || !kiln_shape_equal(&given->shape, &wanted->shape))
             return false;
     }
+    /* A write can change how even a fixed tensor is stored. */
+    for (size_t i = 0; i < capture->input_count; i++)
+        if (tensor_for(&capture->inputs[i], inputs)->packing !=
+            capture->inputs[i].signature.packing)
+            return false;
     return !repeats_anew(capture, inputs) && !kiln_capture_inputs_overlap(capture, inputs);
 }
 
@@ -70,7 +75,7 @@ static kiln_status replace_with_copy(kiln_buffer **buffer, size_t bytes) {
 
 static kiln_status take_argument(run *self, const kiln_captured_input *input) {
     kiln_buffer **buffer = &self->arguments[input->argument];
-    *buffer = kiln_tensor_memory(tensor_for(input, self->passed), input->overwritten);
+    *buffer = kiln_stored_memory(tensor_for(input, self->passed), input->overwritten);
     if (!*buffer) return kiln_earlier_failure();
     bool must_keep = (*buffer)->read_only || ((*buffer)->shared && !input->by_kernel);
     if ((*buffer)->address % KILN_VECTOR_ALIGNMENT || (input->overwritten && must_keep))

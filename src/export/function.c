@@ -42,6 +42,9 @@ static kiln_status check_exportable(const kiln_capture *capture) {
     for (size_t i = 0; i < capture->input_count; i++)
         if (capture->inputs[i].result >= 0)
             fault = "writes to a tensor from outside it; return the new value";
+    for (size_t i = 0; i < capture->passed_count; i++)
+        if (capture->inputs[capture->input_of[i]].signature.packing)
+            fault = "takes a quantised tensor as an argument; let it use that as a weight";
     const kiln_program *program = capture->schedule.program;
     for (size_t i = 0; i < program->step_count; i++)
         if (program->steps[i].executable && kiln_executable_is_shader(program->steps[i].executable))
@@ -86,7 +89,7 @@ static kiln_status place_input(exporter *self, size_t slot) {
             self->placements[slot].address = kiln_format(&self->body, "(uintptr_t)input_%zu", i);
     const kiln_captured_input *input = &capture->inputs[at];
     if (self->placements[slot].address) return KILN_OK;
-    if (!input->layout.rank) return add_weight(self, slot, kiln_tensor_memory(input->fixed, false));
+    if (!input->layout.rank) return add_weight(self, slot, kiln_stored_memory(input->fixed, false));
     kiln_packed packed = {0};
     KILN_TRY(kiln_pack_tensor(input->fixed, &input->layout, false, &packed));
     kiln_status status = add_weight(self, slot, kiln_buffer_retain(packed.kept->buffer));

@@ -1,9 +1,10 @@
-/* The meaning of contraction, attention and scatter, in plainer nodes. The tests hold the kernels
- * to these, and a device or mesh that has no better way runs them. Each takes the arguments of its
- * primitive. */
+/* The meaning of contraction, attention, scatter and dequantise, in plainer nodes. The tests hold
+ * the kernels to these, and a device or mesh that has no better way runs them. Each takes the
+ * arguments of its primitive. */
 #ifndef KILN_GRAPH_DECOMPOSE_H
 #define KILN_GRAPH_DECOMPOSE_H
 
+#include "graph/encoding.h"
 #include "graph/primitives.h"
 
 kiln_tensor *kiln_decompose_contraction(kiln_tensor *a, kiln_tensor *b, uint32_t axes,
@@ -14,5 +15,7 @@ kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
 /* It compares every write with every element, so it is only for small cases. */
 kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *base,
                                     kiln_tensor *values, kiln_tensor *const *indices);
+kiln_tensor *kiln_decompose_dequantize(kiln_tensor *words, const kiln_encoding *encoding,
+                                       const kiln_shape *shape);
 
 #endif

@@ -24,6 +24,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_SCAN,        /* the axis */
     KILN_NODE_GATHER,
     KILN_NODE_SCATTER, /* a packed scatter; the sources are the base, the values and the indices */
+    KILN_NODE_DEQUANTIZE, /* a kiln_encoding; the source is its words. See quantized.h. */
     KILN_NODE_TRANSFER,
     KILN_NODE_COLLECTIVE, /* a kiln_collective; a second source only has to come first */
     KILN_NODE_CALL,       /* a kiln_packed_call; one source for each buffer parameter */
@@ -111,7 +112,9 @@ static inline bool kiln_interval_contains(kiln_interval outer, kiln_interval inn
 typedef struct kiln_node {
     kiln_operation operation;
     kiln_bits scalar;
-    uint64_t trace;  /* the capture whose inputs it depends on, or 0 */
+    uint64_t trace; /* the capture whose inputs it depends on, or 0 */
+    /* If it is quantised, a hash of how its value follows from its words. Else 0. */
+    uint64_t packing;
     uint32_t serial; /* counts the nodes that its thread had made, and wraps */
     kiln_buffer *_Atomic buffer;
 

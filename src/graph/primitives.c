@@ -7,6 +7,7 @@
 #include "graph/composite.h"
 #include "graph/decompose.h"
 #include "graph/pending.h"
+#include "graph/quantized.h"
 #include "graph/structure.h"
 #include "graph/trace.h"
 
@@ -58,6 +59,7 @@ static kiln_tensor *add_node(const kiln_primitive *primitive) {
         kiln_node_release(node);
         return NULL;
     }
+    node->packing = kiln_packing_of(node);
     return kiln_tensor_wrap(node);
 }
 
@@ -106,6 +108,9 @@ static kiln_tensor *simplified(const kiln_primitive *primitive) {
     kiln_tensor *const *sources = primitive->sources;
     kiln_bits value;
     if (kiln_shape_size(primitive->shape) == 0) return constant_for(primitive, 0);
+    kiln_tensor *rearranged;
+    if (own->source_count && sources[0]->packing && kiln_rearrange_words(primitive, &rearranged))
+        return rearranged;
     switch (own->kind) {
     case KILN_NODE_MAP:
         if ((own->op == KILN_OP_CAST || own->op == KILN_OP_BITCAST) &&

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/packed.h"
+#include "graph/quantized.h"
 #include "graph/trace.h"
 
 #include <stdlib.h>
@@ -77,6 +78,7 @@ static kiln_status walk_tensors(walk *self, kiln_tensor *const *tensors, size_t 
     uint64_t capturing = kiln_trace_id();
     for (size_t i = 0; i < count; i++) {
         kiln_node *node = tensors[i]->node;
+        if (node->packing && !self->snapshot->trace) node = kiln_dequantize_node(node)->sources[0];
         bool captured = capturing && (node->trace == capturing || tensors[i]->trace != capturing);
         if (!self->snapshot->trace && (node->buffer || captured || !tensors[i]->device)) continue;
         KILN_TRY(add_all_below(self, node));

@@ -156,21 +156,23 @@ kiln_tensor *kiln_simplify_range_check(kiln_tensor *x, kiln_interval *allowed, b
     return kiln_tensor_wrap(node);
 }
 
-/* Takes a reference to each node down to the smallest, and gives the position of that. */
+/* Takes a reference to each node down to the smallest, and gives the position of that. A quantised
+ * tensor always travels as its words. */
 static int find_smallest(kiln_node **chain) {
     kiln_graph_lock();
     int smallest = 0;
     for (int last = 0; last + 1 < DEEPEST; last++) {
         const kiln_node *node = chain[last];
-        if (!is_lazy(node, KILN_NODE_VIEW) && !is_lazy(node, KILN_NODE_RESHAPE) &&
+        if (!node->packing && !is_lazy(node, KILN_NODE_VIEW) && !is_lazy(node, KILN_NODE_RESHAPE) &&
             !is_lazy(node, KILN_NODE_PAD) && !is_lazy_op(node, KILN_OP_CAST))
             break;
         chain[last + 1] = node->sources[0];
         /* After a reshape, a transfer could not go straight into a concatenation. */
-        if (!is_lazy(node, KILN_NODE_RESHAPE) &&
-            kiln_operation_bytes(&chain[last + 1]->operation) <=
-                kiln_operation_bytes(&chain[smallest]->operation))
+        if (chain[smallest]->packing || (!is_lazy(node, KILN_NODE_RESHAPE) &&
+                                         kiln_operation_bytes(&chain[last + 1]->operation) <=
+                                             kiln_operation_bytes(&chain[smallest]->operation)))
             smallest = last + 1;
+        if (node->operation.kind == KILN_NODE_DEQUANTIZE) break;
     }
     for (int i = 1; i <= smallest; i++) chain[i]->references++;
     kiln_graph_unlock();

@@ -81,6 +81,7 @@ kiln_tensor *kiln_tensor_create(kiln_node *node) {
     const kiln_operation *operation = &node->operation;
     atomic_init(&tensor->references, 1);
     tensor->node = node;
+    atomic_init(&tensor->packing, node->packing);
     tensor->trace = kiln_trace_id();
     tensor->device = operation->device;
     tensor->dtype = operation->dtype;
@@ -138,7 +139,7 @@ kiln_status kiln_tensor_set_node(kiln_tensor *tensor, kiln_node *node) {
     tensor = kiln_trace_resolve(tensor);
     kiln_graph_lock();
     kiln_node_release_locked(tensor ? tensor->node : node);
-    if (tensor) tensor->node = node;
+    if (tensor) tensor->node = node, tensor->packing = node->packing;
     kiln_graph_unlock();
     return tensor ? KILN_OK : kiln_earlier_failure();
 }

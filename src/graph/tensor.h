@@ -8,6 +8,7 @@ struct kiln_tensor {
     atomic_size_t references;
     kiln_node *node;                  /* guarded by the graph lock */
     struct kiln_composite *composite; /* in place of a node, if its device has a delegate */
+    _Atomic uint64_t packing;         /* that of its node, to be read without the lock */
     uint64_t trace;                   /* the capture during which it was made, or 0 */
     kiln_device *device;
     kiln_dtype dtype;

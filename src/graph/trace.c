@@ -1,6 +1,8 @@
 /* Placeholders and guards of the capture that a thread is making. */
 #include "graph/trace.h"
 
+#include "graph/quantized.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,20 +66,41 @@ static bool grow_table(kiln_trace *trace) {
     return true;
 }
 
+static kiln_node *placeholder_node(const kiln_trace *trace, const kiln_operation *like) {
+    kiln_shape shape = kiln_operation_shape(like);
+    kiln_node *node = kiln_node_create(
+        (kiln_operation){KILN_NODE_PLACEHOLDER, .dtype = like->dtype, .device = like->device},
+        &shape);
+    if (!node) return NULL;
+    node->scalar = trace->input_count;
+    node->trace = trace->id;
+    return node;
+}
+
+/* For the caller to release. Of a quantised tensor, only the words are an input. */
+static kiln_tensor *make_placeholder(const kiln_trace *trace, kiln_tensor *original) {
+    kiln_graph_lock();
+    kiln_node *node = original->node;
+    node->references++;
+    kiln_graph_unlock();
+    const kiln_node *stored = node->packing ? kiln_dequantize_node(node)->sources[0] : node;
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *input = kiln_tensor_wrap(placeholder_node(trace, &stored->operation));
+    input = kiln_retain(node->packing ? kiln_with_words(node, input) : input);
+    kiln_scope_close(scope);
+    kiln_node_release(node);
+    return input;
+}
+
 kiln_trace_input *kiln_trace_input_for(kiln_trace *trace, kiln_tensor *original) {
     if (2 * trace->input_count >= trace->table_size && !grow_table(trace)) return NULL;
     size_t *entry = entry_for(trace, original);
     if (*entry) return &trace->inputs[*entry - 1];
 
     if (!KILN_RESERVE(trace->inputs, trace->input_capacity, trace->input_count + 1)) return NULL;
-    kiln_node *node = kiln_node_create((kiln_operation){.kind = KILN_NODE_PLACEHOLDER,
-                                                        .dtype = original->dtype,
-                                                        .device = original->device},
-                                       &original->shape);
-    kiln_tensor *placeholder = kiln_tensor_create(node);
+    kiln_tensor *placeholder = make_placeholder(trace, original);
     if (!placeholder) return NULL;
-    node->scalar = trace->input_count;
-    node->trace = trace->id;
+    kiln_node *node = placeholder->node;
     node->references++;
     kiln_trace_input *input = &trace->inputs[trace->input_count++];
     *entry = trace->input_count;

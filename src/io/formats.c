@@ -31,12 +31,16 @@ static bool is_json(const unsigned char *start, size_t count) {
     return at < count && start[at] == '{';
 }
 
+bool kiln_gguf_recognize(const unsigned char *start, size_t count) {
+    return count >= 4 && memcmp(start, "GGUF", 4) == 0;
+}
+
 static const signature signatures[] = {
     {"a .npy file", NULL, kiln_npy_recognize, KILN_FORMAT_NPY},
     {"a zip archive, such as .npz or a PyTorch .pt file", "PK\x03\x04",
      .is_foreign_checkpoint = true},
     {"an HDF5 file", "\x89HDF", .is_foreign_checkpoint = true},
-    {"a GGUF file", "GGUF", .is_foreign_checkpoint = true},
+    {"a GGUF file", NULL, kiln_gguf_recognize, KILN_FORMAT_GGUF, true},
     /* Before the short signatures, which the length of its header may happen to spell. */
     {"a safetensors file", NULL, kiln_safetensors_recognize, KILN_FORMAT_SAFETENSORS},
     {"an ONNX model", NULL, is_onnx, KILN_FORMAT_ONNX, true},
@@ -88,6 +92,11 @@ kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, 
     const char *description = identify(start, count).description;
     if (!description) return kiln_fail(KILN_E_FORMAT, "not %s", expected);
     return kiln_fail(KILN_E_FORMAT, "not %s: it looks like %s", expected, description);
+}
+
+kiln_status kiln_input_refuse_pipe(bool is_gguf) {
+    return kiln_fail(KILN_E_FORMAT, "%s must be read from a file, not from a pipe",
+                     is_gguf ? "GGUF" : "safetensors");
 }
 
 bool kiln_io_has_suffix(const char *path, const char *suffix) {

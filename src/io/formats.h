@@ -14,5 +14,10 @@ kiln_status kiln_io_check_suffix(const char *path, kiln_file_format format);
 const char *kiln_io_foreign_checkpoint(const char *path);
 /* KILN_E_FORMAT for a file that is not `expected`, saying what its first bytes suggest it is. */
 kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count);
+/* KILN_E_FORMAT for a checkpoint that is not a regular file. */
+kiln_status kiln_input_refuse_pipe(bool is_gguf);
+
+/* `start` is the beginning of a file. */
+bool kiln_gguf_recognize(const unsigned char *start, size_t count);
 
 #endif

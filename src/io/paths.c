@@ -60,10 +60,11 @@ static kiln_tensor *load_file(kiln_device *device, const char *path) {
             tensor = kiln_npy_read(&file, start, device);
         else
             kiln_fail(KILN_E_FORMAT, "cut off: the file ends inside its header");
-    } else if (!kiln_safetensors_recognize(start, (size_t)count)) {
-        kiln_input_refuse("a .npy or safetensors file", start, (size_t)count);
+    } else if (!kiln_safetensors_recognize(start, (size_t)count) &&
+               !kiln_gguf_recognize(start, (size_t)count)) {
+        kiln_input_refuse("a .npy, safetensors or GGUF file", start, (size_t)count);
     } else if (file.size < 0) {
-        kiln_fail(KILN_E_FORMAT, "safetensors must be read from a file, not from a pipe");
+        kiln_input_refuse_pipe(kiln_gguf_recognize(start, (size_t)count));
     } else {
         kiln_input_close(&file);
         return load_from_checkpoint(device, path, NULL);

@@ -11,6 +11,7 @@ typedef struct kiln_stored_tensor {
     kiln_checkpoint_entry entry;
     int64_t begin, end;
     char type_name[16];
+    int part; /* of a split file */
 } kiln_stored_tensor;
 
 typedef struct kiln_safetensors_header {

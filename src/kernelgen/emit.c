@@ -284,6 +284,9 @@ static bool needs_wide_indices(const kiln_plan *plan, const kiln_tiling *tiling)
         if (plan->usage.indices[i] &&
             kiln_most(indices->sums[i].high, -indices->sums[i].low) >= limit)
             return true;
+    for (size_t i = 0; i < plan->expression->operand_count; i++)
+        if (plan->expression->operands[i].row_words && plan->expression->operands[i].size >= limit)
+            return true;
     for (int role = 0; role < KILN_ROLE_COUNT; role++)
         if (kiln_plan_size(plan, role) >= limit) return true;
     return kiln_tiling_iterations(plan, tiling) >= limit;

@@ -85,8 +85,13 @@ static kiln_hash hash_of(const kiln_expression *expression, bool with_sizes) {
         if (t->kind == KILN_TERM_ATTENTION)
             kiln_hash_word(&hash, expression->attention.options.causal);
     }
-    for (size_t i = 0; i < expression->operand_count; i++)
-        kiln_hash_word(&hash, expression->operands[i].aligned);
+    for (size_t i = 0; i < expression->operand_count; i++) {
+        const kiln_operand *operand = &expression->operands[i];
+        kiln_hash_word(&hash, operand->aligned);
+        if (!operand->row_words) continue;
+        kiln_hash_word(&hash, (uint64_t)operand->row_words);
+        kiln_hash_bytes(&hash, &operand->encoding, sizeof operand->encoding);
+    }
     if (expression->scatter.may_collide) kiln_hash_word(&hash, expression->scatter.order);
     return hash;
 }
@@ -111,7 +116,7 @@ int kiln_expression_add_operand(kiln_expression *expression, kiln_operand operan
 
 kiln_term_id kiln_expression_add(kiln_expression *expression, kiln_term term) {
     if (expression->indices.status != KILN_OK) return 0;
-    if (term.kind < KILN_TERM_REDUCE) {
+    if (term.kind < KILN_TERM_REDUCE || term.kind == KILN_TERM_DEQUANTIZE) {
         term.variables |= expression->indices.sums[term.index].variables;
         for (int k = 0; k < 3; k++) term.variables |= expression->terms[term.args[k]].variables;
     }

@@ -3,6 +3,7 @@
 #ifndef KILN_KERNELGEN_EXPRESSION_H
 #define KILN_KERNELGEN_EXPRESSION_H
 
+#include "graph/encoding.h"
 #include "graph/primitives.h"
 #include "ir/index.h"
 
@@ -27,8 +28,11 @@ typedef enum kiln_term_kind {
     /* A kiln_precision. The softmax of args[0] over the reduced variables, times args[1]. If there
      * is an args[2], only so many keys count. */
     KILN_TERM_ATTENTION,
-    KILN_TERM_INNER,      /* a contraction over the inner variables, within attention's logits */
-    KILN_TERM_LOG_SUM_EXP /* of the logits of args[0], an attention */
+    KILN_TERM_INNER,       /* a contraction over the inner variables, within attention's logits */
+    KILN_TERM_LOG_SUM_EXP, /* of the logits of args[0], an attention */
+    /* The operand, which holds quantised weights. The index is the row, and args[1] an INDEX term
+     * for the column. Where the mask, args[0], is false, it reads nothing and may be anything. */
+    KILN_TERM_DEQUANTIZE
 } kiln_term_kind;
 
 typedef struct kiln_term {
@@ -50,6 +54,8 @@ typedef struct kiln_operand {
     bool aligned;
     bool is_packed; /* weights, in the order of the product that reads them */
     bool written;
+    int64_t row_words; /* of quantised weights; else 0 */
+    kiln_encoding encoding;
 } kiln_operand;
 
 typedef struct kiln_store {

@@ -411,6 +411,12 @@ static void count_bytes(kiln_plan *plan, kiln_dtype dtype, int64_t elements) {
     if (size > plan->widest) plan->widest = size;
 }
 
+static void count_weight_bytes(kiln_plan *plan, const kiln_term *weights) {
+    const kiln_operand *words = &plan->expression->operands[weights->value];
+    int64_t read = kiln_variables_size(indices_of(plan), weights->variables);
+    count_bytes(plan, KILN_U32, kiln_least(words->size, kiln_row_words(&words->encoding, read)));
+}
+
 static kiln_status survey(kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
@@ -433,6 +439,7 @@ static kiln_status survey(kiln_plan *plan) {
             plan->work.flops = capped_sum(plan->work.flops, kiln_variables_size(indices, loops));
         if (term->kind == KILN_TERM_LOAD)
             count_bytes(plan, term->dtype, kiln_load_footprint(expression, term));
+        if (term->kind == KILN_TERM_DEQUANTIZE) count_weight_bytes(plan, term);
         plan->reduction_count += reduces;
         if (!reduces) continue;
         plan->reduction = (kiln_term_id)i;

@@ -3,6 +3,7 @@
 #include "kernelgen/translation.h"
 
 #include "base/integers.h"
+#include "graph/quantized.h"
 
 enum { MOST_ANSWERS = 2000 };
 
@@ -229,6 +230,27 @@ static kiln_term_id gather_at(kiln_translation *self, int item, const kiln_coord
                   kiln_term_constant(self->expression, operation_of(self, item)->dtype, 0));
 }
 
+static kiln_term_id dequantized_at(kiln_translation *self, int item,
+                                   const kiln_coordinates *element, kiln_term_id mask) {
+    kiln_expression *expression = self->expression;
+    const kiln_operation *weights = operation_of(self, item);
+    int64_t length = weights->dims[weights->rank - 1], offset;
+    int operand = kiln_operand_for(self, kiln_words_item(self->dag, item, &offset), false);
+    kiln_operand *words = &expression->operands[operand];
+    words->encoding = *kiln_encoding_of(weights);
+    words->row_words = kiln_row_words(&words->encoding, length);
+    kiln_coordinates own;
+    kiln_coordinates_reshape(self->indices, element, 2, (int64_t[]){weights->size / length, length},
+                             &own);
+    kiln_index row = kiln_index_offset(self->indices, own.at[0], offset / words->row_words);
+    kiln_term_id column = kiln_expression_add(
+        expression, (kiln_term){KILN_TERM_INDEX, .dtype = KILN_I32, .index = own.at[1]});
+    return kiln_expression_add(
+        expression,
+        (kiln_term){
+            KILN_TERM_DEQUANTIZE, .dtype = KILN_F32, {mask, column}, row, (uint64_t)operand});
+}
+
 kiln_term_id kiln_compute_at(kiln_translation *self, int item, const kiln_coordinates *element,
                              kiln_term_id mask) {
     kiln_term term = {.dtype = operation_of(self, item)->dtype, .index = element->flat};
@@ -246,6 +268,7 @@ kiln_term_id kiln_compute_at(kiln_translation *self, int item, const kiln_coordi
     case KILN_NODE_PAD: return pad_at(self, item, element, mask);
     case KILN_NODE_CONCAT: return concat_at(self, item, element, mask);
     case KILN_NODE_GATHER: return gather_at(self, item, element, mask);
+    case KILN_NODE_DEQUANTIZE: return dequantized_at(self, item, element, mask);
     case KILN_NODE_REDUCE:
     case KILN_NODE_CONTRACTION: return kiln_reduction_at(self, item, element, mask);
     case KILN_NODE_ATTENTION: return kiln_attention_at(self, item, element, mask);

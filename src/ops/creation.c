@@ -52,6 +52,31 @@ kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape sh
     return kiln_finish(scope, tensor);
 }
 
+static kiln_status copy_chunks(kiln_buffer *buffer, kiln_byte_source source, void *context) {
+    enum { CHUNK_BYTES = 8 << 20 };
+    for (size_t done = 0; done < buffer->bytes; done += CHUNK_BYTES) {
+        size_t bytes = (size_t)kiln_least(CHUNK_BYTES, (int64_t)(buffer->bytes - done));
+        KILN_TRY(kiln_check_interrupt());
+        const void *chunk = source(context, done, bytes);
+        KILN_TRY(chunk ? kiln_buffer_write(buffer, done, chunk, bytes) : kiln_earlier_failure());
+    }
+    return KILN_OK;
+}
+
+kiln_tensor *kiln_from_chunks(kiln_device *device, kiln_dtype dtype, const kiln_shape *shape,
+                              kiln_byte_source source, void *context) {
+    if (kiln_check_new_tensor("from_source", device, &dtype, KILN_F32, shape)) return NULL;
+    size_t bytes = (size_t)kiln_shape_size(shape) * kiln_dtype_size(dtype);
+    if (bytes == 0) return kiln_graph_constant(device, dtype, shape, 0);
+    kiln_buffer *buffer = kiln_buffer_create(device->mesh ? device->mesh->home : device, bytes);
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *tensor = NULL;
+    if (buffer && copy_chunks(buffer, source, context) == KILN_OK)
+        tensor = kiln_graph_buffer(buffer, dtype == KILN_BOOL ? KILN_U8 : dtype, shape);
+    kiln_buffer_release(buffer);
+    return kiln_finish(scope, kiln_graph_to(kiln_cast(tensor, dtype), device));
+}
+
 static kiln_tensor *scalar(kiln_dtype dtype, kiln_bits bits) {
     static const kiln_shape no_axes = {0};
     return kiln_graph_constant(NULL, dtype, &no_axes, bits);

@@ -1,5 +1,8 @@
 /* Reading and writing through subscripts. */
+#include <kiln/quantization.h>
+
 #include "execute/settle.h"
+#include "graph/quantized.h"
 #include "ops/subscripts.h"
 
 /* `head`, and then the axes of the selection that no tensor indexes. The rank may be too great. */
@@ -160,6 +163,7 @@ static kiln_status set(const char *operation, kiln_tensor *x, const kiln_subscri
                        size_t count, kiln_tensor *value) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *result = written(operation, x, subscripts, count, KILN_OP_NOP, value);
+    if (result && !kiln_tensor_quantization(x)) result = kiln_unquantized(result);
     bool is_unchanged = result && result->node == x->node;
     kiln_status status = kiln_graph_rebind(x, result);
     kiln_scope_close(scope);

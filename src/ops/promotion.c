@@ -1,6 +1,8 @@
 /* NumPy 2's rules for types: promotion, scalars and casts. */
 #include "ops/promotion.h"
 
+#include "graph/quantized.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -124,7 +126,7 @@ kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device 
 kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype) {
     if (kiln_check_tensor("astype", x) || kiln_check_dtype("astype", dtype)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish_distinct(scope, cast_as_numpy(x, dtype), x);
+    return kiln_finish_distinct(scope, kiln_unquantized(cast_as_numpy(x, dtype)), x);
 }
 
 kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype) {

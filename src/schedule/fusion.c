@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "graph/quantized.h"
 #include "transform/transfers.h"
 
 #include <stdlib.h>
@@ -85,7 +86,8 @@ static bool is_always_stored(const kiln_item *item) {
 static int own_cost(const kiln_item *item) {
     switch (item->kind) {
     case KILN_NODE_MAP: return kiln_ops[item->node->operation.op].flags & KILN_COSTLY ? DEAR : 1;
-    case KILN_NODE_CONCAT: return 1;
+    case KILN_NODE_CONCAT:
+    case KILN_NODE_DEQUANTIZE: return 1;
     case KILN_NODE_RANDOM:
     case KILN_NODE_GATHER: return DEAR;
     default: return reduces(item->kind) ? DEAR : 0;
@@ -160,6 +162,8 @@ static void survey_item(fuser *self, int position) {
     self->decisions[position].stored = is_always_stored(item);
     if (item->kind == KILN_NODE_TRANSFER)
         self->decisions[kiln_transfer_origin(dag, position)].stored = true;
+    if (item->kind == KILN_NODE_DEQUANTIZE)
+        self->decisions[kiln_words_item(dag, position, &(int64_t){0})].stored = true;
     if (item->kind == KILN_NODE_RESULT) {
         kiln_decision *maker = &self->decisions[kiln_item_source(dag, position, 0)];
         self->decisions[position].next_result = maker->result;
@@ -215,7 +219,8 @@ static int take_latest_pending(fuser *self) {
 }
 
 static bool is_never_worth_memory(const fuser *self, int position) {
-    return only_moves(self->dag->items[position].kind) || self->decisions[position].inflated;
+    kiln_node_kind kind = self->dag->items[position].kind;
+    return only_moves(kind) || kind == KILN_NODE_DEQUANTIZE || self->decisions[position].inflated;
 }
 
 /* A device may allow few buffers. The output, spilled scalars and one more item's sources need

@@ -36,7 +36,8 @@ static kiln_status find_tasks(const kiln_dag *dag, kiln_history *history, kiln_t
 }
 
 /* An item that is still referred to afterwards gets its value if that is in memory as it should be,
- * and otherwise keeps its sources. Leaves the item with each such value in `output_of`. */
+ * and otherwise keeps its sources, as a quantised one always does. Leaves the item with each such
+ * value in `output_of`. */
 static void find_survivors(scheduler *self, int *output_of) {
     const kiln_dag *original = &self->snapshot->dag, *dag = &self->graph.dag;
     for (int i = (int)original->item_count; i-- > 0;) {
@@ -44,7 +45,8 @@ static void find_survivors(scheduler *self, int *output_of) {
         int now = self->graph.item_of[i];
         bool survives = output_of[i] || item->visible || item->wanted;
         bool is_in_memory = now >= 0 && self->tasks.fusion.decisions[now].stored &&
-                            !dag->items[now].storage && !kiln_item_layout(dag, now);
+                            !dag->items[now].storage && !kiln_item_layout(dag, now) &&
+                            (!item->node->packing || item->wanted);
         /* A check reads an input before the run, and anything else in the middle of it. */
         if (is_in_memory &&
             (survives ||

@@ -2,6 +2,7 @@
 #include "transform/inspect.h"
 
 #include "base/error.h"
+#include "graph/quantized.h"
 
 #include <inttypes.h>
 
@@ -9,11 +10,13 @@ static void print_item(const kiln_dag *dag, int position, kiln_text *text) {
     const kiln_item *item = &dag->items[position];
     const kiln_operation *operation = &item->node->operation;
     bool has_attributes = !kiln_item_is_input(item) && item->kind != KILN_NODE_CALL &&
-                          item->kind != KILN_NODE_COLLECTIVE;
+                          item->kind != KILN_NODE_COLLECTIVE && item->kind != KILN_NODE_DEQUANTIZE;
     kiln_shape shape = kiln_operation_shape(operation);
     kiln_text_printf(text, "%%%d = %s", position, kiln_node_names[item->kind]);
     if (has_attributes && operation->op)
         kiln_text_printf(text, ".%s", kiln_ops[operation->op].name);
+    if (item->kind == KILN_NODE_DEQUANTIZE)
+        kiln_text_printf(text, ".%s", kiln_encoding_of(operation)->name);
     if (operation->dtype)
         kiln_text_printf(text, " %s %s", kiln_dtype_short_name(operation->dtype),
                          kiln_shape_text(&shape).chars);
@@ -56,6 +59,7 @@ static bool suits(const kiln_dag *dag, int item, int which) {
     case KILN_NODE_SCATTER:
         return have_one_shape(own, first) && (which > 1 || source->dtype == own->dtype);
     case KILN_NODE_GATHER: return which || source->dtype == own->dtype;
+    case KILN_NODE_DEQUANTIZE: return source->dtype == KILN_U32;
     case KILN_NODE_COLLECTIVE:
     case KILN_NODE_CALL:
     case KILN_NODE_RESULT: return true;

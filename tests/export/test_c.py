@@ -50,6 +50,19 @@ def test_workload(program, path, tmp_path):
         file.unlink()
 
 
+def test_quantised_weights_stay_packed(compiler, tmp_path):
+    device, x = home_of(compiler), draw(3, 256)
+    q = kiln.quantize(kiln.Tensor(draw(64, 256), device=device), "q4_k")
+    given = kiln.Tensor(x, device=device)
+    kiln.export(lambda x: x @ q.T, (given,), tmp_path, name="layer")
+    exported, y = Exported(tmp_path, "layer", compiler), np.zeros((3, 64), np.float32)
+    assert exported(x, y) == 0
+    assert_allclose(y, x @ q.numpy().T, atol=0.5)
+    assert len(exported.weights) < q.nbytes / 6
+    with pytest.raises(kiln.ArgumentError, match="quantised tensor as an argument"):
+        kiln.export(lambda x, q: x @ q.T, (given, q), tmp_path)
+
+
 def test_a_jit_function_with_weights_and_every_kind_of_output(compiler, tmp_path):
     device, w, table = home_of(compiler), draw(40, 70), draw(9, 40)
     weights = kiln.Tensor(w, device=device)

@@ -44,6 +44,9 @@ void read_safetensors(sample input) {
     kiln_checkpoint_close(file);
 }
 
+/* Either format opens in the same way. Only the seeds differ. */
+void read_gguf(sample input) { read_safetensors(input); }
+
 void read_graph(sample input) {
     size_t count = 0;
     kiln_graph_file *graph = kiln_graph_file_open(input.path);

@@ -2,9 +2,11 @@
 
 import io
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 
+import gguf
 import numpy as np
 import safetensors.numpy
 from onnx.backend.test.loader import load_model_tests
@@ -21,6 +23,24 @@ def npy(array):
     return file.getvalue()
 
 
+def gguf_file(format):
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, "seed")
+        writer.add_array("words", ["a", "bc"])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_uint16("split.count", 1)
+        writer.add_custom_alignment(8)
+        kind = gguf.GGMLQuantizationType[format]
+        blocks = np.ones((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+        writer.add_tensor("weights", blocks, raw_dtype=kind)
+        writer.add_tensor("bias", ARRAYS[0])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return file.read()
+
+
 def samples():
     kernels = [path.read_text() for path in ROOT.glob("examples/kernels/*.tc")]
     with warnings.catch_warnings(action="ignore"):
@@ -30,6 +50,7 @@ def samples():
         "language": kernels,
         "npy": [npy(x) for x in (*ARRAYS, ARRAYS[0].T, np.array(True))],
         "safetensors": [safetensors.numpy.save(tensors, metadata={"key": "value"})],
+        "gguf": [gguf_file(format) for format in ("F16", "Q4_0", "Q5_1", "Q6_K", "MXFP4")],
         "graph": [path.read_text() for path in ROOT.glob("workloads/*.json")],
         "onnx": [model for model in models if len(model) < 4096],
         "einsum": ["ij,jk->ik", "...ii->...i", "ab, bc ,cD", "i,i,i->"],

@@ -1,7 +1,8 @@
-/* The kernels of contraction, attention and scatter, against their decompositions on the
- * interpreter. */
+/* The kernels of contraction, attention, scatter and dequantise, against their decompositions on
+ * the interpreter. */
 #include "graph/compose.h"
 #include "graph/decompose.h"
+#include "graph/quantized.h"
 #include "reference/reference.h"
 
 #include <math.h>
@@ -95,3 +96,21 @@ static kiln_tensor *scatter(side *self, int variant) {
 }
 
 KILN_DEVICE_TEST(a_scatter_is_its_writes_in_order, device) { compare(device, scatter, 8, 0); }
+
+/* The masks keep every scale finite, and a float32 one normal. */
+static kiln_tensor *dequantize(side *self, int variant) {
+    static const kiln_encoding encodings[] = {
+        {"", 256, 7, 16, .scale_type = KILN_F16, .has_biases = true, 5, 3},
+        {"", 64, 4, 32, .has_zeros = true, KILN_F32, .has_levels = true,
+         .levels = {9, 200, 3, 77, 255, 0, 1, 128, 31, 64, 5, 6, 7, 8, 99, 100}}};
+    const kiln_encoding *encoding = &encodings[variant];
+    kiln_shape shape = KILN_SHAPE(2, 9, 288);
+    ref_array *words =
+        ref_zeros(KILN_U32, KILN_SHAPE(2, kiln_row_words(encoding, 288), KILN_PANEL_ROWS));
+    for (int64_t i = 0; i < words->size; i++)
+        words->elements[i].value = (ref_draw(&self->seed, 0, UINT32_MAX) & 0xbfffbfff) | 0x20000000;
+    return (self->is_decomposed ? kiln_decompose_dequantize : kiln_graph_dequantize)(
+        ref_upload(self->device, words), encoding, &shape);
+}
+
+KILN_DEVICE_TEST(dequantising_is_shifts_and_masks, device) { compare(device, dequantize, 2, 0); }

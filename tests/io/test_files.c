@@ -122,3 +122,42 @@ KILN_TEST(damaged_tensor_files_are_refused_by_name) {
 KILN_TEST(damaged_graph_files_are_refused_by_name) {
     check_damage("../workloads/enet_first_conv_bs32.json", opens_as_graph);
 }
+
+KILN_TEST(gguf_metadata_is_read_by_type) {
+    /* The counts, an int16, a string, an array of one string, and 32 weights in Q8_0. */
+    /* clang-format off */
+    static const char file[] = "GGUF\3\0\0\0" "\1\0\0\0\0\0\0\0" "\3\0\0\0\0\0\0\0"
+        "\1\0\0\0\0\0\0\0n" "\3\0\0\0" "\376\377"
+        "\1\0\0\0\0\0\0\0s" "\10\0\0\0" "\2\0\0\0\0\0\0\0hi"
+        "\1\0\0\0\0\0\0\0w" "\11\0\0\0" "\10\0\0\0" "\1\0\0\0\0\0\0\0" "\3\0\0\0\0\0\0\0x\0y"
+        "\1\0\0\0\0\0\0\0q" "\1\0\0\0" "\40\0\0\0\0\0\0\0" "\10\0\0\0";
+    /* clang-format on */
+    char padded[160 + 34] = {[161] = 0x40, -3};
+    memcpy(padded, file, sizeof file);
+    kiln_short_text path = kiln_test_path("model");
+    kiln_test_write_file(path.chars, padded, sizeof padded);
+    KILN_CHECK_EQ(kiln_file_format_of(path.chars), KILN_FORMAT_GGUF);
+    kiln_checkpoint *checkpoint = kiln_checkpoint_open(path.chars);
+    int64_t integer;
+    double number;
+    size_t count;
+    KILN_CHECK_OK(kiln_checkpoint_integer(checkpoint, "n", &integer));
+    KILN_CHECK_OK(kiln_checkpoint_number(checkpoint, "n", &number));
+    KILN_CHECK(integer == -2 && number == -2);
+    KILN_CHECK_TEXT(kiln_checkpoint_string(checkpoint, "s"), "hi");
+    KILN_CHECK_TEXT(kiln_checkpoint_metadata(checkpoint, &count)->value, "hi");
+    KILN_CHECK_EQ(count, 1);
+    KILN_CHECK_EQ(kiln_checkpoint_value(checkpoint, "w")->strings[0].length, 3);
+    KILN_CHECK(!kiln_checkpoint_string(checkpoint, "w"));
+    KILN_CHECK_ERROR(KILN_E_FORMAT, "the key 'w' must be a string");
+    KILN_CHECK(kiln_checkpoint_integer(checkpoint, "other", &integer));
+    KILN_CHECK_ERROR(KILN_E_FORMAT, "the key 'other' is missing");
+    KILN_CHECK_TEXT(kiln_checkpoint_type(checkpoint, 0), "q8_0");
+
+    kiln_tensor *weights = kiln_checkpoint_load(checkpoint, kiln_test_device("interp"), "q");
+    kiln_checkpoint_close(checkpoint);
+    float got[32];
+    KILN_CHECK_OK(kiln_read(weights, got, sizeof got));
+    KILN_CHECK(got[0] == -6 && got[1] == 0);
+    KILN_CHECK_TEXT(kiln_tensor_quantization(weights), "q8_0");
+}

@@ -97,7 +97,7 @@ def header_for(shape):
         (encoded(np.zeros(3))[:40], "cut off: the header"),
         (b"\x93NUMPY\x01", "cut off"),
         (b"", "the file is empty"),
-        (b"1,2,3\n4,5,6\n", "not a .npy or safetensors file"),
+        (b"1,2,3\n4,5,6\n", "not a .npy, safetensors or GGUF file"),
         (b"PK\x03\x04" + bytes(40), "zip archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\x93NUMPY\x04\x00" + bytes(40), "unknown .npy version 4.0"),
