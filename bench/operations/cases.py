@@ -120,6 +120,9 @@ MOVEMENT = [
     Op("tile(small, (4, 4))", "f32 u8"),
     *each("0 1", "repeat(x, 3, ?)", "f32 u8"),
     Op("pad(x, 3)", "f32 f16 u8", torch="pad(x, (3, 3, 3, 3))"),
+    *(Op(f"pad(x, 3, '{mode}')", torch=f"pad(x[None], (3, 3, 3, 3), '{theirs}')[0]")
+      for mode, theirs in (("reflect", "reflect"), ("edge", "replicate"), ("wrap", "circular"))),
+    Op("repeat(flat, ravel(unit))", "i64"),
     *each("tril triu", "?(x)", "f32 u8"),
     Op("diagonal(x)"),
     Op("windows(flat, 4, 0, stride=2)", torch="flat.unfold(0, 4, 2)"),
@@ -176,6 +179,28 @@ LAYERS = [
     Op("einsum('ij,ij->i', x, y)"),
 ]
 
+SORTING = [
+    Op("sort(flat)", COMMON),
+    Op("argsort(flat, stable=True)", "f32 f64 i32"),
+    *each("x tall odd", "sort(?)"),
+    *each("x tall odd", "argsort(?, stable=True)"),
+    Op("sort(x, 0)"),
+    *each("x odd wide", "topk(?, 4)[0]", "f32 bf16"),
+    Op("topk(flat, n)[0]"),
+    Op("searchsorted(sort(row), x)", "f32 i64"),
+    Op("searchsorted(arange(n * n, device=device), places)", "i64"),
+    Op("isin(x, row)", "i32"),
+    *each("unique unique_values", "sort(?(flat))", "f32 i64"),
+    *(Op(f"unique_{name}(places)", "i64", torch=f"unique(places, return_{name}=True)")
+      for name in ("counts", "inverse")),
+    Op("unique_all(places)[3]", "i64", torch="unique(places, return_counts=True)[1]"),
+    *each("places ravel(columns)", "bincount(?)", "i64"),
+    Op("histogram(flat, 64, (-4, 4))[0]", torch="histc(flat, 64, -4, 4)", is_random=True),
+    Op("randperm(n * n, device=device)", numpy="generator.permutation(n * n)", is_random=True),
+    *(Op(f"multinomial(unit, {draws})", is_random=True) for draws in ("1", "8", "n, True")),
+    Op("categorical(x)", torch="multinomial(softmax(x, 1), 1)[:, 0]", is_random=True),
+]
+
 NOT_MEASURED = """
     asarray array empty empty_like from_dlpack promote_types realize seed jit
     counters reset_counters elapsed profile peak_bandwidth peak_flops device devices synchronize
@@ -191,6 +216,7 @@ TABLES = {
     "movement": MOVEMENT,
     "creation": CREATION,
     "layers and products": LAYERS,
+    "sorting and counting": SORTING,
 }
 
 

@@ -36,8 +36,10 @@ _TORCH: dict[str, Callable[..., Any]] = {
     "permute_dims": torch.permute,
     "repeat": torch.repeat_interleave,
     "rotary": _rotary,
+    "sort": lambda x, axis=-1: torch.sort(x, axis).values,
     "std": functools.partial(torch.std, correction=0),
     "take_along_axis": lambda x, indices, axis: torch.gather(x, axis, indices),
+    "unique_values": torch.unique,
     "var": functools.partial(torch.var, correction=0),
 }
 _NUMPY = {"generator": np.random.default_rng(0)}

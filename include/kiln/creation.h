@@ -59,6 +59,14 @@ KILN_API kiln_tensor *kiln_randint_inclusive(kiln_device *device, kiln_dtype dty
  * first. `slope` is that of the leaky ReLU that follows: 0 for a plain one. */
 KILN_API kiln_tensor *kiln_kaiming_uniform(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                            double slope);
+/* 0 to `count - 1` as int64, in a random order. */
+KILN_API kiln_tensor *kiln_randperm(kiln_device *device, int64_t count);
+/* For each line of `weights` along its last axis, `count` int64 positions, drawn with probabilities
+ * in proportion to them. The weights are checked: finite, not negative, and enough of them above 0.
+ */
+KILN_API kiln_tensor *kiln_multinomial(kiln_tensor *weights, int64_t count, bool replacement);
+/* One position along `axis`, which is dropped, with the probabilities of softmax(logits). */
+KILN_API kiln_tensor *kiln_categorical(kiln_tensor *logits, int axis);
 
 KILN_END_DECLARATIONS
 

@@ -25,6 +25,7 @@
 #include <kiln/reductions.h>
 #include <kiln/shader.h>
 #include <kiln/sharding.h>
+#include <kiln/sorting.h>
 #include <kiln/tensor.h>
 #include <kiln/tuning.h>
 #include <kiln/views.h>

@@ -31,6 +31,19 @@ KILN_API kiln_tensor *kiln_slice(kiln_tensor *x, int axis, int64_t start, int64_
 /* Adds `before.dims[i]` and `after.dims[i]` elements to axis i, filled with the scalar `value`. */
 KILN_API kiln_tensor *kiln_pad(kiln_tensor *x, kiln_shape before, kiln_shape after,
                                kiln_tensor *value);
+
+/* With what each gives for 1 2 3, and widths of 2. */
+typedef enum kiln_pad_mode {
+    KILN_PAD_REFLECT,   /* 3 2 1 2 3 2 1 */
+    KILN_PAD_SYMMETRIC, /* 2 1 1 2 3 3 2 */
+    KILN_PAD_EDGE,      /* 1 1 1 2 3 3 3 */
+    KILN_PAD_WRAP       /* 2 3 1 2 3 1 2 */
+} kiln_pad_mode;
+
+/* As kiln_pad(), but with elements of x. The widths may be greater than its sizes. */
+KILN_API kiln_tensor *kiln_pad_with(kiln_tensor *x, kiln_shape before, kiln_shape after,
+                                    kiln_pad_mode mode);
+
 /* Join along an existing axis, or a new one, in the promoted type of the parts. */
 KILN_API kiln_tensor *kiln_concat(kiln_tensor *const *parts, size_t count, int axis);
 KILN_API kiln_tensor *kiln_stack(kiln_tensor *const *parts, size_t count, int axis);
@@ -42,6 +55,9 @@ KILN_API kiln_status kiln_split(kiln_tensor *x, const int64_t *cuts, size_t coun
 KILN_API kiln_tensor *kiln_roll(kiln_tensor *x, int64_t shift, int axis);
 /* Each element `times` times in a row, along `axis`. */
 KILN_API kiln_tensor *kiln_repeat(kiln_tensor *x, int64_t times, int axis);
+/* The same with a vector of integers, one for each position or one for all. It is computed at once.
+ */
+KILN_API kiln_tensor *kiln_repeat_each(kiln_tensor *x, kiln_tensor *times, int axis);
 /* The whole of x, `times.dims[i]` times along each axis. The two line up at their last axes. */
 KILN_API kiln_tensor *kiln_tile(kiln_tensor *x, kiln_shape times);
 

@@ -44,6 +44,31 @@ KILN_PY_FUNCTION(split) {
     return kiln_py_end(&call, ready ? split(&call, arguments[0], a[1].object, a[2].axis) : NULL);
 }
 
+KILN_PY_FUNCTION(topk) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    kiln_tensor *results[2] = {0};
+    if (kiln_py_begin(&call, "topk", "tixb", arguments, count))
+        KILN_PY_UNLOCKED(
+            kiln_topk(a[0].tensor, a[1].integer, a[2].axis, a[3].flag, &results[0], &results[1]));
+    return kiln_py_end(&call, kiln_py_wrap_all(results, 2));
+}
+
+/* unique(x, axis, equal_nan, positions, inverse, counts) gives the values, and those that are true.
+ */
+KILN_PY_FUNCTION(unique) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    kiln_tensor *results[4] = {0}, **places[3];
+    size_t wanted = 1;
+    if (kiln_py_begin(&call, "unique", "txbbbb", arguments, count)) {
+        for (int i = 0; i < 3; i++) places[i] = a[3 + i].flag ? &results[wanted++] : NULL;
+        kiln_unique_results all = {results, places[0], places[1], places[2]};
+        KILN_PY_UNLOCKED(kiln_unique(a[0].tensor, a[1].axis, a[2].flag, all));
+    }
+    return kiln_py_end(&call, kiln_py_wrap_all(results, wanted));
+}
+
 PyMethodDef kiln_py_operations[] = {
 #define UNARY(name, function, text) KILN_PY_ROW(name, #name "($module, x, /)\n--\n\n" text),
 #define BINARY(name, function, text) KILN_PY_ROW(name, #name "($module, a, b, /)\n--\n\n" text),
@@ -54,5 +79,7 @@ PyMethodDef kiln_py_operations[] = {
     KILN_PY_ROW(seed, NULL),
     KILN_PY_ROW(promote_types, NULL),
     KILN_PY_ROW(split, NULL),
+    KILN_PY_ROW(topk, NULL),
+    KILN_PY_ROW(unique, NULL),
     {0},
 };

@@ -92,6 +92,7 @@ from kiln._creation import (
     rand,
     randint,
     randn,
+    randperm,
     seed,
     zeros,
     zeros_like,
@@ -207,6 +208,22 @@ from kiln._reductions import (
 )
 from kiln._shader import Sequence, Shader
 from kiln._sharding import from_shards, shard
+from kiln._sorting import (
+    argsort,
+    bincount,
+    categorical,
+    histogram,
+    isin,
+    multinomial,
+    searchsorted,
+    sort,
+    topk,
+    unique,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from kiln._tensor import Tensor, realize
 from kiln._views import (
     array_split,
@@ -312,4 +329,7 @@ __all__ = [
     "tensordot", "tile", "timing", "trace", "transpose", "tril", "triu", "true_divide", "trunc",
     "trunc_divide", "tuning", "uint16", "uint32", "uint64", "uint8", "unstack", "var", "where",
     "windows", "zeros", "zeros_like",
+    "argsort", "bincount", "categorical", "histogram", "isin", "multinomial", "randperm",
+    "searchsorted", "sort", "topk", "unique", "unique_all", "unique_counts", "unique_inverse",
+    "unique_values",
 ]  # fmt: skip

@@ -163,6 +163,20 @@ copy: _Operation
 to: _Operation
 astype: _Operation
 bitcast: _Operation
+pad_with: _Operation
+repeat_each: _Operation
+randperm: _Operation
+multinomial: _Operation
+categorical: _Operation
+sort: _Operation
+argsort: _Operation
+searchsorted: _Operation
+isin: _Operation
+bincount: _Operation
+histogram_edges: _Operation
+histogram: _Operation
+topk: Callable[..., tuple[Tensor, Tensor]]
+unique: Callable[..., tuple[Tensor, ...]]
 where: _Operation
 isclose: _Operation
 clip: _Operation

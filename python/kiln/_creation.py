@@ -185,3 +185,8 @@ def kaiming_uniform(
     follows the layer.
     """
     return _core.kaiming_uniform(device, _or(dtype, _dtypes.float32), _arguments.spread(shape), a)
+
+
+def randperm(n: int, /, *, device: str | None = None) -> Tensor:
+    """0 to n - 1 as int64, in a random order."""
+    return _core.randperm(device, n)

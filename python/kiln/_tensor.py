@@ -18,6 +18,7 @@ from kiln import (
     _numpy,
     _reductions,
     _sharding,
+    _sorting,
     _views,
     _writes,
 )
@@ -171,6 +172,12 @@ class Tensor(_core.TensorBase):
     swapaxes = _views.swapaxes
     take = _views.take
     unsqueeze = _views.expand_dims
+    argsort = _sorting.argsort
+    bincount = _sorting.bincount
+    multinomial = _sorting.multinomial
+    searchsorted = _sorting.searchsorted
+    topk = _sorting.topk
+    unique = _sorting.unique
     all = _reductions.all
     any = _reductions.any
     argmax = _reductions.argmax

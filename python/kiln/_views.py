@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kiln._tensor import Tensor
 
 _MAX_PARTS = 1 << 20
+_PAD_MODES = ["reflect", "symmetric", "edge", "wrap"]  # in the order of kiln_pad_mode
 
 
 def reshape(x: TensorLike, /, shape: Shape) -> Tensor:
@@ -83,8 +84,19 @@ def flip(x: TensorLike, /, axis: Axes = None) -> Tensor:
     return _core.flip(x, axis)
 
 
-def pad(x: TensorLike, /, widths: int | Sequence[Any], value: TensorLike = 0) -> Tensor:
-    """Surrounds x with the scalar `value`.
+def pad(
+    x: TensorLike,
+    /,
+    widths: int | Sequence[Any],
+    value: TensorLike | str = 0,
+    *,
+    mode: str = "constant",
+    constant_values: TensorLike | None = None,
+) -> Tensor:
+    """Surrounds x with the scalar `value`, or with its own elements.
+
+    The modes for those are "reflect", "symmetric", "edge" and "wrap". NumPy's spellings work too: a
+    mode in place of the value, and `constant_values`.
 
     As in NumPy, `widths` is one number, one (before, after) pair, or a pair for each axis. None
     in place of a pair leaves that axis alone.
@@ -97,7 +109,13 @@ def pad(x: TensorLike, /, widths: int | Sequence[Any], value: TensorLike = 0) ->
     except ValueError:
         raise ShapeError(f"pad: widths {widths} do not fit the shape {list(x.shape)}") from None
     before, after = pairs.T.tolist() if x.ndim else ((), ())
-    return _core.pad(x, before, after, value)
+    if isinstance(value, str):
+        mode, value = value, 0
+    if mode in _PAD_MODES:
+        return _core.pad_with(x, before, after, _PAD_MODES.index(mode))
+    if mode != "constant":
+        raise ArgumentError(f"pad: the mode is constant, {', '.join(_PAD_MODES)}; not {mode!r}")
+    return _core.pad(x, before, after, value if constant_values is None else constant_values)
 
 
 def concat(tensors: Iterable[TensorLike], /, axis: int | None = 0) -> Tensor:
@@ -155,11 +173,15 @@ def roll(x: TensorLike, /, shift: Shape, axis: Axes = None) -> Tensor:
     return x
 
 
-def repeat(x: TensorLike, /, repeats: int, axis: int | None = None) -> Tensor:
-    """Each element `repeats` times in a row, along an axis or in the flattened x."""
+def repeat(x: TensorLike, /, repeats: TensorLike, axis: int | None = None) -> Tensor:
+    """Each element `repeats` times in a row, along an axis or in the flattened x.
+
+    A vector gives a count for each position, and is computed at once.
+    """
     if axis is None:
-        return _core.repeat(_core.reshape(x, -1), repeats, 0)
-    return _core.repeat(x, repeats, axis)
+        x, axis = _core.reshape(x, -1), 0
+    is_number = isinstance(repeats, int | float | np.generic)
+    return (_core.repeat if is_number else _core.repeat_each)(x, repeats, axis)
 
 
 def tile(x: TensorLike, /, reps: Shape) -> Tensor:

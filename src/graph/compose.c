@@ -120,6 +120,18 @@ kiln_tensor *kiln_padded(kiln_tensor *x, const int64_t *before, const int64_t *a
     return x;
 }
 
+kiln_tensor *kiln_swapped(kiln_tensor *x, int first, int second) {
+    if (!x) return NULL;
+    const kiln_shape *shape = kiln_shape_of(x);
+    kiln_view view;
+    kiln_view_begin(&view);
+    for (int i = 0; i < shape->rank; i++) {
+        int axis = i == first ? second : i == second ? first : i;
+        kiln_view_add_axis(&view, shape->dims[axis], axis, 1);
+    }
+    return kiln_viewed(x, &view);
+}
+
 kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask) {
     if (!x || !mask) return x;
     const kiln_shape *own = kiln_shape_of(x);
@@ -132,6 +144,24 @@ kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask) {
 kiln_tensor *kiln_reduce(kiln_op op, kiln_tensor *x, uint32_t mask) {
     x = kiln_widen(x);
     return mask ? kiln_graph_reduce(op, x, mask) : x;
+}
+
+kiln_tensor *kiln_line_starts(const kiln_tensor *x, const kiln_tensor *positions) {
+    if (!x || !positions) return NULL;
+    kiln_shape lines = *kiln_shape_of(x);
+    int64_t length = lines.dims[lines.rank - 1];
+    lines.dims[lines.rank - 1] = 1;
+    kiln_tensor *numbers =
+        kiln_graph_iota(kiln_tensor_device(x), kiln_index_type(kiln_tensor_size(x)), &lines);
+    return kiln_broadcast(kiln_map_int(KILN_OP_MUL, numbers, length), kiln_shape_of(positions));
+}
+
+kiln_tensor *kiln_take_last(kiln_tensor *x, kiln_tensor *positions) {
+    kiln_tensor *starts = kiln_line_starts(x, positions);
+    if (!starts) return NULL;
+    return kiln_graph_gather(
+        kiln_flattened(x),
+        kiln_map2(KILN_OP_ADD, starts, kiln_cast(positions, kiln_tensor_dtype(starts))));
 }
 
 kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,

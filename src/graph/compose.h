@@ -55,11 +55,17 @@ kiln_tensor *kiln_broadcast(kiln_tensor *x, const kiln_shape *shape);
 kiln_tensor *kiln_narrowed(kiln_tensor *x, int axis, int64_t start, int64_t length);
 kiln_tensor *kiln_padded(kiln_tensor *x, const int64_t *before, const int64_t *after,
                          kiln_bits fill);
+kiln_tensor *kiln_swapped(kiln_tensor *x, int first, int second);
 /* Without the axes in `mask`, which have size 1. */
 kiln_tensor *kiln_squeezed(kiln_tensor *x, uint32_t mask);
 
 /* As kiln_graph_reduce(), but the mask may be empty, and narrow floats give float32. */
 kiln_tensor *kiln_reduce(kiln_op op, kiln_tensor *x, uint32_t mask);
+/* For each line of `x` along its last axis, the elements at the same line of `positions`, which are
+ * in range. */
+kiln_tensor *kiln_take_last(kiln_tensor *x, kiln_tensor *positions);
+/* The row-major position at which each such line starts, with the shape of `positions`. */
+kiln_tensor *kiln_line_starts(const kiln_tensor *x, const kiln_tensor *positions);
 /* The vector `base`, with base[indices[i]] = values[i]. */
 kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,
                                  kiln_tensor *indices);

@@ -1,7 +1,8 @@
-/* Contraction, attention and scatter, written out. */
+/* Contraction, attention, scatter and sort, written out. */
 #include "graph/decompose.h"
 
 #include "graph/compose.h"
+#include "graph/sorting.h"
 #include "graph/tensor.h"
 
 #include <math.h>
@@ -125,4 +126,38 @@ kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *ba
     kiln_tensor *all = kiln_reduce(
         op, kiln_select(hits, kiln_viewed(kiln_cast(values, dtype), &repeated), identity), 1);
     return kiln_graph_update(base, &target, kiln_cast(kiln_map2(op, old, all), base->dtype));
+}
+
+/* [..., count, length]: each line of `x`, repeated `count` times. */
+static kiln_tensor *lines_repeated(kiln_tensor *x, int64_t count) {
+    if (!x) return NULL;
+    kiln_view view;
+    kiln_view_whole(&view, &x->shape);
+    int last = x->shape.rank - 1;
+    kiln_view_add_axis(&view, x->shape.dims[last], last, 1);
+    view.shape.dims[last] = count, view.step[last] = 0;
+    return kiln_viewed(x, &view);
+}
+
+/* An element's rank is the number of those that go before it. */
+kiln_tensor *kiln_decompose_sort(kiln_tensor *x, kiln_sort_options options) {
+    int last = x->shape.rank - 1, other = last + 1;
+    int64_t length = x->shape.dims[last];
+    kiln_tensor *keys = kiln_sort_keys(x, options.descending),
+                *others = lines_repeated(keys, length);
+    if (!others) return NULL;
+    kiln_tensor *own = kiln_swapped(others, last, other);
+    kiln_tensor *is_before =
+        kiln_select(kiln_map2(KILN_OP_EQ, others, own),
+                    kiln_map2(KILN_OP_LT, kiln_counted(own, other), kiln_counted(own, last)),
+                    kiln_map2(KILN_OP_LT, others, own));
+    kiln_tensor *ranks = lines_repeated(
+        kiln_squeezed(kiln_reduce(KILN_OP_ADD, kiln_cast(is_before, KILN_I32), 1u << other),
+                      1u << other),
+        options.count);
+    kiln_tensor *sources = kiln_select(kiln_map2(KILN_OP_EQ, ranks, kiln_counted(ranks, last)),
+                                       kiln_counted(ranks, other), kiln_like(ranks, 0));
+    kiln_tensor *positions =
+        kiln_squeezed(kiln_reduce(KILN_OP_ADD, sources, 1u << other), 1u << other);
+    return options.gives_positions ? kiln_cast(positions, KILN_I64) : kiln_take_last(x, positions);
 }

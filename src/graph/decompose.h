@@ -1,5 +1,5 @@
-/* The meaning of contraction, attention, scatter and dequantise, in plainer nodes. The tests hold
- * the kernels to these, and a device or mesh that has no better way runs them. Each takes the
+/* The meaning of contraction, attention, scatter, dequantise and sort, in plainer nodes. The tests
+ * hold the kernels to these, and a device or mesh that has no better way runs them. Each takes the
  * arguments of its primitive. */
 #ifndef KILN_GRAPH_DECOMPOSE_H
 #define KILN_GRAPH_DECOMPOSE_H
@@ -17,5 +17,7 @@ kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *ba
                                     kiln_tensor *values, kiln_tensor *const *indices);
 kiln_tensor *kiln_decompose_dequantize(kiln_tensor *words, const kiln_encoding *encoding,
                                        const kiln_shape *shape);
+/* It compares every pair of elements, so it is only for small cases too. */
+kiln_tensor *kiln_decompose_sort(kiln_tensor *x, kiln_sort_options options);
 
 #endif

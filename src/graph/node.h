@@ -25,6 +25,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_GATHER,
     KILN_NODE_SCATTER, /* a packed scatter; the sources are the base, the values and the indices */
     KILN_NODE_DEQUANTIZE, /* a kiln_encoding; the source is its words. See quantized.h. */
+    KILN_NODE_SORT,       /* its kiln_sort_options */
     KILN_NODE_TRANSFER,
     KILN_NODE_COLLECTIVE, /* a kiln_collective; a second source only has to come first */
     KILN_NODE_CALL,       /* a kiln_packed_call; one source for each buffer parameter */
@@ -74,6 +75,10 @@ static inline kiln_attention_options kiln_unpack_attention(const int64_t *attrib
     return (kiln_attention_options){attributes[0], attributes[1], attributes[2]};
 }
 
+static inline kiln_sort_options kiln_unpack_sort(const int64_t *attributes) {
+    return (kiln_sort_options){attributes[0], attributes[1], attributes[2]};
+}
+
 /* A scatter packs as its order, its count of indices, their axes, and then its view. */
 typedef struct kiln_packed_scatter {
     kiln_scatter_order order;
@@ -90,9 +95,12 @@ typedef struct kiln_packed_call {
     kiln_executable *executable;
     int64_t grid[3];
     kiln_work work;
-    /* One for each parameter. A buffer's is the first parameter that is the same memory. */
+    /* One for each parameter. A buffer's is the first parameter that is the same memory, or else
+     * KILN_FRESH_BUFFER plus its bytes: it is written in full, and has no source. */
     kiln_bits scalars[];
 } kiln_packed_call;
+
+#define KILN_FRESH_BUFFER ((kiln_bits)1 << 63)
 
 /* The executable that a CALL node holds a reference to. NULL for any other kind. */
 static inline kiln_executable *kiln_called_executable(const kiln_operation *operation) {

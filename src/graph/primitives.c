@@ -396,6 +396,17 @@ kiln_scatter kiln_scatter_unpack(kiln_op op, const int64_t *packed, const kiln_s
     return scatter;
 }
 
+kiln_tensor *kiln_graph_sort(kiln_tensor *x, kiln_sort_options options) {
+    if (!x) return NULL;
+    kiln_shape shape = x->shape;
+    shape.dims[shape.rank - 1] = options.count;
+    kiln_operation operation = operation_on(x, KILN_NODE_SORT);
+    operation.attribute_count = 3;
+    if (options.gives_positions) operation.dtype = KILN_I64;
+    return apply(operation, &shape, &x,
+                 (int64_t[]){options.count, options.descending, options.gives_positions});
+}
+
 static const kiln_delegate *delegate_of(const kiln_device *a, const kiln_device *b) {
     return a && a->delegate ? a->delegate : b ? b->delegate : NULL;
 }

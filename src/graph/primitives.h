@@ -123,6 +123,18 @@ kiln_tensor *kiln_graph_scatter(const kiln_scatter *scatter, kiln_tensor *base, 
 kiln_scatter kiln_scatter_unpack(kiln_op op, const int64_t *packed, const kiln_shape *values,
                                  int base_rank);
 
+typedef struct kiln_sort_options {
+    int64_t count; /* only so many are kept of each line, from the first */
+    bool descending;
+    bool gives_positions; /* the i64 position that each element came from, in place of its value */
+} kiln_sort_options;
+
+enum { KILN_LONGEST_SORT = 1 << 30 };
+
+/* The stable sort of real numbers along the last axis. NaN is above all others, and loses its sign
+ * and payload. */
+kiln_tensor *kiln_graph_sort(kiln_tensor *x, kiln_sort_options options);
+
 /* Makes `target` stand for the value of `value`, of the same shape, type and device. */
 kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value);
 

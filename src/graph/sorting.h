@@ -1,12 +1,15 @@
-/* Sorting, in plain primitives. */
+/* The order that sorting and searching use. */
 #ifndef KILN_GRAPH_SORTING_H
 #define KILN_GRAPH_SORTING_H
 
 #include "graph/primitives.h"
 
-/* The stable order of `keys`, a vector of integers from 0 to `limit`: the keys in that order, and
- * in `*order` the position that each came from. kiln_can_sort() must allow it. */
-kiln_tensor *kiln_sort_keys(kiln_tensor *keys, int64_t limit, kiln_tensor **order);
-bool kiln_can_sort(int64_t count, int64_t limit);
+static inline kiln_dtype kiln_key_type(kiln_dtype dtype) {
+    return kiln_dtype_size(dtype) == 8 ? KILN_I64 : KILN_I32;
+}
+
+/* Signed integers that compare as the real numbers `x` sort: the two zeros are equal, and so are
+ * all NaNs, which are above infinity. */
+kiln_tensor *kiln_sort_keys(kiln_tensor *x, bool descending);
 
 #endif

@@ -180,7 +180,7 @@ kiln_ref kiln_ir_select(kiln_ir *ir, kiln_ref condition, kiln_ref a, kiln_ref b)
 
 kiln_ref kiln_ir_load(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref fill) {
     if (ir->status != KILN_OK) return 0;
-    kiln_param param = ir->params[ir->insts[buffer].imm];
+    kiln_param param = kiln_ir_param(ir, buffer);
     if (!mask) mask = kiln_ir_const(ir, KILN_BOOL, true);
     if (!fill || is_number(ir, mask, 1)) fill = kiln_ir_const(ir, param.type, 0);
     if (is_number(ir, mask, 0)) return fill;
@@ -242,6 +242,10 @@ void kiln_ir_reduce(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_
 void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision) {
     statement(
         ir, (kiln_inst){.op = KILN_OP_DOT, .args = {var, a, b, axis}, .imm = (uint64_t)precision});
+}
+
+kiln_ref kiln_ir_sort(kiln_ir *ir, kiln_ref keys, kiln_ref axis, kiln_ref split) {
+    return statement(ir, (kiln_inst){.op = KILN_OP_SORT, .args = {keys, axis, split}});
 }
 
 void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value) {

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 enum { STEPS_BETWEEN_CHECKS = 1 << 13 };
 
@@ -20,7 +21,7 @@ typedef struct axis_state {
 typedef struct cell {
     kiln_bits value;      /* an expression's cached value, or a loop's counter */
     uint64_t computed_at; /* on the machine's clock */
-    kiln_bits *lanes;     /* a statement's tile, with its last axis fastest */
+    kiln_bits *lanes;     /* a statement's tile, with its last axis fastest; or scratch memory */
     int64_t count;        /* of a running loop */
     kiln_ref partner;     /* the other end of a block, or the loop of a `break` or `continue` */
 } cell;
@@ -74,16 +75,20 @@ static void fail_at(machine *m, const kiln_inst *inst, const char *problem) {
 /* The address of an access, or NULL if it is masked off or out of bounds. */
 static void *element(machine *m, const kiln_inst *access) {
     if (access->op != KILN_OP_CAS && !value_of(m, access->args[2])) return NULL;
-    uint64_t position = m->ir->insts[access->args[0]].imm;
-    size_t bytes = kiln_dtype_size(access->type), count = m->sizes[position] / bytes;
+    const kiln_inst *buffer = &m->ir->insts[access->args[0]];
+    bool is_scratch = buffer->op == KILN_OP_SCRATCH;
+    uint64_t start =
+        is_scratch ? (uintptr_t)m->cells[access->args[0]].lanes : m->words[buffer->imm];
+    size_t bytes = kiln_dtype_size(access->type),
+           count = is_scratch ? buffer->imm : m->sizes[buffer->imm] / bytes;
     kiln_bits index = value_of(m, access->args[1]);
     if (m->status) return NULL;
-    if (index < count) return (void *)(uintptr_t)(m->words[position] + index * bytes);
+    if (index < count) return (void *)(uintptr_t)(start + index * bytes);
     kiln_short_text problem;
     (void)snprintf(problem.chars, sizeof problem.chars,
                    "%s of %s[%" PRId64 "] is out of bounds: it has %zu elements",
                    access->op <= KILN_OP_FETCH ? "load" : kiln_ops[access->op].name,
-                   m->ir->params[position].name, (int64_t)index, count);
+                   kiln_ir_param(m->ir, access->args[0]).name, (int64_t)index, count);
     fail_at(m, access, problem.chars);
     return NULL;
 }
@@ -198,6 +203,7 @@ static void run_lane(machine *m, kiln_ref ref) {
     const kiln_inst *inst = m->inst;
     const kiln_ref *args = inst->args;
     switch (inst->op) {
+    case KILN_OP_SORT:
     case KILN_OP_VAR:
     case KILN_OP_READ: *stored_element(m, ref) = value_of(m, args[0]); break;
     case KILN_OP_WRITE: *stored_element(m, args[0]) = value_of(m, args[1]); break;
@@ -266,6 +272,37 @@ static void run_dot(machine *m) {
     kiln_arena_free(&scratch);
 }
 
+static int compare_keys(const void *a, const void *b) {
+    return (*(const int64_t *)a > *(const int64_t *)b) -
+           (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+static void sort_line(machine *m, kiln_ref ref, int axis, int64_t *line) {
+    int64_t count = m->axes[axis].live;
+    int64_t split = m->inst->args[2] ? (int64_t)value_of(m, m->inst->args[2]) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        move_axis(m, axis, i);
+        line[i] = (int64_t)*stored_element(m, ref);
+        if (m->inst->args[2] && i && i != split && line[i] < line[i - 1])
+            fail_at(m, m->inst, "the runs of a merge are not sorted");
+    }
+    qsort(line, (size_t)count, sizeof *line, compare_keys);
+    for (int64_t i = 0; i < count; i++) {
+        move_axis(m, axis, i);
+        *stored_element(m, ref) = (kiln_bits)line[i];
+    }
+}
+
+/* Sorts the keys that the statement has stored. */
+static void run_sort(machine *m, kiln_ref ref) {
+    kiln_axis_set own = kiln_ir_axes(m->ir, m->inst->args[1]), others = m->inst->axes & ~own;
+    int64_t *line = kiln_allocate((size_t)m->axes[first_axis(own)].live, sizeof *line);
+    if (!line) m->status = KILN_E_NOMEM;
+    for (bool more = line && first_lane(m, others); more; more = next_lane(m, others))
+        sort_line(m, ref, first_axis(own), line);
+    free(line);
+}
+
 static void run_over_lanes(machine *m, kiln_ref ref) {
     const kiln_inst *inst = m->inst;
     kiln_axis_set axes = inst->axes;
@@ -279,6 +316,7 @@ static void run_over_lanes(machine *m, kiln_ref ref) {
     }
     do run_lane(m, ref);
     while (next_lane(m, axes));
+    if (inst->op == KILN_OP_SORT) run_sort(m, ref);
 }
 
 /* The verifier has checked the format against the type. */
@@ -348,8 +386,8 @@ static kiln_status prepare(machine *m) {
     for (kiln_ref ref = 1; ref < ir->count; ref++) {
         const kiln_inst *inst = &ir->insts[ref];
         bool yields = (kiln_ops[inst->op].flags & KILN_YIELDS) && inst->op != KILN_OP_LOOP;
-        if (!yields && inst->op != KILN_OP_VAR) continue;
-        int64_t lanes = 1;
+        if (!yields && inst->op != KILN_OP_VAR && inst->op != KILN_OP_SCRATCH) continue;
+        int64_t lanes = inst->op == KILN_OP_SCRATCH ? (int64_t)inst->imm : 1;
         for (kiln_axis_set rest = inst->axes; rest; rest &= rest - 1)
             lanes *= m->axes[first_axis(rest)].size;
         m->cells[ref].lanes = kiln_arena_zeroed(&m->arena, (size_t)lanes, sizeof(kiln_bits));

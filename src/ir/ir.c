@@ -80,7 +80,8 @@ kiln_hash kiln_ir_hash(const kiln_ir *ir) {
 }
 
 static bool is_shareable(const kiln_inst *inst) {
-    return kiln_ops[inst->op].flags & KILN_LAZY && inst->op != KILN_OP_AXIS;
+    return kiln_ops[inst->op].flags & KILN_LAZY && inst->op != KILN_OP_AXIS &&
+           inst->op != KILN_OP_SCRATCH;
 }
 
 /* The table's entry for `inst`: an equal instruction, or the empty entry where it belongs. */
@@ -166,6 +167,16 @@ kiln_ref kiln_ir_buffer(kiln_ir *ir, const char *name, kiln_dtype type, bool wri
 
 kiln_ref kiln_ir_scalar(kiln_ir *ir, const char *name, kiln_dtype type, uint32_t multiple_of) {
     return add_param(ir, name, (kiln_param){.type = type, .multiple_of = multiple_of});
+}
+
+kiln_ref kiln_ir_scratch(kiln_ir *ir, kiln_dtype type, int64_t size) {
+    return kiln_ir_append(ir, (kiln_inst){KILN_OP_SCRATCH, type, .imm = (uint64_t)size});
+}
+
+kiln_param kiln_ir_param(const kiln_ir *ir, kiln_ref ref) {
+    const kiln_inst *inst = &ir->insts[ref];
+    if (inst->op == KILN_OP_PARAM) return ir->params[inst->imm];
+    return (kiln_param){"scratch", inst->type, .is_buffer = true, .written = true, 16, ref};
 }
 
 int kiln_ir_string(kiln_ir *ir, const char *string) {

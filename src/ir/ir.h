@@ -140,6 +140,9 @@ kiln_ref kiln_ir_append(kiln_ir *ir, kiln_inst inst);
 kiln_ref kiln_ir_buffer(kiln_ir *ir, const char *name, kiln_dtype type, bool written,
                         uint32_t alignment);
 kiln_ref kiln_ir_scalar(kiln_ir *ir, const char *name, kiln_dtype type, uint32_t multiple_of);
+kiln_ref kiln_ir_scratch(kiln_ir *ir, kiln_dtype type, int64_t size); /* a new one each time */
+/* What is known of a parameter or a `scratch`. */
+kiln_param kiln_ir_param(const kiln_ir *ir, kiln_ref ref);
 /* Copies the string, and gives its position for a `print`. */
 int kiln_ir_string(kiln_ir *ir, const char *string);
 
@@ -167,6 +170,7 @@ kiln_ref kiln_ir_read(kiln_ir *ir, kiln_ref var);
 void kiln_ir_write(kiln_ir *ir, kiln_ref var, kiln_ref value);
 void kiln_ir_reduce(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_ref axis);
 void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision);
+kiln_ref kiln_ir_sort(kiln_ir *ir, kiln_ref keys, kiln_ref axis, kiln_ref split);
 void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value);
 kiln_ref kiln_ir_loop(kiln_ir *ir, kiln_ref count);
 void kiln_ir_end(kiln_ir *ir);

@@ -123,6 +123,7 @@ static const char *modifier(const kiln_inst *inst) {
     switch (inst->op) {
     case KILN_OP_CAST:
     case KILN_OP_BITCAST:
+    case KILN_OP_SCRATCH:
     case KILN_OP_VAR: return kiln_dtype_short_name(inst->type);
     case KILN_OP_REDUCE:
     case KILN_OP_ATOMIC:
@@ -150,8 +151,7 @@ static void print_call(printer *p, const kiln_inst *inst) {
     put(p, kiln_ops[inst->op].name);
     if (modifier(inst)) kiln_text_printf(p->out, ".%s", modifier(inst));
     int arity = printed_arity(p->ir, inst);
-    bool has_number = inst->op == KILN_OP_AXIS || inst->op == KILN_OP_PROGRAM_ID ||
-                      inst->op == KILN_OP_PROGRAM_COUNT;
+    bool has_number = inst->op >= KILN_OP_PROGRAM_ID && inst->op <= KILN_OP_AXIS;
     bool has_string = inst->op == KILN_OP_PRINT && inst->imm < (uint64_t)p->ir->string_count;
     if (!arity && !has_number && !has_string) return;
     put(p, "(");

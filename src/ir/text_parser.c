@@ -189,6 +189,7 @@ static kiln_dtype operand_type(parser *p, const kiln_inst *inst, const operand *
     case KILN_OP_CAST:
     case KILN_OP_BITCAST:
     case KILN_OP_REINDEX:
+    case KILN_OP_SORT:
     case KILN_OP_PRINT: return KILN_AUTO;
     case KILN_OP_VAR: return inst->type;
     case KILN_OP_SELECT: return k ? type_of(p, args[3 - k]) : KILN_BOOL;
@@ -227,7 +228,8 @@ static kiln_op find_op(parser *p, const word *name) {
 }
 
 static void parse_modifier(parser *p, kiln_inst *inst) {
-    if (inst->op == KILN_OP_CAST || inst->op == KILN_OP_BITCAST || inst->op == KILN_OP_VAR) {
+    if (inst->op == KILN_OP_CAST || inst->op == KILN_OP_BITCAST || inst->op == KILN_OP_VAR ||
+        inst->op == KILN_OP_SCRATCH) {
         inst->type = parse_type(p);
         return;
     }

@@ -27,7 +27,8 @@ static const kiln_inst *operand(const kiln_ir *ir, const kiln_inst *inst, int k)
 }
 
 static bool is_buffer(const kiln_ir *ir, const kiln_inst *inst) {
-    return inst->op == KILN_OP_PARAM && ir->params[inst->imm].is_buffer;
+    return inst->op == KILN_OP_SCRATCH ||
+           (inst->op == KILN_OP_PARAM && ir->params[inst->imm].is_buffer);
 }
 
 static bool is_value(const kiln_ir *ir, const kiln_inst *inst) {
@@ -56,7 +57,8 @@ static const char *check_operands(const kiln_ir *ir, kiln_ref ref) {
     bool optional = op == KILN_OP_AXIS || op == KILN_OP_LOOP || op == KILN_OP_PRINT;
     for (int k = 0; k < kiln_ops[op].arity; k++) {
         REQUIRE(inst->args[k] < ref, "operands must precede their users");
-        REQUIRE(inst->args[k] || optional, "an operand is missing");
+        REQUIRE(inst->args[k] || optional || (op == KILN_OP_SORT && k == 2),
+                "an operand is missing");
         const kiln_inst *arg = operand(ir, inst, k);
         if (k == 0 && is_access(op)) {
             REQUIRE(is_buffer(ir, arg), "the first operand must be a buffer");
@@ -77,6 +79,8 @@ static const char *check_leaf(const kiln_ir *ir, kiln_ref ref) {
         REQUIRE(inst->imm < (uint64_t)ir->param_count && ir->params[inst->imm].ref == ref &&
                     ir->params[inst->imm].type == inst->type,
                 "it must match its entry in the table of parameters");
+    } else if (inst->op == KILN_OP_SCRATCH) {
+        REQUIRE(inst->imm >= 1 && inst->imm <= KILN_MAX_LANES, "the size must be from 1 to 2^30");
     } else if (inst->op == KILN_OP_AXIS) {
         REQUIRE(inst->imm >= 1 && inst->imm <= KILN_MAX_LANES, "the size must be from 1 to 2^30");
         REQUIRE(inst->type == KILN_I32, "the type must be i32");
@@ -111,10 +115,12 @@ static const char *check_elementwise(const kiln_ir *ir, const kiln_inst *inst) {
 }
 
 static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
-    const kiln_param *buffer = &ir->params[operand(ir, inst, 0)->imm];
-    kiln_dtype type = buffer->type;
-    REQUIRE(buffer->written || inst->op == KILN_OP_LOAD, "the buffer must be a written one");
-    REQUIRE(!buffer->written || inst->op != KILN_OP_LOAD, "a written buffer needs a fetch");
+    kiln_param buffer = kiln_ir_param(ir, inst->args[0]);
+    kiln_dtype type = buffer.type;
+    REQUIRE(buffer.written || inst->op == KILN_OP_LOAD, "the buffer must be a written one");
+    REQUIRE(!buffer.written || inst->op != KILN_OP_LOAD, "a written buffer needs a fetch");
+    REQUIRE(operand(ir, inst, 0)->op == KILN_OP_PARAM || inst->op <= KILN_OP_STORE,
+            "scratch memory has no atomics");
     REQUIRE(is_index(operand(ir, inst, 1)->type), "the index must be i32 or i64");
     REQUIRE(operand(ir, inst, 2)->type == (inst->op == KILN_OP_CAS ? type : KILN_BOOL),
             "the mask must be a bool, or the expected value an element");
@@ -131,6 +137,16 @@ static const char *check_reindex(const kiln_ir *ir, const kiln_inst *inst) {
     REQUIRE(operand(ir, inst, 1)->op == KILN_OP_AXIS, "the second operand must be an axis");
     REQUIRE(operand(ir, inst, 2)->type == KILN_I32, "the lane must be an i32");
     REQUIRE(operand(ir, inst, 0)->type == inst->type, "the result has the wrong type");
+    return NULL;
+}
+
+static const char *check_sort(const kiln_ir *ir, const kiln_inst *inst) {
+    const kiln_inst *split = operand(ir, inst, 2);
+    REQUIRE(is_index(inst->type) && operand(ir, inst, 0)->type == inst->type,
+            "the keys must be i32 or i64");
+    REQUIRE(operand(ir, inst, 1)->op == KILN_OP_AXIS, "the second operand must be an axis");
+    REQUIRE(!inst->args[2] || (split->type == KILN_I32 && !split->axes),
+            "the split must be a uniform i32");
     return NULL;
 }
 
@@ -218,6 +234,7 @@ static const char *check_op(const verifier *v, kiln_ref ref) {
     if (is_access(inst->op)) return check_access(ir, inst);
     switch (inst->op) {
     case KILN_OP_REINDEX: return check_reindex(ir, inst);
+    case KILN_OP_SORT: return check_sort(ir, inst);
     case KILN_OP_VAR: return check_assignment(inst, operand(ir, inst, 0));
     case KILN_OP_WRITE: return check_assignment(operand(ir, inst, 0), operand(ir, inst, 1));
     case KILN_OP_REDUCE: return check_reduce(ir, inst);

@@ -126,3 +126,29 @@ kiln_tensor *kiln_finish_distinct(kiln_scope scope, kiln_tensor *result,
                                   const kiln_tensor *operand) {
     return kiln_finish(scope, result == operand ? kiln_copy(result) : result);
 }
+
+kiln_status kiln_finish_all(kiln_scope scope, kiln_tensor **results, kiln_tensor **const *places,
+                            size_t count) {
+    for (size_t i = 0; i < count; i++) results[i] = places[i] ? kiln_retain(results[i]) : NULL;
+    kiln_scope_close(scope);
+    kiln_status status = KILN_OK;
+    size_t wanted = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!places[i]) continue;
+        if (status == KILN_OK) status = kiln_settle(results[i]);
+        *places[i] = results[wanted++] = results[i];
+    }
+    for (size_t i = 0; i < wanted && status != KILN_OK; i++) kiln_release(results[i]);
+    if (status == KILN_OK) status = kiln_give_to_scope(results, wanted);
+    for (size_t i = 0; i < count && status != KILN_OK; i++)
+        if (places[i]) *places[i] = NULL;
+    return status;
+}
+
+kiln_status kiln_require(kiln_tensor *condition, const char *message) {
+    if (!condition) return kiln_earlier_failure();
+    kiln_tensor *all = kiln_reduce(KILN_OP_MIN, kiln_cast(condition, KILN_I32),
+                                   kiln_axis_range(0, kiln_shape_of(condition)->rank));
+    kiln_status status = kiln_require_range(all, 1, INT32_MAX, message);
+    return status == KILN_E_INDEX ? kiln_fail(KILN_E_ARGUMENT, "%s", message) : status;
+}

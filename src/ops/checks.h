@@ -19,6 +19,14 @@ kiln_tensor *kiln_finish(kiln_scope scope, kiln_tensor *result);
 kiln_tensor *kiln_finish_distinct(kiln_scope scope, kiln_tensor *result,
                                   const kiln_tensor *operand);
 
+/* The same for several. `places[i]` is where to put `results[i]`, or NULL if that is not wanted. On
+ * failure all of them get NULL. */
+kiln_status kiln_finish_all(kiln_scope scope, kiln_tensor **results, kiln_tensor **const *places,
+                            size_t count);
+
+/* Fails with KILN_E_ARGUMENT unless every element is true. See kiln_require_range() for when. */
+kiln_status kiln_require(kiln_tensor *condition, const char *message);
+
 /* That `x` is neither NULL nor a scalar. */
 kiln_status kiln_check_tensor(const char *operation, const kiln_tensor *x);
 kiln_status kiln_check_dtype(const char *operation, kiln_dtype dtype);

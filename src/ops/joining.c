@@ -1,4 +1,4 @@
-/* Padding, joining, splitting and repeating. */
+/* Joining, splitting and repeating. */
 #include "ops/promotion.h"
 #include "ops/views.h"
 
@@ -8,48 +8,6 @@
 static kiln_status too_long(const char *operation, const kiln_tensor *x, int axis) {
     return kiln_fail(KILN_E_LIMIT, "%s: axis %d of %s would grow beyond 2^56 elements", operation,
                      axis, KILN_SHAPE_CHARS(x));
-}
-
-static kiln_status check_widths(const kiln_tensor *x, const kiln_shape *before,
-                                const kiln_shape *after) {
-    kiln_shape shape = *kiln_shape_of(x);
-    if (before->rank != shape.rank || after->rank != shape.rank)
-        return kiln_fail(KILN_E_SHAPE, "pad: shape %s needs %d widths on each side, not %d and %d",
-                         KILN_SHAPE_CHARS(x), shape.rank, before->rank, after->rank);
-    for (int i = 0; i < shape.rank; i++) {
-        if (before->dims[i] < 0 || after->dims[i] < 0)
-            return kiln_fail(KILN_E_ARGUMENT, "pad: the widths %s and %s may not be negative",
-                             kiln_shape_text(before).chars, kiln_shape_text(after).chars);
-        if (kiln_most(before->dims[i], after->dims[i]) > KILN_MAX_ELEMENTS)
-            return too_long("pad", x, i);
-        shape.dims[i] += before->dims[i] + after->dims[i];
-    }
-    return kiln_shape_check("pad", &shape);
-}
-
-static kiln_tensor *pad_with(kiln_tensor *x, const int64_t *before, const int64_t *after,
-                             kiln_tensor *value) {
-    kiln_device *device = kiln_tensor_device(x);
-    kiln_tensor *fill =
-        kiln_operand_as("pad", value, device, kiln_tensor_dtype(x), &KILN_SCALAR_SHAPE);
-    if (!fill) return NULL;
-    kiln_bits bits;
-    if (kiln_is_scalar(value) && kiln_graph_is_constant(fill, &bits))
-        return kiln_padded(x, before, after, bits);
-    kiln_tensor *inside = kiln_padded(
-        kiln_graph_constant(device, KILN_BOOL, kiln_shape_of(x), true), before, after, false);
-    if (!inside) return NULL;
-    return kiln_select(inside, kiln_padded(x, before, after, 0),
-                       kiln_broadcast(fill, kiln_shape_of(inside)));
-}
-
-kiln_tensor *kiln_pad(kiln_tensor *x, kiln_shape before, kiln_shape after, kiln_tensor *value) {
-    if (!kiln_common_device("pad", (kiln_tensor *[]){x, value}, 2) || kiln_check_tensor("pad", x) ||
-        check_widths(x, &before, &after) ||
-        kiln_check_broadcasts_to("pad", value, &KILN_SCALAR_SHAPE))
-        return NULL;
-    kiln_scope scope = kiln_scope_open();
-    return kiln_finish_distinct(scope, pad_with(x, before.dims, after.dims, value), x);
 }
 
 /* The shapes must agree along every axis but `free_axis`, which may be -1. */

@@ -39,12 +39,13 @@ static kiln_ref bound_of(kiln_ir *ir, kiln_ref condition, kiln_ref axis, kiln_re
 }
 
 /* Whether lanes that fail the condition are unobservable: it masks every store along the axis, and
- * no reduction or reindex moves data between lanes. */
+ * no reduction, sort or reindex moves data between lanes. */
 static bool hides_lanes(kiln_ir *ir, kiln_ref count, kiln_ref condition, kiln_ref axis) {
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     for (kiln_ref i = 1; i < count; i++) {
         kiln_inst inst = ir->insts[i];
         bool crosses = (inst.op == KILN_OP_REDUCE && inst.args[2] == axis) ||
+                       (inst.op == KILN_OP_SORT && inst.args[1] == axis) ||
                        (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
                        (inst.op == KILN_OP_REINDEX &&
                         (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));

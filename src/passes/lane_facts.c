@@ -133,11 +133,11 @@ kiln_lane_facts kiln_facts_along(const kiln_ir *ir, kiln_ref value, kiln_ref axi
 
 int kiln_vector_lanes(const kiln_ir *ir, kiln_ref access, kiln_ref axis, int limit) {
     const kiln_inst *inst = &ir->insts[access];
-    const kiln_param *buffer = &ir->params[ir->insts[inst->args[0]].imm];
+    kiln_param buffer = kiln_ir_param(ir, inst->args[0]);
     kiln_lane_facts index = kiln_facts_along(ir, inst->args[1], axis);
     int64_t lanes = kiln_least(index.consecutive, index.multiple_of);
     lanes = kiln_least(lanes, kiln_facts_along(ir, inst->args[2], axis).constant);
-    lanes = kiln_least(lanes, 1 << twos_in(buffer->multiple_of / kiln_dtype_size(buffer->type)));
+    lanes = kiln_least(lanes, 1 << twos_in(buffer.multiple_of / kiln_dtype_size(buffer.type)));
     lanes = kiln_least(lanes, 1 << twos_in(ir->insts[axis].imm));
     kiln_ref bound = ir->insts[axis].args[0];
     if (bound) lanes = kiln_least(lanes, kiln_facts_along(ir, bound, 0).multiple_of);

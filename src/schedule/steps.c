@@ -8,16 +8,20 @@
 
 enum { ADDRESS_BITS = 47 }; /* what cannot be had is refused before its kernel is compiled */
 
-static kiln_status add_slot_like(kiln_step_builder *self, int item, int *slot) {
+static kiln_status add_slot(kiln_step_builder *self, int item, kiln_dtype dtype, size_t bytes,
+                            int *slot) {
     const kiln_dag *dag = self->tasks->dag;
-    const kiln_operation *operation = kiln_item_operation(dag, item);
-    kiln_dtype dtype = kiln_item_storage(dag, item);
-    size_t bytes = (size_t)operation->size * kiln_dtype_size(dtype);
     if (bytes >> ADDRESS_BITS)
         return kiln_fail(KILN_E_NOMEM, "out of memory on %s: %zu bytes wanted",
-                         kiln_device_name(operation->device), bytes);
+                         kiln_device_name(kiln_item_operation(dag, item)->device), bytes);
     *slot = kiln_program_add_slot(self->program, kiln_item_device(dag, item), dtype, bytes);
     return *slot < 0 ? KILN_E_NOMEM : KILN_OK;
+}
+
+static kiln_status add_slot_like(kiln_step_builder *self, int item, int *slot) {
+    kiln_dtype dtype = kiln_item_storage(self->tasks->dag, item);
+    size_t size = (size_t)kiln_item_operation(self->tasks->dag, item)->size;
+    return add_slot(self, item, dtype, size * kiln_dtype_size(dtype), slot);
 }
 
 static kiln_status give_slot(kiln_step_builder *self, int home) {
@@ -148,9 +152,14 @@ static kiln_status add_call(kiln_step_builder *self, const kiln_task *task) {
     for (int i = 0; i < count; i++) {
         bindings[i] = (kiln_binding){KILN_BIND_LITERAL, call->scalars[i]};
         if (!params[i].is_buffer) continue;
-        int argument = kiln_item_source(dag, task->item, sources++),
+        bool is_fresh = call->scalars[i] & KILN_FRESH_BUFFER;
+        int argument = is_fresh ? task->item : kiln_item_source(dag, task->item, sources++),
             slot = kiln_slot_of(self, argument);
-        if (call->scalars[i] < (kiln_bits)i) {
+        if (is_fresh) {
+            KILN_TRY(add_slot(self, task->item, params[i].type,
+                              call->scalars[i] - KILN_FRESH_BUFFER, &slot));
+            written[written_count++] = slot;
+        } else if (call->scalars[i] < (kiln_bits)i) {
             slot = (int)bindings[call->scalars[i]].value;
         } else if (params[i].written) {
             KILN_TRY(start_from(self, task, argument, &slot));

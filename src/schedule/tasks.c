@@ -21,10 +21,12 @@ static void add_arguments(const kiln_tasks *tasks, int item, bool only_written, 
     const kiln_packed_call *call = (const void *)kiln_item_attributes(tasks->dag, item);
     int count;
     const kiln_param *params = kiln_executable_params(call->executable, &count);
-    for (int i = 0, source = 0; i < count; source += params[i++].is_buffer)
-        if (params[i].is_buffer && call->scalars[i] == (kiln_bits)i &&
-            (params[i].written || !only_written))
+    for (int i = 0, source = 0; i < count; i++) {
+        if (!params[i].is_buffer || call->scalars[i] & KILN_FRESH_BUFFER) continue;
+        if (call->scalars[i] == (kiln_bits)i && (params[i].written || !only_written))
             add_home(tasks, homes, kiln_item_source(tasks->dag, item, source));
+        source++;
+    }
 }
 
 void kiln_task_bases(const kiln_tasks *tasks, const kiln_task *task, kiln_homes *bases) {

@@ -376,6 +376,22 @@ static kiln_tensor *shard_scan(const kiln_primitive *primitive) {
     return finish(&m, &x->shape, 0);
 }
 
+/* Members that hold whole lines along the last axis work alone. */
+static kiln_tensor *shard_lines(const kiln_primitive *primitive) {
+    kiln_tensor *x = primitive->sources[0];
+    making m;
+    begin(&m, x);
+    if (m.cut.axis == x->shape.rank - 1) x = replicated(&m, x);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        kiln_shape shape = kiln_part_shape(primitive->shape, &m.cut, i);
+        kiln_primitive own = {primitive->operation, &shape, (kiln_tensor *[]){part(x, i)},
+                              primitive->attributes};
+        own.operation.device = m.mesh->members[i];
+        m.parts[i] = kiln_graph_apply(&own);
+    }
+    return finish(&m, primitive->shape, 0);
+}
+
 static kiln_tensor *shard_gather(const kiln_primitive *primitive) {
     kiln_tensor *x = primitive->sources[0], *rows = primitive->sources[1];
     const kiln_shape *shape = primitive->shape;
@@ -404,6 +420,7 @@ static kiln_tensor *(*const rules[])(const kiln_primitive *) = {
     [KILN_NODE_SCAN] = shard_scan,
     [KILN_NODE_GATHER] = shard_gather,
     [KILN_NODE_SCATTER] = shard_scatter,
+    [KILN_NODE_SORT] = shard_lines,
     [KILN_NODE_CONTRACTION] = shard_contraction,
     [KILN_NODE_ATTENTION] = shard_attention,
 };

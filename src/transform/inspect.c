@@ -54,6 +54,7 @@ static bool suits(const kiln_dag *dag, int item, int which) {
     case KILN_NODE_MAP: return have_one_shape(own, source);
     case KILN_NODE_CONTRACTION: return have_one_shape(first, source) && source->rank == own->rank;
     case KILN_NODE_RESHAPE: return source->size == own->size && source->dtype == own->dtype;
+    case KILN_NODE_SORT:
     case KILN_NODE_ATTENTION: return source->rank == own->rank;
     case KILN_NODE_UPDATE:
     case KILN_NODE_SCATTER:

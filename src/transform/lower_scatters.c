@@ -4,7 +4,6 @@
 #include "transform/rewriter.h"
 
 #include "base/integers.h"
-#include "graph/sorting.h"
 #include "graph/tensor.h"
 
 enum { MOST_SEQUENTIAL_ON_GPU = 16, CHUNK = 64 };
@@ -87,8 +86,26 @@ static kiln_tensor *scatter_in_chunks(const writes *w, kiln_tensor *keys, kiln_t
                            kiln_flattened(run_keys));
 }
 
+/* The keys, which are from 0 to `limit`, in a stable order; and in `*order` where each came from.
+ * If both fit 32 bits, they are sorted as one. */
+static kiln_tensor *sort_keys(kiln_tensor *keys, int64_t limit, kiln_tensor **order) {
+    int64_t count = kiln_tensor_size(keys), size = kiln_power_of_two_above(count);
+    if (limit >= INT32_MAX / size) {
+        keys = kiln_cast(keys, kiln_index_type(limit));
+        *order = kiln_cast(
+            kiln_graph_sort(keys, (kiln_sort_options){count, .gives_positions = true}), KILN_I32);
+        return kiln_graph_sort(keys, (kiln_sort_options){count});
+    }
+    int bits = __builtin_ctzll((uint64_t)size);
+    keys = kiln_map_int(KILN_OP_SHL, kiln_cast(keys, KILN_I32), bits);
+    keys = kiln_graph_sort(kiln_map2(KILN_OP_OR, keys, kiln_counted(keys, 0)),
+                           (kiln_sort_options){count});
+    *order = kiln_map_int(KILN_OP_AND, keys, size - 1);
+    return kiln_map_int(KILN_OP_SHR, keys, bits);
+}
+
 static kiln_tensor *sorted_scatter(writes *w, int64_t targets, bool is_gpu) {
-    kiln_tensor *order, *keys = kiln_sort_keys(keys_of(w, targets), targets, &order);
+    kiln_tensor *order, *keys = sort_keys(keys_of(w, targets), targets, &order);
     w->scatter.order = w->scatter.op ? KILN_SCATTER_SORTED : KILN_SCATTER_UNIQUE;
     if (w->scatter.op && is_gpu && kiln_tensor_size(keys) > 8 * CHUNK &&
         kiln_dtype_is_float(kiln_tensor_dtype(w->base)))
@@ -124,7 +141,7 @@ static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement)
         kiln_dtype_is_narrow(own->dtype) && (own->op == KILN_OP_ADD || own->op == KILN_OP_MUL);
     bool is_too_slow = kiln_target_is_gpu(target) && count > MOST_SEQUENTIAL_ON_GPU;
     if (w.scatter.order != KILN_SCATTER_SEQUENTIAL || !(needs_runs || is_too_slow) ||
-        !kiln_can_sort(count, targets))
+        count > KILN_LONGEST_SORT)
         return false;
     if (!(w.base = kiln_rewriter_source(r, item, 0))) return true;
     w.values = kiln_rewriter_source(r, item, 1);

@@ -18,6 +18,8 @@ kiln_status kiln_skip_padding(kiln_transformed *graph);
 kiln_status kiln_mix_precision(kiln_transformed *graph);
 /* Scatters that a device would be slow to do in order are sorted first, or made atomic. */
 kiln_status kiln_lower_scatters(kiln_transformed *graph);
+/* A sort becomes calls of its kernels. */
+kiln_status kiln_lower_sorts(kiln_transformed *graph);
 
 /* The rest only mark items. */
 

@@ -22,6 +22,7 @@ static const pass passes[] = {
     {"skip_padding", kiln_skip_padding},
     {"mix_precision", kiln_mix_precision},
     {"lower_scatters", kiln_lower_scatters},
+    {"lower_sorts", kiln_lower_sorts},
     {"cut_loops", kiln_cut_loops},
     {"fold_constants", kiln_fold_constants},
     {"narrow_storage", kiln_narrow_storage},

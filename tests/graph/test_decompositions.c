@@ -1,5 +1,5 @@
-/* The kernels of contraction, attention, scatter and dequantise, against their decompositions on
- * the interpreter. */
+/* The kernels of contraction, attention, scatter, dequantise and sort, against their decompositions
+ * on the interpreter. */
 #include "graph/compose.h"
 #include "graph/decompose.h"
 #include "graph/quantized.h"
@@ -114,3 +114,11 @@ static kiln_tensor *dequantize(side *self, int variant) {
 }
 
 KILN_DEVICE_TEST(dequantising_is_shifts_and_masks, device) { compare(device, dequantize, 2, 0); }
+
+static kiln_tensor *sort(side *self, int variant) {
+    kiln_tensor *x = data(self, variant < 2 ? KILN_F32 : KILN_I64, KILN_SHAPE(5, 37));
+    kiln_sort_options options = {variant == 1 ? 9 : 37, variant > 0, variant > 0};
+    return (self->is_decomposed ? kiln_decompose_sort : kiln_graph_sort)(x, options);
+}
+
+KILN_DEVICE_TEST(a_sort_puts_each_element_at_its_rank, device) { compare(device, sort, 3, 0); }

@@ -12,8 +12,8 @@ static int element_bytes(const kiln_ir *ir) {
     for (kiln_ref ref = 1; ref < ir->count; ref++) {
         const kiln_inst *inst = &ir->insts[ref];
         if (inst->op == KILN_OP_DOT) return (int)kiln_dtype_size(kiln_ir_type(ir, inst->args[0]));
-        bool is_data =
-            inst->type == KILN_F64 || inst->op == KILN_OP_STORE || inst->op == KILN_OP_VAR;
+        bool is_data = inst->type == KILN_F64 || inst->op == KILN_OP_STORE ||
+                       inst->op == KILN_OP_VAR || inst->op == KILN_OP_SORT;
         if (is_data && inst->axes && kiln_dtype_size(inst->type) == 8) bytes = 8;
     }
     return bytes;
@@ -37,6 +37,15 @@ static void declare_param(cpu_lowering *c, int position) {
                     CPU_FORMAT(w, "BITCAST(%s, u%s, words[%d])", type, type + 1, position));
     } else {
         bind_scalar(c, param->ref, CPU_FORMAT(w, "words[%d]", position));
+    }
+}
+
+static void declare_scratch(cpu_lowering *c) {
+    for (kiln_ref ref = 1; ref < c->ir->count; ref++) {
+        const kiln_inst *inst = &c->ir->insts[ref];
+        if (inst->op != KILN_OP_SCRATCH) continue;
+        kiln_cpu_bind(c, ref, NULL,
+                      (cpu_value){.text = kiln_cpu_new_array(c, inst->type, (int64_t)inst->imm)});
     }
 }
 
@@ -226,6 +235,7 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     if (inst.op != KILN_OP_READ && inst.op != KILN_OP_STORE)
         kiln_cpu_keep_shared(c, (cpu_roots){{ref}});
     switch (inst.op) {
+    case KILN_OP_SORT: kiln_cpu_sort(c, ref); break;
     case KILN_OP_VAR: lower_var(c, ref); break;
     case KILN_OP_READ: lower_read(c, ref); break;
     case KILN_OP_WRITE: lower_write(c, &inst); break;
@@ -285,6 +295,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
                  (c->target->lane_bytes ? c->target->lane_bytes : element_bytes(ir));
     kiln_cpu_weigh_axes(c);
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
+    declare_scratch(c);
     open_instances(c);
     lower_block(c, 0);
     if (c->polls) kiln_cpu_line(&c->w, "stopped:;");

@@ -155,6 +155,8 @@ cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes
                             int rows, bool kept);
 /* A kept tile of two axes, laid out as [inner / width][other][width]. */
 cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width);
+/* A pointer to `count` elements, which last as a tile made here would. */
+const char *kiln_cpu_new_array(cpu_lowering *c, kiln_dtype type, int64_t count);
 /* A pointer to `count` i64 that persist from one instance to the next. */
 const char *kiln_cpu_keep_words(cpu_lowering *c, int count);
 cpu_access kiln_cpu_tile_access(cpu_lowering *c, const cpu_point *point, const cpu_tile *tile);
@@ -221,8 +223,9 @@ typedef struct cpu_grouping {
  */
 cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref *a, kiln_ref *b);
 
-/* reduce.c, dot.c and atomics.c */
+/* reduce.c, sort.c, dot.c and atomics.c */
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement);
+void kiln_cpu_sort(cpu_lowering *c, kiln_ref statement);
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement);
 /* The tile for a variable that some `dot` adds to. */
 cpu_tile *kiln_cpu_new_accumulator(cpu_lowering *c, kiln_ref var);

@@ -9,7 +9,7 @@ extern const char kiln_prelude_cpu_types_h[], kiln_prelude_cpu_word_masks_h[],
     kiln_prelude_cpu_portable_h[], kiln_prelude_cpu_generic_h[], kiln_prelude_cpu_neon_h[],
     kiln_prelude_cpu_x86_h[], kiln_prelude_cpu_avx2_h[], kiln_prelude_cpu_avx512_h[],
     kiln_prelude_cpu_narrow_h[], kiln_prelude_cpu_math_h[], kiln_prelude_cpu_groups_h[],
-    kiln_prelude_cpu_scattered_h[];
+    kiln_prelude_cpu_scattered_h[], kiln_prelude_cpu_sort_h[];
 
 static const char *const isa_parts[][3] = {
     [KILN_ISA_GENERIC] = {kiln_prelude_cpu_word_masks_h, kiln_prelude_cpu_portable_h,
@@ -33,17 +33,49 @@ static void instantiate(kiln_text *out, const char *macro, unsigned types) {
             kiln_text_printf(out, "%s(%s)\n", macro, kiln_cpu_type_name(type, false));
 }
 
-void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kiln_text *out) {
-    int lanes = needs.lanes;
-    kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n#define EACH(f, x) f(0, x)",
-                     lanes, 8 * target->vector_bytes / lanes);
+static void define_each(kiln_text *out, const char *name, int lanes) {
+    kiln_text_printf(out, "#define %s(f, x) f(0, x)", name);
     for (int lane = 1; lane < lanes; lane++) kiln_text_printf(out, ", f(%d, x)", lane);
     append(out, "\n");
+}
+
+/* For each mask of a register's 32-bit words, the permutation that puts the set ones last, in four
+ * bits a word. */
+static void print_split_orders(kiln_text *out, int words) {
+    append(out, "static const u32 split_orders[] = {");
+    for (unsigned mask = 0; mask < 1u << words; mask++) {
+        unsigned order = 0, placed = 0;
+        for (int i = 0; i < 2 * words; i++)
+            if ((mask >> i % words & 1) == (i >= words))
+                order |= (unsigned)(i % words) << 4 * placed++;
+        kiln_text_printf(out, "0x%x,", order);
+    }
+    append(out, "};\n");
+}
+
+static void print_sorting(const kiln_target *target, unsigned parts, kiln_text *out) {
+    if (!(parts & (CPU_NEEDS_SORT_32 | CPU_NEEDS_SORT_64))) return;
+    if (target->isa != KILN_ISA_AVX512) print_split_orders(out, target->vector_bytes / 4);
+    for (int bits = 32; bits <= 64; bits *= 2) {
+        if (!(parts & (bits == 32 ? CPU_NEEDS_SORT_32 : CPU_NEEDS_SORT_64))) continue;
+        kiln_text_printf(out,
+                         "#define KEY i%d\n#define KEY_BITS %d\n#define FOR_KEY(name) name##_i%d\n",
+                         bits, bits, bits);
+        define_each(out, "EACH_KEY", 8 * target->vector_bytes / bits);
+        append(out, kiln_prelude_cpu_sort_h);
+    }
+}
+
+void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kiln_text *out) {
+    kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n", needs.lanes,
+                     8 * target->vector_bytes / needs.lanes);
+    define_each(out, "EACH", needs.lanes);
     append(out, kiln_prelude_cpu_types_h);
     for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++) append(out, isa_parts[target->isa][i]);
     if (needs.parts & CPU_NEEDS_NARROW) append(out, kiln_prelude_cpu_narrow_h);
     if (needs.parts & CPU_NEEDS_MATH) append(out, kiln_prelude_cpu_math_h);
     if (needs.parts & CPU_NEEDS_GROUPS) append(out, kiln_prelude_cpu_groups_h);
+    print_sorting(target, needs.parts, out);
     if (needs.scattered_types) append(out, kiln_prelude_cpu_scattered_h);
     instantiate(out, "SCATTERED", needs.scattered_types);
     instantiate(out, "TRANSPOSE", needs.transposed_types);

@@ -55,6 +55,10 @@ cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int o
                          kiln_divide_up(kiln_cpu_size(c, inner), width) * tile.panel_stride, true);
 }
 
+const char *kiln_cpu_new_array(cpu_lowering *c, kiln_dtype type, int64_t count) {
+    return allocate_tile(c, (cpu_tile){.type = type}, count, false)->pointer;
+}
+
 const char *kiln_cpu_keep_words(cpu_lowering *c, int count) {
     return allocate_tile(c, (cpu_tile){.type = KILN_I64}, count, true)->pointer;
 }

@@ -18,7 +18,13 @@ typedef struct cpu_value {
 } cpu_value;
 
 /* Parts of the prelude that a kernel gets only if it needs them. */
-enum { CPU_NEEDS_NARROW = 1, CPU_NEEDS_MATH = 2, CPU_NEEDS_GROUPS = 4 };
+enum {
+    CPU_NEEDS_NARROW = 1,
+    CPU_NEEDS_MATH = 2,
+    CPU_NEEDS_GROUPS = 4,
+    CPU_NEEDS_SORT_32 = 8,
+    CPU_NEEDS_SORT_64 = 16
+};
 
 enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
 

@@ -3,11 +3,25 @@
 
 #include "passes/address.h"
 
+#include <inttypes.h>
+
 enum { BATCH_SLOTS = 32, MOST_LOADS_AHEAD = 16 };
 
 const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access];
     return g->dialect->address(g, inst->args[0], kiln_gpu_index(g, inst->args[1], point));
+}
+
+static bool is_in_scratch(const gpu_lowering *g, kiln_ref access) {
+    return g->ir->insts[g->ir->insts[access].args[0]].op == KILN_OP_SCRATCH;
+}
+
+static gpu_sum scratch_offset(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[access];
+    gpu_sum index = kiln_gpu_index(g, inst->args[1], point);
+    int size = gpu_bytes(inst->type);
+    return (gpu_sum){kiln_gpu_let(g, "i32", "to_i32(%s) * %d", index.text ? index.text : "0", size),
+                     g->notes[inst->args[0]].scratch_offset + index.offset * size};
 }
 
 const char *kiln_gpu_predicate(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
@@ -45,6 +59,20 @@ static vector vector_at(gpu_lowering *g, kiln_ref access, const gpu_point *point
     return best;
 }
 
+static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *point, int bytes) {
+    const char *live = gpu_condition(kiln_gpu_predicate(g, access, point));
+    if (is_in_scratch(g, access)) {
+        gpu_sum at = scratch_offset(g, access, point);
+        const char *zeros =
+            kiln_gpu_vector_of_words(g, (const char *[]){"0u", "0u", "0u", "0u"}, bytes);
+        return GPU_TEXT(g, "%s ? kiln_shared_load_%d(%s, %" PRId64 ") : %s", live, bytes, at.text,
+                        at.offset, zeros);
+    }
+    const kiln_inst *inst = &g->ir->insts[access];
+    const char *verb = gpu_is_image(g, inst->args[0]) ? "sample" : kiln_ops[inst->op].name;
+    return GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, kiln_gpu_address(g, access, point), live);
+}
+
 static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point *point,
                                vector where) {
     gpu_point first = *point;
@@ -54,12 +82,8 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
     gpu_sum known;
     if (kiln_gpu_recall(g, key, &known)) return known.text;
     int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
-    const char *address = kiln_gpu_address(g, access, &first);
-    const char *live = gpu_condition(kiln_gpu_predicate(g, access, &first));
-    const kiln_inst *inst = &g->ir->insts[access];
-    const char *verb = gpu_is_image(g, inst->args[0]) ? "sample" : kiln_ops[inst->op].name;
-    const char *text = GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, address, live);
-    known.text = kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), text);
+    known.text =
+        kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), load_text(g, access, &first, bytes));
     return kiln_gpu_remember(g, key, known).text;
 }
 
@@ -142,12 +166,23 @@ void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *poi
                            const char *value) {
     const char *live = kiln_gpu_predicate(g, store, point);
     live = gpu_condition(kiln_gpu_and(g, kiln_gpu_is_leader(g, g->notes[store].layout), live));
-    const char *address = kiln_gpu_address(g, store, point);
-    GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", lanes * gpu_bytes(kiln_ir_type(g->ir, store)),
-             address, live, value);
+    int bytes = lanes * gpu_bytes(kiln_ir_type(g->ir, store));
+    if (is_in_scratch(g, store))
+        kiln_gpu_line_if(g, live,
+                         kiln_gpu_shared_store(g, scratch_offset(g, store, point), bytes, value));
+    else
+        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", bytes, kiln_gpu_address(g, store, point), live,
+                 value);
+}
+
+/* Whether it directly follows a store that it cannot meet. */
+static bool continues_stores(const kiln_ir *ir, kiln_ref store) {
+    while (--store && !(kiln_ops[ir->insts[store].op].flags & KILN_STATEMENT)) continue;
+    return ir->hints[KILN_HINT_DISJOINT_STORES] && ir->insts[store].op == KILN_OP_STORE;
 }
 
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
-    kiln_gpu_order_access(g, true);
-    if (!kiln_gpu_store_fragments(g, store)) store_by_vectors(g, store);
+    if (!continues_stores(g->ir, store)) kiln_gpu_order_access(g, true);
+    g->w.has_written = true;
+    if (is_in_scratch(g, store) || !kiln_gpu_store_fragments(g, store)) store_by_vectors(g, store);
 }

@@ -93,6 +93,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     kiln_op op = g->ir->insts[ref].op;
     g->w.statement = ref;
     switch (op) {
+    case KILN_OP_SORT: kiln_gpu_sort(g, ref); break;
     case KILN_OP_VAR: kiln_gpu_declare(g, ref); break;
     case KILN_OP_READ: kiln_gpu_read(g, ref); break;
     case KILN_OP_WRITE: kiln_gpu_write(g, ref); break;
@@ -128,6 +129,10 @@ static void write_body(gpu_lowering *g) {
     for (kiln_ref i = 1; i < g->count; i++) {
         g->notes[i].values = NULL;
         g->notes[i].shared = NULL;
+        const kiln_inst *inst = &g->ir->insts[i];
+        if (inst->op == KILN_OP_SCRATCH)
+            g->notes[i].scratch_offset = kiln_gpu_reserve(
+                g, (int64_t)inst->imm * gpu_bytes(inst->type), GPU_VECTOR_BYTES, g->count);
     }
     if (gpu_has_spare_threads(g))
         kiln_print_line(&g->w.head,

@@ -43,6 +43,7 @@ typedef struct gpu_note {
     /* Reset each time that the body is generated. */
     const char **values; /* by slot: what it yields, or a variable's initial value */
     const gpu_shared_tile *shared;
+    int64_t scratch_offset; /* of a `scratch`, in shared memory */
 } gpu_note;
 
 /* An integer: text + offset. A NULL text is 0. */
@@ -232,6 +233,10 @@ void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *poi
 void kiln_gpu_plan_tma_store(gpu_lowering *g);
 /* False, with nothing written, unless it stores a tensor core's accumulator and can be widened. */
 bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
+
+/* sort.c */
+
+void kiln_gpu_sort(gpu_lowering *g, kiln_ref sort);
 
 /* atomics.c */
 
