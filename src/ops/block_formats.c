@@ -8,99 +8,99 @@
 enum { HALF = 2, SIGN = 0x80 };
 
 /* In a K format, the biases are subtracted. */
-static void unpack_scale_and_minimum(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, 2 * HALF);
-    to.scales[2 * HALF - 1] ^= SIGN;
+static void unpack_scale_and_minimum(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, 2 * HALF);
+    to->scales[2 * HALF - 1] ^= SIGN;
 }
 
 static void unpack_signed(uint8_t *restrict to, int count, const uint8_t *restrict from) {
     for (int i = 0; i < count; i++) to[i] = from[i] ^ SIGN;
 }
 
-static void unpack_q4_0(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, HALF);
-    kiln_unpack_bits(to.codes, 32, from + 2, 4, 16, 0);
+static void unpack_q4_0(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, HALF);
+    kiln_unpack_bits(to->codes, 32, from + 2, 4, 16, 0);
 }
 
-static void unpack_q4_1(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, 2 * HALF);
-    kiln_unpack_bits(to.codes, 32, from + 4, 4, 16, 0);
+static void unpack_q4_1(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, 2 * HALF);
+    kiln_unpack_bits(to->codes, 32, from + 4, 4, 16, 0);
 }
 
-static void unpack_q5_0(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, HALF);
-    kiln_unpack_bits(to.codes, 32, from + 6, 4, 16, 0);
-    kiln_unpack_bits(to.codes, 32, from + 2, 1, 1, 4);
+static void unpack_q5_0(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, HALF);
+    kiln_unpack_bits(to->codes, 32, from + 6, 4, 16, 0);
+    kiln_unpack_bits(to->codes, 32, from + 2, 1, 1, 4);
 }
 
-static void unpack_q5_1(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, 2 * HALF);
-    kiln_unpack_bits(to.codes, 32, from + 8, 4, 16, 0);
-    kiln_unpack_bits(to.codes, 32, from + 4, 1, 1, 4);
+static void unpack_q5_1(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, 2 * HALF);
+    kiln_unpack_bits(to->codes, 32, from + 8, 4, 16, 0);
+    kiln_unpack_bits(to->codes, 32, from + 4, 1, 1, 4);
 }
 
-static void unpack_q8_0(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, HALF);
-    unpack_signed(to.codes, 32, from + 2);
+static void unpack_q8_0(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, HALF);
+    unpack_signed(to->codes, 32, from + 2);
 }
 
-static void unpack_q2_k(const uint8_t *from, kiln_block_part to) {
+static void unpack_q2_k(const uint8_t *from, const kiln_block_part *to) {
     unpack_scale_and_minimum(from + 80, to);
-    kiln_unpack_bits(to.factors, 32, from, 4, 16, 0);
-    kiln_unpack_bits(to.codes, 256, from + 16, 2, 32, 0);
+    kiln_unpack_bits(to->factors, 32, from, 4, 16, 0);
+    kiln_unpack_bits(to->codes, 256, from + 16, 2, 32, 0);
 }
 
-static void unpack_q3_k(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from + 108, HALF);
-    kiln_unpack_bits(to.factors, 16, from + 96, 4, 8, 0);
-    kiln_unpack_bits(to.factors, 16, from + 104, 2, 4, 4);
-    kiln_unpack_bits(to.codes, 256, from + 32, 2, 32, 0);
-    kiln_unpack_bits(to.codes, 256, from, 1, 32, 2);
+static void unpack_q3_k(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from + 108, HALF);
+    kiln_unpack_bits(to->factors, 16, from + 96, 4, 8, 0);
+    kiln_unpack_bits(to->factors, 16, from + 104, 2, 4, 4);
+    kiln_unpack_bits(to->codes, 256, from + 32, 2, 32, 0);
+    kiln_unpack_bits(to->codes, 256, from, 1, 32, 2);
 }
 
 /* Twelve bytes hold eight factors of scales and eight of biases. The first four of each have a byte
  * of their own, whose top bits belong to the last four. */
-static void unpack_k_scales(const uint8_t *from, kiln_block_part to) {
+static void unpack_k_scales(const uint8_t *from, const kiln_block_part *to) {
     unpack_scale_and_minimum(from, to);
     for (int kind = 0; kind < 2; kind++)
         for (int i = 0; i < 4; i++) {
             uint8_t own = from[4 + 4 * kind + i];
-            to.factors[8 * kind + i] = own & 63;
-            to.factors[8 * kind + 4 + i] =
+            to->factors[8 * kind + i] = own & 63;
+            to->factors[8 * kind + 4 + i] =
                 (uint8_t)((from[12 + i] >> 4 * kind & 15) | own >> 6 << 4);
         }
 }
 
-static void unpack_q4_k(const uint8_t *from, kiln_block_part to) {
+static void unpack_q4_k(const uint8_t *from, const kiln_block_part *to) {
     unpack_k_scales(from, to);
-    kiln_unpack_bits(to.codes, 256, from + 16, 4, 32, 0);
+    kiln_unpack_bits(to->codes, 256, from + 16, 4, 32, 0);
 }
 
-static void unpack_q5_k(const uint8_t *from, kiln_block_part to) {
+static void unpack_q5_k(const uint8_t *from, const kiln_block_part *to) {
     unpack_k_scales(from, to);
-    kiln_unpack_bits(to.codes, 256, from + 48, 4, 32, 0);
-    kiln_unpack_bits(to.codes, 256, from + 16, 1, 32, 4);
+    kiln_unpack_bits(to->codes, 256, from + 48, 4, 32, 0);
+    kiln_unpack_bits(to->codes, 256, from + 16, 1, 32, 4);
 }
 
-static void unpack_q6_k(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from + 208, HALF);
-    unpack_signed(to.factors, 16, from + 192);
-    kiln_unpack_bits(to.codes, 256, from, 4, 64, 0);
-    kiln_unpack_bits(to.codes, 256, from + 128, 2, 32, 4);
+static void unpack_q6_k(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from + 208, HALF);
+    unpack_signed(to->factors, 16, from + 192);
+    kiln_unpack_bits(to->codes, 256, from, 4, 64, 0);
+    kiln_unpack_bits(to->codes, 256, from + 128, 2, 32, 4);
 }
 
-static void unpack_iq4_xs(const uint8_t *from, kiln_block_part to) {
-    memcpy(to.scales, from, HALF);
-    kiln_unpack_bits(to.factors, 8, from + 4, 4, 1, 0);
-    kiln_unpack_bits(to.factors, 8, from + 2, 2, 1, 4);
-    kiln_unpack_bits(to.codes, 256, from + 8, 4, 16, 0);
+static void unpack_iq4_xs(const uint8_t *from, const kiln_block_part *to) {
+    memcpy(to->scales, from, HALF);
+    kiln_unpack_bits(to->factors, 8, from + 4, 4, 1, 0);
+    kiln_unpack_bits(to->factors, 8, from + 2, 2, 1, 4);
+    kiln_unpack_bits(to->codes, 256, from + 8, 4, 16, 0);
 }
 
 /* The scale is 2^(byte - 128), which a bfloat16 holds exactly, for 0 and 1 as a subnormal. */
-static void unpack_mxfp4(const uint8_t *from, kiln_block_part to) {
+static void unpack_mxfp4(const uint8_t *from, const kiln_block_part *to) {
     uint16_t scale = (uint16_t)(*from < 2 ? 0x20 << *from : (*from - 1) << 7);
-    memcpy(to.scales, &scale, HALF);
-    kiln_unpack_bits(to.codes, 32, from + 1, 4, 16, 0);
+    memcpy(to->scales, &scale, HALF);
+    kiln_unpack_bits(to->codes, 32, from + 1, 4, 16, 0);
 }
 
 /* Levels are stored above their zero. Those of MXFP4 are twice the values of FP4. */

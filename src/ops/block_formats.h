@@ -6,14 +6,14 @@
 
 #include "graph/encoding.h"
 
-/* The fields of one block, unpacked to a byte for each element. Scales keep their own width. They
- * start as zeros. */
-typedef struct kiln_block {
-    uint8_t scales[32], factors[32], zeros[32];
+/* The fields of the blocks that hold KILN_LARGEST_BLOCK weights, unpacked to a byte for each
+ * element. Scales keep their own width. They start as zeros. */
+typedef struct kiln_block_fields {
+    uint8_t scales[64], factors[32], zeros[32];
     uint8_t codes[KILN_LARGEST_BLOCK];
-} kiln_block;
+} kiln_block_fields;
 
-/* Where a file's block goes within a kiln_block, which may hold several. */
+/* Where a file's block goes within those. */
 typedef struct kiln_block_part {
     uint8_t *scales, *factors, *codes;
 } kiln_block_part;
@@ -21,9 +21,9 @@ typedef struct kiln_block_part {
 typedef struct kiln_block_format {
     kiln_quantization about;
     kiln_encoding encoding; /* without its name */
-    void (*unpack)(const uint8_t *from, kiln_block_part to);
+    void (*unpack)(const uint8_t *from, const kiln_block_part *to);
     /* Rounds one file block's weights, or is NULL. False if they are beyond the format's range. */
-    bool (*quantize)(const float *weights, kiln_block_part to);
+    bool (*quantize)(const float *weights, const kiln_block_part *to);
 } kiln_block_format;
 
 /* By its name, in any case of letters. NULL, with no error, if there is none. */
@@ -41,9 +41,9 @@ static inline void kiln_unpack_bits(uint8_t *restrict to, int count, const uint8
 }
 
 /* quantizers.c */
-bool kiln_quantize_q8_0(const float *weights, kiln_block_part to);
-bool kiln_quantize_q4_0(const float *weights, kiln_block_part to);
-bool kiln_quantize_q4_k(const float *weights, kiln_block_part to);
+bool kiln_quantize_q8_0(const float *weights, const kiln_block_part *to);
+bool kiln_quantize_q4_0(const float *weights, const kiln_block_part *to);
+bool kiln_quantize_q4_k(const float *weights, const kiln_block_part *to);
 
 /* block_packing.c */
 
@@ -53,7 +53,7 @@ typedef struct kiln_block_source {
     kiln_status (*open_rows)(struct kiln_block_source *, int64_t first, int64_t count);
     /* Called on any thread, for the `count` weights from `column`. False if they cannot be had. */
     bool (*fill)(const struct kiln_block_source *, int64_t row, int64_t column, int count,
-                 kiln_block *block);
+                 kiln_block_fields *block);
     int64_t row_bytes; /* of the source */
 } kiln_block_source;
 

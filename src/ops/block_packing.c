@@ -21,47 +21,49 @@ typedef struct packing {
     atomic_bool has_failed;
 } packing;
 
-/* Inlined for each width, so that its inner loop unrolls. */
-static inline void pack_plane(uint32_t *to, const uint8_t *from, int words, int width,
-                              int low_bit) {
+/* One plane of each of some blocks. Inlined for each width, so that its inner loop unrolls. */
+static inline void pack_plane(uint32_t *to, const uint8_t *from, int blocks, int block_words,
+                              kiln_plane plane, int width) {
     uint32_t mask = 0x01010101u * ((1u << width) - 1);
-    for (int i = 0; i < words; i++) {
-        uint32_t word = 0, quad;
-        for (int shift = 0; shift < 8; shift += width, from += sizeof quad) {
-            memcpy(&quad, from, sizeof quad);
-            word |= (quad >> low_bit & mask) << shift;
+    for (to += plane.first_word * KILN_PANEL_ROWS; blocks-- > 0;
+         to += block_words * KILN_PANEL_ROWS)
+        for (int i = 0; i < plane.words; i++) {
+            uint32_t word = 0, quad;
+            for (int shift = 0; shift < 8; shift += width, from += sizeof quad) {
+                memcpy(&quad, from, sizeof quad);
+                word |= (width == 8 ? quad : quad >> plane.low_bit & mask) << shift;
+            }
+            to[i * KILN_PANEL_ROWS] = word;
         }
-        to[i * KILN_PANEL_ROWS] = word;
-    }
 }
 
-static void pack_block(const kiln_block_layout *layout, const kiln_block *block, uint32_t *to) {
-    const uint8_t *fields[] = {block->scales, block->factors, block->zeros, block->codes};
+static void pack_fields(const kiln_block_layout *layout, const kiln_block_fields *all, int blocks,
+                        uint32_t *to) {
+    const uint8_t *fields[] = {all->scales, all->factors, all->zeros, all->codes};
     for (int which = 0; which < KILN_FIELD_COUNT; which++)
         for (int i = 0; i < layout->fields[which].plane_count; i++) {
             kiln_plane plane = layout->fields[which].planes[i];
-            uint32_t *first = to + plane.first_word * KILN_PANEL_ROWS;
             switch (plane.width) {
-            case 1: pack_plane(first, fields[which], plane.words, 1, plane.low_bit); break;
-            case 2: pack_plane(first, fields[which], plane.words, 2, plane.low_bit); break;
-            case 4: pack_plane(first, fields[which], plane.words, 4, plane.low_bit); break;
-            default: pack_plane(first, fields[which], plane.words, 8, 0); break;
+            case 1: pack_plane(to, fields[which], blocks, layout->words, plane, 1); break;
+            case 2: pack_plane(to, fields[which], blocks, layout->words, plane, 2); break;
+            case 4: pack_plane(to, fields[which], blocks, layout->words, plane, 4); break;
+            default: pack_plane(to, fields[which], blocks, layout->words, plane, 8); break;
             }
         }
 }
 
 /* The rows that pad the last panel are zeros. */
 static bool pack_row(const packing *self, int64_t row, uint32_t *to) {
-    int size = self->encoding->block;
-    for (int64_t column = 0; column < self->length; column += size) {
-        kiln_block block;
-        memset(&block, 0, offsetof(kiln_block, codes) + 32);
-        for (int i = 32; i < size; i += 32) memset(block.codes + i, 0, 32);
-        int count = (int)kiln_least(size, self->length - column);
-        if (row < self->rows && !self->source->fill(self->source, row, column, count, &block))
+    static const kiln_block_fields zeros;
+    int shift = __builtin_ctz(self->encoding->block);
+    for (int64_t column = 0; column < self->length; column += KILN_LARGEST_BLOCK) {
+        kiln_block_fields fields = zeros;
+        int count = (int)kiln_least(KILN_LARGEST_BLOCK, self->length - column);
+        if (row < self->rows && !self->source->fill(self->source, row, column, count, &fields))
             return false;
-        pack_block(&self->layout, &block, to);
-        to += self->layout.words * KILN_PANEL_ROWS;
+        int blocks = ((count - 1) >> shift) + 1;
+        pack_fields(&self->layout, &fields, blocks, to);
+        to += blocks * self->layout.words * KILN_PANEL_ROWS;
     }
     return true;
 }

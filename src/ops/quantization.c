@@ -93,7 +93,7 @@ static void widen_halves(kiln_dtype dtype, const uint16_t *halves, int count, fl
 }
 
 static bool fill_from_rows(const kiln_block_source *source, int64_t row, int64_t column, int count,
-                           kiln_block *block) {
+                           kiln_block_fields *block) {
     const row_source *self = (const row_source *)source;
     const kiln_block_format *format = self->format;
     const uint8_t *from = self->rows + (row - self->first_row) * source->row_bytes;
@@ -104,17 +104,17 @@ static bool fill_from_rows(const kiln_block_source *source, int64_t row, int64_t
     for (; count > 0; count -= size, column += size) {
         float weights[KILN_LARGEST_BLOCK];
         if (self->dtype == KILN_AUTO) {
-            format->unpack(from, to);
+            format->unpack(from, &to);
             from += format->about.block_bytes;
         } else {
             if (self->dtype == KILN_F32)
                 memcpy(weights, from + column * sizeof(float), (size_t)size * sizeof(float));
             else
                 widen_halves(self->dtype, (const uint16_t *)from + column, size, weights);
-            if (!format->quantize(weights, to)) return false;
+            if (!format->quantize(weights, &to)) return false;
         }
         to.codes += size;
-        to.scales += sizeof(uint16_t);
+        to.scales += sizeof(uint16_t) << format->encoding.has_biases;
     }
     return true;
 }
@@ -217,7 +217,7 @@ typedef struct group_source {
 } group_source;
 
 static bool fill_from_groups(const kiln_block_source *source, int64_t row, int64_t column,
-                             int count, kiln_block *block) {
+                             int count, kiln_block_fields *block) {
     const group_source *self = (const group_source *)source;
     const kiln_groups *all = self->groups;
     int bits = all->bits, groups = (int)kiln_divide_up(count, all->group_size);

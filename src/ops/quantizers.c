@@ -1,5 +1,5 @@
 /* Rounding weights to a block format. Q8_0 and Q4_0 give the codes that their definitions in GGUF
- * give. The loops are written so that the compiler vectorises them. */
+ * give. */
 #include "ops/block_formats.h"
 
 #include <math.h>
@@ -38,18 +38,19 @@ static void store_half(uint8_t *to, float value) {
     memcpy(to, &half, sizeof half);
 }
 
-bool kiln_quantize_q8_0(const float *restrict weights, kiln_block_part to) {
+bool kiln_quantize_q8_0(const float *restrict weights, const kiln_block_part *to) {
     float scale = largest_magnitude(weights, GROUP) / 127, inverse = reciprocal(scale);
     if (!(scale <= LARGEST_HALF)) return false;
-    store_half(to.scales, scale);
+    store_half(to->scales, scale);
+    uint8_t *codes = to->codes;
     for (int i = 0; i < GROUP; i++) {
         int32_t halves = (int32_t)(2 * (weights[i] * inverse)); /* ties round away from zero */
-        to.codes[i] = (uint8_t)(128 + ((halves + (halves > 0)) >> 1));
+        codes[i] = (uint8_t)(128 + ((halves + (halves > 0)) >> 1));
     }
     return true;
 }
 
-bool kiln_quantize_q4_0(const float *restrict weights, kiln_block_part to) {
+bool kiln_quantize_q4_0(const float *restrict weights, const kiln_block_part *to) {
     float largest = largest_magnitude(weights, GROUP);
     if (!(largest / 8 <= LARGEST_HALF)) return false;
     int32_t above = 0, below = 0, first = 0;
@@ -57,80 +58,87 @@ bool kiln_quantize_q4_0(const float *restrict weights, kiln_block_part to) {
     while (above && below && fabsf(weights[first]) != largest) first++;
     float scale = (above && below ? weights[first] : above ? largest : -largest) / -8;
     float inverse = reciprocal(scale);
-    store_half(to.scales, scale);
+    store_half(to->scales, scale);
+    uint8_t *codes = to->codes;
     for (int i = 0; i < GROUP; i++) {
         int32_t code = (int32_t)(weights[i] * inverse + 8.5f);
-        to.codes[i] = (uint8_t)(code < TOP_CODE ? code : TOP_CODE);
+        codes[i] = (uint8_t)(code < TOP_CODE ? code : TOP_CODE);
     }
     return true;
 }
 
-/* The eight groups of a Q4_K block side by side: weight = scale * code + bias, with bias <= 0. */
+/* Four groups of a Q4_K block side by side: weight = scale * code + bias, with bias <= 0. */
+typedef float floats __attribute__((vector_size(16)));
+typedef int32_t integers __attribute__((vector_size(16)));
+enum { LANES = 4 };
+
 typedef struct fit {
-    float scale[GROUPS], bias[GROUPS], error[GROUPS];
+    floats scale, bias, error;
 } fit;
 
 typedef struct groups {
-    float weights[GROUP][GROUPS], importance[GROUP][GROUPS];
-    /* Sums of the importance, and of that times the weight. */
-    float total[GROUPS], weighted[GROUPS];
-    float low[GROUPS], high[GROUPS];
+    floats weights[GROUP], importance[GROUP];
+    floats total, weighted; /* sums of the importance, and of that times the weight */
+    floats low, high;
 } groups;
 
-static float nearest_code(float steps) {
-    steps = steps > 0 ? steps : 0;
-    return (float)(int32_t)((steps < TOP_CODE ? steps : TOP_CODE) + 0.5f);
+static floats choose(integers condition, floats a, floats b) {
+    return (floats)((condition & (integers)a) | (~condition & (integers)b));
+}
+
+static floats quotient_or_zero(floats a, floats b) {
+    integers is_positive = b > NEGLIGIBLE * NEGLIGIBLE;
+    return choose(is_positive, a / choose(is_positive, b, (floats){0} + 1), (floats){0});
+}
+
+static floats nearest_code(floats steps) {
+    const floats zero = {0}, top = zero + (float)TOP_CODE;
+    steps = choose(steps < top, choose(steps > zero, steps, zero), top);
+    return (steps + 0x1p23f) - 0x1p23f;
 }
 
 /* An error in a large weight counts for more, since those carry most of a product. */
 static void survey_groups(const float *weights, groups *all) {
-    float squares[GROUPS] = {0};
-    for (int g = 0; g < GROUPS; g++) {
-        all->total[g] = all->weighted[g] = all->low[g] = 0;
-        all->high[g] = weights[g * GROUP];
-        for (int i = 0; i < GROUP; i++) all->weights[i][g] = weights[g * GROUP + i];
+    floats squares = {0}, low = {0}, high = {0}, total = {0}, weighted = {0};
+    for (int i = 0; i < GROUP; i++) {
+        const float *first = weights + i;
+        floats x = all->weights[i] =
+            (floats){*first, first[GROUP], first[2 * GROUP], first[3 * GROUP]};
+        squares += x * x;
+        low = choose(x < low, x, low);
+        high = i ? choose(x > high, x, high) : x;
     }
-    for (int i = 0; i < GROUP; i++)
-        for (int g = 0; g < GROUPS; g++) {
-            float x = all->weights[i][g];
-            squares[g] += x * x;
-            all->low[g] = x < all->low[g] ? x : all->low[g];
-            all->high[g] = x > all->high[g] ? x : all->high[g];
-        }
-    for (int g = 0; g < GROUPS; g++) squares[g] = sqrtf(squares[g] / GROUP);
-    for (int i = 0; i < GROUP; i++)
-        for (int g = 0; g < GROUPS; g++) {
-            float importance = all->importance[i][g] = squares[g] + fabsf(all->weights[i][g]);
-            all->total[g] += importance;
-            all->weighted[g] += importance * all->weights[i][g];
-        }
+    for (int lane = 0; lane < LANES; lane++) squares[lane] = sqrtf(squares[lane] / GROUP);
+    for (int i = 0; i < GROUP; i++) {
+        all->importance[i] = squares + (floats)((integers)all->weights[i] & INT32_MAX);
+        total += all->importance[i];
+        weighted += all->importance[i] * all->weights[i];
+    }
+    all->total = total, all->weighted = weighted, all->low = low, all->high = high;
 }
 
 /* Rounds each group with its range cut into `steps`, and keeps the least-squares line through the
  * codes if it is the best so far. The errors leave out a term that is the same for every line. */
 static void try_steps(const groups *all, float steps, fit *best) {
-    float inverse[GROUPS], codes[GROUPS] = {0}, squares[GROUPS] = {0}, products[GROUPS] = {0};
-    for (int g = 0; g < GROUPS; g++) inverse[g] = steps * reciprocal(all->high[g] - all->low[g]);
-    for (int i = 0; i < GROUP; i++)
-        for (int g = 0; g < GROUPS; g++) {
-            float code = nearest_code((all->weights[i][g] - all->low[g]) * inverse[g]);
-            float weighted = all->importance[i][g] * code;
-            codes[g] += weighted;
-            squares[g] += weighted * code;
-            products[g] += weighted * all->weights[i][g];
-        }
-    for (int g = 0; g < GROUPS; g++) {
-        double total = all->total[g], sum = all->weighted[g], code_sum = codes[g];
-        double spread = total * squares[g] - code_sum * code_sum;
-        double scale = spread > 0 ? (total * products[g] - code_sum * sum) / spread : 0;
-        double bias = total > 0 ? (sum - scale * code_sum) / total : 0;
-        if (bias > 0) bias = 0, scale = squares[g] > 0 ? products[g] / squares[g] : 0;
-        float error = (float)-(scale * products[g] + bias * sum);
-        if (error >= best->error[g]) continue;
-        best->scale[g] = scale > 0 ? (float)scale : 0;
-        best->bias[g] = (float)bias;
-        best->error[g] = error;
+    floats inverse = quotient_or_zero((floats){0} + steps, all->high - all->low);
+    floats codes = {0}, squares = {0}, products = {0};
+    for (int i = 0; i < GROUP; i++) {
+        floats code = nearest_code((all->weights[i] - all->low) * inverse);
+        floats weighted = all->importance[i] * code;
+        codes += weighted;
+        squares += weighted * code;
+        products += weighted * all->weights[i];
     }
+    floats mean = quotient_or_zero(codes, all->total), spread = squares - mean * codes;
+    floats scale = quotient_or_zero(products - mean * all->weighted,
+                                    choose(spread > 1e-4f * squares, spread, (floats){0}));
+    floats bias = quotient_or_zero(all->weighted - scale * codes, all->total);
+    scale = choose(bias > 0, quotient_or_zero(products, squares), scale);
+    bias = choose(bias > 0, (floats){0}, bias);
+    floats error = -(scale * products + bias * all->weighted);
+    integers is_better = (error < best->error) & (scale >= 0);
+    *best = (fit){choose(is_better, scale, best->scale), choose(is_better, bias, best->bias),
+                  choose(is_better, error, best->error)};
 }
 
 /* Writes the values as a float16 times six-bit factors, and rounds them to that. */
@@ -147,21 +155,34 @@ static bool share_scale(float *values, float sign, uint8_t *half, uint8_t *facto
     return true;
 }
 
-bool kiln_quantize_q4_k(const float *restrict weights, kiln_block_part to) {
+bool kiln_quantize_q4_k(const float *restrict weights, const kiln_block_part *to) {
     static const float steps[] = {15, 14.2f, 14.6f, 15.4f, 15.8f};
     if (!(largest_magnitude(weights, GROUP * GROUPS) <= TOP_CODE * TOP_FACTOR * LARGEST_HALF))
         return false;
-    groups all;
-    fit best = {0};
-    survey_groups(weights, &all);
-    for (size_t i = 0; i < KILN_LENGTH(steps); i++) try_steps(&all, steps[i], &best);
-    if (!share_scale(best.scale, 1, to.scales, to.factors) ||
-        !share_scale(best.bias, -1, to.scales + sizeof(uint16_t), to.factors + GROUPS))
+    float scales[GROUPS], biases[GROUPS];
+    for (int first = 0; first < GROUPS; first += LANES) {
+        groups all;
+        fit best = {0};
+        survey_groups(weights + first * GROUP, &all);
+        for (size_t i = 0; i < KILN_LENGTH(steps); i++) try_steps(&all, steps[i], &best);
+        memcpy(scales + first, &best.scale, sizeof best.scale);
+        memcpy(biases + first, &best.bias, sizeof best.bias);
+    }
+    if (!share_scale(scales, 1, to->scales, to->factors) ||
+        !share_scale(biases, -1, to->scales + sizeof(uint16_t), to->factors + GROUPS))
         return false;
+    uint8_t *codes = to->codes;
     for (int g = 0; g < GROUPS; g++) {
-        float inverse = reciprocal(best.scale[g]), bias = best.bias[g];
-        for (int i = g * GROUP; i < (g + 1) * GROUP; i++)
-            to.codes[i] = (uint8_t)(int32_t)nearest_code((weights[i] - bias) * inverse);
+        int32_t own[GROUP];
+        float inverse = reciprocal(scales[g]);
+        for (int i = 0; i < GROUP; i += LANES) {
+            floats x;
+            memcpy(&x, weights + g * GROUP + i, sizeof x);
+            integers code =
+                __builtin_convertvector(nearest_code((x - biases[g]) * inverse), integers);
+            memcpy(own + i, &code, sizeof code);
+        }
+        for (int i = 0; i < GROUP; i++) codes[g * GROUP + i] = (uint8_t)own[i];
     }
     return true;
 }
