@@ -136,7 +136,8 @@ MOVEMENT = [
     *each("mask sparse", "x[?]", "f32 u8"),
     Op("x[mask[0]]"),
     Op("x.at[rows].add(y)", torch="x.index_add(0, rows, y)", numpy=None),
-    Op("flat.at[places].add(tall[:, 0])", torch="flat.index_add(0, places, tall[:, 0])", numpy=None),
+    Op("flat.at[places].add(tall[:, 0])",
+       torch="flat.index_add(0, places, tall[:, 0])", numpy=None),
 ]
 
 CREATION = [

@@ -161,3 +161,17 @@ kiln_tensor *kiln_decompose_sort(kiln_tensor *x, kiln_sort_options options) {
         kiln_squeezed(kiln_reduce(KILN_OP_ADD, sources, 1u << other), 1u << other);
     return options.gives_positions ? kiln_cast(positions, KILN_I64) : kiln_take_last(x, positions);
 }
+
+/* Hillis and Steele's: each step takes in the line moved along by twice as much. */
+kiln_tensor *kiln_decompose_scan(kiln_op op, kiln_tensor *x, int axis) {
+    int64_t before[KILN_MAX_RANK] = {0}, after[KILN_MAX_RANK] = {0};
+    for (before[axis] = 1; x && before[axis] < kiln_shape_of(x)->dims[axis]; before[axis] *= 2) {
+        kiln_tensor *earlier =
+            kiln_narrowed(x, axis, 0, kiln_shape_of(x)->dims[axis] - before[axis]);
+        x = kiln_map2(
+            op,
+            kiln_padded(earlier, before, after, kiln_op_exact_identity(op, kiln_tensor_dtype(x))),
+            x);
+    }
+    return x;
+}

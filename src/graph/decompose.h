@@ -1,6 +1,6 @@
-/* The meaning of contraction, attention, scatter, dequantise and sort, in plainer nodes. The tests
- * hold the kernels to these, and a device or mesh that has no better way runs them. Each takes the
- * arguments of its primitive. */
+/* The meaning of contraction, attention, scan, scatter, dequantise and sort, in plainer nodes. The
+ * tests hold the kernels to these, and a device or mesh that has no better way runs them. Each
+ * takes the arguments of its primitive. */
 #ifndef KILN_GRAPH_DECOMPOSE_H
 #define KILN_GRAPH_DECOMPOSE_H
 
@@ -12,6 +12,7 @@ kiln_tensor *kiln_decompose_contraction(kiln_tensor *a, kiln_tensor *b, uint32_t
 kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
                                       kiln_tensor *lengths, kiln_attention_options options,
                                       kiln_tensor **log_sum_exp);
+kiln_tensor *kiln_decompose_scan(kiln_op op, kiln_tensor *x, int axis);
 /* It compares every write with every element, so it is only for small cases. */
 kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *base,
                                     kiln_tensor *values, kiln_tensor *const *indices);

@@ -21,7 +21,7 @@ typedef enum kiln_node_kind {
     KILN_NODE_REDUCE,      /* the set of axes */
     KILN_NODE_CONTRACTION, /* the set of axes, then the precision */
     KILN_NODE_ATTENTION,   /* its options; the sources are the logits, the values and any lengths */
-    KILN_NODE_SCAN,        /* the axis */
+    KILN_NODE_SCAN,        /* the axis, then whether it keeps its order */
     KILN_NODE_GATHER,
     KILN_NODE_SCATTER, /* a packed scatter; the sources are the base, the values and the indices */
     KILN_NODE_DEQUANTIZE, /* a kiln_encoding; the source is its words. See quantized.h. */

@@ -347,13 +347,21 @@ kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln
     return *log_sum_exp ? result : NULL;
 }
 
-kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis) {
+static kiln_tensor *scan(kiln_op op, kiln_tensor *x, int axis, bool keeps_order) {
     if (!x) return NULL;
     if (x->shape.dims[axis] == 1) return kiln_graph_alias(x);
     kiln_operation operation = operation_on(x, KILN_NODE_SCAN);
     operation.op = op;
-    operation.attribute_count = 1;
-    return apply(operation, &x->shape, &x, &(int64_t){axis});
+    operation.attribute_count = 2;
+    return apply(operation, &x->shape, &x, (int64_t[]){axis, keeps_order});
+}
+
+kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis) {
+    return scan(op, x, axis, op == KILN_OP_MUL && kiln_dtype_is_float(kiln_tensor_dtype(x)));
+}
+
+kiln_tensor *kiln_graph_scan_in_any_order(kiln_op op, kiln_tensor *x, int axis) {
+    return scan(op, x, axis, false);
 }
 
 kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows) {

@@ -91,8 +91,11 @@ typedef struct kiln_attention_options {
 kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln_tensor *lengths,
                                   kiln_attention_options options, kiln_tensor **log_sum_exp);
 
-/* Running add or mul, of the same types. Each line along the axis is one sequential loop. */
+/* The inclusive scan along an axis, with the ops and types of a reduction. It associates in any
+ * fixed way, except that a product of floats keeps its order: the product of a part of a line could
+ * overflow where the running one does not. The second is for where the caller knows better. */
 kiln_tensor *kiln_graph_scan(kiln_op op, kiln_tensor *x, int axis);
+kiln_tensor *kiln_graph_scan_in_any_order(kiln_op op, kiln_tensor *x, int axis);
 
 /* result[i..., j...] = x[rows[i...], j...], for i32 or i64 rows. One out of range gives 0. */
 kiln_tensor *kiln_graph_gather(kiln_tensor *x, kiln_tensor *rows);

@@ -239,6 +239,10 @@ void kiln_ir_reduce(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_
     statement(ir, (kiln_inst){.op = KILN_OP_REDUCE, .args = {var, value, axis}, .imm = op});
 }
 
+kiln_ref kiln_ir_scan(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_ref axis) {
+    return statement(ir, (kiln_inst){.op = KILN_OP_SCAN, .args = {var, value, axis}, .imm = op});
+}
+
 void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision) {
     statement(
         ir, (kiln_inst){.op = KILN_OP_DOT, .args = {var, a, b, axis}, .imm = (uint64_t)precision});

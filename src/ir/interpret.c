@@ -208,8 +208,10 @@ static void run_lane(machine *m, kiln_ref ref) {
     case KILN_OP_READ: *stored_element(m, ref) = value_of(m, args[0]); break;
     case KILN_OP_WRITE: *stored_element(m, args[0]) = value_of(m, args[1]); break;
     case KILN_OP_REDUCE:
+    case KILN_OP_SCAN:
         *stored_element(m, args[0]) = combine((kiln_op)inst->imm, kiln_ir_type(m->ir, args[0]),
                                               *stored_element(m, args[0]), value_of(m, args[1]));
+        if (inst->op == KILN_OP_SCAN) *stored_element(m, ref) = *stored_element(m, args[0]);
         break;
     case KILN_OP_FETCH: *stored_element(m, ref) = load(m, inst); break;
     case KILN_OP_STORE: update(m, inst); break;

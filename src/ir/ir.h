@@ -60,6 +60,8 @@ extern const kiln_op_info kiln_ops[KILN_OP_COUNT];
 kiln_bits kiln_op_apply(kiln_op op, kiln_dtype type, kiln_dtype from, const kiln_bits *operands);
 /* The value that leaves add, mul, max or min unchanged. */
 kiln_bits kiln_op_identity(kiln_op op, kiln_dtype type);
+/* The same, but -0 for a sum of floats, which leaves the sign of a zero unchanged too. */
+kiln_bits kiln_op_exact_identity(kiln_op op, kiln_dtype type);
 
 /* A position in ir->insts. 0 is a nop, and stands for an absent operand. */
 typedef uint32_t kiln_ref;
@@ -169,6 +171,7 @@ kiln_ref kiln_ir_var(kiln_ir *ir, kiln_axis_set axes, kiln_ref initial);
 kiln_ref kiln_ir_read(kiln_ir *ir, kiln_ref var);
 void kiln_ir_write(kiln_ir *ir, kiln_ref var, kiln_ref value);
 void kiln_ir_reduce(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_ref axis);
+kiln_ref kiln_ir_scan(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kiln_ref axis);
 void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision);
 kiln_ref kiln_ir_sort(kiln_ir *ir, kiln_ref keys, kiln_ref axis, kiln_ref split);
 void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value);

@@ -114,3 +114,7 @@ kiln_bits kiln_op_identity(kiln_op op, kiln_dtype type) {
     if (op == KILN_OP_MIN) return kiln_bits_highest(type);
     return kiln_bits_from_double(type, op == KILN_OP_MUL);
 }
+
+kiln_bits kiln_op_exact_identity(kiln_op op, kiln_dtype type) {
+    return op == KILN_OP_ADD ? kiln_bits_from_double(type, -0.0) : kiln_op_identity(op, type);
+}

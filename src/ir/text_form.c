@@ -126,9 +126,11 @@ static const char *modifier(const kiln_inst *inst) {
     case KILN_OP_SCRATCH:
     case KILN_OP_VAR: return kiln_dtype_short_name(inst->type);
     case KILN_OP_REDUCE:
+    case KILN_OP_SCAN:
     case KILN_OP_ATOMIC:
         return inst->imm && inst->imm < KILN_OP_COUNT ? kiln_ops[inst->imm].name : NULL;
     case KILN_OP_DOT: return inst->imm ? "tf32" : NULL;
+    case KILN_OP_FETCH: return inst->imm ? "await" : NULL;
     default: return NULL;
     }
 }

@@ -234,9 +234,10 @@ static void parse_modifier(parser *p, kiln_inst *inst) {
         return;
     }
     word name = parse_word(p);
-    if (inst->op == KILN_OP_REDUCE || inst->op == KILN_OP_ATOMIC)
+    if (inst->op == KILN_OP_REDUCE || inst->op == KILN_OP_SCAN || inst->op == KILN_OP_ATOMIC)
         inst->imm = find_op(p, &name);
-    else if (inst->op == KILN_OP_DOT && strcmp(name.chars, "tf32") == 0)
+    else if ((inst->op == KILN_OP_DOT && strcmp(name.chars, "tf32") == 0) ||
+             (inst->op == KILN_OP_FETCH && strcmp(name.chars, "await") == 0))
         inst->imm = 1;
     else
         fail(p, "unknown modifier", name.chars);

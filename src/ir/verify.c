@@ -126,6 +126,7 @@ static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
             "the mask must be a bool, or the expected value an element");
     REQUIRE(operand(ir, inst, 3)->type == type && inst->type == type,
             "the value must have the buffer's type");
+    REQUIRE(inst->op != KILN_OP_FETCH || !inst->imm || type == KILN_U64, "it awaits only a u64");
     if (inst->op == KILN_OP_ATOMIC)
         REQUIRE(inst->imm == KILN_OP_NOP || inst->imm == KILN_OP_ADD || inst->imm == KILN_OP_MAX ||
                     inst->imm == KILN_OP_MIN,
@@ -237,7 +238,8 @@ static const char *check_op(const verifier *v, kiln_ref ref) {
     case KILN_OP_SORT: return check_sort(ir, inst);
     case KILN_OP_VAR: return check_assignment(inst, operand(ir, inst, 0));
     case KILN_OP_WRITE: return check_assignment(operand(ir, inst, 0), operand(ir, inst, 1));
-    case KILN_OP_REDUCE: return check_reduce(ir, inst);
+    case KILN_OP_REDUCE:
+    case KILN_OP_SCAN: return check_reduce(ir, inst);
     case KILN_OP_DOT: return check_dot(ir, inst);
     case KILN_OP_READ:
         return inst->type == operand(ir, inst, 0)->type ? NULL : "the result has the wrong type";

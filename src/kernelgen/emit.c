@@ -17,7 +17,9 @@ static kiln_ref size_of(kiln_emitter *e, kiln_role role) {
 
 static kiln_ref program_id(kiln_emitter *e, int axis) {
     return kiln_ir_cast(e->ir, e->index_type,
-                        kiln_ir_program_id(e->ir, (axis + e->plan->has_panels) % 3));
+                        e->tickets[axis]
+                            ? e->tickets[axis]
+                            : kiln_ir_program_id(e->ir, (axis + e->plan->has_panels) % 3));
 }
 
 kiln_ref kiln_emit_grid_axis(kiln_emitter *e, int axis, int64_t count) {
@@ -83,7 +85,7 @@ kiln_ref kiln_emit_split_number(kiln_emitter *e) {
     return kiln_emit_apply(e, KILN_OP_INDEX_DIV, program_id(e, 2), size_of(e, KILN_ROLE_OUTER));
 }
 
-static void open_grid(kiln_emitter *e) {
+void kiln_emit_open_grid(kiln_emitter *e) {
     bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION;
     for (int side = 0; side < 2; side++) {
         kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
@@ -113,7 +115,7 @@ static kiln_ref open_iterations(kiln_emitter *e) {
     return kiln_emit_apply(e, KILN_OP_ADD, first, kiln_ir_loop(e->ir, share));
 }
 
-static void open_k(kiln_emitter *e) {
+void kiln_emit_open_k(kiln_emitter *e) {
     if (!loops(e)) {
         if (!e->counts[KILN_ROLE_K].axis) kiln_emit_open_tile(e, KILN_ROLE_K, 0);
         return;
@@ -133,7 +135,7 @@ static void open_k(kiln_emitter *e) {
     kiln_emit_forget(e, e->expression->reduced);
 }
 
-static void close_k(kiln_emitter *e) {
+void kiln_emit_close_k(kiln_emitter *e) {
     if (loops(e)) kiln_ir_end(e->ir);
 }
 
@@ -146,9 +148,13 @@ kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_d
     return kiln_ir_var(e->ir, axes, kiln_ir_const(e->ir, dtype, initial));
 }
 
+/* A sum starts from 0, as NumPy's does, but the total of a part of a scan keeps the sign of a zero.
+ */
 static kiln_ref new_total(kiln_emitter *e, const kiln_term *reduction) {
     return kiln_emit_variable(e, reduction->variables & e->expression->kept, reduction->dtype,
-                              kiln_op_identity(reduction->op, reduction->dtype));
+                              (e->expression->scan.totals
+                                   ? kiln_op_exact_identity
+                                   : kiln_op_identity)(reduction->op, reduction->dtype));
 }
 
 /* A CPU adds to a variable many times in one `reduce`, so each iteration gets a sum of its own. */
@@ -234,40 +240,18 @@ static void emit_pass(kiln_emitter *e, int pass) {
     const kiln_expression *expression = e->expression;
     for (size_t i = 1; i < expression->term_count; i++)
         if (ends_pass(e, i, pass)) e->terms[i] = new_total(e, &expression->terms[i]);
-    open_k(e);
+    kiln_emit_open_k(e);
     for (size_t i = 1; i < expression->term_count; i++)
         if (ends_pass(e, i, pass)) reduce_tile(e, &expression->terms[i], e->terms[i]);
     kiln_emit_stores(e, pass);
-    close_k(e);
+    kiln_emit_close_k(e);
     for (size_t i = 1; i < expression->term_count; i++)
         if (ends_pass(e, i, pass)) e->terms[i] = kiln_ir_read(e->ir, e->terms[i]);
 }
 
-static void emit_scan(kiln_emitter *e) {
-    kiln_ir *ir = e->ir;
-    kiln_term_id id = e->expression->stores->value;
-    const kiln_term *scan = &e->expression->terms[id];
-    /* Negative zero leaves the first element as it is. */
-    kiln_ref total = scan->op == KILN_OP_ADD && kiln_dtype_is_float(scan->dtype)
-                         ? kiln_emit_variable(e, e->expression->kept, scan->dtype,
-                                              kiln_bits_from_double(scan->dtype, -0.0))
-                         : new_total(e, scan);
-    open_k(e);
-    kiln_ref before = kiln_ir_read(ir, total);
-    kiln_ir_write(ir, total,
-                  kiln_emit_apply(e, scan->op, before, kiln_emit_term(e, scan->args[0])));
-    e->terms[id] = kiln_ir_read(ir, total);
-    kiln_emit_stores(e, e->expression->reduced ? e->plan->pass_count : 0);
-    close_k(e);
-}
-
 static void emit_statements(kiln_emitter *e) {
     const kiln_expression *expression = e->expression;
-    open_grid(e);
-    if (e->plan->kind == KILN_PLAN_SCAN) {
-        emit_scan(e);
-        return;
-    }
+    kiln_emit_open_grid(e);
     for (int pass = 1; pass <= e->plan->pass_count; pass++) {
         if (e->plan->kind != KILN_PLAN_MAP) emit_pass(e, pass);
         for (size_t i = 1; i < expression->term_count && e->plan->kind == KILN_PLAN_MAP; i++)
@@ -362,6 +346,8 @@ kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
         kiln_emit_buffer(&e, expression->stores->operand);
         (plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
          : plan->kind == KILN_PLAN_SCATTER ? kiln_emit_scatter
+         : plan->kind == KILN_PLAN_SCAN    ? kiln_emit_scan
+         : plan->kind == KILN_PLAN_SOFTMAX ? kiln_emit_softmax
                                            : emit_statements)(&e);
         status = add_step(&e, program);
     }

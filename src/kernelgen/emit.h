@@ -16,4 +16,9 @@ typedef struct kiln_sizing {
 kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
                              const kiln_tiling *tiling, kiln_sizing sizing);
 
+/* The u64 buffer of a scan that looks back starts as zeros. It has a header, and then for each
+ * split and each line the words of a total. */
+enum { KILN_SCAN_HEADER_WORDS = 16 };
+static inline int kiln_scan_words(kiln_dtype dtype) { return kiln_dtype_size(dtype) > 4 ? 2 : 1; }
+
 #endif

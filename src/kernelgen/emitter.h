@@ -21,6 +21,7 @@ typedef struct kiln_emitter {
     bool promises;    /* parameters say what they are multiples of */
     bool writes_an_input;
     int64_t grid[3];
+    kiln_ref tickets[3]; /* if not 0, these stand for the program ids */
 
     kiln_counting counts[KILN_ROLE_COUNT];
     kiln_ref k_limit; /* if not 0, the end of K, in place of its size */
@@ -49,6 +50,11 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position);
 /* Puts the outer group and the splits on the grid's last axis. */
 void kiln_emit_open_outer(kiln_emitter *e);
 kiln_ref kiln_emit_split_number(kiln_emitter *e);
+/* Opens this instance's tile of rows and of columns, and the outer group. */
+void kiln_emit_open_grid(kiln_emitter *e);
+/* The loop over this instance's steps and tiles of K. */
+void kiln_emit_open_k(kiln_emitter *e);
+void kiln_emit_close_k(kiln_emitter *e);
 /* A variable with an axis for each open tile that has any of these loop variables. */
 kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_dtype dtype,
                             kiln_bits initial);
@@ -56,6 +62,8 @@ kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_d
 void kiln_emit_stores(kiln_emitter *e, int stage);
 
 void kiln_emit_attention(kiln_emitter *e);
+void kiln_emit_scan(kiln_emitter *e);
+void kiln_emit_softmax(kiln_emitter *e);
 void kiln_emit_scatter(kiln_emitter *e);
 
 /* emit_terms.c */

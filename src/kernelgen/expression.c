@@ -252,6 +252,12 @@ kiln_term_id kiln_widened_narrow(const kiln_expression *expression, kiln_term_id
     return widens ? term->args[0] : 0;
 }
 
+const kiln_term *kiln_find_scan(const kiln_expression *expression) {
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (expression->terms[i].kind == KILN_TERM_SCAN) return &expression->terms[i];
+    return NULL;
+}
+
 int64_t kiln_load_footprint(const kiln_expression *expression, const kiln_term *load) {
     return kiln_least(expression->operands[load->value].size,
                       kiln_variables_size(&expression->indices, load->variables));

@@ -24,7 +24,8 @@ typedef enum kiln_term_kind {
     /* A kiln_precision. Reduces args[0] over the reduced variables. In a contraction args[0] is a
      * product, and args[1] and args[2] are its factors, in the type that a `dot` would take. */
     KILN_TERM_REDUCE,
-    KILN_TERM_SCAN, /* runs over those variables, and is only ever the term that is stored */
+    /* Whether it keeps its order. Scans args[0] over those variables, in the order of the index. */
+    KILN_TERM_SCAN,
     /* A kiln_precision. The softmax of args[0] over the reduced variables, times args[1]. If there
      * is an args[2], only so many keys count. */
     KILN_TERM_ATTENTION,
@@ -89,6 +90,11 @@ typedef struct kiln_expression {
         kiln_index position; /* which write it is */
         kiln_term_id key;    /* equal for writes to the same elements */
     } scatter;
+    /* If a scan is split: the operand that passes totals between splits, and which line this is. */
+    struct {
+        int totals;
+        kiln_index line;
+    } scan;
     /* If there is an attention term. */
     struct {
         kiln_attention_options options;
@@ -128,6 +134,9 @@ static inline bool kiln_term_reduces(const kiln_term *term) {
     return term->kind == KILN_TERM_REDUCE || term->kind == KILN_TERM_SCAN ||
            term->kind == KILN_TERM_ATTENTION;
 }
+
+/* An expression has at most one, and then no other reduction. NULL if it has none. */
+const kiln_term *kiln_find_scan(const kiln_expression *expression);
 
 static inline bool kiln_store_is_along_k(const kiln_expression *expression,
                                          const kiln_store *store) {

@@ -1,4 +1,4 @@
-/* Packing a factor, and splitting a sum between two kernels. */
+/* Packing a factor, and splitting a sum or a scan between two kernels. */
 #include "kernelgen/helpers.h"
 
 #include "base/error.h"
@@ -12,6 +12,18 @@ typedef struct rewriting {
     kiln_expression expression;
     kiln_plan plan;
 } rewriting;
+
+static kiln_status begin(rewriting *self, const kiln_plan *plan) {
+    self->plan = *plan;
+    self->plan.usage = (kiln_usage){0};
+    KILN_TRY(kiln_expression_clone(&self->expression, plan->expression));
+    return kiln_plan_review(&self->plan, &self->expression);
+}
+
+static void end(rewriting *self) {
+    kiln_plan_free(&self->plan);
+    kiln_expression_free(&self->expression);
+}
 
 static kiln_status add_helper(const rewriting *self, kiln_kernel_request request) {
     const kiln_emission *emission = self->emission;
@@ -213,11 +225,77 @@ static kiln_status divide_sum(rewriting *self, division *d) {
     return rest->indices.status;
 }
 
+static kiln_status clear_buffer(const rewriting *self, kiln_operand buffer) {
+    kiln_expression fill = {0};
+    int variable = kiln_indices_add_variable(&fill.indices, buffer.size);
+    kiln_status status = kiln_expression_restart(&fill);
+    if (status == KILN_OK) {
+        fill.kept = kiln_variable_bit(variable);
+        add_store(&fill, buffer,
+                  (kiln_store){.value = kiln_term_constant(&fill, buffer.dtype, 0),
+                               .index = kiln_index_variable(&fill.indices, variable)});
+        status = add_helper(self, (kiln_kernel_request){&fill});
+    }
+    kiln_expression_free(&fill);
+    return status;
+}
+
+/* The same tiles, with the scan as a reduction whose parts are all that is stored. */
+static kiln_status reduce_splits(const rewriting *scan, const kiln_tiling *tiling,
+                                 kiln_operand totals) {
+    rewriting self = {scan->emission};
+    kiln_status status = begin(&self, &scan->plan);
+    kiln_expression *expression = &self.expression;
+    if (status == KILN_OK) {
+        kiln_term *sum = &expression->terms[self.plan.reduction];
+        *sum = (kiln_term){
+            KILN_TERM_REDUCE, sum->op, sum->dtype, {sum->args[0]}, .variables = expression->kept};
+        expression->store_count = 0;
+        add_store(expression, totals,
+                  (kiln_store){.value = self.plan.reduction,
+                               .index = expression->scan.line,
+                               .is_partial = true});
+        expression->scan.totals = expression->stores->operand;
+        self.plan.kind = KILN_PLAN_REDUCE;
+        status = expression->indices.status;
+    }
+    if (status == KILN_OK) status = kiln_plan_review(&self.plan, expression);
+    if (status == KILN_OK)
+        status =
+            kiln_emit_kernel(scan->emission->program, &self.plan, tiling, scan->emission->sizing);
+    end(&self);
+    return status;
+}
+
+static kiln_status prepare_split_scan(rewriting *self, const kiln_tiling *tiling) {
+    kiln_expression *expression = &self->expression;
+    kiln_dtype dtype = expression->terms[self->plan.reduction].dtype;
+    int64_t lines = 1;
+    expression->scan.line = 0;
+    for (int role = KILN_ROLE_COLUMNS; role >= KILN_ROLE_OUTER; role--)
+        expression->scan.line = lay_out(&expression->indices, expression->scan.line,
+                                        &self->plan.groups[role], expression->kept, &lines);
+    bool looks_back = kiln_plan_looks_back(&self->plan);
+    int64_t count = lines * tiling->splits;
+    kiln_operand totals;
+    KILN_TRY(looks_back
+                 ? add_buffer(self, KILN_U64,
+                              KILN_SCAN_HEADER_WORDS + count * kiln_scan_words(dtype), &totals)
+                 : add_buffer(self, dtype, count, &totals));
+    KILN_TRY(looks_back ? clear_buffer(self, totals) : reduce_splits(self, tiling, totals));
+    totals.written = looks_back;
+    expression->scan.totals = kiln_expression_add_operand(expression, totals);
+    KILN_TRY(expression->indices.status);
+    return kiln_plan_review(&self->plan, expression);
+}
+
 static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
     const kiln_emission *emission = self->emission;
-    if (tiling->splits == 1)
+    bool is_scan = self->plan.kind == KILN_PLAN_SCAN;
+    if (is_scan) KILN_TRY(prepare_split_scan(self, tiling));
+    if (tiling->splits == 1 || is_scan)
         return kiln_emit_kernel(emission->program, &self->plan, tiling, emission->sizing);
     division d = {.own = &(kiln_group){0}, tiling->splits};
     kiln_status status = divide_sum(self, &d);
@@ -228,18 +306,6 @@ static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
         status = add_helper(self, (kiln_kernel_request){&d.rest});
     kiln_expression_free(&d.rest);
     return status;
-}
-
-static kiln_status begin(rewriting *self, const kiln_plan *plan) {
-    self->plan = *plan;
-    self->plan.usage = (kiln_usage){0};
-    KILN_TRY(kiln_expression_clone(&self->expression, plan->expression));
-    return kiln_plan_review(&self->plan, &self->expression);
-}
-
-static void end(rewriting *self) {
-    kiln_plan_free(&self->plan);
-    kiln_expression_free(&self->expression);
 }
 
 kiln_status kiln_emit_with_helpers(const kiln_emission *emission, const kiln_plan *plan,

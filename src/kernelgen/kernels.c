@@ -56,6 +56,12 @@ static bool resize(const kiln_plan *plan, const kiln_form *form, kiln_tiling *ti
     enum { MOST_PARTS = 1 << 24 };
     *tiling = form->tiling;
     if (plan->kind == KILN_PLAN_SCATTER) return true;
+    if (plan->kind == KILN_PLAN_SCAN) {
+        kiln_tiling fresh = *tiling;
+        kiln_split_scan(plan, &fresh, kiln_wanted_scan_splits(plan, tiling));
+        if (kiln_plan_looks_back(plan)) *tiling = fresh;
+        return tiling->splits > 1 || fresh.splits == 1;
+    }
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1 && !kiln_factor_can_be_packed(plan, side)) return false;
     kiln_tiling needed = *tiling;

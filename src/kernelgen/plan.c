@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/layout.h"
+#include "kernelgen/softmax.h"
 
 #include <stdlib.h>
 
@@ -16,8 +17,8 @@ enum {
     GRAIN_BYTES = 16
 };
 
-const char *const kiln_plan_names[] = {"map",  "reduce",    "contraction",
-                                       "scan", "attention", "scatter"};
+const char *const kiln_plan_names[] = {"map",       "reduce",  "contraction", "scan",
+                                       "attention", "scatter", "softmax"};
 
 static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->expression->indices; }
 
@@ -191,22 +192,61 @@ static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
          : is_by_runs ? 1
                       : CPU_COLUMNS);
     /* A long reduction repays the divisions that finding its outputs then takes. */
-    bool is_long = plan->kind == KILN_PLAN_REDUCE && !kiln_stores_along_k(expression) &&
-                   !plan->is_tiny && kiln_variables_size(indices_of(plan), reduced) >= CPU_K;
+    bool is_long = !kiln_stores_along_k(expression) && !plan->is_tiny &&
+                   kiln_variables_size(indices_of(plan), reduced) >= CPU_K;
     while (is_by_runs && kept &&
            plan->groups[KILN_ROLE_COLUMNS].size < (is_long ? CPU_BAND : CPU_COLUMNS) &&
            kiln_index_stride(indices_of(plan), load->index, fastest(plan, kept, load->index)) ==
                plan->groups[KILN_ROLE_COLUMNS].size)
         fill(plan, KILN_ROLE_COLUMNS, &kept, load->index, plan->groups[KILN_ROLE_COLUMNS].size + 1);
     take_all(plan, KILN_ROLE_OUTER, kept, expression->stores->index);
-    if (plan->kind == KILN_PLAN_SCAN) {
-        /* A scan runs in the order of its axis, which is the order in which it is stored. */
-        take_all(plan, KILN_ROLE_STEPS, reduced, expression->stores->index);
-        return;
-    }
     if (plan->reduces_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
     fill(plan, KILN_ROLE_K, &reduced, load->index, is_gpu ? GPU_K : CPU_K);
     take_all(plan, KILN_ROLE_STEPS, reduced, load->index);
+}
+
+/* K is the scanned axis, unless the scan keeps its order and so takes it a step at a time. */
+static void plan_scan(kiln_plan *plan, const kiln_term *load) {
+    enum { CPU_COLUMNS = 16, LONG_LINE = 32 };
+    const kiln_expression *expression = plan->expression;
+    const kiln_term *scan = &expression->terms[plan->reduction];
+    kiln_index order = load->kind ? load->index : expression->stores->index;
+    kiln_variable_set kept = expression->kept;
+    bool is_gpu = kiln_target_is_gpu(plan->target);
+    plan->kind = KILN_PLAN_SCAN;
+    plan->reduces_runs =
+        expression->reduced >> fastest(plan, kept | expression->reduced, order) & 1;
+    take_all(plan, scan->value ? KILN_ROLE_STEPS : KILN_ROLE_K, expression->reduced, scan->index);
+    /* A scalar loop along a line is faster than gathering a vector across lines. */
+    if (is_gpu || !scan->value || !plan->reduces_runs ||
+        kiln_plan_size(plan, KILN_ROLE_STEPS) < LONG_LINE)
+        fill(plan, KILN_ROLE_COLUMNS, &kept, order,
+             is_gpu               ? INT64_MAX
+             : plan->reduces_runs ? CPU_COLUMNS
+                                  : 1);
+    take_all(plan, KILN_ROLE_OUTER, kept, expression->stores->index);
+}
+
+/* A shorter row stays in registers, and needs no loop. */
+static bool plan_softmax(kiln_plan *plan, const kiln_term *load) {
+    enum { LONGEST_IN_REGISTERS = 1 << 14 };
+    const kiln_expression *expression = plan->expression;
+    if (!kiln_target_is_gpu(plan->target) || plan->is_tiny ||
+        kiln_variables_size(indices_of(plan), expression->reduced) <= LONGEST_IN_REGISTERS ||
+        indices_of(plan)->sums[load->index].non_affine & expression->reduced ||
+        !kiln_find_softmax(expression, &plan->usage))
+        return false;
+    kiln_group k = {.size = 1};
+    for (kiln_variable_set rest = expression->reduced; rest; rest &= ~k.set) {
+        int next = fastest(plan, rest, load->index);
+        if (kiln_index_stride(indices_of(plan), load->index, next) != k.size) return false;
+        append(plan, &k, next);
+    }
+    plan->kind = KILN_PLAN_SOFTMAX;
+    plan->row_load = (kiln_term_id)(load - expression->terms);
+    plan->groups[KILN_ROLE_K] = k;
+    take_all(plan, KILN_ROLE_OUTER, expression->kept, load->index);
+    return true;
 }
 
 static kiln_status find_main_load(const kiln_expression *expression, kiln_term_id term,
@@ -486,19 +526,24 @@ static kiln_status describe_groups(kiln_plan *plan) {
     return KILN_OK;
 }
 
+static kiln_status face_forward(kiln_expression *expression, kiln_index index) {
+    for (int variable = 0; variable < expression->indices.variable_count; variable++)
+        if (kiln_index_stride(&expression->indices, index, variable) < 0)
+            kiln_indices_reverse(&expression->indices, variable);
+    return KILN_OK;
+}
+
 kiln_status kiln_plan_face_forward(kiln_expression *expression) {
     enum { LONG_REDUCTION = 64 };
-    if (expression->terms[expression->stores->value].kind == KILN_TERM_SCAN ||
-        expression->attention.queries || kiln_stores_along_k(expression) ||
+    const kiln_term *scan = kiln_find_scan(expression);
+    if (scan) return face_forward(expression, scan->index);
+    if (expression->attention.queries || kiln_stores_along_k(expression) ||
         kiln_variables_size(&expression->indices, expression->reduced) <= LONG_REDUCTION)
         return KILN_OK;
     const kiln_term *load;
     KILN_TRY(find_main_load(expression, expression->stores->value, &load));
     if (load->variables != (expression->kept | expression->reduced)) return KILN_OK;
-    for (int variable = 0; variable < expression->indices.variable_count; variable++)
-        if (kiln_index_stride(&expression->indices, load->index, variable) < 0)
-            kiln_indices_reverse(&expression->indices, variable);
-    return KILN_OK;
+    return face_forward(expression, load->index);
 }
 
 kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
@@ -516,9 +561,8 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
     plan->is_tiny = points <= TINY_POINTS && !plan->varies;
     const kiln_term *load = largest_load(expression, plan->usage.terms, expression->reduced);
     kiln_variable_set own[2];
-    if (expression->terms[expression->stores->value].kind == KILN_TERM_SCAN) {
-        plan->kind = KILN_PLAN_SCAN;
-        plan_reduction(plan, load);
+    if (expression->terms[plan->reduction].kind == KILN_TERM_SCAN) {
+        plan_scan(plan, load);
     } else if (expression->attention.queries &&
                expression->terms[plan->reduction].kind == KILN_TERM_ATTENTION) {
         plan_attention(plan);
@@ -530,7 +574,7 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
         KILN_TRY(plan_contraction(plan, own));
     } else if (expression->reduced && !is_window(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
-        plan_reduction(plan, load);
+        if (!plan_softmax(plan, load)) plan_reduction(plan, load);
     } else {
         plan_map(plan);
     }

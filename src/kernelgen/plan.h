@@ -17,7 +17,8 @@ typedef enum kiln_plan_kind {
     KILN_PLAN_CONTRACTION,
     KILN_PLAN_SCAN,
     KILN_PLAN_ATTENTION, /* the rows are queries, K the keys, and the columns the values' width */
-    KILN_PLAN_SCATTER    /* the rows are the writes, which may meet */
+    KILN_PLAN_SCATTER,   /* the rows are the writes, which may meet */
+    KILN_PLAN_SOFTMAX    /* on a GPU, of long rows, each of which is K. All else is outer. */
 } kiln_plan_kind;
 
 extern const char *const kiln_plan_names[];
@@ -76,11 +77,13 @@ typedef struct kiln_plan {
     /* Reduction axes that are contiguous but shorter than a vector, such as the 4 in a sum over
      * [1024, C, 4]. A first kernel keeps them as vector lanes, and a second one reduces them. */
     kiln_group short_run;
+    kiln_term_id row_load;  /* of a softmax: the largest, which is contiguous along K */
     kiln_factor factors[2]; /* with the rows, and with the columns */
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
 } kiln_plan;
 
-/* Makes a long reduction read its largest operand forwards, and store backwards if it must. */
+/* Makes a scan count forwards along its axis, and a long reduction read its largest operand
+ * forwards. Either stores backwards if it must. */
 kiln_status kiln_plan_face_forward(kiln_expression *expression);
 /* Fills a plan that is zeroed but for `is_general` and `varies`. It borrows the expression. Free it
  * on failure too. */
@@ -102,6 +105,19 @@ static inline int64_t kiln_plan_outputs(const kiln_plan *plan) {
  */
 static inline bool kiln_plan_sums_by_tiles(const kiln_plan *plan) {
     return plan->expression->terms[plan->reduction].value == KILN_PRECISION_SPLIT;
+}
+
+/* The elements in each of a softmax's vectors. */
+static inline int64_t kiln_plan_row_lanes(const kiln_plan *plan) {
+    return 16 /
+           (int64_t)kiln_most(kiln_dtype_size(plan->expression->terms[plan->row_load].dtype), 2);
+}
+
+/* Whether the splits of a scan are single tiles, which pass on their totals within one kernel. That
+ * needs a device that goes on running the instances that others wait for. Elsewhere a first kernel
+ * reduces each split. */
+static inline bool kiln_plan_looks_back(const kiln_plan *plan) {
+    return plan->target->language == KILN_LANGUAGE_CUDA;
 }
 
 /* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */

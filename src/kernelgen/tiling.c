@@ -34,6 +34,7 @@ int64_t kiln_tiling_iterations(const kiln_plan *plan, const kiln_tiling *tiling)
 
 void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted) {
     tiling->splits = 1;
+    if (plan->kind == KILN_PLAN_SCAN) kiln_split_scan(plan, tiling, wanted);
     if (!kiln_plan_can_split(plan)) return;
     int64_t iterations = kiln_tiling_iterations(plan, tiling);
     /* A GPU adds each product to the one sum. With few outputs, more parts cost it nothing. */
@@ -105,6 +106,8 @@ void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         kiln_find_scatter_tilings(plan, tilings);
     else if (plan->target->language == KILN_LANGUAGE_IR)
         find_interpreter_tiling(plan, tilings);
+    else if (plan->kind == KILN_PLAN_SCAN)
+        kiln_find_scan_tilings(plan, tilings);
     else if (kiln_target_is_gpu(plan->target))
         kiln_find_gpu_tilings(plan, tilings);
     else

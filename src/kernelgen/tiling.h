@@ -41,6 +41,10 @@ void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling);
 double kiln_gpu_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
 void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+void kiln_find_scan_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+/* The splits that would keep the device busy, and kiln_tiling_split() for a scan. */
+int64_t kiln_wanted_scan_splits(const kiln_plan *plan, const kiln_tiling *tiling);
+void kiln_split_scan(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted);
 void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 
 void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost);

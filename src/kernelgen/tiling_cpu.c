@@ -47,14 +47,16 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
 }
 
 static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { LONGEST_RUN = 1 << 14, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
+    enum { LONGEST_RUN = 1 << 14, LONGEST_ROW = 1 << 18, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
     bool stores_along_k = kiln_stores_along_k(plan->expression);
+    /* A row that is one tile computes its exponentials once. */
+    int64_t longest = stores_along_k && plan->pass_count > 1 ? LONGEST_ROW : LONGEST_RUN;
     int threads = plan->target->processors;
     int64_t length = kiln_plan_size(plan, KILN_ROLE_K) * kiln_plan_size(plan, KILN_ROLE_STEPS);
     for (int64_t most = 1; most <= WIDEST_BAND; most *= 4) {
         kiln_tiling tiling = {.rows = 1, .splits = 1};
         tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, most);
-        tiling.k = plan->reduces_runs ? kiln_covering_tile(plan, KILN_ROLE_K, 16, LONGEST_RUN)
+        tiling.k = plan->reduces_runs ? kiln_covering_tile(plan, KILN_ROLE_K, 16, longest)
                                       : kiln_covering_tile(plan, KILN_ROLE_K, 256, 256);
         int64_t instances = kiln_tiling_instances(plan, &tiling);
         kiln_tiling_split(plan, &tiling,

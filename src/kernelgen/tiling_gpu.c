@@ -105,6 +105,22 @@ static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings)
             }
 }
 
+/* The rows that a multiprocessor works on together should fit its first-level cache, so a long row
+ * has it alone. */
+static void find_softmax_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { HALF_THE_CACHE = 112 << 10, VECTOR_BYTES = 16 };
+    int64_t lanes = kiln_plan_row_lanes(plan);
+    bool shares = kiln_plan_size(plan, KILN_ROLE_K) / lanes <= HALF_THE_CACHE / VECTOR_BYTES &&
+                  kiln_plan_outputs(plan) > plan->target->processors;
+    for (int32_t warps = 1; warps <= kiln_most(kiln_target_most_threads(plan->target) / WARP, 1);
+         warps *= 2)
+        for (int32_t steps = 2; steps <= 8; steps *= 2)
+            kiln_offer_tiling(
+                tilings,
+                (kiln_tiling){1, 1, warps * WARP * (int32_t)lanes * steps, 1, .warps = warps},
+                distance(warps, shares ? 16 : 32) + distance(steps, 4));
+}
+
 typedef enum unit { FMA, MMA, WGMMA } unit;
 
 typedef struct product {
@@ -299,7 +315,7 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
     if (plan->kind == KILN_PLAN_CONTRACTION) return (kiln_tiling){32, 32, 32, 1, .warps = 4, 2};
     if (plan->kind == KILN_PLAN_MAP && plan->groups[KILN_ROLE_ROWS].count)
         return (kiln_tiling){4, 32, 1, 1, .warps = 4};
-    if (plan->kind != KILN_PLAN_REDUCE) return (kiln_tiling){1, 128, 1, 1, .warps = 4};
+    if (plan->kind == KILN_PLAN_MAP) return (kiln_tiling){1, 128, 1, 1, .warps = 4};
     if (!plan->groups[KILN_ROLE_COLUMNS].count) return (kiln_tiling){1, 1, 1024, 1, .warps = 8};
     return plan->reduces_runs ? (kiln_tiling){1, 4, 128, 1, .warps = 4}
                               : (kiln_tiling){1, 16, 32, 1, .warps = 4};
@@ -318,6 +334,8 @@ void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         kiln_offer_tiling(tilings, tiny_tiling(plan), 0);
     else if (plan->kind == KILN_PLAN_MAP)
         find_map_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_SOFTMAX)
+        find_softmax_tilings(plan, tilings);
     else if (plan->kind == KILN_PLAN_CONTRACTION)
         find_product_tilings(plan, tilings);
     else

@@ -10,7 +10,6 @@ int kiln_result_top(const kiln_dag *dag, const kiln_result *result) {
     case KILN_NODE_CONCAT: return kiln_item_source(dag, result->item, result->part);
     case KILN_NODE_UPDATE:
     case KILN_NODE_SCATTER: return kiln_item_source(dag, result->item, 1);
-    case KILN_NODE_SCAN: return kiln_item_source(dag, result->item, 0);
     default: return result->item;
     }
 }
@@ -73,24 +72,10 @@ static void store_scattered(kiln_translation *self, int item, const kiln_coordin
     /* Writes that take turns leave no loop for a reduction. */
     if (key && self->first_reduction >= 0) kiln_stop_at(self, self->first_reduction);
     store.value = kiln_value_at(self, kiln_item_source(self->dag, item, 1), own, 0);
-    if (self->expression->reduced & kiln_variable_parts(self->indices, self->root_variable))
+    if (expression->reduced & kiln_variable_parts(self->indices, self->root_variable) &&
+        (expression->scatter.may_collide || store.combine || !kiln_find_scan(expression)))
         kiln_stop_at(self, self->first_reduction);
     add_store(self, item, store);
-}
-
-static void store_scan(kiln_translation *self, int item, const kiln_coordinates *own) {
-    kiln_expression *expression = self->expression;
-    const kiln_operation *scan = kiln_item_operation(self->dag, item);
-    expression->reduced = self->indices->sums[own->at[*kiln_attributes(scan)]].variables;
-    expression->kept &= ~expression->reduced;
-    kiln_term_id value = kiln_value_at(self, kiln_item_source(self->dag, item, 0), own, 0);
-    value = kiln_expression_add(expression,
-                                (kiln_term){KILN_TERM_SCAN,
-                                            scan->op,
-                                            scan->dtype,
-                                            {value},
-                                            .variables = expression->kept | expression->reduced});
-    add_store(self, item, (kiln_store){.value = value, .index = own->flat});
 }
 
 /* For the element of its top at `position`. */
@@ -110,8 +95,8 @@ static void store_result(kiln_translation *self, const kiln_result *result, kiln
         return;
     }
     kiln_in_own_shape(self, top, &flat, &own);
-    if (root->kind == KILN_NODE_SCATTER || root->kind == KILN_NODE_SCAN) {
-        (root->kind == KILN_NODE_SCAN ? store_scan : store_scattered)(self, item, &own);
+    if (root->kind == KILN_NODE_SCATTER) {
+        store_scattered(self, item, &own);
         return;
     }
     if (root->kind == KILN_NODE_UPDATE) {
@@ -231,7 +216,7 @@ kiln_status kiln_translate(const kiln_dag *dag, const kiln_decision *decisions, 
     do {
         self.answer_count = 0;
         self.obstacle = self.first_reduction = -1;
-        self.has_dot = self.starts_again = false;
+        self.has_dot = self.has_scan = self.starts_again = false;
         status = kiln_expression_restart(&job->expression);
         if (status == KILN_OK) attempt(&self);
         if (status == KILN_OK) status = indices->status;

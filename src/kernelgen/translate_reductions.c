@@ -1,11 +1,13 @@
-/* Reductions, contractions and attention, and which of them can share the loops of one kernel. */
+/* Reductions, contractions, scans and attention, and which can share the loops of one kernel. */
 #include "kernelgen/translation.h"
 
 /* Whether a reduction is best shared among instances, so that nothing can wait for its result. */
 static bool wants_splitting(const kiln_translation *self, int64_t rows, int64_t length) {
     enum { ALWAYS = 1 << 19, IF_FEW_ROWS = 1 << 15 };
-    int processors = kiln_item_device(self->dag, self->job->results->item)->target.processors;
-    return length > ALWAYS || (length > IF_FEW_ROWS && rows < processors);
+    const kiln_target *target = &kiln_item_device(self->dag, self->job->results->item)->target;
+    /* A quarter of a GPU's multiprocessors finish before several more kernels would. */
+    int enough = kiln_target_is_gpu(target) ? (target->processors + 3) / 4 : target->processors;
+    return length > ALWAYS || (length > IF_FEW_ROWS && rows < enough);
 }
 
 /* The first reduction divides the root's variables into those it keeps and the rest, which if
@@ -56,7 +58,8 @@ static kiln_variable_set admit(kiln_translation *self, int item, const kiln_coor
         self->first_reduction = item;
         if (expression->reduced || expression->scatter.key || !open_k(self, kept, length))
             kiln_stop_at(self, item);
-    } else if (self->has_dot || kept != (self->prologue < 0 ? expression->kept : 0) ||
+    } else if (self->has_dot || self->has_scan ||
+               kept != (self->prologue < 0 ? expression->kept : 0) ||
                length != kiln_variables_size(self->indices, expression->reduced) ||
                (wants_splitting(self, rows, length) &&
                 (self->loops || self->job->result_count == 1))) {
@@ -188,6 +191,40 @@ kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coor
         admit_dot(self, item);
     self->concat = concat;
     return reduction;
+}
+
+/* The kernel's own loops must visit the whole of each line, forwards or backwards, and once. */
+kiln_term_id kiln_scan_at(kiln_translation *self, int item, const kiln_coordinates *element,
+                          kiln_term_id mask) {
+    kiln_expression *expression = self->expression;
+    const kiln_operation *scan = kiln_item_operation(self->dag, item);
+    if (mask || self->loops || self->unrolled_item >= 0 || self->job->result_count > 1)
+        return kiln_stop_at(self, item);
+    if (self->first_reduction >= 0) return stop_at_earlier(self, item);
+    kiln_coordinates own;
+    kiln_in_own_shape(self, item, element, &own);
+    int axis = (int)kiln_attributes(scan)[0];
+    bool non_affine = false, gathers_lines = false;
+    kiln_variable_set along = variables_of(self, &own, axis, axis + 1, &non_affine);
+    kiln_variable_set lines = variables_of(self, &own, 0, axis, &gathers_lines) |
+                              variables_of(self, &own, axis + 1, own.rank, &gathers_lines);
+    if (non_affine || along & lines || (along | lines) != expression->kept ||
+        kiln_variables_size(self->indices, along) != scan->dims[axis] ||
+        kiln_variables_size(self->indices, expression->kept) > scan->size ||
+        !kiln_index_is_injective(self->indices, own.at[axis]))
+        return kiln_stop_at(self, item);
+    self->first_reduction = item;
+    self->has_scan = true;
+    expression->kept = lines;
+    expression->reduced = along;
+    kiln_term_id value = kiln_value_at(self, kiln_item_source(self->dag, item, 0), &own, 0);
+    return kiln_expression_add(expression, (kiln_term){KILN_TERM_SCAN,
+                                                       scan->op,
+                                                       scan->dtype,
+                                                       {value},
+                                                       own.at[axis],
+                                                       (uint64_t)kiln_attributes(scan)[1],
+                                                       lines | along});
 }
 
 /* A source of attention, at the same leading coordinates and with these two last. */

@@ -271,6 +271,7 @@ kiln_term_id kiln_compute_at(kiln_translation *self, int item, const kiln_coordi
     case KILN_NODE_DEQUANTIZE: return dequantized_at(self, item, element, mask);
     case KILN_NODE_REDUCE:
     case KILN_NODE_CONTRACTION: return kiln_reduction_at(self, item, element, mask);
+    case KILN_NODE_SCAN: return kiln_scan_at(self, item, element, mask);
     case KILN_NODE_ATTENTION: return kiln_attention_at(self, item, element, mask);
     default: return kiln_value_at(self, source_of(self, item, 0), element, mask); /* a reshape */
     }

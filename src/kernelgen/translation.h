@@ -34,6 +34,7 @@ typedef struct kiln_translation {
     bool starts_again;
     int first_reduction; /* the item, or -1 */
     bool has_dot;        /* of a matrix product or attention, which admits no other reduction */
+    bool has_scan;       /* nor does that */
     kiln_index k_position;
 
     /* Of the question in hand. */
@@ -68,6 +69,8 @@ int kiln_operand_for(kiln_translation *self, int item, bool written);
 
 kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coordinates *element,
                                kiln_term_id mask);
+kiln_term_id kiln_scan_at(kiln_translation *self, int item, const kiln_coordinates *element,
+                          kiln_term_id mask);
 kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coordinates *element,
                                kiln_term_id mask);
 

@@ -44,11 +44,12 @@ static bool hides_lanes(kiln_ir *ir, kiln_ref count, kiln_ref condition, kiln_re
     kiln_axis_set own = kiln_ir_axes(ir, axis);
     for (kiln_ref i = 1; i < count; i++) {
         kiln_inst inst = ir->insts[i];
-        bool crosses = (inst.op == KILN_OP_REDUCE && inst.args[2] == axis) ||
-                       (inst.op == KILN_OP_SORT && inst.args[1] == axis) ||
-                       (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
-                       (inst.op == KILN_OP_REINDEX &&
-                        (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));
+        bool crosses =
+            ((inst.op == KILN_OP_REDUCE || inst.op == KILN_OP_SCAN) && inst.args[2] == axis) ||
+            (inst.op == KILN_OP_SORT && inst.args[1] == axis) ||
+            (inst.op == KILN_OP_DOT && inst.args[3] == axis) ||
+            (inst.op == KILN_OP_REINDEX &&
+             (inst.args[1] == axis || kiln_ir_axes(ir, inst.args[2]) & own));
         bool is_effect = inst.op > KILN_OP_FETCH && inst.op <= KILN_OP_CAS && inst.axes & own;
         /* If only its mask varies along the axis, dropping the mask would make an access
          * unconditional. */

@@ -48,8 +48,7 @@ static void find_loops(const kiln_ir *ir, kiln_ref *loop_around, kiln_ref *ends)
 static void find_reads_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, kiln_ref *next_write) {
     for (kiln_ref i = ir->count; i-- > 1;) {
         const kiln_inst *inst = &ir->insts[i];
-        if (inst->op == KILN_OP_WRITE || inst->op == KILN_OP_REDUCE || inst->op == KILN_OP_DOT)
-            next_write[inst->args[0]] = i;
+        if (inst->op >= KILN_OP_WRITE && inst->op <= KILN_OP_DOT) next_write[inst->args[0]] = i;
         if (inst->op != KILN_OP_READ) continue;
         kiln_ref write = next_write[inst->args[0]];
         kiln_lifetime *read = &lifetimes[i];

@@ -40,7 +40,7 @@ static inline bool kiln_is_statement(const kiln_inst *inst) {
 }
 
 static inline bool kiln_assigns(const kiln_inst *inst) {
-    return inst->op == KILN_OP_WRITE || inst->op == KILN_OP_REDUCE || inst->op == KILN_OP_DOT;
+    return inst->op >= KILN_OP_WRITE && inst->op <= KILN_OP_DOT;
 }
 
 /* Whether a `break` or `continue` belongs to this loop. */

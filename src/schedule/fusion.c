@@ -52,7 +52,8 @@ static bool only_moves(kiln_node_kind kind) {
 }
 
 static bool reduces(kiln_node_kind kind) {
-    return kind == KILN_NODE_REDUCE || kind == KILN_NODE_CONTRACTION || kind == KILN_NODE_ATTENTION;
+    return kind == KILN_NODE_REDUCE || kind == KILN_NODE_CONTRACTION ||
+           kind == KILN_NODE_ATTENTION || kind == KILN_NODE_SCAN;
 }
 
 /* How many of an item's sources, from the first, have to be in memory. */
@@ -79,7 +80,7 @@ static int job_count_of(const kiln_item *item) {
 static bool is_always_stored(const kiln_item *item) {
     kiln_node_kind kind = item->kind;
     return kiln_item_is_root(item) || item->stored || job_count_of(item) == 0 ||
-           kind == KILN_NODE_UPDATE || kind == KILN_NODE_SCAN || kind == KILN_NODE_SCATTER ||
+           kind == KILN_NODE_UPDATE || kind == KILN_NODE_SCATTER ||
            (kind == KILN_NODE_CONCAT && item->source_count > INLINE_CONCAT_PARTS);
 }
 

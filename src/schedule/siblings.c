@@ -61,7 +61,7 @@ static bool can_have_siblings(const kiln_tasks *tasks, const kiln_task *task) {
             (kind == KILN_NODE_TRANSFER || kind == KILN_NODE_COLLECTIVE))
             return false;
     }
-    return !expression->scatter.may_collide && tasks->dag->items[task->item].kind != KILN_NODE_SCAN;
+    return !expression->scatter.may_collide && !kiln_find_scan(expression);
 }
 
 static bool are_compatible(const kiln_tasks *tasks, const kiln_task *a, const kiln_task *b) {

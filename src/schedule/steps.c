@@ -100,8 +100,7 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
     bool writes_all = true;
     for (const kiln_result *result = job->results; result < job->results + job->result_count;
          result++) {
-        writes_all &= kiln_result_top(dag, result) == result->item ||
-                      dag->items[result->item].kind == KILN_NODE_SCAN;
+        writes_all &= kiln_result_top(dag, result) == result->item;
         if (!kiln_item_is_write(dag, result->item)) continue;
         int slot;
         KILN_TRY(start_from(self, task, kiln_item_source(dag, result->item, 0), &slot));

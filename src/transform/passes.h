@@ -16,6 +16,8 @@ kiln_status kiln_split_products(kiln_transformed *graph);
 kiln_status kiln_skip_padding(kiln_transformed *graph);
 /* The operands of products in mixed precision are cast to the half type. */
 kiln_status kiln_mix_precision(kiln_transformed *graph);
+/* A long running product of floats is rescaled, so that a GPU may take it in any order. */
+kiln_status kiln_rescale_products(kiln_transformed *graph);
 /* Scatters that a device would be slow to do in order are sorted first, or made atomic. */
 kiln_status kiln_lower_scatters(kiln_transformed *graph);
 /* A sort becomes calls of its kernels. */

@@ -21,6 +21,7 @@ static const pass passes[] = {
     {"split_products", kiln_split_products},
     {"skip_padding", kiln_skip_padding},
     {"mix_precision", kiln_mix_precision},
+    {"rescale_products", kiln_rescale_products},
     {"lower_scatters", kiln_lower_scatters},
     {"lower_sorts", kiln_lower_sorts},
     {"cut_loops", kiln_cut_loops},

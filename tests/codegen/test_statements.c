@@ -151,6 +151,33 @@ KILN_TEST(reductions_run_along_either_axis) {
     }
 }
 
+KILN_TEST(scans_run_along_either_axis_from_their_variable) {
+    static const struct {
+        const char *type, *op, *index;
+    } kinds[] = {
+        {"f32", "add", "%r * n + %k"},
+        {"i64", "add", "%k * m + %r"},
+        {"f64", "max", "%r * n + %k"},
+        {"i8", "mul", "%k * m + %r"},
+    };
+    for (size_t i = 0; i < KILN_LENGTH(kinds); i++) {
+        const char *type = kinds[i].type, *op = kinds[i].op;
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel scan\ninput %s x\noutput %s y\noutput %s z\nscalar i32 m\nscalar i32 n\n"
+                "%%r = axis(%d, m)\n%%k = axis(%d, n)\n%%at = %s\n%%v = var.%s(load(x, %%r), %%r)\n"
+                "%%lines = scan.%s(%%v, load(x, %%at), %%k)\nstore(y, %%at, true, %%lines)\n"
+                "%%all = var.%s(1:%s)\n%%ends = read(%%v)\n%%down = scan.%s(%%all, %%ends, %%r)\n"
+                "store(z, %%r, true, %%down)\nstore(z, m, true, read(%%all))",
+                type, type, type, i % 3 ? 12 : 16, i < 2 ? 256 : 200, kinds[i].index, type, op,
+                type, type, op),
+            .launches = {{{1}, {2400, 2400, 13, 12, 200}},
+                         {{1}, {7 * 83, 7 * 83, 8, 7, 83}},
+                         {{1}, {3, 1, 4, 3, 0}}}};
+        kiln_check_ir_case(&test, i ? host_and_another() : KILN_ON_ALL);
+    }
+}
+
 /* With a bound and without, since that decides how many vectors go side by side. */
 KILN_TEST(wide_bands_reduce_each_column_once) {
     static const char *const axes[] = {"axis(512, n)", "axis(101)", "axis(160)"};

@@ -1,5 +1,5 @@
-/* The kernels of contraction, attention, scatter, dequantise and sort, against their decompositions
- * on the interpreter. */
+/* The kernels of contraction, attention, scan, scatter, dequantise and sort, against their
+ * decompositions on the interpreter. */
 #include "graph/compose.h"
 #include "graph/decompose.h"
 #include "graph/quantized.h"
@@ -58,6 +58,15 @@ static kiln_tensor *contraction(side *self, int variant) {
 }
 
 KILN_DEVICE_TEST(a_contraction_is_a_sum_of_products, device) { compare(device, contraction, 5, 0); }
+
+static kiln_tensor *scan(side *self, int variant) {
+    static const kiln_op ops[] = {KILN_OP_ADD, KILN_OP_MAX, KILN_OP_MUL};
+    kiln_tensor *x = data(self, variant < 2 ? KILN_F32 : KILN_I32, KILN_SHAPE(3, 37, 70));
+    return (self->is_decomposed ? kiln_decompose_scan : kiln_graph_scan)(ops[variant], x,
+                                                                         2 - variant);
+}
+
+KILN_DEVICE_TEST(a_scan_is_a_few_shifted_steps, device) { compare(device, scan, 3, 0); }
 
 static kiln_tensor *attention(side *self, int variant) {
     int64_t queries = variant & 1 ? 1 : 45, keys = variant & 1 ? 2100 : 70;

@@ -57,6 +57,15 @@ KILN_DEVICE_TEST(folds_under_every_tiling, device) {
     }
 }
 
+KILN_DEVICE_TEST(scans_under_every_tiling, device) {
+    static const int64_t shapes[][3] = {{1, 70001, 1}, {1, 5000, 37}};
+    for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+        ref_array *x =
+            data(i ? KILN_I32 : KILN_F32, KILN_SHAPE(shapes[i][0], shapes[i][1], shapes[i][2]));
+        check_tilings(kiln_cumsum(ref_upload(device, x), 1), ref_scan(REF_SUM, x, 1));
+    }
+}
+
 KILN_DEVICE_TEST(transposes_under_every_tiling, device) {
     for (int size = 200; size <= 201; size++) {
         ref_array *x = data(size % 2 ? KILN_F16 : KILN_F32, KILN_SHAPE(size, 180));

@@ -231,7 +231,7 @@ static kiln_ref lower_if(cpu_lowering *c, kiln_ref ref) {
 static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     kiln_inst inst = c->ir->insts[ref];
     kiln_cpu_fence(&c->w);
-    if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_REDUCE) flush_zeros(c, inst.args[0]);
+    if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_SCAN) flush_zeros(c, inst.args[0]);
     if (inst.op != KILN_OP_READ && inst.op != KILN_OP_STORE)
         kiln_cpu_keep_shared(c, (cpu_roots){{ref}});
     switch (inst.op) {
@@ -240,6 +240,7 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_READ: lower_read(c, ref); break;
     case KILN_OP_WRITE: lower_write(c, &inst); break;
     case KILN_OP_REDUCE: lower_guarded(c, ref, kiln_cpu_reduce); break;
+    case KILN_OP_SCAN: kiln_cpu_scan(c, ref); break;
     case KILN_OP_DOT: lower_guarded(c, ref, kiln_cpu_dot); break;
     case KILN_OP_FETCH: materialize(c, ref, ref); break;
     case KILN_OP_STORE: return lower_stores(c, ref);

@@ -194,6 +194,9 @@ cpu_value kiln_cpu_open_axis(cpu_lowering *c, int axis, int64_t step);
 /* Runs `body` at each live lane of `axes`, but a vector at a time along `vector`. */
 void kiln_cpu_visit(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes, int vector,
                     cpu_body body, const void *context);
+/* Runs a cheap `body` along one axis: in an unmasked main loop, and then as a masked tail. */
+void kiln_cpu_visit_vectors(cpu_lowering *c, const cpu_point *point, int vector, cpu_body body,
+                            const void *context);
 /* A whole loop nest, with the loop order and the precomputed tables that suit `roots`. */
 void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
                    const void *context);
@@ -223,8 +226,12 @@ typedef struct cpu_grouping {
  */
 cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref *a, kiln_ref *b);
 
-/* reduce.c, sort.c, dot.c and atomics.c */
+/* reduce.c, scan.c, sort.c, dot.c and atomics.c */
+/* The C lvalue of a variable at the point: one element, or a vector along its tile's inner axis. */
+const char *kiln_cpu_variable_at(cpu_lowering *c, const cpu_point *point, const cpu_binding *var,
+                                 bool is_vector);
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement);
+void kiln_cpu_scan(cpu_lowering *c, kiln_ref statement);
 void kiln_cpu_sort(cpu_lowering *c, kiln_ref statement);
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement);
 /* The tile for a variable that some `dot` adds to. */

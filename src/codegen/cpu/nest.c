@@ -7,7 +7,7 @@
 #include <inttypes.h>
 
 enum {
-    MOST_TEMPORARY_LANES = 1 << 17,
+    MOST_TEMPORARY_LANES = 1 << 18,
     MOST_TEMPORARIES = 80,
     FEWEST_SHARING_ITERATIONS = 3, /* of the loops around a table, for it to pay */
     MOST_REPEATED_CYCLES = 24      /* for a body to be duplicated as a masked tail */
@@ -90,6 +90,11 @@ void kiln_cpu_visit(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes,
     walk_lanes(c, &start, without(axes, vector), &(walk){vector, false, body, context});
 }
 
+void kiln_cpu_visit_vectors(cpu_lowering *c, const cpu_point *point, int vector, cpu_body body,
+                            const void *context) {
+    walk_vectors(c, point, &(walk){vector, true, body, context});
+}
+
 /* Finds the largest subexpressions that pass a test. It does not enter a `reindex`, whose operand
  * may not be safe to evaluate at every lane. */
 typedef struct search {
@@ -161,8 +166,9 @@ static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
 
 static bool is_worth_transposing(cpu_lowering *c, const search *s, kiln_ref ref) {
     kiln_op op = c->ir->insts[ref].op;
-    return (op == KILN_OP_LOAD || op == KILN_OP_REINDEX ? !kiln_cpu_binding(c, ref)
-                                                        : op == KILN_OP_READ) &&
+    return (op == KILN_OP_LOAD || op == KILN_OP_REINDEX
+                ? !kiln_cpu_binding(c, ref)
+                : op == KILN_OP_READ || op == KILN_OP_SCAN) &&
            kiln_cpu_lanes_of(c, kiln_ir_axes(c->ir, ref)) <= MOST_TEMPORARY_LANES &&
            kiln_cpu_access_cost(c, ref, s->axis) > c->w.lanes &&
            source_axis(c, ref, s->axis) != s->axis;

@@ -4,6 +4,7 @@
 enum {
     ACCUMULATORS = 4,         /* enough to hide the latency of an addition */
     MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
+    LONGEST_SUM = 4096,       /* the lanes that one accumulator takes */
     MOST_SIDE_BY_SIDE = 8,
     WIDE_BAND = 1024,
     BAND_PREFETCH_BYTES = 1024,
@@ -44,16 +45,19 @@ static void accumulate(cpu_lowering *c, const reduction *r, const cpu_point *poi
     kiln_cpu_line(w, "%s = %s;", accumulator.text, after.text);
 }
 
+const char *kiln_cpu_variable_at(cpu_lowering *c, const cpu_point *point, const cpu_binding *var,
+                                 bool is_vector) {
+    if (!var->tile) return var->scalar.text;
+    const char *address = kiln_cpu_tile_address(c, point, var->tile);
+    return is_vector ? CPU_FORMAT(&c->w, "AT(%s, %s)", kiln_cpu_type_name(var->tile->type, false),
+                                  address)
+                     : CPU_FORMAT(&c->w, "*(%s)", address);
+}
+
 static void reduce_into_variable(cpu_lowering *c, const reduction *r, const cpu_point *point,
                                  cpu_value part) {
     cpu_writer *w = &c->w;
-    const char *target = r->var->scalar.text;
-    if (r->var->tile) {
-        const char *address = kiln_cpu_tile_address(c, point, r->var->tile);
-        target = part.is_vector
-                     ? CPU_FORMAT(w, "AT(%s, %s)", kiln_cpu_type_name(part.type, false), address)
-                     : CPU_FORMAT(w, "*(%s)", address);
-    }
+    const char *target = kiln_cpu_variable_at(c, point, r->var, part.is_vector);
     cpu_value before = kiln_cpu_declare(w, part.type, part.is_vector, target);
     kiln_cpu_line(w, "%s = %s;", target, kiln_cpu_binary(w, r->op, before, part).text);
 }
@@ -69,13 +73,13 @@ static cpu_value reduce_lanes(cpu_lowering *c, kiln_op op, cpu_value vector) {
                            CPU_FORMAT(w, "%s[0]", vector.text));
 }
 
-/* Reduces the lanes before `end`, a multiple of ACCUMULATORS vectors. */
+/* Reduces the lanes from `from` to `end`, multiples of ACCUMULATORS vectors. */
 static cpu_value reduce_interior(cpu_lowering *c, const reduction *r, const cpu_point *point,
-                                 cpu_value end) {
+                                 cpu_value from, cpu_value end) {
     cpu_writer *w = &c->w;
     cpu_value totals[ACCUMULATORS];
     for (int i = 0; i < ACCUMULATORS; i++) totals[i] = new_accumulator(c, r);
-    cpu_value counter = kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), end, ACCUMULATORS * w->lanes);
+    cpu_value counter = kiln_cpu_open_loop(w, from, end, ACCUMULATORS * w->lanes);
     for (int i = 0; i < ACCUMULATORS; i++) {
         cpu_value first = kiln_cpu_sum(w, counter, kiln_cpu_number(w, i * w->lanes));
         cpu_point inside = kiln_cpu_at_vector(c, point, r->axis, first, true);
@@ -88,22 +92,40 @@ static cpu_value reduce_interior(cpu_lowering *c, const reduction *r, const cpu_
     return copy_of(c, totals[0]);
 }
 
-static void reduce_row(cpu_lowering *c, const cpu_point *point, const void *context) {
-    const reduction *r = context;
+static void reduce_span(cpu_lowering *c, const reduction *r, const cpu_point *point, cpu_value from,
+                        cpu_value end) {
     cpu_writer *w = &c->w;
-    cpu_value extent = kiln_cpu_extent(c, r->axis), total, first;
+    cpu_value total, first;
     if (r->unrolls) {
-        cpu_value done = kiln_cpu_round_down(w, extent, ACCUMULATORS * w->lanes);
-        total = reduce_interior(c, r, point, done);
-        first = kiln_cpu_open_loop(w, done, extent, w->lanes);
+        cpu_value done = kiln_cpu_round_down(w, end, ACCUMULATORS * w->lanes);
+        total = reduce_interior(c, r, point, from, done);
+        first = kiln_cpu_open_loop(w, done, end, w->lanes);
     } else {
         total = new_accumulator(c, r);
-        first = kiln_cpu_open_axis(c, r->axis, w->lanes);
+        bool is_one_vector = kiln_cpu_size(c, r->axis) <= w->lanes;
+        first = kiln_cpu_open_loop(w, from, is_one_vector ? kiln_cpu_number(w, 1) : end, w->lanes);
     }
     cpu_point inside = kiln_cpu_at_vector(c, point, r->axis, first, false);
     accumulate(c, r, &inside, total);
     kiln_cpu_close(w);
     reduce_into_variable(c, r, point, reduce_lanes(c, r->op, copy_of(c, total)));
+}
+
+/* A long sum of floats is taken in spans, for accuracy. */
+static void reduce_row(cpu_lowering *c, const cpu_point *point, const void *context) {
+    const reduction *r = context;
+    cpu_writer *w = &c->w;
+    cpu_value extent = kiln_cpu_extent(c, r->axis);
+    int64_t span = r->unrolls ? ACCUMULATORS * LONGEST_SUM : LONGEST_SUM;
+    if (r->op != KILN_OP_ADD || !kiln_dtype_is_float(r->identity.type) ||
+        kiln_cpu_size(c, r->axis) <= span) {
+        reduce_span(c, r, point, kiln_cpu_number(w, 0), extent);
+        return;
+    }
+    cpu_value from = kiln_cpu_open_axis(c, r->axis, span);
+    reduce_span(c, r, point, from,
+                kiln_cpu_least(w, kiln_cpu_sum(w, from, kiln_cpu_number(w, span)), extent));
+    kiln_cpu_close(w);
 }
 
 /* A block of rows of the reduction axis, when an axis of the result is vectorised. */
@@ -173,10 +195,7 @@ void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
     r.axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[2]));
     r.var = kiln_cpu_binding(c, inst->args[0]);
     kiln_dtype type = kiln_ir_type(c->ir, inst->args[0]);
-    r.identity = kiln_cpu_constant(&c->w, type, kiln_op_identity(r.op, type));
-    /* The identity of a float sum is -0, since -0 + 0 is +0. */
-    if (r.op == KILN_OP_ADD && kiln_dtype_is_float(type))
-        r.identity = kiln_cpu_constant(&c->w, type, kiln_bits_from_double(type, -0.0));
+    r.identity = kiln_cpu_constant(&c->w, type, kiln_op_exact_identity(r.op, type));
 
     cpu_roots roots = {{r.value}};
     kiln_axis_set kept = kiln_ir_axes(c->ir, inst->args[0]);

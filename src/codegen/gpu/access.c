@@ -33,6 +33,7 @@ const char *kiln_gpu_predicate(gpu_lowering *g, kiln_ref access, const gpu_point
 
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
     gpu_note *note = &g->notes[access];
+    if (g->ir->insts[access].op == KILN_OP_FETCH && g->ir->insts[access].imm) return 1;
     if (!note->vector_lanes && !(note->vector_lanes = kiln_gpu_allocate(g, KILN_MAX_AXES, 1)))
         return 1;
     if (!note->vector_lanes[axis])
@@ -69,7 +70,9 @@ static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *
                         at.offset, zeros);
     }
     const kiln_inst *inst = &g->ir->insts[access];
-    const char *verb = gpu_is_image(g, inst->args[0]) ? "sample" : kiln_ops[inst->op].name;
+    const char *verb = gpu_is_image(g, inst->args[0]) ? "sample"
+                       : inst->imm                    ? "await"
+                                                      : kiln_ops[inst->op].name;
     return GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, kiln_gpu_address(g, access, point), live);
 }
 

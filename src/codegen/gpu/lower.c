@@ -98,6 +98,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_READ: kiln_gpu_read(g, ref); break;
     case KILN_OP_WRITE: kiln_gpu_write(g, ref); break;
     case KILN_OP_REDUCE: kiln_gpu_reduce(g, ref); break;
+    case KILN_OP_SCAN: kiln_gpu_scan(g, ref); break;
     case KILN_OP_DOT: kiln_gpu_write_dot(g, g->notes[ref].dot); break;
     case KILN_OP_FETCH: write_fetch(g, ref); break;
     case KILN_OP_STORE: kiln_gpu_store(g, ref); break;

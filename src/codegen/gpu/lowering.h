@@ -87,6 +87,7 @@ typedef struct gpu_lowering {
     int local_size[3]; /* any threads beyond `threads` repeat others' work, and store nothing */
     int subgroup_size; /* of the threads that can shuffle, or 0 */
     kiln_dim_layout preferred[KILN_MAX_AXES]; /* each axis's preferred layout; extent 0 if none */
+    int64_t bound_multiples[KILN_MAX_AXES];   /* what divides each axis's bound */
     int dropped_stages;                       /* to make the pipeline fit shared memory */
     int k_slice; /* if not 0, dots are loaded and multiplied in slices this long */
     bool has_dot, has_images, uses_hopper, uses_matrices;
@@ -288,6 +289,17 @@ void kiln_gpu_declare(gpu_lowering *g, kiln_ref var);
 void kiln_gpu_read(gpu_lowering *g, kiln_ref read);
 void kiln_gpu_write(gpu_lowering *g, kiln_ref write);
 void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce);
+/* Makes each value the total over the threads that differ in `bits`, with the op of a `reduce` or
+ * a `scan`: by shuffles within a subgroup, then through shared memory. Unless `earlier` is NULL,
+ * the values of those threads that have a lower number are combined into it. */
+void kiln_gpu_combine_threads(gpu_lowering *g, const kiln_inst *reduce, unsigned bits,
+                              const char **values, const char **earlier, int count);
+
+/* scan.c */
+
+/* If the dim's axis is scanned, gives each warp or thread consecutive lanes where it can. */
+void kiln_gpu_suit_scans(const gpu_lowering *g, kiln_dim_layout *dim);
+void kiln_gpu_scan(gpu_lowering *g, kiln_ref scan);
 
 /* launch.c */
 

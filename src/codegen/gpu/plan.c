@@ -60,7 +60,8 @@ static double cross_warp_cost(const gpu_lowering *g, int axis) {
     double cost = 0;
     for (kiln_ref i = 1; i < g->count; i++) {
         const kiln_inst *inst = &g->ir->insts[i];
-        if (inst->op == KILN_OP_REDUCE && kiln_ir_axes(g->ir, inst->args[2]) == gpu_bit(axis))
+        if ((inst->op == KILN_OP_REDUCE || inst->op == KILN_OP_SCAN) &&
+            kiln_ir_axes(g->ir, inst->args[2]) == gpu_bit(axis))
             cost += 4.0 * LINE_BYTES * (double)lanes_of(g, kiln_ir_axes(g->ir, inst->args[0]));
     }
     return cost;
@@ -131,9 +132,11 @@ static void extend(gpu_lowering *g, kiln_layout *layout, kiln_axis_set axes) {
         layout->dims[layout->rank++] =
             (kiln_dim_layout){gpu_first_axis(axes), gpu_size(g, gpu_first_axis(axes))};
     if (first < layout->rank) kiln_gpu_distribute(g, layout, first, 0, NULL);
-    for (int i = first; i < layout->rank; i++)
+    for (int i = first; i < layout->rank; i++) {
+        kiln_gpu_suit_scans(g, &layout->dims[i]);
         if (!g->preferred[layout->dims[i].axis].extent)
             g->preferred[layout->dims[i].axis] = layout->dims[i];
+    }
 }
 
 static bool needs_layout(const kiln_inst *inst) {
@@ -178,7 +181,7 @@ static void lay_out(gpu_lowering *g, kiln_ref ref) {
     if (!note->layout) {
         kiln_layout *layout = kiln_gpu_allocate(g, 1, sizeof *layout);
         if (!layout) return;
-        if (inst->op >= KILN_OP_READ && inst->op <= KILN_OP_REDUCE)
+        if (inst->op >= KILN_OP_READ && inst->op <= KILN_OP_SCAN)
             *layout = *g->notes[inst->args[0]].layout;
         extend(g, layout, inst->axes);
         note->layout = layout;
@@ -248,6 +251,10 @@ static void choose_images(gpu_lowering *g) {
 }
 
 void kiln_gpu_plan(gpu_lowering *g) {
+    for (int axis = 0; axis < g->ir->axis_count; axis++) {
+        kiln_ref bound = g->ir->insts[g->ir->axes[axis]].args[0];
+        if (bound) g->bound_multiples[axis] = kiln_facts_along(g->ir, bound, 0).multiple_of;
+    }
     choose_threads(g);
     shape_work_group(g);
     if (g->ir->hints[KILN_HINT_IMAGES]) choose_images(g);

@@ -44,8 +44,12 @@ const char *kiln_gpu_live(gpu_lowering *g, kiln_axis_set axes, const gpu_point *
         kiln_ref bound = g->ir->insts[g->ir->axes[axis]].args[0];
         if (bound) {
             const char *limit = kiln_gpu_value(g, bound, point);
-            within = kiln_gpu_and(
-                g, within, kiln_gpu_let(g, "bool", "%s < %s", kiln_gpu_total(g, lane->at), limit));
+            /* The lanes of a run share one test, if the bound cannot fall among them. */
+            gpu_sum at = lane->at;
+            int64_t grain = kiln_least(lane->run, g->bound_multiples[axis]);
+            at.offset -= grain > 1 ? at.offset % grain : 0;
+            within = kiln_gpu_and(g, within,
+                                  kiln_gpu_let(g, "bool", "%s < %s", kiln_gpu_total(g, at), limit));
         }
         live = kiln_gpu_and(g, live, within);
     }

@@ -11,12 +11,9 @@ const char **kiln_gpu_new_values(gpu_lowering *g, kiln_ref statement) {
                kiln_gpu_allocate(g, (size_t)kiln_layout_slots(note->layout), sizeof(char *));
 }
 
-/* The identity of a float sum is -0, since -0 + 0 is +0. */
 static const char *identity(gpu_lowering *g, const kiln_inst *reduce) {
-    bool is_sum = reduce->imm == KILN_OP_ADD && kiln_dtype_is_float(reduce->type);
     return kiln_gpu_literal(g, reduce->type,
-                            is_sum ? kiln_bits_from_double(reduce->type, -0.0)
-                                   : kiln_op_identity((kiln_op)reduce->imm, reduce->type));
+                            kiln_op_exact_identity((kiln_op)reduce->imm, reduce->type));
 }
 
 static const char *combine(gpu_lowering *g, const kiln_inst *reduce, const char *a, const char *b) {
@@ -57,10 +54,10 @@ void kiln_gpu_write(gpu_lowering *g, kiln_ref write) {
     if (g->notes[inst->args[0]].has_matrices) kiln_gpu_clear_matrices(g, inst->args[0], false);
 }
 
-/* An all-reduce through shared memory, among threads that differ in `bits`. All combine the same
- * values in the same order, so all get the same total. */
+/* Combines the values of the threads that differ in `bits`, through shared memory. All of them
+ * combine the same values in the same order, so all get the same total. */
 static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, const char **values,
-                     int count) {
+                     const char **earlier, int count) {
     int size = (int)kiln_most(gpu_bytes(reduce->type), 4), row = size * g->threads;
     int64_t base = kiln_gpu_reserve(g, (int64_t)row * count, GPU_VECTOR_BYTES, 0);
     const char *own = kiln_gpu_let(g, "i32", "thread * %d", size);
@@ -71,14 +68,21 @@ static void exchange(gpu_lowering *g, const kiln_inst *reduce, unsigned bits, co
                                                kiln_gpu_pack(g, reduce->type, &values[i], 1)));
     kiln_gpu_barrier(g);
     const char *first = kiln_gpu_let(g, "i32", "(thread & ~%u) * %d", bits, size);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        const char *before = identity(g, reduce);
         for (unsigned other = 0; other <= bits; other++) {
             if (other & ~bits) continue;
+            if (earlier && other)
+                before = kiln_gpu_select(
+                    g, reduce->type, kiln_gpu_let(g, "bool", "(thread & %u) == %u", bits, other),
+                    values[i], before);
             gpu_sum at = {first, base + i * row + other * size};
             const char *part =
                 kiln_gpu_unpack(g, reduce->type, kiln_gpu_load_shared(g, at, size), 1, 0);
             values[i] = other ? combine(g, reduce, values[i], part) : part;
         }
+        if (earlier) earlier[i] = combine(g, reduce, before, earlier[i]);
+    }
 }
 
 static const char *shuffled(gpu_lowering *g, kiln_dtype type, const char *value, int mask) {
@@ -94,25 +98,35 @@ static const char *shuffled(gpu_lowering *g, kiln_dtype type, const char *value,
     return kiln_gpu_unpack(g, type, kiln_gpu_vector_of_words(g, words, bytes), 1, 0);
 }
 
-/* Turns each thread's partial results into totals along the reduction axis: by shuffles within a
- * subgroup, then through shared memory. */
-static void reduce_threads(gpu_lowering *g, kiln_ref statement, const char **values, int count) {
-    const kiln_inst *reduce = &g->ir->insts[statement];
-    int axis = gpu_first_axis(kiln_ir_axes(g->ir, reduce->args[2]));
-    unsigned bits = kiln_dim_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
+void kiln_gpu_combine_threads(gpu_lowering *g, const kiln_inst *reduce, unsigned bits,
+                              const char **values, const char **earlier, int count) {
     for (int mask = 1; mask < g->subgroup_size; bits &= ~(unsigned)mask, mask *= 2)
-        for (int i = 0; i < count && bits & (unsigned)mask; i++)
-            values[i] = combine(g, reduce, values[i], shuffled(g, reduce->type, values[i], mask));
+        for (int i = 0; i < count && bits & (unsigned)mask; i++) {
+            const char *other = shuffled(g, reduce->type, values[i], mask);
+            values[i] = combine(g, reduce, values[i], other);
+            if (earlier)
+                earlier[i] = kiln_gpu_select(g, reduce->type,
+                                             kiln_gpu_let(g, "bool", "(thread & %d) != 0", mask),
+                                             combine(g, reduce, other, earlier[i]), earlier[i]);
+        }
     int batch =
         (int)kiln_clamp((int64_t)g->target->shared_bytes / 16 / g->threads, 1, SLOTS_PER_EXCHANGE);
     while (bits) {
         unsigned later = bits;
         for (int i = 0; i < BITS_PER_EXCHANGE; i++) later &= later - 1;
         for (int first = 0; first < count; first += batch)
-            exchange(g, reduce, bits ^ later, values + first,
+            exchange(g, reduce, bits ^ later, values + first, earlier ? earlier + first : NULL,
                      (int)kiln_least(count - first, batch));
         bits = later;
     }
+}
+
+/* Turns each thread's partial results into totals along the reduction axis. */
+static void reduce_threads(gpu_lowering *g, kiln_ref statement, const char **values, int count) {
+    const kiln_inst *reduce = &g->ir->insts[statement];
+    int axis = gpu_first_axis(kiln_ir_axes(g->ir, reduce->args[2]));
+    unsigned bits = kiln_dim_thread_bits(kiln_layout_find(g->notes[statement].layout, axis));
+    kiln_gpu_combine_threads(g, reduce, bits, values, NULL, count);
 }
 
 void kiln_gpu_read(gpu_lowering *g, kiln_ref read) {

@@ -64,6 +64,8 @@ typedef i64v words;
 #define PARTNER(lane, distance) (lane ^ distance)
 #define SWAP(v, distance) SHUFFLE(v, v, PARTNER, distance)
 #define REVERSE(v) SWAP(v, (LANES - 1))
+/* For a scan: in each block of twice `half` lanes, the upper half takes the last of the lower. */
+#define LOWER_HALF(lane, half) (lane & half ? lane / half * half - 1 : LANES + lane)
 
 /* One step of a transposition: rows swap the blocks that are off their diagonal. */
 #define UPPER(lane, distance) (lane & distance ? LANES + lane - distance : lane) % (2 * LANES)

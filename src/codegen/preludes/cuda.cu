@@ -21,6 +21,12 @@ template <class T> KILN_INLINE T kiln_fetch(const void *from, bool live) {
 #define kiln_fetch_8 kiln_fetch<u32x2>
 #define kiln_fetch_16 kiln_fetch<u32x4>
 
+KILN_INLINE u32x2 kiln_await_8(const void *from, bool live) {
+    u64 word = 0;
+    while (live && !word) word = *(const volatile u64 *)from;
+    return {(u32)word, (u32)(word >> 32)};
+}
+
 /* Atomics give what was there. One of four bytes works on the word that holds its address. */
 KILN_INLINE u32 kiln_cas_4(void *at, u32 expected, u32 value) {
     return atomicCAS((u32 *)((u64)at & ~3ull), expected, value);
