@@ -27,6 +27,7 @@ LAYERS = {
     "execute": ["schedule"],
     "sharding": ["execute"],
     "ops": ["sharding"],
+    "autodiff": ["ops"],
     "kernel": ["lang", "ops"],
     "shader": ["ops"],
     "distributed": ["sharding"],

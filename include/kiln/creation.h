@@ -43,6 +43,9 @@ KILN_API kiln_tensor *kiln_eye(kiln_device *device, kiln_dtype dtype, int64_t ro
  * same numbers on every device. Without a seed, each process draws its own numbers, a forked child
  * too. In a capture, it takes effect at each replay. */
 KILN_API void kiln_seed(uint64_t seed);
+/* Where the sequence stands, and going on from there, as after loading a checkpoint. */
+KILN_API void kiln_random_position(uint64_t *seed, uint64_t *draws);
+KILN_API void kiln_random_resume(uint64_t seed, uint64_t draws);
 /* Uniform in [0, 1). */
 KILN_API kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 /* Standard normal. */

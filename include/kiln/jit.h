@@ -48,7 +48,7 @@ KILN_API kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *ea
 KILN_API kiln_status kiln_capture_end(kiln_capture *capture, kiln_tensor *const *outputs,
                                       size_t count);
 /* Whether `inputs` have the captured shapes, types and devices, and alias one another as the
- * captured ones did. */
+ * captured ones did; and whether the default precision is the same. */
 KILN_API bool kiln_capture_matches(const kiln_capture *capture, kiln_tensor *const *inputs,
                                    size_t count);
 KILN_API kiln_status kiln_capture_replay(kiln_capture *capture, kiln_tensor *const *inputs,

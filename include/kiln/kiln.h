@@ -12,6 +12,7 @@
 #include <kiln/dlpack.h>
 #include <kiln/elementwise.h>
 #include <kiln/export.h>
+#include <kiln/grad.h>
 #include <kiln/graph_file.h>
 #include <kiln/indexing.h>
 #include <kiln/io.h>
@@ -20,6 +21,7 @@
 #include <kiln/linalg.h>
 #include <kiln/model.h>
 #include <kiln/nn.h>
+#include <kiln/optim.h>
 #include <kiln/profile.h>
 #include <kiln/quantization.h>
 #include <kiln/reductions.h>

@@ -27,6 +27,38 @@ KILN_API kiln_tensor *kiln_layer_norm(kiln_tensor *x, kiln_axes axes, kiln_tenso
 /* x over the root of its mean square along the last axis, times `weight`. */
 KILN_API kiln_tensor *kiln_rms_norm(kiln_tensor *x, kiln_tensor *weight, double epsilon);
 
+/* Normalises each channel, along axis 1. The other tensors have one value for each channel, or are
+ * scalars. In `training` it uses the batch's own statistics, and moves `mean` and `variance`
+ * towards them by `momentum`, in place, unless they are scalars. Otherwise it uses those. */
+KILN_API kiln_tensor *kiln_batch_norm(kiln_tensor *x, kiln_tensor *mean, kiln_tensor *variance,
+                                      kiln_tensor *weight, kiln_tensor *bias, bool training,
+                                      double momentum, double epsilon);
+
+/* Zeroes each element with probability `p`, and divides the others by 1 - p. */
+KILN_API kiln_tensor *kiln_dropout(kiln_tensor *x, double p);
+
+typedef enum kiln_loss_reduction {
+    KILN_LOSS_MEAN,
+    KILN_LOSS_SUM,
+    KILN_LOSS_NONE
+} kiln_loss_reduction;
+
+typedef struct kiln_loss_options {
+    int axis;             /* of the classes */
+    int64_t ignore_index; /* a label whose row does not count */
+    double label_smoothing;
+    kiln_loss_reduction reduction;
+} kiln_loss_options;
+
+#define KILN_DEFAULT_LOSS (KILN_LITERAL(kiln_loss_options){-1, -100, 0, KILN_LOSS_MEAN})
+
+/* The mean of -log(softmax(logits))[label], without storing the softmax. The labels are integers,
+ * without the logits' last axis, or probabilities of their shape. KILN_E_INDEX for no such class.
+ */
+KILN_API kiln_tensor *kiln_cross_entropy(kiln_tensor *logits, kiln_tensor *labels);
+KILN_API kiln_tensor *kiln_cross_entropy_with(kiln_tensor *logits, kiln_tensor *labels,
+                                              kiln_loss_options options);
+
 /* softmax(q @ k.T * scale + mask) @ v, without storing the scores. Each is [..., heads, tokens,
  * width]. k and v may have fewer heads, each of which serves a run of q's.
  * - `mask` broadcasts to [..., heads, queries, keys]. It is of bools, true where a key counts, or

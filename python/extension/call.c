@@ -190,6 +190,7 @@ static bool to_texts(kiln_py_call *call, PyObject *tuple, kiln_py_value *value) 
 static const char *capsule_name(char letter) {
     if (letter == 'H') return "kiln.shader";
     if (letter == 'M') return "kiln.model";
+    if (letter == 'P') return "kiln.pullback";
     if (letter == 'Q') return "kiln.sequence";
     if (letter == 'U') return "kiln.guard";
     return letter == 'G' ? "kiln.graph" : "kiln.kernel";
@@ -238,6 +239,7 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'G':
     case 'M':
     case 'H':
+    case 'P':
     case 'Q':
     case 'K': return (value->handle = PyCapsule_GetPointer(object, capsule_name(letter))) != NULL;
     default: value->object = object; return true;

@@ -144,7 +144,8 @@ KILN_PY_FUNCTION(jit_call) {
     captures_object *self = captures_of(arguments, count, 1 + KILN_PY_ROOTS);
     if (!self) return NULL;
     PyObject *const *roots = arguments + 1;
-    if (kiln_capturing()) return PyObject_Call(roots[2], roots[0], roots[1]);
+    if (kiln_capturing() || kiln_differentiating())
+        return PyObject_Call(roots[2], roots[0], roots[1]);
     kiln_py_call call;
     PyObject *guards = Py_NewRef(self->guards), *result = NULL;
     bool ok = kiln_py_begin(&call, "jit", "", NULL, 0);

@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from kiln import _core, distributed, tuning
+from kiln import _core, distributed, nn, optim, tuning
 from kiln._core import (
     abs,
     acos,
@@ -71,6 +71,7 @@ from kiln._core import (
     softplus,
     sqrt,
     square,
+    stop_gradient,
     subtract,
     tan,
     tanh,
@@ -140,6 +141,7 @@ from kiln._errors import (
 )
 from kiln._export import export, export_kernel
 from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, load_sharded, save
+from kiln._grad import autocast, checkpoint, custom_vjp, grad, value_and_grad, vjp
 from kiln._jit import jit
 from kiln._kernel import Kernel, KernelParameter, Tunables
 from kiln._math import (
@@ -173,13 +175,17 @@ from kiln._nn import (
     attention,
     avg_pool1d,
     avg_pool2d,
+    batch_norm,
     conv1d,
     conv2d,
     conv_transpose2d,
+    cross_entropy,
+    dropout,
     elu,
     gelu,
     layer_norm,
     leaky_relu,
+    linear,
     log_softmax,
     max_pool1d,
     max_pool2d,
@@ -187,6 +193,7 @@ from kiln._nn import (
     rotary,
     softmax,
 )
+from kiln._parameters import tree_map
 from kiln._quantization import from_blocks, from_groups, quantize
 from kiln._reductions import (
     all,
@@ -315,6 +322,8 @@ __all__ = [
     "int8", "invert", "isclose", "isfinite", "isinf", "isnan", "jit", "kaiming_uniform",
     "layer_norm",
     "attention", "rms_norm", "rotary",
+    "autocast", "batch_norm", "checkpoint", "cross_entropy", "custom_vjp", "dropout", "grad",
+    "linear", "nn", "optim", "stop_gradient", "tree_map", "value_and_grad", "vjp",
     "leaky_relu", "left_shift", "less", "less_equal", "linspace", "load",
     "load_graph", "load_metadata", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp",
     "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",

@@ -125,6 +125,7 @@ def relu(x: TensorLike, /) -> Tensor: ...
 def sigmoid(x: TensorLike, /) -> Tensor: ...
 def silu(x: TensorLike, /) -> Tensor: ...
 def softplus(x: TensorLike, /) -> Tensor: ...
+def stop_gradient(x: TensorLike, /) -> Tensor: ...
 def add(a: TensorLike, b: TensorLike, /) -> Tensor: ...
 def subtract(a: TensorLike, b: TensorLike, /) -> Tensor: ...
 def multiply(a: TensorLike, b: TensorLike, /) -> Tensor: ...
@@ -238,6 +239,9 @@ softmax: _Operation
 log_softmax: _Operation
 layer_norm: _Operation
 rms_norm: _Operation
+batch_norm: _Operation
+dropout: _Operation
+cross_entropy: _Operation
 rotary: _Operation
 attention: _Operation
 conv1d: _Operation
@@ -333,5 +337,18 @@ model_load: Callable[..., object]
 model_describe: Callable[..., tuple[list[Any], list[Any], list[Any]]]
 model_run: Callable[..., tuple[Tensor, ...]]
 model_operator: Callable[..., str | None]
+grad: Callable[..., tuple[Tensor, ...]]
+vjp: Callable[..., object]
+pull_back: Callable[..., tuple[Tensor, ...]]
+checkpoint: Callable[..., Any]
+attach_backward: Callable[..., tuple[Tensor, ...]]
+differentiating: Callable[..., bool]
+set_default_precision: Callable[..., int]
+random_position: Callable[..., tuple[int, int]]
+random_resume: _Action
+sgd_step: _Action
+adamw_step: _Action
+optimizer_state: _Operation
+clip_grad_norm: _Operation
 
 def at(x: Tensor, key: Any, update: int, values: TensorLike, /) -> Tensor: ...

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from kiln import _arguments, _core, _dtypes
+from kiln import _arguments, _core, _dtypes, _locations
 from kiln._dtypes import DType
 from kiln._errors import ArgumentError, DTypeError, KernelWarning
 from kiln._tensor import Tensor
@@ -96,6 +96,8 @@ class Kernel(_core.Launcher):
             warnings.warn(report.decode(errors="replace").rstrip(), KernelWarning, stacklevel=2)
 
     def _launch(self, *arguments: Tensor | float, grid: Grid) -> None:
+        if _core.differentiating():
+            _locations.note_launch(self.name)
         _core.kernel_launch(
             self._handle, arguments, self._by_name(grid) if callable(grid) else grid
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from kiln import _arguments, _core
-from kiln._errors import ArgumentError, ShapeError
+from kiln._errors import ArgumentError, DTypeError, ShapeError
 from kiln._typing import Axes, Precision, Shape, TensorLike
 
 if TYPE_CHECKING:
@@ -69,6 +69,66 @@ def layer_norm(
 def rms_norm(x: TensorLike, /, weight: TensorLike | None = None, eps: float = 1e-6) -> Tensor:
     """x over the root of its mean square along the last axis, times `weight`."""
     return _core.rms_norm(x, 1 if weight is None else weight, eps)
+
+
+def batch_norm(
+    x: TensorLike,
+    /,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalises each channel, along axis 1: by the running statistics, or in `training` by the
+    batch's own, towards which it then moves the running ones, in place."""
+    if not training and (running_mean is None or running_var is None):
+        raise ArgumentError("batch_norm: outside training it needs the running mean and variance")
+    for running in running_mean, running_var:
+        if training and not isinstance(running, _core.TensorBase | None):
+            raise DTypeError("batch_norm: training writes to the running statistics: pass tensors")
+    statistics = _or_zero(running_mean), _or_zero(running_var)
+    scale = 1 if weight is None else weight
+    return _core.batch_norm(x, *statistics, scale, _or_zero(bias), training, momentum, eps)
+
+
+def linear(x: TensorLike, /, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """x @ weight.T + bias."""
+    product = _core.matmul(x, _core.permute(weight, None), None, None)
+    return product if bias is None else _core.add(product, bias)
+
+
+def dropout(x: TensorLike, /, p: float = 0.5, training: bool = True) -> Tensor:
+    """Zeroes each element with probability `p`, and divides the others by 1 - p."""
+    return _core.dropout(x, p if training else 0)
+
+
+def cross_entropy(
+    logits: TensorLike,
+    labels: TensorLike,
+    /,
+    *,
+    ignore_index: int = -100,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    label_smoothing: float = 0.0,
+    axis: int | None = None,
+) -> Tensor:
+    """The mean of -log(softmax(logits))[label], without storing the softmax.
+
+    Labels are integers, or probabilities of the logits' shape. The classes are along `axis`: by
+    default the last, or axis 1, as in PyTorch, where only that fits integer labels.
+    """
+    reductions = "mean", "sum", "none"
+    if not isinstance(reduction, str) or reduction not in reductions:
+        raise ArgumentError(f"cross_entropy: reduction is one of {reductions}, not {reduction!r}")
+    x, y = _core.tensors((logits, labels))
+    if axis is None:
+        axis = 1 if x.shape[:-1] != y.shape == x.shape[:1] + x.shape[2:] else -1
+    return _core.cross_entropy(
+        x, y, axis, ignore_index, label_smoothing, reductions.index(reduction)
+    )
 
 
 def rotary(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kiln import _core, _dtypes, _math, _views
+from kiln import _core, _dtypes, _locations, _math, _views
 from kiln._errors import ArgumentError, DTypeError, Error, OutOfMemoryError
 
 if TYPE_CHECKING:
@@ -41,7 +41,12 @@ def to_array(tensor: Tensor) -> np.ndarray[Any, Any]:
         array = np.empty(tensor.shape, tensor.dtype.dtype)
     except MemoryError as problem:
         raise OutOfMemoryError(f"numpy: {problem}") from None
-    _core.read(tensor, array.reshape(-1).view(np.uint8))
+    try:
+        _core.read(tensor, array.reshape(-1).view(np.uint8))
+    except ArgumentError as problem:
+        if str(problem).startswith("grad:"):
+            raise _locations.refused_read() from None
+        raise
     return array
 
 
@@ -67,7 +72,7 @@ def values_text(tensor: Tensor, prefix: str, separator: str) -> str | None:
                     tensor = _views.concat((head, tail), axis)
         array = to_plain_array(tensor)
     except Error:
-        if _core.capturing():
+        if _core.capturing() or _core.differentiating():
             return None
         raise
     threshold = 0 if shorten else options["threshold"]

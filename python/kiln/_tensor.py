@@ -127,7 +127,7 @@ class Tensor(_core.TensorBase):
         try:
             return _numpy.to_plain_array(self).item()
         except ArgumentError:
-            if not _core.capturing():
+            if not _core.capturing() or _core.differentiating():
                 raise
         raise ArgumentError(_NO_NUMBER_IN_CAPTURE)
 

@@ -30,7 +30,9 @@ def is_array(value: Any) -> bool:
 
 
 def is_record(value: Any) -> bool:
-    return hasattr(type(value), "__dataclass_fields__") or type(value) is SimpleNamespace
+    kind = type(value)
+    is_gradient = hasattr(kind, "_is_value") and value._is_value  # of a module
+    return is_gradient or hasattr(kind, "__dataclass_fields__") or kind is SimpleNamespace
 
 
 def _instance(kind: type, names: tuple[str, ...], children: list[Any]) -> Any:
@@ -40,10 +42,14 @@ def _instance(kind: type, names: tuple[str, ...], children: list[Any]) -> Any:
     return instance
 
 
+def attribute_names(value: Any) -> list[str]:
+    """From both its __dict__ and its slots."""
+    slots = [name for name in slot_names(type(value)) if hasattr(value, name)]
+    return [*getattr(value, "__dict__", ()), *slots]
+
+
 def split_instance(value: Any) -> Parts:
-    """An object's attributes, from both its __dict__ and its slots."""
-    names = list(getattr(value, "__dict__", ()))
-    names += [name for name in slot_names(type(value)) if hasattr(value, name)]
+    names = attribute_names(value)
     rebuild = functools.partial(_instance, type(value), tuple(names))
     return rebuild, [getattr(value, name) for name in names]
 

@@ -2,6 +2,7 @@
 #include "execute/calls.h"
 #include "base/error.h"
 #include "execute/memory.h"
+#include "graph/tape.h"
 #include "graph/trace.h"
 
 #include <string.h>
@@ -116,12 +117,43 @@ static kiln_status record(kiln_executable *executable, const kiln_call_argument 
     return KILN_OK;
 }
 
+/* Lists the arguments that a gradient is being traced through, as they are before the launch. */
+static size_t list_traced(kiln_executable *executable, const kiln_call_argument *arguments,
+                          kiln_tensor **traced) {
+    int count;
+    const kiln_param *params = kiln_executable_params(executable, &count);
+    size_t found = 0;
+    for (int i = 0; i < count; i++) {
+        const kiln_entry *entry = params[i].is_buffer ? kiln_entry_of(arguments[i].tensor) : NULL;
+        if (entry) traced[found++] = entry->value;
+    }
+    return found;
+}
+
+/* What the kernel stores gets an entry, so that a gradient which reaches it is refused by name. */
+static kiln_status trace_results(kiln_executable *executable, const kiln_call_argument *arguments,
+                                 kiln_tensor *const *traced, size_t traced_count) {
+    int count;
+    const kiln_param *params = kiln_executable_params(executable, &count);
+    const char *name = kiln_executable_ir(executable)->name;
+    for (int i = 0; i < count; i++)
+        if (stores_to(params, arguments, i) &&
+            !kiln_record((kiln_entry){KILN_NODE_CALL, KILN_OP_NOP, arguments[i].tensor, traced,
+                                      traced_count, name, strlen(name) + 1}))
+            return kiln_earlier_failure();
+    return KILN_OK;
+}
+
 kiln_status kiln_launch_on_tensors(kiln_executable *executable, const kiln_call_argument *arguments,
                                    const int64_t grid[3], kiln_work work) {
     if (!executable) return kiln_earlier_failure();
-    if (!kiln_trace_id()) return launch(executable, arguments, grid, work);
+    kiln_tensor *traced[KILN_MAX_PARAMS];
+    size_t traced_count = kiln_tape_current() ? list_traced(executable, arguments, traced) : 0;
     kiln_scope scope = kiln_scope_open();
-    kiln_status status = record(executable, arguments, grid, work);
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_status status = (kiln_trace_id() ? record : launch)(executable, arguments, grid, work);
+    kiln_tape_resume(tape);
     kiln_scope_close(scope);
-    return status;
+    KILN_TRY(status);
+    return traced_count ? trace_results(executable, arguments, traced, traced_count) : KILN_OK;
 }

@@ -2,6 +2,7 @@
 #include "execute/capture.h"
 
 #include "base/error.h"
+#include "graph/tape.h"
 
 #include <stdlib.h>
 
@@ -60,8 +61,9 @@ static kiln_status begin(kiln_capture *capture, kiln_tensor *const *inputs, size
 
 kiln_capture *kiln_capture_begin(kiln_tensor *const *inputs, size_t count,
                                  kiln_tensor **placeholders) {
-    if (kiln_capturing()) {
-        kiln_fail(KILN_E_ARGUMENT, "jit: this thread is capturing already");
+    if (kiln_capturing() || kiln_tape_current()) {
+        kiln_fail(KILN_E_ARGUMENT, "jit: this thread is %s already",
+                  kiln_capturing() ? "capturing" : "tracing for a gradient");
         return NULL;
     }
     kiln_capture *capture = kiln_allocate(1, sizeof *capture);
@@ -119,7 +121,9 @@ static bool is_arranged_alike(const kiln_capture *capture, kiln_tensor *const *i
 }
 
 bool kiln_capture_matches(const kiln_capture *capture, kiln_tensor *const *inputs, size_t count) {
-    if (!capture || !is_arranged_alike(capture, inputs, count)) return false;
+    if (!capture || capture->trace.precision != kiln_default_precision() ||
+        !is_arranged_alike(capture, inputs, count))
+        return false;
     if (!capture->sharded_inputs) return kiln_capture_matches_parts(capture, inputs, count);
     kiln_tensor **parts = kiln_list_parts(inputs, count, &count);
     bool matches = parts && kiln_capture_matches_parts(capture, parts, count);
@@ -149,6 +153,8 @@ kiln_status kiln_capture_replay(kiln_capture *capture, kiln_tensor *const *input
         if (!inputs[i]) return kiln_earlier_failure();
     if (kiln_capturing())
         return kiln_fail(KILN_E_ARGUMENT, "jit: a replay cannot be part of another capture");
+    if (kiln_tape_current())
+        return kiln_fail(KILN_E_ARGUMENT, "grad: a replay has no gradient: call its function");
     if (!kiln_capture_matches(capture, inputs, count))
         return kiln_fail(KILN_E_ARGUMENT, "jit: the inputs are not like those that were captured");
     if (capture->output_count && !outputs)

@@ -7,6 +7,7 @@
 #include "execute/memory.h"
 #include "graph/compose.h"
 #include "graph/composite.h"
+#include "graph/tape.h"
 
 #include <string.h>
 
@@ -124,7 +125,9 @@ static kiln_status require(kiln_tensor *x, kiln_interval allowed, const char *me
 kiln_status kiln_require_range(kiln_tensor *integers, int64_t low, int64_t high,
                                const char *message) {
     kiln_scope scope = kiln_scope_open();
+    kiln_tape *tape = kiln_tape_pause();
     kiln_status status = require(integers, (kiln_interval){low, high}, message);
+    kiln_tape_resume(tape);
     kiln_scope_close(scope);
     return status;
 }

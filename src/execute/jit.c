@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "graph/tape.h"
 
 #include <stdlib.h>
 
@@ -60,8 +61,9 @@ kiln_status kiln_jit_call(kiln_jit *jit, kiln_tensor *const *inputs, size_t inpu
     if (jit->output_count && !outputs)
         return kiln_fail(KILN_E_ARGUMENT, "jit: the outputs are NULL");
     for (size_t i = 0; i < jit->output_count; i++) outputs[i] = NULL;
-    /* Inside another capture, it becomes part of that one. */
-    if (kiln_capturing()) return jit->function(jit->context, inputs, input_count, outputs);
+    /* Inside another capture or a gradient's trace, it becomes part of that. */
+    if (kiln_capturing() || kiln_tape_current())
+        return jit->function(jit->context, inputs, input_count, outputs);
     const kiln_cached_capture *cached =
         kiln_capture_cache_find(jit->captures, 0, inputs, input_count);
     bool has_traced = false;

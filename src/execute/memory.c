@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "graph/composite.h"
 #include "graph/quantized.h"
+#include "graph/tape.h"
 #include "graph/trace.h"
 
 static size_t bytes_of(const kiln_tensor *tensor) {
@@ -125,7 +126,7 @@ kiln_buffer *kiln_stored_memory(kiln_tensor *tensor, bool exclusive) {
 }
 
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive) {
-    if (!tensor) return NULL;
+    if (!tensor || kiln_check_untraced(tensor) != KILN_OK) return NULL;
     if (tensor->composite) return gathered_memory(tensor, exclusive);
     if (tensor->packing) return dequantized_memory(tensor, exclusive);
     bool is_view, has_other_names;

@@ -5,7 +5,8 @@
 #include "graph/primitives.h"
 
 /* Realizes the tensor and gives a reference to its row-major memory. If `exclusive`, the memory
- * is first copied when another tensor could see a write to it, unless it is already `shared`. */
+ * is first copied when another tensor could see a write to it, unless it is already `shared`.
+ * It refuses a tensor that a gradient is being traced through. */
 kiln_buffer *kiln_tensor_memory(kiln_tensor *tensor, bool exclusive);
 /* The same, but of a quantised tensor it is that of the words. */
 kiln_buffer *kiln_stored_memory(kiln_tensor *tensor, bool exclusive);

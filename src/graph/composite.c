@@ -5,6 +5,11 @@
 
 const kiln_partition kiln_replicated = {KILN_REPLICATED};
 
+uint64_t kiln_new_serial(void) {
+    static _Atomic uint64_t last;
+    return ++last;
+}
+
 static const kiln_tensor *first_part(const kiln_composite *composite) {
     KILN_EACH_PART(i, composite) return composite->parts[i];
     return NULL;
@@ -14,6 +19,7 @@ kiln_tensor *kiln_composite_tensor(kiln_device *device, const kiln_shape *shape,
                                    const kiln_composite *composite) {
     kiln_composite *own = kiln_duplicate(composite, 1, sizeof *own);
     if (!own) return NULL;
+    own->serial = kiln_new_serial();
     KILN_EACH_PART(i, own) kiln_retain(own->parts[i]);
     return kiln_tensor_of_composite(own, device, kiln_tensor_dtype(first_part(own)), shape);
 }
@@ -25,7 +31,9 @@ kiln_tensor *kiln_composite_alias(kiln_tensor *x) {
         if (!(same.parts[i] = kiln_graph_alias(same.parts[i])))
             return kiln_scope_return(scope, NULL);
     }
-    return kiln_scope_return(scope, kiln_composite_tensor(x->device, &x->shape, &same));
+    kiln_tensor *alias = kiln_composite_tensor(x->device, &x->shape, &same);
+    if (alias) alias->composite->serial = same.serial;
+    return kiln_scope_return(scope, alias);
 }
 
 kiln_tensor *kiln_composite_whole(kiln_tensor *x) {

@@ -24,7 +24,10 @@ typedef struct kiln_composite {
     kiln_partition partition;
     _Atomic uint32_t repeats;            /* as kiln_repeats(), until it is written to */
     kiln_tensor *parts[KILN_MAX_SHARDS]; /* NULL for those of other processes */
+    _Atomic uint64_t serial;             /* tells values apart, as a node's address does */
 } kiln_composite;
+
+uint64_t kiln_new_serial(void);
 
 #define KILN_EACH_PART(i, composite)                                                               \
     for (int(i) = 0; (i) < (composite)->count; (i)++)                                              \

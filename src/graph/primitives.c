@@ -9,6 +9,7 @@
 #include "graph/pending.h"
 #include "graph/quantized.h"
 #include "graph/structure.h"
+#include "graph/tape.h"
 #include "graph/trace.h"
 
 #include <stdlib.h>
@@ -63,12 +64,21 @@ static kiln_tensor *add_node(const kiln_primitive *primitive) {
     return kiln_tensor_wrap(node);
 }
 
+/* Shows a step to the gradient that is being traced. */
+static kiln_tensor *recorded(const kiln_primitive *primitive, kiln_tensor *value) {
+    const kiln_operation *own = &primitive->operation;
+    return kiln_record((kiln_entry){own->kind, own->op, value, primitive->sources,
+                                    own->source_count, primitive->attributes,
+                                    own->attribute_count * sizeof(int64_t)});
+}
+
 kiln_tensor *kiln_graph_append(kiln_operation operation, const kiln_shape *shape,
                                kiln_tensor *const *sources, const void *attributes) {
     if (kiln_shape_check("tensor", shape) != KILN_OK) return NULL;
     if (kiln_shape_size(shape) == 0)
         return kiln_graph_constant(operation.device, operation.dtype, shape, 0);
-    return add_node(&(kiln_primitive){operation, shape, sources, attributes});
+    kiln_primitive primitive = {operation, shape, sources, attributes};
+    return recorded(&primitive, add_node(&primitive));
 }
 
 /* An axis that does not move has one spelling, so that equal views hash alike. */
@@ -142,7 +152,11 @@ kiln_tensor *kiln_graph_apply(const kiln_primitive *primitive) {
         if (!primitive->sources[i]) return NULL;
         if (primitive->sources[i]->composite) device = primitive->sources[i]->device;
     }
-    return device && device->delegate ? device->delegate->apply(primitive) : simplified(primitive);
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_tensor *value =
+        device && device->delegate ? device->delegate->apply(primitive) : simplified(primitive);
+    kiln_tape_resume(tape);
+    return tape ? recorded(primitive, value) : value;
 }
 
 static kiln_tensor *apply(kiln_operation operation, const kiln_shape *shape,
@@ -422,8 +436,17 @@ static const kiln_delegate *delegate_of(const kiln_device *a, const kiln_device 
 kiln_status kiln_graph_rebind(kiln_tensor *target, kiln_tensor *value) {
     if (!target || !value) return kiln_earlier_failure();
     const kiln_delegate *delegate = delegate_of(target->device, value->device);
-    if (delegate) return delegate->rebind(target, value);
-    return kiln_tensor_set_node(target, kiln_tensor_node(value));
+    if (!delegate) return kiln_tensor_set_node(target, kiln_tensor_node(value));
+    if (!target->composite) return delegate->rebind(target, value);
+    if (target == value) return KILN_OK;
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_status status = delegate->rebind(target, value);
+    kiln_tape_resume(tape);
+    target->composite->serial = kiln_new_serial();
+    KILN_TRY(status);
+    return kiln_record((kiln_entry){KILN_NODE_TRANSFER, .value = target, &value, 1})
+               ? KILN_OK
+               : kiln_earlier_failure();
 }
 
 kiln_tensor *kiln_graph_to(kiln_tensor *tensor, kiln_device *device) {
@@ -433,5 +456,10 @@ kiln_tensor *kiln_graph_to(kiln_tensor *tensor, kiln_device *device) {
         return kiln_graph_constant(device, tensor->dtype, &tensor->shape, value);
     if (device == tensor->device) return kiln_graph_alias(tensor);
     const kiln_delegate *delegate = delegate_of(device, tensor->device);
-    return delegate ? delegate->move(tensor, device) : kiln_transferred(tensor, device);
+    kiln_scope scope = kiln_scope_open();
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_tensor *moved =
+        delegate ? delegate->move(tensor, device) : kiln_transferred(tensor, device);
+    kiln_tape_resume(tape);
+    return kiln_scope_return(scope, kiln_record_move(moved, tensor));
 }

@@ -25,11 +25,19 @@ __attribute__((constructor)) static void start_sequence(void) {
     pthread_atfork(NULL, NULL, seed_from_entropy);
 }
 
-void kiln_seed(uint64_t seed) {
+void kiln_seed(uint64_t seed) { kiln_random_resume(seed, 0); }
+
+void kiln_random_resume(uint64_t seed, uint64_t draws) {
     kiln_trace *trace = kiln_trace_current();
     kiln_graph_lock();
-    *(trace ? &trace->random.after : &sequence) = (kiln_random_state){seed, 0, true};
+    *(trace ? &trace->random.after : &sequence) = (kiln_random_state){seed, draws, true};
     kiln_graph_unlock();
+}
+
+void kiln_random_position(uint64_t *seed, uint64_t *draws) {
+    kiln_random_state state = kiln_random_get_state();
+    if (seed) *seed = state.seed;
+    if (draws) *draws = state.draws;
 }
 
 kiln_random_state kiln_random_get_state(void) {

@@ -76,6 +76,18 @@ uint32_t kiln_repeats(kiln_tensor *x) {
     return repeats;
 }
 
+kiln_tensor *kiln_below_view(kiln_tensor *x, kiln_view *view) {
+    if (x->composite) return x;
+    kiln_graph_lock();
+    kiln_node *source = is_lazy(x->node, KILN_NODE_VIEW) ? x->node->sources[0] : NULL;
+    if (source) {
+        *view = view_of(x->node);
+        source->references++;
+    }
+    kiln_graph_unlock();
+    return source ? kiln_tensor_wrap(source) : x;
+}
+
 static kiln_interval interval_of_type(kiln_dtype dtype) {
     return (kiln_interval){(int64_t)kiln_bits_lowest(dtype),
                            dtype == KILN_U64 ? INT64_MAX : (int64_t)kiln_bits_highest(dtype)};

@@ -14,6 +14,9 @@ uint32_t kiln_repeats_of_reshape(const kiln_shape *to, const kiln_shape *from, u
 /* The axis of `from` that a reshape leaves as this axis of `to`, or -1. */
 int kiln_axis_before_reshape(const kiln_shape *to, int axis, const kiln_shape *from);
 
+/* The tensor that `x` is a lazy view of, and that view; or else `x` itself. */
+kiln_tensor *kiln_below_view(kiln_tensor *x, kiln_view *view);
+
 /* For a check that the integers `x` are within `*allowed`. Gives the tensor to check instead, and
  * changes the interval to suit: `position + 1` is checked as `position`. Sets `*is_needed` to false
  * where the check cannot fail, as after a clip. */

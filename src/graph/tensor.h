@@ -13,6 +13,7 @@ struct kiln_tensor {
     kiln_device *device;
     kiln_dtype dtype;
     kiln_shape shape;
+    const void *_Atomic tracer; /* the differentiation whose input it is just now, or NULL */
 };
 
 /* Both take over the reference to `node`, also on failure, and pass NULL on. The first result

@@ -7,10 +7,20 @@
 #include <string.h>
 
 static _Thread_local kiln_trace *current;
+static _Thread_local kiln_precision default_precision;
+
+kiln_precision kiln_set_default_precision(kiln_precision precision) {
+    kiln_precision before = default_precision;
+    if ((unsigned)precision <= KILN_PRECISION_BF16) default_precision = precision;
+    return before;
+}
+
+kiln_precision kiln_default_precision(void) { return default_precision; }
 
 void kiln_trace_begin(kiln_trace *trace) {
     static _Atomic uint64_t last_id;
     trace->id = ++last_id;
+    trace->precision = default_precision;
     current = trace;
 }
 

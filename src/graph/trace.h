@@ -32,7 +32,11 @@ typedef struct kiln_trace {
     size_t input_count, input_capacity, guard_count, guard_capacity;
     size_t *table, table_size; /* finds an input by its original: its position plus one, or 0 */
     kiln_random_use random;
+    kiln_precision precision; /* the default when it began, which a replay must have too */
 } kiln_trace;
+
+/* As set by kiln_set_default_precision(). */
+kiln_precision kiln_default_precision(void);
 
 /* Makes a zeroed trace this thread's, until it ends. */
 void kiln_trace_begin(kiln_trace *trace);

@@ -11,6 +11,7 @@
 #include "execute/memory.h"
 #include "graph/primitives.h"
 #include "graph/snapshot.h"
+#include "graph/tape.h"
 #include "graph/trace.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
@@ -306,11 +307,14 @@ static kiln_status run_on_foreign_memory(const launch *self, kiln_executable *ex
 }
 
 static kiln_status run(launch *self) {
-    KILN_TRY(specialize(self));
-    find_aliases(self);
-    kiln_executable *executable;
+    kiln_executable *executable = NULL;
     int64_t grid[3];
-    KILN_TRY(choose(self, &executable));
+    kiln_tape *tape = kiln_tape_pause(); /* to look at the arguments' memory */
+    kiln_status status = specialize(self);
+    if (status == KILN_OK) find_aliases(self);
+    if (status == KILN_OK) status = choose(self, &executable);
+    kiln_tape_resume(tape);
+    KILN_TRY(status);
     KILN_TRY(find_grid(self, grid));
     if (self->foreign) return run_on_foreign_memory(self, executable, grid);
     return kiln_launch_on_tensors(executable, self->arguments, grid, (kiln_work){0});

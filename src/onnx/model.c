@@ -1,6 +1,8 @@
 /* Loading a model, and running it through one capture for each set of shapes. */
 #include "onnx/model.h"
 
+#include <kiln/grad.h>
+
 #include "base/hash.h"
 
 #include <errno.h>
@@ -106,7 +108,8 @@ static kiln_status replay(kiln_model *model, const onnx_feed *feed, kiln_tensor 
 
 static kiln_status run(kiln_model *model, const onnx_feed *feed, kiln_tensor **outputs) {
     KILN_TRY(kiln_onnx_check_feed(model, feed));
-    if (kiln_capturing()) return kiln_onnx_evaluate(model, feed, outputs, &(bool){0});
+    if (kiln_capturing() || kiln_differentiating())
+        return kiln_onnx_evaluate(model, feed, outputs, &(bool){0});
     kiln_status status = replay(model, feed, outputs);
     for (size_t i = 0; i < model->graph.output_count && status != KILN_OK; i++) outputs[i] = NULL;
     return status;

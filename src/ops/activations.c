@@ -1,5 +1,6 @@
 /* Activation functions. */
 #include "ops/layers.h"
+#include "ops/named.h"
 
 #include <math.h>
 
@@ -32,20 +33,27 @@ static kiln_tensor *leaky_relu(kiln_tensor *x, double slope) {
 }
 
 static kiln_tensor *elu(kiln_tensor *x, double alpha) {
-    return itself_above(x, 0, times(kiln_map1(KILN_OP_EXPM1, x), alpha));
+    return KILN_NAMED_WITH(KILN_NAMED_ELU, &alpha,
+                           itself_above(x, 0, times(kiln_map1(KILN_OP_EXPM1, x), alpha)), x);
 }
 
 static kiln_tensor *logistic(kiln_tensor *x, double gates_x) {
-    return over_one_plus_exp(gates_x != 0 ? x : kiln_like(x, 1), kiln_map1(KILN_OP_NEG, x));
+    kiln_tensor *y =
+        over_one_plus_exp(gates_x != 0 ? x : kiln_like(x, 1), kiln_map1(KILN_OP_NEG, x));
+    return KILN_NAMED_WITH(gates_x != 0 ? KILN_NAMED_SILU : KILN_NAMED_SIGMOID, &gates_x, y, x);
 }
 
 static kiln_tensor *softplus(kiln_tensor *x, double threshold) {
-    return itself_above(x, threshold, kiln_map1(KILN_OP_LOG1P, kiln_map1(KILN_OP_EXP, x)));
+    kiln_tensor *y =
+        itself_above(x, threshold, kiln_map1(KILN_OP_LOG1P, kiln_map1(KILN_OP_EXP, x)));
+    return KILN_NAMED_WITH(KILN_NAMED_SOFTPLUS, &threshold, y, x);
 }
 
 static kiln_tensor *gelu(kiln_tensor *x, double scale) {
     kiln_tensor *error_function = kiln_map1(KILN_OP_ERF, times(x, scale));
-    return kiln_map2(KILN_OP_MUL, times(x, 0.5), kiln_map_number(KILN_OP_ADD, error_function, 1));
+    kiln_tensor *y =
+        kiln_map2(KILN_OP_MUL, times(x, 0.5), kiln_map_number(KILN_OP_ADD, error_function, 1));
+    return KILN_NAMED_WITH(KILN_NAMED_GELU, &scale, y, x);
 }
 
 /* x (1 + tanh(u)) / 2 equals x / (1 + exp(-2u)), which is cheaper and does not cancel. */
@@ -53,13 +61,14 @@ static kiln_tensor *gelu_tanh(kiln_tensor *x, double cubic) {
     double scale = -2 * sqrt(M_2_PI);
     kiln_tensor *slope =
         kiln_map_number(KILN_OP_ADD, times(kiln_map2(KILN_OP_MUL, x, x), scale * cubic), scale);
-    return over_one_plus_exp(x, kiln_map2(KILN_OP_MUL, x, slope));
+    return KILN_NAMED_WITH(KILN_NAMED_GELU_TANH, &cubic,
+                           over_one_plus_exp(x, kiln_map2(KILN_OP_MUL, x, slope)), x);
 }
 
 kiln_tensor *kiln_relu(kiln_tensor *x) {
     if (kiln_check_tensor("relu", x)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, kiln_map_number(KILN_OP_MAX, x, 0));
+    return kiln_finish(scope, KILN_NAMED(KILN_NAMED_RELU, kiln_map_number(KILN_OP_MAX, x, 0), x));
 }
 
 kiln_tensor *kiln_leaky_relu(kiln_tensor *x, double slope) {

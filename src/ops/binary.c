@@ -1,5 +1,6 @@
 /* Arithmetic and logic on two operands. */
 #include "ops/lanewise.h"
+#include "ops/named.h"
 
 #include <math.h>
 
@@ -39,7 +40,9 @@ static kiln_tensor *floor_remainder(kiln_tensor *a, kiln_tensor *b) {
     kiln_tensor *rest = kiln_map2(KILN_OP_REM, a, b);
     if (is_unsigned(a)) return rest;
     rest = kiln_select(rounded_up(rest, b), kiln_map2(KILN_OP_ADD, rest, b), rest);
-    return is_float(a) ? kiln_map2(KILN_OP_COPYSIGN, rest, b) : rest;
+    return is_float(a)
+               ? KILN_NAMED(KILN_NAMED_REMAINDER, kiln_map2(KILN_OP_COPYSIGN, rest, b), a, b)
+               : rest;
 }
 
 /* floor(a / b) would be wrong where the quotient rounds to a whole number, as in 1 // 0.1. So the
@@ -52,8 +55,8 @@ static kiln_tensor *float_floor_quotient(kiln_tensor *a, kiln_tensor *b) {
     kiln_tensor *fell_short =
         kiln_map2(KILN_OP_LT, kiln_like(a, 0.5), kiln_map2(KILN_OP_SUB, near, whole));
     whole = kiln_select(fell_short, kiln_map_number(KILN_OP_ADD, whole, 1), whole);
-    return kiln_select(kiln_map_number(KILN_OP_EQ, b, 0), plain,
-                       kiln_map2(KILN_OP_COPYSIGN, whole, plain));
+    return kiln_stopped(kiln_select(kiln_map_number(KILN_OP_EQ, b, 0), plain,
+                                    kiln_map2(KILN_OP_COPYSIGN, whole, plain)));
 }
 
 static kiln_tensor *floor_quotient(kiln_tensor *a, kiln_tensor *b) {
@@ -74,7 +77,8 @@ static kiln_tensor *log_of_summed_exponentials(kiln_tensor *a, kiln_tensor *b) {
     kiln_tensor *high = kiln_map2(KILN_OP_MAX, a, b), *low = kiln_map2(KILN_OP_MIN, a, b);
     kiln_tensor *gap = kiln_select(kiln_map2(KILN_OP_EQ, a, b), kiln_like(a, 0),
                                    kiln_map2(KILN_OP_SUB, low, high));
-    return kiln_map2(KILN_OP_ADD, high, kiln_map1(KILN_OP_LOG1P, kiln_map1(KILN_OP_EXP, gap)));
+    kiln_tensor *rest = kiln_map1(KILN_OP_LOG1P, kiln_map1(KILN_OP_EXP, gap));
+    return KILN_NAMED(KILN_NAMED_LOGADDEXP, kiln_map2(KILN_OP_ADD, high, rest), a, b);
 }
 
 static int64_t width_of(const kiln_tensor *x) {

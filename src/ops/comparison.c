@@ -2,6 +2,7 @@
 #include <kiln/creation.h>
 
 #include "ops/lanewise.h"
+#include "ops/named.h"
 
 /* What `a op b` gives, once it is known whether a is less than b or greater. */
 static bool outcome(kiln_op op, bool is_less) {
@@ -107,5 +108,8 @@ kiln_tensor *kiln_clip(kiln_tensor *x, kiln_tensor *low, kiln_tensor *high) {
         operands[2] = kiln_scalar_uint(kiln_bits_highest(dtype));
     kiln_align_operands("clip", KILN_RULE_ANY, operands, 3);
     kiln_tensor *raised = kiln_map2(KILN_OP_MAX, operands[0], operands[1]);
-    return kiln_finish(scope, kiln_cast(kiln_map2(KILN_OP_MIN, raised, operands[2]), dtype));
+    kiln_tensor *clipped = kiln_map2(KILN_OP_MIN, raised, operands[2]);
+    if (clipped && kiln_is_scalar(low) && kiln_is_scalar(high))
+        clipped = KILN_NAMED(KILN_NAMED_CLIP, clipped, operands[0], operands[1], operands[2]);
+    return kiln_finish(scope, kiln_cast(clipped, dtype));
 }

@@ -1,13 +1,7 @@
 /* The sum of products that matmul, einsum and the convolutions are all written as. */
 #include "ops/contraction.h"
 
-static _Thread_local kiln_precision default_precision;
-
-kiln_precision kiln_set_default_precision(kiln_precision precision) {
-    kiln_precision before = default_precision;
-    if ((unsigned)precision <= KILN_PRECISION_BF16) default_precision = precision;
-    return before;
-}
+#include "graph/trace.h"
 
 /* Integers wrap, so sums in a signed type as wide as the result have the right low bits. */
 static kiln_dtype sum_type(kiln_dtype operands, kiln_dtype result) {
@@ -35,7 +29,7 @@ kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *op
     contraction->sums = sum_type(dtype, result);
     contraction->result = result;
     bool may_round = dtype == KILN_F32 && contraction->sums == KILN_F32;
-    if (precision == KILN_PRECISION_FULL) precision = default_precision;
+    if (precision == KILN_PRECISION_FULL) precision = kiln_default_precision();
     contraction->precision = may_round ? precision : KILN_PRECISION_FULL;
     return KILN_OK;
 }

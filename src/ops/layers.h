@@ -16,6 +16,10 @@ static inline kiln_tensor *kiln_layer_input(kiln_tensor *x) {
     return kiln_cast(x, kiln_tensor_dtype(x) == KILN_F64 ? KILN_F64 : KILN_F32);
 }
 
+/* log(sum(exp(x - shift))) over the axes, for a `shift` that keeps it in range and has no gradient.
+ */
+kiln_tensor *kiln_shifted_log_sum_exp(kiln_tensor *x, uint32_t mask, kiln_tensor **shift);
+
 /* Multiplies by a weight or adds a bias, in the type and shape of `x`. The scalars 1 and 0, which
  * stand for none, make no node. */
 static inline kiln_tensor *kiln_apply_parameter(const char *operation, kiln_op op, kiln_tensor *x,

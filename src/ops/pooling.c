@@ -1,6 +1,7 @@
 /* Pooling, as a reduction over a view of the windows. */
 #include <kiln/reductions.h>
 
+#include "ops/named.h"
 #include "ops/window.h"
 
 typedef enum pooling { MAXIMUM, AVERAGE_OF_ALL, AVERAGE_OF_INSIDE } pooling;
@@ -67,6 +68,23 @@ static kiln_tensor *averages(const char *operation, pooling kind, kiln_tensor *x
                      kiln_layer_type(kiln_tensor_dtype(x)));
 }
 
+/* The gradient goes to the first maximum of each window, as in PyTorch. So a backward pass keeps
+ * only its number, which counts from 1 and is mostly a byte. */
+static kiln_tensor *maxima(kiln_tensor *windows, int count) {
+    kiln_tensor *result = kiln_max(windows, last_axes(count), false);
+    if (!result || !kiln_entry_of(windows)) return result;
+    kiln_shape taps = windows->shape;
+    for (int i = 0; i < taps.rank - count; i++) taps.dims[i] = 1;
+    int64_t size = kiln_shape_size(&taps);
+    kiln_dtype wide = kiln_index_type(size + 1), dtype = size <= INT8_MAX ? KILN_I8 : wide;
+    kiln_tensor *numbers = kiln_graph_iota(windows->device, wide, &taps),
+                *first = kiln_cast(kiln_argmax(windows, last_axes(count), true), wide);
+    numbers = kiln_cast(kiln_map_int(KILN_OP_ADD, numbers, 1), dtype);
+    first = kiln_cast(kiln_map_int(KILN_OP_ADD, first, 1), dtype);
+    return numbers && first ? KILN_NAMED(KILN_NAMED_MAX_POOL, result, windows, numbers, first)
+                            : NULL;
+}
+
 static kiln_tensor *pool(const char *operation, pooling kind, kiln_tensor *x, const int64_t *taps,
                          int count, const kiln_window *window) {
     kiln_sweep sweeps[2];
@@ -77,7 +95,7 @@ static kiln_tensor *pool(const char *operation, pooling kind, kiln_tensor *x, co
     if (kind != MAXIMUM) return kiln_finish(scope, averages(operation, kind, x, sweeps, count));
     kiln_tensor *windows =
         windows_of(operation, x, sweeps, count, kiln_bits_lowest(kiln_tensor_dtype(x)));
-    return kiln_finish(scope, kiln_max(windows, last_axes(count), false));
+    return kiln_finish(scope, maxima(windows, count));
 }
 
 kiln_tensor *kiln_max_pool2d(kiln_tensor *x, int64_t height, int64_t width, kiln_window window) {

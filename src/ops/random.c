@@ -2,6 +2,7 @@
 #include "ops/creation.h"
 
 #include "graph/random.h"
+#include "ops/layers.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -35,6 +36,19 @@ kiln_tensor *kiln_rand(kiln_device *device, kiln_dtype dtype, kiln_shape shape) 
     if (check_floats("rand", device, &dtype, &shape)) return NULL;
     kiln_scope scope = kiln_scope_open();
     return kiln_finish(scope, uniform(device, dtype, &shape));
+}
+
+kiln_tensor *kiln_dropout(kiln_tensor *x, double p) {
+    if (kiln_check_tensor("dropout", x)) return NULL;
+    if (!(p >= 0 && p <= 1))
+        return KILN_REFUSE(KILN_E_ARGUMENT, "dropout: p must be from 0 to 1, not %g", p);
+    kiln_scope scope = kiln_scope_open();
+    kiln_dtype dtype = kiln_layer_type(kiln_tensor_dtype(x));
+    if (p == 0) return kiln_finish_distinct(scope, kiln_cast(x, dtype), x);
+    kiln_tensor *is_dropped =
+        kiln_map_number(KILN_OP_LT, uniform(kiln_tensor_device(x), KILN_F32, kiln_shape_of(x)), p);
+    kiln_tensor *kept = kiln_map_number(KILN_OP_MUL, kiln_layer_input(x), p < 1 ? 1 / (1 - p) : 0);
+    return kiln_finish(scope, kiln_cast(kiln_select(is_dropped, kiln_like(kept, 0), kept), dtype));
 }
 
 /* The Box-Muller transform. */

@@ -1,6 +1,7 @@
 /* Reductions. Each formula keeps the reduced axes, and reduce() drops them if asked to. */
 #include <kiln/reductions.h>
 
+#include "ops/named.h"
 #include "ops/scan.h"
 
 #include <math.h>
@@ -80,7 +81,9 @@ static kiln_tensor *spread(const reduction *self, kiln_tensor *x, uint32_t mask)
     kiln_tensor *squares = kiln_reduce(KILN_OP_ADD, kiln_map2(KILN_OP_MUL, centred, centred), mask);
     double freedom = fmax((double)kiln_size_along(shape, mask) - self->correction, 0);
     kiln_tensor *variance = kiln_map_number(KILN_OP_DIV, squares, freedom);
-    return kiln_cast(self->takes_root ? kiln_map1(KILN_OP_SQRT, variance) : variance, mean_type(x));
+    if (!self->takes_root) return kiln_cast(variance, mean_type(x));
+    return kiln_cast(KILN_NAMED(KILN_NAMED_DEVIATION, kiln_map1(KILN_OP_SQRT, variance), variance),
+                     mean_type(x));
 }
 
 kiln_tensor *kiln_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {

@@ -1,5 +1,6 @@
 /* Sharding tensors and reaching their shards. */
 #include "ops/checks.h"
+#include "ops/named.h"
 #include "sharding/shards.h"
 
 kiln_tensor *kiln_to(kiln_tensor *tensor, kiln_device *device) {
@@ -7,16 +8,44 @@ kiln_tensor *kiln_to(kiln_tensor *tensor, kiln_device *device) {
     return kiln_finish(scope, kiln_graph_to(tensor, device));
 }
 
+static kiln_tensor *distribute(kiln_tensor *x, kiln_device *mesh, int axis) {
+    kiln_scope scope = kiln_scope_open();
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_tensor *moved = kiln_shard_evenly(x, mesh, axis);
+    kiln_tape_resume(tape);
+    return kiln_finish(scope, kiln_record_move(moved, x));
+}
+
 kiln_tensor *kiln_shard(kiln_tensor *x, kiln_device *mesh, int axis) {
     if (kiln_check_axis("shard", x, &axis)) return NULL;
-    kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, kiln_shard_evenly(x, mesh, axis));
+    return distribute(x, mesh, axis);
 }
 
 kiln_tensor *kiln_replicate(kiln_tensor *x, kiln_device *mesh) {
     if (kiln_check_tensor("replicate", x)) return NULL;
+    return distribute(x, mesh, KILN_REPLICATED);
+}
+
+kiln_tensor *kiln_part_of(kiln_tensor *x, int member) {
+    if (!x) return NULL;
+    if (!kiln_entry_of(x)) return kiln_copy(x->composite->parts[member]);
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish(scope, kiln_shard_evenly(x, mesh, KILN_REPLICATED));
+    kiln_tensor *part = kiln_distinct(x->composite->parts[member]);
+    return kiln_scope_return(scope, KILN_NAMED_WITH(KILN_NAMED_PART, &(int64_t){member}, part, x));
+}
+
+static kiln_tensor *joined(kiln_device *device, const kiln_shape *shape, const kiln_partition *cut,
+                           kiln_tensor *const *parts) {
+    kiln_tape *tape = kiln_tape_pause();
+    kiln_tensor *whole = cut->axis == KILN_REPLICATED ? kiln_all_reduce(KILN_OP_ADD, device, parts)
+                                                      : kiln_assemble(device, shape, cut, parts, 0);
+    kiln_tape_resume(tape);
+    return kiln_record(
+        (kiln_entry){KILN_NAMED_PARTS, KILN_OP_NOP, whole, parts, (size_t)device->mesh->count});
+}
+
+kiln_tensor *kiln_of_parts(const kiln_tensor *like, kiln_tensor *const *parts) {
+    return joined(like->device, &like->shape, &like->composite->partition, parts);
 }
 
 kiln_tensor *kiln_shard_at(kiln_tensor *x, int position) {
@@ -24,7 +53,7 @@ kiln_tensor *kiln_shard_at(kiln_tensor *x, int position) {
     if (!kiln_mesh_member(x->device, position))
         return KILN_REFUSE(KILN_E_INDEX, "shard %d of a tensor on %.200s is not in this process",
                            position, x->device->name);
-    return kiln_copy(x->composite ? x->composite->parts[position] : x);
+    return x->composite ? kiln_part_of(x, position) : kiln_copy(x);
 }
 
 static kiln_tensor *from_shards(kiln_device *device, const kiln_shape *shape, int axis,
@@ -32,7 +61,7 @@ static kiln_tensor *from_shards(kiln_device *device, const kiln_shape *shape, in
     kiln_mesh alone = {1, {device}};
     const kiln_mesh *mesh = device->mesh ? device->mesh : &alone;
     kiln_partition cut = kiln_even_partition(mesh, shape, axis);
-    kiln_tensor *parts[KILN_MAX_SHARDS];
+    kiln_tensor *parts[KILN_MAX_SHARDS] = {0};
     kiln_dtype dtype = KILN_AUTO;
     KILN_EACH_MEMBER(i, mesh) {
         kiln_shape wanted = kiln_part_shape(shape, &cut, i);
@@ -46,7 +75,7 @@ static kiln_tensor *from_shards(kiln_device *device, const kiln_shape *shape, in
     }
     if (!device->mesh) return parts[0];
     return kiln_agree_on_sharding(mesh, dtype, shape, axis) == KILN_OK
-               ? kiln_assemble(device, shape, &cut, parts, 0)
+               ? joined(device, shape, &cut, parts)
                : NULL;
 }
 

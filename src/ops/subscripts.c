@@ -4,6 +4,7 @@
 #include <kiln/creation.h>
 #include <kiln/reductions.h>
 
+#include "graph/tape.h"
 #include "ops/scan.h"
 #include "ops/views.h"
 
@@ -161,7 +162,10 @@ kiln_tensor *kiln_true_positions(const char *operation, kiln_tensor *mask) {
                            operation, KILN_SHAPE_CHARS(mask));
     kiln_tensor *flat = kiln_flattened(mask), *ones = kiln_cast(flat, KILN_I32);
     int32_t count;
-    if (kiln_read(kiln_reduce(KILN_OP_ADD, ones, 1), &count, sizeof count)) return NULL;
+    kiln_tape *tape = kiln_tape_pause(); /* a count has no gradient to lose */
+    kiln_status status = kiln_read(kiln_reduce(KILN_OP_ADD, ones, 1), &count, sizeof count);
+    kiln_tape_resume(tape);
+    if (status != KILN_OK) return NULL;
     kiln_tensor *places = kiln_map_int(KILN_OP_SUB, kiln_running(KILN_OP_ADD, ones, 0), 1);
     kiln_device *device = kiln_tensor_device(mask);
     return kiln_scatter_vector(

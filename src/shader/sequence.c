@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "execute/memory.h"
+#include "graph/tape.h"
 #include "runtime/program.h"
 
 #include <pthread.h>
@@ -106,7 +107,7 @@ kiln_status kiln_sequence_dispatch(kiln_sequence *sequence, kiln_shader *shader,
     return status;
 }
 
-/* Inside kiln_jit each dispatch joins the capture. */
+/* Inside kiln_jit or kiln_grad each dispatch joins the trace. */
 static kiln_status capture(const recording *self) {
     for (const kiln_step *step = self->program->steps;
          step < self->program->steps + self->program->step_count; step++) {
@@ -141,7 +142,7 @@ static kiln_status acquire_buffers(recording *self) {
 static kiln_status run(recording *self) {
     if (!self->program) return KILN_OK;
     self->has_run = true;
-    if (kiln_capturing()) return capture(self);
+    if (kiln_capturing() || kiln_tape_current()) return capture(self);
     if (!self->replay) {
         KILN_TRY(kiln_program_finish(self->program));
         if (!(self->replay = kiln_replay_create(self->program))) return KILN_E_NOMEM;
