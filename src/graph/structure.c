@@ -88,6 +88,32 @@ kiln_tensor *kiln_below_view(kiln_tensor *x, kiln_view *view) {
     return source ? kiln_tensor_wrap(source) : x;
 }
 
+static bool is_uniform(const kiln_node *node, int depth) {
+    uint32_t axes = kiln_axis_range(0, node->operation.rank);
+    return (repeats_of(node, depth) & axes) == axes;
+}
+
+/* Narrower integers could wrap around to a value that they have had. */
+static bool counts_up(const kiln_node *node, int depth) {
+    kiln_dtype dtype = node->operation.dtype;
+    if (depth >= DEEPEST || (dtype != KILN_I32 && dtype != KILN_I64)) return false;
+    if (is_lazy(node, KILN_NODE_RESHAPE) || is_lazy_op(node, KILN_OP_CAST))
+        return counts_up(node->sources[0], depth + 1);
+    for (int side = 0; side < 2 && is_lazy_op(node, KILN_OP_ADD); side++)
+        if (is_uniform(node->sources[side], 0)) return counts_up(node->sources[!side], depth + 1);
+    return is_lazy(node, KILN_NODE_IOTA);
+}
+
+bool kiln_counts_up(kiln_tensor *x) {
+    kiln_node *node = x->composite ? NULL : kiln_tensor_node(x);
+    if (!node) return false;
+    kiln_graph_lock();
+    bool counts = counts_up(node, 0);
+    kiln_node_release_locked(node);
+    kiln_graph_unlock();
+    return counts;
+}
+
 static kiln_interval interval_of_type(kiln_dtype dtype) {
     return (kiln_interval){(int64_t)kiln_bits_lowest(dtype),
                            dtype == KILN_U64 ? INT64_MAX : (int64_t)kiln_bits_highest(dtype)};

@@ -17,6 +17,9 @@ int kiln_axis_before_reshape(const kiln_shape *to, int axis, const kiln_shape *f
 /* The tensor that `x` is a lazy view of, and that view; or else `x` itself. */
 kiln_tensor *kiln_below_view(kiln_tensor *x, kiln_view *view);
 
+/* Whether the integers are known to count up by one, as `start + arange(n)` does. */
+bool kiln_counts_up(kiln_tensor *x);
+
 /* For a check that the integers `x` are within `*allowed`. Gives the tensor to check instead, and
  * changes the interval to suit: `position + 1` is checked as `position`. Sets `*is_needed` to false
  * where the check cannot fail, as after a clip. */

@@ -69,7 +69,8 @@ static void store_scattered(kiln_translation *self, int item, const kiln_coordin
         expression->scatter.position = own->at[0];
         expression->scatter.key = key;
     }
-    /* Writes that take turns leave no loop for a reduction. */
+    /* Writes that take turns are one store, and leave no loop for a reduction. */
+    if (key && self->unrolled_item >= 0) kiln_stop_at(self, item);
     if (key && self->first_reduction >= 0) kiln_stop_at(self, self->first_reduction);
     store.value = kiln_value_at(self, kiln_item_source(self->dag, item, 1), own, 0);
     if (expression->reduced & kiln_variable_parts(self->indices, self->root_variable) &&

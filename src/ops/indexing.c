@@ -3,6 +3,7 @@
 
 #include "execute/settle.h"
 #include "graph/quantized.h"
+#include "graph/structure.h"
 #include "ops/subscripts.h"
 
 /* `head`, and then the axes of the selection that no tensor indexes. The rank may be too great. */
@@ -109,6 +110,15 @@ static void add_indices(kiln_scatter *scatter, kiln_tensor **indices, const kiln
     scatter->index_count += index->axis_count;
 }
 
+/* A run of indices that is no longer than its axis repeats none, even if it starts below 0. */
+static bool names_each_once(const kiln_selection *selection, const kiln_index_tensor *index,
+                            int64_t writes) {
+    if (kiln_tensor_dtype(index->tensor) == KILN_BOOL) return selection->index_count == 1;
+    return kiln_tensor_size(index->tensor) == writes &&
+           writes <= kiln_shape_of(selection->x)->dims[index->axis] &&
+           kiln_counts_up(index->tensor);
+}
+
 static kiln_tensor *scattered(const kiln_selection *selection, kiln_op op, kiln_tensor *value) {
     kiln_tensor *given[KILN_MAX_RANK], *indices[KILN_MAX_RANK];
     kiln_shape rows;
@@ -126,7 +136,7 @@ static kiln_tensor *scattered(const kiln_selection *selection, kiln_op op, kiln_
         const kiln_index_tensor *index = &selection->indices[i];
         add_indices(&scatter, indices, kiln_shape_of(selection->x), index,
                     kiln_flattened(given[i]));
-        if (kiln_tensor_dtype(index->tensor) == KILN_BOOL && selection->index_count == 1)
+        if (names_each_once(selection, index, kiln_shape_size(&rows)))
             scatter.order = KILN_SCATTER_UNIQUE;
     }
     kiln_tensor *values =

@@ -150,3 +150,38 @@ def test_a_computed_index_out_of_range_writes_nothing(device, count):
             write(kiln.Tensor(index, device=device))
     assert x.tolist() == [1, 0, 1, 0, 1, 0, 0, 0, 0, 0]
     assert steps.item() == 1
+
+
+@pytest.mark.parametrize("method", ["set", "add"])
+def test_a_rotation_is_written_whole(device, method):
+    """Elsewhere each half of a head is a store of its own, but writes that take turns are one."""
+    x, positions = RANDOM.standard_normal((2, 3, 8), np.float32), np.array([5, 1, 5])
+    cos, sin = np.cos(x[0, :, :4]), np.sin(x[0, :, :4])
+
+    def rotated(xp, x, cos, sin):
+        a, b = x[..., :4], x[..., 4:]
+        return xp.concat([a * cos - b * sin, b * cos + a * sin], axis=-1)
+
+    given, at = kiln.Tensor(x, device=device), kiln.Tensor(positions, device=device)
+    values = rotated(kiln, given, kiln.cos(given[0, :, :4]), kiln.sin(given[0, :, :4]))
+    found = getattr(kiln.zeros((2, 7, 8), device=device).at[:, at], method)(values)
+    key, zeros = (slice(None), positions), np.zeros((2, 7, 8), np.float32)
+    expected = numpy_at(zeros, key, method, rotated(np, x, cos, sin))
+    np.testing.assert_allclose(found.numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("start", "count"), [(3, 40), (-20, 50), (-50, 100)])
+def test_a_run_of_indices(device, start, count):
+    """It needs no sort, unless it is long enough to reach an element from both ends."""
+    x, values = draw((50, 3), np.float32), draw((count, 3), np.float32)
+    given = [kiln.Tensor(array, device=device) for array in (x, values, np.array(start))]
+    kiln.reset_counters()
+    found = kiln.jit(
+        lambda x, v, at: x.at[kiln.clip(at, start, start) + kiln.arange(count, device=device)].add(
+            v
+        )
+    )(*given)
+    np.testing.assert_array_equal(
+        found.numpy(), numpy_at(x, start + np.arange(count), "add", values)
+    )
+    assert count > 50 or kiln.counters().kernels == 1
