@@ -20,6 +20,9 @@ KILN_API kiln_tensor *kiln_scalar_uint(uint64_t value);
 KILN_API kiln_tensor *kiln_scalar_bool(bool value);
 
 KILN_API kiln_tensor *kiln_zeros(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
+/* A tensor to be filled bit by bit, such as a key-value cache. An element may hold anything until
+ * it is written. On a CPU, only the pages that are written take memory. */
+KILN_API kiln_tensor *kiln_unwritten(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 KILN_API kiln_tensor *kiln_ones(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 KILN_API kiln_tensor *kiln_full(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                                 double value);

@@ -62,6 +62,10 @@ typedef struct kiln_limits {
 /* It lasts as long as the process. Passes NULL on. */
 KILN_API const kiln_limits *kiln_device_limits(const kiln_device *device);
 
+/* The bytes of its memory, used or not. A CPU has the host's, or its container's if that is less. A
+ * mesh has 0. */
+KILN_API uint64_t kiln_device_memory(const kiln_device *device);
+
 /* On OpenCL and Vulkan, gives work groups of this shape to the kernels that Kiln generates from now
  * on. 0, 0, 0 lets Kiln choose again. KILN_E_LIMIT if it is more than the device allows. */
 KILN_API kiln_status kiln_set_local_size(kiln_device *device, int x, int y, int z);

@@ -77,6 +77,10 @@ KILN_API kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor
  * to the other axes of x, or is [batch, tokens] beside an x of [batch, heads, tokens, width]. */
 KILN_API kiln_tensor *kiln_rotary(kiln_tensor *x, kiln_tensor *positions, double base,
                                   bool interleaved);
+/* The same by angles of your own, as for a scaled embedding. Their cosines and sines broadcast to
+ * [..., width / 2]. */
+KILN_API kiln_tensor *kiln_rotary_with(kiln_tensor *x, kiln_tensor *cos, kiln_tensor *sin,
+                                       bool interleaved);
 
 /* How a window moves along each spatial axis: height then width, or the one length first.
  * A stride, dilation or group count of 0 means the default, so {0} is a plain convolution.

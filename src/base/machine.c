@@ -47,28 +47,60 @@ static int64_t group_quota(const char *folder) {
     return quota > 0 && period > 0 ? kiln_divide_up(quota, period) : KILN_MAX_THREADS;
 }
 
-static int64_t inherited_quota(const char *root, const char *controllers, char *group) {
-    int64_t least = KILN_MAX_THREADS;
+static int64_t group_memory(const char *folder) {
+    int64_t bytes = read_number(folder, "memory.max");
+    if (bytes <= 0) bytes = read_number(folder, "memory.limit_in_bytes");
+    return bytes > 0 ? bytes : INT64_MAX;
+}
+
+typedef int64_t (*limit_reader)(const char *folder);
+
+static int64_t inherited_limit(const char *root, const char *controllers, char *group,
+                               limit_reader read_limit) {
+    int64_t least = INT64_MAX;
     for (;;) {
         char folder[PATH_MAX];
         if (snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, group) < PATH_MAX)
-            least = kiln_least(least, group_quota(folder));
+            least = kiln_least(least, read_limit(folder));
         char *last = strrchr(group, '/');
         if (!last) return least;
         *last = '\0';
     }
 }
 
-int kiln_cpu_quota(const char *groups, const char *root) {
-    int64_t least = KILN_MAX_THREADS;
+static int64_t tightest_limit(const char *groups, const char *root, const char *controller,
+                              limit_reader read_limit) {
+    int64_t least = INT64_MAX;
     for (const char *line = groups; *line; line += strcspn(line, "\n"), line += *line != '\0') {
         char controllers[64] = "", group[1024];
         if (sscanf(line, "%*d::%1023[^\n]", group) == 1 ||
             (sscanf(line, "%*d:%63[^:]:%1023[^\n]", controllers, group) == 2 &&
-             strstr(controllers, "cpu")))
-            least = kiln_least(least, inherited_quota(root, controllers, group));
+             strstr(controllers, controller)))
+            least = kiln_least(least, inherited_limit(root, controllers, group, read_limit));
     }
-    return (int)least;
+    return least;
+}
+
+int kiln_cpu_quota(const char *groups, const char *root) {
+    return (int)kiln_least(tightest_limit(groups, root, "cpu", group_quota), KILN_MAX_THREADS);
+}
+
+int64_t kiln_memory_limit(const char *groups, const char *root) {
+    return tightest_limit(groups, root, "memory", group_memory);
+}
+
+static int64_t own_limit(const char *controller, limit_reader read_limit) {
+    kiln_text groups = {0};
+    (void)kiln_file_read(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &groups);
+    int64_t limit =
+        tightest_limit(kiln_text_chars(&groups), "/sys/fs/cgroup", controller, read_limit);
+    kiln_text_free(&groups);
+    return limit;
+}
+
+uint64_t kiln_machine_memory(void) {
+    return (uint64_t)kiln_least((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                                own_limit("memory", group_memory));
 }
 
 static int thread_count;
@@ -77,10 +109,7 @@ static void count_threads(void) {
     cpu_set_t set;
     int64_t allowed = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
                                                                   : sysconf(_SC_NPROCESSORS_ONLN);
-    kiln_text groups = {0};
-    (void)kiln_file_read(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &groups);
-    allowed = kiln_clamp(allowed, 1, kiln_cpu_quota(kiln_text_chars(&groups), "/sys/fs/cgroup"));
-    kiln_text_free(&groups);
+    allowed = kiln_clamp(allowed, 1, kiln_least(own_limit("cpu", group_quota), KILN_MAX_THREADS));
     thread_count = kiln_setting_integer("KILN_THREADS", 1, KILN_MAX_THREADS, (int)allowed);
 }
 

@@ -12,6 +12,10 @@ int kiln_thread_count(void);
 /* The tightest quota on a control group or its ancestors, in whole CPUs, or KILN_MAX_THREADS.
  * `groups` is the text of /proc/self/cgroup, and `root` is where the hierarchies are mounted. */
 int kiln_cpu_quota(const char *groups, const char *root);
+/* The same for bytes of memory, or INT64_MAX. */
+int64_t kiln_memory_limit(const char *groups, const char *root);
+/* The host's bytes of memory, or its control groups' limit if that is less. */
+uint64_t kiln_machine_memory(void);
 
 kiln_isa kiln_machine_isa(void);
 bool kiln_machine_has_dot_products(void);

@@ -49,7 +49,7 @@ typedef struct kiln_target {
     int max_local_size[3];
     int64_t max_groups[3];
     int max_buffers; /* of one kernel */
-    uint64_t max_buffer_bytes;
+    uint64_t max_buffer_bytes, memory_bytes;
 
     bool is_user_source; /* a user's source, so the compiler keeps its default options */
 

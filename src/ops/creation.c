@@ -21,6 +21,18 @@ static bool has_stray_bools(const unsigned char *bytes, size_t count) {
     return seen > 1;
 }
 
+kiln_tensor *kiln_unwritten(kiln_device *device, kiln_dtype dtype, kiln_shape shape) {
+    if (kiln_check_new_tensor("unwritten", device, &dtype, KILN_F32, &shape)) return NULL;
+    size_t bytes = (size_t)kiln_shape_size(&shape) * kiln_dtype_size(dtype);
+    if (bytes == 0 || device->mesh || dtype == KILN_BOOL) return kiln_zeros(device, dtype, shape);
+    kiln_buffer *buffer = kiln_buffer_create_sparse(device, bytes);
+    if (!buffer) return NULL;
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *tensor = kiln_graph_buffer(buffer, dtype, &shape);
+    kiln_buffer_release(buffer);
+    return kiln_finish(scope, tensor);
+}
+
 kiln_tensor *kiln_from_data(kiln_device *device, kiln_dtype dtype, kiln_shape shape,
                             const void *data, size_t bytes) {
     if (kiln_check_new_tensor("from_data", device, &dtype, KILN_F32, &shape)) return NULL;

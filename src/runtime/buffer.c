@@ -8,6 +8,8 @@
 #include "runtime/timeline.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes) {
     kiln_buffer *buffer = kiln_pool_take(device->pool, bytes);
@@ -17,6 +19,15 @@ kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes) {
     atomic_init(&buffer->references, 1);
     atomic_init(&buffer->shared, false);
     kiln_count(KILN_COUNTER_BYTES_ALLOCATED, bytes);
+    return buffer;
+}
+
+/* A huge page would take 2 MB at its first write. Small blocks do not start at a page. */
+kiln_buffer *kiln_buffer_create_sparse(kiln_device *device, size_t bytes) {
+    kiln_buffer *buffer = kiln_buffer_create(device, bytes);
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    if (buffer && device->driver->host_memory && buffer->address % page == 0)
+        madvise((void *)buffer->address, bytes - bytes % page, MADV_NOHUGEPAGE);
     return buffer;
 }
 

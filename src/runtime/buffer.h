@@ -21,6 +21,8 @@ typedef struct kiln_buffer {
 
 /* Uninitialised, with one reference. 0 bytes is allowed. */
 kiln_buffer *kiln_buffer_create(kiln_device *device, size_t bytes);
+/* The same, for memory of which much may never be written. */
+kiln_buffer *kiln_buffer_create_sparse(kiln_device *device, size_t bytes);
 /* Wraps another owner's memory. The callback runs once the buffer is released and the device is
  * done with it. It does not run if this fails. */
 kiln_buffer *kiln_buffer_borrow(kiln_device *device, uint64_t address, size_t bytes,

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/settings.h"
 #include "drivers/cpu/cpu.h"
@@ -259,6 +260,11 @@ const char *kiln_device_description(const kiln_device *device) {
 
 const kiln_limits *kiln_device_limits(const kiln_device *device) {
     return device ? &device->limits : NULL;
+}
+
+uint64_t kiln_device_memory(const kiln_device *device) {
+    if (!device || device->mesh) return 0;
+    return device->driver->host_memory ? kiln_machine_memory() : device->target.memory_bytes;
 }
 
 kiln_status kiln_synchronize(kiln_device *device) {

@@ -26,3 +26,11 @@ KILN_TEST(the_first_version_has_a_folder_for_each_controller) {
     put("cpu,cpuacct", "cpu.cfs_period_us", "100000\n");
     KILN_CHECK_EQ(kiln_cpu_quota("5:memory:/a\n4:cpu,cpuacct:/a\n", kiln_test_path(".").chars), 3);
 }
+
+KILN_TEST(memory_is_limited_likewise) {
+    put("box", "memory.max", "1073741824\n");
+    put("box/job", "memory.max", "max\n");
+    put("memory", "memory.limit_in_bytes", "4096\n");
+    KILN_CHECK_EQ(kiln_memory_limit("0::/box/job\n", kiln_test_path(".").chars), 1 << 30);
+    KILN_CHECK_EQ(kiln_memory_limit("5:memory:/a\n", kiln_test_path(".").chars), 4096);
+}

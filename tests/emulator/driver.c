@@ -72,6 +72,11 @@ int cuDeviceGetName(char *name, int size, int device) {
     return snprintf(name, (size_t)size, "emulated GPU") < 0;
 }
 
+int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+    *bytes = DEVICE_BYTES;
+    return 0;
+}
+
 int cuGetErrorString(int result, const char **text) {
     *text = result == LAUNCH_FAILED           ? fault
             : result == KILN_CU_OUT_OF_MEMORY ? "out of memory"

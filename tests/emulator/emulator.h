@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 enum { MAX_THREADS = 1024, WARP = 32, WARP_GROUP = 128, SHARED_BYTES = 232448 };
+#define DEVICE_BYTES ((size_t)4 << 30)
 
 /* threads.c */
 

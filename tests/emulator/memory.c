@@ -8,7 +8,6 @@
 #include <string.h>
 
 enum { GAP = 256, MOST_POISON = 1 << 24, UNIT = 4, UNITS = SHARED_BYTES / UNIT };
-static const size_t DEVICE_BYTES = (size_t)4 << 30;
 
 typedef struct span {
     uintptr_t start;

@@ -55,6 +55,9 @@ static kiln_status read_target(int device, kiln_target *target) {
                             .max_threads = attribute(device, KILN_CU_MAX_THREADS),
                             .shared_bytes = (size_t)kiln_most(
                                 attribute(device, KILN_CU_SHARED_BYTES), DEFAULT_SHARED_BYTES)};
+    size_t memory = 0;
+    KILN_TRY(kiln_cuda_check(kiln_cuda.cuDeviceTotalMem_v2(&memory, device), "measure the memory"));
+    target->memory_bytes = memory;
     KILN_TRY(kiln_nvrtc_fit_target(target));
     /* Code for sm_90a runs on sm_90 alone, even as PTX. */
     bool is_hopper = target->architecture == 90 && !target->uses_ptx;

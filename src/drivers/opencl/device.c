@@ -139,6 +139,7 @@ static kiln_target read_target(cl_device_id device) {
         .max_buffers = (int)kiln_least(
             (int64_t)integer_property(device, CL_DEVICE_MAX_PARAMETER_SIZE) / 16, KILN_MAX_PARAMS),
         .max_buffer_bytes = integer_property(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        .memory_bytes = integer_property(device, CL_DEVICE_GLOBAL_MEM_SIZE),
         .is_discrete = rank_of(device) == 0,
         .is_cpu = rank_of(device) == 2,
         .driver_version = version.low};

@@ -259,6 +259,10 @@ kiln_status kiln_vk_open(int index, kiln_queue **handle, kiln_target *target,
                              .generation = generation,
                              .lock = PTHREAD_MUTEX_INITIALIZER};
     kiln_vk.vkGetPhysicalDeviceMemoryProperties(s.physical, &queue->memory);
+    for (const VkMemoryHeap *heap = queue->memory.memoryHeaps;
+         heap < queue->memory.memoryHeaps + queue->memory.memoryHeapCount; heap++)
+        if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT && heap->size > target->memory_bytes)
+            target->memory_bytes = heap->size;
     status = create_device(&s, queue);
     if (status == KILN_OK)
         *handle = (kiln_queue *)queue;
