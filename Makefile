@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 600
-FUZZERS ?= language npy safetensors gguf graph onnx einsum grid ir
+FUZZERS ?= language npy safetensors gguf graph onnx tokenizer llm einsum grid ir
 SAMPLE ?= 6
 
 help_text := \
@@ -137,6 +137,8 @@ bench: packages-build packages-test packages-bench $(VENV)/test.txt $(nvrtc_for_
 	$(call configure,$(BUILD),$(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
 	$(pip_install) tinygrad
+	CMAKE_ARGS="$(if $(shell command -v nvidia-smi),$(if $(shell command -v nvcc),-DGGML_CUDA=ON))" \
+	    $(pip_install) llama-cpp-python || echo 'Going on without llama.cpp, which builds from source.'
 	$(pip_install) kp || echo 'Going on without Kompute, which builds from source and needs the network.'
 	$(use_build) $(venv_python) -m bench --tune 3 --json $(BUILD)/bench.json $(BENCH_FLAGS)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bench.session import Session
 
 PORTABLE = ("opencl", "vulkan")  # these have a suite of their own
-PEERS = "torch|nvidia-cudnn.*|nvidia-cublas.*|triton|onnxruntime|numpy|tinygrad|kp"
+PEERS = "torch|nvidia-cudnn.*|nvidia-cublas.*|triton|onnxruntime|numpy|tinygrad|kp|llama.cpp.python"
 EXAMPLES = """examples:
   python -m bench layers --device cuda --json before.json
   python -m bench layers --device cuda --alone --against before.json -k 'convolutions.*NHWC'
@@ -69,7 +69,10 @@ def _tables(session: "Session") -> list["Table"]:
     """Those of the chosen suites, with only the chosen cases."""
     tables, matches = [], session.options.pattern.search
     for name in session.options.suites:
-        if (name == "portable") == session.device.startswith(PORTABLE):
+        if (name == "portable") == session.device.startswith(PORTABLE) or (
+            name,
+            session.device,
+        ) == ("llm", "vulkan"):
             tables += importlib.import_module(f"bench.suites.{name}").tables(session)
     for table in tables:
         table.title += f", on {session.device}"

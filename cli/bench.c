@@ -1,5 +1,6 @@
 /* kiln bench: the time of matmuls, graph files and models, and of each kernel in them, beside the
  * most that the device can do. */
+#include "llm.h"
 #include "progress.h"
 #include "timing.h"
 
@@ -14,7 +15,13 @@ static const cli_option options[] = {
     {"dtype", 0, "TYPE", "f16, bf16, f32 or f64 (default f32, or as a graph declares)"},
     CLI_OPTION_PRECISION,
     CLI_OPTION_AXIS,
-    {"seconds", 0, "X", "spent timing each case (default 0.3)"},
+    {"seconds", 0, "X", "spent timing each case (default 0.3; a language model 1)"},
+    /* The rest are for language models. */
+    {"prompt-tokens", 0, "N", "of a language model: the length of the prompt (default 512)"},
+    {"tokens", 0, "N", "the tokens to generate after it (default 128)"},
+    {"depth", 0, "N", "the tokens that are in the cache before it (default 0)"},
+    {"kernels", 0, NULL, "also time each kernel of the prompt and of one step"},
+    CLI_OPTIONS_OF_LLM,
     {0},
 };
 
@@ -251,6 +258,17 @@ static bool bench_operand(bench *state, const char *operand) {
 }
 
 static cli_outcome run(cli_call *call) {
+    bool is_llm = false, is_for_llm = false;
+    for (int i = 0; i < call->operand_count; i++)
+        is_llm |= !is_matmul(call->operands[i]) && cli_is_llm(call->operands[i]);
+    for (const cli_option *option = options; option->name; option++) {
+        is_for_llm |= strcmp(option->name, "prompt-tokens") == 0;
+        if (cli_value(call, option->name) && is_for_llm != is_llm &&
+            strcmp(option->name, "seconds") != 0)
+            return cli_misuse("--%s %s to a language model", option->name,
+                              is_llm ? "does not apply" : "applies only");
+    }
+    if (is_llm) return cli_bench_llm(call);
     bench state = {.call = call, .dtype = KILN_AUTO, .seconds = 0.3};
     cli_outcome outcome = plan(&state);
     cli_json_open(call->json, "cases", '[');
@@ -266,14 +284,15 @@ static cli_outcome run(cli_call *call) {
 
 const cli_command cli_bench = {
     .name = "bench",
-    .operands = "matmul | GRAPH.json... | MODEL.onnx...",
+    .operands = "matmul | GRAPH.json... | MODEL.onnx... | MODEL.gguf | FOLDER",
     .summary = "Time matmuls, graphs or models, kernel by kernel, against the device's roofline",
     .details =
         "Inputs are random, and a few outputs are checked against the interpreter. A case's\n"
         "time is the median of warm replays. Data that fits a cache can pass 100%.\n\n"
         "  kiln bench matmul --size 512,4096,1023x1021x1025 --dtype f16\n"
         "  kiln bench workloads/*.json --tune\n"
-        "  kiln bench model.onnx --axis batch=16 --dtype f16",
+        "  kiln bench model.onnx --axis batch=16 --dtype f16\n"
+        "  kiln bench model.gguf --prompt-tokens 512 --tokens 128 --depth 8192",
     .options = options,
     .least_operands = 1,
     .most_operands = INT_MAX,

@@ -202,6 +202,7 @@ kiln_file_format cli_format_of(const char *path) {
     kiln_file_format format = kiln_file_format_of(path);
     return format != KILN_FORMAT_UNKNOWN          ? format
            : cli_has_suffix(path, ".onnx")        ? KILN_FORMAT_ONNX
+           : cli_has_suffix(path, ".gguf")        ? KILN_FORMAT_GGUF
            : cli_has_suffix(path, ".json")        ? KILN_FORMAT_JSON
            : cli_has_suffix(path, ".npy")         ? KILN_FORMAT_NPY
            : cli_has_suffix(path, ".safetensors") ? KILN_FORMAT_SAFETENSORS

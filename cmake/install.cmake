@@ -16,8 +16,10 @@ install(FILES cmake/kilnConfig.cmake ${PROJECT_BINARY_DIR}/kilnConfigVersion.cma
 file(RELATIVE_PATH headers_from_libraries
   ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 set(private_libraries "-pthread -ldl -lm")
-if(JANSSON_LIBRARY IN_LIST kiln_system_libraries)
-  string(PREPEND private_libraries "-ljansson ")
-endif()
+foreach(library IN LISTS kiln_system_libraries)
+  if(library MATCHES "/lib([^/.]+)[^/]*$")
+    string(PREPEND private_libraries "-l${CMAKE_MATCH_1} ")
+  endif()
+endforeach()
 configure_file(cmake/kiln.pc.in kiln.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/kiln.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -34,9 +34,10 @@ LAYERS = {
     "export": ["kernel"],
     "io": ["base"],
     "onnx": ["io"],
+    "llm": ["io"],
 }
 # These also call the public API, whichever layer defines it.
-CLIENTS = {"io", "onnx"}
+CLIENTS = {"io", "onnx", "llm"}
 # These see the public headers and their own files alone.
 USERS = ["include", "cli", "python", "examples", "bench"]
 

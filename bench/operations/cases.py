@@ -206,6 +206,7 @@ NOT_MEASURED = """
     asarray array empty empty_like from_dlpack promote_types realize seed jit
     counters reset_counters elapsed profile peak_bandwidth peak_flops device devices synchronize
     load load_graph load_metadata load_onnx load_sharded onnx_operators save export export_kernel
+    load_llm load_tokenizer
     shard from_shards distributed tuning
 """.split()
 """Functions and modules that compute nothing, or that other suites measure."""

@@ -19,6 +19,7 @@
 #include <kiln/jit.h>
 #include <kiln/kernel.h>
 #include <kiln/linalg.h>
+#include <kiln/llm.h>
 #include <kiln/model.h>
 #include <kiln/nn.h>
 #include <kiln/optim.h>

@@ -189,6 +189,9 @@ static bool to_texts(kiln_py_call *call, PyObject *tuple, kiln_py_value *value) 
 
 static const char *capsule_name(char letter) {
     if (letter == 'H') return "kiln.shader";
+    if (letter == 'L') return "kiln.llm";
+    if (letter == 'N') return "kiln.generation";
+    if (letter == 'Z') return "kiln.tokenizer";
     if (letter == 'M') return "kiln.model";
     if (letter == 'P') return "kiln.pullback";
     if (letter == 'Q') return "kiln.sequence";
@@ -237,7 +240,10 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'p': return to_precision(call, object, &value->precision);
     case 'w': return to_window(call, object, &value->window);
     case 'G':
+    case 'L':
     case 'M':
+    case 'N':
+    case 'Z':
     case 'H':
     case 'P':
     case 'Q':

@@ -144,6 +144,7 @@ from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, load
 from kiln._grad import autocast, checkpoint, custom_vjp, grad, value_and_grad, vjp
 from kiln._jit import jit
 from kiln._kernel import Kernel, KernelParameter, Tunables
+from kiln._llm import Generation, LanguageModel, Tokenizer, load_llm, load_tokenizer
 from kiln._math import (
     allclose,
     array_equal,
@@ -303,6 +304,7 @@ __all__ = [
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
     "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
+    "Generation", "LanguageModel", "Tokenizer", "load_llm", "load_tokenizer",
     "SourceError", "Tensor", "distributed", "export", "export_kernel", "Model", "ModelPort",
     "load_onnx", "onnx_operators",
     "from_shards", "load_sharded", "shard",

@@ -99,6 +99,18 @@ kiln_status kiln_input_refuse_pipe(bool is_gguf) {
                      is_gguf ? "GGUF" : "safetensors");
 }
 
+kiln_status kiln_io_refuse_file(const char *path, const char *expected) {
+    unsigned char start[64];
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return kiln_fail(KILN_E_FORMAT, "not %s: it is a pipe or a device", expected);
+    kiln_input_file file;
+    KILN_TRY(kiln_input_open(&file, path));
+    int64_t count = kiln_input_read(&file, start, sizeof start);
+    kiln_input_close(&file);
+    return count < 0 ? KILN_E_IO : kiln_input_refuse(expected, start, (size_t)count);
+}
+
 bool kiln_io_has_suffix(const char *path, const char *suffix) {
     size_t length = strlen(path), needed = strlen(suffix);
     return length >= needed && strcasecmp(path + length - needed, suffix) == 0;

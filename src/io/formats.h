@@ -19,5 +19,7 @@ kiln_status kiln_input_refuse_pipe(bool is_gguf);
 
 /* `start` is the beginning of a file. */
 bool kiln_gguf_recognize(const unsigned char *start, size_t count);
+/* The same for a path, unless it cannot be read. */
+kiln_status kiln_io_refuse_file(const char *path, const char *expected);
 
 #endif

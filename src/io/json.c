@@ -4,8 +4,12 @@
 #if KILN_HAVE_JANSSON
 
 json_t *kiln_json_parse_object(const char *text, size_t length) {
+    return kiln_json_parse_object_with(text, length, 0);
+}
+
+json_t *kiln_json_parse_object_with(const char *text, size_t length, size_t flags) {
     json_error_t error;
-    json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    json_t *root = json_loadb(text, length, JSON_REJECT_DUPLICATES | flags, &error);
     if (json_is_object(root)) return root;
     if (root)
         kiln_fail(KILN_E_FORMAT, "the JSON is a list, where an object is expected");

@@ -9,6 +9,8 @@
 
 /* A JSON object without repeated keys, for json_decref(). */
 json_t *kiln_json_parse_object(const char *text, size_t length);
+/* The same, with more of Jansson's decoding flags. */
+json_t *kiln_json_parse_object_with(const char *text, size_t length, size_t flags);
 
 /* Reads a whole number, be it written 3 or 3.0. */
 bool kiln_json_integer(const json_t *value, int64_t *integer);

@@ -9,7 +9,7 @@ import pytest
 
 import kiln
 
-COMPUTING = ["einsum", "run", "sweep", "bench"]
+COMPUTING = ["einsum", "run", "sweep", "bench", "generate"]
 
 
 @pytest.mark.parametrize("command", ["devices", "compile", *COMPUTING])

@@ -15,6 +15,7 @@ enum { MOST_TENSORS = 8, MOST_ELEMENTS = 1 << 12 };
 /* The same bytes as a file, and as a string. */
 typedef struct sample {
     const char *path, *text;
+    size_t size;
 } sample;
 
 static double deadline;
@@ -77,6 +78,37 @@ void read_onnx(sample input) {
     kiln_model_free(model);
 }
 
+/* What encodes must decode. The file's own bytes serve as a text too, from where they are UTF-8. */
+static void use_tokenizer(const kiln_tokenizer *tokenizer, sample input) {
+    static const char usual[] = " It's 12 ab<t>  \n\xe7\xaa\x91 e\xcc\xa3\xcc\x81\xe2\x96\x81<s> ";
+    const char *texts[] = {usual, input.text, input.text + input.size - input.size / 16};
+    for (size_t i = 0, count; tokenizer && i < 2 * sizeof texts / sizeof *texts; i++) {
+        const kiln_message messages[] = {{"assistant", usual}, {"user", texts[i / 2]}};
+        int32_t *ids = i % 2 ? kiln_tokenizer_encode_chat(tokenizer, messages, 2, &count)
+                             : kiln_tokenizer_encode(tokenizer, texts[i / 2], strlen(texts[i / 2]),
+                                                     true, &count);
+        char *text = ids ? kiln_tokenizer_decode(tokenizer, ids, count, NULL) : NULL;
+        if (ids && !text) abort();
+        free(text);
+        free(ids);
+    }
+}
+
+void read_tokenizer(sample input) {
+    kiln_tokenizer *tokenizer = kiln_tokenizer_load(input.path);
+    use_tokenizer(tokenizer, input);
+    kiln_tokenizer_free(tokenizer);
+}
+
+void read_llm(sample input) {
+    kiln_llm *llm = kiln_llm_load(device(), input.path, &(kiln_llm_options){.context = 4});
+    kiln_generation *generation = kiln_llm_generate(llm, (int32_t[]){0, 0}, 2, NULL);
+    kiln_token token = {0};
+    while (!token.stop && kiln_generation_next(generation, &token) == KILN_OK) continue;
+    kiln_generation_free(generation);
+    kiln_llm_free(llm);
+}
+
 /* Each operand has as many axes as the equation gives it letters, or one more for an ellipsis. */
 void read_einsum(sample input) {
     kiln_tensor *operands[MOST_TENSORS];
@@ -128,7 +160,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     kiln_set_interrupt_check(is_overdue);
     kiln_fail(KILN_OK, "%s", "");
     kiln_scope scope = kiln_scope_open();
-    FUZZ_READER((sample){path, text});
+    FUZZ_READER((sample){path, text, size});
     kiln_scope_close(scope);
     free(text);
     close(file);

@@ -1,6 +1,7 @@
 """Writes the first samples of each fuzzer into FOLDER/NAME: python seeds.py FOLDER"""
 
 import io
+import json
 import sys
 import tempfile
 import warnings
@@ -10,6 +11,7 @@ import gguf
 import numpy as np
 import safetensors.numpy
 from onnx.backend.test.loader import load_model_tests
+from sentencepiece import sentencepiece_model_pb2
 
 import kiln
 
@@ -23,6 +25,14 @@ def npy(array):
     return file.getvalue()
 
 
+def finished(writer, file):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return file.read()
+
+
 def gguf_file(format):
     with tempfile.NamedTemporaryFile() as file:
         writer = gguf.GGUFWriter(file.name, "seed")
@@ -34,14 +44,68 @@ def gguf_file(format):
         blocks = np.ones((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
         writer.add_tensor("weights", blocks, raw_dtype=kind)
         writer.add_tensor("bias", ARRAYS[0])
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        return file.read()
+        return finished(writer, file)
+
+
+PIECES = ["<unk>", "<s>", "</s>", "<t>", "<0x0A>", "▁", "a", "b", "ab", "▁ab", "Ġ", "Ġa", "e"]
+KINDS = [2, 3, 3, 4, 6] + [1] * 8
+
+
+def tokenizer_json(normalizer, *pre_tokenizers):
+    model = {"type": "BPE", "vocab": {piece: i for i, piece in enumerate(PIECES)}}
+    model |= {"merges": ["a b", ["▁", "ab"], "Ġ a"], "unk_token": "<unk>", "ignore_merges": True}
+    added = [
+        {"id": 1, "content": "<s>", "special": True},
+        {"id": 3, "content": "<t>", "lstrip": True},
+    ]
+    post = {"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<s>"}}, {}]}
+    root = {"model": model, "added_tokens": added, "normalizer": normalizer}
+    root["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": pre_tokenizers}
+    root["post_processor"] = post | {"special_tokens": {"<s>": {"ids": [1]}}}
+    return json.dumps(root, ensure_ascii=False)
+
+
+def sentencepiece_model():
+    model = sentencepiece_model_pb2.ModelProto()
+    for i, (piece, kind) in enumerate(zip(PIECES, KINDS, strict=True)):
+        model.pieces.add(piece=piece, type=kind, score=-i)
+    model.trainer_spec.model_type, model.normalizer_spec.add_dummy_prefix = 2, True
+    return model.SerializeToString()
+
+
+def language_model(tokenizer, template):
+    with tempfile.NamedTemporaryFile() as file:
+        writer = gguf.GGUFWriter(file.name, "llama")
+        for key in "block_count", "attention.head_count", "attention.sliding_window":
+            writer.add_uint32(f"llama.{key}", 1)
+        for key in "embedding_length", "feed_forward_length", "context_length":
+            writer.add_uint32(f"llama.{key}", 2)
+        writer.add_layer_norm_rms_eps(1e-5)
+        writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+        writer.add_rope_scaling_factor(2)
+        writer.add_tokenizer_model(tokenizer)
+        writer.add_tokenizer_pre("qwen2")
+        writer.add_token_list(PIECES)
+        writer.add_token_types(KINDS)
+        writer.add_token_merges(["a b", "Ġ a"])
+        writer.add_eos_token_id(2)
+        writer.add_chat_template(template)
+        matrices = "attn_q attn_k attn_v attn_output ffn_gate ffn_up ffn_down".split()
+        shapes = {f"blk.0.{name}": (2, 2) for name in matrices} | {"token_embd": (len(PIECES), 2)}
+        for name in *shapes, "output_norm", "blk.0.attn_norm", "blk.0.ffn_norm":
+            writer.add_tensor(f"{name}.weight", np.ones(shapes.get(name, 2), np.float32))
+        return finished(writer, file)
 
 
 def samples():
+    chatml = r"'<|im_start|>system\nHi<|im_end|>' split('</think>') bos_token"
+    llms = [language_model("gpt2", chatml), language_model("llama", "[INST] <<SYS>>")]
+    split = {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": r" ?\p{L}+|\s+"}}
+    tokenizers = [
+        tokenizer_json({"type": "NFC"}, split, {"type": "Digits"}, {"type": "ByteLevel"}),
+        tokenizer_json({"type": "NFKC"}, {"type": "Metaspace", "replacement": "▁"}),
+        sentencepiece_model(),
+    ]
     kernels = [path.read_text() for path in ROOT.glob("examples/kernels/*.tc")]
     with warnings.catch_warnings(action="ignore"):
         models = [case.model.SerializeToString() for case in load_model_tests(kind="node")]
@@ -53,6 +117,8 @@ def samples():
         "gguf": [gguf_file(format) for format in ("F16", "Q4_0", "Q5_1", "Q6_K", "MXFP4")],
         "graph": [path.read_text() for path in ROOT.glob("workloads/*.json")],
         "onnx": [model for model in models if len(model) < 4096],
+        "tokenizer": tokenizers + llms,
+        "llm": llms,
         "einsum": ["ij,jk->ik", "...ii->...i", "ab, bc ,cD", "i,i,i->"],
         "grid": ["(n + #TILE - 1) / #TILE, 2", "min(n, 3) % 2 ? m >> 60 & 3 : !n, -~1, 0x2 * 1"],
         "ir": [kiln.Kernel(source).compile("cpu", "ir") for source in kernels],
