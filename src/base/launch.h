@@ -13,7 +13,7 @@ enum {
     KILN_MAX_PARAMS = 128,
     KILN_MAX_WORDS = KILN_MAX_PARAMS + 32, /* a lowering may add parameters of its own */
     KILN_MAX_CONSTANTS = 128,
-    KILN_MAX_TENSOR_MAPS = 6,
+    KILN_MAX_TENSOR_MAPS = 12,
     KILN_TENSOR_MAP_RANK = 5
 };
 
@@ -33,6 +33,9 @@ typedef struct kiln_tensor_map {
     uint32_t box[KILN_TENSOR_MAP_RANK];
     int16_t swizzle_bytes;
     int16_t rounds_to_tf32; /* not a bool, so that there is no padding and maps compare as bytes */
+    /* If `steps` is not 0, the axes are channel, width, height and image, and a box is box[1]
+     * pixels (im2col). They are `steps` apart, from `lower` to the last one plus `upper`. */
+    int32_t steps[2], lower[2], upper[2];
 } kiln_tensor_map;
 
 /* The kind of a launch's argument word. A scalar's kind is its size in bytes. */

@@ -48,11 +48,18 @@ static const char *expression_text(const kiln_ir *ir, kiln_ref expression, kiln_
                        kiln_format_pattern(out, patterns[inst->op], operands));
 }
 
+static const char *four_numbers(const kiln_ir *ir, const kiln_ref *expressions, kiln_printer *out) {
+    const char *texts[KILN_WINDOW_RANK];
+    for (int i = 0; i < KILN_WINDOW_RANK; i++)
+        if (!(texts[i] = expression_text(ir, expressions[i], out))) return NULL;
+    return kiln_format_pattern(out, "{(u64)$0, (u64)$1, (u64)$2, (u64)$3}", texts);
+}
+
 static kiln_status print_map(const kiln_ir *ir, const kiln_gpu_window *window, int position,
                              kiln_printer *out) {
-    const char *pitch = expression_text(ir, window->pitch, out),
-               *slack = expression_text(ir, window->slack, out);
-    if (!pitch || !slack)
+    const char *sizes = four_numbers(ir, window->sizes, out),
+               *strides = four_numbers(ir, window->strides, out);
+    if (!sizes || !strides)
         return kiln_fail(
             KILN_E_LIMIT,
             "export: a stride in %s is more than integer arithmetic; try the target sm_90",
@@ -62,12 +69,11 @@ static kiln_status print_map(const kiln_ir *ir, const kiln_gpu_window *window, i
     for (int i = 0; i < ir->param_count; i++) /* as in kiln_gpu_map_window() */
         if (ir->params[i].is_buffer) start = kiln_format(out, "either(%s, words[%d])", start, i);
     kiln_print_line(out,
-                    "TRY(describe(&maps[%d], %s, %s, %s, {%" PRIu64 ", %" PRIu64 ", %" PRIu64
-                    ", %" PRIu64 "}, {%" PRIu64 ", 0, %" PRIu64 ", %" PRIu64
-                    "}, {%u, %u, 1, 1}, %d, %d));",
-                    position, start, pitch, slack, map->sizes[0], map->sizes[1], map->sizes[2],
-                    map->sizes[3], map->stride_bytes[0], map->stride_bytes[2], map->stride_bytes[3],
-                    map->box[0], map->box[1], map->swizzle_bytes, map->rounds_to_tf32);
+                    "TRY(describe(&maps[%d], %s, {%s, %s, {%u, %u, 1, 1}, %d, %d, %d, {%d, %d}, "
+                    "{%d, %d}, {%d, %d}}));",
+                    position, start, sizes, strides, map->box[0], map->box[1],
+                    gpu_bytes(map->dtype), map->swizzle_bytes, map->rounds_to_tf32, map->steps[0],
+                    map->steps[1], map->lower[0], map->lower[1], map->upper[0], map->upper[1]);
     return KILN_OK;
 }
 

@@ -98,6 +98,10 @@ typedef enum kiln_hint {
     KILN_HINT_COUNT
 } kiln_hint;
 
+/* As a hint of stages: all that fit. Such a pipeline runs ahead into the next instance, so it is
+ * worth having for a loop of one step. */
+enum { KILN_STAGES_THAT_FIT = 8 };
+
 typedef struct kiln_ir {
     char name[KILN_NAME_BYTES];
     kiln_inst *insts;

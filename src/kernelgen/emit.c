@@ -11,8 +11,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* TMA must be able to tell that a number of pixels is that of whole images. */
 static kiln_ref size_of(kiln_emitter *e, kiln_role role) {
-    return kiln_emit_group_number(e, role, KILN_SIZE, kiln_plan_size(e->plan, role));
+    const kiln_group *group = &e->plan->groups[role];
+    if (!role || role != e->pixels || !kiln_plan_varies(e->plan, role))
+        return kiln_emit_group_number(e, role, KILN_SIZE, group->size);
+    int64_t images = e->expression->indices.variables[group->variables[group->count - 1]].size;
+    return kiln_emit_apply(e, KILN_OP_MUL, kiln_emit_group_number(e, role, KILN_SIZE, images),
+                           kiln_emit_int(e, group->size / images));
 }
 
 static kiln_ref program_id(kiln_emitter *e, int axis) {
@@ -31,11 +37,27 @@ static int64_t tile_of(const kiln_plan *plan, const kiln_tiling *tiling, kiln_ro
     return role == KILN_ROLE_ROWS      ? tiling->rows
            : role == KILN_ROLE_COLUMNS ? tiling->columns
            : role == KILN_ROLE_K       ? tiling->k
-                                       : kiln_covering_tile(plan, role, 16, INT32_MAX);
+                                       : kiln_attention_width(plan, role);
 }
 
 int64_t kiln_emit_tile_count(const kiln_emitter *e, kiln_role role) {
     return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->plan, e->tiling, role));
+}
+
+/* A bound would give each lane loads of its own. So the last strip overlaps the one before it, and
+ * stores only what is new. */
+static void open_strip(kiln_emitter *e, kiln_ref position) {
+    int64_t size = kiln_plan_size(e->plan, KILN_ROLE_ROWS), length = e->tiling->rows;
+    kiln_ref axis = kiln_ir_axis(e->ir, length, 0);
+    kiln_ref first =
+        kiln_emit_apply(e, KILN_OP_MUL, position, kiln_emit_int(e, size > length ? length : 0));
+    kiln_ref base = size % length
+                        ? kiln_emit_apply(e, KILN_OP_MIN, first, kiln_emit_int(e, size - length))
+                        : first;
+    if (base != first)
+        e->stored = kiln_emit_apply(e, KILN_OP_LE, kiln_emit_apply(e, KILN_OP_SUB, first, base),
+                                    kiln_ir_cast(e->ir, e->index_type, axis));
+    e->counts[KILN_ROLE_ROWS] = (kiln_counting){base, axis};
 }
 
 void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
@@ -44,6 +66,10 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     int64_t size = kiln_plan_size(plan, role), tile = tile_of(plan, e->tiling, role), lanes = tile;
     if (role == KILN_ROLE_COLUMNS && plan->has_panels && tile == size) {
         e->counts[role] = (kiln_counting){kiln_emit_int(e, 0), kiln_ir_axis(e->ir, size, 0), size};
+        return;
+    }
+    if (role == KILN_ROLE_ROWS && plan->has_strips) {
+        open_strip(e, position);
         return;
     }
     bool varies = kiln_plan_varies(plan, role), is_fixed = e->specialized && !varies;
@@ -57,25 +83,30 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     if (is_fixed && !e->promises) lanes = tile = kiln_least(tile, size);
     kiln_ref step =
         is_lifted ? kiln_emit_group_number(e, role, KILN_TILE, tile) : kiln_emit_int(e, tile);
-    bool is_first = !position || (is_fixed && size <= tile);
+    /* A load is streamed only if it moves with its loop. */
+    bool streams = role == KILN_ROLE_K && e->tiling->stages == KILN_STAGES_THAT_FIT;
+    bool is_first = !position || (is_fixed && size <= tile && !streams);
     kiln_ref base =
                  is_first ? kiln_emit_int(e, 0) : kiln_emit_apply(e, KILN_OP_MUL, position, step),
              bound = 0;
     kiln_ref limit = role == KILN_ROLE_K ? e->k_limit : 0;
-    if (limit || varies || size % tile || !(is_fixed || e->promises)) {
+    if (limit || varies || size % tile || e->bounded >> role & 1 || !(is_fixed || e->promises)) {
         bound = kiln_emit_apply(e, KILN_OP_SUB, limit ? limit : size_of(e, role), base);
         if (is_lifted || e->index_type != KILN_I32)
             bound = kiln_emit_apply(e, KILN_OP_MIN, bound, step);
         bound = kiln_ir_cast(e->ir, KILN_I32, bound);
     }
-    e->counts[role] =
-        (kiln_counting){base, kiln_ir_axis(e->ir, lanes, bound), is_lifted ? 0 : tile};
+    bool masks = role == KILN_ROLE_K && plan->kind == KILN_PLAN_ATTENTION &&
+                 kiln_target_is_gpu(plan->target);
+    kiln_ref axis = kiln_ir_axis(e->ir, lanes, masks ? 0 : bound);
+    if (masks && bound) e->live_keys = kiln_emit_apply(e, KILN_OP_LT, axis, bound);
+    e->counts[role] = (kiln_counting){base, axis, is_lifted || role == e->pixels ? 0 : tile};
 }
 
 void kiln_emit_open_outer(kiln_emitter *e) {
     kiln_ref position =
         kiln_emit_grid_axis(e, 2, kiln_plan_size(e->plan, KILN_ROLE_OUTER) * e->tiling->splits);
-    if (e->tiling->splits > 1 && e->plan->groups[KILN_ROLE_OUTER].count)
+    if ((e->tiling->splits > 1 || e->pixels) && e->plan->groups[KILN_ROLE_OUTER].count)
         position = kiln_emit_apply(e, KILN_OP_INDEX_MOD, position, size_of(e, KILN_ROLE_OUTER));
     e->counts[KILN_ROLE_OUTER] = (kiln_counting){position};
 }
@@ -86,7 +117,7 @@ kiln_ref kiln_emit_split_number(kiln_emitter *e) {
 }
 
 void kiln_emit_open_grid(kiln_emitter *e) {
-    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION;
+    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION || e->plan->has_strips;
     for (int side = 0; side < 2; side++) {
         kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
         kiln_emit_open_tile(
@@ -99,7 +130,8 @@ void kiln_emit_open_grid(kiln_emitter *e) {
 /* With one iteration there is no loop, and every statement shares one axis and so its loads. */
 static bool loops(const kiln_emitter *e) {
     bool is_shared = e->plan->is_tiny && !e->specialized && e->plan->reduction_count == 1;
-    return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_shared || e->tiling->splits > 1 ||
+    return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_shared ||
+           e->tiling->stages == KILN_STAGES_THAT_FIT || e->tiling->splits > 1 ||
            e->plan->varies & e->expression->reduced;
 }
 
@@ -130,6 +162,8 @@ void kiln_emit_open_k(kiln_emitter *e) {
         step = kiln_emit_apply(e, KILN_OP_INDEX_DIV, tile, count);
         tile = kiln_emit_apply(e, KILN_OP_INDEX_MOD, tile, count);
     }
+    if (e->pixels && e->plan->groups[KILN_ROLE_STEPS].count) /* which tells the taps' range */
+        step = kiln_emit_apply(e, KILN_OP_INDEX_MOD, step, size_of(e, KILN_ROLE_STEPS));
     e->counts[KILN_ROLE_STEPS] = (kiln_counting){step};
     kiln_emit_open_tile(e, KILN_ROLE_K, tile);
     kiln_emit_forget(e, e->expression->reduced);
@@ -141,7 +175,7 @@ void kiln_emit_close_k(kiln_emitter *e) {
 
 kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_dtype dtype,
                             kiln_bits initial) {
-    kiln_axis_set axes = 0;
+    kiln_axis_set axes = kiln_ir_axes(e->ir, e->only_row);
     for (kiln_role role = 0; role < KILN_ROLE_COUNT; role++)
         if (e->plan->groups[role].set & variables)
             axes |= kiln_ir_axes(e->ir, e->counts[role].axis);
@@ -191,7 +225,12 @@ static access access_of(kiln_emitter *e, const kiln_store *store) {
     access own = {.value = kiln_emit_term(e, store->value)};
     own.buffer = kiln_emit_buffer(e, store->operand);
     own.mask = kiln_emit_term(e, store->mask);
+    if (e->stored)
+        own.mask = own.mask ? kiln_emit_apply(e, KILN_OP_AND, own.mask, e->stored) : e->stored;
     own.index = kiln_emit_index(e, store->index);
+    if (e->only_row)
+        own.index = kiln_emit_apply(e, KILN_OP_ADD, own.index,
+                                    kiln_ir_cast(e->ir, e->index_type, e->only_row));
     if (store->is_partial && e->tiling->splits > 1) {
         int64_t each = e->expression->operands[store->operand].size / e->tiling->splits;
         kiln_ref size = kiln_emit_group_number(
@@ -276,9 +315,17 @@ static bool needs_wide_indices(const kiln_plan *plan, const kiln_tiling *tiling)
     return kiln_tiling_iterations(plan, tiling) >= limit;
 }
 
+static kiln_role pixels_of(const kiln_plan *plan) {
+    for (int side = 0; side < 2; side++)
+        if (plan->factors[side].is_image) return plan->factors[side].pixels;
+    return 0;
+}
+
 /* A division for each lane is far cheaper by a constant, and a window is unrolled anyway. */
 static bool needs_constants(const kiln_plan *plan) {
-    if (plan->kind == KILN_PLAN_MAP && plan->reduction_count) return true;
+    if ((plan->kind == KILN_PLAN_MAP && plan->reduction_count) || plan->has_strips ||
+        pixels_of(plan))
+        return true;
     const kiln_group *groups = plan->groups;
     bool divides = !groups[KILN_ROLE_ROWS].is_straight || !groups[KILN_ROLE_COLUMNS].is_straight ||
                    !groups[KILN_ROLE_K].is_straight || !groups[KILN_ROLE_INNER].is_straight;
@@ -304,6 +351,9 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
         plan->kind == KILN_PLAN_CONTRACTION || plan->kind == KILN_PLAN_ATTENTION;
     ir->hints[KILN_HINT_PANELS] = plan->has_panels && !e->tiling->swapped;
     ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
+    ir->hints[KILN_HINT_NO_TMA] =
+        kiln_plan_suits_wgmma(plan) && e->tiling->stages != KILN_STAGES_THAT_FIT;
+    ir->hints[KILN_HINT_STRIPS] = plan->has_strips;
     ir->hints[KILN_HINT_DISJOINT_STORES] = e->expression->store_count > 1;
     (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kiln_plan_names[plan->kind],
                    kiln_ir_hash(ir).low & 0xffffff);
@@ -339,6 +389,8 @@ kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
                                         sizeof(kiln_ref))};
     e.promises = kiln_target_is_gpu(plan->target) &&
                  (e.specialized || !plan->is_tiny || plan->kind == KILN_PLAN_ATTENTION);
+    e.pixels = pixels_of(plan);
+    if (e.pixels && plan->groups[e.pixels].count < 3) e.bounded = 1U << e.pixels;
     kiln_status status = KILN_E_NOMEM;
     if (e.terms && e.ir) {
         e.indices = e.terms + expression->term_count;

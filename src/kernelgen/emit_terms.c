@@ -106,7 +106,10 @@ static kiln_ref group_part(kiln_emitter *e, kiln_role role, kiln_index index) {
     kiln_ref part = 0;
     int64_t below = 1;
     for (int first = 0, end; first < group->count; first = end) {
-        end = first + kiln_group_run(indices, group, first, index);
+        /* TMA needs an image's taps, and the digits of its pixels, each by itself. */
+        bool has_taps = e->pixels && (role == KILN_ROLE_STEPS || role == KILN_ROLE_OUTER);
+        int run = kiln_group_run(indices, group, first, index);
+        end = first + (has_taps || (role && role == e->pixels && run < group->count) ? 1 : run);
         int64_t stride = kiln_index_stride(indices, index, group->variables[first]), size = 1;
         for (int i = first; i < end; i++) size *= indices->variables[group->variables[i]].size;
         /* The divisors are the group's own, so all indices share them. */
@@ -274,6 +277,9 @@ static kiln_ref compute(kiln_emitter *e, kiln_term_id id) {
         return kiln_threefry(ir, term->dtype, args[0], kiln_emit_index(e, term->index));
     case KILN_TERM_LOAD: {
         kiln_ref buffer = kiln_emit_buffer(e, (int)term->value);
+        if (e->live_keys && term->variables & e->expression->reduced)
+            args[0] =
+                args[0] ? kiln_ir_binary(ir, KILN_OP_AND, args[0], e->live_keys) : e->live_keys;
         return kiln_ir_load(ir, buffer, kiln_emit_index(e, term->index), args[0], 0);
     }
     default: return kiln_ir_apply(ir, term->op, term->dtype, args);

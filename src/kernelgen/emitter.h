@@ -24,8 +24,14 @@ typedef struct kiln_emitter {
     kiln_ref tickets[3]; /* if not 0, these stand for the program ids */
 
     kiln_counting counts[KILN_ROLE_COUNT];
+    unsigned bounded; /* bit i: the tiles of role i have a bound even if they are whole */
+    kiln_role pixels; /* of a factor that is an image, or 0 */
+    kiln_ref stored;  /* if not 0, a mask for every store */
     kiln_ref k_limit; /* if not 0, the end of K, in place of its size */
-    int64_t window;   /* the count of the steps while a window is unrolled, or else -1 */
+    /* On a GPU, attention masks its loads instead of bounding K, so whole tiles test no lane. */
+    kiln_ref live_keys;
+    kiln_ref only_row; /* the axis of a product that has one row, which is its only live lane */
+    int64_t window;    /* the count of the steps while a window is unrolled, or else -1 */
     kiln_ref *terms, *indices, *buffers; /* 0 where there is none yet */
     kiln_binding bindings[KILN_MAX_PARAMS];
     int64_t owners[KILN_MAX_PARAMS]; /* what each parameter stands for */

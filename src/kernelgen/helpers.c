@@ -64,23 +64,88 @@ static kiln_index lay_out(kiln_indices *indices, kiln_index index, const kiln_gr
     return index;
 }
 
-/* The copy starts each line afresh. A GPU's mostly keeps the direction in which the factor is
- * contiguous, and a CPU's lies along K. */
+static const kiln_slide *slide_of(const kiln_factor *factor, int variable) {
+    for (const kiln_slide *slide = factor->slides.items;
+         slide < factor->slides.items + factor->slides.count; slide++)
+        if (slide->pixel == variable || slide->tap == variable) return slide;
+    return NULL;
+}
+
+/* As lay_out(), but a pixel and its tap share an axis. */
+static kiln_index lay_out_factor(kiln_indices *indices, kiln_index index, const kiln_group *group,
+                                 const kiln_factor *factor, kiln_variable_set only, int64_t *size) {
+    for (int i = 0; i < group->count; i++) {
+        const kiln_slide *slide = slide_of(factor, group->variables[i]);
+        if (!slide) {
+            index = lay_out(indices, index, &(kiln_group){1, {group->variables[i]}}, only, size);
+        } else if (slide->pixel == group->variables[i]) {
+            index = kiln_index_add(indices, index, kiln_index_variable(indices, slide->pixel),
+                                   *size * slide->step);
+            index = kiln_index_add(indices, index, kiln_index_variable(indices, slide->tap),
+                                   *size * slide->dilation);
+            *size *= kiln_slide_length(indices, slide);
+        }
+    }
+    return index;
+}
+
+static const kiln_group *line_of(const kiln_plan *plan, int side) {
+    return &plan->groups[kiln_factor_is_packed_along_k(plan, side) ? KILN_ROLE_K
+                                                                   : KILN_ROLE_ROWS + side];
+}
+
+/* Each line starts afresh. An image's is padded by whole steps of its last variable. */
+static int64_t line_length(const kiln_plan *plan, int side, int64_t size) {
+    enum { LONG_LINE = 64, GRANULE_BYTES = 16 };
+    const kiln_factor *factor = &plan->factors[side];
+    const kiln_group *line = line_of(plan, side);
+    int64_t granule = kiln_most(
+        8, GRANULE_BYTES / (int64_t)kiln_dtype_size(plan->expression->terms[factor->term].dtype));
+    if (!factor->slides.count) return kiln_round_up(size, size > LONG_LINE ? LONG_LINE : granule);
+    int64_t step =
+        line->size / plan->expression->indices.variables[line->variables[line->count - 1]].size;
+    return kiln_round_up(line->size, step / kiln_gcd(step, granule) * granule);
+}
+
+/* Has the helper fill the padding of an image's lines too, so that it stores whole vectors. */
+static void fill_padding(kiln_expression *helper, const kiln_group *line, int64_t length) {
+    kiln_term load = helper->terms[helper->stores->value];
+    int last = line->variables[line->count - 1];
+    int64_t *size = &helper->indices.variables[last].size, given = *size;
+    if (load.kind != KILN_TERM_LOAD || length == line->size) return;
+    *size = length / (line->size / given);
+    load.args[0] = kiln_term_within(helper, load.args[0],
+                                    kiln_index_variable(&helper->indices, last), given, false);
+    helper->stores->value = kiln_term_load(helper, (int)load.value, load.index, load.args[0]);
+}
+
 static kiln_index packed_index(rewriting *self, int side, kiln_variable_set variables,
                                int64_t *size) {
-    enum { LINE = 64 };
-    const kiln_group *groups = self->plan.groups, *own = &groups[KILN_ROLE_ROWS + side];
-    const kiln_group *k = &groups[KILN_ROLE_K];
     const kiln_factor *factor = &self->plan.factors[side];
-    bool along_k = !kiln_target_is_gpu(self->plan.target) ||
-                   (factor->k_run > factor->own_run && factor->is_matrix &&
-                    !kiln_factor_is_packed_transposed(&self->plan, side));
-    kiln_indices *indices = &self->expression.indices;
+    bool along_k = kiln_factor_is_packed_along_k(&self->plan, side);
+    const kiln_role roles[] = {along_k ? KILN_ROLE_K : KILN_ROLE_ROWS + side,
+                               along_k ? KILN_ROLE_ROWS + side : KILN_ROLE_K, KILN_ROLE_STEPS,
+                               KILN_ROLE_OUTER};
+    kiln_index index = 0;
     *size = 1;
-    kiln_index index = lay_out(indices, 0, along_k ? k : own, variables, size);
-    *size = kiln_round_up(*size, *size > LINE ? LINE : 8);
-    index = lay_out(indices, index, along_k ? own : k, variables, size);
-    return lay_out(indices, index, &groups[KILN_ROLE_OUTER], variables, size);
+    for (size_t i = 0; i < KILN_LENGTH(roles); i++) {
+        index = lay_out_factor(&self->expression.indices, index, &self->plan.groups[roles[i]],
+                               factor, variables, size);
+        if (!i) *size = line_length(&self->plan, side, *size);
+    }
+    return index;
+}
+
+/* Makes one variable of each slide run over all its positions, with the other at 0. Every index
+ * keeps its range. */
+static void fold_slides(kiln_expression *helper, const kiln_slides *slides) {
+    for (const kiln_slide *slide = slides->items; slide < slides->items + slides->count; slide++) {
+        int runs = slide->dilation == 1 ? slide->tap : slide->pixel,
+            rests = slide->tap + slide->pixel - runs;
+        helper->indices.variables[runs].size = kiln_slide_length(&helper->indices, slide);
+        helper->indices.variables[rests].size = 1;
+        helper->kept &= ~kiln_variable_bit(rests);
+    }
 }
 
 static kiln_status pack(rewriting *self, int side) {
@@ -98,6 +163,10 @@ static kiln_status pack(rewriting *self, int side) {
         add_store(&helper, packed, (kiln_store){.value = id, .index = index});
         helper.kept = variables;
         helper.reduced = 0;
+        const kiln_group *line = line_of(&self->plan, side);
+        fold_slides(&helper, &self->plan.factors[side].slides);
+        if (self->plan.factors[side].slides.count)
+            fill_padding(&helper, line, line_length(&self->plan, side, line->size));
         status = add_helper(self, (kiln_kernel_request){&helper});
     }
     kiln_expression_free(&helper);

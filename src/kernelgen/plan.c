@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "graph/layout.h"
+#include "kernelgen/images.h"
 #include "kernelgen/softmax.h"
 
 #include <stdlib.h>
@@ -49,7 +50,7 @@ static bool continues_everywhere(const kiln_plan *plan, int faster, int slower) 
     return true;
 }
 
-static void append(const kiln_plan *plan, kiln_group *group, int variable) {
+void kiln_group_append(const kiln_plan *plan, kiln_group *group, int variable) {
     group->variables[group->count++] = (uint8_t)variable;
     group->set |= kiln_variable_bit(variable);
     group->size = kiln_variables_size(indices_of(plan), group->set);
@@ -79,7 +80,7 @@ static void fill(kiln_plan *plan, kiln_role role, kiln_variable_set *rest, kiln_
         if (group->count && group->size >= least &&
             !continues_everywhere(plan, group->variables[group->count - 1], next))
             return;
-        append(plan, group, next);
+        kiln_group_append(plan, group, next);
         *rest &= ~kiln_variable_bit(next);
     }
 }
@@ -165,7 +166,7 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
         int next = fastest(plan, rest, load->index);
         if (kiln_index_stride(indices_of(plan), load->index, next) != run.size) break;
-        append(plan, &run, next);
+        kiln_group_append(plan, &run, next);
     }
     kiln_variable_set rest = plan->expression->reduced & ~run.set;
     int column = fastest(plan, plan->expression->kept, load->index);
@@ -240,7 +241,7 @@ static bool plan_softmax(kiln_plan *plan, const kiln_term *load) {
     for (kiln_variable_set rest = expression->reduced; rest; rest &= ~k.set) {
         int next = fastest(plan, rest, load->index);
         if (kiln_index_stride(indices_of(plan), load->index, next) != k.size) return false;
-        append(plan, &k, next);
+        kiln_group_append(plan, &k, next);
     }
     plan->kind = KILN_PLAN_SOFTMAX;
     plan->row_load = (kiln_term_id)(load - expression->terms);
@@ -249,11 +250,13 @@ static bool plan_softmax(kiln_plan *plan, const kiln_term *load) {
     return true;
 }
 
+/* And the windows that slide over it, unless `slides` is NULL. */
 static kiln_status find_main_load(const kiln_expression *expression, kiln_term_id term,
-                                  const kiln_term **load) {
+                                  const kiln_term **load, kiln_slides *slides) {
     kiln_usage usage = {0};
     KILN_TRY(kiln_usage_add_term(&usage, expression, term));
     *load = largest_load(expression, usage.terms, ~(kiln_variable_set)0);
+    if (slides) *slides = kiln_find_slides(expression, &usage, *load);
     kiln_usage_free(&usage);
     return KILN_OK;
 }
@@ -267,16 +270,21 @@ static int64_t contiguous_run(const kiln_plan *plan, const kiln_group *group, ki
     return run;
 }
 
-static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load) {
+/* Of the runs that start the group `along`. */
+static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load,
+                             const kiln_group *along) {
     const kiln_indices *indices = indices_of(plan);
     const kiln_index_sum *sum = &indices->sums[load->index];
     int64_t grain = GRAIN_BYTES / (int64_t)kiln_dtype_size(load->dtype), common = sum->constant;
-    bool has_run = false;
-    for (size_t i = 0; i < sum->count; i++) {
-        int64_t factor = indices->summands[sum->first + i].factor;
-        if (factor < 0) return false;
-        if (factor != 1 || has_run) common = kiln_gcd(common, factor); /* a window slides */
-        has_run |= factor == 1;
+    kiln_variable_set run = 0, uniform = plan->groups[KILN_ROLE_STEPS].set |
+                                         plan->groups[KILN_ROLE_OUTER].set;
+    for (int i = kiln_group_run(indices, along, 0, load->index); i-- > 0;)
+        run |= kiln_variable_bit(along->variables[i]);
+    for (const kiln_summand *s = indices->summands + sum->first;
+         s < indices->summands + sum->first + sum->count; s++) {
+        if (s->factor < 0 && s->variables & ~uniform) return false;
+        if (s->kind != KILN_SUMMAND_VARIABLE || !(s->variables & run))
+            common = kiln_gcd(common, s->factor);
     }
     return plan->expression->operands[load->value].aligned && common % grain == 0;
 }
@@ -288,7 +296,7 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     const kiln_group *k = &plan->groups[KILN_ROLE_K];
     kiln_factor *factor = &plan->factors[side];
     const kiln_term *load;
-    KILN_TRY(find_main_load(expression, factor->term, &load));
+    KILN_TRY(find_main_load(expression, factor->term, &load, NULL));
     factor->own_run = contiguous_run(plan, own, load->index);
     factor->k_run = contiguous_run(plan, k, load->index);
     factor->footprint = load->kind ? kiln_load_footprint(expression, load) : 1;
@@ -297,8 +305,11 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     factor->is_matrix = factor->is_plain &&
                         kiln_group_run(indices, own, 0, load->index) == own->count &&
                         kiln_group_run(indices, k, 0, load->index) == k->count;
-    factor->has_aligned_runs = factor->own_run * factor->k_run > 1 && has_aligned_runs(plan, load);
+    factor->has_aligned_runs =
+        factor->own_run * factor->k_run > 1 &&
+        has_aligned_runs(plan, load, factor->k_run > factor->own_run ? k : own);
     factor->is_aligned = factor->is_matrix && factor->has_aligned_runs;
+    factor->is_image = !factor->is_aligned && kiln_factor_is_image(plan, side, load);
     return KILN_OK;
 }
 
@@ -311,7 +322,7 @@ static void take_longest_first(kiln_plan *plan, kiln_variable_set reduced) {
             if (size_of(indices_of(plan), __builtin_ctzll(rest)) >
                 size_of(indices_of(plan), longest))
                 longest = __builtin_ctzll(rest);
-        append(plan, &plan->groups[KILN_ROLE_K], longest);
+        kiln_group_append(plan, &plan->groups[KILN_ROLE_K], longest);
         reduced &= ~kiln_variable_bit(longest);
     }
 }
@@ -355,7 +366,7 @@ static void keep_one_image(kiln_plan *plan) {
     kiln_group first = {.size = 1};
     for (int count = kiln_group_run(indices_of(plan), all, 0, plan->expression->stores->index);
          first.count < count;)
-        append(plan, &first, all->variables[first.count]);
+        kiln_group_append(plan, &first, all->variables[first.count]);
     if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
 }
 
@@ -369,7 +380,7 @@ static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
                        size_of(indices_of(plan), first) <= KILN_WIDEST_PANEL;
     if (!plan->has_panels) return;
     *columns = (kiln_group){0};
-    append(plan, columns, first);
+    kiln_group_append(plan, columns, first);
 }
 
 static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own[2]) {
@@ -378,10 +389,11 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own
     kiln_variable_set matrix = own[0] | own[1];
     int columns = own[1] >> fastest(plan, matrix, expression->stores->index) & 1;
     const kiln_term *loads[2];
+    kiln_slides slides[2];
     for (int side = 0; side < 2; side++) {
         int which = side ? columns : !columns;
         plan->factors[side].term = factors[which];
-        KILN_TRY(find_main_load(expression, factors[which], &loads[side]));
+        KILN_TRY(find_main_load(expression, factors[which], &loads[side], &slides[side]));
         /* After a long sum, the order of the loads matters more than that of the store. */
         bool by_load = kiln_variables_size(indices_of(plan), expression->reduced) >= LONG_SUM &&
                        unit_variable(plan, own[which], loads[side]->index) >= 0;
@@ -395,6 +407,7 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own
                  ~plan->groups[KILN_ROLE_COLUMNS].set,
              expression->stores->index);
     order_k(plan, loads);
+    if (kiln_plan_suits_wgmma(plan) && !plan->is_tiny) kiln_plan_images(plan, loads, slides);
     return KILN_OK;
 }
 
@@ -432,9 +445,54 @@ static void plan_scatter(kiln_plan *plan) {
     take_all(plan, KILN_ROLE_COLUMNS, expression->kept & ~writes, expression->stores->index);
 }
 
+/* The load of the weights, if those of neighbouring channels lie apart. */
+static kiln_term_id scattered_filter(const kiln_plan *plan, int channel) {
+    const kiln_expression *expression = plan->expression;
+    for (size_t i = 1; i < expression->term_count; i++) {
+        const kiln_term *term = &expression->terms[i];
+        if (plan->usage.terms[i] && term->kind == KILN_TERM_LOAD &&
+            term->variables >> plan->strip.tap & 1 && !(term->variables >> plan->strip.pixel & 1) &&
+            kiln_index_stride(indices_of(plan), term->index, channel) > 1)
+            return (kiln_term_id)i;
+    }
+    return 0;
+}
+
+/* The windows of a depthwise convolution or a pooling. Threads lie along the fastest axis, so a
+ * strip runs along another. */
+static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
+    enum { MOST_TAPS = 16, LARGEST = 1024 };
+    const kiln_expression *expression = plan->expression;
+    const kiln_term *sum = &expression->terms[plan->reduction];
+    if (!kiln_target_is_gpu(plan->target) || plan->target->is_cpu || plan->reduction_count != 1 ||
+        kiln_stores_along_k(expression) || kiln_plan_outputs(plan) < 4 * FEWEST_WINDOWS ||
+        kiln_variables_size(indices_of(plan), expression->reduced) > LARGEST)
+        return false;
+    kiln_slides slides = {0};
+    for (int k = 0; k < 3 && !slides.count; k++)
+        if (sum->args[k] && find_main_load(expression, sum->args[k], &load, &slides)) return false;
+    int first = fastest(plan, expression->kept, expression->stores->index);
+    for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
+        kiln_variable_set pixel = kiln_variable_bit(slide->pixel),
+                          tap = kiln_variable_bit(slide->tap);
+        if (slide->pixel == first || !(pixel & expression->kept) || (pixel | tap) & plan->varies ||
+            size_of(indices_of(plan), slide->tap) > MOST_TAPS)
+            continue;
+        take_all(plan, KILN_ROLE_ROWS, pixel, 0);
+        take_all(plan, KILN_ROLE_COLUMNS, expression->kept & ~pixel, expression->stores->index);
+        take_all(plan, KILN_ROLE_K, tap, 0);
+        take_all(plan, KILN_ROLE_STEPS, expression->reduced & ~tap, load->index);
+        plan->strip = *slide;
+        plan->factors[1].term = scattered_filter(plan, first);
+        return plan->has_strips = true;
+    }
+    return false;
+}
+
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
-    return (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
+    return !plan->has_strips &&
+           (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
             plan->kind == KILN_PLAN_ATTENTION) &&
            plan->pass_count == 1 &&
            plan->reduction_count + expression->store_count <= KILN_MOST_STORES / 2 + 1;
@@ -541,7 +599,7 @@ kiln_status kiln_plan_face_forward(kiln_expression *expression) {
         kiln_variables_size(&expression->indices, expression->reduced) <= LONG_REDUCTION)
         return KILN_OK;
     const kiln_term *load;
-    KILN_TRY(find_main_load(expression, expression->stores->value, &load));
+    KILN_TRY(find_main_load(expression, expression->stores->value, &load, NULL));
     if (load->variables != (expression->kept | expression->reduced)) return KILN_OK;
     return face_forward(expression, load->index);
 }
@@ -572,6 +630,8 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
                kiln_is_matrix_product(expression, plan->reduction, own)) {
         plan->kind = KILN_PLAN_CONTRACTION;
         KILN_TRY(plan_contraction(plan, own));
+    } else if (plan_strips(plan, load)) {
+        plan->kind = KILN_PLAN_REDUCE;
     } else if (expression->reduced && !is_window(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
         if (!plan_softmax(plan, load)) plan_reduction(plan, load);

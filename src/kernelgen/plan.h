@@ -6,7 +6,7 @@
 #include <kiln/linalg.h>
 
 #include "kernelgen/costs.h"
-#include "kernelgen/expression.h"
+#include "kernelgen/slides.h"
 #include "runtime/executable.h"
 
 #define KILN_MAX_POINTS ((int64_t)1 << 60)
@@ -52,6 +52,11 @@ typedef struct kiln_factor {
     bool is_plain;          /* it is that load itself, with no mask */
     bool is_matrix;         /* and has one stride along its own variables, and one along K */
     bool is_aligned;        /* and each of its runs starts at a multiple of 16 bytes */
+    /* It is that load, of aligned runs of channels at the pixels of a padded image, with the taps
+     * of any window in another group. TMA can make that load. */
+    bool is_image;
+    kiln_role pixels;   /* their role, if it is an image or a copy of it would be; or 0 */
+    kiln_slides slides; /* whose taps are in another group, so a copy has each pixel once */
 } kiln_factor;
 
 typedef struct kiln_plan {
@@ -79,6 +84,10 @@ typedef struct kiln_plan {
     kiln_group short_run;
     kiln_term_id row_load;  /* of a softmax: the largest, which is contiguous along K */
     kiln_factor factors[2]; /* with the rows, and with the columns */
+    /* The rows are a strip of windows that overlap, and K their taps, so that one thread can make
+     * them all from the same loads. Its weights are factors[1], if they should be packed. */
+    bool has_strips;
+    kiln_slide strip;
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
 } kiln_plan;
 
@@ -120,6 +129,14 @@ static inline bool kiln_plan_looks_back(const kiln_plan *plan) {
     return plan->target->language == KILN_LANGUAGE_CUDA;
 }
 
+/* Whether it is a contraction of a type that the target has wgmma for. */
+bool kiln_plan_suits_wgmma(const kiln_plan *plan);
+
+/* The role of a factor's variables that are not its pixels. */
+static inline kiln_role kiln_plan_channels(const kiln_plan *plan, int side) {
+    return plan->factors[side].pixels == KILN_ROLE_K ? KILN_ROLE_ROWS + side : KILN_ROLE_K;
+}
+
 /* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */
 bool kiln_plan_can_split(const kiln_plan *plan);
 
@@ -127,6 +144,7 @@ static inline bool kiln_plan_varies(const kiln_plan *plan, kiln_role role) {
     return plan->groups[role].set & plan->varies;
 }
 
+void kiln_group_append(const kiln_plan *plan, kiln_group *group, int variable);
 /* How many of the group's variables, from the one at `first`, have one stride in the index. */
 int kiln_group_run(const kiln_indices *indices, const kiln_group *group, int first,
                    kiln_index index);

@@ -69,18 +69,45 @@ int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) 
            kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_COLUMNS), tiling->columns);
 }
 
-bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
+int64_t kiln_packed_size(const kiln_plan *plan, int side) {
     const kiln_expression *expression = plan->expression;
+    const kiln_slides *slides = &plan->factors[side].slides;
+    kiln_variable_set variables =
+        expression->terms[plan->factors[side].term].variables | expression->reduced;
+    int64_t size = 1;
+    for (const kiln_slide *slide = slides->items; slide < slides->items + slides->count; slide++) {
+        variables &= ~kiln_variable_bit(slide->pixel) & ~kiln_variable_bit(slide->tap);
+        size *= kiln_slide_length(&expression->indices, slide);
+    }
+    return size * kiln_variables_size(&expression->indices, variables);
+}
+
+bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
-    const kiln_term *term = &expression->terms[factor->term];
-    int64_t size = kiln_variables_size(&expression->indices, term->variables | expression->reduced);
-    int64_t bytes = size * (int64_t)kiln_dtype_size(term->dtype),
-            k = kiln_plan_size(plan, KILN_ROLE_K);
+    int64_t size = kiln_packed_size(plan, side), k = kiln_plan_size(plan, KILN_ROLE_K);
+    int64_t bytes = size * (int64_t)kiln_dtype_size(plan->expression->terms[factor->term].dtype);
+    if (plan->has_strips) return factor->term && 16 * size <= kiln_plan_outputs(plan);
+    if (factor->pixels)
+        return size <= kiln_most(2 * factor->footprint, kiln_plan_outputs(plan)) ||
+               (size <= 8 * factor->footprint && size <= plan->factors[!side].footprint);
     /* Padding the rows of a thin matrix would multiply its size. */
-    bool may_be_large = factor->is_matrix && kiln_least(k, size / k) >= 16 &&
+    bool may_be_large = (factor->is_matrix || plan->factors[!side].pixels) &&
+                        kiln_least(k, size / k) >= 16 &&
                         (!kiln_target_is_gpu(plan->target) || plan->target->has_addresses ||
                          (uint64_t)bytes <= plan->target->max_buffer_bytes / 2);
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
+}
+
+bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side) {
+    const kiln_factor *factor = &plan->factors[side];
+    if (!kiln_target_is_gpu(plan->target)) return true;
+    if (plan->has_strips) return false;
+    if (factor->slides.count) return factor->pixels != KILN_ROLE_K;
+    if (kiln_plan_suits_wgmma(plan))
+        return factor->k_run >= factor->own_run ||
+               !kiln_dtype_is_half(plan->expression->terms[factor->term].dtype);
+    return factor->k_run > factor->own_run && factor->is_matrix &&
+           !kiln_factor_is_packed_transposed(plan, side);
 }
 
 int32_t kiln_covering_tile(const kiln_plan *plan, kiln_role role, int64_t least, int64_t most) {
@@ -119,6 +146,10 @@ void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads)
     int64_t most = (int64_t)threads * MOST_LANES;
     for (int i = 0; i < tilings->count; i++) {
         kiln_tiling *t = &tilings->items[i];
+        if (plan->has_strips) {
+            t->columns = (int32_t)kiln_least(t->columns, threads);
+            continue;
+        }
         while ((int64_t)t->rows * t->columns > most)
             *(t->rows >= t->columns ? &t->rows : &t->columns) /= 2;
         while (t->k > 1 && kiln_most(t->rows, t->columns) * t->k > most) t->k /= 2;

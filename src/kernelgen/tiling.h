@@ -39,7 +39,19 @@ void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling);
 /* What the model of a GPU expects of a tiling that it offered for other sizes. */
 double kiln_gpu_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+/* Of the kernel that adds the parts of a split sum, and of those that pack its factors. */
+double kiln_gpu_helper_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+/* The instructions that finish one output of a product. */
+double kiln_epilogue_length(const kiln_plan *plan);
+/* Products that TMA feeds to wgmma. The cycles are 0 for a tiling that it cannot feed. */
+void kiln_find_wgmma_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
+void kiln_find_strip_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+/* The lanes that hold a head's width: that of KILN_ROLE_INNER, or of the columns. */
+int32_t kiln_attention_width(const kiln_plan *plan, kiln_role role);
+/* Whether a persistent grid runs it, whose blocks take the instances in a fixed order. */
+bool kiln_attention_is_persistent(const kiln_plan *plan, const kiln_tiling *tiling);
 double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
 void kiln_find_scan_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 /* The splits that would keep the device busy, and kiln_tiling_split() for a scan. */
@@ -54,8 +66,13 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
 /* What each instance reads anew for the reductions that all of them share, such as a norm's. */
 double kiln_prologue_bytes(const kiln_plan *plan);
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
-/* Whether a copy of the factor would be no larger than it, and small enough to be made. */
+/* The elements of a copy of the factor, before its lines are padded. */
+int64_t kiln_packed_size(const kiln_plan *plan, int side);
+/* Whether that copy would be little larger than what the kernel moves anyway. */
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side);
+/* A CPU's copy lies along K. A GPU's keeps the direction in which the factor is contiguous, unless
+ * its matrix unit needs another. */
+bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side);
 /* Whether the copy of an aligned factor would have its own variables side by side, not K. A
  * GPU's ordinary arithmetic reads that faster. */
 bool kiln_factor_is_packed_transposed(const kiln_plan *plan, int side);

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { SMALLEST = 16 };
+enum { SMALLEST = 16, GROUP_ROWS = 64 };
 
 static kiln_dtype value_type(const kiln_plan *plan) {
     const kiln_term *terms = plan->expression->terms;
@@ -42,41 +42,133 @@ static void fit_shared_memory(const kiln_plan *plan, kiln_tiling *t) {
     }
 }
 
+static bool has_wgmma(const kiln_plan *plan) {
+    return has_tensor_cores(plan) && plan->target->matrix_units & KILN_MATRIX_WGMMA &&
+           plan->groups[KILN_ROLE_COLUMNS].count;
+}
+
+int32_t kiln_attention_width(const kiln_plan *plan, kiln_role role) {
+    if (!has_wgmma(plan)) return kiln_covering_tile(plan, role, SMALLEST, INT32_MAX);
+    return (int32_t)kiln_round_up(kiln_plan_size(plan, role), SMALLEST);
+}
+
+bool kiln_attention_is_persistent(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return has_wgmma(plan) && tiling->rows >= GROUP_ROWS;
+}
+
+static double widths(const kiln_plan *plan) {
+    return kiln_attention_width(plan, KILN_ROLE_INNER) +
+           kiln_attention_width(plan, KILN_ROLE_COLUMNS);
+}
+
+/* A causal mask spares an instance the tiles above its diagonal. */
+static double mean_steps(const kiln_plan *plan, const kiln_tiling *tiling) {
+    double steps = (double)kiln_tiling_iterations(plan, tiling);
+    double queries = (double)plan->expression->attention.queries;
+    if (plan->expression->attention.options.causal && queries > tiling->rows)
+        steps = fmax(steps - (queries - tiling->rows) / 2 / tiling->k, 1);
+    return tiling->splits > 1 ? ceil(steps / tiling->splits) : steps;
+}
+
+/* The products, the exponentials and the loads overlap, in part. */
+static double wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    double area = (double)tiling->rows * tiling->k, processors = plan->target->processors;
+    double instances = (double)kiln_tiling_instances(plan, tiling);
+    double row_tiles = ceil((double)kiln_plan_size(plan, KILN_ROLE_ROWS) / tiling->rows);
+    double products = area * widths(plan) / 2048, softmax = area / 12 + 150;
+    double bytes = 2 * widths(plan) * tiling->k * fmin(1, instances / processors);
+    double step = fmax(hypot(products, softmax) * (tiling->warps == 4 ? 1.3 : 1),
+                       bytes / row_tiles / (1.35 * plan->gpu->memory_bytes));
+    double each =
+        mean_steps(plan, tiling) * step + 0.4 * step + 600 + tiling->rows * widths(plan) / 64;
+    double waves = instances / processors;
+    if (!plan->expression->attention.options.causal || row_tiles == 1)
+        waves = ceil(waves);
+    else
+        waves = fmax(waves, 2 * row_tiles / (row_tiles + 1));
+    return waves * each + 1500;
+}
+
 double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
-    double width =
-        (double)(kiln_plan_size(plan, KILN_ROLE_INNER) + kiln_plan_size(plan, KILN_ROLE_COLUMNS));
-    double step = fmax(700, tiling->rows * tiling->k * width / (has_tensor_cores(plan) ? 700 : 50));
+    double merging = tiling->splits > 1 ? plan->gpu->kernel + 20.0 * tiling->splits : 0;
+    if (kiln_attention_is_persistent(plan, tiling)) return wgmma_cycles(plan, tiling) + merging;
+    double step =
+        fmax(700, tiling->rows * tiling->k * widths(plan) / (has_tensor_cores(plan) ? 700 : 50));
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double waves =
         ceil((double)kiln_tiling_instances(plan, tiling) / (2 * plan->target->processors));
-    return waves * (iterations + 2) * step +
-           (tiling->splits > 1 ? plan->gpu->kernel + 20.0 * tiling->splits : 0);
+    return waves * (iterations + 2) * step + merging;
 }
 
-/* With few queries the keys are split among instances, as in flash-decoding. */
-void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { MOST_SPLITS = 64, FEWEST_GPU_KEYS = 256, FEWEST_CPU_KEYS = 1024 };
-    bool is_gpu = kiln_target_is_gpu(plan->target);
-    kiln_tiling tiling = usual_tiling(plan);
+static void offer_splits(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
+    enum { MOST_SPLITS = 64, FEWEST_KEYS = 256 };
     tiling.splits = 1;
-    tiling.columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, SMALLEST, INT32_MAX);
-    if (!kiln_plan_varies(plan, KILN_ROLE_ROWS))
-        tiling.rows =
-            (int32_t)kiln_least(tiling.rows, kiln_covering_tile(plan, KILN_ROLE_ROWS,
-                                                                is_gpu ? SMALLEST : 1, INT32_MAX));
-    if (is_gpu) fit_shared_memory(plan, &tiling);
-    int64_t spare =
-        (is_gpu ? 2 : 1) * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
-    if (!is_gpu) {
-        kiln_tiling_split(plan, &tiling,
-                          kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_CPU_KEYS));
-        kiln_offer_tiling(tilings, tiling, 0);
-        return;
-    }
+    int64_t spare = 2 * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    if (kiln_attention_is_persistent(plan, &tiling) &&
+        kiln_plan_size(plan, KILN_ROLE_ROWS) <= tiling.rows)
+        spare = 4 * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
     if (!kiln_plan_varies(plan, KILN_ROLE_K))
-        spare = kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_GPU_KEYS);
+        spare = kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_KEYS);
     for (int64_t wanted = kiln_clamp(spare, 1, MOST_SPLITS); wanted > 0; wanted /= 2) {
         kiln_tiling_split(plan, &tiling, wanted);
         kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
     }
+}
+
+/* A thread holds its sums, its scores, and the previous step's weights. Shared memory holds the
+ * queries, two stages of keys and values, and the boxes of the result. */
+static bool fits_wgmma(const kiln_plan *plan, const kiln_tiling *t) {
+    enum { PANEL = 64, BOXES = 4096 };
+    int64_t blocks = t->rows / (SMALLEST * t->warps),
+            registers = blocks * (2 * t->columns + 3 * t->k) / 4;
+    int64_t inner = kiln_round_up(kiln_attention_width(plan, KILN_ROLE_INNER), PANEL);
+    int64_t bytes = 2 * (t->rows * inner + 2 * t->k * (inner + kiln_round_up(t->columns, PANEL)));
+    return registers <= (t->warps > 8 ? 80 : 192) && blocks * t->k <= 256 &&
+           bytes + BOXES * t->warps < (int64_t)plan->target->shared_bytes;
+}
+
+static void offer_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
+    static const kiln_tiling shapes[] = {
+        {64, .warps = 4}, {128, .warps = 8}, {256, .warps = 8}, {256, .warps = 16}};
+    static const int32_t longest[] = {32, 64, 96, 128, 160, 208};
+    int64_t keys = kiln_plan_size(plan, KILN_ROLE_K);
+    for (const kiln_tiling *shape = shapes; shape < shapes + KILN_LENGTH(shapes); shape++)
+        for (size_t i = 0; i < KILN_LENGTH(longest); i++) {
+            kiln_tiling tiling = *shape;
+            if (shape > shapes && 2 * kiln_plan_size(plan, KILN_ROLE_ROWS) <= tiling.rows) return;
+            tiling.stages = KILN_STAGES_THAT_FIT;
+            tiling.columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS);
+            tiling.k = kiln_plan_varies(plan, KILN_ROLE_K) ||
+                               plan->expression->terms[plan->reduction].args[2]
+                           ? longest[i]
+                           : (int32_t)kiln_round_up(
+                                 kiln_divide_up(keys, kiln_divide_up(keys, longest[i])), SMALLEST);
+            if (fits_wgmma(plan, &tiling)) offer_splits(plan, tilings, tiling);
+        }
+}
+
+/* With few queries the keys are split among instances, as in flash-decoding. */
+void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { FEWEST_CPU_KEYS = 1024 };
+    bool is_gpu = kiln_target_is_gpu(plan->target);
+    if (has_wgmma(plan)) offer_wgmma(plan, tilings);
+    kiln_tiling tiling = usual_tiling(plan);
+    tiling.splits = 1;
+    tiling.columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS);
+    if (!kiln_plan_varies(plan, KILN_ROLE_ROWS))
+        tiling.rows =
+            (int32_t)kiln_least(tiling.rows, kiln_covering_tile(plan, KILN_ROLE_ROWS,
+                                                                is_gpu ? SMALLEST : 1, INT32_MAX));
+    if (is_gpu) {
+        if (has_tensor_cores(plan) && plan->groups[KILN_ROLE_COLUMNS].count)
+            tiling.rows = (int32_t)kiln_most(tiling.rows, SMALLEST);
+        fit_shared_memory(plan, &tiling);
+        if (!tilings->count || !kiln_attention_is_persistent(plan, &tiling))
+            offer_splits(plan, tilings, tiling);
+        return;
+    }
+    int64_t spare = plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    kiln_tiling_split(plan, &tiling,
+                      kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_CPU_KEYS));
+    kiln_offer_tiling(tilings, tiling, 0);
 }

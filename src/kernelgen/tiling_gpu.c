@@ -40,10 +40,20 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         }
 }
 
-static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
-    if (tiling->splits == 1) return 0;
-    double bytes = 8.0 * (double)kiln_plan_outputs(plan) * tiling->splits;
-    return plan->gpu->kernel + bytes / (plan->gpu->cache_bytes * plan->target->processors);
+double kiln_gpu_helper_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    const kiln_gpu_costs *costs = plan->gpu;
+    double cycles = 0, processors = plan->target->processors;
+    if (tiling->splits > 1)
+        cycles += costs->kernel + 8.0 * (double)kiln_plan_outputs(plan) * tiling->splits /
+                                      (costs->cache_bytes * processors);
+    for (int side = 0; side < 2; side++) {
+        if (!(tiling->packs >> side & 1)) continue;
+        double bytes =
+            (double)(kiln_packed_size(plan, side) + plan->factors[side].footprint) *
+            (double)kiln_dtype_size(plan->expression->terms[plan->factors[side].term].dtype);
+        cycles += costs->kernel + bytes / (costs->memory_bytes * processors);
+    }
+    return cycles;
 }
 
 static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
@@ -78,7 +88,7 @@ static double reduction_cycles(const kiln_plan *plan, const kiln_tiling *tiling)
         ceil(groups / together);
     double issuing =
         groups * (threads * (12 + combining / 10) + 3 * lanes * iterations * passes) / 128;
-    return hypot(hypot(moving, waiting), issuing) + second_kernel_cycles(plan, tiling);
+    return hypot(hypot(moving, waiting), issuing) + kiln_gpu_helper_cycles(plan, tiling);
 }
 
 static void offer_reduction(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
@@ -131,15 +141,15 @@ typedef struct product {
     double reading; /* what it costs a thread to read its operands, against using them once */
 } product;
 
-/* The instructions that finish one output. */
-static double epilogue_length(const kiln_plan *plan) {
+double kiln_epilogue_length(const kiln_plan *plan) {
     double length = 0;
     for (size_t i = (size_t)plan->reduction + 1; i < plan->expression->term_count; i++) {
         const kiln_term *term = &plan->expression->terms[i];
         if (plan->usage.terms[i] && term->kind == KILN_TERM_APPLY)
-            length += kiln_ops[term->op].flags & KILN_COSTLY ? 25
+            length += kiln_ops[term->op].flags & KILN_COSTLY ? 12
                       : term->op == KILN_OP_DIV              ? 10
-                                                : 1 + 2 * kiln_dtype_is_half(term->dtype);
+                      : term->op == KILN_OP_CAST             ? 0.5
+                                                 : 1 + 2 * kiln_dtype_is_half(term->dtype);
     }
     return length;
 }
@@ -150,10 +160,14 @@ static product describe_product(const kiln_plan *plan) {
     const kiln_gpu_costs *costs = plan->gpu;
     unsigned units = plan->target->matrix_units;
     if (units == KILN_MATRIX_COOPERATIVE && type != KILN_F16) units = 0;
-    if (kiln_dtype_is_half(type) && units & KILN_MATRIX_WGMMA)
-        return (product){plan, WGMMA, 2, costs->rates.wgmma, costs->mma_reading};
-    if (kiln_dtype_is_half(type) && units)
+    double size = (double)kiln_dtype_size(type);
+    if (kiln_plan_suits_wgmma(plan))
+        return (product){plan, WGMMA, size, 2 * costs->rates.wgmma / size, costs->mma_reading};
+    if (kiln_dtype_is_narrow(type) && units)
         return (product){plan, MMA, 2, costs->rates.mma, costs->mma_reading};
+    if ((type == KILN_I8 || type == KILN_U8) && sum->dtype == KILN_I32 && units)
+        return (product){plan, MMA, 1, 2 * costs->rates.mma, costs->mma_reading};
+    if (type == KILN_F64 && units) return (product){plan, MMA, 8, 2 * costs->rates.f64, 1};
     if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
         return (product){plan, MMA, 4, costs->rates.tf32, costs->mma_reading};
     double bytes = (double)kiln_dtype_size(sum->dtype);
@@ -199,9 +213,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double threads = tiling->warps * WARP, each = area / threads,
            sides = (double)tiling->rows + tiling->columns;
     bool is_wgmma = p->best == WGMMA && rows >= 64 && tiling->warps >= 4;
-    bool by_tma = is_wgmma;
-    for (int side = 0; side < 2; side++)
-        by_tma &= tiling->packs >> side & 1 || plan->factors[side].is_aligned;
+    if (tiling->stages == KILN_STAGES_THAT_FIT) return kiln_wgmma_cycles(plan, tiling);
 
     /* Small blocks of sums wait for shared memory. */
     double multiplying = area / p->rate * (1 + p->reading / sqrt(each));
@@ -212,12 +224,11 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
         if (each < 64 && lies_along_k(plan, tiling, side)) multiplying *= 1.08;
     if (is_wgmma) multiplying = area / p->rate * fmax(1, 0.65 + 48 * rows / area);
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
-    double loading = by_tma ? 0
-                            : tiling->rows * loading_cycles(p, tiling, 0) +
-                                  tiling->columns * loading_cycles(p, tiling, 1);
+    double loading = tiling->rows * loading_cycles(p, tiling, 0) +
+                     tiling->columns * loading_cycles(p, tiling, 1);
     double step =
         tiling->k * hypot(multiplying + loading, 0.6 * sides * p->bytes / plan->gpu->cache_bytes) +
-        (by_tma ? 10 : 40);
+        40;
     if (kiln_plan_sums_by_tiles(plan)) step += area / 128;
 
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
@@ -225,18 +236,14 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double all_shared = (double)plan->target->shared_bytes * plan->gpu->groups_in_shared;
     double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
                            floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
-    together = by_tma ? 1 : fmax(1, fmin(together, groups));
-    if (!by_tma) step *= 1 + 1.2 / (together * tiling->warps);
+    together = fmax(1, fmin(together, groups));
+    step *= 1 + 1.2 / (together * tiling->warps);
     step = fmax(step, plan->gpu->latency / (fmax(tiling->stages - 1, 1) * together));
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
-    double ends = area * (double)plan->widest / plan->gpu->cache_bytes +
-                  (by_tma ? 200 : 2 * plan->gpu->latency / together);
-    ends += area * epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
-    double cycles = groups * (iterations * step + ends) + second_kernel_cycles(plan, tiling);
-    for (int side = 0; side < 2; side++)
-        if (tiling->packs >> side & 1)
-            cycles += plan->gpu->kernel + 2.5 * (double)plan->factors[side].footprint * p->bytes /
-                                              (plan->gpu->memory_bytes * plan->target->processors);
+    double ends =
+        area * (double)plan->widest / plan->gpu->cache_bytes + 2 * plan->gpu->latency / together;
+    ends += area * kiln_epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
+    double cycles = groups * (iterations * step + ends) + kiln_gpu_helper_cycles(plan, tiling);
     return tiling->swapped ? 1.1 * cycles : cycles;
 }
 
@@ -301,6 +308,7 @@ static void offer_shape(const product *p, kiln_tilings *tilings, kiln_tiling til
 
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     product p = describe_product(plan);
+    if (p.best == WGMMA) kiln_find_wgmma_tilings(plan, tilings);
     int64_t rows = kiln_covering_tile(plan, KILN_ROLE_ROWS, 16, 256);
     int64_t columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, 256);
     for (int32_t height = 16; height <= rows; height *= 2)
@@ -323,19 +331,21 @@ static kiln_tiling tiny_tiling(const kiln_plan *plan) {
 
 double kiln_gpu_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     if (plan->kind == KILN_PLAN_ATTENTION) return kiln_attention_cycles(plan, tiling);
-    if (plan->kind == KILN_PLAN_REDUCE) return reduction_cycles(plan, tiling);
+    if (plan->kind == KILN_PLAN_REDUCE && !plan->has_strips) return reduction_cycles(plan, tiling);
     if (plan->kind != KILN_PLAN_CONTRACTION) return 0;
     product p = describe_product(plan);
     return product_cycles(&p, tiling);
 }
 
 void kiln_find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    if (plan->is_tiny)
+    if (plan->is_tiny && !plan->has_strips)
         kiln_offer_tiling(tilings, tiny_tiling(plan), 0);
     else if (plan->kind == KILN_PLAN_MAP)
         find_map_tilings(plan, tilings);
     else if (plan->kind == KILN_PLAN_SOFTMAX)
         find_softmax_tilings(plan, tilings);
+    else if (plan->has_strips)
+        kiln_find_strip_tilings(plan, tilings);
     else if (plan->kind == KILN_PLAN_CONTRACTION)
         find_product_tilings(plan, tilings);
     else

@@ -96,6 +96,11 @@ static void enter_source(kiln_translation *self, const kiln_operation *source, i
 }
 
 static kiln_term_id unwidened(const kiln_expression *expression, kiln_term_id term) {
+    const kiln_term *cast = &expression->terms[term];
+    kiln_dtype from = expression->terms[cast->args[0]].dtype;
+    if (cast->kind == KILN_TERM_APPLY && cast->op == KILN_OP_CAST && cast->dtype == KILN_I32 &&
+        (from == KILN_I8 || from == KILN_U8))
+        return cast->args[0];
     kiln_term_id narrow = kiln_widened_narrow(expression, term);
     return narrow ? narrow : term;
 }

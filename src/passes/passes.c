@@ -33,6 +33,7 @@ static const pass tile_passes[] = {
     {"merge_axes", kiln_pass_merge_axes},
     {"bounds", kiln_pass_bounds},
     {"dce", kiln_pass_dce},
+    {"sink_reads", kiln_pass_sink_reads},
 };
 
 static bool is_listed(const char *list, const char *name) {

@@ -32,6 +32,8 @@ bool kiln_pass_expand_reindexes(kiln_ir *ir);
 bool kiln_pass_merge_axes(kiln_ir *ir);
 /* Turns masks such as `i < n` into the bounds of axes. */
 bool kiln_pass_bounds(kiln_ir *ir);
+/* Moves the reads of matrices down to their first use. */
+bool kiln_pass_sink_reads(kiln_ir *ir);
 
 /* Whether KILN_DUMP names this pass, of the IR or of the graph. */
 bool kiln_dump_is_wanted(const char *name);

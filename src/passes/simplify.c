@@ -32,7 +32,8 @@ static void copy_loop(kiln_rewriter *r, kiln_ref loop, kiln_ref end) {
     kiln_inst count = r->to->insts[kiln_rewritten(r, r->from->insts[loop].args[0])];
     bool known = count.op == KILN_OP_CONST;
     if (known && (int64_t)count.imm <= 0) return;
-    bool once = known && count.imm == 1 && !kiln_loop_has_jumps(r->from, loop);
+    bool once = known && count.imm == 1 && !kiln_loop_has_jumps(r->from, loop) &&
+                r->from->hints[KILN_HINT_STAGES] < KILN_STAGES_THAT_FIT;
     r->map[loop] = once ? kiln_ir_int(r->to, count.type, 0) : kiln_rewrite_copy(r, loop);
     copy_block(r, loop + 1, end);
     if (!once) kiln_rewrite_copy(r, end);

@@ -68,11 +68,14 @@ static bool find_factors(const kiln_dag *dag, int sum, int factors[2]) {
     return true;
 }
 
-/* A CPU multiplies by panels of a few vectors. Tensor cores take either order, so a GPU has each
- * output's weights in one run, and then need not split the sum of a matrix-vector product. */
-static int64_t panel_width(const kiln_dag *dag, int weights, int64_t outputs, bool convolves) {
+/* A CPU multiplies by panels of a few vectors. Tensor cores take any type along K, so a GPU has
+ * each output's weights in one run, and then need not split the sum of a matrix-vector product. */
+static int64_t panel_width(const kiln_dag *dag, int sum, int weights, int64_t outputs,
+                           bool convolves) {
     const kiln_target *target = &kiln_item_device(dag, weights)->target;
     kiln_dtype dtype = kiln_item_operation(dag, weights)->dtype;
+    bool is_tf32 = kiln_item_attributes(dag, sum)[1] == KILN_PRECISION_TF32;
+    if (target->matrix_units & KILN_MATRIX_MMA && (kiln_dtype_size(dtype) < 4 || is_tf32)) return 1;
     if (kiln_target_is_gpu(target)) return kiln_dtype_is_half(dtype) && !convolves ? 1 : outputs;
     bool has_panels =
         target->language == KILN_LANGUAGE_C && (dtype == KILN_F32 || kiln_dtype_is_half(dtype));
@@ -81,8 +84,15 @@ static int64_t panel_width(const kiln_dag *dag, int weights, int64_t outputs, bo
     return outputs;
 }
 
+static bool can_pack(const chooser *self, int item) {
+    const kiln_item *about = &self->dag->items[item];
+    return (kiln_item_is_input(about) || about->stored) && about->kind != KILN_NODE_BUFFER &&
+           !self->preferences[item].is_pinned && !self->dag->layouts[item].rank;
+}
+
 /* As panels of outputs, any other axes, the input channels, and the outputs of one panel. */
-static void pack_weights(chooser *self, int item, int output, int channel, bool convolves) {
+static void pack_weights(chooser *self, int sum, int item, int output, int channel,
+                         bool convolves) {
     const kiln_dag *dag = self->dag;
     while (!kiln_item_is_input(&dag->items[item]) && !dag->items[item].stored) {
         kiln_node_kind kind = dag->items[item].kind;
@@ -93,11 +103,10 @@ static void pack_weights(chooser *self, int item, int output, int channel, bool 
     }
     const kiln_operation *weights = kiln_item_operation(dag, item);
     kiln_layout *layout = &dag->layouts[item];
-    if (dag->items[item].kind == KILN_NODE_BUFFER || self->preferences[item].is_pinned ||
-        layout->rank || output == NO_AXIS || output == channel ||
+    if (!can_pack(self, item) || output == NO_AXIS || output == channel ||
         weights->rank >= KILN_MOST_LAYOUT_AXES || weights->size < FEWEST_WEIGHTS)
         return;
-    int64_t width = panel_width(dag, item, weights->dims[output], convolves);
+    int64_t width = panel_width(dag, sum, item, weights->dims[output], convolves);
     if (!convolves && (width == weights->dims[output] || (width == 1 && output < channel))) return;
     for (int axis = 0; axis < weights->rank; axis++)
         layout->dims[axis + (axis > output)] = weights->dims[axis];
@@ -111,9 +120,25 @@ static void pack_weights(chooser *self, int item, int output, int channel, bool 
     layout->order[layout->rank++] = (int8_t)(output + 1);
 }
 
+/* A depthwise filter has its channels last. Any other in groups has its inputs last, on tensor
+ * cores. */
+static void pack_grouped_weights(chooser *self, int view, int group, bool is_depthwise) {
+    const kiln_dag *dag = self->dag;
+    int item = kiln_item_source(dag, view, 0);
+    const kiln_operation *own = kiln_item_operation(dag, view),
+                         *weights = kiln_item_operation(dag, item);
+    kiln_packed_view steps = kiln_unpack_view(kiln_attributes(own), own->rank);
+    if (!can_pack(self, item) || steps.axis[group] != 0 ||
+        !(is_depthwise || kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_MMA))
+        return;
+    int64_t first = is_depthwise ? 1 : weights->dims[0], middle = weights->dims[!is_depthwise];
+    dag->layouts[item] =
+        (kiln_layout){3, {0, 2, 1}, {first, middle, weights->size / first / middle}};
+}
+
 static void study_product(chooser *self, int sum) {
     const kiln_dag *dag = self->dag;
-    int factors[2], output = NO_AXIS, channel = NO_AXIS;
+    int factors[2], output = NO_AXIS, channel = NO_AXIS, group = NO_AXIS;
     if (!find_factors(dag, sum, factors)) return;
     const kiln_operation *data = kiln_item_operation(dag, factors[0]),
                          *weights = kiln_item_operation(dag, factors[1]);
@@ -123,14 +148,21 @@ static void study_product(chooser *self, int sum) {
     for (int axis = data->rank; axis-- > 0;) {
         if (summed >> axis & 1) {
             if (source_axis(dag, factors[0], 0, axis) != NO_AXIS) channel = axis;
-        } else if (weight_steps[axis]) {
-            if (data_steps[axis] || output != NO_AXIS) return;
-            output = axis;
+        } else if (weight_steps[axis] && data->dims[axis] > 1) {
+            if (data_steps[axis]) group = axis;
+            if (data_steps[axis]) continue;
+            /* Beside the outputs, a transposed convolution has its phases. */
+            if (output == NO_AXIS || source_axis(dag, factors[1], 0, axis) != NO_AXIS)
+                output = axis;
         }
     }
-    if (output == NO_AXIS) return;
     bool convolves = kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank > 2;
-    pack_weights(self, factors[1], output, channel, convolves);
+    if (group != NO_AXIS) {
+        if (convolves) pack_grouped_weights(self, factors[1], group, output == NO_AXIS);
+        return;
+    }
+    if (output == NO_AXIS) return;
+    pack_weights(self, sum, factors[1], output, channel, convolves);
     self->preferences[sum].is_product = true;
     self->preferences[sum].is_epilogue = !convolves;
     if (!convolves) return;

@@ -124,23 +124,43 @@ static int box_bytes(const box_map *map, int offset, const int *coordinates, int
     return bytes;
 }
 
+/* An image's pixels run along the width and the height, between the corners, and then the images.
+ */
+static void find_pixel(const box_map *map, const int *taps, int pixel, int64_t *positions) {
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t from = positions[axis + 1] - map->lower[axis], step = map->steps[axis];
+        int64_t count =
+            ((int64_t)map->last[axis + 1] + map->upper[axis] - map->lower[axis]) / step + 1;
+        if (from < 0 || from % step || from / step >= count || taps[axis] > UINT8_MAX)
+            emulated_fault("a run of pixels starts outside the corners, or its tap is too far");
+        int64_t reached = from / step + pixel;
+        positions[axis + 1] = map->lower[axis] + reached % count * step + taps[axis];
+        pixel = (int)(reached / count);
+    }
+    positions[3] += pixel;
+}
+
 /* Where an element of the box is in the array, or NULL if that is outside it. */
-static char *box_element(const box_map *map, const int *coordinates, int element) {
+static char *box_element(const box_map *map, const int *coordinates, const int *taps, int element) {
+    int64_t positions[5] = {0};
+    for (int axis = 0, rest = element; axis < map->rank; rest /= map->box[axis++])
+        positions[axis] = (int64_t)coordinates[axis] + (taps && axis ? 0 : rest % map->box[axis]);
+    if (taps) find_pixel(map, taps, element / map->box[0], positions);
     char *address = map->address;
-    for (int axis = 0; axis < map->rank; element /= map->box[axis++]) {
-        int64_t position = (int64_t)coordinates[axis] + element % map->box[axis];
-        if (position < 0 || position > map->last[axis]) return NULL;
-        address = (char *)((uintptr_t)address + (uint64_t)position * map->strides[axis]);
+    for (int axis = 0; axis < map->rank; axis++) {
+        if (positions[axis] < 0 || positions[axis] > map->last[axis]) return NULL;
+        address = (char *)((uintptr_t)address + (uint64_t)positions[axis] * map->strides[axis]);
     }
     emulated_access(address, map->element_bytes, true);
     return address;
 }
 
 static void move_box(const box_map *map, int offset, int bytes, const int *coordinates,
-                     bool stores) {
+                     const int *taps, bool stores) {
+    if (!taps != !map->steps[0]) emulated_fault("a copy and its map disagree about im2col");
     int size = map->element_bytes;
     for (int i = 0; i < bytes / size; i++) {
-        char *global = box_element(map, coordinates, i);
+        char *global = box_element(map, coordinates, taps, i);
         void *shared = kiln_shared + swizzled(offset + i * size, map->swizzle_bytes);
         if (stores && global) memcpy(global, shared, size);
         if (stores) continue;
@@ -150,11 +170,12 @@ static void move_box(const box_map *map, int offset, int bytes, const int *coord
     }
 }
 
-void emulated_box_load(int to, const void *map, const int *coordinates, int rank, int barrier) {
+void emulated_box_load(int to, const void *map, const int *coordinates, int rank, const int *taps,
+                       int barrier) {
     int bytes = box_bytes(map, to, coordinates, rank);
     find_mbarrier(barrier);
     hold_for_writing(to, bytes, +1);
-    move_box(map, to, bytes, coordinates, false);
+    move_box(map, to, bytes, coordinates, taps, false);
     add(&box_loads, (pending){to, bytes, barrier});
 }
 
@@ -163,7 +184,7 @@ void emulated_box_store(int from, const void *map, const int *coordinates, int r
     for (int axis = 0; axis < rank; axis++)
         if (coordinates[axis] < 0) emulated_fault("a box is stored at a negative coordinate");
     hold_for_reading(from, bytes, +1);
-    move_box(map, from, bytes, coordinates, true);
+    move_box(map, from, bytes, coordinates, NULL, true);
     add(&box_stores, (pending){from, bytes, (int)threadIdx.x});
 }
 

@@ -110,7 +110,7 @@ template <class T, class U, class V> T atomicCAS(T *at, U expected, V value) {
 
 // cuda_ptx.cu
 KILN_INLINE u32 kiln_shared_address(i32 offset) { return offset; }
-KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0); }
+KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0, 1); }
 KILN_INLINE void kiln_fence() {}
 template <class... T> void kiln_await_prior_grid(T *&...) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
@@ -164,10 +164,10 @@ KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
     KILN_INLINE void kiln_store_matrices##suffix(i32 row, u32x4 v) {                               \
         emulated_move_matrices(row, &v.x, transposed, 1);                                          \
     }
-#define MMA(type)                                                                                  \
-    UNCHECKED KILN_INLINE void kiln_mma_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, \
+#define MMA(type, sum)                                                                             \
+    UNCHECKED KILN_INLINE void kiln_mma_##type(sum &c0, sum &c1, sum &c2, sum &c3, u32 a0, u32 a1, \
                                                u32 a2, u32 a3, u32 b0, u32 b1) {                   \
-        f32 c[] = {c0, c1, c2, c3};                                                                \
+        sum c[] = {c0, c1, c2, c3};                                                                \
         u32 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};                                                \
         emulated_mma(EMULATED_##type, c, a, b);                                                    \
         c0 = c[0], c1 = c[1], c2 = c[2], c3 = c[3];                                                \
@@ -177,14 +177,27 @@ ACCESS(1, u32, u8) ACCESS(2, u32, u16) ACCESS(4, u32, u32)
 ACCESS(8, u32x2, u32x2) ACCESS(16, u32x4, u32x4)
 COPY(4) COPY(8) COPY(16)
 MOVE_MATRICES(, 0) MOVE_MATRICES(_transposed, 1)
-MMA(f16) MMA(bf16) MMA(tf32)
+MMA(f16, f32) MMA(bf16, f32) MMA(tf32, f32) MMA(i8, i32) MMA(u8, i32)
 KILN_INLINE void kiln_copy_commit() { emulated_copy_commit(); }
 // clang-format on
 template <int pending> void kiln_copy_wait() { emulated_copy_wait(pending); }
+KILN_INLINE void kiln_mma_f64(f64 *upper, f64 *lower, f64 a0, f64 a2, f64 a1, f64 a3, f64 b0,
+                              f64 b1) {
+    const f64 a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
+    emulated_mma_f64(upper, lower, a, b);
+}
+KILN_INLINE f32 kiln_divide_nearly(f32 a, f32 b) { return a / b; }
+KILN_INLINE f32 kiln_exp2_normal(f32 x) { return x < -126 ? 0 : exp2f(x); }
 
 // cuda_hopper.cu
 KILN_INLINE void kiln_fence_async() { emulated_fence_async(); }
-KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) { emulated_barrier(number, threads); }
+KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
+    emulated_barrier(number, threads, 1);
+}
+KILN_INLINE void kiln_barrier_arrive(i32 number, i32 threads) {
+    emulated_barrier(number, threads, 0);
+}
+KILN_INLINE void kiln_sync_warp() { emulated_shuffle(0, 0); }
 KILN_INLINE i32 kiln_warp_group() { return threadIdx.x / 128; }
 template <int count> void kiln_release_registers() {}
 template <int count> void kiln_claim_registers() {}
@@ -193,7 +206,12 @@ KILN_INLINE void kiln_mbarrier_arrive(i32 at) { emulated_mbarrier_arrive(at, 0);
 KILN_INLINE void kiln_mbarrier_expect_tx(i32 at, i32 bytes) { emulated_mbarrier_arrive(at, bytes); }
 KILN_INLINE void kiln_mbarrier_wait(i32 at, i32 parity) { emulated_mbarrier_wait(at, parity); }
 template <int rank> void kiln_tma_load(i32 to, const kiln_map &map, const i32 (&c)[rank], i32 at) {
-    emulated_box_load(to, &map, c, rank, at);
+    emulated_box_load(to, &map, c, rank, nullptr, at);
+}
+KILN_INLINE void kiln_tma_load_pixels(i32 to, const kiln_map &map, const i32 (&c)[4], u16 across,
+                                      u16 down, i32 at) {
+    const int taps[] = {across, down};
+    emulated_box_load(to, &map, c, 4, taps, at);
 }
 template <int rank> void kiln_tma_store(i32 from, const kiln_map &map, const i32 (&c)[rank]) {
     emulated_box_store(from, &map, c, rank);
@@ -205,13 +223,13 @@ KILN_INLINE void kiln_wgmma_commit() { emulated_wgmma_commit(); }
 template <int pending> void kiln_wgmma_wait() { emulated_wgmma_wait(pending); }
 template <class T> void kiln_fence_operand(T &) {}
 #define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_mn_major, b_mn_major, ...)                       \
-    KILN_INLINE void name(f32 *upper, f32 *lower, u64 a, u64 b, bool add) {                        \
+    KILN_INLINE void name(void *upper, void *lower, u64 a, u64 b, bool add) {                      \
         emulated_product product = {n,   EMULATED_##type, a_mn_major, b_mn_major,                  \
                                     add, {upper, lower},  a,          b};                          \
         emulated_wgmma(&product);                                                                  \
     }
 #define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_mn_major, b_mn_major, ...)                     \
-    KILN_INLINE void name(f32 *upper, f32 *lower, u32x4 a, u64 b, bool add) {                      \
+    KILN_INLINE void name(void *upper, void *lower, u32x4 a, u64 b, bool add) {                    \
         emulated_product product = {n, EMULATED_##type,     0, b_mn_major, add, {upper, lower}, 0, \
                                     b, {a.x, a.y, a.z, a.w}};                                      \
         emulated_wgmma(&product);                                                                  \

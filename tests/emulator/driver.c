@@ -274,6 +274,28 @@ int cuTensorMapEncodeTiled(cu_tensor_map *encoded, int type, uint32_t rank, void
     return valid ? 0 : KILN_CU_INVALID_VALUE;
 }
 
+int cuTensorMapEncodeIm2col(cu_tensor_map *encoded, int type, uint32_t rank, void *address,
+                            const uint64_t *sizes, const uint64_t *strides, const int *lower,
+                            const int *upper, uint32_t channels, uint32_t pixels,
+                            const uint32_t *steps, int interleave, int swizzle, int promotion,
+                            int fill) {
+    if (rank != 4 || cuTensorMapEncodeTiled(encoded, type, rank, address, sizes, strides,
+                                            (uint32_t[]){channels, pixels, 1, 1}, steps, interleave,
+                                            swizzle, promotion, fill))
+        return KILN_CU_INVALID_VALUE;
+    box_map map;
+    memcpy(&map, encoded, sizeof map);
+    for (int i = 0; i < 2; i++) {
+        map.steps[i] = (int16_t)steps[i + 1];
+        map.lower[i] = (int16_t)lower[i], map.upper[i] = (int16_t)upper[i];
+        if (steps[i + 1] - 1 >= 8 || lower[i] + 128U > 255 || upper[i] + 128U > 255 ||
+            (int64_t)sizes[i + 1] + upper[i] <= lower[i])
+            return KILN_CU_INVALID_VALUE;
+    }
+    memcpy(encoded, &map, sizeof map);
+    return 0;
+}
+
 int cuGraphCreate(cu_graph *graph, unsigned flags) {
     return (*graph = calloc(1, sizeof **graph)) ? 0 : KILN_CU_OUT_OF_MEMORY;
 }

@@ -52,6 +52,7 @@ typedef struct box_map {
     uint16_t box[5];
     uint8_t rank, element_bytes, swizzle_bytes;
     bool rounds;
+    int16_t steps[2], lower[2], upper[2]; /* of an image, or else 0 */
 } box_map;
 
 void reset_copies(void);

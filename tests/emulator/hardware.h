@@ -12,7 +12,9 @@ typedef enum emulated_type {
     EMULATED_bf16,
     EMULATED_tf32,
     EMULATED_f8e4m3,
-    EMULATED_f8e5m2
+    EMULATED_f8e5m2,
+    EMULATED_i8,
+    EMULATED_u8
 } emulated_type;
 
 extern emulated_vector threadIdx, blockIdx, blockDim, gridDim;
@@ -23,7 +25,7 @@ void emulated_fault(const char *format, ...) __attribute__((noreturn, format(pri
 void emulated_access(const void *address, unsigned long bytes, int writes);
 
 /* A count of 0 means every thread that has not exited. */
-void emulated_barrier(int number, int threads);
+void emulated_barrier(int number, int threads, int waits);
 /* Lets other threads run, so that one can spin on what another will write. */
 void emulated_pause(void);
 unsigned emulated_shuffle(unsigned value, int source_lane);
@@ -36,13 +38,17 @@ void emulated_copy_commit(void);
 void emulated_copy_wait(int pending);
 
 void emulated_move_matrices(int row, unsigned *words, int transposed, int stores);
-void emulated_mma(emulated_type type, float *c, const unsigned *a, const unsigned *b);
+/* Sums are floats, or for integer operands ints. */
+void emulated_mma(emulated_type type, void *c, const unsigned *a, const unsigned *b);
+void emulated_mma_f64(double *upper, double *lower, const double *a, const double *b);
 
 void emulated_fence_async(void);
 void emulated_mbarrier_init(int barrier, int arrivals);
 void emulated_mbarrier_arrive(int barrier, int bytes);
 void emulated_mbarrier_wait(int barrier, int parity);
-void emulated_box_load(int to, const void *map, const int *coordinates, int rank, int barrier);
+/* With taps, the map is of an image. */
+void emulated_box_load(int to, const void *map, const int *coordinates, int rank, const int *taps,
+                       int barrier);
 void emulated_box_store(int from, const void *map, const int *coordinates, int rank);
 void emulated_box_stores_wait(int kept); /* each store counts as a group */
 
@@ -50,7 +56,7 @@ typedef struct emulated_product {
     int n;
     emulated_type type;
     int a_mn_major, b_mn_major, add;
-    float *rows[2];
+    void *rows[2];
     unsigned long long a, b; /* descriptors; `a` is 0 where there is a fragment */
     unsigned fragment[4];
 } emulated_product;

@@ -7,12 +7,15 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_K = 16, MOST_N = 256, TF32_DROPS = 0x1fff };
+enum { MOST_K = 32, MOST_N = 256, TF32_DROPS = 0x1fff };
 
 static const kiln_dtype dtypes[] = {[EMULATED_f16] = KILN_F16,
                                     [EMULATED_bf16] = KILN_BF16,
                                     [EMULATED_f8e4m3] = KILN_F8_E4M3FN,
-                                    [EMULATED_f8e5m2] = KILN_F8_E5M2};
+                                    [EMULATED_f8e5m2] = KILN_F8_E5M2,
+                                    [EMULATED_tf32] = KILN_F32,
+                                    [EMULATED_i8] = KILN_I8,
+                                    [EMULATED_u8] = KILN_U8};
 
 double emulated_widen(emulated_type type, unsigned bits) {
     if (type == EMULATED_tf32) return kiln_bits_to_double(KILN_F32, bits & ~TF32_DROPS);
@@ -27,11 +30,11 @@ unsigned emulated_narrow(emulated_type type, double value) {
     return (isfinite(value) ? bits + TF32_DROPS / 2 + 1 : bits) & ~TF32_DROPS;
 }
 
-static int elements_per_word(emulated_type type) { return type == EMULATED_tf32 ? 1 : 2; }
+static int elements_per_word(emulated_type type) { return 4 / (int)kiln_dtype_size(dtypes[type]); }
 
 static void unpack(emulated_type type, unsigned word, float *to) {
-    to[0] = (float)emulated_widen(type, word);
-    if (type != EMULATED_tf32) to[1] = (float)emulated_widen(type, word >> 16);
+    for (int i = 0, count = elements_per_word(type); i < count; i++)
+        to[i] = (float)emulated_widen(type, word >> i * 32 / count);
 }
 
 typedef struct matrix_move {
@@ -69,22 +72,28 @@ static void unpack_fragment(emulated_type type, int lane, const unsigned *words,
                &a[lane / 4 + i % 2 * 8][(lane % 4 + i / 2 * 4) * elements_per_word(type)]);
 }
 
-/* Adds to a lane's share of 16 rows of the result. The unused part of K holds zeros. */
-static void accumulate(int lane, float (*a)[MOST_K], float (*b)[MOST_K], int n,
-                       float *const rows[2], bool add) {
+/* Adds to a lane's share of 16 rows of the result. */
+static void accumulate(emulated_type type, int lane, float (*a)[MOST_K], float (*b)[MOST_K], int n,
+                       void *const rows[2], bool add) {
+    int length = 8 * elements_per_word(type);
     for (int half = 0; half < 2; half++)
         for (int i = 0; i < n / 4; i++) {
             const float *row = a[lane / 4 + half * 8];
             const float *column = b[i / 2 * 8 + lane % 4 * 2 + i % 2];
-            double sum = add ? rows[half][i] : 0;
-            for (int k = 0; k < MOST_K; k++) sum += (double)row[k] * column[k];
-            rows[half][i] = (float)sum;
+            double sum = 0;
+            for (int k = 0; k < length; k++) sum += (double)row[k] * column[k];
+            unsigned *integer = (unsigned *)rows[half] + i;
+            float *real = (float *)rows[half] + i;
+            if (type >= EMULATED_i8)
+                *integer = (add ? *integer : 0) + (unsigned)(int)sum;
+            else
+                *real = (float)(add ? *real + sum : sum);
         }
 }
 
 typedef struct warp_product {
     emulated_type type;
-    float *c;
+    unsigned *c;
     const unsigned *a, *b;
 } warp_product;
 
@@ -99,12 +108,33 @@ static void multiply_in_warp(void *const *operands) {
                    &b[lane / 4][(lane % 4 + i * 4) * elements_per_word(type)]);
     }
     for (int lane = 0; lane < WARP; lane++)
-        accumulate(lane, a, b, 8, (float *[]){lanes[lane]->c, lanes[lane]->c + 2}, true);
+        accumulate(type, lane, a, b, 8, (void *[]){lanes[lane]->c, lanes[lane]->c + 2}, true);
 }
 
-void emulated_mma(emulated_type type, float *c, const unsigned *a, const unsigned *b) {
+void emulated_mma(emulated_type type, void *c, const unsigned *a, const unsigned *b) {
     warp_product mine = {type, c, a, b};
     meet(WARP, multiply_in_warp, &mine, "mma.sync");
+}
+
+typedef struct wide_product {
+    double *rows[2];
+    const double *a, *b;
+} wide_product;
+
+static void multiply_f64(void *const *operands) {
+    wide_product *const *lanes = (wide_product *const *)operands;
+    for (int lane = 0; lane < WARP; lane++)
+        for (int i = 0; i < 4; i++)
+            for (int k = 0; k < 8; k++) {
+                const wide_product *row = lanes[lane / 4 * 4 + k % 4],
+                                   *column = lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4];
+                double *sum = &lanes[lane]->rows[i / 2][i % 2];
+                *sum = fma(row->a[k / 4 * 2 + i / 2], column->b[k / 4], *sum);
+            }
+}
+
+void emulated_mma_f64(double *upper, double *lower, const double *a, const double *b) {
+    meet(WARP, multiply_f64, &(wide_product){{upper, lower}, a, b}, "mma.sync");
 }
 
 /* A wgmma is carried out only at the wait for it, and holds its operands until then. */
@@ -141,7 +171,7 @@ static void visit_operand(const emulated_product *product, bool is_b, float (*va
     uint64_t descriptor = is_b ? product->b : product->a;
     bool mn_major = is_b ? product->b_mn_major : product->a_mn_major;
     int size = 4 / elements_per_word(product->type);
-    if (mn_major && size == 4) emulated_fault("wgmma cannot transpose TF32");
+    if (mn_major && size != 2) emulated_fault("wgmma transposes only half types");
     for (int outer = 0; descriptor && outer < (is_b ? product->n : 64); outer++)
         for (int k = 0; k < 32 / size; k++) {
             int offset = locate(descriptor, mn_major, size, outer, k);
@@ -176,7 +206,8 @@ static void finish_product(const emulated_product *threads) {
     for (int i = 0; i < WARP_GROUP && !threads->a; i++)
         unpack_fragment(threads->type, i % WARP, threads[i].fragment, &a[i / WARP * 16]);
     for (int i = 0; i < WARP_GROUP; i++)
-        accumulate(i % WARP, &a[i / WARP * 16], b, threads->n, threads[i].rows, threads->add);
+        accumulate(threads->type, i % WARP, &a[i / WARP * 16], b, threads->n, threads[i].rows,
+                   threads->add);
 }
 
 static void commit_products(void *const *operands) {

@@ -87,13 +87,13 @@ void meet(int size, void (*operation)(void *const *), void *operands, const char
     release(met);
 }
 
-void emulated_barrier(int number, int count) {
+void emulated_barrier(int number, int count, int waits) {
     if (number < 0 || number >= BARRIERS || count % WARP) emulated_fault("a malformed barrier");
     rendezvous *met = &block.barriers[number];
     met->what = count ? NULL : "everyone";
     if (++met->arrived == (count ? count : block.alive))
         release(met);
-    else
+    else if (waits)
         wait_while(&met->round, met->round, "a barrier");
 }
 

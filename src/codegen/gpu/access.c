@@ -1,5 +1,6 @@
 /* Loads, stores and atomics, each as wide as its index allows. */
 #include "codegen/gpu/dialect.h"
+#include "codegen/gpu/producer.h"
 
 #include "passes/address.h"
 
@@ -49,18 +50,26 @@ typedef struct vector {
 } vector;
 
 static vector vector_at(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+    const gpu_stream *stream = g->notes[access].stream;
     vector best = {0, 1, 0};
     for (kiln_axis_set axes = kiln_ir_axes(g->ir, access); axes; axes &= axes - 1) {
         int axis = gpu_first_axis(axes);
         const gpu_lane *lane = &point->lanes[axis];
         if (lane->run <= best.lanes) continue;
-        int lanes = (int)kiln_least(lane->run, kiln_gpu_vector_lanes(g, access, axis));
+        int lanes = !stream                        ? kiln_gpu_vector_lanes(g, access, axis)
+                    : axis == stream->tile.axes[0] ? GPU_VECTOR_BYTES / gpu_bytes(stream->tile.type)
+                                                   : 1;
+        lanes = (int)kiln_least(lane->run, lanes);
         if (lanes > best.lanes) best = (vector){axis, lanes, (int)(lane->at.offset % lanes)};
     }
     return best;
 }
 
 static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *point, int bytes) {
+    if (g->notes[access].stream) {
+        gpu_sum at = kiln_gpu_shared_offset(g, &g->notes[access].stream->tile, point);
+        return GPU_TEXT(g, "kiln_shared_load_%d(%s, %" PRId64 ")", bytes, at.text, at.offset);
+    }
     const char *live = gpu_condition(kiln_gpu_predicate(g, access, point));
     if (is_in_scratch(g, access)) {
         gpu_sum at = scratch_offset(g, access, point);
@@ -85,8 +94,9 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
     gpu_sum known;
     if (kiln_gpu_recall(g, key, &known)) return known.text;
     int bytes = where.lanes * gpu_bytes(kiln_ir_type(g->ir, access));
-    known.text =
-        kiln_gpu_snapshot(g, kiln_gpu_vector_type(bytes), load_text(g, access, &first, bytes));
+    const char *text = load_text(g, access, &first, bytes), *type = kiln_gpu_vector_type(bytes);
+    bool is_pure = g->ir->insts[access].op == KILN_OP_LOAD && !g->notes[access].stream;
+    known.text = is_pure ? kiln_gpu_let(g, type, "%s", text) : kiln_gpu_snapshot(g, type, text);
     return kiln_gpu_remember(g, key, known).text;
 }
 
@@ -117,7 +127,7 @@ static int find_loads(const gpu_lowering *g, kiln_ref root, kiln_ref *loads) {
         const kiln_inst *inst = &g->ir->insts[i];
         bool is_open = i == root || kiln_ops[inst->op].flags & KILN_LAZY;
         if (!kiln_ref_set_has(&parts, i) || !is_open || inst->op == KILN_OP_REINDEX) continue;
-        if (inst->op == KILN_OP_LOAD) loads[MOST_LOADS_AHEAD - ++count] = i;
+        if (inst->op == KILN_OP_LOAD && !g->notes[i].stream) loads[MOST_LOADS_AHEAD - ++count] = i;
         for (int k = 0; k < kiln_ops[inst->op].arity; k++)
             parts.words[inst->args[k] / 64] |= (uint64_t)1 << inst->args[k] % 64;
     }
@@ -187,5 +197,8 @@ static bool continues_stores(const kiln_ir *ir, kiln_ref store) {
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
     if (!continues_stores(g->ir, store)) kiln_gpu_order_access(g, true);
     g->w.has_written = true;
-    if (is_in_scratch(g, store) || !kiln_gpu_store_fragments(g, store)) store_by_vectors(g, store);
+    if (g->notes[store].tma_store)
+        kiln_gpu_store_boxes(g, g->notes[store].tma_store);
+    else if (is_in_scratch(g, store) || !kiln_gpu_store_fragments(g, store))
+        store_by_vectors(g, store);
 }

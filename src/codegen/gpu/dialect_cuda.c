@@ -1,6 +1,6 @@
 /* CUDA C++. */
 #include "codegen/gpu/dialect.h"
-#include "codegen/gpu/dot.h"
+#include "codegen/gpu/producer.h"
 
 #include <inttypes.h>
 
@@ -20,17 +20,15 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
     g->prelude_bytes = text->length;
     kiln_text_printf(text, "%sextern \"C\" __global__ void __launch_bounds__(%d",
                      kiln_text_chars(&g->w.definitions), prototype->threads[0]);
-    if (g->tma_pipeline || g->min_groups)
-        kiln_text_printf(text, ", %d", g->tma_pipeline ? 1 : g->min_groups);
+    if (g->producer || g->min_groups)
+        kiln_text_printf(text, ", %d", g->producer ? 1 : g->min_groups);
     kiln_text_printf(text, ")\n" KILN_ENTRY_NAME "(");
     for (int i = 0; i < g->ir->param_count; i++)
         kiln_text_printf(text, "%s %sp%d, ", gpu_type(g->ir->params[i].type),
                          g->ir->params[i].is_buffer ? "*" : "", i);
     kiln_text_printf(text, "u32 grid0, u32 grid1, u32 grid2");
-    for (int i = 0; g->tma_pipeline && i < g->tma_pipeline->operand_count; i++)
-        if (g->tma_pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
-            kiln_text_printf(text, ", const __grid_constant__ kiln_map map%d", i);
-    if (g->tma_store) kiln_text_printf(text, ", const __grid_constant__ kiln_map results");
+    for (int i = 0; g->producer && i < g->producer->stream_count + g->producer->store_count; i++)
+        kiln_text_printf(text, ", const __grid_constant__ kiln_map map%d", i);
     kiln_text_printf(text, ") {\n  kiln_await_prior_grid(");
     for (int i = 0, count = 0; i < g->ir->param_count; i++)
         if (g->ir->params[i].is_buffer) kiln_text_printf(text, "%sp%d", count++ ? ", " : "", i);

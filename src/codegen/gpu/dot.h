@@ -3,7 +3,7 @@
 #ifndef KILN_CODEGEN_GPU_DOT_H
 #define KILN_CODEGEN_GPU_DOT_H
 
-#include "codegen/gpu/window.h"
+#include "codegen/gpu/lowering.h"
 
 typedef enum gpu_route {
     GPU_ROUTE_AT_DOT,    /* copied to shared memory just before the dot */
@@ -18,10 +18,10 @@ typedef struct gpu_operand {
     gpu_route route;
     /* Dead lanes along K hold zeros. While the dot is written, its base is the current stage's. */
     gpu_shared_tile tile;
-    kiln_layout layout; /* of the threads that load it */
-    int copy_lanes;     /* per asynchronous copy; 0 if it must pass through registers */
-    int64_t ring;       /* the byte offset of its first stage */
-    kiln_gpu_window window;
+    kiln_layout layout;        /* of the threads that load it */
+    int copy_lanes;            /* per asynchronous copy; 0 if it must pass through registers */
+    int64_t ring;              /* the byte offset of its first stage */
+    struct gpu_stream *stream; /* if TMA loads it */
 } gpu_operand;
 
 /* Whether M or N, and not K, is contiguous in shared memory. */
@@ -37,11 +37,12 @@ static inline int gpu_tile_k(const gpu_operand *operand) {
 enum { GPU_COLUMNS, GPU_ROWS };
 
 typedef struct gpu_dot {
-    kiln_ref var;
+    kiln_ref statement, var;
     kiln_dtype type; /* of the operands */
     bool allows_tf32;
     bool whole_rows; /* the kernel also reduces or multiplies along its rows, so each should stay
                         within one warp */
+    bool overwrites; /* the variable is still its initial zero */
     bool stays_in_flight; /* a wgmma may still run when the next iteration begins */
     gpu_operand operands[2];
     const struct gpu_unit *unit;
@@ -53,37 +54,25 @@ typedef struct gpu_unit {
     /* Distributes the accumulator over the threads. Each dim arrives with its axis set, and a power
      * of two as its extent. */
     void (*distribute)(const gpu_lowering *, const gpu_dot *, kiln_layout *);
-    /* Adds the product to r<var>[]. The tiles are complete and visible. */
+    /* Adds the product to r<var>[], or starts to. The tiles are complete and visible. */
     void (*multiply)(gpu_lowering *, const gpu_dot *);
 } gpu_unit;
 
-extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_wgmma,
-    kiln_gpu_unit_cooperative;
+extern const gpu_unit kiln_gpu_unit_fma, kiln_gpu_unit_mma, kiln_gpu_unit_mma_f64,
+    kiln_gpu_unit_wgmma, kiln_gpu_unit_cooperative;
+
+enum { GPU_MOST_OPERANDS = 10, GPU_WARP_GROUP = 128 };
 
 /* A counted loop without jumps, and the operands of the dots that run in each of its steps. */
 typedef struct gpu_pipeline {
     kiln_ref loop, end;
     int stages;
     int operand_count, dot_count;
-    gpu_operand *operands[KILN_MAX_TENSOR_MAPS]; /* those routed ONCE or STREAMED */
-    gpu_dot *first_dot;
+    gpu_operand *operands[GPU_MOST_OPERANDS]; /* those routed ONCE or STREAMED */
+    gpu_dot *first_dot, *last_dot;
     const char *count; /* of steps */
     gpu_point ahead;   /* the iteration that is being loaded */
-    int64_t barriers;  /* the byte offset of TMA's mbarriers */
 } gpu_pipeline;
-
-/* A TMA store. Each warp stages it in two boxes of shared memory, used alternately. */
-typedef struct gpu_tma_store {
-    kiln_ref store;
-    kiln_gpu_window window;
-    int64_t boxes; /* their byte offset */
-} gpu_tma_store;
-
-enum {
-    GPU_BOX_ROWS = 16,
-    GPU_BOX_ROW_BYTES = 128,
-    GPU_BOX_BYTES = GPU_BOX_ROWS * GPU_BOX_ROW_BYTES
-};
 
 /* Loads the STREAMED operands. The loop's counter is named step<loop>. */
 typedef struct gpu_loader {
@@ -105,15 +94,6 @@ void kiln_gpu_plan_operands(gpu_lowering *g);
 void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot);
 /* Loads the operands that are routed ONCE. */
 void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline);
-/* Sets the number of stages, at most `usual` unless there is a hint, and reserves their memory. */
-void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until);
-void kiln_gpu_point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage);
-
-/* loader_tma.c */
-
-bool kiln_gpu_tma_accepts(gpu_lowering *g, gpu_pipeline *pipeline);
-/* Warp specialisation: writes the producer's part of the kernel, and opens the consumers' block. */
-void kiln_gpu_specialize_warps(gpu_lowering *g);
 
 /* unit_mma.c */
 
@@ -121,16 +101,26 @@ void kiln_gpu_specialize_warps(gpu_lowering *g);
 void kiln_gpu_distribute_fragment(kiln_layout *layout);
 /* Distributes 16 by 16 blocks of such fragments over the warps. */
 void kiln_gpu_distribute_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout);
-/* The four registers of an A fragment of a half type: 16 rows from `row`, by 16 along K from
- * `k`. */
+/* The four registers of an A fragment: 16 rows from `row`, by 32 bytes along K from `k`. */
 const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k);
+/* The name that the instructions have for the operands' type, or NULL if they cannot take it. */
+const char *kiln_gpu_operand_type(const gpu_lowering *g, const gpu_dot *dot);
 
 /* unit_cooperative.c: for a variable with `has_matrices`. Collecting adds its cooperative matrices
  * to its registers. */
 void kiln_gpu_clear_matrices(gpu_lowering *g, kiln_ref var, bool declares);
 void kiln_gpu_collect_matrices(gpu_lowering *g, kiln_ref var);
 
-/* unit_wgmma.c: waits until at most `pending` of the dot's wgmma groups are in flight. */
-void kiln_gpu_await_wgmma(gpu_lowering *g, const gpu_dot *dot, int pending);
+/* unit_wgmma.c: a wgmma runs on while the threads do other work. */
+
+/* Waits for those that must have ended before the statement runs. */
+void kiln_gpu_await_dots_before(gpu_lowering *g, kiln_ref statement);
+void kiln_gpu_await_dots(gpu_lowering *g);
+/* Waits for all but the dot's latest step, if it `stays_in_flight`, or else for all. */
+void kiln_gpu_await_step(gpu_lowering *g, const gpu_pipeline *pipeline);
+/* For a dot that is held back to the next step: declares the registers that hold its fragments, or
+ * starts it, in a block with this head. */
+void kiln_gpu_declare_fragments(gpu_lowering *g, const gpu_dot *dot);
+void kiln_gpu_start_held_dot(gpu_lowering *g, const char *head);
 
 #endif

@@ -1,12 +1,12 @@
 /* Chooses each dot's matrix unit, and how each operand reaches it. */
-#include "codegen/gpu/dot.h"
+#include "codegen/gpu/producer.h"
 
 #include <kiln/linalg.h>
 
 #include "passes/address.h"
 #include "passes/rewriter.h"
 
-enum { STEP_BYTES = 32, WIDEST_SWIZZLE = 128, SMALLEST_BLOCK = 16, LARGE_BLOCK = 64 };
+enum { STEP_BYTES = 32, SMALLEST_BLOCK = 16, LARGE_BLOCK = 64 };
 
 static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_dot *dot) {
     const kiln_ir *ir = g->ir;
@@ -43,11 +43,8 @@ static int leading_side(const gpu_operand *operand, bool or_lanes) {
 /* Whether TMA can load it with `near` contiguous. Unlike vector loads, it needs no aligned
  * bound. */
 static bool suits_tma(gpu_lowering *g, const gpu_dot *dot, kiln_ref value, int near, int far) {
-    gpu_shared_tile tile = {dot->type,
-                            2,
-                            {near, far},
-                            {gpu_size(g, near), gpu_size(g, far)},
-                            .swizzle = WIDEST_SWIZZLE};
+    gpu_shared_tile tile = {dot->type, 2, {near, far}, {gpu_size(g, near), gpu_size(g, far)}};
+    kiln_gpu_swizzle_tile(&tile);
     return dot->unit == &kiln_gpu_unit_wgmma &&
            kiln_gpu_find_window(g->ir, value, &tile, &(kiln_gpu_window){0});
 }
@@ -74,7 +71,7 @@ static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
     }
     if (dot->unit == &kiln_gpu_unit_fma)
         near = near == INNER && !has_large_blocks(g, dot) ? INNER : OUTER;
-    else if (!kiln_dtype_is_half(dot->type))
+    else if (!kiln_dtype_is_half(dot->type) && dot->type != KILN_F64)
         near = INNER;
     else if (near == NEITHER)
         near = leading_side(operand, true) == INNER ? OUTER : INNER;
@@ -85,6 +82,7 @@ static void orient(gpu_lowering *g, const gpu_dot *dot, gpu_operand *operand) {
 static const gpu_unit *best_unit(const gpu_lowering *g, const gpu_dot *dot) {
     if (kiln_gpu_unit_wgmma.accepts(g, dot)) return &kiln_gpu_unit_wgmma;
     if (kiln_gpu_unit_cooperative.accepts(g, dot)) return &kiln_gpu_unit_cooperative;
+    if (kiln_gpu_unit_mma_f64.accepts(g, dot)) return &kiln_gpu_unit_mma_f64;
     return kiln_gpu_unit_mma.accepts(g, dot) ? &kiln_gpu_unit_mma : &kiln_gpu_unit_fma;
 }
 
@@ -125,6 +123,16 @@ static void lay_out_accumulator(gpu_lowering *g, gpu_dot *dot) {
     dot->operands[GPU_ROWS] = rows;
 }
 
+/* Whether a wgmma is the first to touch a variable that starts at zero, in the same block. */
+static bool finds_zero(const gpu_lowering *g, const gpu_dot *dot) {
+    const kiln_inst *insts = g->ir->insts, *initial = &insts[insts[dot->var].args[0]];
+    for (kiln_ref i = dot->var; i < dot->statement; i++)
+        if (insts[i].op >= KILN_OP_LOOP) return false;
+    return dot->unit == &kiln_gpu_unit_wgmma && !kiln_dtype_is_float8(dot->type) &&
+           initial->op == KILN_OP_CONST && !initial->imm &&
+           g->lifetimes[dot->var].first_use == dot->statement;
+}
+
 void kiln_gpu_plan_accumulators(gpu_lowering *g) {
     int users = 0; /* dots and reductions */
     for (kiln_ref i = 1; i < g->count; i++)
@@ -134,14 +142,18 @@ void kiln_gpu_plan_accumulators(gpu_lowering *g) {
         if (inst->op != KILN_OP_DOT) continue;
         gpu_dot *dot = g->notes[i].dot = kiln_gpu_allocate(g, 1, sizeof *dot);
         if (!dot) return;
-        *dot = (gpu_dot){inst->args[0], kiln_ir_type(g->ir, inst->args[1]),
+        *dot = (gpu_dot){i, inst->args[0], kiln_ir_type(g->ir, inst->args[1]),
                          inst->imm == KILN_PRECISION_TF32, users > 1};
         describe_operands(g, inst, dot);
+        /* Only wgmma takes float8, but float16 holds every value of it. */
+        if (kiln_dtype_is_float8(dot->type) && !kiln_gpu_unit_wgmma.accepts(g, dot))
+            dot->type = KILN_F16;
     }
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++) {
         gpu_dot *dot = g->notes[i].dot;
         if (!dot) continue;
         choose_unit(g, i);
+        dot->overwrites = finds_zero(g, dot);
         g->uses_hopper |= dot->unit == &kiln_gpu_unit_wgmma;
         g->uses_matrices |= g->notes[dot->var].has_matrices =
             dot->unit == &kiln_gpu_unit_cooperative;
@@ -153,8 +165,8 @@ void kiln_gpu_plan_accumulators(gpu_lowering *g) {
 static int copy_lanes(gpu_lowering *g, const gpu_operand *operand) {
     const kiln_inst *inst = &g->ir->insts[operand->value], *fill = &g->ir->insts[inst->args[3]];
     if (!(g->target->matrix_units & KILN_MATRIX_MMA) || inst->op != KILN_OP_LOAD ||
-        inst->type != operand->tile.type || fill->op != KILN_OP_CONST || fill->imm ||
-        !(inst->axes & gpu_bit(operand->k_axis)))
+        inst->type != operand->tile.type || operand->tile.rounds_to_tf32 ||
+        fill->op != KILN_OP_CONST || fill->imm || !(inst->axes & gpu_bit(operand->k_axis)))
         return 0;
     int near = operand->tile.axes[0];
     int lanes = (int)kiln_least(kiln_gpu_vector_lanes(g, operand->value, near),
@@ -164,18 +176,21 @@ static int copy_lanes(gpu_lowering *g, const gpu_operand *operand) {
 
 static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operand *operand) {
     gpu_shared_tile *tile = &operand->tile;
-    bool is_plain = dot->unit == &kiln_gpu_unit_fma;
+    bool is_plain = dot->unit == &kiln_gpu_unit_fma, is_wgmma = dot->unit == &kiln_gpu_unit_wgmma;
     tile->type = is_plain ? kiln_ir_type(g->ir, dot->var) : dot->type;
     tile->rank = 2;
     int size = gpu_bytes(tile->type), k_size = gpu_size(g, operand->k_axis);
     if (g->k_slice) k_size = (int)kiln_least(k_size, g->k_slice);
     int outer = dot->layout->dims[side].extent;
-    int inner = (int)(is_plain ? kiln_round_up(k_size, GPU_VECTOR_BYTES / size)
-                               : kiln_power_of_two_above(kiln_most(k_size, STEP_BYTES / size)));
+    int inner =
+        (int)(is_plain ? kiln_round_up(k_size, GPU_VECTOR_BYTES / size)
+              : is_wgmma
+                  ? kiln_round_up(k_size, STEP_BYTES / size)
+                  : kiln_power_of_two_above(kiln_most(k_size, kiln_most(STEP_BYTES / size, 8))));
     tile->extents[!gpu_is_mn_major(operand)] = outer;
     tile->extents[gpu_is_mn_major(operand)] = inner;
-    if (!is_plain && dot->unit != &kiln_gpu_unit_cooperative)
-        tile->swizzle = (int)kiln_least((int64_t)tile->extents[0] * size, WIDEST_SWIZZLE);
+    if (is_wgmma || dot->unit == &kiln_gpu_unit_mma) kiln_gpu_swizzle_tile(tile);
+    tile->rounds_to_tf32 = is_wgmma && tile->type == KILN_F32;
     lay_out_loader(g, operand, outer, inner, NULL);
     int near = gpu_is_mn_major(operand) ? OUTER : INNER, runs[2] = {1, 1};
     int vector_side = leading_side(operand, false);
@@ -183,7 +198,8 @@ static void shape_tile(gpu_lowering *g, const gpu_dot *dot, int side, gpu_operan
      * misaligns them. */
     const int *strides = operand->layout.dims[OUTER].strides;
     bool by_rows = is_plain && vector_side == OUTER && strides[0] && strides[1] && strides[2];
-    kiln_gpu_measure_tile(tile, by_rows ? 0 : GPU_VECTOR_BYTES);
+    int padding = dot->unit == &kiln_gpu_unit_mma_f64 ? 2 * GPU_VECTOR_BYTES : GPU_VECTOR_BYTES;
+    kiln_gpu_measure_tile(tile, by_rows ? 0 : padding);
     bool transposes = leading_side(operand, !is_plain) == !near;
     if (transposes && !is_plain) {
         runs[!near] = vector_side == NEITHER ? 1 : kiln_dim_run(&operand->layout.dims[!near]);
@@ -218,6 +234,22 @@ static bool uses_accumulator(const gpu_lowering *g, const gpu_operand *operand) 
     return false;
 }
 
+/* wgmma transposes only half types. For another, TMA brings the rows as they lie, and threads pick
+ * their fragments from that. */
+static bool transposes_in_registers(gpu_lowering *g, const gpu_dot *dot) {
+    const gpu_operand *rows = &dot->operands[GPU_ROWS], *columns = &dot->operands[GPU_COLUMNS];
+    return !kiln_dtype_is_half(dot->type) &&
+           suits_tma(g, dot, rows->value, rows->outer, rows->k_axis) &&
+           suits_tma(g, dot, columns->value, columns->k_axis, columns->outer);
+}
+
+static void mark_weights(gpu_lowering *g, kiln_ref operand) {
+    kiln_ref_set parts;
+    kiln_find_subexpressions(g->ir, operand, &parts);
+    for (kiln_ref i = 1; i <= operand; i++)
+        g->notes[i].makes_weights |= kiln_ref_set_has(&parts, i);
+}
+
 static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
     for (int side = 0; side < 2; side++) {
         gpu_operand *operand = &dot->operands[side];
@@ -227,13 +259,28 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
         if (side == GPU_ROWS && operand->tile.swizzle && kiln_dtype_is_half(dot->type) &&
             uses_accumulator(g, operand)) {
             operand->route = GPU_ROUTE_REGISTERS;
+            mark_weights(g, operand->value);
+        } else if (side == GPU_ROWS && pipeline && transposes_in_registers(g, dot)) {
+            operand->route = GPU_ROUTE_REGISTERS;
         } else if (pipeline && latest <= pipeline->loop &&
                    pipeline->operand_count < (int)KILN_LENGTH(pipeline->operands)) {
             operand->route = latest < pipeline->loop ? GPU_ROUTE_ONCE : GPU_ROUTE_STREAMED;
             pipeline->operands[pipeline->operand_count++] = operand;
         }
     }
-    if (pipeline && !pipeline->dot_count++) pipeline->first_dot = dot;
+    if (!pipeline) return;
+    if (!pipeline->dot_count++) pipeline->first_dot = dot;
+    pipeline->last_dot = dot;
+}
+
+/* Whether the loop is nothing but a wgmma, so that a step need not wait for it. */
+static bool can_stay_in_flight(const gpu_lowering *g, const gpu_pipeline *pipeline) {
+    const gpu_dot *dot = pipeline->first_dot;
+    for (kiln_ref i = pipeline->loop + 1; i < pipeline->end; i++)
+        if (kiln_is_statement(&g->ir->insts[i]) && i != dot->statement) return false;
+    return dot->unit == &kiln_gpu_unit_wgmma && !kiln_dtype_is_float8(dot->type) &&
+           dot->operands[0].route == GPU_ROUTE_STREAMED &&
+           dot->operands[1].route == GPU_ROUTE_STREAMED;
 }
 
 static bool returns_within(const kiln_ir *ir, kiln_ref first, kiln_ref end) {
@@ -261,15 +308,12 @@ static void route_block(gpu_lowering *g, kiln_ref first, kiln_ref end, gpu_pipel
         route_block(g, i + 1, block_end, pipeline);
         if (pipeline && pipeline->operand_count) {
             g->notes[i].pipeline = pipeline;
-            if (first == 1 && !g->tma_pipeline && !returns_within(g->ir, 1, i) &&
-                kiln_gpu_tma_accepts(g, pipeline))
-                g->tma_pipeline = pipeline;
+            pipeline->first_dot->stays_in_flight = can_stay_in_flight(g, pipeline);
+            if (first == 1 && !g->producer && !returns_within(g->ir, 1, i))
+                kiln_gpu_plan_producer(g, pipeline);
         }
         i = block_end;
     }
 }
 
-void kiln_gpu_plan_operands(gpu_lowering *g) {
-    route_block(g, 1, g->count, NULL);
-    if (g->tma_pipeline) kiln_gpu_plan_tma_store(g);
-}
+void kiln_gpu_plan_operands(gpu_lowering *g) { route_block(g, 1, g->count, NULL); }

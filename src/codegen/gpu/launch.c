@@ -2,19 +2,19 @@
 #include "codegen/gpu/launch.h"
 
 #include "base/error.h"
-#include "codegen/gpu/dot.h"
+#include "codegen/gpu/producer.h"
 
 #include <inttypes.h>
 
-enum { WARP_GROUP = 128, MOST_GROUPS = 65535 };
+enum { MOST_GROUPS = 65535 };
 
 static bool is_cuda(const gpu_lowering *g) { return g->target->language == KILN_LANGUAGE_CUDA; }
 
 void kiln_gpu_open_instance(gpu_lowering *g) {
     const char *order = g->has_dot ? "grouped" : "linear";
-    if (g->tma_pipeline) {
-        kiln_gpu_open(g, "for (u32 instance = blockIdx.x; instance < grid0 * grid1 * grid2; "
-                         "instance += gridDim.x)");
+    if (g->producer) {
+        kiln_gpu_open(g, "for (u32 wave = 0, instance; (instance = kiln_instance_in(wave)) < "
+                         "grid0 * grid1 * grid2; wave++)");
     } else {
         kiln_gpu_open(g, "");
         GPU_LINE(g, "const u32 instance = %s;", is_cuda(g) ? "blockIdx.x" : "kiln_group()");
@@ -45,17 +45,18 @@ void kiln_gpu_describe_launch(gpu_lowering *g, kiln_lowered *out) {
         g->status = KILN_E_NOMEM;
         return;
     }
-    *launcher = (kiln_gpu_launcher){g->tma_pipeline ? g->target->processors : 0,
+    *launcher = (kiln_gpu_launcher){g->producer ? g->target->processors : 0,
                                     g->has_dot || !is_cuda(g), g->target->max_groups[0]};
-    for (int i = 0; g->tma_pipeline && i < g->tma_pipeline->operand_count; i++)
-        if (g->tma_pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
-            launcher->windows[launcher->window_count++] = g->tma_pipeline->operands[i]->window;
-    if (g->tma_store) launcher->windows[launcher->window_count++] = g->tma_store->window;
+    const gpu_producer *producer = g->producer;
+    for (int i = 0; producer && i < producer->stream_count; i++)
+        launcher->windows[launcher->window_count++] = producer->streams[i].window;
+    for (int i = 0; producer && i < producer->store_count; i++)
+        launcher->windows[launcher->window_count++] = producer->stores[i].window;
     out->gpu = launcher;
     out->scratch_bytes = (size_t)g->w.shared_bytes;
     describe_words(g, &out->prototype);
     for (int axis = 0; axis < 3; axis++) out->prototype.threads[axis] = g->local_size[axis];
-    out->prototype.threads[0] += g->tma_pipeline ? WARP_GROUP : 0;
+    if (producer) out->prototype.threads[0] = gpu_consumers(g) + GPU_WARP_GROUP;
     out->prototype.subgroup_size = g->subgroup_size;
     out->prototype.takes_addresses = g->target->has_addresses;
 }

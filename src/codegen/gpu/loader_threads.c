@@ -56,7 +56,7 @@ static void load_now(gpu_lowering *g, gpu_operand *const *operands, int count, g
     gpu_point point = {.guard = guard};
     bool any = false;
     for (int i = 0; i < count; i++) {
-        if (operands[i]->route != route) continue;
+        if (operands[i]->route != route || operands[i]->stream) continue;
         if (!any) kiln_gpu_barrier(g);
         any = true;
         operands[i]->tile.base = GPU_TEXT(g, "%" PRId64, reserve(g, operands[i], 1, until));
@@ -66,7 +66,7 @@ static void load_now(gpu_lowering *g, gpu_operand *const *operands, int count, g
     if (!any) return;
     commit(g);
     for (int i = 0; i < count; i++)
-        if (operands[i]->route == route) finish(g, operands[i], &point);
+        if (operands[i]->route == route && !operands[i]->stream) finish(g, operands[i], &point);
     publish(g, 0);
 }
 
@@ -92,20 +92,20 @@ void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline) {
              kiln_gpu_let(g, "bool", "%s > 0", pipeline->count));
 }
 
-void kiln_gpu_reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline, int usual, kiln_ref until) {
+static void reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
-    pipeline->stages =
-        (int)kiln_most(kiln_least(hint > 0 ? hint : usual, MOST_STAGES) - g->dropped_stages, 2);
+    pipeline->stages = (int)kiln_most(
+        kiln_least(hint > 0 ? hint : USUAL_STAGES, MOST_STAGES) - g->dropped_stages, 2);
     /* Without cp.async, the next iteration's operands wait in registers. A second stage then saves
      * a barrier, but on Vulkan it measures far slower. */
     if (!has_copies(g)) pipeline->stages = g->target->language == KILN_LANGUAGE_GLSL ? 1 : 2;
     for (int i = 0; i < pipeline->operand_count; i++)
         if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
             pipeline->operands[i]->ring =
-                reserve(g, pipeline->operands[i], pipeline->stages, until);
+                reserve(g, pipeline->operands[i], pipeline->stages, pipeline->end);
 }
 
-void kiln_gpu_point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage) {
+static void point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage) {
     for (int i = 0; i < pipeline->operand_count; i++) {
         gpu_operand *operand = pipeline->operands[i];
         if (operand->route == GPU_ROUTE_STREAMED)
@@ -116,7 +116,7 @@ void kiln_gpu_point_at_stage(gpu_lowering *g, gpu_pipeline *pipeline, const char
 
 static void for_each_stream(gpu_lowering *g, gpu_pipeline *pipeline, const char *stage,
                             void (*move)(gpu_lowering *, const gpu_operand *, gpu_point *)) {
-    kiln_gpu_point_at_stage(g, pipeline, stage);
+    point_at_stage(g, pipeline, stage);
     for (int i = 0; i < pipeline->operand_count; i++)
         if (pipeline->operands[i]->route == GPU_ROUTE_STREAMED)
             move(g, pipeline->operands[i], &pipeline->ahead);
@@ -131,12 +131,14 @@ static void look_ahead(gpu_lowering *g, gpu_pipeline *pipeline, const char *step
         .guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count), pipeline->loop, step};
 }
 
+/* A dot that stays in flight keeps the previous step's stage too. */
 static int steps_ahead(const gpu_pipeline *pipeline) {
-    return (int)kiln_most(pipeline->stages - 1, 1);
+    return (int)kiln_most(pipeline->stages - 1 - pipeline->first_dot->stays_in_flight, 1);
 }
 
 static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
-    kiln_gpu_reserve_rings(g, pipeline, USUAL_STAGES, pipeline->end);
+    reserve_rings(g, pipeline);
+    pipeline->first_dot->stays_in_flight &= pipeline->stages > 3;
     kiln_gpu_barrier(g);
     const char *step = GPU_TEXT(g, "early%u", pipeline->loop);
     kiln_gpu_open(g, GPU_TEXT(g, "KILN_ROLLED for (%s %s = 0; %s < %d; %s++)",
@@ -148,7 +150,7 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
     for_each_stream(g, pipeline, step, finish);
     kiln_gpu_close(g);
     GPU_LINE(g, "i32 stage%u = 0, spare%u = %d;", pipeline->loop, pipeline->loop,
-             pipeline->stages - 1);
+             steps_ahead(pipeline) % pipeline->stages);
 }
 
 /* After the barrier no thread reads the previous iteration's stage, so it can be refilled. Loads
@@ -160,23 +162,25 @@ static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
         g, pipeline,
         kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, steps_ahead(pipeline)));
     for_each_stream(g, pipeline, spare, start_loads);
-    publish(g, pipeline->stages - 2);
+    publish(g, steps_ahead(pipeline) - 1);
     for_each_stream(g, pipeline, spare, start_copies);
     commit(g);
-    kiln_gpu_point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
+    point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
 }
 
 static void end_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
     if (pipeline->stages == 1) kiln_gpu_barrier(g);
     for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", loop), finish);
+    kiln_gpu_await_step(g, pipeline);
     if (pipeline->stages == 1) return;
-    GPU_LINE(g, "spare%u = stage%u;", loop, loop);
+    GPU_LINE(g, "if (++spare%u == %d) spare%u = 0;", loop, pipeline->stages, loop);
     GPU_LINE(g, "if (++stage%u == %d) stage%u = 0;", loop, pipeline->stages, loop);
 }
 
 static void close(gpu_lowering *g, gpu_pipeline *pipeline) {
     (void)pipeline;
+    kiln_gpu_await_dots(g);
     if (has_copies(g)) GPU_LINE(g, "kiln_copy_wait<0>();");
 }
 

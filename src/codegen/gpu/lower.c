@@ -1,12 +1,12 @@
 /* The GPU lowering's entry: the kernel's function and its control flow. The body is generated again
  * if some tile proves to need a copy in shared memory, or if it uses too much of that. */
 #include "codegen/gpu/dialect.h"
-#include "codegen/gpu/dot.h"
+#include "codegen/gpu/producer.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MOST_DROPPED_STAGES = 6, FEW_STAGES = 3, LONGEST_K_SLICE = 32, SHORTEST_K_SLICE = 4 };
+enum { MOST_DROPPED_STAGES = 6, LONGEST_K_SLICE = 32, SHORTEST_K_SLICE = 4 };
 
 static kiln_ref write_block(gpu_lowering *g, kiln_ref start);
 
@@ -35,14 +35,14 @@ static void close_block(gpu_lowering *g, int barriers_before) {
 /* For the same reason, a spacer keeps LLVM from merging a jump into a masked store's branch. */
 static void write_jump(gpu_lowering *g, kiln_op op) {
     if (is_for_pocl(g)) GPU_LINE(g, "kiln_spacer();");
-    GPU_LINE(g, "%s;", op == KILN_OP_RETURN && g->tma_pipeline ? "goto done" : kiln_ops[op].name);
+    GPU_LINE(g, "%s;", op == KILN_OP_RETURN && g->producer ? "goto done" : kiln_ops[op].name);
 }
 
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const kiln_inst *inst = &g->ir->insts[loop];
     gpu_pipeline *pipeline = g->notes[loop].pipeline;
-    const gpu_loader *loader =
-        pipeline == g->tma_pipeline ? &kiln_gpu_loader_tma : &kiln_gpu_loader_threads;
+    bool by_tma = g->producer && pipeline == g->producer->pipeline;
+    const gpu_loader *loader = by_tma ? &kiln_gpu_loader_tma : &kiln_gpu_loader_threads;
     const char *count = inst->args[0] ? kiln_gpu_uniform(g, inst->args[0]) : NULL;
     const char **counter = kiln_gpu_new_values(g, loop);
     if (!counter) return loop;
@@ -59,7 +59,10 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     assume_accesses(g, loop, kiln_ir_block_end(g->ir, loop));
     if (pipeline) loader->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
-    if (pipeline) loader->end_step(g, pipeline);
+    if (pipeline)
+        loader->end_step(g, pipeline);
+    else
+        kiln_gpu_await_dots(g);
     close_block(g, barriers);
     if (pipeline) loader->close(g, pipeline);
     assume_accesses(g, 1, end);
@@ -69,8 +72,9 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
 static kiln_ref write_if(gpu_lowering *g, kiln_ref ref) {
     kiln_gpu_open(g, GPU_TEXT(g, "if (%s)", kiln_gpu_uniform(g, g->ir->insts[ref].args[0])));
     for (;; kiln_gpu_open(g, "else")) {
-        int barriers = g->w.barrier_count;
+        int barriers = g->w.barrier_count, in_flight = g->w.in_flight_count;
         ref = write_block(g, ref);
+        if (!in_flight) kiln_gpu_await_dots(g);
         close_block(g, barriers);
         assume_accesses(g, 1, ref);
         if (g->status != KILN_OK || g->ir->insts[ref].op != KILN_OP_ELSE) return ref;
@@ -113,14 +117,26 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     return ref;
 }
 
+/* A wgmma frees its streams only once it has ended, and a held one starts in the next step. */
+static kiln_ref write_with_streams(gpu_lowering *g, kiln_ref ref) {
+    const gpu_dot *dot = g->notes[ref].dot;
+    kiln_gpu_await_dots_before(g, ref);
+    if (!dot || !g->producer || dot != g->producer->held_dot) kiln_gpu_acquire_streams(g, ref);
+    kiln_ref last = write_statement(g, ref);
+    if (!dot || dot->unit != &kiln_gpu_unit_wgmma) kiln_gpu_release_streams(g, ref);
+    return last;
+}
+
 /* Writes what follows `start`. Gives the `else` or `end` that it met. */
 static kiln_ref write_block(gpu_lowering *g, kiln_ref start) {
     kiln_ref ref = start + 1;
+    g->w.box_count = 0;
     for (; ref < g->count && g->status == KILN_OK; ref++) {
         kiln_op op = g->ir->insts[ref].op;
         if (op == KILN_OP_ELSE || op == KILN_OP_END) break;
-        if (kiln_ops[op].flags & KILN_STATEMENT) ref = write_statement(g, ref);
+        if (kiln_ops[op].flags & KILN_STATEMENT) ref = write_with_streams(g, ref);
     }
+    g->w.box_count = 0;
     return (kiln_ref)kiln_least(ref, g->count - 1);
 }
 
@@ -140,18 +156,22 @@ static void write_body(gpu_lowering *g) {
                         "const i32 thread = to_i32(kiln_thread()) & %d; const bool is_active = "
                         "kiln_thread() < %d;",
                         g->threads - 1, g->threads);
+    else if (g->producer)
+        kiln_print_line(&g->w.head, "const i32 thread = threadIdx.x & %d;", g->threads - 1);
     else
         kiln_print_line(&g->w.head, "const i32 thread = to_i32(kiln_thread());");
     if (g->uses_hopper) kiln_print_line(&g->w.head, "const i32 warp_group = kiln_warp_group();");
-    if (g->tma_pipeline) kiln_gpu_specialize_warps(g);
+    if (g->producer) kiln_gpu_specialize_warps(g);
     kiln_gpu_open_instance(g);
+    if (g->producer) kiln_gpu_skip_other_team(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
+    kiln_gpu_await_dots(g);
     close_block(g, 0);
-    if (g->tma_pipeline) GPU_LINE(g, "done:;");
+    if (g->producer) GPU_LINE(g, "done:;");
     kiln_gpu_close(g);
-    if (g->tma_store) GPU_LINE(g, "kiln_tma_stores_wait<0>();");
-    if (g->tma_pipeline) kiln_gpu_close(g);
+    if (g->producer && g->producer->store_count) GPU_LINE(g, "kiln_tma_stores_wait<0>();");
+    if (g->producer) kiln_gpu_close(g);
 }
 
 static void print_source(gpu_lowering *g, kiln_lowered *out) {
@@ -170,10 +190,6 @@ static void print_source(gpu_lowering *g, kiln_lowered *out) {
  * and then halve the slices along K. */
 static bool save_shared_memory(gpu_lowering *g) {
     if (!g->has_dot) return false;
-    if (g->tma_store && g->tma_pipeline->stages <= FEW_STAGES) {
-        g->tma_store = NULL;
-        return true;
-    }
     if (g->dialect == &kiln_gpu_cuda) return ++g->dropped_stages <= MOST_DROPPED_STAGES;
     g->k_slice = g->k_slice ? g->k_slice / 2 : LONGEST_K_SLICE;
     if (g->k_slice < SHORTEST_K_SLICE) return false;
@@ -187,7 +203,8 @@ static void lower(gpu_lowering *g, kiln_lowered *out) {
     if (g->status == KILN_OK) g->status = g->ir->status;
     while (g->status == KILN_OK) {
         write_body(g);
-        if (g->w.again || g->status != KILN_OK) continue;
+        if (g->w.again || g->status != KILN_OK || (g->producer && kiln_gpu_revise_producer(g)))
+            continue;
         if (g->w.shared_bytes <= (int64_t)g->target->shared_bytes) {
             print_source(g, out);
             return;

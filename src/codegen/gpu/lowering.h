@@ -13,7 +13,12 @@
 #include "codegen/printer.h"
 #include "passes/lifetimes.h"
 
-enum { GPU_VECTOR_BYTES = 16, GPU_MOST_SLOTS = 1024, GPU_MOST_BLOCKS = 128 };
+enum {
+    GPU_VECTOR_BYTES = 16,
+    GPU_MOST_SLOTS = 1024,
+    GPU_MOST_BLOCKS = 128,
+    GPU_MOST_IN_FLIGHT = 4
+};
 
 /* A tile in shared memory. Its first axis is contiguous. */
 typedef struct gpu_shared_tile {
@@ -25,6 +30,7 @@ typedef struct gpu_shared_tile {
     /* 0, or the swizzle of wgmma and TMA: 32, 64 or 128. The tile then has two axes, and is cut
      * into panels with rows that many bytes long, whose 16-byte pieces are permuted. */
     int swizzle;
+    bool rounds_to_tf32; /* as it is filled, since wgmma would truncate */
     int64_t bytes;
     const char *base; /* its byte offset, as an expression */
 } gpu_shared_tile;
@@ -39,6 +45,9 @@ typedef struct gpu_note {
     bool has_matrices;     /* of a variable that is partly in cooperative matrices */
     struct gpu_dot *dot;
     struct gpu_pipeline *pipeline; /* of a loop whose dots are pipelined */
+    struct gpu_stream *stream;     /* of a load that threads read from shared memory */
+    struct gpu_tma_store *tma_store;
+    bool makes_weights; /* it is part of an operand that tensor cores take from registers */
 
     /* Reset each time that the body is generated. */
     const char **values; /* by slot: what it yields, or a variable's initial value */
@@ -69,7 +78,10 @@ typedef struct gpu_writer {
     int64_t shared_bytes;       /* the most in use at once */
     bool has_read, has_written; /* written buffers, since the last barrier */
     kiln_ref statement;         /* being written */
-    bool again;                 /* a tile needs a shared copy, so generate the body again */
+    const struct gpu_dot *in_flight[GPU_MOST_IN_FLIGHT]; /* not yet awaited, the oldest first */
+    int in_flight_count;
+    int box_count; /* that TMA has stored since the block began */
+    bool again;    /* a tile needs a shared copy, so generate the body again */
 } gpu_writer;
 
 typedef struct gpu_lowering {
@@ -91,9 +103,8 @@ typedef struct gpu_lowering {
     int dropped_stages;                       /* to make the pipeline fit shared memory */
     int k_slice; /* if not 0, dots are loaded and multiplied in slices this long */
     bool has_dot, has_images, uses_hopper, uses_matrices;
-    int min_groups;                    /* to fit a multiprocessor together, or 0 */
-    struct gpu_pipeline *tma_pipeline; /* the loop whose operands TMA loads, if any */
-    struct gpu_tma_store *tma_store;
+    int min_groups;                /* to fit a multiprocessor together, or 0 */
+    struct gpu_producer *producer; /* if TMA loads the operands of a loop */
 
     gpu_writer w;
     size_t prelude_bytes;
@@ -203,6 +214,11 @@ gpu_sum kiln_gpu_index(gpu_lowering *g, kiln_ref ref, const gpu_point *point);
 const char *kiln_gpu_vector(gpu_lowering *g, kiln_ref ref, kiln_dtype type, const gpu_point *point,
                             int axis, int lanes, kiln_axis_set zeroed);
 
+/* shortcuts.c */
+
+/* The value of an expression that has a cheaper form than its parts', or NULL. */
+const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *point);
+
 /* access.c */
 
 /* The address and the predicate of a load, fetch, store or atomic at the point. */
@@ -230,8 +246,11 @@ void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *poi
 
 /* store_fragments.c */
 
-/* Once `tma_pipeline` is known: chooses a store for TMA to make too. */
-void kiln_gpu_plan_tma_store(gpu_lowering *g);
+/* The layout of the columns, if the store has a matrix unit's layout and whole runs of `width`. */
+const kiln_dim_layout *kiln_gpu_fragment_columns(const gpu_lowering *g, kiln_ref store, int width);
+/* The vector of two values that a thread stores there. It moves the point along the columns. */
+const char *kiln_gpu_pair_at(gpu_lowering *g, kiln_ref store, const kiln_dim_layout *columns,
+                             int column, gpu_point *point);
 /* False, with nothing written, unless it stores a tensor core's accumulator and can be widened. */
 bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
 
@@ -252,6 +271,8 @@ int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref
 static inline void kiln_gpu_release_latest(gpu_lowering *g) {
     g->w.block_count -= g->w.block_count > 0;
 }
+/* Chooses the swizzle of a tile whose type and extents are set, and pads it to whole panels. */
+void kiln_gpu_swizzle_tile(gpu_shared_tile *tile);
 /* Sets the pitch and size of a tile whose type, axes, extents and swizzle are set. */
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes);
 /* The byte offset of the point's element. */

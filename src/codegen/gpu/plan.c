@@ -250,6 +250,14 @@ static void choose_images(gpu_lowering *g) {
     g->has_images = count > 0;
 }
 
+static void keep_short_axes_whole(gpu_lowering *g) {
+    int longest = 0;
+    for (int axis = 0; axis < g->ir->axis_count; axis++)
+        if (gpu_size(g, axis) > gpu_size(g, longest)) longest = axis;
+    for (int axis = 0; axis < g->ir->axis_count; axis++)
+        if (axis != longest) g->preferred[axis] = (kiln_dim_layout){axis, gpu_size(g, axis)};
+}
+
 void kiln_gpu_plan(gpu_lowering *g) {
     for (int axis = 0; axis < g->ir->axis_count; axis++) {
         kiln_ref bound = g->ir->insts[g->ir->axes[axis]].args[0];
@@ -258,6 +266,7 @@ void kiln_gpu_plan(gpu_lowering *g) {
     choose_threads(g);
     shape_work_group(g);
     if (g->ir->hints[KILN_HINT_IMAGES]) choose_images(g);
+    if (g->ir->hints[KILN_HINT_STRIPS] && !g->has_dot) keep_short_axes_whole(g);
     if (g->status == KILN_OK) kiln_gpu_plan_accumulators(g);
     if (g->status == KILN_OK) lay_out_largest_first(g);
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++)

@@ -30,6 +30,14 @@ int64_t kiln_gpu_reserve(gpu_lowering *g, int64_t bytes, int alignment, kiln_ref
     return offset;
 }
 
+void kiln_gpu_swizzle_tile(gpu_shared_tile *tile) {
+    enum { NARROWEST = 32, WIDEST = 128 };
+    int size = gpu_bytes(tile->type);
+    tile->swizzle = (int)kiln_clamp(kiln_power_of_two_above((int64_t)tile->extents[0] * size),
+                                    NARROWEST, WIDEST);
+    tile->extents[0] = (int)kiln_round_up(tile->extents[0], tile->swizzle / size);
+}
+
 void kiln_gpu_measure_tile(gpu_shared_tile *tile, int padding_bytes) {
     int row_bytes = (tile->rank ? tile->extents[0] : 1) * gpu_bytes(tile->type);
     tile->pitch = tile->swizzle ? tile->swizzle
@@ -121,6 +129,7 @@ void kiln_gpu_write_shared(gpu_lowering *g, const gpu_shared_tile *tile, kiln_re
         kiln_gpu_move_to_slot(g, layout, slot, point);
         if (point->lanes[near].at.offset % lanes) continue;
         const char *value = kiln_gpu_vector(g, ref, tile->type, point, near, lanes, zeroed);
+        if (tile->rounds_to_tf32) value = GPU_TEXT(g, "kiln_as_tf32(%s)", value);
         gpu_sum at = kiln_gpu_shared_offset(g, tile, point);
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, tile, layout, point),
                          kiln_gpu_shared_store(g, at, lanes * size, value));

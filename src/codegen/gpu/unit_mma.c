@@ -3,9 +3,18 @@
 
 enum { BLOCK = 16, STEP_BYTES = 32 };
 
+const char *kiln_gpu_operand_type(const gpu_lowering *g, const gpu_dot *dot) {
+    kiln_dtype sums = kiln_ir_type(g->ir, dot->var);
+    bool is_narrow = sums == KILN_F32
+                         ? kiln_dtype_is_narrow(dot->type)
+                         : sums == KILN_I32 && (dot->type == KILN_I8 || dot->type == KILN_U8);
+    if (is_narrow) return gpu_type(dot->type);
+    return sums == KILN_F32 && dot->type == KILN_F32 && dot->allows_tf32 ? "tf32" : NULL;
+}
+
 static bool accepts(const gpu_lowering *g, const gpu_dot *dot) {
-    return g->target->matrix_units & KILN_MATRIX_MMA && kiln_ir_type(g->ir, dot->var) == KILN_F32 &&
-           (kiln_dtype_is_half(dot->type) || (dot->type == KILN_F32 && dot->allows_tf32));
+    return g->target->matrix_units & KILN_MATRIX_MMA && kiln_gpu_operand_type(g, dot) &&
+           !kiln_dtype_is_float8(dot->type);
 }
 
 void kiln_gpu_distribute_fragment(kiln_layout *layout) {
@@ -28,17 +37,19 @@ void kiln_gpu_distribute_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_
 
 const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k) {
     const gpu_operand *operand = &dot->operands[GPU_ROWS];
-    kiln_dim_layout pairs = {operand->k_axis, BLOCK, {2, 4}};
+    int lanes = 4 / gpu_bytes(dot->type);
+    kiln_dim_layout word = {operand->k_axis, 8 * lanes, {lanes, 2 * lanes}};
     const char *words[4];
     gpu_point point = {0};
     for (int i = 0; i < 4; i++) {
         point.lanes[operand->outer] =
             kiln_gpu_lane(g, &dot->layout->dims[GPU_ROWS], row + i % 2 * 8);
-        point.lanes[operand->k_axis] = kiln_gpu_lane(g, &pairs, k + i / 2 * 8);
-        words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->k_axis, 2,
+        point.lanes[operand->k_axis] = kiln_gpu_lane(g, &word, k + i / 2 * 4 * lanes);
+        words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->k_axis, lanes,
                                    gpu_bit(operand->k_axis));
     }
-    return kiln_gpu_vector_of_words(g, words, GPU_VECTOR_BYTES);
+    const char *fragment = kiln_gpu_vector_of_words(g, words, GPU_VECTOR_BYTES);
+    return dot->type == KILN_F32 ? GPU_TEXT(g, "kiln_as_tf32(%s)", fragment) : fragment;
 }
 
 /* ldmatrix: each thread gives the address of one row of one of four matrices of 8 rows by 16
@@ -47,7 +58,7 @@ static const char *read_fragment(gpu_lowering *g, const gpu_dot *dot, int side, 
     const gpu_operand *operand = &dot->operands[side];
     if (operand->route == GPU_ROUTE_REGISTERS) return kiln_gpu_row_fragment(g, dot, first, k);
     bool is_mn_major = gpu_is_mn_major(operand);
-    kiln_dim_layout outer = dot->layout->dims[side], inner = {operand->k_axis, BLOCK};
+    kiln_dim_layout outer = dot->layout->dims[side], inner = {operand->k_axis, STEP_BYTES};
     for (int bit = 0; bit < KILN_GPU_LANE_BITS; bit++) outer.strides[bit] = 0;
     for (int bit = 0; bit < 3; bit++) (is_mn_major ? &inner : &outer)->strides[bit] = 1 << bit;
     outer.strides[3] = 8;
@@ -75,8 +86,8 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
             const char *left = read_fragment(g, dot, GPU_ROWS, kiln_dim_offset(rows, i), k);
             for (int j = 0; j < width; j += 4)
                 GPU_LINE(g, "KILN_MMA_BLOCK(%s, r%u, %d, %d, %s, %s);",
-                         dot->type == KILN_F32 ? "tf32" : gpu_type(dot->type), dot->var,
-                         i * width + j, (i + 1) * width + j, left, right[j]);
+                         kiln_gpu_operand_type(g, dot), dot->var, i * width + j,
+                         (i + 1) * width + j, left, right[j]);
         }
     }
 }

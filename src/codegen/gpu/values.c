@@ -114,9 +114,14 @@ static const char *evaluate(gpu_lowering *g, kiln_ref ref, const gpu_point *poin
     case KILN_OP_REINDEX: return reindexed_value(g, inst, point);
     default: break;
     }
-    const char *operands[3] = {0};
+    const char *shortcut = kiln_gpu_shortcut(g, ref, point), *operands[3] = {0};
+    if (shortcut) return shortcut;
     int arity = kiln_ops[inst->op].arity;
-    for (int k = 0; k < arity; k++) operands[k] = kiln_gpu_value(g, inst->args[k], point);
+    /* As sums, the equal edge tests of a strip get one name. */
+    bool by_sums = g->ir->hints[KILN_HINT_STRIPS] && kiln_ops[inst->op].flags & KILN_COMPARES;
+    for (int k = 0; k < arity; k++)
+        operands[k] = by_sums ? kiln_gpu_total(g, kiln_gpu_index(g, inst->args[k], point))
+                              : kiln_gpu_value(g, inst->args[k], point);
     return kiln_gpu_apply(g, inst->op, inst->type, kiln_ir_type(g->ir, inst->args[arity - 1]),
                           operands);
 }

@@ -33,6 +33,8 @@ void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
     int slots = kiln_layout_slots(note->layout);
     GPU_LINE(g, "%s r%u[%d];", gpu_type(inst->type), var, slots);
     if (note->has_matrices) kiln_gpu_clear_matrices(g, var, true);
+    const gpu_dot *first = g->notes[g->lifetimes[var].first_use].dot;
+    if (first && first->overwrites) return;
     gpu_point point = {0};
     for (int slot = 0; slot < slots && values; slot++) {
         kiln_gpu_visit(g, var, note->layout, slot, &point);
@@ -167,7 +169,10 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce) {
     int count = kiln_layout_slots(kept);
     const char **parts = kiln_gpu_allocate(g, (size_t)count, sizeof *parts);
     if (!parts) return;
-    for (int i = 0; i < count; i++) parts[i] = identity(g, inst);
+    /* A strip's sums are short, so they need no parts for the sake of accuracy. */
+    bool is_direct = g->ir->hints[KILN_HINT_STRIPS] && g->notes[var].reduce;
+    for (int i = 0; i < count; i++)
+        parts[i] = is_direct ? register_now(g, var, i) : identity(g, inst);
     gpu_point point = {0};
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_visit(g, reduce, layout, slot, &point);
@@ -175,7 +180,8 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce) {
     }
     if (!g->notes[var].reduce) reduce_threads(g, reduce, parts, count);
     for (int i = 0; i < count; i++) {
-        const char *total = combine(g, inst, register_now(g, var, i), parts[i]);
+        const char *total =
+            is_direct ? parts[i] : combine(g, inst, register_now(g, var, i), parts[i]);
         GPU_LINE(g, "r%u[%d] = %s;", var, i, total);
     }
 }

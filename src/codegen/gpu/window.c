@@ -9,7 +9,7 @@
 enum {
     GRANULE_BYTES = 16, /* of TMA's addresses and strides */
     STRIDE_BITS = 40,
-    MOST_BOX_ROWS = 256,
+    MOST_BOX_SIZE = 256,
     SLIDE_BITS = 30, /* of each sliding axis: 2 * 30 + 4 for alignment makes 64 */
     MOST_CONJUNCTS = 8
 };
@@ -101,12 +101,12 @@ static side side_of(kiln_ir *ir, int axis) {
 }
 
 static kiln_ref at_first_lane(kiln_ir *ir, kiln_ref value, const side *of) {
-    return kiln_substitute(ir, value, of->axis, kiln_ir_int(ir, KILN_I32, 0));
+    return of->axis ? kiln_substitute(ir, value, of->axis, kiln_ir_int(ir, KILN_I32, 0)) : value;
 }
 
 /* Absorbs a condition into the side's limit, if it is just an upper bound on its lanes. */
 static bool take_condition(kiln_ir *ir, side *of, kiln_ref condition, kiln_ref index) {
-    kiln_ref limit = kiln_lane_limit(ir, condition, of->axis, index);
+    kiln_ref limit = of->axis ? kiln_lane_limit(ir, condition, of->axis, index) : 0;
     if (limit) tighten(ir, of, limit);
     return limit;
 }
@@ -138,14 +138,14 @@ static kiln_ref bit_field(kiln_ir *ir, kiln_ref value, int first, int count) {
 }
 
 static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, const side *rows,
-                  kiln_ref first, int granule) {
-    kiln_ref width = live_lanes(ir, columns, window->slack, -granule);
+                  kiln_ref first, kiln_ref slack, int granule) {
+    kiln_ref width = live_lanes(ir, columns, slack, -granule);
     kiln_ref height = live_lanes(ir, rows, number(ir, 0), 0);
     kiln_ref *to = window->coordinates;
     to[0] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, columns->size), width);
     to[1] = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, rows->size), height);
-    kiln_ref skipped = kiln_ir_binary(ir, KILN_OP_ADD,
-                                      kiln_ir_binary(ir, KILN_OP_MUL, to[1], window->pitch), to[0]);
+    kiln_ref skipped = kiln_ir_binary(
+        ir, KILN_OP_ADD, kiln_ir_binary(ir, KILN_OP_MUL, to[1], window->strides[1]), to[0]);
     kiln_ref origin = kiln_ir_binary(ir, KILN_OP_SUB, first, skipped);
     int granule_bits = __builtin_ctz((unsigned)granule);
     to[2] = bit_field(ir, origin, granule_bits, SLIDE_BITS);
@@ -153,17 +153,15 @@ static void slide(kiln_ir *ir, kiln_gpu_window *window, const side *columns, con
     for (int i = 0; i < KILN_WINDOW_RANK; i++) to[i] = kiln_ir_cast(ir, KILN_I32, to[i]);
 }
 
-static kiln_tensor_map map_of(const gpu_shared_tile *tile, const side *columns, const side *rows) {
-    int box_rows = tile->extents[1];
-    if (box_rows > MOST_BOX_ROWS) box_rows = (int)kiln_gcd(box_rows, MOST_BOX_ROWS);
-    uint32_t size = (uint32_t)kiln_dtype_size(tile->type);
-    return (kiln_tensor_map){
-        .dtype = tile->type,
-        .rank = KILN_WINDOW_RANK,
-        .sizes = {(uint64_t)columns->size, (uint64_t)rows->size, 1 << SLIDE_BITS, 1 << SLIDE_BITS},
-        .stride_bytes = {size, 0, GRANULE_BYTES, (uint64_t)GRANULE_BYTES << SLIDE_BITS},
-        .box = {(uint32_t)tile->swizzle / size, (uint32_t)box_rows, 1, 1},
-        .swizzle_bytes = (int16_t)tile->swizzle};
+static kiln_tensor_map map_of(const gpu_shared_tile *tile) {
+    int box_rows = tile->rank > 1 ? tile->extents[1] : 1;
+    if (box_rows > MOST_BOX_SIZE) box_rows = (int)kiln_gcd(box_rows, MOST_BOX_SIZE);
+    int width = tile->swizzle ? tile->swizzle / gpu_bytes(tile->type) : tile->extents[0];
+    return (kiln_tensor_map){.dtype = tile->type,
+                             .rank = KILN_WINDOW_RANK,
+                             .box = {(uint32_t)width, (uint32_t)box_rows, 1, 1},
+                             .swizzle_bytes = (int16_t)tile->swizzle,
+                             .rounds_to_tf32 = tile->rounds_to_tf32};
 }
 
 static bool is_plain_access(const kiln_ir *ir, const kiln_inst *inst) {
@@ -172,50 +170,78 @@ static bool is_plain_access(const kiln_ir *ir, const kiln_inst *inst) {
            ir->params[ir->insts[inst->args[0]].imm].multiple_of >= GRANULE_BYTES;
 }
 
-bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
-                          kiln_gpu_window *window) {
-    kiln_inst inst = ir->insts[access];
-    if (!tile->swizzle || !is_plain_access(ir, &inst)) return false;
-    int granule = GRANULE_BYTES / (int)kiln_dtype_size(inst.type);
-    side columns = side_of(ir, tile->axes[0]), rows = side_of(ir, tile->axes[1]);
-    kiln_ref index = inst.args[1], pitch = kiln_stride_along(ir, index, rows.axis);
-    if (columns.size % granule || !is_number(ir, kiln_stride_along(ir, index, columns.axis), 1) ||
-        !pitch || !all_subexpressions(ir, pitch, is_known_and_never_negative) ||
-        !is_multiple(ir, pitch, granule) || !take_mask(ir, &columns, &rows, inst.args[2], index))
+static bool find_matrix(kiln_ir *ir, const kiln_inst *access, const gpu_shared_tile *tile,
+                        side columns, kiln_gpu_window *window) {
+    int granule = GRANULE_BYTES / gpu_bytes(access->type);
+    side rows = tile->rank > 1 ? side_of(ir, tile->axes[1]) : (side){.size = 1};
+    kiln_ref index = access->args[1];
+    kiln_ref pitch = rows.axis ? kiln_stride_along(ir, index, rows.axis) : number(ir, granule);
+    if (!pitch || !all_subexpressions(ir, pitch, is_known_and_never_negative) ||
+        !is_multiple(ir, pitch, granule) || !take_mask(ir, &columns, &rows, access->args[2], index))
         return false;
 
     kiln_ref first = wide(ir, at_first_lane(ir, at_first_lane(ir, index, &columns), &rows));
+    /* The window is wider than the tile by this much, since it slides by whole granules. */
     kiln_ref slack = columns.limit ? congruent(ir, columns.limit, granule, 8) : number(ir, 0);
     if (!slack || !is_multiple(ir, first, granule)) return false;
     slack = kiln_ir_binary(ir, KILN_OP_AND, slack, number(ir, granule - 1));
     /* A padded tile would reach into the slack, and TMA stores only whole granules. */
-    if (!is_number(ir, slack, 0) && (tile->extents[0] > columns.size || inst.op == KILN_OP_STORE))
+    if (!is_number(ir, slack, 0) &&
+        (tile->extents[0] > columns.size || access->op == KILN_OP_STORE))
         return false;
 
-    *window = (kiln_gpu_window){.buffer = inst.args[0],
-                                .pitch = wide(ir, pitch),
-                                .slack = slack,
-                                .map = map_of(tile, &columns, &rows)};
-    slide(ir, window, &columns, &rows, first, granule);
+    window->sizes[0] = kiln_ir_binary(ir, KILN_OP_ADD, slack, number(ir, columns.size));
+    window->sizes[1] = number(ir, rows.size);
+    window->sizes[2] = window->sizes[3] = number(ir, 1 << SLIDE_BITS);
+    window->strides[1] = wide(ir, pitch);
+    window->strides[2] = number(ir, granule);
+    window->strides[3] = number(ir, (int64_t)granule << SLIDE_BITS);
+    slide(ir, window, &columns, &rows, first, slack, granule);
+    return true;
+}
+
+bool kiln_gpu_find_window(kiln_ir *ir, kiln_ref access, const gpu_shared_tile *tile,
+                          kiln_gpu_window *window) {
+    kiln_inst inst = ir->insts[access];
+    bool is_vector = tile->rank == 1 && tile->extents[0] <= MOST_BOX_SIZE;
+    if (!(tile->swizzle || is_vector) || !is_plain_access(ir, &inst) || inst.type != tile->type)
+        return false;
+    side columns = side_of(ir, tile->axes[0]);
+    if (columns.size * gpu_bytes(inst.type) % GRANULE_BYTES ||
+        !is_number(ir, kiln_stride_along(ir, inst.args[1], columns.axis), 1))
+        return false;
+    *window =
+        (kiln_gpu_window){.buffer = inst.args[0], .strides = {number(ir, 1)}, .map = map_of(tile)};
+    if (!find_matrix(ir, &inst, tile, columns, window) &&
+        (inst.op != KILN_OP_LOAD || is_vector ||
+         !kiln_gpu_find_image(ir, access, tile,
+                              (kiln_ref[]){columns.limit, side_of(ir, tile->axes[1]).limit},
+                              window)))
+        return false;
+    bool is_known = kiln_gpu_is_known_ahead(ir, window->taps[0]) &&
+                    kiln_gpu_is_known_ahead(ir, window->taps[1]);
     for (int i = 0; i < KILN_WINDOW_RANK; i++)
-        if (!kiln_gpu_is_known_ahead(ir, window->coordinates[i])) return false;
-    return ir->status == KILN_OK;
+        is_known &= kiln_gpu_is_known_ahead(ir, window->coordinates[i]) &&
+                    all_subexpressions(ir, window->sizes[i], is_known_at_launch);
+    return is_known && ir->status == KILN_OK;
 }
 
 kiln_status kiln_gpu_map_window(const kiln_ir *ir, const kiln_gpu_window *window,
                                 const uint64_t *words, kiln_tensor_map *map) {
     *map = window->map;
-    uint64_t param = ir->insts[window->buffer].imm, size = map->stride_bytes[0];
-    uint64_t pitch = kiln_ir_evaluate(ir, window->pitch, words);
-    if (pitch >= ((uint64_t)1 << STRIDE_BITS) / size)
-        return kiln_fail(KILN_E_LIMIT,
-                         "%s: the rows of %s are %" PRIu64 " elements apart, too far for TMA",
-                         ir->name, ir->params[param].name, pitch);
+    uint64_t param = ir->insts[window->buffer].imm, size = kiln_dtype_size(map->dtype);
+    for (int i = 0; i < KILN_WINDOW_RANK; i++) {
+        uint64_t stride = kiln_ir_evaluate(ir, window->strides[i], words);
+        if (stride >= ((uint64_t)1 << STRIDE_BITS) / size)
+            return kiln_fail(KILN_E_LIMIT,
+                             "%s: the rows of %s are %" PRIu64 " elements apart, too far for TMA",
+                             ir->name, ir->params[param].name, stride);
+        map->stride_bytes[i] = stride * size;
+        map->sizes[i] = kiln_ir_evaluate(ir, window->sizes[i], words);
+    }
     /* An empty buffer has no address, and no lane of it is live, so any other will do. */
     map->address = words[param];
     for (int i = 0; i < ir->param_count && !map->address; i++)
         if (ir->params[i].is_buffer) map->address = words[i] / GRANULE_BYTES * GRANULE_BYTES;
-    map->stride_bytes[1] = pitch * size;
-    map->sizes[0] += kiln_ir_evaluate(ir, window->slack, words);
     return KILN_OK;
 }

@@ -11,6 +11,16 @@
 
 KILN_INLINE bf16 kiln_f32_to_bf16(f32 value) { return kiln_pack_bf16(value, 0); }
 
+/* erfc(t) is 2^(t p(t)) to within 2e-8, for a minimax polynomial p that falls for ever after. */
+KILN_INLINE f32 kiln_one_plus_erf(f32 x) {
+    const f32 t = fabsf(x);
+    f32 p = fmaf(-4.5358556e-5f, t, 4.4550732e-4f);
+    p = fmaf(fmaf(fmaf(p, t, -1.4894407e-3f), t, -7.746311e-4f), t, 2.8253682e-2f);
+    p = fmaf(fmaf(fmaf(p, t, -0.14848162f), t, -0.91841638f), t, -1.6279086f);
+    const f32 tail = kiln_exp2_normal(p * t);
+    return x < 0 ? tail : 2 - tail;
+}
+
 /* Loads of memory that the kernel writes. */
 template <class T> KILN_INLINE T kiln_fetch(const void *from, bool live) {
     return live ? *(const T *)from : T{};
@@ -64,6 +74,8 @@ KILN_INLINE u32x4 kiln_transpose_words(u32x4 v) {
     return v;
 }
 
+KILN_INLINE u32 kiln_as_tf32(u32 v) { return kiln_round_to_tf32(v); }
+KILN_INLINE u32x2 kiln_as_tf32(u32x2 v) { return {kiln_as_tf32(v.x), kiln_as_tf32(v.y)}; }
 KILN_INLINE u32x4 kiln_as_tf32(u32x4 v) {
     return {kiln_round_to_tf32(v.x), kiln_round_to_tf32(v.y), kiln_round_to_tf32(v.z),
             kiln_round_to_tf32(v.w)};

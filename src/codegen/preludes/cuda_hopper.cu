@@ -13,6 +13,12 @@ KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
 
+/* Counts toward such a barrier, and goes on. */
+KILN_INLINE void kiln_barrier_arrive(i32 number, i32 threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+KILN_INLINE void kiln_sync_warp() { __syncwarp(); }
+
 /* The shuffle tells the compiler that the value is uniform across the warp. */
 KILN_INLINE i32 kiln_warp_group() { return __shfl_sync(0xffffffffu, threadIdx.x / 128, 0); }
 
@@ -71,6 +77,16 @@ KILN_DEFINE_TMA_COPIES(3, "%3, %4, %5", "r"(c[0]), "r"(c[1]), "r"(c[2]))
 KILN_DEFINE_TMA_COPIES(4, "%3, %4, %5, %6", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]))
 KILN_DEFINE_TMA_COPIES(5, "%3, %4, %5, %6, %7", "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]),
                        "r"(c[4]))
+/* The same for a run of an image's pixels, each moved by a tap (im2col). */
+KILN_INLINE void kiln_tma_load_pixels(i32 to, const kiln_map &map, const i32 (&c)[4], u16 across,
+                                      u16 down, i32 barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(kiln_shared_address(to)),
+        "l"(&map), "r"(kiln_shared_address(barrier)), "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]),
+        "h"(across), "h"(down)
+        : "memory");
+}
 KILN_INLINE void kiln_tma_stores_commit() { asm volatile("cp.async.bulk.commit_group;"); }
 /* Waits until all but the latest of this thread's committed stores are done with shared memory. */
 template <int pending> KILN_INLINE void kiln_tma_stores_wait() {
@@ -95,6 +111,7 @@ template <int pending> KILN_INLINE void kiln_wgmma_wait() {
 }
 /* Keeps the compiler from moving a use of the register across the wgmma step next to this. */
 KILN_INLINE void kiln_fence_operand(f32 &value) { asm volatile("" : "+f"(value)::"memory"); }
+KILN_INLINE void kiln_fence_operand(i32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 KILN_INLINE void kiln_fence_operand(u32 &value) { asm volatile("" : "+r"(value)::"memory"); }
 
 /* Defines d[64, n] = a[64, k] * b[k, n] + (add ? d : 0), where k is 32 bytes. A thread holds parts
@@ -102,23 +119,27 @@ KILN_INLINE void kiln_fence_operand(u32 &value) { asm volatile("" : "+r"(value):
  * `mn_major` if M or N is its contiguous axis. The last three arguments depend on n: two pieces of
  * the instruction's text, then KILN_SUMS(i) for every second element i of a row. */
 #define KILN_SUMS(i) "+f"(upper[i]), "+f"(upper[i + 1]), "+f"(lower[i]), "+f"(lower[i + 1])
+#define KILN_INTEGER_SUMS(i) "+r"(upper[i]), "+r"(upper[i + 1]), "+r"(lower[i]), "+r"(lower[i + 1])
 #define KILN_WGMMA(n, type, add, operands, mn_major)                                               \
     "{ .reg .pred p; setp.ne.b32 p, " add                                                          \
-    ", 0; wgmma.mma_async.sync.aligned.m64n" #n KILN_WGMMA_##type(operands ", p, 1, 1",            \
-                                                                  mn_major) "; }"
-#define KILN_WGMMA_f16(operands, mn_major) "k16.f32.f16.f16 " operands mn_major
-#define KILN_WGMMA_bf16(operands, mn_major) "k16.f32.bf16.bf16 " operands mn_major
-#define KILN_WGMMA_tf32(operands, mn_major) "k8.f32.tf32.tf32 " operands
+    ", 0; wgmma.mma_async.sync.aligned.m64n" #n KILN_WGMMA_##type(operands ", p", mn_major) "; }"
+#define KILN_WGMMA_f16(operands, mn_major) "k16.f32.f16.f16 " operands ", 1, 1" mn_major
+#define KILN_WGMMA_bf16(operands, mn_major) "k16.f32.bf16.bf16 " operands ", 1, 1" mn_major
+#define KILN_WGMMA_tf32(operands, mn_major) "k8.f32.tf32.tf32 " operands ", 1, 1"
+#define KILN_WGMMA_f8e4m3(operands, mn_major) "k32.f32.e4m3.e4m3 " operands ", 1, 1"
+#define KILN_WGMMA_f8e5m2(operands, mn_major) "k32.f32.e5m2.e5m2 " operands ", 1, 1"
+#define KILN_WGMMA_i8(operands, mn_major) "k32.s32.s8.s8 " operands
+#define KILN_WGMMA_u8(operands, mn_major) "k32.s32.u8.u8 " operands
 #define KILN_DEFINE_WGMMA_SHARED(name, n, type, a_mn_major, b_mn_major, add_operand, operands,     \
                                  ...)                                                              \
-    KILN_INLINE void name(f32 *upper, f32 *lower, u64 a, u64 b, bool add) {                        \
+    template <class Sum> KILN_INLINE void name(Sum *upper, Sum *lower, u64 a, u64 b, bool add) {   \
         asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #a_mn_major ", " #b_mn_major) \
                      : __VA_ARGS__                                                                 \
                      : "r"((u32)add), "l"(b), "l"(a));                                             \
     }
 #define KILN_DEFINE_WGMMA_FRAGMENT(name, n, type, a_mn_major, b_mn_major, add_operand, operands,   \
                                    ...)                                                            \
-    KILN_INLINE void name(f32 *upper, f32 *lower, u32x4 a, u64 b, bool add) {                      \
+    template <class Sum> KILN_INLINE void name(Sum *upper, Sum *lower, u32x4 a, u64 b, bool add) { \
         asm volatile(KILN_WGMMA(n, type, add_operand, operands, ", " #b_mn_major)                  \
                      : __VA_ARGS__                                                                 \
                      : "r"((u32)add), "l"(b), "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w));             \
@@ -135,11 +156,35 @@ KILN_INLINE u64 kiln_descriptor(i32 tile, i32 row_bytes, i32 panel_bytes) {
     return (u64)(swizzle << 30 | 8 * row_bytes >> 4) << 32 | low;
 }
 
-template <int count> KILN_INLINE void kiln_fence_operands(f32 (&sums)[count]) {
+template <class Sum, int count> KILN_INLINE void kiln_fence_operands(Sum (&sums)[count]) {
     _Pragma("unroll") for (i32 i = 0; i < count; i++) kiln_fence_operand(sums[i]);
 }
 KILN_INLINE u32x4 kiln_fenced_fragment(u32x4 v) {
     kiln_fence_operand(v.x), kiln_fence_operand(v.y), kiln_fence_operand(v.z),
         kiln_fence_operand(v.w);
     return v;
+}
+/* Adds a part's two rows to those at `sums`, which are `width` apart. */
+template <int count> KILN_INLINE void kiln_add_part(f32 *sums, i32 width, f32 (&part)[count]) {
+    _Pragma("unroll") for (i32 i = 0; i < count; i++) {
+        f32 &sum = sums[i / (count / 2) * width + i % (count / 2)];
+        sum += part[i];
+        kiln_fence_operand(sum); /* or the next part would need registers of its own */
+    }
+}
+
+KILN_INLINE i32 kiln_warp() { return threadIdx.x / 32; }
+KILN_INLINE void kiln_mbarrier_arrive_as_warp(i32 barrier) {
+    kiln_sync_warp();
+    if (threadIdx.x % 32 == 0) kiln_mbarrier_arrive(barrier);
+}
+KILN_INLINE void kiln_skip_stages(i32 &stage, i32 &parity, i64 count, u32 stages) {
+    const u32 place = stage + (count > 0 ? (u32)count : 0u);
+    stage = place % stages, parity ^= place / stages & 1;
+}
+
+/* A persistent block's instance. Waves go to and fro, which evens out the work if the longest
+ * instances come first. */
+KILN_INLINE u32 kiln_instance_in(u32 wave) {
+    return wave * gridDim.x + (wave & 1 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
 }

@@ -213,6 +213,18 @@ KILN_INLINE u32x4 kiln_load_matrices_transposed(i32 row) {
     return v;
 }
 
+/* 2^x, or 0 where that would be subnormal. */
+KILN_INLINE f32 kiln_exp2_normal(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+/* Within 2 units in the last place. */
+KILN_INLINE f32 kiln_divide_nearly(f32 a, f32 b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 /* Rounds the bits of a float to TF32, to nearest with ties away from zero. */
 KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
     asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(kiln_f32_from_bits(bits)));
@@ -220,16 +232,38 @@ KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
 }
 
 /* mma.sync: c[16, 8] += a[16, k] * b[k, 8], with the fragments in PTX's order. */
-#define KILN_DEFINE_MMA(type, shape)                                                               \
-    KILN_INLINE void kiln_mma_##type(f32 &c0, f32 &c1, f32 &c2, f32 &c3, u32 a0, u32 a1, u32 a2,   \
+#define KILN_DEFINE_MMA(type, sum, sums, shape_and_types)                                          \
+    KILN_INLINE void kiln_mma_##type(sum &c0, sum &c1, sum &c2, sum &c3, u32 a0, u32 a1, u32 a2,   \
                                      u32 a3, u32 b0, u32 b1) {                                     \
-        asm volatile("mma.sync.aligned." shape ".row.col.f32." #type "." #type ".f32 "             \
-                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"             \
-                     : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)                                      \
+        asm volatile("mma.sync.aligned." shape_and_types                                           \
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+                     : sums(c0), sums(c1), sums(c2), sums(c3)                                      \
                      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));                      \
     }
-KILN_DEFINE_MMA(f16, "m16n8k16")
-KILN_DEFINE_MMA(bf16, "m16n8k16")
-KILN_DEFINE_MMA(tf32, "m16n8k8")
+KILN_DEFINE_MMA(f16, f32, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
+KILN_DEFINE_MMA(bf16, f32, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
+KILN_DEFINE_MMA(tf32, f32, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")
+KILN_DEFINE_MMA(i8, i32, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+KILN_DEFINE_MMA(u8, i32, "+r", "m16n8k32.row.col.s32.u8.u8.s32")
+
+/* The same with k = 8. A thread has two elements of an upper row of `a`, and two of a lower one. */
+KILN_INLINE void kiln_mma_f64(f64 *upper, f64 *lower, f64 a0, f64 a2, f64 a1, f64 a3, f64 b0,
+                              f64 b1) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, "
+                 "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+d"(upper[0]), "+d"(upper[1]), "+d"(lower[0]), "+d"(lower[1])
+                 : "d"(a0), "d"(a1), "d"(a2), "d"(a3), "d"(b0), "d"(b1));
+#else
+    const f64 a[] = {a0, a1, a2, a3};
+    _Pragma("unroll") for (i32 i = 0; i < 4; i++) {
+        f64 *row = i % 2 ? lower : upper;
+        asm volatile(
+            "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(row[0]), "+d"(row[1])
+            : "d"(a[i]), "d"(i < 2 ? b0 : b1));
+    }
+#endif
+}
 
 #endif

@@ -9,10 +9,12 @@ KILN_INLINE u32x4 kiln_linear_program_id(u32 instance, u32 grid0, u32 grid1) {
 /* The same in Triton's grouped order: tiles of a product that run together form a block instead of
  * a line, so they share more operands in L2. */
 KILN_INLINE u32x4 kiln_grouped_program_id(u32 instance, u32 grid0, u32 grid1) {
-    const u32 band = min(grid0, 16u), plane = grid0 * grid1, inside = instance % plane;
+    const u32 band = 16u, plane = grid0 * grid1, inside = instance % plane;
     const u32 first = inside / (band * grid1) * band, rest = inside - first * grid1;
-    const u32 width = min(grid0 - first, band);
-    return kiln_u32x4(first + rest % width, rest / width, instance / plane, 0u);
+    /* No divisor depends on the instance, so a persistent kernel finds their reciprocals once. */
+    const u32 last = (grid0 - 1u) % band + 1u, width = first + band > grid0 ? last : band;
+    const u32 across = width == band ? rest / band : rest / last;
+    return kiln_u32x4(first + rest - across * width, across, instance / plane, 0u);
 }
 
 KILN_INLINE f32 kiln_bf16_to_f32(bf16 value) { return kiln_f32_from_bits(to_u32(value) << 16); }

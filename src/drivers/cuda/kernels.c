@@ -86,12 +86,19 @@ static int encode_map(const kiln_tensor_map *map, cu_tensor_map *encoded) {
                                    [1] = KILN_CU_SWIZZLE_32,
                                    [2] = KILN_CU_SWIZZLE_64,
                                    [4] = KILN_CU_SWIZZLE_128};
-    static const uint32_t steps[KILN_TENSOR_MAP_RANK] = {1, 1, 1, 1, 1};
     int type = map->rounds_to_tf32 ? KILN_CU_MAP_TF32 : types[kiln_dtype_size(map->dtype)];
+    int swizzle = swizzles[map->swizzle_bytes / 32];
+    void *address = (void *)(uintptr_t)map->address;
+    if (map->steps[0])
+        return kiln_cuda.cuTensorMapEncodeIm2col(
+            encoded, type, (uint32_t)map->rank, address, map->sizes, map->stride_bytes + 1,
+            map->lower, map->upper, map->box[0], map->box[1],
+            (uint32_t[]){1, (uint32_t)map->steps[0], (uint32_t)map->steps[1], 1},
+            KILN_CU_NO_INTERLEAVE, swizzle, KILN_CU_PROMOTE_128, KILN_CU_FILL_WITH_ZERO);
     return kiln_cuda.cuTensorMapEncodeTiled(
-        encoded, type, (uint32_t)map->rank, (void *)(uintptr_t)map->address, map->sizes,
-        map->stride_bytes + 1, map->box, steps, KILN_CU_NO_INTERLEAVE,
-        swizzles[map->swizzle_bytes / 32], KILN_CU_PROMOTE_128, KILN_CU_FILL_WITH_ZERO);
+        encoded, type, (uint32_t)map->rank, address, map->sizes, map->stride_bytes + 1, map->box,
+        (uint32_t[KILN_TENSOR_MAP_RANK]){1, 1, 1, 1, 1}, KILN_CU_NO_INTERLEAVE, swizzle,
+        KILN_CU_PROMOTE_128, KILN_CU_FILL_WITH_ZERO);
 }
 
 /* A loop launches on the same few buffers again and again, so recent tensor maps are cached. */

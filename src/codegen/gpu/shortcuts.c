@@ -1,0 +1,41 @@
+/* Expressions around an exponential that CUDA has a shorter way to, within their usual error. They
+ * bound a product's epilogue, or attention. */
+#include "codegen/gpu/lowering.h"
+
+/* The argument, if `ref` is 1 + function(argument). */
+static kiln_ref one_plus(const kiln_ir *ir, kiln_ref ref, kiln_op function) {
+    const kiln_inst *sum = &ir->insts[ref], *call = &ir->insts[sum->args[0]];
+    return sum->op == KILN_OP_ADD && call->op == function && kiln_ir_is_const(ir, sum->args[1]) &&
+                   ir->insts[sum->args[1]].imm == kiln_bits_from_double(KILN_F32, 1)
+               ? call->args[0]
+               : 0;
+}
+
+/* Within 2 units in the last place. ONNX models write GELU with a division by a constant. */
+static const char *nearly(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[ref], *by = &g->ir->insts[inst->args[1]];
+    double divisor = inst->op == KILN_OP_DIV && by->op == KILN_OP_CONST
+                         ? kiln_bits_to_double(KILN_F32, by->imm)
+                         : 0;
+    if (!(divisor > 0x1p-100 && divisor < 0x1p100)) return kiln_gpu_value(g, ref, point);
+    return GPU_TEXT(g, "%s * %s", kiln_gpu_value(g, inst->args[0], point),
+                    kiln_gpu_literal(g, KILN_F32, kiln_bits_from_double(KILN_F32, 1 / divisor)));
+}
+
+const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
+    const kiln_inst *inst = &g->ir->insts[ref];
+    if (g->target->language != KILN_LANGUAGE_CUDA || inst->type != KILN_F32) return NULL;
+    /* Keeping subnormal weights would take three more instructions for each. */
+    if (inst->op == KILN_OP_EXP2 && g->notes[ref].makes_weights)
+        return kiln_gpu_let(g, "f32", "kiln_exp2_normal(%s)",
+                            kiln_gpu_value(g, inst->args[0], point));
+    /* GELU. The sum has no use for the relative accuracy of erf near 0. */
+    kiln_ref argument = one_plus(g->ir, ref, KILN_OP_ERF);
+    if (argument)
+        return kiln_gpu_let(g, "f32", "kiln_one_plus_erf(%s)", nearly(g, argument, point));
+    /* The logistic function. An exact division has a branch, which keeps lanes from overlapping. */
+    if (inst->op != KILN_OP_DIV || !one_plus(g->ir, inst->args[1], KILN_OP_EXP)) return NULL;
+    const char *dividend = kiln_gpu_value(g, inst->args[0], point);
+    return kiln_gpu_let(g, "f32", "kiln_divide_nearly(%s, %s)", dividend,
+                        kiln_gpu_value(g, inst->args[1], point));
+}

@@ -1,0 +1,32 @@
+/* Windows that slide over an operand, as in a convolution or a pooling. */
+#ifndef KILN_KERNELGEN_SLIDES_H
+#define KILN_KERNELGEN_SLIDES_H
+
+#include "kernelgen/expression.h"
+
+/* Two variables that a term depends on only through pixel * step + tap * dilation. One is kept and
+ * the other reduced: the pixel in a convolution, and the tap in the gradient of its weights. */
+typedef struct kiln_slide {
+    int pixel, tap;
+    int64_t step, dilation;
+} kiln_slide;
+
+enum { KILN_MOST_SLIDES = 2 };
+
+/* The one with the shortest strides first. */
+typedef struct kiln_slides {
+    kiln_slide items[KILN_MOST_SLIDES];
+    int count;
+} kiln_slides;
+
+/* Finds those whose windows overlap in `load`. `usage` has the term that it is part of. */
+kiln_slides kiln_find_slides(const kiln_expression *expression, const kiln_usage *usage,
+                             const kiln_term *load);
+
+/* The positions that it reaches. */
+static inline int64_t kiln_slide_length(const kiln_indices *indices, const kiln_slide *slide) {
+    return (indices->variables[slide->pixel].size - 1) * slide->step +
+           (indices->variables[slide->tap].size - 1) * slide->dilation + 1;
+}
+
+#endif
