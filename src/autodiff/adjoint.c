@@ -2,13 +2,14 @@
  * that of an expansion is never formed. */
 #include "autodiff/adjoint.h"
 
-#include "graph/composite.h"
 #include "graph/structure.h"
+#include "sharding/shards.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 kiln_tensor *kiln_placed_like(kiln_tensor *x, kiln_tensor *like) {
+    if (kiln_complete_sums(&x, 1) != KILN_OK) return NULL;
     if (!x || !like->composite)
         return x && x->device != like->device ? kiln_graph_to(x, like->device) : x;
     if (x->device == like->device &&

@@ -16,6 +16,9 @@ typedef struct kiln_adjoint {
     /* The entry's own, unless a checkpoint has computed them again. */
     kiln_tensor *value, *const *sources;
     struct kiln_adjoint **inputs; /* one for each source; NULL where no gradient is wanted */
+    bool is_active;               /* its value changes smoothly with the inputs */
+    bool is_bits;                 /* it is an integer that is made from the bits of such a value */
+    bool is_weight;               /* nothing that it is made from is sharded */
     /* The cotangent so far is the sum of these. */
     kiln_tensor *cotangent;
     kiln_piece *pieces;

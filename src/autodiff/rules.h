@@ -22,6 +22,6 @@ kiln_gradient_rule kiln_reduce_gradient, kiln_contraction_gradient, kiln_scan_gr
     kiln_max_pool_gradient, kiln_softmax_gradient, kiln_log_softmax_gradient, kiln_sum_exp_gradient,
     kiln_norm_gradient;
 /* rules_attention.c */
-kiln_gradient_rule kiln_attention_gradient, kiln_log_sum_exp_gradient;
+kiln_gradient_rule kiln_attention_gradient, kiln_fused_attention_gradient;
 
 #endif

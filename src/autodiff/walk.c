@@ -3,16 +3,14 @@
 #include "autodiff/walk.h"
 
 #include "autodiff/rules.h"
-#include "graph/composite.h"
 #include "ops/promotion.h"
+#include "sharding/shards.h"
 
 #include <stdlib.h>
 
 typedef struct walker {
     const kiln_pullback *pullback;
     kiln_adjoint *adjoints; /* one for each entry of the stretch */
-    bool *is_active;        /* its value changes smoothly with the inputs */
-    bool *is_bits;          /* it is an integer that is made from the bits of such a value */
     size_t count;
     kiln_arena arena;
 } walker;
@@ -25,7 +23,7 @@ static kiln_adjoint *linked(const walker *self, size_t link) {
 
 static kiln_adjoint *active(const walker *self, size_t link) {
     kiln_adjoint *x = linked(self, link);
-    return x && self->is_active[x - self->adjoints] ? x : NULL;
+    return x && x->is_active ? x : NULL;
 }
 
 static bool carries_gradients(const kiln_entry *entry) {
@@ -37,18 +35,26 @@ static bool carries_gradients(const kiln_entry *entry) {
 
 /* Integers pass no gradient on. But a float that is made from another's bits is no constant, so it
  * counts as active, and its rule refuses. */
-static bool follow_bits(walker *self, size_t i) {
-    const kiln_entry *entry = self->adjoints[i].entry;
+static bool follow_bits(const walker *self, kiln_adjoint *y) {
+    const kiln_entry *entry = y->entry;
     bool is_bitcast = entry->kind == KILN_NODE_MAP && entry->op == KILN_OP_BITCAST,
          has_bits = false;
     for (size_t k = 0; k < entry->source_count; k++) {
         const kiln_adjoint *source = linked(self, entry->links[k]);
-        has_bits |= source && (self->is_bits[source - self->adjoints] ||
-                               (is_bitcast && self->is_active[source - self->adjoints]));
+        has_bits |= source && (source->is_bits || (is_bitcast && source->is_active));
     }
-    self->is_bits[i] = has_bits && entry->value && kiln_dtype_is_integer(entry->value->dtype) &&
-                       entry->kind != KILN_NAMED_STOP;
+    y->is_bits = has_bits && entry->value && kiln_dtype_is_integer(entry->value->dtype) &&
+                 entry->kind != KILN_NAMED_STOP;
     return has_bits && is_bitcast;
+}
+
+static bool is_weight(const walker *self, const kiln_entry *entry) {
+    for (size_t k = 0; k < entry->source_count; k++) {
+        const kiln_adjoint *source = linked(self, entry->links[k]);
+        if (source ? !source->is_weight : kiln_shard_axis(entry->sources[k]) != KILN_REPLICATED)
+            return false;
+    }
+    return kiln_shard_axis(entry->value) == KILN_REPLICATED;
 }
 
 static kiln_status find_active(walker *self) {
@@ -62,8 +68,9 @@ static kiln_status find_active(walker *self) {
                           (entry->kind == KILN_NAMED_OUTPUT && active(self, *kiln_integers_of(y)));
         for (size_t k = 0; k < entry->source_count; k++)
             is_reached |= (y->inputs[k] = active(self, entry->links[k])) != NULL;
-        is_reached |= follow_bits(self, i);
-        self->is_active[i] = is_reached && carries_gradients(entry);
+        is_reached |= follow_bits(self, y);
+        y->is_weight = is_weight(self, entry);
+        y->is_active = is_reached && carries_gradients(entry);
     }
     return KILN_OK;
 }
@@ -142,9 +149,13 @@ static kiln_status run_custom(walker *self, kiln_adjoint *y) {
             return kiln_earlier_failure();
         KILN_GIVE(&y[1 + i], 0, kiln_graph_alias(cotangents[i]));
     }
-    if (!self->is_active[y - self->adjoints]) return KILN_OK;
-    KILN_TRY(custom->backward.function(custom->backward.context, inputs, outputs, cotangents,
-                                       gradients));
+    if (!y->is_active) return KILN_OK;
+    bool defers = kiln_defers_sums;
+    kiln_defers_sums = false;
+    kiln_status status =
+        custom->backward.function(custom->backward.context, inputs, outputs, cotangents, gradients);
+    kiln_defers_sums = defers;
+    KILN_TRY(status);
     for (size_t k = 0; k < count; k++)
         if (y->inputs[k]) KILN_TRY(give_custom(y, k, gradients[k]));
     return KILN_OK;
@@ -159,6 +170,8 @@ static kiln_status step_back(walker *self, kiln_adjoint *y) {
     kiln_tensor *g;
     KILN_TRY(kiln_take_cotangent(y, &g));
     if (!g) return KILN_OK;
+    /* Only a weight's cotangent waits for its all-reduce. */
+    if (!y->is_weight) KILN_TRY(kiln_complete_sums(&g, 1));
     if (kiln_shard_axis(y->value) != KILN_REPLICATED && !(g = kiln_placed_like(g, y->value)))
         return kiln_earlier_failure();
     kiln_gradient_rule *rule = kiln_rule_for(kind);
@@ -178,6 +191,11 @@ static kiln_status walk(walker *self, kiln_tensor *const *cotangents, kiln_tenso
     }
     for (size_t i = self->count; i-- > pullback->input_count;)
         KILN_TRY(step_back(self, &self->adjoints[i]));
+    for (size_t i = 0; i < pullback->input_count; i++) {
+        KILN_TRY(kiln_take_cotangent(&self->adjoints[i], &gradients[i]));
+        self->adjoints[i].cotangent = gradients[i];
+    }
+    KILN_TRY(kiln_complete_sums(gradients, pullback->input_count));
     for (size_t i = pullback->input_count; i-- > 0;) {
         if (!(gradients[i] = final_cotangent(&self->adjoints[i]))) return kiln_earlier_failure();
         KILN_GIVE(&self->adjoints[i], 0, gradients[i]);
@@ -189,10 +207,10 @@ kiln_status kiln_walk_backwards(const kiln_pullback *pullback, kiln_tensor *cons
                                 kiln_tensor **gradients) {
     walker self = {pullback, .count = pullback->end - pullback->first};
     self.adjoints = kiln_arena_zeroed(&self.arena, self.count, sizeof *self.adjoints);
-    self.is_active = kiln_arena_zeroed(&self.arena, 2 * self.count, sizeof(bool));
-    self.is_bits = self.is_active ? self.is_active + self.count : NULL;
-    kiln_status status =
-        self.adjoints && self.is_active ? walk(&self, cotangents, gradients) : KILN_E_NOMEM;
+    bool deferred = kiln_defers_sums;
+    kiln_defers_sums = !kiln_tape_current();
+    kiln_status status = self.adjoints ? walk(&self, cotangents, gradients) : KILN_E_NOMEM;
+    kiln_defers_sums = deferred;
     for (size_t i = 0; self.adjoints && i < self.count; i++) free(self.adjoints[i].pieces);
     kiln_arena_free(&self.arena);
     return status;

@@ -1,6 +1,8 @@
 /* Making composite tensors and taking them apart. */
 #include "graph/composite.h"
 
+#include "graph/trace.h"
+
 #include <string.h>
 
 const kiln_partition kiln_replicated = {KILN_REPLICATED};
@@ -24,9 +26,15 @@ kiln_tensor *kiln_composite_tensor(kiln_device *device, const kiln_shape *shape,
     return kiln_tensor_of_composite(own, device, kiln_tensor_dtype(first_part(own)), shape);
 }
 
+uint32_t kiln_composite_repeats(const kiln_tensor *x) {
+    bool is_outside = kiln_trace_id() && x->trace != kiln_trace_id();
+    return is_outside ? 0 : x->composite->repeats;
+}
+
 kiln_tensor *kiln_composite_alias(kiln_tensor *x) {
     kiln_scope scope = kiln_scope_open();
     kiln_composite same = *x->composite;
+    same.repeats = kiln_composite_repeats(x);
     KILN_EACH_PART(i, x->composite) {
         if (!(same.parts[i] = kiln_graph_alias(same.parts[i])))
             return kiln_scope_return(scope, NULL);

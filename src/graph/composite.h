@@ -24,7 +24,8 @@ typedef struct kiln_composite {
     kiln_partition partition;
     _Atomic uint32_t repeats;            /* as kiln_repeats(), until it is written to */
     kiln_tensor *parts[KILN_MAX_SHARDS]; /* NULL for those of other processes */
-    _Atomic uint64_t serial;             /* tells values apart, as a node's address does */
+    bool is_partial; /* it is the sum of its parts. Only a backward pass has such: see shards.h. */
+    _Atomic uint64_t serial; /* tells values apart, as a node's address does */
 } kiln_composite;
 
 uint64_t kiln_new_serial(void);
@@ -44,6 +45,8 @@ typedef struct kiln_delegate {
 /* Retains the parts, which nothing else may write to. */
 kiln_tensor *kiln_composite_tensor(kiln_device *device, const kiln_shape *shape,
                                    const kiln_composite *composite);
+/* Its `repeats`, unless a replay of this thread's capture may find other values in it. */
+uint32_t kiln_composite_repeats(const kiln_tensor *x);
 /* Another name for the same values. */
 kiln_tensor *kiln_composite_alias(kiln_tensor *x);
 /* The whole tensor, on the device of its first part. */

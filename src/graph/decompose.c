@@ -20,18 +20,20 @@ static kiln_tensor *only_below(kiln_tensor *x, int axis, kiln_tensor *limit, dou
     return kiln_select(counts, x, kiln_like(x, fill));
 }
 
-static kiln_tensor *visible_logits(kiln_tensor *logits, kiln_tensor *lengths, bool causal) {
+kiln_tensor *kiln_where_visible(kiln_tensor *logits, kiln_tensor *lengths,
+                                kiln_attention_options options, double fill) {
+    if (!logits || (!lengths && !options.causal)) return logits;
     const kiln_shape *shape = &logits->shape;
-    int key = shape->rank - 1, query = key - 1;
-    if (!lengths && !causal) return logits;
+    int by_keys = options.pass == KILN_ATTENTION_BY_KEYS;
+    int key = shape->rank - 1 - by_keys, query = shape->rank - 2 + by_keys;
     kiln_tensor *seen =
         lengths ? kiln_broadcast(lengths, shape)
                 : kiln_graph_constant(logits->device, KILN_I32, shape, (kiln_bits)shape->dims[key]);
-    if (causal)
+    if (options.causal)
         seen = kiln_map2(
             KILN_OP_ADD, seen,
             kiln_map_int(KILN_OP_ADD, kiln_counted(logits, query), 1 - shape->dims[query]));
-    return only_below(logits, key, seen, -INFINITY);
+    return only_below(logits, key, seen, fill);
 }
 
 /* [..., queries, keys] by [..., keys, width]. */
@@ -58,8 +60,10 @@ kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
                                       kiln_tensor **log_sum_exp) {
     const kiln_shape *shape = &logits->shape;
     uint32_t keys = 1u << (shape->rank - 1);
-    if (lengths) values = only_below(values, shape->rank - 2, lengths, 0);
-    logits = visible_logits(logits, lengths, options.causal);
+    if (lengths && options.pass != KILN_ATTENTION_BY_KEYS)
+        values = only_below(values, shape->rank - 2, lengths, 0);
+    logits = kiln_where_visible(logits, lengths, options, options.pass ? 0 : -INFINITY);
+    if (options.pass) return pv_product(logits, values, options.precision);
     kiln_tensor *top = kiln_reduce(KILN_OP_MAX, logits, keys);
     kiln_tensor *shift =
         kiln_select(kiln_map_number(KILN_OP_EQ, top, -INFINITY), kiln_like(top, 0), top);
@@ -69,7 +73,12 @@ kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
     if (log_sum_exp &&
         !(*log_sum_exp = kiln_map2(KILN_OP_ADD, shift, kiln_map1(KILN_OP_LOG, total))))
         return NULL;
-    kiln_tensor *result = pv_product(kiln_map2(KILN_OP_DIV, powers, kiln_broadcast(total, shape)),
+    /* A row of zeros is not divided by zero, since its gradient would be NaN. */
+    kiln_tensor *divisor =
+        options.masked_rows == KILN_MASKED_ROWS_NAN
+            ? total
+            : kiln_select(kiln_map_number(KILN_OP_EQ, total, 0), kiln_like(total, 1), total);
+    kiln_tensor *result = pv_product(kiln_map2(KILN_OP_DIV, powers, kiln_broadcast(divisor, shape)),
                                      values, options.precision);
     if (!result || options.masked_rows == KILN_MASKED_ROWS_NAN) return result;
     kiln_tensor *stays =

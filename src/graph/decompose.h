@@ -13,6 +13,9 @@ kiln_tensor *kiln_decompose_attention(kiln_tensor *logits, kiln_tensor *values,
                                       kiln_tensor *lengths, kiln_attention_options options,
                                       kiln_tensor **log_sum_exp);
 kiln_tensor *kiln_decompose_scan(kiln_op op, kiln_tensor *x, int axis);
+/* Logits or weights, with `fill` where the query does not see the key. */
+kiln_tensor *kiln_where_visible(kiln_tensor *x, kiln_tensor *lengths,
+                                kiln_attention_options options, double fill);
 /* It compares every write with every element, so it is only for small cases. */
 kiln_tensor *kiln_decompose_scatter(const kiln_scatter *scatter, kiln_tensor *base,
                                     kiln_tensor *values, kiln_tensor *const *indices);

@@ -72,7 +72,7 @@ static inline kiln_packed_view kiln_unpack_view(const int64_t *axis, int rank) {
 }
 
 static inline kiln_attention_options kiln_unpack_attention(const int64_t *attributes) {
-    return (kiln_attention_options){attributes[0], attributes[1], attributes[2]};
+    return (kiln_attention_options){attributes[0], attributes[1], attributes[2], attributes[3]};
 }
 
 static inline kiln_sort_options kiln_unpack_sort(const int64_t *attributes) {

@@ -343,18 +343,22 @@ kiln_tensor *kiln_graph_attention(kiln_tensor *logits, kiln_tensor *values, kiln
     if (!logits || !values) return NULL;
     int last = logits->shape.rank - 1;
     kiln_tensor *sources[] = {logits, values, lengths};
-    /* A kernel needs keys to loop over, and a composite tensor has no second result. */
+    /* A kernel needs keys to loop over, and whole heads for a second result. */
+    bool cuts_heads = false;
+    for (size_t i = 0; i < KILN_LENGTH(sources); i++)
+        cuts_heads |= sources[i] && sources[i]->composite &&
+                      sources[i]->composite->partition.axis >= last - 1;
     if (logits->shape.dims[last] < 2 || is_empty(logits) || is_empty(values) ||
-        (log_sum_exp && kiln_any_composite(sources, KILN_LENGTH(sources))))
+        (log_sum_exp && cuts_heads))
         return kiln_decompose_attention(logits, values, lengths, options, log_sum_exp);
     kiln_shape shape = logits->shape;
     shape.dims[last] = values->shape.dims[last];
     kiln_operation operation = operation_on(logits, KILN_NODE_ATTENTION);
     operation.source_count = lengths ? 3 : 2;
-    operation.attribute_count = 3;
+    operation.attribute_count = 4;
     kiln_tensor *result =
         apply(operation, &shape, sources,
-              (int64_t[]){options.causal, options.masked_rows, options.precision});
+              (int64_t[]){options.causal, options.masked_rows, options.precision, options.pass});
     if (!log_sum_exp || !result) return result;
     shape.dims[last] = 1;
     *log_sum_exp = apply(operation_on(result, KILN_NODE_RESULT), &shape, &result, NULL);

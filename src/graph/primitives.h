@@ -77,10 +77,19 @@ typedef enum kiln_masked_rows {
     KILN_NAN_ROWS_ZERO /* and for one that has a NaN among them too */
 } kiln_masked_rows;
 
+/* The backward passes have no softmax: their first source is the weights themselves, which count as
+ * zero where a query does not see a key. */
+typedef enum kiln_attention_pass {
+    KILN_ATTENTION_FORWARD,
+    KILN_ATTENTION_BY_QUERIES, /* [..., queries, keys] by [..., keys, width] */
+    KILN_ATTENTION_BY_KEYS     /* [..., keys, queries] by [..., queries, width] */
+} kiln_attention_pass;
+
 typedef struct kiln_attention_options {
     bool causal; /* the last query is at the last key that counts, and none sees a later one */
     kiln_masked_rows masked_rows;
     kiln_precision precision; /* of the PV product */
+    kiln_attention_pass pass;
 } kiln_attention_options;
 
 /* softmax(logits) @ values, for [..., queries, keys] and [..., keys, width]. It has the type of the

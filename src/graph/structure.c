@@ -66,7 +66,7 @@ static uint32_t repeats_of(const kiln_node *node, int depth) {
 }
 
 uint32_t kiln_repeats(kiln_tensor *x) {
-    if (x->composite) return x->composite->repeats;
+    if (x->composite) return kiln_composite_repeats(x);
     kiln_node *node = kiln_tensor_node(x);
     if (!node) return 0;
     kiln_graph_lock();

@@ -100,7 +100,8 @@ static void free_composite(kiln_composite *composite) {
 
 kiln_tensor *kiln_tensor_of_composite(kiln_composite *composite, kiln_device *device,
                                       kiln_dtype dtype, const kiln_shape *shape) {
-    kiln_tensor made = {1, .composite = composite, .device = device, dtype, *shape};
+    kiln_tensor made = {
+        1, .composite = composite, .trace = kiln_trace_id(), .device = device, dtype, *shape};
     kiln_tensor *tensor = kiln_duplicate(&made, 1, sizeof made);
     if (tensor)
         live_tensors++;

@@ -396,11 +396,12 @@ kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
         e.indices = e.terms + expression->term_count;
         e.buffers = e.indices + sums;
         kiln_emit_buffer(&e, expression->stores->operand);
-        (plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
-         : plan->kind == KILN_PLAN_SCATTER ? kiln_emit_scatter
-         : plan->kind == KILN_PLAN_SCAN    ? kiln_emit_scan
-         : plan->kind == KILN_PLAN_SOFTMAX ? kiln_emit_softmax
-                                           : emit_statements)(&e);
+        (expression->attention.options.pass  ? kiln_emit_attention_backward
+         : plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
+         : plan->kind == KILN_PLAN_SCATTER   ? kiln_emit_scatter
+         : plan->kind == KILN_PLAN_SCAN      ? kiln_emit_scan
+         : plan->kind == KILN_PLAN_SOFTMAX   ? kiln_emit_softmax
+                                             : emit_statements)(&e);
         status = add_step(&e, program);
     }
     kiln_ir_free(e.ir);

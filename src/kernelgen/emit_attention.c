@@ -255,9 +255,8 @@ static void finish(const attention *self, kiln_ref top, kiln_ref total, kiln_ref
 /* A persistent grid deals the instances out in waves that go to and fro. So each block gets equal
  * work from a section of heads that is sorted by length and fills an even number of waves, and the
  * section's keys stay in the cache. The last one takes the heads that are left over. */
-static kiln_ref open_sections(attention *self, int64_t tiles) {
+static kiln_ref open_sections(kiln_emitter *e, int64_t tiles) {
     enum { FEWEST_HEADS = 12 };
-    kiln_emitter *e = self->e;
     int64_t heads = kiln_plan_size(e->plan, KILN_ROLE_OUTER);
     int64_t span = kiln_round_up(FEWEST_HEADS * tiles, 2 * (int64_t)e->plan->target->processors);
     int64_t each = span / tiles, last = kiln_most(heads / each - 1, 0);
@@ -265,47 +264,50 @@ static kiln_ref open_sections(attention *self, int64_t tiles) {
     kiln_ref its_span = kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_SHARE, span),
              its_each = kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_TILE, each),
              its_last = kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_ITERATIONS, last);
-    kiln_ref section =
-        apply(self, KILN_OP_MIN, apply(self, KILN_OP_INDEX_DIV, position, its_span), its_last);
-    position = apply(self, KILN_OP_SUB, position, apply(self, KILN_OP_MUL, section, its_span));
-    kiln_ref left =
-        apply(self, KILN_OP_SUB, kiln_emit_group_number(e, KILN_ROLE_OUTER, KILN_SIZE, heads),
-              apply(self, KILN_OP_MUL, its_last, its_each));
+    kiln_ref section = kiln_emit_apply(
+        e, KILN_OP_MIN, kiln_emit_apply(e, KILN_OP_INDEX_DIV, position, its_span), its_last);
+    position = kiln_emit_apply(e, KILN_OP_SUB, position,
+                               kiln_emit_apply(e, KILN_OP_MUL, section, its_span));
+    kiln_ref left = kiln_emit_apply(e, KILN_OP_SUB,
+                                    kiln_emit_group_number(e, KILN_ROLE_OUTER, KILN_SIZE, heads),
+                                    kiln_emit_apply(e, KILN_OP_MUL, its_last, its_each));
     kiln_ref count =
-        kiln_ir_select(e->ir, apply(self, KILN_OP_EQ, section, its_last), left, its_each);
+        kiln_ir_select(e->ir, kiln_emit_apply(e, KILN_OP_EQ, section, its_last), left, its_each);
     e->counts[KILN_ROLE_OUTER].base =
-        apply(self, KILN_OP_ADD, apply(self, KILN_OP_MUL, section, its_each),
-              apply(self, KILN_OP_INDEX_MOD, position, count));
-    return apply(self, KILN_OP_INDEX_DIV, position, count);
+        kiln_emit_apply(e, KILN_OP_ADD, kiln_emit_apply(e, KILN_OP_MUL, section, its_each),
+                        kiln_emit_apply(e, KILN_OP_INDEX_MOD, position, count));
+    return kiln_emit_apply(e, KILN_OP_INDEX_DIV, position, count);
 }
 
-/* With a causal mask the last queries see the most keys, so they start first. */
-static void open_queries(attention *self) {
-    kiln_emitter *e = self->e;
+kiln_ref kiln_emit_open_attention_rows(kiln_emitter *e) {
+    kiln_attention_options options = e->expression->attention.options;
     int64_t tiles = kiln_emit_tile_count(e, KILN_ROLE_ROWS);
-    bool is_causal =
-        e->expression->attention.options.causal && e->expression->attention.queries > 1;
-    bool has_sections = is_causal && e->tiling->splits == 1 && set_of(self, KILN_ROLE_ROWS) &&
+    bool is_causal = options.causal && e->expression->attention.queries > 1;
+    bool has_sections = is_causal && e->tiling->splits == 1 &&
+                        e->plan->groups[KILN_ROLE_ROWS].set &&
                         kiln_attention_is_persistent(e->plan, e->tiling);
-    kiln_ref tile = has_sections ? open_sections(self, tiles) : kiln_emit_grid_axis(e, 0, tiles);
+    kiln_ref tile = has_sections ? open_sections(e, tiles) : kiln_emit_grid_axis(e, 0, tiles),
+             is_idle = 0;
     if (!has_sections) kiln_emit_open_outer(e);
-    if (is_causal) {
-        kiln_ref last = kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_TILES, tiles - 1);
-        kiln_ref from_end = apply(self, KILN_OP_SUB, last, tile);
-        if (has_sections) self->is_idle = apply(self, KILN_OP_LT, last, tile);
-        tile = has_sections ? kiln_ir_select(e->ir, self->is_idle, tile, from_end) : from_end;
+    kiln_ref last =
+        is_causal ? kiln_emit_group_number(e, KILN_ROLE_ROWS, KILN_TILES, tiles - 1) : 0;
+    if (has_sections) is_idle = kiln_emit_apply(e, KILN_OP_LT, last, tile);
+    if (is_causal && options.pass != KILN_ATTENTION_BY_KEYS) {
+        kiln_ref from_end = kiln_emit_apply(e, KILN_OP_SUB, last, tile);
+        tile = is_idle ? kiln_ir_select(e->ir, is_idle, tile, from_end) : from_end;
     }
     e->bounded = (unsigned)has_sections << KILN_ROLE_ROWS;
     kiln_emit_open_tile(e, KILN_ROLE_ROWS, tile);
-    if (!set_of(self, KILN_ROLE_ROWS) && e->tiling->rows > 1)
-        e->only_row = kiln_ir_axis(e->ir, e->tiling->rows, kiln_ir_int(e->ir, KILN_I32, 1));
+    return is_idle;
 }
 
 void kiln_emit_attention(kiln_emitter *e) {
     const kiln_term *term = &e->expression->terms[e->plan->reduction];
     attention self = {e, term, kiln_ir_const(e->ir, term->dtype, 0),
                       kiln_ir_const(e->ir, term->dtype, kiln_bits_lowest(term->dtype)), .scale = 1};
-    open_queries(&self);
+    self.is_idle = kiln_emit_open_attention_rows(e);
+    if (!set_of(&self, KILN_ROLE_ROWS) && e->tiling->rows > 1)
+        e->only_row = kiln_ir_axis(e->ir, e->tiling->rows, kiln_ir_int(e->ir, KILN_I32, 1));
     kiln_emit_open_tile(e, KILN_ROLE_INNER, 0);
     kiln_emit_open_tile(e, KILN_ROLE_COLUMNS, 0);
 

@@ -149,9 +149,13 @@ kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index) {
     const kiln_index_sum *sum = &indices->sums[index];
     int64_t owner = (int64_t)OWNERS_PER_INDEX * index + KILN_MAX_VARIABLES;
     kiln_ref offset = kiln_emit_number(e, owner++, sum->constant);
-    kiln_ref value = e->window < 0 ? offset : 0;
+    kiln_ref value = e->window < 0 ? offset : 0, inner = e->counts[KILN_ROLE_INNER].axis;
+    /* A tile then has one address, whichever of those two roles it is read in. */
+    bool shares_axis = inner && inner == e->counts[KILN_ROLE_COLUMNS].axis;
     for (kiln_role role = 0; role < KILN_ROLE_COUNT; role++) {
-        kiln_ref part = group_part(e, role, index);
+        kiln_ref part = role == KILN_ROLE_COLUMNS && shares_axis ? 0 : group_part(e, role, index);
+        if (role == KILN_ROLE_INNER && shares_axis)
+            part = add(e, part, group_part(e, KILN_ROLE_COLUMNS, index));
         if (role == KILN_ROLE_STEPS && e->window >= 0) part = add(e, part, offset);
         value = add(e, value, part);
     }

@@ -67,7 +67,11 @@ kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_d
 /* Those along K of one stage, or with a stage of 0 all the others. */
 void kiln_emit_stores(kiln_emitter *e, int stage);
 
+/* Opens the outer group and a tile of rows, those with the most work first. Gives whether this
+ * instance is only a gap in that order, or 0 if none is. */
+kiln_ref kiln_emit_open_attention_rows(kiln_emitter *e);
 void kiln_emit_attention(kiln_emitter *e);
+void kiln_emit_attention_backward(kiln_emitter *e);
 void kiln_emit_scan(kiln_emitter *e);
 void kiln_emit_softmax(kiln_emitter *e);
 void kiln_emit_scatter(kiln_emitter *e);

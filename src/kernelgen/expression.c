@@ -83,7 +83,8 @@ static kiln_hash hash_of(const kiln_expression *expression, bool with_sizes) {
             hash_words(&hash,
                        (int64_t[]){t->kind, t->index, is_bound && !with_sizes ? 0 : t->value}, 3);
         if (t->kind == KILN_TERM_ATTENTION)
-            kiln_hash_word(&hash, expression->attention.options.causal);
+            kiln_hash_word(&hash, expression->attention.options.causal +
+                                      2 * expression->attention.options.pass);
     }
     for (size_t i = 0; i < expression->operand_count; i++) {
         const kiln_operand *operand = &expression->operands[i];
@@ -227,7 +228,7 @@ kiln_status kiln_usage_add_stores(kiln_usage *usage, const kiln_expression *expr
         use_term(usage, expression, s->mask);
         use_index(usage, expression, s->index);
     }
-    if (expression->attention.options.causal) {
+    if (expression->attention.options.causal || expression->attention.options.pass) {
         use_index(usage, expression, expression->attention.query);
         use_index(usage, expression, expression->attention.key);
     }

@@ -27,7 +27,7 @@ typedef enum kiln_term_kind {
     /* Whether it keeps its order. Scans args[0] over those variables, in the order of the index. */
     KILN_TERM_SCAN,
     /* A kiln_precision. The softmax of args[0] over the reduced variables, times args[1]. If there
-     * is an args[2], only so many keys count. */
+     * is an args[2], only so many keys count. A backward pass has no softmax. */
     KILN_TERM_ATTENTION,
     KILN_TERM_INNER,       /* a contraction over the inner variables, within attention's logits */
     KILN_TERM_LOG_SUM_EXP, /* of the logits of args[0], an attention */

@@ -491,7 +491,7 @@ static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
 
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
-    return !plan->has_strips &&
+    return !plan->has_strips && !expression->attention.options.pass &&
            (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
             plan->kind == KILN_PLAN_ATTENTION) &&
            plan->pass_count == 1 &&

@@ -52,6 +52,8 @@ void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 int32_t kiln_attention_width(const kiln_plan *plan, kiln_role role);
 /* Whether a persistent grid runs it, whose blocks take the instances in a fixed order. */
 bool kiln_attention_is_persistent(const kiln_plan *plan, const kiln_tiling *tiling);
+/* Whether a backward pass reads a tile once, for an inner product and as values. */
+bool kiln_attention_shares_tiles(const kiln_plan *plan);
 double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling);
 void kiln_find_scan_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 /* The splits that would keep the device busy, and kiln_tiling_split() for a scan. */

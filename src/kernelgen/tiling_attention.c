@@ -27,16 +27,25 @@ static kiln_tiling usual_tiling(const kiln_plan *plan) {
     return (kiln_tiling){is_ample ? 64 : 32, .k = target->is_cpu ? 32 : 64, .warps = 4, 2};
 }
 
+static int inner_products(const kiln_plan *plan) {
+    int count = 0;
+    for (size_t i = 1; i < plan->expression->term_count; i++)
+        count += plan->usage.terms[i] && plan->expression->terms[i].kind == KILN_TERM_INNER;
+    return count;
+}
+
 /* Shared memory holds the queries, the weights, and two stages of keys and values. */
 static void fit_shared_memory(const kiln_plan *plan, kiln_tiling *t) {
     enum { PADDING = 8 };
-    int64_t inner = kiln_covering_tile(plan, KILN_ROLE_INNER, SMALLEST, INT32_MAX);
+    int64_t inner = kiln_covering_tile(plan, KILN_ROLE_INNER, SMALLEST, INT32_MAX) *
+                    kiln_most(inner_products(plan), 1);
     size_t element = has_tensor_cores(plan)
                          ? 2
                          : (size_t)kiln_most(4, (int64_t)kiln_dtype_size(value_type(plan)));
     while (t->rows > SMALLEST || t->k > SMALLEST) {
-        int64_t elements = (t->rows + PADDING) * (inner + t->k + PADDING) +
-                           2 * (t->k + PADDING) * (inner + t->columns + PADDING);
+        int64_t elements =
+            (t->rows + PADDING) * (inner + t->k + PADDING) +
+            2 * (t->k + PADDING) * (inner + plan->reduction_count * (t->columns + PADDING));
         if ((size_t)elements * element <= plan->target->shared_bytes) break;
         *(t->k >= t->rows ? &t->k : &t->rows) /= 2;
     }
@@ -54,6 +63,11 @@ int32_t kiln_attention_width(const kiln_plan *plan, kiln_role role) {
 
 bool kiln_attention_is_persistent(const kiln_plan *plan, const kiln_tiling *tiling) {
     return has_wgmma(plan) && tiling->rows >= GROUP_ROWS;
+}
+
+bool kiln_attention_shares_tiles(const kiln_plan *plan) {
+    return has_wgmma(plan) && plan->groups[KILN_ROLE_INNER].count &&
+           kiln_plan_size(plan, KILN_ROLE_INNER) == kiln_plan_size(plan, KILN_ROLE_COLUMNS);
 }
 
 static double widths(const kiln_plan *plan) {
@@ -147,11 +161,34 @@ static void offer_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
         }
 }
 
+/* A thread holds each of its sums and inner products, and the fragments of one set of weights.
+ * The longest step that fits is the fastest. */
+static void offer_backward_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { PANEL = 64, BOXES = 4096, MOST_REGISTERS = 208 };
+    int64_t columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS),
+            products = inner_products(plan);
+    int64_t held = products * kiln_round_up(kiln_attention_width(plan, KILN_ROLE_INNER), PANEL);
+    int64_t streamed = held + (kiln_attention_shares_tiles(plan) && products
+                                   ? 0
+                                   : plan->reduction_count * kiln_round_up(columns, PANEL));
+    for (int32_t rows = GROUP_ROWS; rows <= 2 * GROUP_ROWS; rows *= 2)
+        for (int32_t k = 32; k <= 128; k *= 2) {
+            kiln_tiling tiling = {rows, (int32_t)columns,         k,
+                                  1,    .warps = rows / SMALLEST, KILN_STAGES_THAT_FIT};
+            int64_t registers = (2 * plan->reduction_count * columns + (2 * products + 1) * k) / 4;
+            int64_t bytes = 2 * (rows * held + 2 * k * streamed) + BOXES * tiling.warps;
+            if (registers <= MOST_REGISTERS && bytes < (int64_t)plan->target->shared_bytes)
+                kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
+        }
+}
+
 /* With few queries the keys are split among instances, as in flash-decoding. */
 void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { FEWEST_CPU_KEYS = 1024 };
     bool is_gpu = kiln_target_is_gpu(plan->target);
-    if (has_wgmma(plan)) offer_wgmma(plan, tilings);
+    if (has_wgmma(plan))
+        (plan->expression->attention.options.pass ? offer_backward_wgmma : offer_wgmma)(plan,
+                                                                                        tilings);
     kiln_tiling tiling = usual_tiling(plan);
     tiling.splits = 1;
     tiling.columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS);

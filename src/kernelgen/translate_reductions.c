@@ -256,6 +256,29 @@ static void store_log_sum_exp(kiln_translation *self, int result, kiln_coordinat
     kiln_store_element(self, result, &own, kiln_expression_add(self->expression, second));
 }
 
+/* Whether the item can share the loop of an earlier one, as the gradients of keys and values do. */
+static bool joins_backward(const kiln_translation *self, int item, const kiln_coordinates *own,
+                           kiln_variable_set width) {
+    enum { WIDEST_PAIR = 128 };
+    int first = self->first_reduction;
+    if (first < 0 || self->dag->items[first].kind != KILN_NODE_ATTENTION) return false;
+    const kiln_dag *dag = self->dag;
+    const kiln_expression *expression = self->expression;
+    kiln_attention_options options = kiln_unpack_attention(kiln_item_attributes(dag, item));
+    const kiln_operation *weights = kiln_item_operation(dag, kiln_item_source(dag, item, 0));
+    bool non_affine = false;
+    const kiln_target *target = &kiln_item_device(dag, item)->target;
+    bool has_registers = !kiln_target_is_gpu(target) || own->dims[own->rank - 1] <= WIDEST_PAIR;
+    return has_registers && options.pass && options.pass == expression->attention.options.pass &&
+           options.causal == expression->attention.options.causal &&
+           width == expression->attention.width &&
+           own->at[own->rank - 2] == expression->attention.query &&
+           own->dims[own->rank - 2] == expression->attention.queries &&
+           weights->dims[own->rank - 1] ==
+               kiln_variables_size(self->indices, expression->reduced) &&
+           variables_of(self, own, 0, own->rank, &non_affine) == expression->kept && !non_affine;
+}
+
 kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coordinates *element,
                                kiln_term_id mask) {
     kiln_expression *expression = self->expression;
@@ -270,8 +293,11 @@ kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coor
     if (mask || self->loops || width & variables_of(self, &own, 0, last, &non_affine))
         return kiln_stop_at(self, item);
     kiln_term term = {KILN_TERM_ATTENTION, KILN_OP_ADD, operation->dtype,
-                      .variables = admit(self, item, &own, logits->dims[last])};
-    admit_dot(self, item);
+                      .variables = expression->kept};
+    if (!joins_backward(self, item, &own, width)) {
+        term.variables = admit(self, item, &own, logits->dims[last]);
+        admit_dot(self, item);
+    }
     if (kiln_has_stopped(self)) return 0;
 
     kiln_attention_options options = expression->attention.options =
@@ -296,6 +322,10 @@ kiln_term_id kiln_attention_at(kiln_translation *self, int item, const kiln_coor
         term.args[1] = kiln_term_apply(expression, KILN_OP_CAST, KILN_F16, term.args[1], 0, 0);
     self->loops = 0;
     self->concat = concat;
+    for (size_t i = 1; i < expression->term_count; i++)
+        if (expression->terms[i].kind == KILN_TERM_ATTENTION &&
+            expression->terms[i].args[2] != term.args[2])
+            return stop_at_earlier(self, item);
     kiln_term_id attention = kiln_expression_add(expression, term);
     if (self->decisions[item].result && !kiln_has_stopped(self))
         store_log_sum_exp(self, self->decisions[item].result, own, attention);

@@ -4,6 +4,7 @@
 
 #include "ops/contraction.h"
 #include "ops/layers.h"
+#include "ops/named.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,7 +15,8 @@ enum { QUERIES, KEYS, VALUES, OPERANDS };
 typedef struct attention {
     kiln_contraction contraction;
     kiln_tensor *operands[OPERANDS];
-    kiln_shape batch; /* the axes before the heads */
+    kiln_tensor *mask; /* in the shape of the logits, or NULL */
+    kiln_shape batch;  /* the axes before the heads */
     int64_t heads, key_heads, queries, keys;
     bool has_heads; /* some operand has an axis for them */
 } attention;
@@ -102,13 +104,15 @@ static kiln_tensor *scores_of(const attention *self) {
     return kiln_contract(&self->contraction, &factors, 1);
 }
 
-static kiln_tensor *values_of(const attention *self) {
-    kiln_tensor *v = self->operands[VALUES];
+/* As [batch..., key heads, group, tokens, width]. */
+static kiln_tensor *by_heads(const attention *self, int which) {
+    kiln_tensor *x = self->operands[which];
     kiln_view view;
-    view_heads(self, VALUES, &view);
-    kiln_view_add_axis(&view, self->keys, kiln_shape_of(v)->rank - 2, 1);
-    kiln_view_add_axis(&view, size_from_end(v, 1), kiln_shape_of(v)->rank - 1, 1);
-    return kiln_viewed(v, &view);
+    view_heads(self, which, &view);
+    kiln_view_add_axis(&view, which == QUERIES ? self->queries : self->keys,
+                       kiln_shape_of(x)->rank - 2, 1);
+    kiln_view_add_axis(&view, size_from_end(x, 1), kiln_shape_of(x)->rank - 1, 1);
+    return kiln_viewed(x, &view);
 }
 
 /* The shape of the result or of a mask, as the caller sees it. */
@@ -117,7 +121,7 @@ static kiln_shape with_heads(const attention *self, int64_t columns) {
                            : KILN_SHAPE(self->queries, columns);
 }
 
-static kiln_tensor *masked(const attention *self, kiln_tensor *logits, kiln_tensor *mask) {
+static kiln_tensor *masked(attention *self, kiln_tensor *logits, kiln_tensor *mask) {
     if (!logits ||
         (kiln_is_scalar(mask) && kiln_tensor_dtype(mask) != KILN_BOOL && !kiln_scalar_value(mask)))
         return logits;
@@ -125,7 +129,8 @@ static kiln_tensor *masked(const attention *self, kiln_tensor *logits, kiln_tens
     kiln_shape whole = with_heads(self, size_from_end(self->operands[KEYS], 2));
     mask = kiln_operand_as("attention", mask, self->contraction.device,
                            is_boolean ? KILN_BOOL : self->contraction.sums, &whole);
-    mask = kiln_reshaped(kiln_narrowed(mask, whole.rank - 1, 0, self->keys), kiln_shape_of(logits));
+    self->mask = mask =
+        kiln_reshaped(kiln_narrowed(mask, whole.rank - 1, 0, self->keys), kiln_shape_of(logits));
     return is_boolean ? kiln_select(mask, logits, kiln_like(logits, -INFINITY))
                       : kiln_map2(KILN_OP_ADD, logits, mask);
 }
@@ -180,8 +185,18 @@ static kiln_tensor *attend(attention *self, kiln_tensor *mask, bool causal, doub
     kiln_tensor *logits = masked(self, kiln_map_number(KILN_OP_MUL, scores_of(self), scale), mask);
     kiln_attention_options options = {causal, KILN_MASKED_ROWS_ZERO, self->contraction.precision};
     kiln_shape shape = with_heads(self, size_from_end(self->operands[VALUES], 1));
-    kiln_tensor *result = kiln_graph_attention(logits, values_of(self), lengths, options, NULL);
-    return kiln_reshaped(kiln_cast(result, dtype), &shape);
+    kiln_tensor *values = by_heads(self, VALUES), *log_sum_exp = NULL;
+    bool is_traced = kiln_any_traced((kiln_tensor *[]){logits, values}, 2);
+    kiln_tensor *result = kiln_cast(
+        kiln_graph_attention(logits, values, lengths, options, is_traced ? &log_sum_exp : NULL),
+        dtype);
+    if (!result || !is_traced) return kiln_reshaped(result, &shape);
+    kiln_tensor *q = by_heads(self, QUERIES), *k = by_heads(self, KEYS);
+    kiln_named_attention named = {options, scale};
+    if (!q || !k) return NULL;
+    return kiln_reshaped(KILN_NAMED_WITH(KILN_NAMED_ATTENTION, &named, result, result, q, k, values,
+                                         self->mask, lengths, log_sum_exp),
+                         &shape);
 }
 
 kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,

@@ -24,6 +24,7 @@ typedef enum kiln_named_kind {
     KILN_NAMED_LOG_SOFTMAX, /* the same */
     KILN_NAMED_SUM_EXP,     /* x and a constant shift, for sum(exp(x - shift)) */
     KILN_NAMED_NORM,        /* see kiln_norm_source; the axes */
+    KILN_NAMED_ATTENTION,   /* see kiln_attention_source; a kiln_named_attention */
     KILN_NAMED_PART,        /* a sharded tensor; the member */
     KILN_NAMED_PARTS,       /* one for each member */
 
@@ -44,6 +45,22 @@ typedef enum kiln_norm_source {
     KILN_NORM_SCALE, /* one over the deviation */
     KILN_NORM_SOURCES
 } kiln_norm_source;
+
+/* All are [..., heads of the keys, group, rows, columns]. The mask and the lengths are optional. */
+typedef enum kiln_attention_source {
+    KILN_ATTENTION_RESULT, /* as its primitives made it */
+    KILN_ATTENTION_Q,
+    KILN_ATTENTION_K,
+    KILN_ATTENTION_V,
+    KILN_ATTENTION_MASK,
+    KILN_ATTENTION_LENGTHS,
+    KILN_ATTENTION_LOG_SUM_EXP
+} kiln_attention_source;
+
+typedef struct kiln_named_attention {
+    kiln_attention_options options;
+    double scale;
+} kiln_named_attention;
 
 /* Names `value`, which has just been made from the sources, and gives it. */
 #define KILN_NAMED(kind, value, ...)                                                               \

@@ -25,13 +25,14 @@ enum {
 
 typedef struct facts {
     int cost;
-    int inflated_cost; /* of the part that works on an inflated shape */
-    int consumer;      /* its last */
-    int64_t footprint; /* the size of the largest thing that it is made from */
-    int64_t matvec_k;  /* of the matrix-vector products that read it, or -1 if anything else does */
-    uint64_t region;   /* the last that reached it */
-    int private_uses;  /* there, by items that nothing outside it needs */
-    bool is_late;      /* it needs a result from another device */
+    int inflated_cost;            /* of the part that works on an inflated shape */
+    int consumer, first_consumer; /* its last and its first, or 0 */
+    int uses;                     /* by consumers that need its value */
+    int64_t footprint;            /* the size of the largest thing that it is made from */
+    int64_t matvec_k; /* of the matrix-vector products that read it, or -1 if anything else does */
+    uint64_t region;  /* the last that reached it */
+    int private_uses; /* there, by items that nothing outside it needs */
+    bool is_late;     /* it needs a result from another device */
 } facts;
 
 typedef struct fuser {
@@ -56,10 +57,18 @@ static bool reduces(kiln_node_kind kind) {
            kind == KILN_NODE_ATTENTION || kind == KILN_NODE_SCAN;
 }
 
+/* Whichever kernel computes an attention also stores this. */
+static bool is_log_sum_exp(const kiln_dag *dag, int position) {
+    return dag->items[position].kind == KILN_NODE_RESULT &&
+           dag->items[kiln_item_source(dag, position, 0)].kind == KILN_NODE_ATTENTION;
+}
+
 /* How many of an item's sources, from the first, have to be in memory. */
 static int stored_sources(const kiln_dag *dag, int position) {
     const kiln_item *item = &dag->items[position];
-    if (kiln_item_is_write(dag, position) || item->kind == KILN_NODE_RESULT) return 1;
+    if (kiln_item_is_write(dag, position) ||
+        (item->kind == KILN_NODE_RESULT && !is_log_sum_exp(dag, position)))
+        return 1;
     return item->kind == KILN_NODE_CALL || item->kind == KILN_NODE_COLLECTIVE ? item->source_count
                                                                               : 0;
 }
@@ -175,6 +184,8 @@ static void survey_item(fuser *self, int position) {
     for (int k = 0; k < item->source_count; k++) {
         int source = kiln_item_source(dag, position, k);
         self->decisions[source].stored |= k < stored_sources(dag, position);
+        if (is_log_sum_exp(dag, position)) continue;
+        if (!self->facts[source].uses++) self->facts[source].first_consumer = position;
         self->facts[source].consumer = position;
         footprint = kiln_most(footprint, self->facts[source].footprint);
     }
@@ -182,15 +193,6 @@ static void survey_item(fuser *self, int position) {
         footprint = size;
     self->facts[position].footprint = kiln_least(footprint, size);
     self->decisions[position].inflated = size / INFLATION > footprint;
-}
-
-static void survey(fuser *self) {
-    for (int i = 0; i < (int)self->dag->item_count; i++) survey_item(self, i);
-    for (int i = 0; i < (int)self->dag->item_count; i++) {
-        self->decisions[i].needs_memory = self->decisions[i].stored;
-        weigh(self, i);
-    }
-    find_prologues(self);
 }
 
 static void reach(fuser *self, int position, bool privately) {
@@ -276,8 +278,8 @@ static void grow_region(fuser *self, const kiln_job *job) {
         int position = take_latest_pending(self);
         const kiln_item *item = &self->dag->items[position];
         kiln_decision *decision = &self->decisions[position];
-        bool is_private =
-            self->facts[position].private_uses == item->consumer_count || decision->is_prologue;
+        bool is_private = self->facts[position].private_uses == self->facts[position].uses ||
+                          decision->is_prologue;
         if (is_result_of(job, position)) {
             take_in(self, position, true);
         } else if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
@@ -317,10 +319,10 @@ static bool joins_runs(const fuser *self, int position) {
 }
 
 /* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
-static int with_epilogue(const fuser *self, int position) {
+static int with_epilogue(const fuser *self, int position, int limit) {
     const kiln_dag *dag = self->dag;
     if (!reduces(dag->items[position].kind)) return position;
-    while (dag->items[position].consumer_count == 1) {
+    while (self->facts[position].uses == 1 && self->facts[position].consumer < limit) {
         int next = self->facts[position].consumer;
         const kiln_item *item = &dag->items[next];
         bool follows = !self->decisions[next].stored &&
@@ -372,7 +374,7 @@ static kiln_status add_job(fuser *self, kiln_result result) {
             return kiln_fail(KILN_E_INTERNAL, "fusion: a %s does not fit its own kernel",
                              kiln_node_names[self->dag->items[obstacle].kind]);
         undo_cuts(self); /* the kernel shrinks, so it may no longer reach them */
-        self->decisions[with_epilogue(self, obstacle)].stored = true;
+        self->decisions[with_epilogue(self, obstacle, INT32_MAX)].stored = true;
         kiln_expression_free(&job->expression);
     }
 }
@@ -430,6 +432,26 @@ static kiln_status add_parts(fuser *self, int position) {
         KILN_TRY(add_job(self, (kiln_result){position, part, start}));
     }
     return KILN_OK;
+}
+
+/* An attention with a log-sum-exp is computed once, before the first reader of that. */
+static void place_attentions(fuser *self) {
+    for (int i = 0; i < (int)self->dag->item_count; i++) {
+        if (!is_log_sum_exp(self->dag, i)) continue;
+        int attention = kiln_item_source(self->dag, i, 0), limit = self->facts[i].first_consumer;
+        if (!self->decisions[attention].stored)
+            self->decisions[with_epilogue(self, attention, limit)].stored = true;
+    }
+}
+
+static void survey(fuser *self) {
+    for (int i = 0; i < (int)self->dag->item_count; i++) survey_item(self, i);
+    place_attentions(self);
+    for (int i = 0; i < (int)self->dag->item_count; i++) {
+        self->decisions[i].needs_memory = self->decisions[i].stored;
+        weigh(self, i);
+    }
+    find_prologues(self);
 }
 
 static kiln_status add_jobs(fuser *self) {

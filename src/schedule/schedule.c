@@ -47,6 +47,9 @@ static void find_survivors(scheduler *self, int *output_of) {
         bool is_in_memory = now >= 0 && self->tasks.fusion.decisions[now].stored &&
                             !dag->items[now].storage && !kiln_item_layout(dag, now) &&
                             (!item->node->packing || item->wanted);
+        /* A log-sum-exp may be asked of it later, and needs its sources. */
+        if (item->kind == KILN_NODE_ATTENTION && item->visible && !item->wanted)
+            is_in_memory = false;
         /* A check reads an input before the run, and anything else in the middle of it. */
         if (is_in_memory &&
             (survives ||

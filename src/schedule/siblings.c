@@ -72,7 +72,9 @@ static bool are_compatible(const kiln_tasks *tasks, const kiln_task *a, const ki
            tasks->values[a->item].feeds_check == tasks->values[b->item].feeds_check &&
            kiln_item_device(dag, a->item) == kiln_item_device(dag, b->item) &&
            a->job->expression.term_count + b->job->expression.term_count <= MOST_TERMS &&
-           !(has_dot(&a->job->expression) && has_dot(&b->job->expression));
+           (!(has_dot(&a->job->expression) && has_dot(&b->job->expression)) ||
+            (a->job->expression.attention.options.pass &&
+             b->job->expression.attention.options.pass));
 }
 
 /* One kernel with more results is one more to compile, so it has to save a good part of the

@@ -66,8 +66,14 @@ void kiln_task_writes(const kiln_tasks *tasks, const kiln_task *task, kiln_homes
     for (int i = 0; i < (task->job ? task->job->result_count : 1); i++) {
         int item = task->job ? task->job->results[i].item : task->item;
         add_home(tasks, writes, item);
-        for (int result = decisions[item].result; result; result = decisions[result].next_result)
+        for (int result = task->job ? 0 : decisions[item].result; result;
+             result = decisions[result].next_result)
             add_home(tasks, writes, result);
+    }
+    for (size_t i = 0; task->job && i < task->job->expression.operand_count; i++) {
+        const kiln_operand *operand = &task->job->expression.operands[i]; /* a log-sum-exp */
+        if (operand->written && tasks->dag->items[operand->item].kind == KILN_NODE_RESULT)
+            add_home(tasks, writes, operand->item);
     }
 }
 

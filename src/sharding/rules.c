@@ -283,6 +283,35 @@ static kiln_tensor *shard_update(const kiln_primitive *primitive) {
     return finish(&m, primitive->shape, 0);
 }
 
+/* Whether each member can add its own writes to a share of the base, as for an embedding's
+ * gradient. */
+static bool adds_in_shares(const kiln_primitive *primitive) {
+    const kiln_tensor *base = primitive->sources[0], *values = primitive->sources[1];
+    return kiln_defers_sums && primitive->operation.op == KILN_OP_ADD &&
+           kiln_dtype_is_float(base->dtype) && kiln_shard_axis(base) == KILN_REPLICATED &&
+           kiln_shard_axis(values) == 0 &&
+           (!kiln_is_partial(base) || base->device == values->device);
+}
+
+static kiln_tensor *scatter_in_shares(const kiln_primitive *primitive) {
+    kiln_tensor *values = primitive->sources[1], *indices[KILN_MAX_RANK],
+                *own_indices[KILN_MAX_RANK];
+    kiln_scatter own = kiln_scatter_unpack(KILN_OP_ADD, primitive->attributes, &values->shape,
+                                           primitive->shape->rank);
+    making m;
+    begin(&m, values);
+    kiln_tensor *base = kiln_first_share(primitive->sources[0], m.device);
+    for (int k = 0; k < own.index_count; k++)
+        indices[k] = kiln_reshard(primitive->sources[2 + k], m.device, &m.cut);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        own.view.shape = part(values, i)->shape;
+        for (int k = 0; k < own.index_count; k++) own_indices[k] = part(indices[k], i);
+        m.parts[i] = kiln_graph_scatter(&own, part(base, i), part(values, i), own_indices);
+    }
+    m.cut = kiln_replicated;
+    return kiln_as_partial(finish(&m, primitive->shape, 0));
+}
+
 /* Along an indexed axis every member gets every write, and drops those that are out of its range.
  */
 static kiln_tensor *shard_scatter(const kiln_primitive *primitive) {
@@ -316,6 +345,11 @@ static kiln_tensor *shard_scatter(const kiln_primitive *primitive) {
 static kiln_tensor *finish_reduction(making *m, const kiln_primitive *primitive) {
     if (m->cut.axis == KILN_REPLICATED || !(*attributes_of(primitive) >> m->cut.axis & 1))
         return finish(m, primitive->shape, 0);
+    if (kiln_defers_sums && primitive->operation.op == KILN_OP_ADD &&
+        kiln_dtype_is_float(primitive->operation.dtype)) {
+        m->cut = kiln_replicated;
+        return kiln_as_partial(finish(m, primitive->shape, 0));
+    }
     return kiln_scope_return(m->scope,
                              kiln_all_reduce(primitive->operation.op, m->device, m->parts));
 }
@@ -361,6 +395,20 @@ static kiln_tensor *shard_attention(const kiln_primitive *primitive) {
     KILN_EACH_MEMBER(i, m.mesh) {
         m.parts[i] = kiln_graph_attention(part(sources[0], i), part(sources[1], i),
                                           part(sources[2], i), options, NULL);
+    }
+    return finish(&m, primitive->shape, 0);
+}
+
+/* Attention's log-sum-exp. A part with no elements is a constant, and so is its result. */
+static kiln_tensor *shard_result(const kiln_primitive *primitive) {
+    making m;
+    begin(&m, primitive->sources[0]);
+    KILN_EACH_MEMBER(i, m.mesh) {
+        kiln_shape shape = kiln_part_shape(primitive->shape, &m.cut, i);
+        kiln_primitive own = {primitive->operation, &shape,
+                              &primitive->sources[0]->composite->parts[i]};
+        own.operation.device = m.mesh->members[i];
+        m.parts[i] = kiln_graph_apply(&own);
     }
     return finish(&m, primitive->shape, 0);
 }
@@ -423,18 +471,27 @@ static kiln_tensor *(*const rules[])(const kiln_primitive *) = {
     [KILN_NODE_SORT] = shard_lines,
     [KILN_NODE_CONTRACTION] = shard_contraction,
     [KILN_NODE_ATTENTION] = shard_attention,
+    [KILN_NODE_RESULT] = shard_result,
 };
 
 static kiln_tensor *apply(const kiln_primitive *primitive) {
+    if (primitive->operation.kind == KILN_NODE_SCATTER && adds_in_shares(primitive))
+        return scatter_in_shares(primitive);
+    for (size_t k = 0; k < primitive->operation.source_count; k++)
+        if (kiln_is_partial(primitive->sources[k]))
+            return kiln_apply_to_partials(primitive, primitive->sources[k],
+                                          rules[primitive->operation.kind]);
     return rules[primitive->operation.kind](primitive);
 }
 
 static kiln_tensor *move(kiln_tensor *x, kiln_device *device) {
+    if (kiln_complete_sums(&x, 1) != KILN_OK) return NULL;
     return device->mesh ? kiln_shard_evenly(x, device, KILN_REPLICATED) : kiln_gathered(x, device);
 }
 
 /* The target keeps its device and its cut. */
 static kiln_status rebind(kiln_tensor *target, kiln_tensor *value) {
+    KILN_TRY(kiln_complete_sums(&value, 1));
     kiln_scope scope = kiln_scope_open();
     value = target->composite ? kiln_reshard(value, target->device, &target->composite->partition)
                               : kiln_graph_to(value, target->device);

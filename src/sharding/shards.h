@@ -44,4 +44,23 @@ kiln_tensor *kiln_gathered(kiln_tensor *x, kiln_device *device);
 /* The members' partial results, of one shape, reduced in a fixed order and replicated. */
 kiln_tensor *kiln_all_reduce(kiln_op op, kiln_device *mesh, kiln_tensor *const *partials);
 
+/* partial_sums.c */
+
+/* While it is set, a sum along the partition stays a share on each member. Whoever sets it
+ * completes all such tensors before anything but a primitive sees them. */
+extern _Thread_local bool kiln_defers_sums;
+
+static inline bool kiln_is_partial(const kiln_tensor *x) {
+    return x && x->composite && x->composite->is_partial;
+}
+/* Marks a new replicated tensor as the sum of its parts. */
+kiln_tensor *kiln_as_partial(kiln_tensor *x);
+/* `x` as a partial sum. If it is none yet, the first member has it all. */
+kiln_tensor *kiln_first_share(kiln_tensor *x, kiln_device *mesh);
+/* Makes the partial ones among them replicated, in place, with as few all-reduces as may be. */
+kiln_status kiln_complete_sums(kiln_tensor *const *tensors, size_t count);
+/* Applies the rule to a primitive that has `partial` among its sources. */
+kiln_tensor *kiln_apply_to_partials(const kiln_primitive *primitive, const kiln_tensor *partial,
+                                    kiln_tensor *(*rule)(const kiln_primitive *));
+
 #endif

@@ -116,7 +116,10 @@ static bool is_generated(const kiln_item *item) {
 static void keep_some_wide(kiln_dag *dag, bool *feeds_exp) {
     for (int i = (int)dag->item_count; i-- > 0;) {
         kiln_item *item = &dag->items[i];
-        bool widens = needs_wide_sources(dag, i, feeds_exp) || !is_generated(item);
+        bool is_log_sum_exp = item->kind == KILN_NODE_RESULT &&
+                              dag->items[kiln_item_source(dag, i, 0)].kind == KILN_NODE_ATTENTION;
+        bool widens =
+            needs_wide_sources(dag, i, feeds_exp) || (!is_generated(item) && !is_log_sum_exp);
         for (int k = 0; k < item->source_count; k++) {
             int source = kiln_item_source(dag, i, k);
             feeds_exp[source] |= kiln_item_is_map(dag, i, KILN_OP_EXP);

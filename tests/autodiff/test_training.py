@@ -169,6 +169,52 @@ def test_a_saved_model_and_optimiser_resume_to_the_same_bits(tmp_path):
     )
 
 
+class Decoder(nn.Module):
+    def __init__(self, **options):
+        self.table, self.norm = nn.Embedding(7, 6, **options), nn.LayerNorm(6, **options)
+        self.qkv, self.out = nn.Linear(6, 18, **options), nn.Linear(6, 6, **options)
+        self.gain = kiln.ones(6, **options)
+
+    def forward(self, ids):
+        x = self.table(ids)
+        heads = self.qkv(self.norm(x)).reshape(*ids.shape, 3, 2, 3).permute(2, 0, 3, 1, 4)
+        attended = kiln.attention(*heads, causal=True).permute(0, 2, 1, 3).reshape(x.shape)
+        x = x + kiln.dropout(self.out(attended), 0.2) * kiln.exp(self.gain)
+        return kiln.cross_entropy(x @ self.table.weight.T, ids) + (self.out.weight**2).sum()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, kiln.jit])
+@pytest.mark.parametrize("is_replicated", [False, True])
+def test_a_sharded_batch_trains_as_a_whole_one_with_one_collective_for_the_gradients(
+    wrap, is_replicated
+):
+    mesh, nets = ["interp:1", "interp:2", "interp:3"], []
+    ids = kiln.randint(0, 7, (5, 4), device="interp")
+    for batch in ids, ids.shard(mesh, 0):
+        kiln.seed(1)
+        nets.append(Decoder(device="interp", dtype=kiln.float64))
+        net = nets[-1].to(batch.device) if is_replicated else nets[-1]
+        optimizer = kiln.optim.SGD(net, 0.1, momentum=0.5)
+        step = wrap(lambda ids, n=net, o=optimizer: o.step(kiln.grad(Decoder.forward)(n, ids)))
+        for _ in range(2):
+            step(batch)
+    for whole, sharded in zip(*(net.parameters() for net in nets), strict=True):
+        np.testing.assert_allclose(sharded.numpy(), whole.numpy(), 1e-10)
+    _, pull_back = kiln.vjp(lambda net: net(batch), net)
+    kiln.reset_counters()
+    pull_back(1)
+    assert kiln.counters().collectives == 1
+
+
+def test_batch_norm_over_a_sharded_batch_uses_the_whole_batch():
+    nets = small_network(), small_network()
+    nets[1].load_state_dict(nets[0].state_dict())
+    for net, x in zip(nets, (batch(0), batch(0).shard(["interp:1", "interp:2"], 0)), strict=True):
+        kiln.jit(stepper(net, kiln.optim.SGD(net, 0.1), max_norm=0.5))(x)
+    for whole, sharded in zip(*(net.state_dict().values() for net in nets), strict=True):
+        np.testing.assert_allclose(sharded.numpy(), whole.numpy(), 1e-10)
+
+
 def test_dropout_keeps_the_mean_and_its_gradient_has_the_same_mask():
     x = kiln.ones(4000, device="interp")
     y, pull_back = kiln.vjp(lambda x: kiln.dropout(x, 0.25), x)

@@ -13,6 +13,22 @@ from kiln import distributed
 FOLDER = Path(sys.argv[2])
 
 
+def trained(shard):
+    """Three captured steps of data-parallel training, with a shard that is empty on 4 ranks."""
+    kiln.seed(0)
+    nn = kiln.nn
+    net = nn.Sequential(nn.Embedding(5, 4), nn.BatchNorm2d(2), nn.Dropout(0.1), nn.Linear(4, 5))
+    optimizer, ids = kiln.optim.AdamW(net, 0.1), shard(np.arange(6).reshape(3, 2) % 5)
+
+    @kiln.jit
+    def step(ids):
+        loss, gradients = kiln.value_and_grad(lambda net: kiln.cross_entropy(net(ids), ids))(net)
+        optimizer.step(gradients)
+        return loss
+
+    return {f"loss {number}": step(ids) for number in range(3)} | net.state_dict()
+
+
 def results(shard, load):
     generator = np.random.default_rng(0)
     x, up, down = (generator.standard_normal(s, np.float32) for s in [(9, 7), (7, 13), (13, 5)])
@@ -64,6 +80,12 @@ def together():
     print(distributed.backend())
 
 
+def train():
+    expected = trained(kiln.Tensor)
+    for name, found in trained(lambda ids: kiln.shard(ids, distributed.devices(), 0)).items():
+        np.testing.assert_allclose(found.numpy(), expected[name].numpy(), 1e-4, err_msg=name)
+
+
 def disagree():
     kiln.ones((4, 3 + distributed.rank())).shard(distributed.devices(), 0)
 
@@ -77,6 +99,7 @@ def part_ways(leave):
 
 JOBS = {
     "together": together,
+    "train": train,
     "disagree": disagree,
     "killed": lambda: part_ways(lambda: os.kill(os.getpid(), signal.SIGKILL)),
     "raises": lambda: part_ways(lambda: 1 / 0),

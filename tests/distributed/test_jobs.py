@@ -71,6 +71,12 @@ def test_every_rank_gets_what_one_process_does(ranks, kind, backend, folder, pre
             )
 
 
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_ranks_train_as_one_process_does(ranks, tmp_path):
+    done = launch(ranks, *JOB, "train", tmp_path, KILN_DEVICE="interp")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_ranks_draw_the_same_numbers_unless_they_are_seeded():
     program = """if True:
         import os, kiln

@@ -50,6 +50,15 @@ def split_by_hand(x, w, realize):
     return products[0].to(x.device) + products[1].to(x.device)
 
 
+def test_a_capture_follows_a_replicated_weight_that_began_as_a_constant():
+    mesh = ["interp:1", "interp:2"]
+    weight, x = kiln.ones((2, 3), device="interp").shard(mesh), kiln.ones((2, 3), device="interp")
+    scaled = kiln.jit(lambda x: x * weight)
+    scaled(x.shard(mesh, 0))
+    weight[...] = np.arange(6).reshape(2, 3)
+    assert scaled(x.shard(mesh, 0)).tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
 def test_the_split_by_hand_does_one_product_whether_or_not_its_inputs_are_realized():
     x, w = (kiln.kaiming_uniform((N, N), device="cpu").realize() for _ in range(2))
     costs = []
