@@ -42,6 +42,11 @@ KILN_API void kiln_capture_generalize(kiln_capture *capture);
 /* The same, given an `earlier` capture of the function that has ended. Only the numbers in which
  * the two differ become arguments. */
 KILN_API kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier);
+/* Leaves its kernels to kiln_capture_compile(), or else to its first replay. Call it before the
+ * capture ends. */
+KILN_API void kiln_capture_defer(kiln_capture *capture);
+/* Compiles the kernels of captures that have ended, side by side on all cores. */
+KILN_API kiln_status kiln_capture_compile(kiln_capture *const *captures, size_t count);
 /* Stops capturing, and compiles what makes `outputs`. Nothing has run yet. KILN_E_UNAVAILABLE if a
  * kernel stores to an input whose shared memory overlaps another input's: call the function itself
  * then, as kiln_jit does. */

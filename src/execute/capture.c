@@ -13,6 +13,27 @@ void kiln_capture_generalize(kiln_capture *capture) {
     if (capture) capture->is_general = true;
 }
 
+void kiln_capture_defer(kiln_capture *capture) {
+    if (capture) capture->is_deferred = true;
+}
+
+kiln_status kiln_capture_compile(kiln_capture *const *captures, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (captures && !captures[i]) return kiln_earlier_failure();
+        if (!captures || !captures[i]->has_ended)
+            return kiln_fail(KILN_E_ARGUMENT, "jit: only a capture that has ended can be compiled");
+    }
+    const kiln_schedule **schedules = kiln_allocate(count, sizeof(kiln_schedule *));
+    if (!schedules) return KILN_E_NOMEM;
+    size_t waiting = 0;
+    for (size_t i = 0; i < count; i++)
+        if (captures[i]->is_deferred) schedules[waiting++] = &captures[i]->schedule;
+    kiln_status status = kiln_schedules_compile(schedules, waiting);
+    for (size_t i = 0; i < count && status == KILN_OK; i++) captures[i]->is_deferred = false;
+    free((void *)schedules);
+    return status;
+}
+
 static kiln_signature signature_of(const kiln_tensor *tensor) {
     return (kiln_signature){tensor->device, tensor->dtype, tensor->shape, tensor->packing};
 }
@@ -254,7 +275,8 @@ kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier) {
 }
 
 static kiln_status schedule(kiln_capture *capture) {
-    kiln_schedule_options options = {!capture->is_general || capture->target, capture->history};
+    kiln_schedule_options options = {!capture->is_general || capture->target, capture->history,
+                                     capture->is_deferred};
     capture->graph.dag.has_varying_sizes = !options.specialized;
     if (options.history) KILN_TRY(begin_history(capture, options.history));
     kiln_status status = kiln_schedule_make(&capture->graph, options, &capture->schedule);

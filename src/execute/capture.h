@@ -63,8 +63,9 @@ struct kiln_capture {
     kiln_arrangement *sharded_inputs, *sharded_outputs;
     size_t whole_input_count, whole_output_count;
 
-    kiln_device *target; /* for an export: see kiln_snapshot */
-    kiln_trace trace;    /* only its guards and `random` outlast the capturing */
+    kiln_device *target;     /* for an export: see kiln_snapshot */
+    kiln_trace trace;        /* only its guards and `random` outlast the capturing */
+    atomic_bool is_deferred; /* its kernels may not be compiled yet */
     bool has_ended, is_general;
     /* Of the function's captures for other sizes. The first keeps its graph instead, to show to the
      * history if a second comes. */

@@ -39,6 +39,7 @@ static kiln_capture *borrow(kiln_capture *from) {
                           .whole_input_count = from->whole_input_count,
                           .whole_output_count = from->whole_output_count,
                           .trace = from->trace,
+                          .is_deferred = from->is_deferred,
                           .has_ended = true,
                           .input_of = from->input_of,
                           .passed_count = from->passed_count,

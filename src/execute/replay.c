@@ -165,6 +165,7 @@ static kiln_status write_back(const run *self, const kiln_captured_input *input)
 
 static kiln_status replay(run *self, kiln_tensor **outputs) {
     kiln_capture *capture = self->capture;
+    if (capture->is_deferred) KILN_TRY(kiln_capture_compile(&capture, 1));
     KILN_TRY(take_arguments(self));
     pthread_mutex_lock(&capture->weights_lock);
     kiln_status status = take_weights(self);

@@ -32,6 +32,11 @@ bool kiln_rewrite_finish(kiln_rewriter *rewriter);
 bool kiln_rewrite_with(kiln_ir *ir,
                        bool (*find)(kiln_ir *, kiln_ref count, kiln_ref *replacements));
 
+/* Appends the statements of `from`, a kernel that prints nothing. `arguments` stand for its
+ * parameters, and `program_ids` for its place in its `grid`. */
+void kiln_ir_inline(kiln_ir *to, const kiln_ir *from, const kiln_ref *arguments,
+                    const kiln_ref program_ids[3], const int64_t grid[3]);
+
 /* A zeroed table with an entry for each instruction, to free(). On failure it sets the status. */
 void *kiln_table_for(kiln_ir *ir, size_t entry_bytes);
 

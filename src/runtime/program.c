@@ -97,16 +97,18 @@ bool kiln_step_writes(const kiln_step *step, int slot) {
     return false;
 }
 
-static kiln_status prepare_kernels(const kiln_program *program) {
-    kiln_executable **executables = kiln_allocate(program->step_count, sizeof *executables);
+kiln_status kiln_programs_prepare(const kiln_program *const *programs, size_t count) {
+    size_t steps = 0, listed = 0;
+    for (size_t i = 0; i < count; i++) steps += programs[i] ? programs[i]->step_count : 0;
+    kiln_executable **executables = kiln_allocate(steps, sizeof *executables);
     if (!executables) return KILN_E_NOMEM;
-    size_t count = 0;
-    for (size_t i = 0; i < program->step_count; i++) {
-        const kiln_step *step = &program->steps[i];
-        if (step->executable && !kiln_grid_is_empty(step->grid))
-            executables[count++] = step->executable;
-    }
-    kiln_status status = kiln_executables_prepare(executables, count);
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; programs[i] && k < programs[i]->step_count; k++) {
+            const kiln_step *step = &programs[i]->steps[k];
+            if (step->executable && !kiln_grid_is_empty(step->grid))
+                executables[listed++] = step->executable;
+        }
+    kiln_status status = kiln_executables_prepare(executables, listed);
     free(executables);
     return status;
 }
@@ -129,7 +131,7 @@ kiln_status kiln_program_find_lifetimes(kiln_program *program) {
 
 kiln_status kiln_program_finish(kiln_program *program) {
     KILN_TRY(kiln_program_find_lifetimes(program));
-    return prepare_kernels(program);
+    return kiln_programs_prepare((const kiln_program *[]){program}, 1);
 }
 
 static kiln_status fill_slot(const kiln_program *program, size_t slot, kiln_buffer **buffers) {

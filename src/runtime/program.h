@@ -58,6 +58,8 @@ int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype
 /* Copies the step and its bindings, and takes a reference of its own to the executable. */
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
 kiln_status kiln_program_find_lifetimes(kiln_program *program);
+/* Prepares the kernels of all of them, side by side. A program may be NULL. */
+kiln_status kiln_programs_prepare(const kiln_program *const *programs, size_t count);
 /* Finds the lifetimes, and prepares every kernel. */
 kiln_status kiln_program_finish(kiln_program *program);
 

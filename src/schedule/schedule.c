@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "kernelgen/plan.h"
+#include "schedule/horizontal.h"
 #include "schedule/order.h"
 #include "schedule/overlap.h"
 #include "schedule/siblings.h"
@@ -124,7 +125,7 @@ static kiln_status describe_inputs(scheduler *self) {
 static kiln_status finish(kiln_program *program) {
     if (!program) return KILN_OK;
     KILN_TRY(kiln_overlap_devices(program));
-    return kiln_program_finish(program);
+    return kiln_program_find_lifetimes(program);
 }
 
 static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_arena *scratch) {
@@ -150,7 +151,25 @@ static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_ar
     if (snapshot->dag.target) return kiln_program_find_lifetimes(schedule->program);
     KILN_TRY(finish(schedule->setup.program));
     KILN_TRY(finish(schedule->checks.program));
-    return finish(schedule->program);
+    /* A joined kernel has its grid written into it, so it would serve no other sizes. */
+    if (snapshot->trace && options.specialized) KILN_TRY(kiln_fuse_horizontally(schedule->program));
+    KILN_TRY(finish(schedule->program));
+    return options.is_deferred ? KILN_OK
+                               : kiln_schedules_compile((const kiln_schedule *[]){schedule}, 1);
+}
+
+kiln_status kiln_schedules_compile(const kiln_schedule *const *schedules, size_t count) {
+    enum { STAGES = 3 };
+    const kiln_program **programs = kiln_allocate(count, STAGES * sizeof(kiln_program *));
+    if (!programs) return KILN_E_NOMEM;
+    for (size_t i = 0; i < count; i++) {
+        programs[STAGES * i] = schedules[i]->program;
+        programs[STAGES * i + 1] = schedules[i]->setup.program;
+        programs[STAGES * i + 2] = schedules[i]->checks.program;
+    }
+    kiln_status status = kiln_programs_prepare(programs, STAGES * count);
+    free((void *)programs);
+    return status;
 }
 
 kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule_options options,

@@ -23,11 +23,14 @@ typedef struct kiln_schedule {
 typedef struct kiln_schedule_options {
     bool specialized;      /* sizes may be written into kernels */
     kiln_history *history; /* begun; of a capture whose sizes vary, or NULL */
+    bool is_deferred;      /* it is left for kiln_schedules_compile() */
 } kiln_schedule_options;
 
 /* Compiles what is needed. The schedule is zeroed on failure. */
 kiln_status kiln_schedule_make(const kiln_snapshot *snapshot, kiln_schedule_options options,
                                kiln_schedule *schedule);
+/* The kernels of all of them, side by side. */
+kiln_status kiln_schedules_compile(const kiln_schedule *const *schedules, size_t count);
 void kiln_schedule_release(kiln_schedule *schedule);
 /* Compiles nothing, and only shows the graph's kernels to a history that has been begun. */
 kiln_status kiln_schedule_rehearse(const kiln_dag *dag, kiln_history *history);

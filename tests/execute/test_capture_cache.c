@@ -2,6 +2,8 @@
 #include "execute/capture.h"
 #include "support/check.h"
 
+#include "runtime/executable.h"
+
 static kiln_tensor *filled(int64_t size, double value) {
     return kiln_full(kiln_device_get("interp"), KILN_F32, KILN_SHAPE(size), value);
 }
@@ -89,4 +91,30 @@ KILN_TEST(an_added_input_can_be_replaced_in_a_replay) {
     KILN_CHECK_EQ(total(y[1]), 40);
     KILN_CHECK_EQ(kiln_capture_add_inputs(capture, &w, 1), KILN_E_ARGUMENT);
     kiln_capture_free(capture);
+}
+
+static kiln_capture *deferred_scaling(kiln_tensor *x, double factor) {
+    kiln_tensor *given;
+    kiln_capture *capture = kiln_capture_begin(&x, 1, &given);
+    kiln_capture_defer(capture);
+    kiln_tensor *scaled = kiln_mul(given, kiln_scalar(factor));
+    KILN_CHECK_OK(kiln_capture_end(capture, &scaled, 1));
+    return capture;
+}
+
+KILN_DEVICE_TEST(a_deferred_capture_is_compiled_when_asked_or_replayed, device) {
+    kiln_tensor *x = kiln_from_data(device, KILN_F32, KILN_SHAPE(1), (float[]){2}, 4), *y;
+    size_t loads = kiln_executables.loads;
+    kiln_capture *captures[] = {deferred_scaling(x, 3), deferred_scaling(x, 5),
+                                deferred_scaling(x, 7)};
+    KILN_CHECK_EQ(kiln_executables.loads, loads);
+    KILN_CHECK_OK(kiln_capture_compile(captures, 2));
+    KILN_CHECK_EQ(kiln_executables.loads, loads + 2);
+    for (int i = 0; i < 3; i++) {
+        float value;
+        KILN_CHECK_OK(kiln_capture_replay(captures[i], &x, 1, &y));
+        KILN_CHECK_OK(kiln_read(y, &value, sizeof value));
+        KILN_CHECK_NEAR(value, 6 + 4 * i, 0);
+        kiln_capture_free(captures[i]);
+    }
 }

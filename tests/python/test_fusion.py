@@ -106,7 +106,7 @@ def numpy_rotary(x, position):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_a_llama_layer_for_one_token_is_at_most_eight_kernels(fast_device, dtype, transposed):
+def test_a_llama_layer_for_one_token_is_a_few_kernels(fast_device, dtype, transposed):
     width, heads, kv_heads, head, hidden, capacity = 512, 8, 2, 64, 1408, 256
     kv = kv_heads * head
     sizes = [
@@ -145,7 +145,8 @@ def test_a_llama_layer_for_one_token_is_at_most_eight_kernels(fast_device, dtype
     arguments = on(fast_device, x, np.array([position]))
     result = layer(*arguments)
     splits_sums = dtype == "float32" and not transposed and fast_device != "cpu"
-    assert launches(lambda: layer(*arguments)) <= 8 + 2 * splits_sums
+    is_joined = fast_device in ("cuda", "vulkan") and not splits_sums
+    assert launches(lambda: layer(*arguments)) <= 8 + 2 * splits_sums - 2 * is_joined
 
     w = [array.astype(np.float64) for array in arrays]
     h = numpy_norm(x.astype(np.float64), gain)
@@ -174,3 +175,23 @@ def test_logits_that_have_a_name_are_stored_beside_attention(device):
     logits = kiln.matmul(*on(device, a, b))
     kiln.maximum(kiln.softmax(logits) @ on(device, v)[0], logits).realize()
     assert_close([logits], [a @ b])
+
+
+@pytest.mark.parametrize("gpu", ["cuda", "vulkan"])
+def test_short_products_of_one_vector_share_a_launch(gpu, present):
+    """They differ in size and type, and the last must still wait for the write before it."""
+    arrays = [normal(n, 96).astype(t) for n, t in [(200, "f4"), (24, "f2"), (70, "f4"), (9, "f4")]]
+    vector, device = normal(96), present(gpu)
+    weights, (x, state) = on(device, *arrays), on(device, vector, normal(100))
+
+    @kiln.jit
+    def products(x):
+        state[:70] = weights[2] @ x
+        return weights[0] @ x, kiln.exp(weights[1] @ x / 9), weights[3] @ x + state[:9]
+
+    products(x)
+    kiln.reset_counters()
+    found, (a, b, c, d) = products(x), (w @ vector for w in arrays)
+    assert kiln.counters().kernels == 2
+    for ours, expected in zip(found, [a, np.exp(b / 9), d + c[:9]], strict=True):
+        np.testing.assert_allclose(ours.numpy(), expected, rtol=1e-4, atol=1e-4)
