@@ -154,7 +154,7 @@ static kiln_status fetch_tokens(kiln_generation *self) {
     KILN_TRY(read_batch(self));
     double fitting = tokens * batch_seconds / note_read(self);
     /* A CPU's launches return only when they are done, so running ahead would delay this token. */
-    if (!kiln_device_limits(llm->model.device)->max_threads) return KILN_OK;
+    if (!kiln_is_gpu(llm->model.device)) return KILN_OK;
     self->batch = (size_t)fmax(1, fmin(fitting, KILN_MOST_QUEUED_TOKENS));
     return queue_batch(self);
 }

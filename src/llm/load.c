@@ -12,7 +12,7 @@ enum { USUAL_CONTEXT = 16384, SHORT_CONTEXT = 512 };
 
 /* On a CPU, only quantised weights make the cache a large part of what a token reads. */
 static kiln_dtype cache_type(const kiln_transformer *model, const kiln_weight_survey *weights) {
-    bool is_gpu = kiln_device_limits(model->device)->max_threads;
+    bool is_gpu = kiln_is_gpu(model->device);
     return weights->is_quantized || (is_gpu && weights->is_half) ? KILN_F16 : KILN_F32;
 }
 
@@ -101,9 +101,7 @@ static kiln_status load(kiln_llm *llm, const char *path, const kiln_llm_options 
     kiln_transformer *model = &llm->model;
     KILN_TRY(open_files(llm, path, files));
     model->layers = kiln_allocate((size_t)model->config.layers, sizeof *model->layers);
-    llm->captures =
-        kiln_capture_cache_create(2 * (KILN_MOST_CHUNK_SIZES + KILN_SAMPLER_KINDS), NULL);
-    if (!model->layers || !llm->captures) return KILN_E_NOMEM;
+    if (!model->layers) return KILN_E_NOMEM;
     kiln_weight_survey survey;
     KILN_TRY(kiln_survey_weights(model, files, options->quantize, &survey));
     llm->info = (kiln_llm_info){model->config.family->name, survey.parameters, model->config.layers,
@@ -154,7 +152,8 @@ kiln_llm *kiln_llm_load(kiln_device *device, const char *path, const kiln_llm_op
 void kiln_llm_free(kiln_llm *llm) {
     if (!llm) return;
     kiln_transformer *model = &llm->model;
-    kiln_capture_cache_free(llm->captures);
+    for (int kind = 0; kind < KILN_CAPTURE_KINDS; kind++)
+        for (int i = 0; i < KILN_MOST_VARIANTS; i++) kiln_capture_free(llm->captures[kind][i]);
     kiln_release_weights(model);
     for (int i = 0; model->layers && i < model->config.layers; i++) {
         kiln_release(model->layers[i].keys);

@@ -74,6 +74,10 @@ typedef struct kiln_weight_files {
     bool is_gguf;
 } kiln_weight_files;
 
+static inline bool kiln_is_gpu(const kiln_device *device) {
+    return kiln_device_limits(device)->max_threads;
+}
+
 /* config.c */
 
 /* KILN_E_UNAVAILABLE if Kiln lacks it. */
@@ -123,7 +127,7 @@ kiln_tensor *kiln_output_logits(const kiln_transformer *model, kiln_tensor *x);
 /* sampling.c */
 
 /* The steps that sampling takes, as bits of a set. With none, it takes the likeliest token. */
-enum { KILN_DRAWS = 1, KILN_CUTS_BY_COUNT = 2, KILN_CUTS_BY_MASS = 4, KILN_SAMPLER_KINDS = 8 };
+enum { KILN_DRAWS = 1, KILN_CUTS_BY_COUNT = 2, KILN_CUTS_BY_MASS = 4 };
 
 /* The numbers are on the device, so that other values need no other kernels. */
 typedef struct kiln_sampler {

@@ -6,17 +6,30 @@
 
 #include <pthread.h>
 
-enum { KILN_MOST_QUEUED_TOKENS = 32, KILN_MOST_CHUNK_SIZES = 12 };
+enum {
+    KILN_MOST_QUEUED_TOKENS = 32,
+    KILN_MOST_VARIANTS = 16 /* of a kind of capture: chunk sizes, or sets of the sampler's steps */
+};
+
+/* Each takes the counter first. */
+typedef enum kiln_capture_kind {
+    KILN_PREFILL, /* from a chunk and the row of its last token, to that one's input of the last
+                     layer */
+    KILN_LOGITS,  /* from the same, to the logits of all its tokens */
+    KILN_FINISH,  /* from that input to the next token */
+    KILN_STEP,    /* from the latest token to the next */
+    KILN_CAPTURE_KINDS
+} kiln_capture_kind;
 
 struct kiln_llm {
     kiln_transformer model;
     kiln_tokenizer *tokenizer; /* or NULL */
     kiln_llm_info info;
-    int64_t chunk_sizes[KILN_MOST_CHUNK_SIZES]; /* in rising order */
+    const int64_t *chunk_sizes; /* in rising order */
     int chunk_size_count;
 
     pthread_mutex_t lock; /* guards the rest, and the cache */
-    kiln_capture_cache *captures;
+    kiln_capture *captures[KILN_CAPTURE_KINDS][KILN_MOST_VARIANTS];
     /* On the device, where a step finds all that it needs, and leaves all that the next one does.
      */
     /* The position of the next token to go in, and a spare element: a write to a part of a tensor
@@ -33,13 +46,23 @@ struct kiln_llm {
     uint64_t generations, running; /* how many there have been, and which one the steps continue */
 };
 
-/* session.c. Hold the lock. */
+/* captures.c. Hold the lock, for session.c too. */
+
+kiln_status kiln_set_position(kiln_tensor *counter, kiln_tensor *position);
+/* Captures and compiles `chunks` of the first few sizes, and with KILN_PREFILL also what follows
+ * it, for the sampler's steps. */
+kiln_status kiln_prepare_captures(kiln_llm *llm, kiln_capture_kind chunks, int size_count);
+kiln_status kiln_replay_capture(kiln_llm *llm, kiln_capture_kind kind, int variant,
+                                kiln_tensor *const *inputs, kiln_tensor **output);
+
+/* session.c */
 
 /* Chooses the chunk sizes for a context, and gives the most padding that a chunk can have. */
 int64_t kiln_choose_chunks(kiln_llm *llm, int64_t context);
 /* Compiles all that this sampling needs, for any prompt and position. */
 kiln_status kiln_prepare_steps(kiln_llm *llm, const kiln_sampling *sampling);
-/* Queues the work for the prompt and the token after it. `*reused` of it were in the cache. */
+/* After that, queues the work for the prompt and the token after it. `*reused` of it were in the
+ * cache. */
 kiln_status kiln_queue_prompt(kiln_llm *llm, const int32_t *ids, size_t count,
                               const kiln_sampling *sampling, size_t *reused);
 /* Queues the work for one more token. */

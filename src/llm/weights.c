@@ -246,7 +246,7 @@ kiln_status kiln_survey_weights(kiln_transformer *model, const kiln_weight_files
 
 static kiln_tensor *load(const holding *held, kiln_device *device) {
     /* The host does the quantising, so the floats need not go to a GPU and back. */
-    bool stays_on_host = held->is_to_be_quantized && kiln_device_limits(device)->max_threads;
+    bool stays_on_host = held->is_to_be_quantized && kiln_is_gpu(device);
     kiln_tensor *stored = kiln_checkpoint_load(
         held->file, stays_on_host ? kiln_device_get("cpu") : device, held->entry->name);
     if (held->is_to_be_quantized) return kiln_to(kiln_quantize(stored, held->format->name), device);
