@@ -86,7 +86,7 @@ KILN_TEST(functions_are_within_a_few_ulps_of_libm) {
                : kiln_device_get(gpu)       ? 4
                                             : 3;
     check_ops(KILN_F32, true, ulps, KILN_ON_ALL);
-    check_ops(KILN_F64, true, ulps, KILN_ON_HOST);
+    check_ops(KILN_F64, true, ulps, KILN_ON_HOST | KILN_ON_NEON | KILN_ON_GENERIC);
 }
 
 KILN_TEST(logic_matches_the_interpreter) {

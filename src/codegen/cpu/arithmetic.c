@@ -71,7 +71,6 @@ static const spelling on_floats[KILN_OP_COUNT] = {
     [KILN_OP_MUL] = BOTH("$0 * $1"),
     [KILN_OP_DIV] = BOTH("$0 / $1"),
     [KILN_OP_FMA] = HELPER("FMA($6, $0, $1, $2)", "$0, $1, $2"),
-    [KILN_OP_REM] = {"__builtin_fmod$6($0, $1)", NULL},
     [KILN_OP_MAX] = {"$0 > $1 || $0 != $0 ? $0 : $1",
                      "select_$5(ne_$5($0, $0), $0, greater_$5($0, $1))"},
     [KILN_OP_MIN] = {"$0 < $1 || $0 != $0 ? $0 : $1",
@@ -89,12 +88,6 @@ static const spelling on_floats[KILN_OP_COUNT] = {
 static const spelling with_numbers[KILN_OP_COUNT] = {
     [KILN_OP_MAX] = {"$1 > $0 ? $1 : $0", "greater_$5($1, $0)"},
     [KILN_OP_MIN] = {"$1 < $0 ? $1 : $0", "lesser_$5($1, $0)"},
-};
-
-static const bool in_math_prelude[KILN_OP_COUNT] = {
-    [KILN_OP_EXP] = true,  [KILN_OP_EXP2] = true,  [KILN_OP_EXPM1] = true, [KILN_OP_LOG] = true,
-    [KILN_OP_LOG2] = true, [KILN_OP_LOG1P] = true, [KILN_OP_TANH] = true,  [KILN_OP_ERF] = true,
-    [KILN_OP_POW] = true,  [KILN_OP_SIN] = true,   [KILN_OP_COS] = true,
 };
 
 static kiln_dtype integer_of_size(size_t bytes, bool is_signed) {
@@ -209,10 +202,9 @@ static spelling float_spelling(cpu_writer *w, kiln_op op, const cpu_value *opera
         !isnan(kiln_bits_to_double(operands[1].type, (kiln_bits)operands[1].number)))
         return with_numbers[op];
     if (on_floats[op].scalar) return on_floats[op];
-    if (!in_math_prelude[op] || operands[0].type != KILN_F32)
-        return (spelling){binary ? "__builtin_$7$6($0, $1)" : "__builtin_$7$6($0)", NULL};
-    w->needs |= CPU_NEEDS_MATH;
-    return (spelling){NULL, binary ? "$7_f32($0, $1)" : "$7_f32($0)"};
+    w->needs |= operands[0].type == KILN_F32 ? CPU_NEEDS_MATH_32 : CPU_NEEDS_MATH_64;
+    if ((op >= KILN_OP_SIN && op <= KILN_OP_ATAN) || op == KILN_OP_ATAN2) w->needs |= CPU_NEEDS_TRIGONOMETRY;
+    return (spelling){NULL, binary ? "$7_$5($0, $1)" : "$7_$5($0)"};
 }
 
 /* No vector unit divides integers, but a float64 quotient of two i32 truncates to the right one. */

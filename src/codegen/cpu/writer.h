@@ -20,10 +20,12 @@ typedef struct cpu_value {
 /* Parts of the prelude that a kernel gets only if it needs them. */
 enum {
     CPU_NEEDS_NARROW = 1,
-    CPU_NEEDS_MATH = 2,
+    CPU_NEEDS_MATH_32 = 2,
     CPU_NEEDS_GROUPS = 4,
     CPU_NEEDS_SORT_32 = 8,
-    CPU_NEEDS_SORT_64 = 16
+    CPU_NEEDS_SORT_64 = 16,
+    CPU_NEEDS_MATH_64 = 32,
+    CPU_NEEDS_TRIGONOMETRY = 64
 };
 
 enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };

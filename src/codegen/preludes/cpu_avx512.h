@@ -81,3 +81,6 @@ X86_FLOATS(f64, pd, 512, "vrndscale")
 
 #define HAS_SCALE
 X86_BINARY(scale, f32, "vscalefps")
+#if WORD_BITS == 64
+X86_BINARY(scale, f64, "vscalefpd")
+#endif

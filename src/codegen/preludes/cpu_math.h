@@ -1,161 +1,169 @@
-/* Functions of float32 vectors, within three units in the last place, and as C has them at NaN,
- * the infinities, denormals and signed zeros. The polynomials are minimax fits. */
-#define S splat_f32
-#define INF __builtin_inff()
-#define POLY2(x, a, b) fma_f32(x, S(a), S(b))
-#define POLY3(x, a, b, c) fma_f32(x, POLY2(x, a, b), S(c))
-#define POLY4(x, a, b, c, d) fma_f32(x, POLY3(x, a, b, c), S(d))
-#define POLY5(x, a, b, c, d, e) fma_f32(x, POLY4(x, a, b, c, d), S(e))
-#define POLY6(x, a, b, c, d, e, f) fma_f32(x, POLY5(x, a, b, c, d, e), S(f))
-#define POLY7(x, a, b, c, d, e, f, g) fma_f32(x, POLY6(x, a, b, c, d, e, f), S(g))
-#define POLY8(x, a, b, c, d, e, f, g, h) fma_f32(x, POLY7(x, a, b, c, d, e, f, g), S(h))
-/* Adding this leaves a number rounded to an integer, in the low bits. */
-#define ROUNDER 0x1.8p23f
-/* The high part is short, so its products with exponents are exact. */
-#define LN2_HIGH 0.693359375f
-#define LN2_LOW -2.12194440e-4f
-#define LN2 0.6931471805599453
-#define LOG2_E 1.4426950408889634
-
-INLINE f32v magnitude(f32v x) { return (f32v)((u32v)x & 0x7fffffff); }
-INLINE f32v with_sign(f32v x, f32v sign) {
-    return (f32v)(((u32v)x & 0x7fffffff) | ((u32v)sign & 0x80000000));
-}
-
-#ifndef HAS_SCALE
-/* x * 2^n, in two steps so that the result may be denormal. */
-INLINE f32v scale_f32(f32v x, f32v n) {
-    i32v whole = (i32v)((u32v)(n + ROUNDER) - (u32v)S(ROUNDER)), half = whole >> 1;
-    return x * (f32v)((u32v)(half + 127) << 23) * (f32v)((u32v)(whole - half + 127) << 23);
-}
-#endif
+/* Exponentials, logarithms, and the functions that are made from them. */
+#define SPLIT_EXP FOR_REAL(split_exp)
+/* Beyond these, exp() is infinite and zero. */
+#define EXP_LARGEST BY_TYPE(90, 711)
+#define EXP_SMALLEST BY_TYPE(-104, -746)
 
 /* For |r| up to ln(2) / 2. */
-INLINE f32v small_expm1(f32v r) {
-    f32v p = POLY5(r, 0.00139475951f, 0.00836724695f, 0.0416662656f, 0.166665375f, 0.5f);
-    return fma_f32(r * r, p, r);
-}
+INLINE REALS FOR_REAL(small_expm1)(REALS r) { return MULTIPLY_ADD(r * r, POLYNOMIAL(EXP, r), r); }
+
+INLINE REALS FOR_REAL(nearest_power)(REALS x) { return MULTIPLY_ADD(x, S(LOG2_E), S(ROUNDER)) - ROUNDER; }
 
 /* Gives p and n, where exp(x) = (1 + p) * 2^n. */
-INLINE f32v split_exp(f32v x, f32v *n) {
-    *n = fma_f32(x, S(LOG2_E), S(ROUNDER)) - ROUNDER;
-    return small_expm1(fma_f32(*n, S(-LN2_LOW), fma_f32(*n, S(-LN2_HIGH), x)));
+INLINE REALS SPLIT_EXP(REALS x, REALS *n) {
+    *n = FOR_REAL(nearest_power)(x);
+    return FOR_REAL(small_expm1)(MULTIPLY_ADD(*n, S(-LN2_LOW), MULTIPLY_ADD(*n, S(-LN2_HIGH), x)));
 }
 
 /* Results of zero are selected and not computed, since an underflow is slow. */
-INLINE f32v exp_f32(f32v x) {
-    mask vanishes = lt_f32(x, S(-104));
-    f32v n, p = split_exp(select_f32(vanishes, S(0), lesser_f32(S(89), x)), &n);
-    return select_f32(vanishes, S(0), scale_f32(p + 1, n));
+INLINE REALS FOR_REAL(exp)(REALS x) {
+    mask vanishes = LESS(x, S(EXP_SMALLEST));
+    REALS n, p = SPLIT_EXP(SELECT(vanishes, S(0), AT_MOST(x, EXP_LARGEST)), &n);
+    return SELECT(vanishes, S(0), SCALE(p + 1, n));
 }
 
-INLINE f32v exp2_f32(f32v x) {
-    mask vanishes = lt_f32(x, S(-151));
-    x = select_f32(vanishes, S(0), lesser_f32(S(129), x));
-    f32v n = x + ROUNDER - ROUNDER;
-    return select_f32(vanishes, S(0), scale_f32(small_expm1((x - n) * (f32)LN2) + 1, n));
+INLINE REALS FOR_REAL(exp2)(REALS x) {
+    mask vanishes = LESS(x, S(-BIAS - MANTISSA - 1));
+    x = SELECT(vanishes, S(0), AT_MOST(x, BIAS + 2));
+    REALS n = x + ROUNDER - ROUNDER;
+    return SELECT(vanishes, S(0), SCALE(FOR_REAL(small_expm1)((x - n) * (LN2_HIGH + LN2_LOW)) + 1, n));
 }
 
-INLINE f32v expm1_f32(f32v x) {
-    f32v n, p = split_exp(greater_f32(S(-30), lesser_f32(S(89), x)), &n);
-    f32v half = scale_f32(S(0.5f), n);
-    return with_sign(select_f32(eq_f32(n, S(0)), p, fma_f32(half, p, half - 0.5f) * 2), x);
+/* For n from 1 - BIAS to BIAS. */
+INLINE REALS FOR_REAL(power_of_two)(REALS n) { return (REALS)((UNSIGNED)(n + (ROUNDER + BIAS)) << MANTISSA); }
+
+INLINE REALS FOR_REAL(expm1)(REALS x) {
+    REALS n, p = SPLIT_EXP(AT_LEAST(AT_MOST(x, EXP_LARGEST), -40), &n);
+    REALS inverse = FOR_REAL(power_of_two)(-AT_MOST(n, 60));
+    return WITH_SIGN(SCALE(p + (1 - inverse), n), x);
 }
 
-INLINE f32v tanh_f32(f32v x) {
-    f32v n, p = split_exp(lesser_f32(S(20), magnitude(x + x)), &n);
-    f32v power = scale_f32(S(1), n), t = fma_f32(power, p, power - 1);
-    return with_sign(t / (t + 2), x);
+INLINE REALS FOR_REAL(tanh)(REALS x) {
+    REALS n, p = SPLIT_EXP(AT_MOST(MAGNITUDE(x + x), 40), &n);
+    REALS power = FOR_REAL(power_of_two)(n), t = MULTIPLY_ADD(power, p, power - 1);
+    return TIMES_SIGN(t / (t + 2), x);
 }
 
-INLINE f32v erf_f32(f32v x) {
-    f32v a = lesser_f32(S(4), magnitude(x)), z = a * a, n;
-    f32v small = POLY7(z, 7.8891193e-05f, -0.000802084105f, 0.00518953521f, -0.0268544443f,
-                       0.112836003f, -0.37612626f, 0.128379166f);
-    f32v large = POLY7(a, -1.41338387e-05f, 0.000352332165f, -0.00376466033f, 0.0240255091f,
-                       -0.106549107f, -0.634958327f, -0.128697157f);
-    f32v p = split_exp(fma_f32(large, a, -a), &n);
-    large = 1 - scale_f32(p + 1, n);
-    return with_sign(select_f32(lt_f32(a, S(1)), fma_f32(small, a, a), large), x);
+/* (exp|x| + sign * exp(-|x|)) / 2, with 2^n taken out so that nothing overflows early. */
+INLINE REALS FOR_REAL(hyperbolic)(REALS x, REAL sign) {
+    REALS n, p = SPLIT_EXP(AT_MOST(MAGNITUDE(x), EXP_LARGEST), &n);
+    REALS ratio = FOR_REAL(power_of_two)(AT_MOST(n, 30) * -2) * sign;
+    return SCALE((1 + ratio) + MULTIPLY_ADD(-ratio, p / (1 + p), p), n - 1);
+}
+
+INLINE REALS FOR_REAL(sinh)(REALS x) { return TIMES_SIGN(FOR_REAL(hyperbolic)(x, -1), x); }
+INLINE REALS FOR_REAL(cosh)(REALS x) { return FOR_REAL(hyperbolic)(x, 1); }
+
+INLINE REALS FOR_REAL(erf)(REALS x) {
+    REALS a = AT_MOST(MAGNITUDE(x), BY_TYPE(4, 6)), small = MULTIPLY_ADD(POLYNOMIAL(ERF, a * a), a, a);
+    REALS n, p = SPLIT_EXP(POLYNOMIAL(ERFC, a - 1), &n), power = FOR_REAL(power_of_two)(n);
+    return TIMES_SIGN(SELECT(LESS(a, S(1)), small, 1 - MULTIPLY_ADD(power, p, power)), x);
 }
 
 /* Gives f and e, where x = (1 + f) * 2^e and 1 + f is within a factor of sqrt(2) of 1. */
-INLINE f32v split_log(f32v x, f32v *e) {
-    mask is_denormal = lt_f32(x, S(0x1p-126f));
-    u32v bits = (u32v)select_f32(is_denormal, x * 0x1p24f, x);
-    i32v exponent = (i32v)(bits - 0x3f3504f3) >> 23;
-    *e = CONVERT(exponent, f32v) - select_f32(is_denormal, S(24), S(0));
-    return (f32v)(bits - ((u32v)exponent << 23)) - 1;
+INLINE REALS FOR_REAL(split_log)(REALS x, REALS *e) {
+    mask is_denormal = LESS(x, S(BY_TYPE(0x1p-126, 0x1p-1022)));
+    UNSIGNED bits = (UNSIGNED)SELECT(is_denormal, x * BY_TYPE(0x1p24, 0x1p54), x);
+    UNSIGNED field = (bits + ((UNSIGNED)S(1) - (UNSIGNED)S(0.7071067811865476))) >> MANTISSA;
+    *e = (REALS)(field + (UNSIGNED)S(ROUNDER)) -
+         SELECT(is_denormal, S(ROUNDER + BIAS + BY_TYPE(24, 54)), S(ROUNDER + BIAS));
+    return (REALS)(bits + (UNSIGNED)S(1) - (field << MANTISSA)) - 1;
 }
 
-/* log(1 + f) - f */
-INLINE f32v log_beyond_linear(f32v f) {
-    f32v p = POLY8(f, -0.0785731077f, 0.128809616f, -0.131292373f, 0.141813099f, -0.166245207f,
-                   0.200022802f, -0.250008106f, 0.333333164f);
-    return f * f * fma_f32(f, p, S(-0.5f));
+/* log(1 + f) - f, by log(1 + f) = 2 atanh(s), where 2 s = f - s f. */
+INLINE REALS FOR_REAL(log_beyond_linear)(REALS f) {
+    REALS s = f / (f + 2), z = s * s;
+    return s * MULTIPLY_ADD(z + z, POLYNOMIAL(ATANH, z), -f);
 }
 
 /* `result` where x is positive and finite, and elsewhere what any logarithm of x is. */
-INLINE f32v finish_log(f32v x, f32v result) {
-    result = select_f32(lt_f32(x, S(INF)), result, x);
-    result = select_f32(lt_f32(x, S(0)), S(__builtin_nanf("")), result);
-    return select_f32(eq_f32(x, S(0)), S(-INF), result);
+INLINE REALS FOR_REAL(finish_log)(REALS x, REALS result) {
+    result = SELECT(LESS(x, S(INF)), result, x);
+    result = SELECT(LESS(x, S(0)), S(NOT_A_NUMBER), result);
+    return SELECT(EQUAL(x, S(0)), S(-INF), result);
 }
 
-INLINE f32v log_plus(f32v x, f32v correction) {
-    f32v e, f = split_log(x, &e);
-    f32v low = fma_f32(e, S(LN2_LOW), log_beyond_linear(f) + correction);
-    return finish_log(x, fma_f32(e, S(LN2_HIGH), f + low));
+INLINE REALS FOR_REAL(log_plus)(REALS x, REALS correction) {
+    REALS e, f = FOR_REAL(split_log)(x, &e);
+    REALS low = MULTIPLY_ADD(e, S(LN2_LOW), FOR_REAL(log_beyond_linear)(f) + correction);
+    return FOR_REAL(finish_log)(x, MULTIPLY_ADD(e, S(LN2_HIGH), f + low));
 }
 
-INLINE f32v log_f32(f32v x) { return log_plus(x, S(-0.0f)); }
+INLINE REALS FOR_REAL(log)(REALS x) { return FOR_REAL(log_plus)(x, S(-0.0)); }
 
-INLINE f32v log1p_f32(f32v x) {
-    f32v sum = x + 1;
-    return with_sign(log_plus(sum, (x - (sum - 1)) / sum), x);
+INLINE REALS FOR_REAL(log1p_plus)(REALS x, REALS more) {
+    REALS sum = x + 1;
+    return FOR_REAL(log_plus)(sum, (x - (sum - 1)) / sum + more);
 }
 
-INLINE f32v log2_f32(f32v x) {
-    f32v e, f = split_log(x, &e);
-    return finish_log(x, e + fma_f32(f, S(LOG2_E), log_beyond_linear(f) * (f32)LOG2_E));
+INLINE REALS FOR_REAL(log1p)(REALS x) { return WITH_SIGN(FOR_REAL(log1p_plus)(x, S(-0.0)), x); }
+
+INLINE REALS FOR_REAL(log2)(REALS x) {
+    REALS e, f = FOR_REAL(split_log)(x, &e);
+    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(0x1.4ae0cp-26, 0x1.777d0ffda0d24p-56)), FOR_REAL(log_beyond_linear)(f) * LOG2_E);
+    return FOR_REAL(finish_log)(x, e + MULTIPLY_ADD(f, S(LOG2_E), low));
 }
 
-/* The exponent multiplies the logarithm's error, so that is computed in float64. */
-OUTLINE f32v pow_f32(f32v x, f32v y) {
-    f32v a = magnitude(x), e;
-    f64v f = CONVERT(split_log(a, &e), f64v), s = f / (f + 2), z = s * s;
-    f64v series = ((((z * (1. / 11) + 1. / 9) * z + 1. / 7) * z + 1. / 5) * z + 1. / 3) * z + 1;
-    f64v t = (CONVERT(finish_log(a, e), f64v) + s * series * (2 * LOG2_E)) * CONVERT(y, f64v);
-    f32v rough = greater_f32(S(-200), lesser_f32(S(200), CONVERT(t, f32v)));
-    f32v n = rough + ROUNDER - ROUNDER, r = CONVERT((t - CONVERT(n, f64v)) * LN2, f32v);
-    r = select_f32(eq_f32(magnitude(n), S(200)), S(0), r);
-    f32v result = scale_f32(small_expm1(r) + 1, n);
-
-    mask is_odd = ne_f32(trunc_f32(y * 0.5f), y * 0.5f), is_fraction = ne_f32(trunc_f32(y), y);
-    result = select_f32(is_odd & ~is_fraction, with_sign(result, x), result);
-    mask is_complex = is_fraction & lt_f32(x, S(0)) & lt_f32(S(-INF), x);
-    result = select_f32(is_complex, S(__builtin_nanf("")), result);
-    mask is_one = eq_f32(y, S(0)) | eq_f32(x, S(1));
-    return select_f32(is_one | (eq_f32(a, S(1)) & eq_f32(magnitude(y), S(INF))), S(1), result);
+/* Only the last addition rounds by much, so that powers of ten give whole numbers. */
+INLINE REALS FOR_REAL(log10)(REALS x) {
+    const REAL log10_e = 0x1.bcb7b1526e50ep-2;
+    REALS e, f = FOR_REAL(split_log)(x, &e);
+    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(-0x1.5b235ep-27, 0x1.95355baaafad3p-57)), FOR_REAL(log_beyond_linear)(f) * log10_e);
+    low = MULTIPLY_ADD(f, S(log10_e), MULTIPLY_ADD(e, S(BY_TYPE(0x1.3509f8p-18, -0x1.80433b83b532ap-44)), low));
+    return FOR_REAL(finish_log)(x, MULTIPLY_ADD(e, S(BY_TYPE(0x1.344p-2, 0x1.34413509f8p-2)), low));
 }
 
-/* sin(x + phase * pi), for |x| under a million. */
-INLINE f32v shifted_sin(f32v x, f64 phase) {
-    f64v wide = CONVERT(x, f64v);
-    f64v periods = wide * 0.3183098861837907 + phase + 0x1.8p52 - 0x1.8p52, shift = periods - phase;
-    f64v r = wide - shift * 0x1.921fb54p1 - shift * 0x1.10b4611a62633p-29, z = r * r;
-    f64v p = (z * -2.39038904e-08 + 2.75263301e-06) * z - 0.000198408889;
-    p = (p * z + 0.00833333097) * z - 0.166666666;
-    u32v sign = (u32v)CONVERT(periods, i32v) << 31;
-    return (f32v)((u32v)CONVERT(r * (p * z + 1), f32v) ^ sign);
+/* log(1 + t) for a moderate `a`, and log(2 a) for a large one, whose square could overflow. */
+INLINE REALS FOR_REAL(area)(REALS a, REALS t) {
+    mask is_large = LESS(S(0x1p28), a);
+    return FOR_REAL(log1p_plus)(SELECT(is_large, a - 1, t), SELECT(is_large, S(LN2_HIGH + LN2_LOW), S(0)));
 }
 
-#define PERIODIC(name, phase)                                                                      \
-    OUTLINE f32v name##_f32(f32v x) {                                                              \
-        mask is_moderate = lt_f32(magnitude(x), S(1e6f));                                          \
-        f32v result = shifted_sin(select_f32(is_moderate, x, S(0)), phase);                        \
-        FOR_LANES_OF(is_moderate ^ ALL_LANES) result[lane] = __builtin_##name##f(x[lane]);         \
-        return result;                                                                             \
-    }
-PERIODIC(sin, 0)
-PERIODIC(cos, 0.5)
+INLINE REALS FOR_REAL(asinh)(REALS x) {
+    REALS a = MAGNITUDE(x), root = FOR_REAL(sqrt)(MULTIPLY_ADD(a, a, S(1)));
+    return WITH_SIGN(FOR_REAL(area)(a, MULTIPLY_ADD(a, a / (1 + root), a)), x);
+}
+
+INLINE REALS FOR_REAL(acosh)(REALS x) {
+    REALS t = x - 1, result = FOR_REAL(area)(x, t + FOR_REAL(sqrt)(MULTIPLY_ADD(t, t, t + t)));
+    return SELECT(LESS(x, S(1)), S(NOT_A_NUMBER), result);
+}
+
+INLINE REALS FOR_REAL(atanh)(REALS x) {
+    REALS a = MAGNITUDE(x);
+    return WITH_SIGN(FOR_REAL(log1p_plus)((a + a) / (1 - a), S(0)) * (REAL)0.5, x);
+}
+
+/* log(a), as the result plus `*low`, to ten more bits: 2 (s + s^3 / 3 + ...), with each `_low`
+ * holding what a rounding has lost. */
+INLINE REALS FOR_REAL(long_log)(REALS a, REALS *low) {
+    const REAL third = 1. / 3, third_low = BY_TYPE(-0x1.555556p-27, 0x1.5555555555555p-56);
+    REALS e, f = FOR_REAL(split_log)(a, &e), d = f + 2, inverse = 1 / d, s = f * inverse;
+    REALS s_low = MULTIPLY_ADD(-s, 2 - d + f, LESS_PRODUCT(f, s, d)) * inverse;
+    REALS z = s * s, cube = z * s, w = cube * third;
+    REALS cube_excess = MULTIPLY_ADD(LESS_PRODUCT(z, s, s), s, LESS_PRODUCT(cube, z, s));
+    REALS w_low = MULTIPLY_ADD(cube, MULTIPLY_ADD(z, POLYNOMIAL(POW, z), S(third_low)),
+                               MULTIPLY_ADD(cube_excess, S(-third), -LESS_PRODUCT(w, cube, S(third))));
+    REALS half = s + w, half_low = s - half + w + MULTIPLY_ADD(s_low, MULTIPLY_ADD(z, z, z), s_low) + w_low;
+    REALS whole = e * LN2_HIGH, high = MULTIPLY_ADD(half, S(2), whole);
+    *low = MULTIPLY_ADD(half, S(2), whole - high) + MULTIPLY_ADD(e, S(LN2_LOW), half_low + half_low);
+    return FOR_REAL(finish_log)(a, high);
+}
+
+/* The exponent multiplies the logarithm's error. Limiting it changes no result. */
+OUTLINE REALS FOR_REAL(pow)(REALS x, REALS y) {
+    REALS low, high = FOR_REAL(long_log)(MAGNITUDE(x), &low);
+    REALS limited = AT_LEAST(AT_MOST(y, 0x1p70), -0x1p70), t = limited * high;
+    REALS t_low = MULTIPLY_ADD(limited, low, -LESS_PRODUCT(t, limited, high));
+    mask vanishes = LESS(t, S(EXP_SMALLEST - 1)), is_extreme = vanishes | LESS(S(EXP_LARGEST), t);
+    t = SELECT(is_extreme, S(0), t), t_low = SELECT(is_extreme, S(0), t_low);
+    REALS n = FOR_REAL(nearest_power)(t + t_low);
+    REALS r = MULTIPLY_ADD(n, S(-LN2_HIGH), t) + MULTIPLY_ADD(n, S(-LN2_LOW), t_low);
+    REALS result = SELECT(is_extreme, SELECT(vanishes, S(0), S(INF)), SCALE(FOR_REAL(small_expm1)(r) + 1, n));
+
+    REALS half = y * (REAL)0.5;
+    mask is_whole = EQUAL(FOR_REAL(trunc)(y), y), is_even = EQUAL(FOR_REAL(trunc)(half), half);
+    result = SELECT(is_whole & ~is_even, TIMES_SIGN(result, x), result);
+    result = SELECT(~is_whole & LESS(x, S(0)) & LESS(S(-INF), x), S(NOT_A_NUMBER), result);
+    return SELECT(EQUAL(y, S(0)) | EQUAL(x, S(1)), S(1), result);
+}

@@ -173,6 +173,7 @@ INLINE f32 narrow_to_odd(f64 x) {
 #define PORTABLE_FUNCTION(name, T, suffix)                                                         \
     INLINE T##v name##_##T(T##v x) { return EACH_LANE(T##v, __builtin_##name##suffix(x[lane])); }
 #if defined __FMA__ || defined HAS_FMA || defined __ARM_FEATURE_FMA
+#define FUSES
 #define FMA(suffix, a, b, c) __builtin_fma##suffix(a, b, c)
 #define PORTABLE_FMA(T, suffix) EACH_LANE(T##v, FMA(suffix, a[lane], b[lane], c[lane]))
 #else
