@@ -8,7 +8,7 @@
 
 /* The parts of the CPU prelude that a kernel needs. All fields but `lanes` are bit sets. */
 typedef struct kiln_cpu_needs {
-    int lanes;
+    int word_bytes; /* a vector of such elements fills a register */
     unsigned parts, scattered_types, transposed_types;
 } kiln_cpu_needs;
 

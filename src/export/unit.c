@@ -32,15 +32,15 @@ kiln_status kiln_unit_add(kiln_unit *unit, const kiln_ir *ir, int *number) {
     return status;
 }
 
-/* One prelude has one lane count, so kernels of 8-byte types are lowered again with the others'. */
+/* One prelude has one size of word, so unless all have 8 bytes, all are lowered with 4. */
 static kiln_status merge_requirements(kiln_unit *unit, kiln_cpu_needs *all) {
-    all->lanes = unit->target.vector_bytes / 8;
+    all->word_bytes = 8;
     for (size_t i = 0; i < unit->count; i++)
-        all->lanes = (int)kiln_most(all->lanes, unit->kernels[i].lowered.needs.lanes);
-    unit->target.lane_bytes = unit->target.vector_bytes / all->lanes;
+        if (unit->kernels[i].lowered.needs.word_bytes < 8) all->word_bytes = 4;
+    unit->target.lane_bytes = all->word_bytes;
     for (size_t i = 0; i < unit->count; i++) {
         kiln_lowered *lowered = &unit->kernels[i].lowered;
-        if (lowered->needs.lanes != all->lanes) {
+        if (lowered->needs.word_bytes != all->word_bytes) {
             kiln_text_free(&lowered->source);
             KILN_TRY(kiln_lower(unit->kernels[i].ir, &unit->target, lowered));
         }

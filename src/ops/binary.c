@@ -109,10 +109,11 @@ static kiln_tensor *power(kiln_tensor *base, kiln_tensor *exponent, double known
     if (known == 2) return kiln_map2(KILN_OP_MUL, base, base);
     if (known == 0.5) return kiln_map1(KILN_OP_SQRT, base);
     if (known == -1) return kiln_map2(KILN_OP_DIV, kiln_like(base, 1), base);
-    if (known != 3) return kiln_map2(KILN_OP_POW, base, exponent);
+    if (known != 3 && known != -2) return kiln_map2(KILN_OP_POW, base, exponent);
     kiln_tensor *wide = kiln_widen(base);
-    return kiln_cast(kiln_map2(KILN_OP_MUL, kiln_map2(KILN_OP_MUL, wide, wide), wide),
-                     kiln_tensor_dtype(base));
+    wide = known == 3 ? kiln_map2(KILN_OP_MUL, power(wide, NULL, 2), wide)
+                      : power(power(wide, NULL, -1), NULL, 2);
+    return kiln_cast(wide, kiln_tensor_dtype(base));
 }
 
 kiln_tensor *kiln_pow(kiln_tensor *a, kiln_tensor *b) {

@@ -28,7 +28,12 @@ static kiln_tensor *reduce(const reduction *self, kiln_tensor *x, kiln_axes *axe
 
 static kiln_tensor *total(const reduction *self, kiln_tensor *x, uint32_t mask) {
     kiln_dtype dtype = kiln_total_type(kiln_tensor_dtype(x));
-    return kiln_cast(kiln_reduce(self->op, kiln_cast(x, dtype), mask), dtype);
+    /* Bools and bytes are added faster in 32 bits, if that cannot overflow. */
+    int64_t largest = kiln_tensor_dtype(x) == KILN_BOOL ? 1 : UINT8_MAX;
+    bool is_small = self->op == KILN_OP_ADD && !kiln_dtype_is_float(dtype) &&
+                    kiln_dtype_size(kiln_tensor_dtype(x)) == 1 &&
+                    kiln_size_along(kiln_shape_of(x), mask) <= INT32_MAX / largest;
+    return kiln_cast(kiln_reduce(self->op, kiln_cast(x, is_small ? KILN_I32 : dtype), mask), dtype);
 }
 
 /* In a type that the primitive can fold. */

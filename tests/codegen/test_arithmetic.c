@@ -57,6 +57,10 @@ static void check_ops(kiln_dtype type, bool costly, int ulps, unsigned variants)
         expressions[count++] = "div(%a, 7) + rem(%a, 5)";
         expressions[count++] = "min(max(%a, 1), 6)";
     }
+    if (family == KILN_ON_INTEGERS) { /* by a divisor of any value, but one for the whole tile */
+        expressions[count++] = "div(%a, load(b, program_id(0)))";
+        expressions[count++] = "rem(%a, load(c, program_id(0)))";
+    }
     if (type == KILN_I32 || type == KILN_I64) {
         expressions[count++] = "index_div(max(%a, 0), max(%b, 1))";
         expressions[count++] = "index_mod(max(%a, 0), max(%b, 1)) + index_div(max(%c, 0), 9)";

@@ -5,14 +5,16 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from against_numpy import tensor
 
 import kiln
+from against_numpy import tensor
 
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 # The bounds of docs/cpu.md, in units in the last place.
 ULPS = {
-    **dict.fromkeys(("exp", "exp2", "log", "log1p", "pow", "sin", "cos", "acos", "erf", "hypot"), 1.5),
+    **dict.fromkeys(
+        ("exp", "exp2", "log", "log1p", "pow", "sin", "cos", "acos", "erf", "hypot"), 1.5
+    ),
     **dict.fromkeys(("expm1", "log2", "log10", "cosh", "asinh", "atanh", "atan", "atan2"), 2),
     **dict.fromkeys(("tan", "asin", "sinh", "tanh", "acosh"), 3),
     "fmod": 0,

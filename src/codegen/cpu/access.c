@@ -25,7 +25,7 @@ enum { MOST_RUNS = 4 };
 /* How many runs make up a pattern, or 0 if a gather is faster. */
 static int split_into_runs(const cpu_lowering *c, const cpu_index *index, run *runs) {
     if (index->varying.text) return 0;
-    int count = 0, limit = (int)kiln_most(1, c->w.lanes / MOST_RUNS);
+    int count = 0, limit = (int)kiln_clamp(c->w.lanes / MOST_RUNS, 1, MOST_RUNS);
     for (int lane = 0; lane < c->w.lanes; lane++) {
         int64_t start = (int64_t)((uint64_t)index->pattern[lane] - (uint64_t)lane);
         int found = 0;
@@ -135,8 +135,9 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
     move m = start_move(c, access, "load", kiln_cpu_constant(w, access->type, 0));
     const char *halves[2];
     for (int half = 0; half < 2; half++) {
-        run part = {lowest + half * w->lanes, used >> half * w->lanes & ((1u << w->lanes) - 1)};
-        if (part.lanes == (1u << w->lanes) - 1 && kiln_cpu_is(access->mask, true))
+        unsigned all = ~0u >> (32 - w->lanes);
+        run part = {lowest + half * w->lanes, used >> half * w->lanes & all};
+        if (part.lanes == all && kiln_cpu_is(access->mask, true))
             halves[half] = CPU_FORMAT(w, "(%sv)AT(%s, %s + %s)", m.type, m.type, m.address,
                                       kiln_cpu_number(w, part.start).text);
         else

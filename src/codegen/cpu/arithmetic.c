@@ -5,8 +5,8 @@
 
 /* In a pattern $0 to $2 are the operands, $3 is the result's type, $4 an unsigned type of the
  * operands' size or, for scalars, at least 32 bits, $5 their element type, $6 its suffix in libm,
- * $7 the op's name and $8 the top bit's number. With no vector pattern, the scalar one is applied
- * to each lane. */
+ * $7 the op's name, $8 the top bit's number and $9 the unsigned element of the operands' size. With
+ * no vector pattern, the scalar one is applied to each lane. */
 typedef struct spelling {
     const char *scalar, *vector;
 } spelling;
@@ -43,7 +43,7 @@ static const spelling on_integers[KILN_OP_COUNT] = {
     [KILN_OP_INDEX_MOD] = {"$1 > 0 ? ($4)$0 % ($4)$1 : 0", NULL},
     [KILN_OP_MAX] = {"$0 > $1 ? $0 : $1", "select_$5(lt_$5($1, $0), $0, $1)"},
     [KILN_OP_MIN] = {"$0 < $1 ? $0 : $1", "select_$5(lt_$5($0, $1), $0, $1)"},
-    [KILN_OP_POW] = {"integer_power($0, $1, $1 < 0)", NULL},
+    [KILN_OP_POW] = {NULL, "POWER($5, $9, $0, $1)"},
     [KILN_OP_NOT] = BOTH("~$0"),
     [KILN_OP_AND] = BOTH("$0 & $1"),
     [KILN_OP_OR] = BOTH("$0 | $1"),
@@ -113,7 +113,7 @@ static cpu_value spell(cpu_writer *w, spelling how, kiln_op op, kiln_dtype type,
     for (int k = 0; k < arity; k++) is_vector |= operands[k].is_vector;
     bool whole = is_vector ? how.vector != NULL : how.scalar == NULL;
 
-    const char *parts[9] = {0};
+    const char *parts[10] = {0};
     for (int k = 0; k < arity; k++) {
         cpu_value operand = whole ? kiln_cpu_splat(w, operands[k]) : operands[k];
         depth = kiln_cpu_deeper(depth, operand);
@@ -128,6 +128,7 @@ static cpu_value spell(cpu_writer *w, spelling how, kiln_op op, kiln_dtype type,
     parts[6] = from == KILN_F32 ? "f" : "";
     parts[7] = kiln_ops[op].name;
     parts[8] = CPU_FORMAT(w, "%zu", 8 * size - 1);
+    parts[9] = kiln_cpu_type_name(integer_of_size(size, false), false);
     const char *text = kiln_format_pattern(&w->printer, whole ? how.vector : how.scalar, parts);
     if (is_vector && !whole)
         text = CPU_FORMAT(w, "EACH_LANE(%s, %s)", kiln_cpu_type_name(type, true), text);
@@ -139,18 +140,23 @@ static cpu_value spell_cast(cpu_writer *w, spelling how, kiln_dtype type, cpu_va
     return spell(w, how, KILN_OP_CAST, type, &value);
 }
 
-/* C's own conversion. Compilers vectorise it only between sizes that are close. */
+/* C's own conversion. Between an integer and a float, vector units have none under 32 bits. */
 static cpu_value convert(cpu_writer *w, kiln_dtype type, cpu_value value) {
-    size_t from = kiln_dtype_size(value.type), to = kiln_dtype_size(type);
-    bool exact = !kiln_dtype_is_float(value.type) && !kiln_dtype_is_float(type);
-    bool near = exact ? to <= 2 * from && from <= 2 * to : from >= 4 && to >= 4;
-    if (value.is_vector && !near) {
-        size_t next = from < to ? 2 * from : from == 4 && !exact ? 4 : from / 2;
-        value = convert(w, integer_of_size(next, true), value);
-        return convert(w, type, value);
-    }
     if (value.type == type) return value;
-    return spell_cast(w, (spelling){"($3)$0", "CONVERT($0, $3)"}, type, value);
+    size_t from = kiln_dtype_size(value.type), to = kiln_dtype_size(type);
+    bool from_float = kiln_dtype_is_float(value.type), to_float = kiln_dtype_is_float(type);
+    const char *pattern = "CONVERT($0, $3)";
+    if (!from_float && !to_float) {
+        pattern = CPU_FORMAT(w, "RESIZE(%s, $5, $0)", kiln_cpu_type_name(type, false));
+    } else if (value.is_vector && (from < 4 || to < 4)) {
+        return convert(w, type, convert(w, KILN_I32, value));
+    } else if (value.is_vector && w->has_avx2 && w->lanes == 4 && !to_float && to == 8) {
+        value = convert(w, KILN_F64, value);
+        pattern = "($3)F64_TO_64_BITS($0)";
+    } else if (w->has_avx2 && !from_float && from == 8 && to == 8) {
+        pattern = value.type == KILN_I64 ? "F64_FROM_64_BITS($0, 1)" : "F64_FROM_64_BITS($0, 0)";
+    }
+    return spell_cast(w, (spelling){"($3)$0", pattern}, type, value);
 }
 
 static cpu_value saturate(cpu_writer *w, kiln_dtype type, cpu_value value) {
@@ -175,7 +181,7 @@ static cpu_value cast_narrow(cpu_writer *w, kiln_dtype type, cpu_value value) {
         return kiln_cpu_cast(w, type, spell_cast(w, widen, KILN_F32, value));
     }
     if (value.type == KILN_F64)
-        value = spell_cast(w, (spelling){"narrow_to_odd($0)", NULL}, KILN_F32, value);
+        value = spell_cast(w, (spelling){NULL, "narrow_to_odd($0)"}, KILN_F32, value);
     spelling narrow = {NULL, CPU_FORMAT(w, "narrow_%s($0)", kiln_dtype_short_name(type))};
     return spell_cast(w, narrow, type, kiln_cpu_cast(w, KILN_F32, value));
 }
@@ -203,7 +209,8 @@ static spelling float_spelling(cpu_writer *w, kiln_op op, const cpu_value *opera
         return with_numbers[op];
     if (on_floats[op].scalar) return on_floats[op];
     w->needs |= operands[0].type == KILN_F32 ? CPU_NEEDS_MATH_32 : CPU_NEEDS_MATH_64;
-    if ((op >= KILN_OP_SIN && op <= KILN_OP_ATAN) || op == KILN_OP_ATAN2) w->needs |= CPU_NEEDS_TRIGONOMETRY;
+    if ((op >= KILN_OP_SIN && op <= KILN_OP_ATAN) || op == KILN_OP_ATAN2)
+        w->needs |= CPU_NEEDS_TRIGONOMETRY;
     return (spelling){NULL, binary ? "$7_$5($0, $1)" : "$7_$5($0)"};
 }
 
@@ -214,6 +221,64 @@ static cpu_value divide_indices(cpu_writer *w, kiln_op op, cpu_value a, cpu_valu
     cpu_value quotient = convert(w, KILN_I32, kiln_cpu_binary(w, KILN_OP_DIV, dividend, divisor));
     if (op == KILN_OP_INDEX_DIV) return quotient;
     return kiln_cpu_binary(w, KILN_OP_SUB, a, kiln_cpu_binary(w, KILN_OP_MUL, quotient, b));
+}
+
+static cpu_value divide_by_scalar(cpu_writer *w, kiln_op op, cpu_value a, cpu_value b) {
+    w->needs |= CPU_NEEDS_INTEGERS;
+    size_t bytes = kiln_dtype_size(a.type);
+    const char *size = kiln_dtype_is_signed(b.type)
+                           ? CPU_FORMAT(w, "%s < 0 ? -(u64)%s : (u64)%s", b.text, b.text, b.text)
+                           : b.text;
+    cpu_value reciprocal =
+        kiln_cpu_define(w, integer_of_size(bytes, false), false, b.depth,
+                        CPU_FORMAT(w, "reciprocal_of(%s, %zu)", size, 8 * bytes));
+    cpu_value quotient =
+        kiln_cpu_define(w, a.type, true, kiln_cpu_deeper(a.depth, b),
+                        CPU_FORMAT(w, "quotient_%s(%s, %s, %s)", kiln_cpu_type_name(a.type, false),
+                                   a.text, b.text, reciprocal.text));
+    if (op == KILN_OP_DIV) return quotient;
+    cpu_value zero = kiln_cpu_constant(w, a.type, 0),
+              whole = kiln_cpu_binary(w, KILN_OP_MUL, quotient, b);
+    return kiln_cpu_select(w, kiln_cpu_binary(w, KILN_OP_EQ, b, zero), zero,
+                           kiln_cpu_binary(w, KILN_OP_SUB, a, whole));
+}
+
+/* Vector units shift elements of under 32 bits only by one count for all. */
+static cpu_value shift_by_steps(cpu_writer *w, kiln_op op, cpu_value a, cpu_value count) {
+    cpu_value zero = kiln_cpu_constant(w, a.type, 0);
+    a = kiln_cpu_splat(w, a);
+    for (size_t step = 1; step < 8 * kiln_dtype_size(a.type); step *= 2) {
+        cpu_value bit = kiln_cpu_constant(w, a.type, step);
+        cpu_value stays =
+            kiln_cpu_binary(w, KILN_OP_EQ, kiln_cpu_binary(w, KILN_OP_AND, count, bit), zero);
+        a = kiln_cpu_select(w, stays, a, kiln_cpu_binary(w, op, a, bit));
+    }
+    return a;
+}
+
+static cpu_value apply_to_integers(cpu_writer *w, kiln_op op, kiln_dtype type,
+                                   const cpu_value *operands) {
+    cpu_value first = operands[0], last = operands[kiln_ops[op].arity - 1];
+    size_t bytes = kiln_dtype_size(last.type);
+    spelling how = on_integers[op];
+    bool is_by_constant = by_constants[op].scalar && last.is_constant && last.number > 0;
+    if ((op == KILN_OP_DIV || op == KILN_OP_REM) && first.is_vector && !last.is_vector &&
+        !(is_by_constant && bytes == 4))
+        return divide_by_scalar(w, op, first, last);
+    if (is_by_constant)
+        how = by_constants[op];
+    else if ((op == KILN_OP_INDEX_DIV || op == KILN_OP_INDEX_MOD) && type == KILN_I32 &&
+             first.is_vector)
+        return divide_indices(w, op, first, last);
+    if ((op == KILN_OP_SHL || op == KILN_OP_SHR) && bytes < 4 && last.is_vector)
+        return shift_by_steps(w, op, first, last);
+    if (op == KILN_OP_MUL && bytes == 1) how.vector = "($3)multiply_bytes(($4)$0, ($4)$1)";
+    if (op == KILN_OP_POW || (op == KILN_OP_MUL && bytes == 1)) w->needs |= CPU_NEEDS_INTEGERS;
+    if ((op == KILN_OP_MAX || op == KILN_OP_MIN) && w->has_avx2 && bytes < 8 &&
+        bytes * (size_t)w->lanes <= 32)
+        how.vector = CPU_FORMAT(w, "X86_EXTREME(\"vp$7%c\", $5, $0, $1)",
+                                kiln_dtype_is_signed(type) ? 's' : 'u');
+    return spell(w, how, op, type, operands);
 }
 
 cpu_value kiln_cpu_apply(cpu_writer *w, kiln_op op, kiln_dtype type, const cpu_value *operands) {
@@ -229,11 +294,7 @@ cpu_value kiln_cpu_apply(cpu_writer *w, kiln_op op, kiln_dtype type, const cpu_v
     }
     if (kiln_dtype_is_float(last.type))
         return spell(w, float_spelling(w, op, operands), op, type, operands);
-    if (by_constants[op].scalar && last.is_constant && last.number > 0)
-        return spell(w, by_constants[op], op, type, operands);
-    if ((op == KILN_OP_INDEX_DIV || op == KILN_OP_INDEX_MOD) && type == KILN_I32 && first.is_vector)
-        return divide_indices(w, op, first, last);
-    return spell(w, on_integers[op], op, type, operands);
+    return apply_to_integers(w, op, type, operands);
 }
 
 cpu_value kiln_cpu_binary(cpu_writer *w, kiln_op op, cpu_value a, cpu_value b) {

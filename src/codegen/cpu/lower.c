@@ -6,19 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A vector holds a register's worth of the widest elements that the kernel's tiles hold. */
-static int element_bytes(const kiln_ir *ir) {
-    int bytes = 4;
-    for (kiln_ref ref = 1; ref < ir->count; ref++) {
-        const kiln_inst *inst = &ir->insts[ref];
-        if (inst->op == KILN_OP_DOT) return (int)kiln_dtype_size(kiln_ir_type(ir, inst->args[0]));
-        bool is_data = inst->type == KILN_F64 || inst->op == KILN_OP_STORE ||
-                       inst->op == KILN_OP_VAR || inst->op == KILN_OP_SORT;
-        if (is_data && inst->axes && kiln_dtype_size(inst->type) == 8) bytes = 8;
-    }
-    return bytes;
-}
-
 static void bind_scalar(cpu_lowering *c, kiln_ref ref, const char *expression) {
     kiln_cpu_bind(c, ref, NULL,
                   kiln_cpu_declare(&c->w, kiln_ir_type(c->ir, ref), false, expression));
@@ -273,7 +260,7 @@ static kiln_status print_source(cpu_lowering *c, kiln_lowered *lowered) {
     kiln_text *out = &lowered->source;
     const kiln_text *functions = &c->w.printer.text, *body = &c->w.scopes[0].text;
     lowered->needs =
-        (kiln_cpu_needs){c->w.lanes, c->w.needs, c->scattered_types, c->transposed_types};
+        (kiln_cpu_needs){c->word_bytes, c->w.needs, c->scattered_types, c->transposed_types};
     kiln_cpu_print_prelude(c->target, lowered->needs, out);
     lowered->prelude_bytes = out->length;
     kiln_text_printf(out,
@@ -292,8 +279,16 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     /* Lowering a product adds expressions. */
     c->bindings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->bindings);
     if (!c->lifetimes || !c->bindings) return KILN_E_NOMEM;
-    c->w.lanes = c->target->vector_bytes /
-                 (c->target->lane_bytes ? c->target->lane_bytes : element_bytes(ir));
+    c->word_bytes = c->target->lane_bytes ? c->target->lane_bytes : kiln_cpu_word_bytes(c);
+    /* A mask of AVX-512 has 16 bits here, so narrower words use the registers of AVX2. */
+    if (c->word_bytes < 4 && c->target->isa == KILN_ISA_AVX512) {
+        c->narrower = *c->target;
+        c->narrower.isa = KILN_ISA_AVX2;
+        c->narrower.vector_bytes = 32;
+        c->target = &c->narrower;
+    }
+    c->w.lanes = c->target->vector_bytes / c->word_bytes;
+    c->w.has_avx2 = c->target->isa == KILN_ISA_AVX2;
     kiln_cpu_weigh_axes(c);
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     declare_scratch(c);

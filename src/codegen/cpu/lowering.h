@@ -10,7 +10,7 @@
 #include "codegen/cpu/writer.h"
 #include "passes/lifetimes.h"
 
-enum { CPU_MAX_LANES = 16, CPU_NO_AXIS = -1 };
+enum { CPU_MAX_LANES = 32, CPU_NO_AXIS = -1 };
 
 /* An index whose lane l is base + pattern[l] + varying[l]. The pattern is known at compile time,
  * and selects the instructions of an access. */
@@ -58,6 +58,8 @@ typedef struct cpu_lowering {
     cpu_writer w;
     kiln_ir *ir;
     const kiln_target *target;
+    kiln_target narrower; /* the target, if it gives way to AVX2 */
+    int word_bytes;
     const kiln_lifetime *lifetimes;
     cpu_binding *bindings;
     int axis_costs[KILN_MAX_AXES]; /* of the kernel's accesses, if that axis is vectorised */
@@ -85,6 +87,9 @@ static inline bool kiln_cpu_streams(const cpu_lowering *c) {
     return c->ir->hints[KILN_HINT_STREAMS] &&
            (c->target->isa == KILN_ISA_AVX2 || c->target->isa == KILN_ISA_AVX512);
 }
+
+/* lanes.c */
+int kiln_cpu_word_bytes(const cpu_lowering *c);
 
 /* values.c */
 cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);

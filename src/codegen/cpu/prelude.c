@@ -8,8 +8,9 @@
 extern const char kiln_prelude_cpu_types_h[], kiln_prelude_cpu_word_masks_h[],
     kiln_prelude_cpu_portable_h[], kiln_prelude_cpu_generic_h[], kiln_prelude_cpu_neon_h[],
     kiln_prelude_cpu_x86_h[], kiln_prelude_cpu_avx2_h[], kiln_prelude_cpu_avx512_h[],
-    kiln_prelude_cpu_narrow_h[], kiln_prelude_cpu_polynomials_h[], kiln_prelude_cpu_math_common_h[], kiln_prelude_cpu_math_h[], kiln_prelude_cpu_trigonometry_h[], kiln_prelude_cpu_groups_h[],
-    kiln_prelude_cpu_scattered_h[], kiln_prelude_cpu_sort_h[];
+    kiln_prelude_cpu_narrow_h[], kiln_prelude_cpu_polynomials_h[], kiln_prelude_cpu_math_common_h[],
+    kiln_prelude_cpu_math_h[], kiln_prelude_cpu_integers_h[], kiln_prelude_cpu_trigonometry_h[],
+    kiln_prelude_cpu_groups_h[], kiln_prelude_cpu_scattered_h[], kiln_prelude_cpu_sort_h[];
 
 static const char *const isa_parts[][3] = {
     [KILN_ISA_GENERIC] = {kiln_prelude_cpu_word_masks_h, kiln_prelude_cpu_portable_h,
@@ -67,22 +68,24 @@ static void print_sorting(const kiln_target *target, unsigned parts, kiln_text *
 }
 
 static void print_math(unsigned parts, kiln_text *out) {
-    if (parts & (CPU_NEEDS_MATH_32 | CPU_NEEDS_MATH_64)) append(out, kiln_prelude_cpu_polynomials_h);
+    if (parts & (CPU_NEEDS_MATH_32 | CPU_NEEDS_MATH_64))
+        append(out, kiln_prelude_cpu_polynomials_h);
     for (int bits = 32; bits <= 64; bits *= 2) {
         if (!(parts & (bits == 32 ? CPU_NEEDS_MATH_32 : CPU_NEEDS_MATH_64))) continue;
-        kiln_text_printf(out, "#define BITS %d\n%s%s%s#undef BITS\n", bits, kiln_prelude_cpu_math_common_h,
-                         kiln_prelude_cpu_math_h,
+        kiln_text_printf(out, "#define BITS %d\n%s%s%s#undef BITS\n", bits,
+                         kiln_prelude_cpu_math_common_h, kiln_prelude_cpu_math_h,
                          parts & CPU_NEEDS_TRIGONOMETRY ? kiln_prelude_cpu_trigonometry_h : "");
     }
 }
 
 void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kiln_text *out) {
-    kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n", needs.lanes,
-                     8 * target->vector_bytes / needs.lanes);
-    define_each(out, "EACH", needs.lanes);
+    int lanes = target->vector_bytes / needs.word_bytes;
+    kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n", lanes, 8 * needs.word_bytes);
+    define_each(out, "EACH", lanes);
     append(out, kiln_prelude_cpu_types_h);
     for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++) append(out, isa_parts[target->isa][i]);
     if (needs.parts & CPU_NEEDS_NARROW) append(out, kiln_prelude_cpu_narrow_h);
+    if (needs.parts & CPU_NEEDS_INTEGERS) append(out, kiln_prelude_cpu_integers_h);
     print_math(needs.parts, out);
     if (needs.parts & CPU_NEEDS_GROUPS) append(out, kiln_prelude_cpu_groups_h);
     print_sorting(target, needs.parts, out);

@@ -25,7 +25,8 @@ enum {
     CPU_NEEDS_SORT_32 = 8,
     CPU_NEEDS_SORT_64 = 16,
     CPU_NEEDS_MATH_64 = 32,
-    CPU_NEEDS_TRIGONOMETRY = 64
+    CPU_NEEDS_TRIGONOMETRY = 64,
+    CPU_NEEDS_INTEGERS = 128
 };
 
 enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };
@@ -34,6 +35,7 @@ typedef struct cpu_writer {
     kiln_printer printer; /* holds the strings, and the functions that come before this one */
     kiln_status status;
     int lanes;
+    bool has_avx2; /* and nothing better */
     unsigned needs;
     struct {
         kiln_text text;

@@ -52,6 +52,7 @@ INLINE mask interleave_high(mask m) { return interleave(m) >> LANES; }
 #define GATHER_32(T, letter) NATIVE_GATHER(T, letter, 4)
 #define GATHER_64(T, letter) NATIVE_GATHER(T, letter, 8)
 
+ALL_WORD_CONVERSIONS(WORD)
 NATIVE_TYPE(i16, "vpcmpw", "w", 16)
 NATIVE_TYPE(u16, "vpcmpuw", "w", 16)
 NATIVE_TYPE(i32, "vpcmpd", "d", 32)

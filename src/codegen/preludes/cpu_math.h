@@ -7,7 +7,9 @@
 /* For |r| up to ln(2) / 2. */
 INLINE REALS FOR_REAL(small_expm1)(REALS r) { return MULTIPLY_ADD(r * r, POLYNOMIAL(EXP, r), r); }
 
-INLINE REALS FOR_REAL(nearest_power)(REALS x) { return MULTIPLY_ADD(x, S(LOG2_E), S(ROUNDER)) - ROUNDER; }
+INLINE REALS FOR_REAL(nearest_power)(REALS x) {
+    return MULTIPLY_ADD(x, S(LOG2_E), S(ROUNDER)) - ROUNDER;
+}
 
 /* Gives p and n, where exp(x) = (1 + p) * 2^n. */
 INLINE REALS SPLIT_EXP(REALS x, REALS *n) {
@@ -26,11 +28,14 @@ INLINE REALS FOR_REAL(exp2)(REALS x) {
     mask vanishes = LESS(x, S(-BIAS - MANTISSA - 1));
     x = SELECT(vanishes, S(0), AT_MOST(x, BIAS + 2));
     REALS n = x + ROUNDER - ROUNDER;
-    return SELECT(vanishes, S(0), SCALE(FOR_REAL(small_expm1)((x - n) * (LN2_HIGH + LN2_LOW)) + 1, n));
+    return SELECT(vanishes, S(0),
+                  SCALE(FOR_REAL(small_expm1)((x - n) * (LN2_HIGH + LN2_LOW)) + 1, n));
 }
 
 /* For n from 1 - BIAS to BIAS. */
-INLINE REALS FOR_REAL(power_of_two)(REALS n) { return (REALS)((UNSIGNED)(n + (ROUNDER + BIAS)) << MANTISSA); }
+INLINE REALS FOR_REAL(power_of_two)(REALS n) {
+    return (REALS)((UNSIGNED)(n + (ROUNDER + BIAS)) << MANTISSA);
+}
 
 INLINE REALS FOR_REAL(expm1)(REALS x) {
     REALS n, p = SPLIT_EXP(AT_LEAST(AT_MOST(x, EXP_LARGEST), -40), &n);
@@ -55,7 +60,8 @@ INLINE REALS FOR_REAL(sinh)(REALS x) { return TIMES_SIGN(FOR_REAL(hyperbolic)(x,
 INLINE REALS FOR_REAL(cosh)(REALS x) { return FOR_REAL(hyperbolic)(x, 1); }
 
 INLINE REALS FOR_REAL(erf)(REALS x) {
-    REALS a = AT_MOST(MAGNITUDE(x), BY_TYPE(4, 6)), small = MULTIPLY_ADD(POLYNOMIAL(ERF, a * a), a, a);
+    REALS a = AT_MOST(MAGNITUDE(x), BY_TYPE(4, 6)),
+          small = MULTIPLY_ADD(POLYNOMIAL(ERF, a * a), a, a);
     REALS n, p = SPLIT_EXP(POLYNOMIAL(ERFC, a - 1), &n), power = FOR_REAL(power_of_two)(n);
     return TIMES_SIGN(SELECT(LESS(a, S(1)), small, 1 - MULTIPLY_ADD(power, p, power)), x);
 }
@@ -100,7 +106,8 @@ INLINE REALS FOR_REAL(log1p)(REALS x) { return WITH_SIGN(FOR_REAL(log1p_plus)(x,
 
 INLINE REALS FOR_REAL(log2)(REALS x) {
     REALS e, f = FOR_REAL(split_log)(x, &e);
-    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(0x1.4ae0cp-26, 0x1.777d0ffda0d24p-56)), FOR_REAL(log_beyond_linear)(f) * LOG2_E);
+    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(0x1.4ae0cp-26, 0x1.777d0ffda0d24p-56)),
+                             FOR_REAL(log_beyond_linear)(f) * LOG2_E);
     return FOR_REAL(finish_log)(x, e + MULTIPLY_ADD(f, S(LOG2_E), low));
 }
 
@@ -108,15 +115,18 @@ INLINE REALS FOR_REAL(log2)(REALS x) {
 INLINE REALS FOR_REAL(log10)(REALS x) {
     const REAL log10_e = 0x1.bcb7b1526e50ep-2;
     REALS e, f = FOR_REAL(split_log)(x, &e);
-    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(-0x1.5b235ep-27, 0x1.95355baaafad3p-57)), FOR_REAL(log_beyond_linear)(f) * log10_e);
-    low = MULTIPLY_ADD(f, S(log10_e), MULTIPLY_ADD(e, S(BY_TYPE(0x1.3509f8p-18, -0x1.80433b83b532ap-44)), low));
+    REALS low = MULTIPLY_ADD(f, S(BY_TYPE(-0x1.5b235ep-27, 0x1.95355baaafad3p-57)),
+                             FOR_REAL(log_beyond_linear)(f) * log10_e);
+    low = MULTIPLY_ADD(f, S(log10_e),
+                       MULTIPLY_ADD(e, S(BY_TYPE(0x1.3509f8p-18, -0x1.80433b83b532ap-44)), low));
     return FOR_REAL(finish_log)(x, MULTIPLY_ADD(e, S(BY_TYPE(0x1.344p-2, 0x1.34413509f8p-2)), low));
 }
 
 /* log(1 + t) for a moderate `a`, and log(2 a) for a large one, whose square could overflow. */
 INLINE REALS FOR_REAL(area)(REALS a, REALS t) {
     mask is_large = LESS(S(0x1p28), a);
-    return FOR_REAL(log1p_plus)(SELECT(is_large, a - 1, t), SELECT(is_large, S(LN2_HIGH + LN2_LOW), S(0)));
+    return FOR_REAL(log1p_plus)(SELECT(is_large, a - 1, t),
+                                SELECT(is_large, S(LN2_HIGH + LN2_LOW), S(0)));
 }
 
 INLINE REALS FOR_REAL(asinh)(REALS x) {
@@ -142,11 +152,14 @@ INLINE REALS FOR_REAL(long_log)(REALS a, REALS *low) {
     REALS s_low = MULTIPLY_ADD(-s, 2 - d + f, LESS_PRODUCT(f, s, d)) * inverse;
     REALS z = s * s, cube = z * s, w = cube * third;
     REALS cube_excess = MULTIPLY_ADD(LESS_PRODUCT(z, s, s), s, LESS_PRODUCT(cube, z, s));
-    REALS w_low = MULTIPLY_ADD(cube, MULTIPLY_ADD(z, POLYNOMIAL(POW, z), S(third_low)),
-                               MULTIPLY_ADD(cube_excess, S(-third), -LESS_PRODUCT(w, cube, S(third))));
-    REALS half = s + w, half_low = s - half + w + MULTIPLY_ADD(s_low, MULTIPLY_ADD(z, z, z), s_low) + w_low;
+    REALS w_low =
+        MULTIPLY_ADD(cube, MULTIPLY_ADD(z, POLYNOMIAL(POW, z), S(third_low)),
+                     MULTIPLY_ADD(cube_excess, S(-third), -LESS_PRODUCT(w, cube, S(third))));
+    REALS half = s + w,
+          half_low = s - half + w + MULTIPLY_ADD(s_low, MULTIPLY_ADD(z, z, z), s_low) + w_low;
     REALS whole = e * LN2_HIGH, high = MULTIPLY_ADD(half, S(2), whole);
-    *low = MULTIPLY_ADD(half, S(2), whole - high) + MULTIPLY_ADD(e, S(LN2_LOW), half_low + half_low);
+    *low =
+        MULTIPLY_ADD(half, S(2), whole - high) + MULTIPLY_ADD(e, S(LN2_LOW), half_low + half_low);
     return FOR_REAL(finish_log)(a, high);
 }
 
@@ -159,7 +172,8 @@ OUTLINE REALS FOR_REAL(pow)(REALS x, REALS y) {
     t = SELECT(is_extreme, S(0), t), t_low = SELECT(is_extreme, S(0), t_low);
     REALS n = FOR_REAL(nearest_power)(t + t_low);
     REALS r = MULTIPLY_ADD(n, S(-LN2_HIGH), t) + MULTIPLY_ADD(n, S(-LN2_LOW), t_low);
-    REALS result = SELECT(is_extreme, SELECT(vanishes, S(0), S(INF)), SCALE(FOR_REAL(small_expm1)(r) + 1, n));
+    REALS result =
+        SELECT(is_extreme, SELECT(vanishes, S(0), S(INF)), SCALE(FOR_REAL(small_expm1)(r) + 1, n));
 
     REALS half = y * (REAL)0.5;
     mask is_whole = EQUAL(FOR_REAL(trunc)(y), y), is_even = EQUAL(FOR_REAL(trunc)(half), half);

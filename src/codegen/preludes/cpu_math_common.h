@@ -3,8 +3,6 @@
  *
  * Each type that a kernel needs has a copy of this and of the files that follow, under BITS. */
 #ifndef BY_TYPE
-#define JOIN_AS_IS(a, b) a##b
-#define JOIN(a, b) JOIN_AS_IS(a, b)
 #define BY_TYPE(for_32, for_64) (BITS == 32 ? (REAL)(for_32) : (REAL)(for_64))
 #define FOR_REAL(name) JOIN(name##_f, BITS)
 #define REAL JOIN(f, BITS)
@@ -40,15 +38,18 @@
 #define SCALE FOR_REAL(scale)
 #endif
 
-/* Horner's rule. In a long one the high terms go two at a time, which halves the latency. */
+/* Horner's rule. A long one takes its high terms by Estrin's scheme, which has less latency. */
 INLINE REALS FOR_REAL(polynomial)(REALS x, const REAL *terms, int count) {
-    REALS sum = S(terms[--count]), square = x * x;
-#pragma GCC unroll 20
-    for (int i = count - 1; i >= 0; i--) {
-        if (count < 6 || i < 2) sum = MULTIPLY_ADD(sum, x, S(terms[i]));
-        else if ((count - i) % 2 == 0) sum = MULTIPLY_ADD(sum, square, MULTIPLY_ADD(S(terms[i + 1]), x, S(terms[i])));
-        else if (i == 2) sum = MULTIPLY_ADD(sum, x, S(terms[i]));
+    int low = count < 6 ? count - 1 : 2;
+    REALS sums[20], power = x;
+    _Pragma("GCC unroll 20") for (int i = 0; i < count; i++) sums[i] = S(terms[i]);
+    _Pragma("GCC unroll 5") for (int step = 1; step < count - low; step *= 2) {
+        _Pragma("GCC unroll 10") for (int i = low; i + step < count; i += 2 * step) sums[i] =
+            MULTIPLY_ADD(sums[i + step], power, sums[i]);
+        power *= power;
     }
+    REALS sum = sums[low];
+    _Pragma("GCC unroll 4") for (int i = low - 1; i >= 0; i--) sum = MULTIPLY_ADD(sum, x, sums[i]);
     return sum;
 }
 
@@ -60,7 +61,8 @@ INLINE REALS LESS_PRODUCT(REALS c, REALS a, REALS b) {
     REALS u = a * BY_TYPE(0x1p12 + 1, 0x1p27 + 1), v = b * BY_TYPE(0x1p12 + 1, 0x1p27 + 1);
     REALS a_high = u - (u - a), a_low = a - a_high, b_high = v - (v - b), b_low = b - b_high;
     REALS product = a * b;
-    return c - product - (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low);
+    return c - product -
+           (a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low);
 #endif
 }
 
@@ -74,7 +76,8 @@ INLINE REALS SCALE(REALS x, REALS n) {
 
 INLINE REALS FOR_REAL(hypot)(REALS x, REALS y) {
     REALS a = MAGNITUDE(x), b = MAGNITUDE(y), larger = FOR_REAL(greater)(a, b);
-    REALS scale = SELECT(LESS(larger, S(BY_TYPE(0x1p-50, 0x1p-400))), S(BY_TYPE(0x1p100, 0x1p700)), S(1));
+    REALS scale =
+        SELECT(LESS(larger, S(BY_TYPE(0x1p-50, 0x1p-400))), S(BY_TYPE(0x1p100, 0x1p700)), S(1));
     scale = SELECT(LESS(S(BY_TYPE(0x1p50, 0x1p400)), larger), S(BY_TYPE(0x1p-80, 0x1p-600)), scale);
     REALS inverse = (REALS)((UNSIGNED)S(1) * 2 - (UNSIGNED)scale), u = a * scale, v = b * scale;
     REALS result = FOR_REAL(sqrt)(MULTIPLY_ADD(u, u, v * v)) * inverse;
@@ -99,6 +102,7 @@ OUTLINE REALS FOR_REAL(rem)(REALS x, REALS y) {
 #else
     mask is_hard = ALL_LANES;
 #endif
-    BY_LIBRARY(result, is_hard, BY_TYPE(__builtin_fmodf(x[lane], y[lane]), __builtin_fmod(x[lane], y[lane])))
+    BY_LIBRARY(result, is_hard,
+               BY_TYPE(__builtin_fmodf(x[lane], y[lane]), __builtin_fmod(x[lane], y[lane])))
     return result;
 }

@@ -1,13 +1,22 @@
 /* Conversions between float32 and the narrower floats, which are held as their bits. */
-INLINE f32v widen_bf16(u16v x) { return (f32v)(CONVERT(x, u32v) << 16); }
+
+/* Rounds to odd at 14 bits, so that rounding again to a narrow float is as good as rounding once.
+ */
+INLINE f32v narrow_to_odd(f64v x) {
+    const u64 dropped = (1ull << 39) - 1;
+    return CONVERT((f64v)(((u64v)x | (((u64v)x & dropped) + dropped)) & ~dropped), f32v);
+}
+
+INLINE f32v widen_bf16(u16v x) { return (f32v)(RESIZE(u32, u16, x) << 16); }
 INLINE u16v narrow_bf16(f32v x) {
     u32v bits = (u32v)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
-    return CONVERT(select_u32(ne_f32(x, x), bits | 0x400000, rounded) >> 16, u16v);
+    rounded = select_u32(ne_f32(x, x), bits | 0x400000, rounded) >> 16;
+    return RESIZE(u16, u32, rounded);
 }
 
 #ifndef HAS_F16
 INLINE f32v widen_f16(u16v x) {
-    u32v bits = CONVERT(x, u32v), magnitude = (bits & 0x7fff) << 13;
+    u32v bits = RESIZE(u32, u16, x), magnitude = (bits & 0x7fff) << 13;
     u32v finite = (u32v)((f32v)magnitude * 0x1p112f);
     mask is_finite = lt_u32(magnitude, splat_u32(0x7c00 << 13));
     return (f32v)(select_u32(is_finite, finite, magnitude | 0x7f800000) | (bits & 0x8000) << 16);
@@ -20,14 +29,14 @@ INLINE u16v narrow_f16(f32v x) {
     result = select_u32(lt_f32((f32v)magnitude, splat_f32(0x1p-14f)), denormal, result);
     result = select_u32(lt_f32((f32v)magnitude, splat_f32(0x1p16f)), result, splat_u32(0x7c00));
     result = select_u32(ne_f32(x, x), splat_u32(0x7e00), result);
-    return CONVERT(result | ((u32v)x >> 16 & 0x8000), u16v);
+    return RESIZE(u16, u32, result | ((u32v)x >> 16 & 0x8000));
 }
 #endif
 
 /* A float8 is a float16 with a shorter significand, and for e4m3 a bias that is lower by 8. */
-INLINE f32v widen_f8e5m2(u8v x) { return widen_f16(CONVERT(x, u16v) << 8); }
+INLINE f32v widen_f8e5m2(u8v x) { return widen_f16(RESIZE(u16, u8, x) << 8); }
 INLINE f32v widen_f8e4m3(u8v x) {
-    u16v bits = CONVERT(x, u16v), magnitude = (bits & 0x7f) << 7;
+    u16v bits = RESIZE(u16, u8, x), magnitude = (bits & 0x7f) << 7;
     u16v is_nan = (magnitude + 0x80) & 0x4000;
     return widen_f16(magnitude | is_nan | (bits & 0x80) << 8) * 256;
 }
@@ -42,7 +51,7 @@ INLINE u8v narrow_float8(f32v x, int mantissa, int bias, f32 largest) {
     mask is_denormal = lt_i32((i32v)bits, splat_i32(1 << 23));
     result = select_u32(is_denormal, (u32v)(magnitude + (f32v)rounder) - rounder, result);
     result = select_u32(ne_f32(x, x), splat_u32(0x7f), result) | ((u32v)x >> 24 & 0x80);
-    return CONVERT(CONVERT(result, u16v), u8v);
+    return RESIZE(u8, u32, result);
 }
 INLINE u8v narrow_f8e4m3(f32v x) { return narrow_float8(x, 3, 7, 448); }
 INLINE u8v narrow_f8e5m2(f32v x) { return narrow_float8(x, 2, 15, 65536); }

@@ -31,7 +31,10 @@ INLINE u16v narrow_f16(f32v x) {
     __asm__("fcvtn %0.4h, %1.4s" : "=w"(result) : "w"(x));
     return result;
 }
-#else
+#elif WORD_BITS == 64
 NEON_FLOATS(f32, "2s")
 NEON_FLOATS(f64, "2d")
+#else
+PORTABLE_FLOATS(f32, f)
+PORTABLE_FLOATS(f64, )
 #endif

@@ -1,4 +1,5 @@
 /* Sixteen-byte vectors, whose tests and moves are left to the compiler. */
+ALL_WORD_CONVERSIONS(WORD)
 PORTABLE_TYPE(i8, i8)
 PORTABLE_TYPE(u8, i8)
 PORTABLE_TYPE(i16, i16)

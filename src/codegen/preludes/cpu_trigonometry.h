@@ -6,7 +6,8 @@
 /* Takes whole quarter turns from |x|, by Cody and Waite's method, and gives the sine and the cosine
  * of the rest. Their number is in the low bits of the result. */
 INLINE UNSIGNED FOR_REAL(quarter_turns)(REALS x, REALS *sine, REALS *cosine) {
-    REALS a = MAGNITUDE(x), shifted = MULTIPLY_ADD(a, S(0.6366197723675814), S(ROUNDER)), n = shifted - ROUNDER;
+    REALS a = MAGNITUDE(x), shifted = MULTIPLY_ADD(a, S(0.6366197723675814), S(ROUNDER)),
+          n = shifted - ROUNDER;
     REALS rough = LESS_PRODUCT(a, n, S(HALF_PI)), second = n * HALF_PI_LOW, r = rough - second;
     REALS low = MULTIPLY_ADD(n, S(-HALF_PI_LOWEST), LESS_PRODUCT(second, n, S(HALF_PI_LOW)));
     REALS z = r * r;
@@ -35,7 +36,8 @@ INLINE REALS FOR_REAL(moderate_tan)(REALS x) {
     OUTLINE REALS FOR_REAL(name)(REALS x) {                                                        \
         REALS result = moderate;                                                                   \
         mask is_large = LESS(S(BY_TYPE(0x1p19, 0x1p40)), MAGNITUDE(x));                            \
-        BY_LIBRARY(result, is_large, BY_TYPE(__builtin_##name##f(x[lane]), __builtin_##name(x[lane]))) \
+        BY_LIBRARY(result, is_large,                                                               \
+                   BY_TYPE(__builtin_##name##f(x[lane]), __builtin_##name(x[lane])))               \
         return result;                                                                             \
     }
 PERIODIC(sin, TIMES_SIGN(FOR_REAL(turned_sine)(x, 0), x))
@@ -52,14 +54,17 @@ INLINE REALS FOR_REAL(small_asin)(REALS x, mask is_small) {
 INLINE REALS FOR_REAL(asin)(REALS x) {
     mask is_small = LESS(MAGNITUDE(x), S(0.5));
     REALS angle = FOR_REAL(small_asin)(x, is_small);
-    return TIMES_SIGN(SELECT(is_small, angle, MULTIPLY_ADD(angle, S(-2), S(HALF_PI)) + HALF_PI_LOW), x);
+    return TIMES_SIGN(SELECT(is_small, angle, MULTIPLY_ADD(angle, S(-2), S(HALF_PI)) + HALF_PI_LOW),
+                      x);
 }
 
 INLINE REALS FOR_REAL(acos)(REALS x) {
     mask is_small = LESS(MAGNITUDE(x), S(0.5));
     REALS angle = TIMES_SIGN(FOR_REAL(small_asin)(x, is_small), x);
     REALS turns = SELECT(is_small, S(1), SELECT(LESS(x, S(0)), S(2), S(0)));
-    return MULTIPLY_ADD(turns, S(HALF_PI), MULTIPLY_ADD(turns, S(HALF_PI_LOW), SELECT(is_small, -angle, angle + angle)));
+    return MULTIPLY_ADD(
+        turns, S(HALF_PI),
+        MULTIPLY_ADD(turns, S(HALF_PI_LOW), SELECT(is_small, -angle, angle + angle)));
 }
 
 INLINE REALS FOR_REAL(atan2)(REALS y, REALS x) {

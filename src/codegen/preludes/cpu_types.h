@@ -31,11 +31,10 @@ TYPE(u32, unsigned)
 TYPE(u64, unsigned long long)
 TYPE(f32, float)
 TYPE(f64, double)
-#if WORD_BITS == 32
-typedef i32v words;
-#else
-typedef i64v words;
-#endif
+#define JOIN_AS_IS(a, b) a##b
+#define JOIN(a, b) JOIN_AS_IS(a, b)
+#define WORD JOIN(i, WORD_BITS)
+typedef JOIN(WORD, v) words;
 
 #define AT(T, address) (*(T##_unaligned *)(address))
 #define NUMBERS(T) ((T##v){EACH(LANE_NUMBER, 0)})
@@ -70,7 +69,7 @@ typedef i64v words;
 /* One step of a transposition: rows swap the blocks that are off their diagonal. */
 #define UPPER(lane, distance) (lane & distance ? LANES + lane - distance : lane) % (2 * LANES)
 #define LOWER(lane, distance) (lane & distance ? LANES + lane : lane + distance) % (2 * LANES)
-#define FOR_ROWS _Pragma("GCC unroll 16") for (int row = 0; row < LANES; row++)
+#define FOR_ROWS _Pragma("GCC unroll 32") for (int row = 0; row < LANES; row++)
 #define EXCHANGE(T, distance)                                                                      \
     if (distance < LANES) FOR_ROWS if (!(row & distance)) {                                        \
             T##v upper = rows[row], lower = rows[row + distance];                                  \
@@ -85,7 +84,8 @@ typedef i64v words;
         FOR_ROWS rows[row] = square[row];                                                          \
         EXCHANGE(T, 1)                                                                             \
         EXCHANGE(T, 2)                                                                             \
-        EXCHANGE(T, 4) EXCHANGE(T, 8) FOR_ROWS AT(T, to + row * stride) = rows[row];               \
+        EXCHANGE(T, 4)                                                                             \
+        EXCHANGE(T, 8) EXCHANGE(T, 16) FOR_ROWS AT(T, to + row * stride) = rows[row];              \
     }
 
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
@@ -109,46 +109,56 @@ int fflush(void *);
 #define multiply_add_i32(a, b, c) (i32v)((u32v)a * (u32v)b + (u32v)c)
 #define multiply_add_i64(a, b, c) (i64v)((u64v)a * (u64v)b + (u64v)c)
 
-INLINE u64 integer_power(u64 base, u64 exponent, int is_negative) {
-    if (is_negative && base != 1 && base != ~0ull) return 0;
-    u64 result = 1;
-    for (; exponent; exponent >>= 1, base *= base)
-        if (exponent & 1) result *= base;
-    return result;
-}
-
-/* Rounds to odd, so that rounding again to a half type is as good as rounding once. */
-INLINE f32 narrow_to_odd(f64 x) {
-    f32 nearest = (f32)x;
-    if (nearest == x || x != x) return nearest;
-    u32 truncated = BITCAST(u32, f32, nearest) - (__builtin_fabs(nearest) > __builtin_fabs(x));
-    return BITCAST(f32, u32, truncated | 1);
-}
+/* Between integer types. Compilers vectorise a conversion only between sizes that are close. */
+#define STEPWISE(To, From, x)                                                                      \
+    __builtin_choose_expr(sizeof(To) > 2 * sizeof(From) || sizeof(From) > 2 * sizeof(To),          \
+                          CONVERT(CONVERT(x, BETWEEN(To, From)), To##v), CONVERT(x, To##v))
+#define BETWEEN(A, B)                                                                              \
+    __typeof__(__builtin_choose_expr(sizeof(A) + sizeof(B) < 8, (i16v){0}, (i32v){0}))
+#define RESIZE STEPWISE
+#define WORD_CONVERSIONS(I, W)                                                                     \
+    INLINE words words_from_##I(I##v x) { return RESIZE(W, I, x); }                                \
+    INLINE I##v I##_from_words(words x) { return RESIZE(I, W, x); }
+#define ALL_WORD_CONVERSIONS(W)                                                                    \
+    WORD_CONVERSIONS(i8, W)                                                                        \
+    WORD_CONVERSIONS(i16, W) WORD_CONVERSIONS(i32, W) WORD_CONVERSIONS(i64, W)
 
 /* The families of operations on a type T, in forms that need nothing of the instruction set. Its
  * prelude follows: that defines `mask`, and takes each family from here or supplies a faster one.
  * I is the signed integer of T's size. */
-#define PORTABLE_COMPARE(name, T, operator)                                                        \
-    INLINE mask name##_##T(T##v a, T##v b) { return mask_of(CONVERT(a operator b, words)); }
+#define PORTABLE_COMPARE(name, T, I, operator)                                                     \
+    INLINE mask name##_##T(T##v a, T##v b) { return mask_of(words_from_##I((I##v)(a operator b))); }
+#define PORTABLE_COMPARES(T, I)                                                                    \
+    PORTABLE_COMPARE(eq, T, I, ==)                                                                 \
+    PORTABLE_COMPARE(ne, T, I, !=)                                                                 \
+    PORTABLE_COMPARE(lt, T, I, <)                                                                  \
+    PORTABLE_COMPARE(le, T, I, <=)
 #define PORTABLE_TESTS(T, I)                                                                       \
-    PORTABLE_COMPARE(eq, T, ==)                                                                    \
-    PORTABLE_COMPARE(ne, T, !=)                                                                    \
-    PORTABLE_COMPARE(lt, T, <)                                                                     \
-    PORTABLE_COMPARE(le, T, <=)                                                                    \
+    PORTABLE_COMPARES(T, I)                                                                        \
     INLINE T##v select_##T(mask m, T##v a, T##v b) {                                               \
-        I##v chosen = CONVERT(words_of(m), I##v);                                                  \
+        I##v chosen = I##_from_words(words_of(m));                                                 \
         return (T##v)((chosen & (I##v)a) | (~chosen & (I##v)b));                                   \
     }
 
 #define FOR_LANES_OF(m)                                                                            \
     for (u32 left = bits_of(m), lane; left && (lane = __builtin_ctz(left), 1); left &= left - 1)
 /* Masked loads and stores, which touch no memory in the other lanes. There a load keeps `v`. */
+#define IS_LONG_PREFIX(m) (LANES > 8 && !(bits_of(m) & (bits_of(m) + 1)))
+#define PREFIX_BYTES(m, T) (__builtin_ctz(~bits_of(m)) * sizeof(T))
 #define PORTABLE_MOVES(T)                                                                          \
     OUTLINE T##v load_some_##T(T##v v, const T *p, mask m) {                                       \
-        FOR_LANES_OF(m) v[lane] = p[lane];                                                         \
+        if (IS_LONG_PREFIX(m))                                                                     \
+            __builtin_memcpy(&v, p, PREFIX_BYTES(m, T));                                           \
+        else                                                                                       \
+            FOR_LANES_OF(m) v[lane] = p[lane];                                                     \
         return v;                                                                                  \
     }                                                                                              \
-    OUTLINE void store_some_##T(T##v v, T *p, mask m) { FOR_LANES_OF(m) p[lane] = v[lane]; }       \
+    OUTLINE void store_some_##T(T##v v, T *p, mask m) {                                            \
+        if (IS_LONG_PREFIX(m))                                                                     \
+            __builtin_memcpy(p, &v, PREFIX_BYTES(m, T));                                           \
+        else                                                                                       \
+            FOR_LANES_OF(m) p[lane] = v[lane];                                                     \
+    }                                                                                              \
     INLINE T##v load_##T(T##v v, const T *p, mask m) {                                             \
         if (__builtin_expect(all(m), 1)) return AT(T, p);                                          \
         return load_some_##T(v, p, m);                                                             \
@@ -159,10 +169,15 @@ INLINE f32 narrow_to_odd(f64 x) {
         else                                                                                       \
             store_some_##T(v, p, m);                                                               \
     }
+#define GATHERED(lane, p) p[offsets[lane]]
 #define PORTABLE_GATHER(T)                                                                         \
-    OUTLINE T##v gather_##T(T##v v, const T *p, i32v offsets, mask m) {                            \
+    OUTLINE T##v gather_some_##T(T##v v, const T *p, i32v offsets, mask m) {                       \
         FOR_LANES_OF(m) v[lane] = p[offsets[lane]];                                                \
         return v;                                                                                  \
+    }                                                                                              \
+    INLINE T##v gather_##T(T##v v, const T *p, i32v offsets, mask m) {                             \
+        return __builtin_expect(all(m), 1) ? (T##v){EACH(GATHERED, p)}                             \
+                                           : gather_some_##T(v, p, offsets, m);                    \
     }
 #define PORTABLE_TYPE(T, I) PORTABLE_TESTS(T, I) PORTABLE_MOVES(T) PORTABLE_GATHER(T)
 

@@ -1,11 +1,12 @@
 /* What AVX2 and AVX-512 share. Assembly is spelled alike for every compiler and register width,
  * which builtins are not, and costs none of the time that <immintrin.h> takes to parse. */
-#define X86_UNARY(name, T, instruction)                                                            \
-    INLINE T##v name##_##T(T##v x) {                                                               \
-        T##v result;                                                                               \
+#define X86_FROM_TO(name, To, From, instruction)                                                   \
+    INLINE To name(From x) {                                                                       \
+        To result;                                                                                 \
         __asm__(instruction " %1, %0" : "=v"(result) : "v"(x));                                    \
         return result;                                                                             \
     }
+#define X86_UNARY(name, T, instruction) X86_FROM_TO(name##_##T, T##v, T##v, instruction)
 #define X86_BINARY(name, T, instruction)                                                           \
     INLINE T##v name##_##T(T##v a, T##v b) {                                                       \
         T##v result;                                                                               \
@@ -42,16 +43,27 @@
         store_##T(x, p, m)
 #define FINISH_STREAMS() __asm__ volatile("sfence" ::: "memory")
 
-#if LANES >= 8
+/* A type of V's size that assembly can take in a vector register. */
+typedef u8 xmm __attribute__((vector_size(16)));
+typedef u8 ymm __attribute__((vector_size(32)));
+#define BY_SIZE(V, size, then, otherwise) __builtin_choose_expr(sizeof(V) == size, then, otherwise)
+#define HOLDER(V)                                                                                  \
+    __typeof__(BY_SIZE(V, 4, 0.f, BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, (ymm){0}))))
+#define HELD(V, x) BITCAST(HOLDER(V), V, x)
+#define X86_CONVERT(instruction, To, From, x)                                                      \
+    ({                                                                                             \
+        HOLDER(To) converted;                                                                      \
+        __asm__(instruction " %1, %0" : "=v"(converted) : "v"(HELD(From, x)));                     \
+        BITCAST(To, HOLDER(To), converted);                                                        \
+    })
+
+#if WORD_BITS >= 32
 #define HAS_F16
-INLINE f32v widen_f16(u16v x) {
-    f32v result;
-    __asm__("vcvtph2ps %1, %0" : "=v"(result) : "v"(x));
-    return result;
-}
-INLINE u16v narrow_f16(f32v x) {
-    u16v result;
-    __asm__("vcvtps2ph $0, %1, %0" : "=v"(result) : "v"(x));
-    return result;
-}
+#if LANES == 4
+INLINE f32v widen_f16(u16v x) { return X86_CONVERT("vcvtph2ps", f32v, u16v, x); }
+INLINE u16v narrow_f16(f32v x) { return X86_CONVERT("vcvtps2ph $0,", u16v, f32v, x); }
+#else
+X86_FROM_TO(widen_f16, f32v, u16v, "vcvtph2ps")
+X86_FROM_TO(narrow_f16, u16v, f32v, "vcvtps2ph $0,")
+#endif
 #endif
