@@ -94,29 +94,53 @@ static const kiln_group *line_of(const kiln_plan *plan, int side) {
                                                                    : KILN_ROLE_ROWS + side];
 }
 
-/* Each line starts afresh. An image's is padded by whole steps of its last variable. */
-static int64_t line_length(const kiln_plan *plan, int side, int64_t size) {
-    enum { LONG_LINE = 64, GRANULE_BYTES = 16 };
-    const kiln_factor *factor = &plan->factors[side];
-    const kiln_group *line = line_of(plan, side);
-    int64_t granule = kiln_most(
-        8, GRANULE_BYTES / (int64_t)kiln_dtype_size(plan->expression->terms[factor->term].dtype));
-    if (!factor->slides.count) return kiln_round_up(size, size > LONG_LINE ? LONG_LINE : granule);
-    int64_t step =
-        line->size / plan->expression->indices.variables[line->variables[line->count - 1]].size;
-    return kiln_round_up(line->size, step / kiln_gcd(step, granule) * granule);
+static int64_t granule_of(const kiln_plan *plan, int side) {
+    enum { GRANULE_BYTES = 16 };
+    kiln_dtype dtype = plan->expression->terms[plan->factors[side].term].dtype;
+    return kiln_most(8, GRANULE_BYTES / (int64_t)kiln_dtype_size(dtype));
 }
 
-/* Has the helper fill the padding of an image's lines too, so that it stores whole vectors. */
-static void fill_padding(kiln_expression *helper, const kiln_group *line, int64_t length) {
-    kiln_term load = helper->terms[helper->stores->value];
+/* Each line starts afresh. That of an image's channels is padded by whole steps of its last
+ * variable. */
+static int64_t line_length(const kiln_plan *plan, int side, int64_t size) {
+    enum { LONG_LINE = 64 };
+    const kiln_group *line = line_of(plan, side);
+    int64_t granule = granule_of(plan, side);
+    if (!kiln_plan_pads_channels(plan, side))
+        return kiln_round_up(size, size > LONG_LINE ? LONG_LINE : granule);
+    int64_t step =
+        size / plan->expression->indices.variables[line->variables[line->count - 1]].size;
+    return kiln_round_up(size, step / kiln_gcd(step, granule) * granule);
+}
+
+/* Gives the variable that is then longer, and its size before. */
+static int lengthen_line(const kiln_plan *plan, int side, kiln_indices *indices, int64_t *given) {
+    const kiln_group *line = line_of(plan, side);
     int last = line->variables[line->count - 1];
-    int64_t *size = &helper->indices.variables[last].size, given = *size;
-    if (load.kind != KILN_TERM_LOAD || length == line->size) return;
-    *size = length / (line->size / given);
-    load.args[0] = kiln_term_within(helper, load.args[0],
-                                    kiln_index_variable(&helper->indices, last), given, false);
-    helper->stores->value = kiln_term_load(helper, (int)load.value, load.index, load.args[0]);
+    *given = plan->expression->indices.variables[last].size;
+    indices->variables[last].size = line_length(plan, side, line->size) / (line->size / *given);
+    return last;
+}
+
+/* Has the helper write zeros to the padding, so that both kernels move whole vectors. */
+static void fill_padding(const kiln_plan *plan, int side, kiln_expression *helper) {
+    int64_t given;
+    int last = lengthen_line(plan, side, &helper->indices, &given);
+    kiln_term_id count = (kiln_term_id)helper->term_count, value = helper->stores->value;
+    kiln_term_id is_given =
+        kiln_term_within(helper, 0, kiln_index_variable(&helper->indices, last), given, false);
+    if (!is_given) return;
+    for (kiln_term_id i = 1; i < count; i++) {
+        if (helper->terms[i].kind != KILN_TERM_LOAD || !(helper->terms[i].variables >> last & 1))
+            continue;
+        kiln_term_id mask = kiln_term_both(helper, helper->terms[i].args[0], is_given);
+        helper->terms[i].args[0] = mask;
+    }
+    kiln_dtype dtype = helper->terms[value].dtype;
+    if (helper->terms[value].kind != KILN_TERM_LOAD ||
+        !(helper->terms[value].variables >> last & 1))
+        helper->stores->value = kiln_term_apply(helper, KILN_OP_SELECT, dtype, is_given, value,
+                                                kiln_term_constant(helper, dtype, 0));
 }
 
 static kiln_index packed_index(rewriting *self, int side, kiln_variable_set variables,
@@ -163,10 +187,8 @@ static kiln_status pack(rewriting *self, int side) {
         add_store(&helper, packed, (kiln_store){.value = id, .index = index});
         helper.kept = variables;
         helper.reduced = 0;
-        const kiln_group *line = line_of(&self->plan, side);
         fold_slides(&helper, &self->plan.factors[side].slides);
-        if (self->plan.factors[side].slides.count)
-            fill_padding(&helper, line, line_length(&self->plan, side, line->size));
+        if (kiln_plan_pads_channels(&self->plan, side)) fill_padding(&self->plan, side, &helper);
         status = add_helper(self, (kiln_kernel_request){&helper});
     }
     kiln_expression_free(&helper);
@@ -361,6 +383,11 @@ static kiln_status prepare_split_scan(rewriting *self, const kiln_tiling *tiling
 static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
+    if (tiling->packs == 3 &&
+        kiln_plan_pads_both(&self->plan)) { /* the sum may take in the zeros too */
+        lengthen_line(&self->plan, 0, &self->expression.indices, &(int64_t){0});
+        KILN_TRY(kiln_plan_review(&self->plan, &self->expression));
+    }
     const kiln_emission *emission = self->emission;
     bool is_scan = self->plan.kind == KILN_PLAN_SCAN;
     if (is_scan) KILN_TRY(prepare_split_scan(self, tiling));

@@ -125,13 +125,17 @@ void kiln_plan_images(kiln_plan *plan, const kiln_term *const loads[2],
     int side = slides[0].count != slides[1].count
                    ? slides[1].count > slides[0].count
                    : plan->groups[KILN_ROLE_COLUMNS].count > plan->groups[KILN_ROLE_ROWS].count;
+    if (!slides[side].count && loads[side]->kind &&
+        plan->expression->operands[loads[side]->value].is_packed)
+        side = !side;
     if (slides[side].count)
         separate_taps(plan, side, slides[side]);
     else
         separate_runs(plan, side, loads[side]);
     if (plan->factors[side].pixels == KILN_ROLE_K)
         sort_pixels(plan, KILN_ROLE_K, loads[side]->index);
-    if (plan->factors[side].slides.count) keep_one_matrix(plan, !side, loads[!side]);
+    if (loads[!side]->kind && plan->groups[KILN_ROLE_ROWS + !side].count)
+        keep_one_matrix(plan, !side, loads[!side]);
     if (plan->factors[1].pixels == KILN_ROLE_COLUMNS) keep_one_image(plan);
 }
 

@@ -15,6 +15,7 @@ enum {
     FEWEST_WINDOWS = 4096,
     SHORT_WINDOW = 8,
     LONG_SUM = 2048,
+    FEW_CHANNELS = 8,
     GRAIN_BYTES = 16
 };
 
@@ -250,13 +251,16 @@ static bool plan_softmax(kiln_plan *plan, const kiln_term *load) {
     return true;
 }
 
-/* And the windows that slide over it, unless `slides` is NULL. */
+/* Unless `slides` is NULL, also finds the windows that slide over it, or reviews those given. */
 static kiln_status find_main_load(const kiln_expression *expression, kiln_term_id term,
                                   const kiln_term **load, kiln_slides *slides) {
     kiln_usage usage = {0};
     KILN_TRY(kiln_usage_add_term(&usage, expression, term));
     *load = largest_load(expression, usage.terms, ~(kiln_variable_set)0);
-    if (slides) *slides = kiln_find_slides(expression, &usage, *load);
+    if (slides && slides->count)
+        kiln_review_slides(expression, &usage, *load, slides);
+    else if (slides)
+        *slides = kiln_find_slides(expression, &usage, *load);
     kiln_usage_free(&usage);
     return KILN_OK;
 }
@@ -296,7 +300,8 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
     const kiln_group *k = &plan->groups[KILN_ROLE_K];
     kiln_factor *factor = &plan->factors[side];
     const kiln_term *load;
-    KILN_TRY(find_main_load(expression, factor->term, &load, NULL));
+    KILN_TRY(find_main_load(expression, factor->term, &load,
+                            factor->slides.count ? &factor->slides : NULL));
     factor->own_run = contiguous_run(plan, own, load->index);
     factor->k_run = contiguous_run(plan, k, load->index);
     factor->footprint = load->kind ? kiln_load_footprint(expression, load) : 1;
@@ -389,7 +394,7 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own
     kiln_variable_set matrix = own[0] | own[1];
     int columns = own[1] >> fastest(plan, matrix, expression->stores->index) & 1;
     const kiln_term *loads[2];
-    kiln_slides slides[2];
+    kiln_slides slides[2] = {0};
     for (int side = 0; side < 2; side++) {
         int which = side ? columns : !columns;
         plan->factors[side].term = factors[which];
@@ -458,8 +463,8 @@ static kiln_term_id scattered_filter(const kiln_plan *plan, int channel) {
     return 0;
 }
 
-/* The windows of a depthwise convolution or a pooling. Threads lie along the fastest axis, so a
- * strip runs along another. */
+/* The windows of a pooling, or of a convolution in small groups. Threads lie along the fastest
+ * axis, so a strip runs along another. */
 static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
     enum { MOST_TAPS = 16, LARGEST = 1024 };
     const kiln_expression *expression = plan->expression;
@@ -480,13 +485,27 @@ static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
             continue;
         take_all(plan, KILN_ROLE_ROWS, pixel, 0);
         take_all(plan, KILN_ROLE_COLUMNS, expression->kept & ~pixel, expression->stores->index);
-        take_all(plan, KILN_ROLE_K, tap, 0);
+        /* The channels of a group are loaded as one vector. */
+        int channel = unit_variable(plan, expression->reduced & ~tap, load->index);
+        bool is_short = channel != KILN_NO_VARIABLE &&
+                        size_of(indices_of(plan), channel) <= FEW_CHANNELS &&
+                        !kiln_index_stride(indices_of(plan), load->index, first) &&
+                        !(plan->varies >> channel & 1);
+        if (is_short) tap |= kiln_variable_bit(channel);
+        take_all(plan, KILN_ROLE_K, tap, load->index);
         take_all(plan, KILN_ROLE_STEPS, expression->reduced & ~tap, load->index);
         plan->strip = *slide;
         plan->factors[1].term = scattered_filter(plan, first);
         return plan->has_strips = true;
     }
     return false;
+}
+
+/* Too few outputs share an input to fill a matrix unit's tile. */
+static bool has_small_groups(const kiln_plan *plan, const kiln_variable_set own[2]) {
+    return plan->expression->kept & ~own[0] & ~own[1] &&
+           kiln_least(kiln_variables_size(indices_of(plan), own[0]),
+                      kiln_variables_size(indices_of(plan), own[1])) <= FEW_CHANNELS;
 }
 
 bool kiln_plan_can_split(const kiln_plan *plan) {
@@ -628,8 +647,9 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
         plan_scatter(plan);
     } else if (plan->reduction_count == 1 && !kiln_stores_along_k(expression) &&
                kiln_is_matrix_product(expression, plan->reduction, own)) {
-        plan->kind = KILN_PLAN_CONTRACTION;
-        KILN_TRY(plan_contraction(plan, own));
+        bool by_strips = has_small_groups(plan, own) && plan_strips(plan, load);
+        plan->kind = by_strips ? KILN_PLAN_REDUCE : KILN_PLAN_CONTRACTION;
+        if (!by_strips) KILN_TRY(plan_contraction(plan, own));
     } else if (plan_strips(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
     } else if (expression->reduced && !is_window(plan, load)) {

@@ -23,6 +23,10 @@ typedef struct kiln_slides {
 kiln_slides kiln_find_slides(const kiln_expression *expression, const kiln_usage *usage,
                              const kiln_term *load);
 
+/* Measures them again in an expression of other sizes and strides. If one has gone, so do all. */
+void kiln_review_slides(const kiln_expression *expression, const kiln_usage *usage,
+                        const kiln_term *load, kiln_slides *slides);
+
 /* The positions that it reaches. */
 static inline int64_t kiln_slide_length(const kiln_indices *indices, const kiln_slide *slide) {
     return (indices->variables[slide->pixel].size - 1) * slide->step +

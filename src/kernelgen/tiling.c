@@ -98,11 +98,24 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
 }
 
+bool kiln_plan_pads_both(const kiln_plan *plan) {
+    for (int side = 0; side < 2; side++)
+        if (plan->factors[side].slides.count && kiln_factor_is_packed_along_k(plan, side))
+            return true;
+    return false;
+}
+
+bool kiln_plan_pads_channels(const kiln_plan *plan, int side) {
+    return plan->factors[side].slides.count || kiln_plan_pads_both(plan);
+}
+
 bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
     if (!kiln_target_is_gpu(plan->target)) return true;
     if (plan->has_strips) return false;
     if (factor->slides.count) return factor->pixels != KILN_ROLE_K;
+    if (plan->factors[!side].slides.count && plan->factors[!side].pixels != KILN_ROLE_K)
+        return true;
     if (kiln_plan_suits_wgmma(plan))
         return factor->k_run >= factor->own_run ||
                !kiln_dtype_is_half(plan->expression->terms[factor->term].dtype);
@@ -147,7 +160,7 @@ void kiln_fit_tilings(const kiln_plan *plan, kiln_tilings *tilings, int threads)
     for (int i = 0; i < tilings->count; i++) {
         kiln_tiling *t = &tilings->items[i];
         if (plan->has_strips) {
-            t->columns = (int32_t)kiln_least(t->columns, threads);
+            t->columns = (int32_t)kiln_least(t->columns, threads); /* one for each */
             continue;
         }
         while ((int64_t)t->rows * t->columns > most)

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { SMALLEST = 16, GROUP_ROWS = 64 };
+enum { SMALLEST = 16, GROUP_ROWS = 64, GROUPS_TOGETHER = 3 };
 
 static kiln_dtype value_type(const kiln_plan *plan) {
     const kiln_term *terms = plan->expression->terms;
@@ -89,9 +89,13 @@ static double wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double area = (double)tiling->rows * tiling->k, processors = plan->target->processors;
     double instances = (double)kiln_tiling_instances(plan, tiling);
     double row_tiles = ceil((double)kiln_plan_size(plan, KILN_ROLE_ROWS) / tiling->rows);
-    double products = area * widths(plan) / 2048, softmax = area / 12 + 150;
+    double products = area * widths(plan) / plan->gpu->rates.wgmma * 2.16, softmax = area / 10;
+    double rescaling = 200 + (double)tiling->rows * tiling->columns / 64;
     double bytes = 2 * widths(plan) * tiling->k * fmin(1, instances / processors);
-    double step = fmax(hypot(products, softmax) * (tiling->warps == 4 ? 1.3 : 1),
+    double step = fmax((cbrt(pow(products, 3) + pow(softmax, 3)) + rescaling) *
+                           (tiling->warps == 4                  ? 1.3
+                            : tiling->rows > 16 * tiling->warps ? 1.1
+                                                                : 1),
                        bytes / row_tiles / (1.35 * plan->gpu->memory_bytes));
     double each =
         mean_steps(plan, tiling) * step + 0.4 * step + 600 + tiling->rows * widths(plan) / 64;
@@ -109,24 +113,35 @@ double kiln_attention_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double step =
         fmax(700, tiling->rows * tiling->k * widths(plan) / (has_tensor_cores(plan) ? 700 : 50));
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
-    double waves =
-        ceil((double)kiln_tiling_instances(plan, tiling) / (2 * plan->target->processors));
+    double waves = ceil((double)kiln_tiling_instances(plan, tiling) /
+                        (GROUPS_TOGETHER * plan->target->processors));
     return waves * (iterations + 2) * step + merging;
 }
 
 static void offer_splits(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
     enum { MOST_SPLITS = 64, FEWEST_KEYS = 256 };
     tiling.splits = 1;
-    int64_t spare = 2 * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
-    if (kiln_attention_is_persistent(plan, &tiling) &&
-        kiln_plan_size(plan, KILN_ROLE_ROWS) <= tiling.rows)
-        spare = 4 * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    int64_t spare =
+        GROUPS_TOGETHER * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
     if (!kiln_plan_varies(plan, KILN_ROLE_K))
         spare = kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_KEYS);
     for (int64_t wanted = kiln_clamp(spare, 1, MOST_SPLITS); wanted > 0; wanted /= 2) {
         kiln_tiling_split(plan, &tiling, wanted);
         kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
     }
+}
+
+/* Those that each score loads, such as a mask's. */
+static int64_t bias_bytes(const kiln_plan *plan) {
+    int64_t bytes = 0;
+    for (size_t i = 1; i < plan->expression->term_count; i++) {
+        const kiln_term *term = &plan->expression->terms[i];
+        if (plan->usage.terms[i] && term->kind == KILN_TERM_LOAD &&
+            term->variables & plan->expression->reduced &&
+            term->variables & plan->groups[KILN_ROLE_ROWS].set)
+            bytes += (int64_t)kiln_dtype_size(term->dtype);
+    }
+    return bytes;
 }
 
 /* A thread holds its sums, its scores, and the previous step's weights. Shared memory holds the
@@ -137,6 +152,7 @@ static bool fits_wgmma(const kiln_plan *plan, const kiln_tiling *t) {
             registers = blocks * (2 * t->columns + 3 * t->k) / 4;
     int64_t inner = kiln_round_up(kiln_attention_width(plan, KILN_ROLE_INNER), PANEL);
     int64_t bytes = 2 * (t->rows * inner + 2 * t->k * (inner + kiln_round_up(t->columns, PANEL)));
+    bytes += 2 * t->rows * t->k * bias_bytes(plan);
     return registers <= (t->warps > 8 ? 80 : 192) && blocks * t->k <= 256 &&
            bytes + BOXES * t->warps < (int64_t)plan->target->shared_bytes;
 }
@@ -186,7 +202,9 @@ static void offer_backward_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
 void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { FEWEST_CPU_KEYS = 1024 };
     bool is_gpu = kiln_target_is_gpu(plan->target);
-    if (has_wgmma(plan))
+    bool has_rows =
+        kiln_plan_size(plan, KILN_ROLE_ROWS) > SMALLEST || kiln_plan_varies(plan, KILN_ROLE_ROWS);
+    if (has_wgmma(plan) && has_rows)
         (plan->expression->attention.options.pass ? offer_backward_wgmma : offer_wgmma)(plan,
                                                                                         tilings);
     kiln_tiling tiling = usual_tiling(plan);

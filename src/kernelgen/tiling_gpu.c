@@ -243,7 +243,11 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double ends =
         area * (double)plan->widest / plan->gpu->cache_bytes + 2 * plan->gpu->latency / together;
     ends += area * kiln_epilogue_length(plan) / 128 * (1 + 3 / (together * tiling->warps));
-    double cycles = groups * (iterations * step + ends) + kiln_gpu_helper_cycles(plan, tiling);
+    double moving =
+        (double)plan->work.bytes / (1.3 * plan->gpu->memory_bytes * plan->target->processors);
+    double cycles = groups * (iterations * step + ends) + 2 * plan->gpu->latency;
+    if (p->best == WGMMA) cycles = hypot(cycles, moving);
+    cycles += kiln_gpu_helper_cycles(plan, tiling);
     return tiling->swapped ? 1.1 * cycles : cycles;
 }
 

@@ -5,56 +5,79 @@
 
 #include <math.h>
 
-enum { WARPS = 4, THREADS = WARPS * 32, LONGEST = 16, MOST_VALUES = 112, VECTOR_BYTES = 16 };
+enum { WARPS = 4, THREADS = WARPS * 32, LONGEST = 16, MOST_LANES = 8, MOST_PRODUCTS = 1024 };
 
-static double loads_per_step(const kiln_plan *plan, const kiln_tiling *tiling) {
-    double reach = (double)((tiling->rows - 1) * plan->strip.step +
-                            (tiling->k - 1) * plan->strip.dilation + 1);
-    return fmin(reach, tiling->rows * tiling->k) + tiling->k;
+static double taps_of(const kiln_plan *plan) {
+    return (double)plan->expression->indices.variables[plan->strip.tap].size;
+}
+
+/* The positions that a strip reads in each step. */
+static double reach_of(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return fmin((double)((tiling->rows - 1) * plan->strip.step) +
+                    (taps_of(plan) - 1) * (double)plan->strip.dilation + 1,
+                tiling->rows * taps_of(plan));
+}
+
+/* The elements at each of those: one for each column, or else the channels of their group. */
+static double depth_of(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return tiling->k > taps_of(plan) ? tiling->k / taps_of(plan)
+                                     : (double)tiling->columns / THREADS;
+}
+
+static double registers_of(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return (tiling->rows + taps_of(plan)) * tiling->columns / THREADS +
+           reach_of(plan, tiling) * depth_of(plan, tiling) + 24;
 }
 
 /* Longer strips and vectors share more of their loads, but leave fewer threads to hide them. */
 static double strip_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
-    double lanes = (double)tiling->columns / THREADS, loads = loads_per_step(plan, tiling);
-    double steps = (double)kiln_plan_size(plan, KILN_ROLE_STEPS), outputs = tiling->rows * lanes;
-    double instructions = steps * (outputs * tiling->k + loads * (3 + lanes) + 8) +
-                          outputs * (2 + kiln_epilogue_length(plan)) + 60;
-    double groups = (double)kiln_tiling_instances(plan, tiling) / plan->target->processors;
-    double together = fmin(floor(512 / (outputs + loads * lanes + 30)), 16);
-    double waiting = ceil(groups / together) * (steps + 1) * plan->gpu->latency / 2;
-    return hypot(ceil(groups) * instructions, waiting);
+    double lanes = (double)tiling->columns / THREADS, outputs = tiling->rows * lanes;
+    double steps = (double)kiln_plan_size(plan, KILN_ROLE_STEPS),
+           processors = plan->target->processors;
+    double step = tiling->k * (outputs + lanes + 2) +
+                  reach_of(plan, tiling) * (4 + depth_of(plan, tiling)) + 8;
+    double instructions = steps * step + outputs * (2 + kiln_epilogue_length(plan)) + 80;
+    double groups = ceil((double)kiln_tiling_instances(plan, tiling) / processors);
+    double together = fmin(fmin(floor(512 / registers_of(plan, tiling)), 16), groups);
+    double waiting = ceil(groups / together) * ((steps + 1) * plan->gpu->latency + instructions);
+    double moving =
+        (double)plan->work.bytes / (plan->gpu->memory_bytes * processors) * (1 + 0.8 / together);
+    return hypot(hypot(groups * instructions, waiting), moving);
 }
 
-void kiln_find_strip_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+/* Vectors of columns need runs that no window slides along, unless all read the same. */
+static int64_t longest_vector(const kiln_plan *plan) {
     const kiln_indices *indices = &plan->expression->indices;
     int first = plan->groups[KILN_ROLE_COLUMNS].variables[0];
-    int64_t size = kiln_plan_size(plan, KILN_ROLE_ROWS), run = indices->variables[first].size;
+    int64_t run = kiln_gcd(indices->variables[first].size, MOST_LANES);
     for (size_t i = 1; i < plan->expression->term_count; i++) {
         const kiln_term *term = &plan->expression->terms[i];
         if (!plan->usage.terms[i] || term->kind != KILN_TERM_LOAD ||
-            !(term->variables >> plan->strip.pixel & 1))
+            !(term->variables >> plan->strip.pixel & 1) || !(term->variables >> first & 1))
             continue;
-        /* Vectors need runs that no window slides along. */
+        if (kiln_index_stride(indices, term->index, first) != 1) return 1;
         for (kiln_variable_set rest = term->variables & ~kiln_variable_bit(first); rest;
              rest &= rest - 1)
             run = kiln_gcd(run, kiln_index_stride(indices, term->index, __builtin_ctzll(rest)));
-        if (kiln_index_stride(indices, term->index, first) != 1) run = 1;
     }
-    /* Gathering the weights costs about as much as the rest, unless there is little of either. */
-    enum { WORTH_PACKING = 1 << 22 };
-    int64_t taps = kiln_variables_size(indices, plan->expression->reduced);
-    int32_t packs =
-        2 * (kiln_factor_can_be_packed(plan, 1) && kiln_plan_outputs(plan) >= WORTH_PACKING / taps);
-    for (int64_t lanes = 1; run % lanes == 0 && lanes <= VECTOR_BYTES / 2; lanes *= 2)
+    return run;
+}
+
+void kiln_find_strip_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { WORTH_PACKING = 1 << 22, MOST_REGISTERS = 168 };
+    int64_t size = kiln_plan_size(plan, KILN_ROLE_ROWS), vector = longest_vector(plan);
+    int64_t products = kiln_variables_size(&plan->expression->indices, plan->expression->reduced);
+    /* Gathering the weights costs as much as all the rest, unless there is little of either. */
+    bool packs =
+        kiln_factor_can_be_packed(plan, 1) && kiln_plan_outputs(plan) >= WORTH_PACKING / products;
+    kiln_tiling tiling = {
+        .k = (int32_t)kiln_plan_size(plan, KILN_ROLE_K), 1, .packs = 2 * packs, WARPS};
+    for (int32_t lanes = 1; lanes <= vector; lanes *= 2)
         for (int64_t longest = 2; longest <= LONGEST; longest += longest < 8 ? 2 : 4) {
-            kiln_tiling tiling = {(int32_t)kiln_divide_up(size, kiln_divide_up(size, longest)),
-                                  (int32_t)(lanes * THREADS),
-                                  (int32_t)kiln_plan_size(plan, KILN_ROLE_K),
-                                  1,
-                                  .packs = packs,
-                                  .warps = WARPS};
-            if (!tilings->count ||
-                (double)lanes * (tiling.rows + loads_per_step(plan, &tiling)) <= MOST_VALUES + 32)
+            tiling.rows = (int32_t)kiln_divide_up(size, kiln_divide_up(size, longest));
+            tiling.columns = lanes * THREADS;
+            if (!tilings->count || (registers_of(plan, &tiling) <= MOST_REGISTERS &&
+                                    tiling.rows * lanes * tiling.k <= MOST_PRODUCTS))
                 kiln_offer_tiling(tilings, tiling, strip_cycles(plan, &tiling));
         }
 }

@@ -102,6 +102,18 @@ static bool stores_by_tma(const kiln_plan *plan, const kiln_tiling *tiling) {
              kiln_group_run(&expression->indices, rows, 0, index) == rows->count));
 }
 
+/* In bytes a cycle. Without TMA, a thread stores vectors only along its fragments' columns. */
+static double storing_rate(const kiln_plan *plan, const kiln_tiling *tiling, double stored) {
+    const kiln_group *along = &plan->groups[KILN_ROLE_COLUMNS];
+    if (stores_by_tma(plan, tiling)) return 50;
+    bool has_vectors =
+        !tiling->swapped && along->count &&
+        kiln_index_stride(&plan->expression->indices, plan->expression->stores->index,
+                          along->variables[0]) == 1 &&
+        plan->expression->indices.variables[along->variables[0]].size % 8 == 0;
+    return has_vectors ? fmax(28, 8 * stored) : 8 * stored;
+}
+
 double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     double m = tile_of(tiling, tiling->swapped), n = tile_of(tiling, !tiling->swapped),
            area = m * n;
@@ -135,8 +147,8 @@ double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
 
     double issuing = area * ((is_split ? 0 : kiln_epilogue_length(plan)) + 1) /
                      (tiling->warps == GROUP_WARPS ? 80 : 100);
-    double moving = area * (stored / (stores_by_tma(plan, tiling) ? 50 : 8 * stored) +
-                            sides / (streams_sides ? 100 : 12));
+    double moving =
+        area * (stored / storing_rate(plan, tiling, stored) + sides / (streams_sides ? 100 : 12));
     double ending = issuing + moving + 300;
     double each = teams > 1 ? fmax(loop, (loop + ending) / 2) : loop + ending;
     double cycles = (waves - 1) * each + loop + ending + 2 * plan->gpu->latency;

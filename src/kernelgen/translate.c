@@ -174,6 +174,18 @@ static void put_first(kiln_expression *expression, int item) {
     *found = other;
 }
 
+/* From a position in the job's half to one in the whole. */
+static kiln_index in_whole(kiln_translation *self, kiln_index position) {
+    for (const kiln_half *half = self->job->halves + self->job->half_count;
+         half-- > self->job->halves;) {
+        kiln_index pair = kiln_index_divide(self->indices, position, half->run).quotient;
+        position = kiln_index_offset(self->indices,
+                                     kiln_index_add(self->indices, position, pair, half->run),
+                                     half->side * half->run);
+    }
+    return position;
+}
+
 static void attempt(kiln_translation *self) {
     const kiln_job *job = self->job;
     kiln_indices *indices = self->indices;
@@ -188,10 +200,12 @@ static void attempt(kiln_translation *self) {
         position =
             kiln_index_add(indices, position, kiln_index_variable(indices, unrolled), -stride);
         all &= ~kiln_variable_bit(unrolled);
+        self->unrolled_run = stride;
     }
     self->expression->kept = all;
     for (int round = 0; round < rounds; round++)
-        store_results(self, kiln_index_offset(indices, position, round * stride), round);
+        store_results(self, in_whole(self, kiln_index_offset(indices, position, round * stride)),
+                      round);
     for (int i = 0; i + 1 < job->result_count && !kiln_has_stopped(self); i++)
         if (kiln_is_own_result(self, job->results[i].item)) check_whole(self, job->results[i].item);
     if (!kiln_has_stopped(self)) put_first(self->expression, last);
@@ -211,8 +225,8 @@ kiln_status kiln_translate(const kiln_dag *dag, const kiln_decision *decisions, 
                              .unrolled_variable = KILN_NO_VARIABLE,
                              .prologue = -1,
                              .concat = -1};
-    self.root_variable =
-        kiln_indices_add_variable(indices, size_of(&self, &job->results[job->result_count - 1]));
+    self.root_variable = kiln_indices_add_variable(
+        indices, size_of(&self, &job->results[job->result_count - 1]) >> job->half_count);
     kiln_status status;
     do {
         self.answer_count = 0;
@@ -224,5 +238,7 @@ kiln_status kiln_translate(const kiln_dag *dag, const kiln_decision *decisions, 
     } while (status == KILN_OK && (indices->split_size || self.starts_again) && self.obstacle < 0);
     free(self.answers);
     *obstacle = self.obstacle;
+    job->reduction = self.first_reduction;
+    job->halving_run = self.obstacle < 0 ? 0 : self.unrolled_run;
     return status;
 }

@@ -22,13 +22,26 @@ typedef struct kiln_result {
     int64_t start; /* of a part, along the axis */
 } kiln_result;
 
-enum { KILN_MOST_RESULTS = 8 };
+enum { KILN_MOST_RESULTS = 8, KILN_MOST_HALVINGS = 3 };
+
+/* The elements of a result whose position, divided by `run`, is even (side 0) or odd. */
+typedef struct kiln_half {
+    int64_t run;
+    int side;
+} kiln_half;
 
 /* One kernel. Its results are in the order of their items. */
 typedef struct kiln_job {
     kiln_result results[KILN_MOST_RESULTS];
     int result_count;
+    /* It makes a half of its one result, or a half of that, and so on. */
+    kiln_half halves[KILN_MOST_HALVINGS];
+    int half_count;
+
+    /* What the translation finds. */
     kiln_expression expression;
+    int reduction;       /* its first, or -1 */
+    int64_t halving_run; /* halving it in such runs may avoid the obstacle; or 0 */
 } kiln_job;
 
 /* The item whose value a result starts from: its own, or a source such as the value of a write. */

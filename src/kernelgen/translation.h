@@ -26,6 +26,7 @@ typedef struct kiln_translation {
     /* A concatenation that hid an obstacle, or -1; and the variable that counts its parts. With a
      * store for each part no mask is needed, so that a rotation can follow a product. */
     int unrolled_item, unrolled_variable, hidden_obstacle;
+    int64_t unrolled_run; /* that variable's stride in the result */
 
     /* Of this attempt. */
     kiln_answer *answers;

@@ -47,19 +47,21 @@ void kiln_factors_add_axis(kiln_factors *factors, int64_t size, int a_axis, int6
     kiln_view_add_axis(&factors->views[1], size, b_step ? b_axis : 0, b_step);
 }
 
-kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_factors *factors,
-                           int summed) {
+void kiln_factors_match_types(kiln_factors *factors) {
+    kiln_dtype common = kiln_result_type(factors->tensors, 2);
+    for (int i = 0; i < 2 && kiln_dtype_is_half(common); i++)
+        factors->tensors[i] = kiln_cast(factors->tensors[i], common);
+}
+
+kiln_tensor *kiln_contract(const kiln_contraction *contraction, kiln_factors *factors, int summed) {
     const kiln_shape *shape = &factors->views[0].shape;
     if (!factors->tensors[0] || !factors->tensors[1] ||
         kiln_shape_check(contraction->operation, shape))
         return NULL;
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
-    /* An integer beside a half type joins it, so that both can go to tensor cores. */
-    kiln_tensor *a = factors->tensors[0], *b = factors->tensors[1];
-    kiln_dtype common = kiln_result_type(factors->tensors, 2);
-    if (kiln_dtype_is_half(common)) a = kiln_cast(a, common), b = kiln_cast(b, common);
-    return kiln_squeezed(kiln_graph_contract(kiln_viewed(a, &factors->views[0]),
-                                             kiln_viewed(b, &factors->views[1]), mask,
-                                             contraction->sums, contraction->precision),
+    kiln_factors_match_types(factors);
+    return kiln_squeezed(kiln_graph_contract(kiln_viewed(factors->tensors[0], &factors->views[0]),
+                                             kiln_viewed(factors->tensors[1], &factors->views[1]),
+                                             mask, contraction->sums, contraction->precision),
                          mask);
 }

@@ -28,9 +28,10 @@ void kiln_factors_begin(kiln_factors *factors, kiln_tensor *a, kiln_tensor *b);
 /* Adds an axis to the product, which walks one axis of each tensor. A step of 0 repeats. */
 void kiln_factors_add_axis(kiln_factors *factors, int64_t size, int a_axis, int64_t a_step,
                            int b_axis, int64_t b_step);
+/* An integer beside a half type joins it, so that both can go to tensor cores. */
+void kiln_factors_match_types(kiln_factors *factors);
 
 /* The product, summed over its last `summed` axes, which are dropped. Of the type of the sums. */
-kiln_tensor *kiln_contract(const kiln_contraction *contraction, const kiln_factors *factors,
-                           int summed);
+kiln_tensor *kiln_contract(const kiln_contraction *contraction, kiln_factors *factors, int summed);
 
 #endif

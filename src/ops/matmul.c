@@ -21,7 +21,7 @@ static bool line_up_matrices(kiln_factors *factors) {
     return a->dims[a_inner] == b->dims[b_inner];
 }
 
-static kiln_tensor *multiply(const kiln_contraction *contraction, const kiln_factors *factors,
+static kiln_tensor *multiply(const kiln_contraction *contraction, kiln_factors *factors,
                              int summed) {
     kiln_scope scope = kiln_scope_open();
     return kiln_finish(scope,

@@ -121,6 +121,17 @@ static bool multiplies(const kiln_transposition *given) {
     return given->factor_count == 2 && !given->combine;
 }
 
+/* Two phases that share a product are cropped afterwards, unless they start with a cell. That copy
+ * costs more than a product for each, if those have enough columns. */
+static bool keeps_phases_apart(const transposer *self, const window *w) {
+    enum { ENOUGH_COLUMNS = 64 };
+    int64_t columns = 1;
+    for (const axis *own = self->axes; own < self->axes + self->axis_count; own++)
+        if (own->target != SUMMED && own->target != w->tap->target && !own->steps[0])
+            columns = kiln_most(columns, own->size);
+    return w->stride == 2 && w->first % 2 && columns >= ENOUGH_COLUMNS;
+}
+
 /* A sum masks the taps that a phase lacks, which a product would pay for in full. */
 static void plan_window(transposer *self, window *w, bool is_alone) {
     w->unit = kiln_gcd(w->position->step, w->tap->step);
@@ -134,7 +145,9 @@ static void plan_window(transposer *self, window *w, bool is_alone) {
                          w->first + 1, end);
     }
     bool is_product = multiplies(self->given);
-    w->has_one_run = w->dilation == 1 && (!is_product || w->tap->size % w->stride == 0);
+    w->has_one_run =
+        w->dilation == 1 &&
+        (!is_product || (w->tap->size % w->stride == 0 && !keeps_phases_apart(self, w)));
     if (w->has_one_run && is_product) w->first -= w->first % w->stride;
     w->length = end - w->first;
     w->cells = kiln_divide_up(w->length, w->stride);

@@ -361,21 +361,56 @@ static kiln_job *new_job(kiln_fusion *fusion) {
     return job;
 }
 
-static kiln_status add_job(fuser *self, kiln_result result) {
+static void drop_jobs(kiln_fusion *fusion, size_t first) {
+    while (fusion->job_count > first)
+        kiln_expression_free(&fusion->jobs[--fusion->job_count].expression);
+}
+
+static bool repeats_reduction(const kiln_fusion *fusion, size_t first) {
+    for (const kiln_job *a = fusion->jobs + first; a < fusion->jobs + fusion->job_count; a++)
+        for (const kiln_job *b = fusion->jobs + first; b < a; b++)
+            if (a->reduction >= 0 && a->reduction == b->reduction) return true;
+    return false;
+}
+
+/* Where the result interleaves products, as the phases of a transposed convolution, each gets a
+ * kernel that stores its own elements. Adds no job if there is an obstacle. */
+static kiln_status translate_by_halves(fuser *self, kiln_job plan, int *obstacle) {
+    size_t first = self->fusion->job_count;
     kiln_job *job = new_job(self->fusion);
     if (!job) return KILN_E_NOMEM;
-    job->results[job->result_count++] = result;
+    *job = plan;
+    KILN_TRY(kiln_translate(self->dag, self->decisions, job, obstacle));
+    if (*obstacle < 0) return KILN_OK;
+    int whole = *obstacle;
+    int64_t run = job->halving_run;
+    drop_jobs(self->fusion, first);
+    if (!run || plan.half_count == KILN_MOST_HALVINGS ||
+        kiln_result_top(self->dag, plan.results) != plan.results->item)
+        return KILN_OK;
+    plan.half_count++;
+    *obstacle = -1;
+    for (int side = 2; side-- > 0 && *obstacle < 0;) {
+        plan.halves[plan.half_count - 1] = (kiln_half){run, side};
+        KILN_TRY(translate_by_halves(self, plan, obstacle));
+    }
+    if (*obstacle < 0 && repeats_reduction(self->fusion, first)) *obstacle = whole;
+    if (*obstacle >= 0) drop_jobs(self->fusion, first);
+    return KILN_OK;
+}
+
+static kiln_status add_job(fuser *self, kiln_result result) {
+    const kiln_job plan = {{result}, 1};
     for (;;) {
-        grow_region(self, job);
+        grow_region(self, &plan);
         int obstacle = reader_of_own_base(self, &result);
-        if (obstacle < 0) KILN_TRY(kiln_translate(self->dag, self->decisions, job, &obstacle));
+        if (obstacle < 0) KILN_TRY(translate_by_halves(self, plan, &obstacle));
         if (obstacle < 0) return KILN_OK;
         if (self->decisions[obstacle].stored)
             return kiln_fail(KILN_E_INTERNAL, "fusion: a %s does not fit its own kernel",
                              kiln_node_names[self->dag->items[obstacle].kind]);
         undo_cuts(self); /* the kernel shrinks, so it may no longer reach them */
         self->decisions[with_epilogue(self, obstacle, INT32_MAX)].stored = true;
-        kiln_expression_free(&job->expression);
     }
 }
 
@@ -480,8 +515,7 @@ kiln_status kiln_fuse(const kiln_dag *dag, kiln_fusion *fusion) {
 }
 
 void kiln_fusion_free(kiln_fusion *fusion) {
-    for (size_t i = 0; i < fusion->job_count; i++)
-        kiln_expression_free(&fusion->jobs[i].expression);
+    drop_jobs(fusion, 0);
     free(fusion->jobs);
     free(fusion->decisions);
 }

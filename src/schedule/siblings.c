@@ -52,7 +52,7 @@ static bool has_dot(const kiln_expression *expression) {
 }
 
 static bool can_have_siblings(const kiln_tasks *tasks, const kiln_task *task) {
-    if (!task->job || task->is_transfer) return false;
+    if (!task->job || task->is_transfer || task->job->half_count) return false;
     const kiln_expression *expression = &task->job->expression;
     for (size_t i = 0; i < expression->operand_count; i++) {
         /* Joined to this, other work would wait for the other device too. */

@@ -97,7 +97,7 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
     const kiln_dag *dag = self->tasks->dag;
     kiln_job *job = task->job;
     kiln_expression *expression = &job->expression;
-    bool writes_all = true;
+    bool writes_all = !job->half_count;
     for (const kiln_result *result = job->results; result < job->results + job->result_count;
          result++) {
         writes_all &= kiln_result_top(dag, result) == result->item;

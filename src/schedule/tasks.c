@@ -88,8 +88,9 @@ static int same_memory(const kiln_dag *dag, const kiln_job *job) {
     const kiln_expression *expression = &job->expression;
     const kiln_store *store = expression->stores;
     const kiln_term *value = &expression->terms[store->value];
-    if (expression->store_count > 1 || kiln_result_top(dag, job->results) != job->results->item ||
-        value->kind != KILN_TERM_LOAD || value->args[0] || value->index != store->index)
+    if (expression->store_count > 1 || job->half_count ||
+        kiln_result_top(dag, job->results) != job->results->item || value->kind != KILN_TERM_LOAD ||
+        value->args[0] || value->index != store->index)
         return -1;
     const kiln_operand *source = &expression->operands[value->value];
     bool can_share = source->aligned && !dag->items[source->item].shared;

@@ -4,6 +4,7 @@
 #include "transform/passes.h"
 
 #include "base/error.h"
+#include "transform/strides.h"
 #include "transform/transfers.h"
 
 #include <stdlib.h>
@@ -56,14 +57,13 @@ static int source_axis(const kiln_dag *dag, int item, int which, int axis) {
     }
 }
 
-/* The views that a contraction multiplies, if the second alone is constant. */
+/* The views that a contraction multiplies. If one alone is constant, it is the second. */
 static bool find_factors(const kiln_dag *dag, int sum, int factors[2]) {
-    if (dag->items[sum].kind != KILN_NODE_CONTRACTION) return false;
+    if (dag->items[sum].kind != KILN_NODE_CONTRACTION || dag->items[sum].constant) return false;
     int first = dag->items[kiln_item_source(dag, sum, 0)].constant;
     for (int side = 0; side < 2; side++) {
         factors[side] = kiln_item_source(dag, sum, side ^ first);
-        const kiln_item *factor = &dag->items[factors[side]];
-        if (factor->kind != KILN_NODE_VIEW || factor->constant != side) return false;
+        if (dag->items[factors[side]].kind != KILN_NODE_VIEW) return false;
     }
     return true;
 }
@@ -136,10 +136,30 @@ static void pack_grouped_weights(chooser *self, int view, int group, bool is_dep
         (kiln_layout){3, {0, 2, 1}, {first, middle, weights->size / first / middle}};
 }
 
+/* Whether a view of images meets a view of filters that need not be constant, as in training. In
+ * the gradient of the filters, the sum is over more pixels than are kept. */
+static bool slides_filters(const kiln_dag *dag, int sum, const int factors[2]) {
+    const kiln_operation *data = kiln_item_operation(dag, factors[0]),
+                         *weights = kiln_item_operation(dag, factors[1]);
+    kiln_packed_view images = kiln_unpack_view(kiln_attributes(data), data->rank),
+                     filters = kiln_unpack_view(kiln_attributes(weights), weights->rank);
+    int64_t summed = *kiln_item_attributes(dag, sum), pixels = 1, taps = 1;
+    for (int axis = 0; axis < data->rank; axis++) {
+        if (!images.step[axis] || images.axis[axis] < 2) continue;
+        if (filters.step[axis] && (!(summed >> axis & 1) || filters.axis[axis] < 2)) return false;
+        *(summed >> axis & 1 ? &taps : &pixels) *= data->dims[axis];
+    }
+    return pixels > taps &&
+           kiln_item_operation(dag, kiln_item_source(dag, factors[0], 0))->rank ==
+               kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank;
+}
+
 static void study_product(chooser *self, int sum) {
     const kiln_dag *dag = self->dag;
     int factors[2], output = NO_AXIS, channel = NO_AXIS, group = NO_AXIS;
     if (!find_factors(dag, sum, factors)) return;
+    bool is_constant = dag->items[factors[1]].constant;
+    if (!is_constant && !slides_filters(dag, sum, factors)) return;
     const kiln_operation *data = kiln_item_operation(dag, factors[0]),
                          *weights = kiln_item_operation(dag, factors[1]);
     const int64_t *data_steps = kiln_unpack_view(kiln_attributes(data), data->rank).step,
@@ -158,11 +178,15 @@ static void study_product(chooser *self, int sum) {
     }
     bool convolves = kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank > 2;
     if (group != NO_AXIS) {
-        if (convolves) pack_grouped_weights(self, factors[1], group, output == NO_AXIS);
+        if (convolves && is_constant)
+            pack_grouped_weights(self, factors[1], group, output == NO_AXIS);
+        if (convolves && output != NO_AXIS && data->dims[output] >= FEWEST_CHANNELS)
+            self->preferences[kiln_item_source(dag, factors[0], 0)].last_axis =
+                (int)kiln_unpack_view(kiln_attributes(data), data->rank).axis[group];
         return;
     }
     if (output == NO_AXIS) return;
-    pack_weights(self, sum, factors[1], output, channel, convolves);
+    if (is_constant) pack_weights(self, sum, factors[1], output, channel, convolves);
     self->preferences[sum].is_product = true;
     self->preferences[sum].is_epilogue = !convolves;
     if (!convolves) return;
@@ -246,6 +270,19 @@ static kiln_layout undoing(const kiln_dag *dag, int permutation) {
     return layout;
 }
 
+/* TMA needs the channels last. Where they cannot be, products that share the padding of an image,
+ * as the phases of a transposed convolution do, share one such copy of it. */
+static bool repays_copy(const chooser *self, int item, int axis) {
+    const kiln_dag *dag = self->dag;
+    kiln_strides strides;
+    if (dag->items[item].kind != KILN_NODE_PAD || dag->items[item].consumer_count < 2 ||
+        !(kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_WGMMA) ||
+        !kiln_find_strides(dag, kiln_item_source(dag, item, 0), &strides))
+        return false;
+    return strides.along[axis] != 1 && (kiln_item_is_input(&dag->items[strides.base]) ||
+                                        self->preferences[strides.base].is_pinned);
+}
+
 static void assign_layout(chooser *self, int item) {
     const kiln_operation *tensor = kiln_item_operation(self->dag, item);
     const kiln_item *about = &self->dag->items[item];
@@ -255,9 +292,10 @@ static void assign_layout(chooser *self, int item) {
         self->dag->layouts[item] = undoing(self->dag, self->preferences[item].permutation);
     if (axis == NO_AXIS || tensor->dims[axis] < FEWEST_CHANNELS) return;
     int64_t channels = tensor->dims[axis], after = size_after(tensor, axis);
-    if (after > 1)
-        self->dag->layouts[item] =
-            (kiln_layout){3, {0, 2, 1}, {tensor->size / channels / after, channels, after}};
+    if (after == 1) return;
+    self->dag->layouts[item] =
+        (kiln_layout){3, {0, 2, 1}, {tensor->size / channels / after, channels, after}};
+    self->dag->items[item].stored |= repays_copy(self, item, axis);
 }
 
 kiln_status kiln_choose_layouts(kiln_transformed *graph) {

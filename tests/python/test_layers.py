@@ -85,6 +85,42 @@ def test_convolution(name, shapes, options):
     check(name, shapes, **options)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_transposed_convolution_with_any_window(seed):
+    dice = np.random.default_rng(seed)
+    stride, dilation, taps, size = (dice.integers(1, most, 2).tolist() for most in (5, 4, 6, 9))
+    groups, inputs, outputs = dice.integers(1, 3, 3).tolist()
+    reach = (np.array(size) - 1) * stride + (np.array(taps) - 1) * dilation
+    options = {"stride": stride, "dilation": dilation, "groups": groups}
+    options["padding"] = dice.integers(0, np.minimum(reach // 2, 3) + 1).tolist()
+    options["output_padding"] = dice.integers(0, stride).tolist()
+    shapes = [(2, groups * inputs, *size), (groups * inputs, outputs, *taps), (groups * outputs,)]
+    check("conv_transpose2d", shapes, "interp", **options)
+
+
+@pytest.mark.parametrize("taps", [3, 4])
+def test_phases_of_a_transposed_convolution_store_their_own_results(taps):
+    x, w = sample((2, 8, 6, 5)), sample((8, 64, taps, taps), seed=1)
+    options = {"stride": 2, "padding": 1, "output_padding": taps % 2}
+    images, filters = tensor(x, device="interp").realize(), tensor(w, device="interp").realize()
+    result = kiln.relu(kiln.conv_transpose2d(images, filters, **options)).permute(0, 2, 3, 1)
+    assert len(kiln.profile(result.realize)) == 4
+    expected = F.conv_transpose2d(torch.from_numpy(x), torch.from_numpy(w), **options).relu()
+    assert_close(result, expected.permute(0, 2, 3, 1).numpy())
+
+
+def test_a_product_in_both_halves_of_a_result_is_computed_once():
+    a, b = sample((40, 32)), sample((32, 48), seed=1)
+    left, right = tensor(a, device="interp").realize(), tensor(b, device="interp").realize()
+
+    def joined(library, product):
+        return library.abs(library.concat([product + 1, product - 1], axis=1))
+
+    result = joined(kiln, left @ right)
+    assert sum(k.flops for k in kiln.profile(result.realize)) < 3 * a.size * b.shape[1]
+    assert_close(result, joined(np, a @ b))
+
+
 def test_convolution_with_uneven_padding(device):
     x, w = sample((2, 3, 9, 7)), sample((5, 3, 3, 3), seed=1)
     expected = F.conv2d(F.pad(torch.from_numpy(x), (2, 0, 0, 1)), torch.from_numpy(w), stride=2)

@@ -44,6 +44,20 @@ int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis) {
     return note->vector_lanes[axis];
 }
 
+static int equal_lanes(gpu_lowering *g, kiln_ref access, int axis) {
+    gpu_note *note = &g->notes[access];
+    if (!note->equal_lanes && !(note->equal_lanes = kiln_gpu_allocate(g, KILN_MAX_AXES, 1)))
+        return 1;
+    if (note->equal_lanes[axis]) return note->equal_lanes[axis];
+    kiln_ref along = g->ir->axes[axis], bound = g->ir->insts[along].args[0];
+    int64_t lanes = kiln_gcd(gpu_size(g, axis), GPU_VECTOR_BYTES);
+    for (int k = 1; k <= 2; k++)
+        lanes = kiln_least(lanes,
+                           kiln_facts_along(g->ir, g->ir->insts[access].args[k], along).constant);
+    if (bound) lanes = kiln_least(lanes, kiln_facts_along(g->ir, bound, 0).multiple_of);
+    return note->equal_lanes[axis] = (uint8_t)lanes;
+}
+
 /* The vector that holds a point's element. */
 typedef struct vector {
     int axis, lanes, lane;
@@ -89,6 +103,12 @@ static const char *load_vector(gpu_lowering *g, kiln_ref access, const gpu_point
                                vector where) {
     gpu_point first = *point;
     first.lanes[where.axis].at.offset -= where.lane;
+    for (kiln_axis_set axes = kiln_ir_axes(g->ir, access); axes; axes &= axes - 1) {
+        gpu_lane *lane = &first.lanes[gpu_first_axis(axes)];
+        if (lane->run > 1)
+            lane->at.offset -= lane->at.offset %
+                               kiln_least(lane->run, equal_lanes(g, access, gpu_first_axis(axes)));
+    }
     kiln_hash key = kiln_gpu_key(g, (char)where.lanes, access, &first);
     kiln_hash_word(&key, (uint64_t)where.axis);
     gpu_sum known;

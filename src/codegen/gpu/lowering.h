@@ -41,6 +41,7 @@ typedef struct gpu_note {
     kiln_ref reduce;       /* of a variable that stays as per-thread partials until it is read */
     bool wants_shared;     /* its tile is used by threads that do not hold it */
     uint8_t *vector_lanes; /* of an access, for each axis; 0 until it is asked for */
+    uint8_t *equal_lanes;  /* likewise: how many neighbours read the same element */
     bool is_image;         /* of a buffer that is read through a sampler */
     bool has_matrices;     /* of a variable that is partly in cooperative matrices */
     struct gpu_dot *dot;

@@ -250,12 +250,17 @@ static void choose_images(gpu_lowering *g) {
     g->has_images = count > 0;
 }
 
-static void keep_short_axes_whole(gpu_lowering *g) {
+/* Each thread takes consecutive lanes of the longest axis, and all of the others. */
+static void lay_out_strips(gpu_lowering *g) {
     int longest = 0;
-    for (int axis = 0; axis < g->ir->axis_count; axis++)
+    for (int axis = 0; axis < g->ir->axis_count; axis++) {
+        g->preferred[axis] = (kiln_dim_layout){axis, gpu_size(g, axis)};
         if (gpu_size(g, axis) > gpu_size(g, longest)) longest = axis;
-    for (int axis = 0; axis < g->ir->axis_count; axis++)
-        if (axis != longest) g->preferred[axis] = (kiln_dim_layout){axis, gpu_size(g, axis)};
+    }
+    kiln_dim_layout *dim = &g->preferred[longest];
+    int run = (int)kiln_power_of_two_above(kiln_divide_up(dim->extent, g->threads));
+    for (int bit = 0; bit < gpu_thread_bits(g) && run << bit < dim->extent; bit++)
+        dim->strides[bit] = run << bit;
 }
 
 void kiln_gpu_plan(gpu_lowering *g) {
@@ -266,7 +271,7 @@ void kiln_gpu_plan(gpu_lowering *g) {
     choose_threads(g);
     shape_work_group(g);
     if (g->ir->hints[KILN_HINT_IMAGES]) choose_images(g);
-    if (g->ir->hints[KILN_HINT_STRIPS] && !g->has_dot) keep_short_axes_whole(g);
+    if (g->ir->hints[KILN_HINT_STRIPS] && !g->has_dot) lay_out_strips(g);
     if (g->status == KILN_OK) kiln_gpu_plan_accumulators(g);
     if (g->status == KILN_OK) lay_out_largest_first(g);
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++)

@@ -180,6 +180,13 @@ static gpu_sum evaluate_index(gpu_lowering *g, kiln_ref ref, const gpu_point *po
         gpu_sum b = kiln_gpu_index(g, inst->args[1], point);
         return sum_of(g, inst->type, a, inst->op == KILN_OP_ADD ? b : scaled(g, inst->type, b, -1));
     }
+    if (inst->op == KILN_OP_INDEX_DIV || inst->op == KILN_OP_INDEX_MOD) {
+        gpu_sum a = kiln_gpu_index(g, inst->args[0], point),
+                b = kiln_gpu_index(g, inst->args[1], point);
+        if (!a.text && !b.text && b.offset > 0)
+            return (gpu_sum){NULL, inst->op == KILN_OP_INDEX_DIV ? a.offset / b.offset
+                                                                 : a.offset % b.offset};
+    }
     if (inst->op != KILN_OP_CAST || kiln_ir_type(g->ir, inst->args[0]) != KILN_I32)
         return (gpu_sum){kiln_gpu_value(g, ref, point)};
     gpu_sum narrow = kiln_gpu_index(g, inst->args[0], point);
