@@ -207,7 +207,9 @@ kiln_index kiln_checked_row(kiln_translation *self, kiln_term_id row, int64_t li
         expression, from_first, kiln_term_apply(expression, KILN_OP_LE, KILN_BOOL, row, bound, 0));
     *mask = kiln_term_both(expression, *mask, within);
     kiln_term_id safe = kiln_term_apply(expression, KILN_OP_SELECT, dtype, within, row, zero);
-    return kiln_index_opaque(self->indices, safe, limit, expression->terms[safe].variables);
+    /* Even the index of an only row keeps its variables, as they say in which loop a store is. */
+    return kiln_index_opaque(self->indices, safe, kiln_most(limit, 2),
+                             expression->terms[safe].variables);
 }
 
 static kiln_term_id gather_at(kiln_translation *self, int item, const kiln_coordinates *element,
@@ -223,7 +225,8 @@ static kiln_term_id gather_at(kiln_translation *self, int item, const kiln_coord
     kiln_coordinates_flatten(self->indices, &of_row);
     kiln_term_id row = kiln_value_at(self, rows, &of_row, mask);
     if (kiln_has_stopped(self)) return 0;
-    of_element.at[0] = kiln_checked_row(self, row, of_element.dims[0], &mask);
+    kiln_index checked = kiln_checked_row(self, row, of_element.dims[0], &mask);
+    of_element.at[0] = of_element.dims[0] > 1 ? checked : 0;
     kiln_coordinates_flatten(self->indices, &of_element);
     kiln_term_id value = kiln_value_at(self, table, &of_element, mask);
     return choose(self, mask, value,

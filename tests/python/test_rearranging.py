@@ -211,6 +211,13 @@ def test_nonzero():
         assert_same(found, expected)
 
 
+def test_a_mask_with_one_true_element(device):
+    for position in range(3):
+        mask = tensor(np.arange(3) == position, device=device)
+        assert mask.nonzero()[0].tolist() == [position]
+        assert tensor([5, 6, 7], device=device)[mask].tolist() == [5 + position]
+
+
 def test_a_write_changes_no_other_tensor(device):
     x = tensor([1, 2, 3], "float32", device)
     others = [x[:], x.reshape(3), x.copy(), +x, x.to(device), x.astype("float32"), kiln.Tensor(x)]
