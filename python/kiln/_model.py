@@ -8,13 +8,15 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import ml_dtypes
+import numpy as np
+
 from kiln import _core, _devices, _dtypes
 from kiln._devices import Device
 from kiln._dtypes import DType, DTypeLike
 from kiln._errors import DTypeError
 from kiln._files import Path, encode_path
 from kiln._tensor import Tensor
-from kiln._typing import TensorLike
 
 
 class ModelPort(NamedTuple):
@@ -25,11 +27,34 @@ class ModelPort(NamedTuple):
     dtype: DType | None
 
 
+class _Type(NamedTuple):
+    """What else the file declares of a port. `narrow` is a type that Kiln holds in a wider one."""
+
+    narrow: str | None
+    is_sequence: bool
+    is_optional: bool
+
+
+class _NarrowArray(np.ndarray[Any, Any]):
+    """An output of a type that Kiln lacks. It has `numpy()`, so that all outputs read alike."""
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.asarray(self)
+
+
 def _ports(described: list[Any]) -> tuple[ModelPort, ...]:
     return tuple(
         ModelPort(name, None if shape is None else tuple(shape), _dtypes.BY_NAME.get(dtype))
-        for name, shape, dtype in described
+        for name, shape, dtype, *_ in described
     )
+
+
+def _output(value: Any, narrow: str | None) -> Any:
+    if isinstance(value, tuple):
+        return [_output(item, narrow) for item in value]
+    if narrow is None or value is None:
+        return value
+    return value.numpy().astype(np.float32).astype(getattr(ml_dtypes, narrow)).view(_NarrowArray)
 
 
 class Model:
@@ -47,31 +72,54 @@ class Model:
 
     def __init__(self, handle: object, device: Device) -> None:
         self._handle, self.device = handle, device
-        self.inputs, self.optional_inputs, self.outputs = map(_ports, _core.model_describe(handle))
-        self._required = {port.name for port in self.inputs}
+        required, optional, outputs = described = _core.model_describe(handle)
+        self.inputs, self.optional_inputs, self.outputs = map(_ports, described)
         self._ports = {port.name: port for port in self.inputs + self.optional_inputs}
+        self._types = {each[0]: _Type(*each[3:]) for each in required + optional}
+        self._narrow_outputs = [each[3] for each in outputs]
+        self._nones = {p.name: None for p in self.inputs if self._types[p.name].is_optional}
+        self._required = {port.name for port in self.inputs}
         self._encoded = {name: os.fsencode(name) for name in self._ports}
 
-    def __call__(
-        self, inputs: Mapping[str, TensorLike] | None = None, /, **named: TensorLike
-    ) -> dict[str, Tensor]:
-        """The outputs by name. Arrays and tensors must have the declared type; lists take it."""
+    def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """The outputs by name. Arrays and tensors must have the declared type; lists take it.
+
+        An output is a tensor, a list of them for a sequence, or None for an empty optional.
+        """
         if not isinstance(inputs, Mapping | None):
             raise DTypeError(f"a model takes its inputs by name: {self!r}")
-        given = {**(inputs or {}), **named}
+        given = {**self._nones, **(inputs or {}), **named}
         if not self._required <= given.keys() <= self._ports.keys():
             names = str([port.name for port in self.inputs])
             if self.optional_inputs:
                 names += f" and optionally {reprlib.repr([p.name for p in self.optional_inputs])}"
             raise DTypeError(f"the model's inputs are {names}, not {list(given)}")
-        tensors = tuple([self._tensor(value, self._ports[name]) for name, value in given.items()])
-        results = _core.model_run(self._handle, tuple(map(self._encoded.get, given)), tensors)
-        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
+        values = tuple([self._input(name, value) for name, value in given.items()])
+        results = _core.model_run(self._handle, tuple(map(self._encoded.get, given)), values)
+        return {
+            port.name: _output(result, narrow)
+            for port, result, narrow in zip(
+                self.outputs, results, self._narrow_outputs, strict=True
+            )
+        }
 
-    def _tensor(self, value: Any, port: ModelPort) -> Tensor:
+    def _input(self, name: str, value: Any) -> Any:
+        if value is None:
+            return None
+        if self._types[name].is_sequence and isinstance(value, list | tuple):
+            return tuple([self._tensor(name, item) for item in value])
+        return self._tensor(name, value)
+
+    def _tensor(self, name: str, value: Any) -> Tensor:
         if isinstance(value, Tensor):
             return value if value.device == self.device else value.to(self.device)
-        return Tensor(value, None if hasattr(value, "dtype") else port.dtype, device=self.device)
+        dtype, narrow = self._ports[name].dtype, self._types[name].narrow
+        if narrow and hasattr(value, "dtype") and str(value.dtype) != narrow:
+            raise DTypeError(f"the input '{name}' should be {narrow}, not {value.dtype}")
+        if narrow:
+            wide = np.asarray(value, getattr(ml_dtypes, narrow)).astype(np.float32)
+            value = wide.astype(str(dtype))
+        return Tensor(value, None if hasattr(value, "dtype") else dtype, device=self.device)
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -38,6 +38,18 @@ kiln_status kiln_model_run_named(kiln_model *model, const char *const *names,
     return kiln_model_run(model, inputs, count, outputs);
 }
 
+kiln_status kiln_model_run_values(kiln_model *model, const char *const *names,
+                                  const kiln_model_value *inputs, size_t count,
+                                  kiln_model_value *outputs) {
+    (void)inputs, (void)outputs;
+    return kiln_model_run_named(model, names, NULL, count, NULL);
+}
+
+kiln_model_type kiln_model_port_type(const kiln_model *model, const kiln_model_port *port) {
+    (void)model, (void)port;
+    return (kiln_model_type){0};
+}
+
 const char *kiln_model_operator(size_t position) {
     (void)position;
     return NULL;

@@ -1,31 +1,48 @@
-/* Walking a model's graph, and building lazy tensors from it. Small values that need no input's
- * values are built on the host, where they can be read while the rest is being captured. */
+/* Building lazy tensors from a graph's steps. Small values that need no input's values are built on
+ * the host, where they can be read while the rest is being captured. */
 #include "onnx/node.h"
 
 #include <stdlib.h>
-#include <string.h>
+
+/* After a selection the host keeps larger values, since no kernel would see the same shapes twice.
+ * It fetches larger ones still to pick from. */
+enum { MOST_SELECTED = 1 << 17, MOST_PICKED_FROM = 1 << 22 };
 
 /* A product of two values that the model has itself cast to float32 stays in that. */
 static kiln_precision precision_of(const onnx_node *node) {
     const kiln_model *model = node->run->model;
-    bool is_upcast = node->input_count >= 2;
-    for (size_t i = 0; i < 2 && is_upcast; i++)
-        is_upcast =
-            kiln_onnx_has_input(node, i) && node->run->values[node->step->inputs[i]].is_cast;
+    bool is_upcast = node->input_count >= 2 && node->inputs[0].is_cast && node->inputs[1].is_cast;
     if (!kiln_onnx_is_mixed(model) || node->device == model->host || is_upcast)
         return KILN_PRECISION_FULL;
     return model->floats == KILN_F16 ? KILN_PRECISION_F16 : KILN_PRECISION_BF16;
 }
 
-static kiln_status apply(onnx_node *node) {
-    const onnx_operator *kind = node->step->kind;
-    memset((void *)node->outputs, 0, node->output_count * sizeof(kiln_tensor *));
-    kiln_precision before = kiln_set_default_precision(precision_of(node));
+static kiln_tensor *first_output(onnx_node *node, const onnx_operator *kind) {
     kiln_tensor *first = kind->apply   ? kind->apply(node)
                          : kind->unary ? kind->unary(kiln_onnx_input(node, 0))
                                        : kiln_onnx_input(node, 0);
-    for (size_t i = 1; i < node->input_count && kind->binary && !kind->apply; i++)
+    for (size_t i = 1; i < node->input_count && kind->binary; i++)
         first = kind->binary(first, kiln_onnx_input(node, i));
+    return first;
+}
+
+kiln_tensor *kiln_onnx_delegate(onnx_node *node, const char *name, kiln_tensor *const *inputs,
+                                size_t count) {
+    onnx_node inner = *node;
+    inner.input_count = count, inner.output_count = 1,
+    inner.delegate = kiln_onnx_operator_named(name);
+    inner.has_failed |= !(inner.inputs = kiln_allocate(count, sizeof(onnx_value)));
+    for (size_t i = 0; i < count && inner.inputs; i++)
+        inner.inputs[i] = (onnx_value){kiln_onnx_required(&inner, inputs[i]), true};
+    kiln_tensor *y = inner.has_failed ? NULL : first_output(&inner, inner.delegate);
+    free(inner.inputs);
+    return kiln_onnx_required(node, inner.has_failed ? NULL : y);
+}
+
+static kiln_status apply(onnx_node *node) {
+    memset((void *)node->outputs, 0, node->output_count * sizeof(kiln_tensor *));
+    kiln_precision before = kiln_set_default_precision(precision_of(node));
+    kiln_tensor *first = first_output(node, node->step->kind);
     kiln_set_default_precision(before);
     if (!(node->outputs[0] = first) || node->has_failed) return kiln_earlier_failure();
     for (size_t i = 1; i < node->output_count; i++)
@@ -34,117 +51,124 @@ static kiln_status apply(onnx_node *node) {
     return KILN_OK;
 }
 
-static kiln_status apply_step(onnx_node *node) {
-    const kiln_model *model = node->run->model;
-    onnx_value *values = node->run->values, origin = {0};
+static bool is_after_selection(const onnx_run *run) {
+    return run->stretch && run->stretch->mode == ONNX_ON_HOST;
+}
+
+static bool needs_values(const onnx_node *node, size_t position) {
+    return node->inputs[position].tensor &&
+           !kiln_onnx_has_bit(node->step->kind->measures | node->step->kind->reads, position);
+}
+
+/* Replaces the inputs with copies on the host, if all are small enough. */
+static kiln_status fetch_inputs(onnx_node *node) {
+    onnx_run *run = node->run;
     for (size_t i = 0; i < node->input_count; i++) {
-        if (!kiln_onnx_has_input(node, i)) continue;
-        const onnx_value *input = &values[node->step->inputs[i]];
-        origin.from_inputs |= input->from_inputs;
-        origin.from_shapes |= input->from_shapes;
-        if (kiln_tensor_device(input->tensor) != model->host) node->device = model->device;
+        bool picks = i == 0 && node->step->kind->traits & ONNX_PICKS;
+        if (needs_values(node, i) &&
+            kiln_tensor_size(node->inputs[i].tensor) > (picks ? MOST_PICKED_FROM : MOST_SELECTED))
+            return KILN_OK;
     }
-    const char *name = node->step->kind->name;
-    bool is_cast = strcmp(name, "Cast") == 0 ||
-                   (strcmp(name, "Transpose") == 0 && values[node->step->inputs[0]].is_cast);
-    KILN_TRY(apply(node));
-    for (size_t i = 0; i < node->output_count && node->device == model->host; i++) {
-        if (kiln_tensor_device(node->outputs[i]) != model->host ||
-            kiln_tensor_size(node->outputs[i]) <= ONNX_MOST_ON_HOST)
+    if (!run->on_host &&
+        !(run->on_host = kiln_allocate(run->model->value_count, sizeof(kiln_tensor *))))
+        return KILN_E_NOMEM;
+    for (size_t i = 0; i < node->input_count; i++) {
+        onnx_value *input = &node->inputs[i];
+        if (!needs_values(node, i) || kiln_tensor_device(input->tensor) == run->model->host)
             continue;
-        node->device = model->device;
-        KILN_TRY(apply(node));
+        kiln_tensor **copy = &run->on_host[node->step->inputs[i]];
+        if (!*copy && !(*copy = kiln_retain(kiln_onnx_copied(input->tensor, run->model->host))))
+            return kiln_earlier_failure();
+        *input = (onnx_value){*copy, .from_shapes = true, .narrow = input->narrow};
     }
+    return KILN_OK;
+}
+
+static bool outgrows_host(const onnx_node *node) {
+    int64_t most = is_after_selection(node->run) ? MOST_SELECTED : ONNX_MOST_ON_HOST;
+    for (size_t i = 0; i < node->output_count && !(node->step->kind->traits & ONNX_SELECTS); i++)
+        if (kiln_tensor_device(node->outputs[i]) == node->run->model->host &&
+            kiln_tensor_size(node->outputs[i]) > most)
+            return true;
+    return false;
+}
+
+static kiln_status apply_somewhere(onnx_node *node) {
+    const kiln_model *model = node->run->model;
+    unsigned traits = node->step->kind->traits;
+    if (is_after_selection(node->run) && !(traits & (ONNX_HEAVY | ONNX_RANDOM)))
+        KILN_TRY(fetch_inputs(node));
+    bool has_weight =
+        node->step->own != ONNX_ABSENT && model->values[node->step->own].constant.tensor;
+    node->device =
+        traits & (ONNX_RANDOM | ONNX_ITERATES) || has_weight ? model->device : model->host;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const kiln_tensor *x = node->inputs[i].tensor;
+        if (needs_values(node, i) &&
+            (kiln_tensor_device(x) != model->host ||
+             (traits & ONNX_HEAVY && kiln_tensor_size(x) > ONNX_MOST_ON_HOST)))
+            node->device = model->device;
+    }
+    KILN_TRY(apply(node));
+    if (node->device != model->host || !outgrows_host(node)) return KILN_OK;
+    node->device = model->device;
+    return apply(node);
+}
+
+/* What only moves the elements of a narrow type gives that type. */
+static kiln_status apply_step(onnx_node *node) {
+    const onnx_operator *kind = node->step->kind;
+    onnx_value origin = {.from_inputs = kind->traits & ONNX_RANDOM},
+               first = node->input_count ? node->inputs[0] : origin;
+    for (size_t i = 0; i < node->input_count; i++) {
+        origin.from_inputs |= node->inputs[i].from_inputs && !kiln_onnx_has_bit(kind->measures, i);
+        origin.from_shapes |= node->inputs[i].from_inputs || node->inputs[i].from_shapes;
+    }
+    origin.is_cast = kiln_onnx_is(node->step, "Cast") ||
+                     (first.is_cast && kiln_onnx_is(node->step, "Transpose"));
+    node->narrow = first.narrow;
+    KILN_TRY(apply_somewhere(node));
     for (size_t i = 0; i < node->output_count; i++) {
         if (!kiln_onnx_wants_output(node, i)) continue;
-        onnx_value *output = &values[node->step->outputs[i]];
-        bool is_on_host = kiln_tensor_device(node->outputs[i]) == model->host;
-        *output = (onnx_value){node->outputs[i], !is_on_host && origin.from_inputs,
-                               origin.from_inputs || origin.from_shapes, is_cast};
+        onnx_value y = origin;
+        y.tensor = node->outputs[i];
+        y.from_inputs &= kiln_tensor_device(y.tensor) != node->run->model->host;
+        if (node->narrow && kiln_tensor_dtype(y.tensor) == node->narrow->dtype)
+            y.narrow = node->narrow;
+        kiln_onnx_set_output(node, i, y);
     }
     return KILN_OK;
 }
 
-static kiln_status evaluate_graph(onnx_run *run, const onnx_graph *graph);
-
-static kiln_status take_branch(onnx_node *node) {
-    uint8_t condition = 0;
-    if (kiln_onnx_read(node, 0, KILN_BOOL, &condition, 1) != 1)
-        (void)ONNX_FAIL(node, KILN_E_SHAPE, "its condition must be one value");
-    if (node->has_failed) return kiln_earlier_failure();
-    const onnx_graph *taken = &node->step->subgraphs[condition];
-    KILN_TRY(evaluate_graph(node->run, taken));
-    onnx_value *values = node->run->values;
-    bool from_shapes = values[node->step->inputs[0]].from_shapes;
-    for (size_t i = 0; i < node->output_count; i++) {
-        if (!kiln_onnx_wants_output(node, i)) continue;
-        values[node->step->outputs[i]] = values[taken->outputs[i]];
-        values[node->step->outputs[i]].from_shapes |= from_shapes;
-    }
+kiln_status kiln_onnx_open_node(onnx_run *run, const onnx_step *step, onnx_node *node) {
+    size_t inputs = step->proto->n_input, outputs = step->proto->n_output;
+    *node = (onnx_node){run,
+                        step,
+                        run->model->opset,
+                        run->model->device,
+                        inputs,
+                        outputs,
+                        kiln_allocate(inputs + outputs, sizeof(onnx_value))};
+    if (!node->inputs) return KILN_E_NOMEM;
+    node->outputs = (kiln_tensor **)(node->inputs + inputs);
+    for (size_t i = 0; i < inputs; i++)
+        if (step->inputs[i] != ONNX_ABSENT)
+            KILN_TRY(kiln_onnx_get(run, step->inputs[i], &node->inputs[i]));
     return KILN_OK;
 }
 
-static kiln_status evaluate_graph(onnx_run *run, const onnx_graph *graph) {
-    for (size_t i = 0; i < graph->step_count; i++) {
-        const onnx_node_proto *proto = graph->steps[i].proto;
-        onnx_node node = {run,
-                          &graph->steps[i],
-                          run->model->opset,
-                          run->model->host,
-                          proto->n_input,
-                          proto->n_output,
-                          kiln_allocate(proto->n_output, sizeof(kiln_tensor *))};
-        kiln_status status = !node.outputs          ? KILN_E_NOMEM
-                             : node.step->subgraphs ? take_branch(&node)
-                                                    : apply_step(&node);
-        free((void *)node.outputs);
-        if (status != KILN_OK) return kiln_onnx_blame(node.step);
-    }
-    return KILN_OK;
-}
+void kiln_onnx_close_node(onnx_node *node) { free(node->inputs); }
 
-static kiln_status evaluate_model(onnx_run *run, const onnx_feed *feed, kiln_tensor **outputs) {
-    const kiln_model *model = run->model;
-    for (size_t i = 0; i < model->value_count; i++)
-        if ((model->constants[i].tensor || model->constants[i].bytes) &&
-            !(run->values[i].tensor = kiln_onnx_constant(model, (int)i)))
-            return kiln_earlier_failure();
-    for (size_t i = 0; i < feed->count; i++) {
-        kiln_tensor *x = kiln_to(feed->tensors[i], model->device);
-        size_t port = kiln_onnx_port(model, feed, i);
-        if (model->inputs[port].dtype == KILN_F32)
-            x = kiln_astype(x, model->floats == KILN_F64 ? KILN_F64 : KILN_F32);
-        if (!x) return kiln_earlier_failure();
-        run->values[model->input_values[port]] = (onnx_value){x, true};
-    }
-    KILN_TRY(evaluate_graph(run, &model->graph));
-    for (size_t i = 0; i < model->graph.output_count; i++) {
-        kiln_tensor *x =
-            kiln_onnx_moved(model, run->values[model->graph.outputs[i]], model->device);
-        bool was_promoted =
-            model->outputs[i].dtype == KILN_F32 && kiln_tensor_dtype(x) == model->floats;
-        if (!(outputs[i] = kiln_retain(was_promoted ? kiln_astype(x, KILN_F32) : kiln_copy(x))))
-            return kiln_earlier_failure();
-    }
-    return KILN_OK;
-}
-
-/* Closing the scope releases the intermediate tensors, which lets the scheduler fuse them away. */
-kiln_status kiln_onnx_evaluate(kiln_model *model, const onnx_feed *feed, kiln_tensor **outputs,
-                               bool *reads_inputs) {
-    size_t count = model->graph.output_count;
-    memset((void *)outputs, 0, count * sizeof(kiln_tensor *));
-    onnx_run run = {model, kiln_allocate(model->value_count, sizeof(onnx_value)), reads_inputs};
-    kiln_scope scope = kiln_scope_open();
-    kiln_status status = run.values ? evaluate_model(&run, feed, outputs) : KILN_E_NOMEM;
-    kiln_scope_close(scope);
-    free(run.values);
+kiln_status kiln_onnx_evaluate(onnx_run *run, const onnx_step *const *steps, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        kiln_tensor *kept = outputs[i];
-        outputs[i] = status == KILN_OK ? kiln_copy(kept) : NULL;
-        if (!outputs[i] && status == KILN_OK) status = kiln_earlier_failure();
-        kiln_release(kept);
+        onnx_node node;
+        kiln_scope scope = kiln_scope_open();
+        kiln_status status = kiln_onnx_open_node(run, steps[i], &node);
+        if (status == KILN_OK)
+            status = (steps[i]->kind->run ? steps[i]->kind->run : apply_step)(&node);
+        kiln_onnx_close_node(&node);
+        kiln_scope_close(scope);
+        if (status != KILN_OK) return kiln_onnx_blame(steps[i]);
     }
-    if (status == KILN_E_SHAPE) kiln_onnx_blame_axes(model, feed->tensors);
-    return status == KILN_OK ? status : kiln_io_blame(model->path);
+    return KILN_OK;
 }

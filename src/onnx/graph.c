@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 typedef struct definition {
     const char *name;
@@ -21,6 +20,7 @@ typedef struct linker {
     definition *definitions; /* for each value */
     int *uses;               /* every value that has been looked up, in order */
     size_t use_count, use_capacity;
+    int depth;
 } linker;
 
 /* A step's dependencies are a range of `uses`, which includes what its subgraphs use. */
@@ -38,6 +38,10 @@ kiln_status kiln_onnx_blame(const onnx_step *step) {
     return status;
 }
 
+static void *allocate(const linker *self, size_t count, size_t size) {
+    return kiln_arena_zeroed(&self->model->arena, count, size);
+}
+
 /* Until `names` is allocated, this only counts. */
 static void add_name(linker *self, const char *name) {
     if (self->names) self->names[self->name_count] = kiln_onnx_text(name);
@@ -50,6 +54,7 @@ static void add_names(linker *self, const onnx_graph_proto *graph) {
     for (size_t i = 0; i < graph->n_node; i++) {
         const onnx_node_proto *node = graph->node[i];
         for (size_t k = 0; k < node->n_output; k++) add_name(self, node->output[k]);
+        add_name(self, NULL); /* for a constant of its own */
         for (size_t k = 0; k < node->n_attribute; k++)
             if (node->attribute[k]->g) add_names(self, node->attribute[k]->g);
     }
@@ -117,8 +122,9 @@ static kiln_status define_sources(linker *self, int first, onnx_graph *graph) {
 
 static kiln_status define_outputs(linker *self, int first, onnx_step *step) {
     const onnx_node_proto *proto = step->proto;
-    if (!(step->inputs = kiln_allocate(proto->n_input + proto->n_output, sizeof(int))))
+    if (!(step->inputs = allocate(self, proto->n_input + proto->n_output, sizeof(int))))
         return KILN_E_NOMEM;
+    step->own = step->kind->prepare ? (int)self->model->value_count++ : ONNX_ABSENT;
     step->outputs = step->inputs + proto->n_input;
     if (proto->n_input < (size_t)step->kind->inputs || !proto->n_output)
         return kiln_fail(KILN_E_FORMAT, "it needs %d inputs and an output", step->kind->inputs);
@@ -129,28 +135,47 @@ static kiln_status define_outputs(linker *self, int first, onnx_step *step) {
 
 static kiln_status link_graph(linker *self, const onnx_graph_proto *proto, onnx_graph *graph);
 
-static kiln_status link_branches(linker *self, onnx_step *step) {
-    static const char *const names[] = {"else_branch", "then_branch"};
-    if (!(step->subgraphs = kiln_allocate(KILN_LENGTH(names), sizeof *step->subgraphs)))
-        return KILN_E_NOMEM;
-    step->subgraph_count = KILN_LENGTH(names);
-    for (size_t i = 0; i < KILN_LENGTH(names); i++) {
-        const onnx_attribute *branch = kiln_onnx_find_attribute(step->proto, names[i]);
-        if (!branch || !branch->g || branch->g->n_output != step->proto->n_output)
-            return kiln_fail(KILN_E_FORMAT, "it needs a %s with as many outputs", names[i]);
-        KILN_TRY(link_graph(self, branch->g, &step->subgraphs[i]));
-        for (size_t k = 0; k < branch->g->n_input; k++)
-            if (step->subgraphs[i].inputs[k] >= step->subgraphs[i].first_required)
-                return kiln_fail(KILN_E_FORMAT, "its %s cannot take inputs", names[i]);
+/* An If's branches are checked here, as every analysis pairs their outputs with its own. */
+static kiln_status check_branches(const onnx_step *step) {
+    for (size_t i = 0; i < step->subgraph_count; i++) {
+        const onnx_graph *branch = &step->subgraphs[i];
+        if (!branch->proto || branch->output_count != step->proto->n_output)
+            return kiln_fail(KILN_E_FORMAT, "it needs a %s with as many outputs",
+                             step->kind->graphs[i]);
+        for (size_t k = 0; k < branch->proto->n_input; k++)
+            if (branch->inputs[k] >= branch->first_required)
+                return kiln_fail(KILN_E_FORMAT, "its %s cannot take inputs", step->kind->graphs[i]);
     }
     return KILN_OK;
 }
 
-static kiln_status link_inputs(linker *self, onnx_step *step) {
+static kiln_status link_subgraphs(linker *self, onnx_step *step) {
+    const char *const *names = step->kind->graphs;
+    step->subgraph_count = names[1] ? 2 : 1;
+    if (!(step->subgraphs = allocate(self, step->subgraph_count, sizeof *step->subgraphs)))
+        return KILN_E_NOMEM;
+    if (++self->depth > ONNX_MOST_NESTING)
+        return kiln_fail(KILN_E_LIMIT, "its graphs nest too deeply: the limit is %d",
+                         ONNX_MOST_NESTING);
+    for (size_t i = 0; i < step->subgraph_count; i++) {
+        const onnx_attribute *found = kiln_onnx_find_attribute(step->proto, names[i]);
+        if (found && found->g) KILN_TRY(link_graph(self, found->g, &step->subgraphs[i]));
+    }
+    self->depth--;
+    return kiln_onnx_is(step, "If") ? check_branches(step) : KILN_OK;
+}
+
+/* The values from `end` on are those of subgraphs. */
+static kiln_status link_inputs(linker *self, onnx_step *step, int end) {
     const onnx_node_proto *proto = step->proto;
+    size_t before = self->use_count;
     for (size_t i = 0; i < proto->n_input; i++)
         KILN_TRY(look_up(self, proto->input[i], i >= (size_t)step->kind->inputs, &step->inputs[i]));
-    return strcmp(proto->op_type, "If") == 0 ? link_branches(self, step) : KILN_OK;
+    if (step->kind->graphs[0]) KILN_TRY(link_subgraphs(self, step));
+    if (!(step->uses = allocate(self, self->use_count - before, sizeof(int)))) return KILN_E_NOMEM;
+    for (size_t i = before; i < self->use_count; i++)
+        if (self->uses[i] < end) step->uses[step->use_count++] = self->uses[i];
+    return KILN_OK;
 }
 
 /* Depth-first, so that steps which are in order already stay so. The stack is explicit, as chains
@@ -189,7 +214,7 @@ static kiln_status link_and_sort_steps(linker *self, onnx_graph *graph, int firs
     kiln_status status = needs && stack && sorted ? KILN_OK : KILN_E_NOMEM;
     for (size_t i = 0; i < graph->step_count && status == KILN_OK; i++) {
         needs[i].next = self->use_count;
-        if (link_inputs(self, &graph->steps[i]) != KILN_OK)
+        if (link_inputs(self, &graph->steps[i], end) != KILN_OK)
             status = kiln_onnx_blame(&graph->steps[i]);
         needs[i].end = self->use_count;
     }
@@ -204,14 +229,15 @@ static kiln_status link_and_sort_steps(linker *self, onnx_graph *graph, int firs
 /* All of a graph's names are defined before any is looked up, so the nodes may be in any order. */
 static kiln_status link_graph(linker *self, const onnx_graph_proto *proto, onnx_graph *graph) {
     graph->proto = proto;
-    graph->steps = kiln_allocate(proto->n_node, sizeof *graph->steps);
+    graph->number = self->model->graph_count++;
+    graph->steps = allocate(self, proto->n_node, sizeof *graph->steps);
     graph->inputs =
-        kiln_allocate(proto->n_input + proto->n_initializer + proto->n_output, sizeof(int));
+        allocate(self, proto->n_input + proto->n_initializer + proto->n_output, sizeof(int));
     if (!graph->steps || !graph->inputs) return KILN_E_NOMEM;
     graph->initializers = graph->inputs + proto->n_input;
     graph->outputs = graph->initializers + proto->n_initializer;
 
-    int first = (int)self->model->value_count;
+    int first = graph->first = (int)self->model->value_count;
     KILN_TRY(define_sources(self, first, graph));
     for (size_t i = 0; i < proto->n_node; i++) {
         onnx_step *step = &graph->steps[graph->step_count++];
@@ -224,38 +250,28 @@ static kiln_status link_graph(linker *self, const onnx_graph_proto *proto, onnx_
         KILN_TRY(look_up(self, proto->output[graph->output_count]->name, false,
                          &graph->outputs[graph->output_count]));
     for (const definition *own = self->definitions + first; own < self->definitions + end; own++)
-        *binding_of(self, own->name) = own->shadowed;
+        if (own->name) *binding_of(self, own->name) = own->shadowed;
+    graph->end = (int)self->model->value_count;
     return KILN_OK;
 }
 
 kiln_status kiln_onnx_link(kiln_model *model) {
     linker self = {model};
-    add_names(&self, model->proto->graph);
+    add_names(&self, model->root);
     size_t count = self.name_count;
     self = (linker){model, kiln_allocate(count, sizeof *self.names), 0,
                     kiln_allocate(count, sizeof *self.visible),
                     kiln_allocate(count, sizeof *self.definitions)};
     kiln_status status = KILN_E_NOMEM;
     if (self.names && self.visible && self.definitions) {
-        add_names(&self, model->proto->graph);
+        add_names(&self, model->root);
         qsort((void *)self.names, count, sizeof *self.names, compare_names);
         for (size_t i = 0; i < count; i++) self.visible[i] = ONNX_ABSENT;
-        status = link_graph(&self, model->proto->graph, &model->graph);
+        status = link_graph(&self, model->root, &model->graph);
     }
     free((void *)self.names);
     free(self.visible);
     free(self.definitions);
     free(self.uses);
     return status;
-}
-
-void kiln_onnx_free_graph(onnx_graph *graph) {
-    for (size_t i = 0; i < graph->step_count; i++) {
-        onnx_step *step = &graph->steps[i];
-        for (size_t k = 0; k < step->subgraph_count; k++) kiln_onnx_free_graph(&step->subgraphs[k]);
-        free(step->subgraphs);
-        free(step->inputs);
-    }
-    free(graph->steps);
-    free(graph->inputs);
 }

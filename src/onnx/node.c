@@ -4,65 +4,39 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
+#include <strings.h>
+
+kiln_tensor *kiln_onnx_required(onnx_node *node, kiln_tensor *x) {
+    node->has_failed |= !x;
+    return x;
+}
+
+kiln_tensor *kiln_onnx_own(onnx_node *node) {
+    onnx_value own = {0};
+    if (node->step->own != ONNX_ABSENT)
+        node->has_failed |= kiln_onnx_get(node->run, node->step->own, &own) != KILN_OK;
+    return own.tensor;
+}
 
 bool kiln_onnx_has_input(const onnx_node *node, size_t position) {
-    return position < node->input_count && node->step->inputs[position] != ONNX_ABSENT;
+    return position < node->input_count &&
+           (node->inputs[position].tensor || node->inputs[position].sequence);
 }
 
 bool kiln_onnx_wants_output(const onnx_node *node, size_t position) {
     return position < node->output_count && node->step->outputs[position] != ONNX_ABSENT;
 }
 
-kiln_tensor *kiln_onnx_constant(const kiln_model *model, int value) {
-    const onnx_constant *constant = &model->constants[value];
-    if (constant->tensor)
-        return kiln_onnx_is_mixed(model) ? kiln_astype(constant->tensor, constant->dtype)
-                                         : constant->tensor;
-    return kiln_from_data(
-        model->host, constant->dtype, *constant->shape, constant->bytes,
-        (size_t)kiln_io_extent(constant->shape, kiln_dtype_size(constant->dtype)));
-}
-
-static kiln_tensor *as_literal(kiln_tensor *x, kiln_device *device) {
-    kiln_dtype dtype = kiln_tensor_dtype(x), wide = dtype >= KILN_F16   ? KILN_F64
-                                                    : dtype == KILN_U64 ? KILN_U64
-                                                                        : KILN_I64;
-    union {
-        double real;
-        int64_t integer;
-    } value;
-    if (kiln_read(kiln_astype(x, wide), &value, sizeof value) != KILN_OK) return NULL;
-    kiln_tensor *number = wide == KILN_F64   ? kiln_scalar(value.real)
-                          : wide == KILN_U64 ? kiln_scalar_uint((uint64_t)value.integer)
-                                             : kiln_scalar_int(value.integer);
-    return kiln_full_of(device, dtype, kiln_tensor_shape(x), number);
-}
-
-kiln_tensor *kiln_onnx_moved(const kiln_model *model, onnx_value value, kiln_device *device) {
-    if (kiln_tensor_device(value.tensor) == device) return value.tensor;
-    if (kiln_tensor_device(value.tensor) != model->host || value.from_inputs)
-        return kiln_to(value.tensor, device);
-    kiln_tensor *x = kiln_onnx_promoted(model, value.tensor);
-    if (kiln_tensor_size(x) == 1 && !value.from_shapes) return as_literal(x, device);
-    size_t count = (size_t)kiln_tensor_size(x) * kiln_dtype_size(kiln_tensor_dtype(x));
-    void *bytes = kiln_allocate(count, 1);
-    x = bytes && kiln_read(x, bytes, count) == KILN_OK
-            ? kiln_from_data(device, kiln_tensor_dtype(x), kiln_tensor_shape(x), bytes, count)
-            : NULL;
-    free(bytes);
-    return x;
-}
-
 static onnx_value value_at(onnx_node *node, size_t position) {
     if (!kiln_onnx_has_input(node, position))
         (void)ONNX_FAIL(node, KILN_E_FORMAT, "input %zu is missing", position);
-    return node->has_failed ? (onnx_value){0} : node->run->values[node->step->inputs[position]];
+    return node->has_failed ? (onnx_value){0} : node->inputs[position];
 }
 
 kiln_tensor *kiln_onnx_input(onnx_node *node, size_t position) {
     onnx_value value = value_at(node, position);
-    kiln_tensor *x = value.tensor ? kiln_onnx_moved(node->run->model, value, node->device) : NULL;
+    kiln_tensor *x =
+        node->has_failed ? NULL : kiln_onnx_moved(node->run->model, value, node->device);
     node->has_failed |= !x;
     return x;
 }
@@ -72,31 +46,102 @@ kiln_tensor *kiln_onnx_input_or(onnx_node *node, size_t position, int64_t number
                                                : kiln_scalar_int(number);
 }
 
+kiln_tensor *kiln_onnx_wide_input(onnx_node *node, size_t position) {
+    return kiln_onnx_widened(kiln_onnx_input(node, position));
+}
+
+kiln_dtype kiln_onnx_input_dtype(const onnx_node *node, size_t position) {
+    const kiln_model *model = node->run->model;
+    kiln_dtype dtype =
+        position < node->input_count ? kiln_tensor_dtype(node->inputs[position].tensor) : KILN_AUTO;
+    return dtype == KILN_F32 && model->floats == KILN_F64 && node->device != model->host ? KILN_F64
+                                                                                         : dtype;
+}
+
+kiln_tensor *kiln_onnx_like_input(const onnx_node *node, size_t position, kiln_tensor *y) {
+    return y && !node->has_failed ? kiln_astype(y, kiln_onnx_input_dtype(node, position)) : NULL;
+}
+
+/* An input that must be a tensor, where it is. */
+static kiln_tensor *tensor_at(onnx_node *node, size_t position) {
+    onnx_value value = value_at(node, position);
+    return value.tensor || node->has_failed ? value.tensor : kiln_onnx_input(node, position);
+}
+
 kiln_shape kiln_onnx_input_shape(onnx_node *node, size_t position) {
-    return kiln_tensor_shape(value_at(node, position).tensor);
+    return kiln_tensor_shape(tensor_at(node, position));
+}
+
+kiln_shape kiln_onnx_ranked(onnx_node *node, size_t position, int rank) {
+    kiln_shape shape = kiln_onnx_input_shape(node, position);
+    if (shape.rank != rank)
+        (void)ONNX_FAIL(node, KILN_E_SHAPE, "input %zu needs %d axes, and has the shape %s",
+                        position, rank, kiln_shape_text(&shape).chars);
+    return node->has_failed ? (kiln_shape){rank} : shape;
+}
+
+bool kiln_onnx_is_known(const onnx_node *node, size_t position) {
+    return position < node->input_count &&
+           kiln_tensor_device(node->inputs[position].tensor) == node->run->model->host;
+}
+
+void kiln_onnx_set_output(const onnx_node *node, size_t position, onnx_value value) {
+    if (position < node->output_count)
+        kiln_onnx_set(node->run, node->step->outputs[position], kiln_onnx_retain(value));
+}
+
+/* Python's check takes its interpreter's lock. */
+kiln_status kiln_onnx_check_interrupt(onnx_run *run) {
+    const double seconds_between = 0.02;
+    double now = kiln_seconds();
+    if (now < run->next_check) return KILN_OK;
+    bool is_first = !run->next_check;
+    run->next_check = now + seconds_between;
+    return is_first ? KILN_OK : kiln_check_interrupt();
+}
+
+/* The input on the host, where converting a small one compiles nothing. */
+static kiln_tensor *readable(onnx_node *node, size_t position, kiln_dtype dtype) {
+    enum { MOST_CONVERTED = 1 << 16 };
+    kiln_tensor *x = tensor_at(node, position);
+    if (x && !kiln_onnx_is_known(node, position)) {
+        if (!kiln_onnx_has_bit(node->step->kind->reads, position))
+            return ONNX_FAIL(node, KILN_E_FORMAT, "it takes no input %zu", position);
+        if (node->inputs[position].from_inputs && kiln_capturing())
+            return ONNX_FAIL(
+                node, KILN_E_ARGUMENT,
+                "its result's shape depends on the values of the inputs, so it cannot be captured");
+        x = kiln_onnx_copied(kiln_tensor_size(x) > MOST_CONVERTED ? kiln_astype(x, dtype) : x,
+                             node->run->model->host);
+    }
+    return kiln_tensor_dtype(x) == dtype ? x : kiln_astype(x, dtype);
 }
 
 int kiln_onnx_read(onnx_node *node, size_t position, kiln_dtype dtype, void *out, size_t most) {
-    if (!kiln_onnx_has_input(node, position) || node->has_failed) return 0;
-    onnx_value value = value_at(node, position);
-    int64_t count = kiln_tensor_size(value.tensor);
-    if (!kiln_onnx_reads(node->step->kind, position))
-        (void)ONNX_FAIL(node, KILN_E_FORMAT, "it takes no input %zu", position);
+    if (!kiln_onnx_has_input(node, position)) return 0;
+    int64_t count = kiln_tensor_size(tensor_at(node, position));
     if ((uint64_t)count > most)
         (void)ONNX_FAIL(node, KILN_E_LIMIT, "input %zu has more than %zu values", position, most);
-    if (value.from_inputs && kiln_capturing()) {
-        *node->run->reads_inputs = true;
-        (void)ONNX_FAIL(
-            node, KILN_E_ARGUMENT,
-            "its result's shape depends on the values of the inputs, so it cannot be captured");
-    }
-    kiln_tensor *x = value.from_inputs || kiln_capturing()
-                         ? value.tensor
-                         : kiln_to(value.tensor, node->run->model->host);
-    if (!node->has_failed)
-        node->has_failed = kiln_read(kiln_astype(x, dtype), out,
-                                     (size_t)count * kiln_dtype_size(dtype)) != KILN_OK;
+    if (node->has_failed || kiln_read(readable(node, position, dtype), out,
+                                      (size_t)count * kiln_dtype_size(dtype)) != KILN_OK)
+        node->has_failed = true;
     return node->has_failed ? 0 : (int)count;
+}
+
+void *kiln_onnx_read_all(onnx_node *node, size_t position, kiln_dtype dtype) {
+    void *elements = kiln_onnx_elements(readable(node, position, dtype));
+    node->has_failed |= !elements;
+    return elements;
+}
+
+int64_t kiln_onnx_read_integer(onnx_node *node, size_t position, int64_t otherwise) {
+    kiln_onnx_read(node, position, KILN_I64, &otherwise, 1);
+    return otherwise;
+}
+
+double kiln_onnx_read_real(onnx_node *node, size_t position, double otherwise) {
+    kiln_onnx_read(node, position, KILN_F64, &otherwise, 1);
+    return otherwise;
 }
 
 onnx_list kiln_onnx_input_list(onnx_node *node, size_t position) {
@@ -122,6 +167,19 @@ double kiln_onnx_real(const onnx_node *node, const char *name, double otherwise)
     return attribute(node, name) ? attribute(node, name)->f : otherwise;
 }
 
+int64_t kiln_onnx_bounded(onnx_node *node, const char *name, int64_t otherwise, int64_t low,
+                          int64_t high) {
+    int64_t value = kiln_onnx_integer(node, name, otherwise);
+    if (value < low || value > high)
+        (void)ONNX_FAIL(node, KILN_E_FORMAT, "%s must be from %" PRId64 " to %" PRId64, name, low,
+                        high);
+    return node->has_failed ? low : value;
+}
+
+bool kiln_onnx_has_attribute(const onnx_node *node, const char *name) {
+    return attribute(node, name);
+}
+
 onnx_list kiln_onnx_list(onnx_node *node, const char *name) {
     const onnx_attribute *found = attribute(node, name);
     onnx_list list = {0};
@@ -132,15 +190,21 @@ onnx_list kiln_onnx_list(onnx_node *node, const char *name) {
     return list;
 }
 
-int kiln_onnx_choice(onnx_node *node, const char *name, const char *words) {
-    const onnx_attribute *found = attribute(node, name);
-    if (!found || !found->s.len) return 0;
+int kiln_onnx_find_word(ProtobufCBinaryData text, const char *words) {
     int position = 0;
     for (const char *word = words; *word; position++) {
         size_t length = strcspn(word, " ");
-        if (length == found->s.len && memcmp(word, found->s.data, length) == 0) return position;
+        if (length == text.len && strncasecmp(word, (const char *)text.data, length) == 0)
+            return position;
         word += length + (word[length] == ' ');
     }
+    return -1;
+}
+
+int kiln_onnx_choice(onnx_node *node, const char *name, const char *words) {
+    const onnx_attribute *found = attribute(node, name);
+    int position = found && found->s.len ? kiln_onnx_find_word(found->s, words) : 0;
+    if (position >= 0) return position;
     (void)ONNX_FAIL(node, KILN_E_UNAVAILABLE, "%s is '%.*s', and not one of: %s", name,
                     (int)(found->s.len < 100 ? found->s.len : 100), found->s.data, words);
     return 0;
@@ -180,9 +244,9 @@ int64_t kiln_onnx_product(const kiln_shape *shape, int first, int end) {
 }
 
 kiln_tensor *kiln_onnx_widened(kiln_tensor *x) {
-    return kiln_tensor_dtype(x) == KILN_F16 || kiln_tensor_dtype(x) == KILN_BF16
-               ? kiln_astype(x, KILN_F32)
-               : x;
+    kiln_dtype dtype = kiln_tensor_dtype(x);
+    return dtype >= KILN_F16 && kiln_dtype_size(dtype) < sizeof(float) ? kiln_astype(x, KILN_F32)
+                                                                       : x;
 }
 
 kiln_tensor *kiln_onnx_unsqueezed(kiln_tensor *x, int before, int after) {
@@ -215,6 +279,16 @@ kiln_tensor *kiln_onnx_iota(const onnx_node *node, int64_t count, int axis, int 
                ? NULL
                : kiln_onnx_unsqueezed(kiln_arange_int(node->device, KILN_I64, 0, count, 1), axis,
                                       rank - 1 - axis);
+}
+
+kiln_tensor *kiln_onnx_select(kiln_tensor *x, int axis, int64_t at) {
+    return kiln_squeeze(kiln_slice(x, axis, at, at == -1 ? KILN_OPEN : at + 1, 1), KILN_AXES(axis));
+}
+
+kiln_tensor *kiln_onnx_chunk(kiln_tensor *x, int64_t at, int64_t count) {
+    kiln_shape shape = kiln_tensor_shape(x);
+    int64_t size = shape.rank ? shape.dims[shape.rank - 1] / count : 0;
+    return kiln_slice(x, -1, at * size, (at + 1) * size, 1);
 }
 
 kiln_tensor *kiln_onnx_padded(kiln_tensor *x, int axis, int64_t before, int64_t after,

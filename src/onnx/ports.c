@@ -1,23 +1,34 @@
 /* A model's inputs and outputs: what the file declares, and checking a call against that. */
-#include "onnx/model.h"
+#include "onnx/run.h"
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
-static kiln_status describe(const KilnOnnx__ValueInfoProto *proto, bool needs_type,
-                            kiln_model_port *port) {
-    *port = (kiln_model_port){proto->name, KILN_AUTO};
-    if (!proto->type && !needs_type) return KILN_OK;
-    if (!proto->type || proto->type->value_case != KILN_ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
-        return kiln_fail(KILN_E_UNAVAILABLE,
-                         "'%.200s' is not a tensor, and no other kind of value is supported",
+/* The type of the tensors inside an optional or a sequence. */
+static const KilnOnnx__TypeProto *unwrapped(const KilnOnnx__TypeProto *type, onnx_port *about) {
+    if ((about->is_optional = type->value_case == KILN_ONNX__TYPE_PROTO__VALUE_OPTIONAL_TYPE))
+        type = type->optional_type->elem_type;
+    if (type &&
+        (about->is_sequence = type->value_case == KILN_ONNX__TYPE_PROTO__VALUE_SEQUENCE_TYPE))
+        type = type->sequence_type->elem_type;
+    return type;
+}
+
+kiln_status kiln_onnx_describe(const KilnOnnx__ValueInfoProto *proto, bool needs_type,
+                               kiln_model_port *port, onnx_port *about) {
+    *port = (kiln_model_port){kiln_onnx_text(proto->name), KILN_AUTO};
+    const KilnOnnx__TypeProto *inner = proto->type ? unwrapped(proto->type, about) : NULL;
+    if ((!inner || !inner->value_case) && !needs_type) return KILN_OK;
+    if (!inner || inner->value_case != KILN_ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE)
+        return kiln_fail(KILN_E_UNAVAILABLE, "'%.200s' is not a tensor or a sequence of tensors",
                          port->name);
-    const KilnOnnx__TypeProto__Tensor *type = proto->type->tensor_type;
-    if ((type->elem_type || needs_type) &&
-        (port->dtype = kiln_onnx_dtype(type->elem_type)) == KILN_AUTO)
-        return kiln_io_blame(port->name);
+    const KilnOnnx__TypeProto__Tensor *type = inner->tensor_type;
+    if (type->elem_type || needs_type) {
+        const onnx_type *element = kiln_onnx_type(type->elem_type);
+        if (!element) return kiln_io_blame(port->name);
+        port->dtype = element->dtype;
+        about->narrow = element->name ? element : NULL;
+    }
     if (!(port->has_shape = type->shape != NULL)) return KILN_OK;
     if (type->shape->n_dim > KILN_MAX_RANK)
         return kiln_fail(KILN_E_LIMIT, "'%.200s' has more than %d axes", port->name, KILN_MAX_RANK);
@@ -40,22 +51,26 @@ static kiln_status describe_inputs(kiln_model *model, bool optional, size_t *cou
         if ((graph->inputs[i] < graph->first_required) != optional) continue;
         size_t port = model->input_count + model->optional_count;
         ++*count;
-        model->input_values[port] = graph->inputs[i];
-        KILN_TRY(describe(graph->proto->input[i], !optional, &model->inputs[port]));
+        model->input_ports[port].value = graph->inputs[i];
+        KILN_TRY(kiln_onnx_describe(graph->proto->input[i], !optional, &model->inputs[port],
+                                    &model->input_ports[port]));
     }
     return KILN_OK;
 }
 
 kiln_status kiln_onnx_describe_ports(kiln_model *model) {
-    const onnx_graph_proto *graph = model->proto->graph;
-    model->inputs = kiln_allocate(graph->n_input, sizeof *model->inputs);
-    model->input_values = kiln_allocate(graph->n_input, sizeof *model->input_values);
-    model->outputs = kiln_allocate(graph->n_output, sizeof *model->outputs);
-    if (!model->inputs || !model->input_values || !model->outputs) return KILN_E_NOMEM;
+    const onnx_graph_proto *graph = model->root;
+    size_t count = graph->n_input + graph->n_output;
+    model->inputs = kiln_arena_zeroed(&model->arena, count, sizeof *model->inputs);
+    model->input_ports = kiln_arena_zeroed(&model->arena, count, sizeof *model->input_ports);
+    if (!model->inputs || !model->input_ports) return KILN_E_NOMEM;
+    model->outputs = model->inputs + graph->n_input;
+    model->output_ports = model->input_ports + graph->n_input;
     KILN_TRY(describe_inputs(model, false, &model->input_count));
     KILN_TRY(describe_inputs(model, true, &model->optional_count));
     for (size_t i = 0; i < graph->n_output; i++)
-        KILN_TRY(describe(graph->output[i], false, &model->outputs[i]));
+        KILN_TRY(kiln_onnx_describe(graph->output[i], false, &model->outputs[i],
+                                    &model->output_ports[i]));
     return KILN_OK;
 }
 
@@ -74,15 +89,22 @@ const kiln_model_port *kiln_model_outputs(const kiln_model *model, size_t *count
     return model ? model->outputs : NULL;
 }
 
-static kiln_status check_input(const kiln_model *model, const kiln_model_port *port,
-                               const kiln_tensor *x) {
+kiln_model_type kiln_model_port_type(const kiln_model *model, const kiln_model_port *port) {
+    if (!model || !port) return (kiln_model_type){0};
+    const onnx_port *about = &model->input_ports[port - model->inputs];
+    return (kiln_model_type){about->narrow ? about->narrow->name : NULL, about->is_sequence,
+                             about->is_optional};
+}
+
+static kiln_status check_tensor(const kiln_model *model, const kiln_model_port *port,
+                                const kiln_tensor *x, bool checks_shape) {
     if (!x) return kiln_earlier_failure();
     kiln_shape shape = kiln_tensor_shape(x);
     kiln_dtype dtype = kiln_tensor_dtype(x);
     if (dtype != port->dtype && !(port->dtype == KILN_F32 && dtype == model->floats))
         return kiln_fail(KILN_E_TYPE, "the input '%.200s' should be %s, not %s", port->name,
                          kiln_dtype_name(port->dtype), kiln_dtype_name(dtype));
-    if (!port->has_shape) return KILN_OK;
+    if (!port->has_shape || !checks_shape) return KILN_OK;
     bool fits = shape.rank == port->shape.rank;
     for (int k = 0; k < shape.rank && fits; k++)
         fits = port->shape.dims[k] < 0 || port->shape.dims[k] == shape.dims[k];
@@ -93,49 +115,45 @@ static kiln_status check_input(const kiln_model *model, const kiln_model_port *p
     return KILN_OK;
 }
 
-kiln_status kiln_onnx_check_feed(const kiln_model *model, const onnx_feed *feed) {
-    for (size_t i = 0; i < feed->count; i++)
-        KILN_TRY(
-            check_input(model, &model->inputs[kiln_onnx_port(model, feed, i)], feed->tensors[i]));
+/* As in onnxruntime, the items of a sequence may have any shapes. */
+kiln_status kiln_onnx_check_input(const kiln_model *model, size_t port,
+                                  const kiln_model_value *input) {
+    const onnx_port *about = &model->input_ports[port];
+    kiln_model_kind wanted = about->is_sequence ? KILN_MODEL_SEQUENCE : KILN_MODEL_TENSOR;
+    if (input->kind == KILN_MODEL_NONE && about->is_optional) return KILN_OK;
+    if (input->kind != wanted || (input->count != 1 && !about->is_sequence) ||
+        (input->count && !input->tensors))
+        return kiln_fail(KILN_E_TYPE, "the input '%.200s' should be a %s", model->inputs[port].name,
+                         about->is_sequence ? "sequence" : "tensor");
+    for (size_t i = 0; i < input->count; i++)
+        KILN_TRY(check_tensor(model, &model->inputs[port], input->tensors[i], !about->is_sequence));
     return KILN_OK;
 }
 
-/* The search starts at `hint`, since callers mostly name the inputs in order. */
-static kiln_status find_port(const kiln_model *model, const char *name, size_t hint, size_t *port) {
+/* Callers mostly name the inputs in order. */
+kiln_status kiln_onnx_find_port(const kiln_model *model, const char *name, size_t hint,
+                                size_t *port) {
     size_t total = model->input_count + model->optional_count;
     for (size_t i = 0; i < total && name; i++)
         if (strcmp(model->inputs[ *port = (hint + i) % total].name, name) == 0) return KILN_OK;
     return kiln_fail(KILN_E_ARGUMENT, "no input is named '%.200s'", kiln_onnx_text(name));
 }
 
-kiln_status kiln_onnx_match_names(const kiln_model *model, const char *const *names,
-                                  kiln_tensor *const *inputs, size_t count, kiln_tensor **ordered,
-                                  size_t *optional) {
-    for (size_t i = 0, port = 0; i < count; i++) {
-        KILN_TRY(find_port(model, names[i], i, &port));
-        if (ordered[port])
-            return kiln_fail(KILN_E_ARGUMENT, "the input '%.200s' is given twice", names[i]);
-        ordered[port] = inputs[i];
-    }
-    for (size_t port = 0; port < model->input_count; port++)
-        if (!ordered[port])
-            return kiln_fail(KILN_E_ARGUMENT, "the input '%.200s' is missing",
-                             model->inputs[port].name);
-    for (size_t port = model->input_count, at = port; at < count; port++)
-        if (ordered[port]) ordered[at++] = ordered[ *optional++ = port];
-    return KILN_OK;
+static int64_t size_of(const kiln_model_value *input, int axis) {
+    return kiln_tensor_shape(input->tensors[0]).dims[axis];
 }
 
 /* Finds an earlier input in which the axis of this name has another size. */
-static bool blame_axis(const kiln_model *model, kiln_tensor *const *inputs, size_t input,
+static bool blame_axis(const kiln_model *model, const kiln_model_value *inputs, size_t input,
                        int axis) {
     const char *name = model->inputs[input].axis_names[axis];
     if (!name || !isalpha((unsigned char)*name)) return false; /* such as "?" or "-1" */
-    int64_t size = kiln_tensor_shape(inputs[input]).dims[axis];
+    int64_t size = size_of(&inputs[input], axis);
     for (size_t i = 0; i < input; i++)
-        for (int k = 0; k < model->inputs[i].shape.rank; k++) {
+        for (int k = 0; k < model->inputs[i].shape.rank && inputs[i].kind == KILN_MODEL_TENSOR;
+             k++) {
             const char *other = model->inputs[i].axis_names[k];
-            int64_t other_size = kiln_tensor_shape(inputs[i]).dims[k];
+            int64_t other_size = size_of(&inputs[i], k);
             if (!other || strcmp(other, name) != 0 || other_size == size) continue;
             kiln_fail(KILN_E_SHAPE,
                       "%s; %.200s is %" PRId64 " in the input '%.200s', but %" PRId64
@@ -147,8 +165,9 @@ static bool blame_axis(const kiln_model *model, kiln_tensor *const *inputs, size
     return false;
 }
 
-void kiln_onnx_blame_axes(const kiln_model *model, kiln_tensor *const *inputs) {
+void kiln_onnx_blame_axes(const kiln_model *model, const kiln_model_value *inputs) {
     for (size_t i = 0; i < model->input_count; i++)
-        for (int axis = 0; axis < model->inputs[i].shape.rank; axis++)
+        for (int axis = 0;
+             axis < model->inputs[i].shape.rank && inputs[i].kind == KILN_MODEL_TENSOR; axis++)
             if (blame_axis(model, inputs, i, axis)) return;
 }

@@ -8,21 +8,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-kiln_dtype kiln_onnx_dtype(int64_t code) {
-    static const kiln_dtype types[] = {KILN_AUTO, KILN_F32, KILN_U8,  KILN_I8,   KILN_U16,
-                                       KILN_I16,  KILN_I32, KILN_I64, KILN_AUTO, KILN_BOOL,
-                                       KILN_F16,  KILN_F64, KILN_U32, KILN_U64,  KILN_AUTO,
-                                       KILN_AUTO, KILN_BF16};
-    kiln_dtype dtype = code >= 0 && code < (int64_t)KILN_LENGTH(types) ? types[code] : KILN_AUTO;
-    if (dtype == KILN_AUTO)
-        kiln_fail(KILN_E_UNAVAILABLE,
-                  "ONNX's type %" PRId64 " is not supported: Kiln has no strings, complex numbers, "
-                  "or types under 8 bits or floats under 16",
-                  code);
-    return dtype;
-}
 
 kiln_tensor *kiln_onnx_promoted(const kiln_model *model, kiln_tensor *x) {
     return model->floats == KILN_F64 && kiln_tensor_dtype(x) == KILN_F32 ? kiln_astype(x, KILN_F64)
@@ -33,10 +18,12 @@ kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, k
                                     const void *bytes, onnx_constant *constant) {
     size_t size = (size_t)kiln_io_extent(&shape, kiln_dtype_size(dtype));
     constant->dtype = dtype;
+    if (!(constant->shape = kiln_duplicate(&shape, 1, sizeof shape))) return KILN_E_NOMEM;
+    constant->is_zero =
+        size && !*(const char *)bytes && memcmp(bytes, (const char *)bytes + 1, size - 1) == 0;
     if (constant->is_read || size <= ONNX_MOST_ON_HOST * kiln_dtype_size(dtype)) {
         constant->bytes = kiln_duplicate(bytes, size, 1);
-        constant->shape = kiln_duplicate(&shape, 1, sizeof shape);
-        return constant->bytes && constant->shape ? KILN_OK : KILN_E_NOMEM;
+        return constant->bytes ? KILN_OK : KILN_E_NOMEM;
     }
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *tensor = kiln_from_data(model->device, dtype, shape, bytes, size);
@@ -49,6 +36,13 @@ kiln_status kiln_onnx_make_constant(const kiln_model *model, kiln_dtype dtype, k
     constant->tensor = kiln_retain(tensor);
     kiln_scope_close(scope);
     return kiln_realize(constant->tensor);
+}
+
+void kiln_onnx_free_constant(onnx_constant *constant) {
+    kiln_release(constant->tensor);
+    free(constant->bytes);
+    free(constant->shape);
+    *constant = (onnx_constant){0};
 }
 
 static const char *external_entry(const onnx_tensor_proto *proto, const char *key) {
@@ -154,36 +148,46 @@ static unsigned char *read_listed(const onnx_tensor_proto *proto, kiln_dtype dty
     return data;
 }
 
-static kiln_status take_tensor(const kiln_model *model, onnx_tensor_proto *proto,
+/* In the repeated fields, 6-bit floats are the only narrow ones that are not packed. */
+static kiln_status take_tensor(const kiln_model *model, onnx_tensor_proto *proto, bool frees,
                                onnx_constant *constant) {
-    kiln_dtype dtype = kiln_onnx_dtype(proto->data_type);
-    if (dtype == KILN_AUTO) return kiln_earlier_failure();
+    const onnx_type *type = kiln_onnx_type(proto->data_type);
+    if (!type) return kiln_earlier_failure();
     if (proto->n_dims > KILN_MAX_RANK)
         return kiln_fail(KILN_E_LIMIT, "it has more than %d axes", KILN_MAX_RANK);
     kiln_shape shape = {(int)proto->n_dims};
     for (int i = 0; i < shape.rank; i++) shape.dims[i] = proto->dims[i];
-    int64_t bytes = kiln_io_extent(&shape, kiln_dtype_size(dtype));
-    if (bytes < 0) return kiln_fail(KILN_E_FORMAT, "%s is no shape", kiln_shape_text(&shape).chars);
+    if (kiln_io_extent(&shape, sizeof(int64_t)) < 0)
+        return kiln_fail(KILN_E_FORMAT, "%s is no shape", kiln_shape_text(&shape).chars);
+    int spacing = type->bits == 6 && proto->n_int32_data ? 8 : type->bits;
+    int64_t count = kiln_io_extent(&shape, 1),
+            bytes = type->name ? kiln_divide_up(count * spacing, 8)
+                               : count * (int64_t)kiln_dtype_size(type->dtype);
     unsigned char *data = proto->raw_data.data;
-    if (proto->data_location == KILN_ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
+    if (proto->data_location == KILN_ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL)
         data = read_external(model, proto, bytes);
-    } else if (!proto->raw_data.len) {
-        data = read_listed(proto, dtype, (size_t)bytes / kiln_dtype_size(dtype));
-    } else if (proto->raw_data.len == (size_t)bytes) {
-        proto->raw_data = (ProtobufCBinaryData){0};
-    } else {
+    else if (!proto->raw_data.len)
+        data = read_listed(proto, type->name ? KILN_U8 : type->dtype,
+                           (size_t)(type->name ? bytes : count));
+    else if (proto->raw_data.len != (size_t)bytes)
         return kiln_fail(KILN_E_FORMAT, "it has %zu bytes, but its shape needs %" PRId64,
                          proto->raw_data.len, bytes);
-    }
-    kiln_status status = data ? kiln_onnx_make_constant(model, dtype, shape, data, constant)
-                              : kiln_earlier_failure();
-    free(data);
+    else if (frees)
+        proto->raw_data = (ProtobufCBinaryData){0};
+    void *elements =
+        data && type->name ? kiln_onnx_unpack(type, data, (size_t)count, spacing) : data;
+    constant->narrow = type->name ? type : NULL;
+    kiln_status status =
+        elements ? kiln_onnx_make_constant(model, type->dtype, shape, elements, constant)
+                 : kiln_earlier_failure();
+    if (elements != data) free(elements);
+    if (data != proto->raw_data.data) free(data);
     return status;
 }
 
-kiln_status kiln_onnx_take_tensor(const kiln_model *model, onnx_tensor_proto *proto,
+kiln_status kiln_onnx_take_tensor(const kiln_model *model, onnx_tensor_proto *proto, bool frees,
                                   onnx_constant *constant) {
-    kiln_status status = take_tensor(model, proto, constant);
+    kiln_status status = take_tensor(model, proto, frees, constant);
     if (status == KILN_OK) return status;
     int reason = errno;
     kiln_fail(status, "the tensor '%.200s': %s", kiln_onnx_text(proto->name),

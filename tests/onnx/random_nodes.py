@@ -2,7 +2,7 @@
 
 A generator takes a `Draw`, and returns the node's inputs (None for one that is left out) and its
 attributes. Attributes that are None, or that the opset lacks, are dropped. The key `outputs` gives
-the number of outputs.
+the number of outputs, or a flag for each. `wanted` gives their values, where no runtime can.
 """
 
 import numpy as np
@@ -31,10 +31,10 @@ def list_argument(d, name, values):
 
 @generates("""Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1
     Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish
-    Neg Not Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt Swish Tan
-    Tanh ThresholdedRelu""")
+    Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt
+    Swish Tan Tanh ThresholdedRelu""")
 def unary(d):
-    attributes = {name: d.pick(None, 0.3, 1.5) for name in ("alpha", "beta", "gamma")}
+    attributes = {name: d.pick(None, 0.3, 1.5) for name in ("alpha", "beta", "gamma", "lambd")}
     attributes |= d.flags("detect_negative", "detect_positive")
     attributes["approximate"] = d.pick(None, "none", "tanh")
     return [d.data(d.shape(), special=d.op in ("IsInf", "IsNaN", "Relu", "Round"))], attributes
@@ -82,6 +82,8 @@ def where(d):
 
 @generates("Clip")
 def clip(d):
+    if d.opset < 11:
+        return [d.data(d.shape())], {"min": d.pick(None, -1.0), "max": d.pick(None, 0.5)}
     return [d.data(d.shape()), d.pick(None, d.data(())), d.pick(None, d.data((1,)))], {}
 
 
@@ -112,8 +114,10 @@ def reduction(d):
     return [x, *inputs], attributes | d.flags("keepdims", "noop_with_empty_axes")
 
 
-@generates("ArgMax ArgMin Softmax LogSoftmax LpNormalization Flatten")
+@generates("ArgMax ArgMin Hardmax LogCumSumExp Softmax LogSoftmax LpNormalization Flatten")
 def along_an_axis(d):
+    if d.op == "Hardmax":  # onnx.reference, which would take the other types, ignores the opset
+        d.dtype = np.dtype("f4")
     shape = d.shape(least=1)
     axis = d.axis(len(shape))
     x = d.data(d.replace(shape, axis, max(shape[axis], int("Arg" in d.op))))
@@ -222,9 +226,11 @@ def split(d):
 
 @generates("Slice")
 def slices(d):
-    x, index = d.data(d.shape(least=1)), d.type_of(1)
+    x, index = d.data(d.shape(least=1)), d.type_of(1) if d.opset >= 10 else "i8"
     axes, limits = d.axes(x.ndim), np.iinfo(index)
     bounds = [[d.pick(*range(-7, 8), limits.min, limits.max) for _ in axes] for _ in "se"]
+    if d.opset < 10:
+        return [x], {"starts": bounds[0], "ends": bounds[1], "axes": axes}
     # Going backwards, ONNX Runtime takes the highest end for the lowest.
     steps = [d.pick(1, 1, 2, 3, 100, *[-1, -2] * (end < limits.max)) for end in bounds[1]]
     lists = *bounds, d.pick(axes, axes, None), d.pick(steps, steps, None)
@@ -245,6 +251,8 @@ def pad(d):
     axes = d.pick(None, d.axes(x.ndim)) if d.opset >= 18 else None
     sizes = x.shape if axes is None else [x.shape[axis] for axis in axes]
     widths = [d.pick(0, 0, 1, 2, 3, -(n > 2)) if n or not mode else 0 for n in [*sizes] * 2]
+    if d.opset < 11:
+        return [x], {"mode": mode, "pads": widths, "value": d.pick(None, 1.5)}
     inputs = [x, ints(widths), d.pick(None, d.data(())), None if axes is None else ints(axes)]
     return inputs, {"mode": mode}
 
@@ -256,6 +264,7 @@ def non_zero(d):
 
 @generates("OneHot")
 def one_hot(d):
+    d.opset = max(d.opset, 11)  # before which negative indices are undefined
     indices = d.rng.integers(-6, 6, d.shape(most=3))
     depth = d.pick(np.array, np.atleast_1d)(d.between(1, 5)).astype(d.pick("i8", "f4"))
     inputs = [indices.astype(d.pick("i8", "i4", "f4")), depth, d.data((2,), d.pick("f4", "i8"))]
@@ -275,7 +284,7 @@ def scatter_reduction(d):
     return d.pick(None, "add", "mul", *["max", "min"] * (d.opset >= 18))
 
 
-@generates("GatherElements ScatterElements")
+@generates("GatherElements Scatter ScatterElements")
 def elements(d):
     x = d.data(d.shape(least=1))
     axis = d.axis(x.ndim)

@@ -24,7 +24,9 @@ def model_of(nodes, inputs, outputs, constants=None, opset=17):
 
 def node(op, inputs, outputs, **attributes):
     """The names are separated by commas."""
-    return helper.make_node(op, inputs.split(","), outputs.split(","), **attributes)
+    return helper.make_node(
+        op, inputs.split(",") if inputs else [], outputs.split(","), **attributes
+    )
 
 
 def run_onnxruntime(model, feeds):
@@ -32,6 +34,13 @@ def run_onnxruntime(model, feeds):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_agrees(model, proto, feeds, tolerance=1e-5):
+    """With ONNX Runtime, within a share of each output's largest value."""
+    for found, wanted in zip(model(feeds).values(), run_onnxruntime(proto, feeds), strict=True):
+        most = tolerance * np.abs(wanted).max(initial=0)
+        np.testing.assert_allclose(found.numpy(), wanted, 0, most, strict=True)
 
 
 def embedder():

@@ -54,12 +54,14 @@ def test_bad_inputs_are_named(load):
 
 def test_all_unsupported_operators_are_listed_at_once(load):
     nodes = [
-        helper.make_node("Det", ["x"], ["a"]),
+        helper.make_node("StringSplit", ["x"], ["a"]),
         helper.make_node("Relu", ["a"], ["b"]),
         helper.make_node("Magic", ["b"], ["c"], domain="com.example"),
-        helper.make_node("Det", ["c"], ["y"]),
+        helper.make_node("StringSplit", ["c"], ["y"]),
     ]
-    with pytest.raises(kiln.UnavailableError, match=r"operators: Det, com\.example\.Magic$"):
+    with pytest.raises(
+        kiln.UnavailableError, match=r"operators: StringSplit, com\.example\.Magic$"
+    ):
         load(model_of(nodes, [("x", FLOAT, [2, 2])], ["y"]))
 
 

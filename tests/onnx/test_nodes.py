@@ -13,13 +13,14 @@ import kiln
 from bench.environment import ROOT
 
 # The interpreter compiles nothing. The CPU takes a sample, and KILN_DEVICE names one to take all.
-RUNS = [(os.environ.get("KILN_DEVICE") or "interp", 1), ("cpu", 25)]
-LACKING = "unsupported operators|type \\d+ is not supported|is not a tensor|training mode"
+RUNS = [(os.environ.get("KILN_DEVICE") or "interp", 1), ("cpu", 31)]
+LACKING = "unsupported operators|type 8 is not supported"
 
-# ONNX Runtime does not meet these either. docs/onnx.md says why.
+# docs/onnx.md says why these differ.
 DISPUTED = (
-    "small_log_probability.*expanded|attention_4d_causal_fp16"
+    "small_log_probability.*expanded|attention_4d_causal_fp16|dft_inverse|bernoulli"
     "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    "|training_dropout(?!_zero)"
 )
 
 
@@ -29,28 +30,35 @@ def cases():
         return load_model_tests(kind="node")
 
 
-def as_array(value):
-    return (
-        onnx.numpy_helper.to_array(value)
-        if isinstance(value, onnx.TensorProto)
-        else np.asarray(value)
-    )
+def as_value(value):
+    if isinstance(value, list):
+        return [as_value(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)
+
+
+def compare(case, found, wanted):
+    if isinstance(wanted, list):
+        for pair in zip(found, wanted, strict=True):
+            compare(case, *pair)
+        return
+    assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
+    if "float" not in wanted.dtype.name:
+        np.testing.assert_array_equal(found.numpy(), wanted)
+        return
+    # The package's own runner allows bfloat16 two places too.
+    rtol = max(case.rtol, {"bfloat16": 2**-6}.get(wanted.dtype.name, 0))
+    wide = [x.astype(np.float64) for x in (found.numpy(), wanted)]
+    np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol)
 
 
 def check(case, path, device):
     onnx.save(case.model, path)
     model = kiln.load_onnx(path, device)
     for inputs, outputs in case.data_sets:
-        given = {port.name: as_array(x) for port, x in zip(model.inputs, inputs, strict=True)}
-        for found, wanted in zip(model(given).values(), map(as_array, outputs), strict=True):
-            assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
-            if "float" not in wanted.dtype.name:
-                np.testing.assert_array_equal(found.numpy(), wanted)
-                continue
-            # The package's own runner allows bfloat16 two places too.
-            rtol = max(case.rtol, {"bfloat16": 2**-6}.get(wanted.dtype.name, 0))
-            wide = [x.astype(np.float64) for x in (found.numpy(), wanted)]
-            np.testing.assert_allclose(*wide, rtol=rtol, atol=case.atol)
+        given = {port.name: as_value(x) for port, x in zip(model.inputs, inputs, strict=True)}
+        compare(case, list(model(given).values()), as_value(list(outputs)))
 
 
 def test_every_case_of_supported_operators_and_types(cases, tmp_path):
@@ -68,9 +76,12 @@ def test_every_case_of_supported_operators_and_types(cases, tmp_path):
                     failures.append(f"{case.name}: {' '.join(str(problem).split())[:250]}")
         print(f"{passed} of {len(cases[::stride])} pass on {device}")
         assert not failures, "\n".join(failures)
-        assert passed >= 1400 // stride
+        assert passed >= 2100 // stride - stride // 2
 
 
 def test_the_docs_list_the_operators():
-    listed = re.search(r"## Operators\n\n(.*?)\n\n", (ROOT / "docs" / "onnx.md").read_text(), re.S)
-    assert re.findall(r"\w+", listed[1]) == kiln.onnx_operators()
+    text = (ROOT / "docs" / "onnx.md").read_text()
+    standard, contrib = (
+        re.findall(r"\w+", each) for each in re.findall(r"\n\n((?:\w+,\s)+\w+)\n\n", text)
+    )
+    assert standard + [f"com.microsoft.{name}" for name in contrib] == kiln.onnx_operators()

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import kiln
+import random_fused  # noqa: F401
 from random_nodes import GENERATORS
 from small_models import run_onnxruntime
 
@@ -22,29 +23,55 @@ CASES = int(os.environ.get("KILN_TEST_PROGRAMS", "30"))
 UNRELIABLE_REFERENCE = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample"}
 TYPES = {f"tensor({np.dtype(code)})": np.dtype(code) for code in "?bhilBHILe"}
 TYPES |= {"tensor(float)": np.dtype("f4"), "tensor(double)": np.dtype("f8")}
+# These have tests of their own.
+NOT_DRAWN = "If|Loop|Scan|Sequence|Optional|Random|Bernoulli|Multinomial|DequantizePacked"
+# Their results are rounded to integers, or were on the way, so a last bit can make a whole step.
+ROUNDED = "QLinear|QGemm|DynamicQuantize"
 
 
 @functools.cache
 def opsets_of(op):
-    """Each opset in which the operator changed, among those that Kiln takes."""
-    if op == "Upsample":
-        return [7, 9]
-    oldest = {"Resize": 10}.get(op, 11)
+    """Each opset in which a standard operator changed, among those that Kiln takes."""
     history = onnx.defs.get_all_schemas_with_history()
-    return sorted({max(s.since_version, oldest) for s in history if (s.name, s.domain) == (op, "")})
+    own = [s for s in history if (s.name, s.domain) == (op, "") and not s.deprecated]
+    return sorted({max(s.since_version, 7) for s in own})
+
+
+def model_of_node(op, opset, names, outputs, attributes, feeds, constants):
+    domain, _, name = op.rpartition(".")
+    graph = helper.make_graph(
+        [helper.make_node(name, names, outputs, domain=domain, **attributes)],
+        "random",
+        [
+            helper.make_tensor_value_info(n, Draw.code_of(x.dtype), x.shape)
+            for n, x in feeds.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in outputs if name],
+        [numpy_helper.from_array(x, name) for name, x in constants.items()],
+    )
+    imports = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
 
 class Draw:
-    """The random choices for one node."""
+    """The random choices for one node. An operator that is not standard has no schema."""
 
     code_of = staticmethod(helper.np_dtype_to_tensor_dtype)
 
     def __init__(self, op, seed):
         self.op, self.rng = op, np.random.default_rng([zlib.crc32(op.encode()), seed])
-        self.opset = self.pick(*opsets_of(op))
-        self.schema = onnx.defs.get_schema(op, self.opset)
-        self.dtype = self.type_of(0) if self.schema.inputs else np.dtype("f4")
+        self.opset = self.pick(*opsets_of(op) or [21])
+        self.schema = onnx.defs.get_schema(op, self.opset) if opsets_of(op) else None
+        self.dtype = self.type_of(0) if self.schema and self.schema.inputs else np.dtype("f4")
         self.is_float = self.dtype.kind == "f"
+
+    @staticmethod
+    def run(op, operands, attributes):
+        """The first output of a standard operator, or an exception if the node is invalid."""
+        feeds = {f"x{i}": np.array(x, order="C") for i, x in enumerate(operands)}
+        attributes = {name: value for name, value in attributes.items() if value is not None}
+        model = model_of_node(op, opsets_of(op)[-1], list(feeds), ["y"], attributes, feeds, {})
+        return ReferenceEvaluator(model).run(None, feeds)[0]
 
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
@@ -99,36 +126,37 @@ class Draw:
 
 
 def random_model(op, seed):
-    """A model of one node, and its inputs. Each operand is an input or a constant, at random."""
+    """A model of one node, its inputs, and any known outputs. An operand may be a constant."""
     d = Draw(op, seed)
     operands, attributes = GENERATORS[op](d)
     while operands and operands[-1] is None:
         operands.pop()
-    outputs = [f"y{i}" for i in range(attributes.pop("outputs", 1))]
+    flags, wanted = attributes.pop("outputs", 1), attributes.pop("wanted", None)
+    flags = [1] * flags if isinstance(flags, int) else flags
+    outputs = [f"y{i}" if flag else "" for i, flag in enumerate(flags)]
     attributes = {
-        name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        name: numpy_helper.from_array(value) if name == "value" and d.op != "Pad" else value
         for name, value in attributes.items()
-        if value is not None and name in d.schema.attributes
+        if value is not None and (not d.schema or name in d.schema.attributes)
     }
     names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
     given = {name: np.array(x, order="C") for name, x in zip(names, operands, strict=True) if name}
-    feeds = {name: x for name, x in given.items() if d.pick(True, name == "x0", False)}
-    graph = helper.make_graph(
-        [helper.make_node(op, names, outputs, **attributes)],
-        "random",
-        [helper.make_tensor_value_info(n, d.code_of(x.dtype), x.shape) for n, x in feeds.items()],
-        [helper.make_empty_tensor_value_info(name) for name in outputs],
-        [numpy_helper.from_array(x, name) for name, x in given.items() if name not in feeds],
-    )
-    imports = [helper.make_opsetid("", d.opset)]
-    return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds, given
+    # ONNX Runtime cannot be passed the types that NumPy lacks.
+    feeds = {
+        n: x for n, x in given.items() if d.pick(True, n == "x0", False) and x.dtype.kind != "V"
+    }
+    constants = {name: x for name, x in given.items() if name not in feeds}
+    return model_of_node(op, d.opset, names, outputs, attributes, feeds, constants), feeds, wanted
 
 
-def assert_agree(found, wanted):
-    tolerance = 1e-2 if wanted[0].dtype == "f2" else 1e-4
+def assert_agree(op, found, wanted):
+    tolerance = 1e-2 if wanted[0].dtype == "f2" or re.search(ROUNDED, op) else 1e-4
     for x, y in zip(found, wanted, strict=True):
         if y.dtype.kind == "f":
             np.testing.assert_allclose(x, y, tolerance, tolerance, strict=True)
+        elif re.search(ROUNDED, op):
+            assert x.dtype == y.dtype
+            np.testing.assert_allclose(x.astype(int), y.astype(int), 0, 1, strict=True)
         else:
             np.testing.assert_array_equal(x, y, strict=True)
 
@@ -150,13 +178,13 @@ def expected_outputs(op, model, feeds):
 
 def check(op, seed, path, device):
     """Whether there was an answer to compare with. Without one, Kiln may run or refuse."""
-    model, feeds, _ = random_model(op, seed)
+    model, feeds, wanted = random_model(op, seed)
     onnx.save(model, path)
-    wanted = expected_outputs(op, model, feeds)
+    wanted = wanted or expected_outputs(op, model, feeds)
     try:
         found = [y.numpy() for y in kiln.load_onnx(path, device)(feeds).values()]
         if wanted is not None:
-            assert_agree(found, wanted)
+            assert_agree(op, found, wanted)
     except (kiln.Error, AssertionError) as problem:
         problem.add_note(f"seed {seed}: {onnx.printer.to_text(model)[:2000]}")
         if wanted is not None:
@@ -164,7 +192,9 @@ def check(op, seed, path, device):
     return wanted is not None
 
 
-@pytest.mark.parametrize("op", sorted(set(kiln.onnx_operators()) - {"If"}))
+@pytest.mark.parametrize(
+    "op", [op for op in kiln.onnx_operators() if op in GENERATORS or not re.search(NOT_DRAWN, op)]
+)
 def test_every_operator(op, tmp_path):
     """On the interpreter, which compiles nothing, or on KILN_DEVICE."""
     device = os.environ.get("KILN_DEVICE") or "interp"

@@ -14,16 +14,11 @@ static kiln_subscript by_tensor(kiln_tensor *indices) {
 static kiln_tensor *gather(onnx_node *node) {
     kiln_subscript key[KILN_MAX_RANK];
     int axis = axis_of(node);
-    const onnx_value *index = &node->run->values[node->step->inputs[1]];
-    if (index->from_inputs || kiln_tensor_shape(index->tensor).rank ||
-        kiln_tensor_device(index->tensor) != node->run->model->host)
+    if (!kiln_onnx_is_known(node, 1) || kiln_onnx_input_shape(node, 1).rank)
         return kiln_take(kiln_onnx_input(node, 0), kiln_onnx_input(node, 1), axis);
     for (int i = 0; i < axis; i++)
         key[i] = (kiln_subscript){KILN_SUBSCRIPT_SLICE, KILN_OPEN, KILN_OPEN, 1};
-    key[axis] = (kiln_subscript){KILN_SUBSCRIPT_INTEGER};
-    if (kiln_read(kiln_astype(index->tensor, KILN_I64), &key[axis].start, sizeof(int64_t)) !=
-        KILN_OK)
-        return NULL;
+    key[axis] = (kiln_subscript){KILN_SUBSCRIPT_INTEGER, kiln_onnx_read_integer(node, 1, 0)};
     return kiln_get_item(kiln_onnx_input(node, 0), key, (size_t)axis + 1);
 }
 
@@ -86,12 +81,16 @@ static kiln_tensor *scatter_elements(onnx_node *node) {
 
 static kiln_tensor *scatter_nd(onnx_node *node) { return scattered(node, nd_subscripts); }
 
-static kiln_tensor *non_zero(onnx_node *node) {
-    if (node->run->values[node->step->inputs[0]].from_inputs && kiln_capturing())
-        *node->run->reads_inputs = true;
-    kiln_tensor *x = kiln_onnx_input(node, 0);
-    if (kiln_tensor_shape(x).rank) return kiln_nonzero(x);
-    return kiln_slice(kiln_nonzero(kiln_flatten(x)), 0, 0, 0, 1); /* [0, count] for a scalar */
+static kiln_tensor *reverse_sequence(onnx_node *node) {
+    kiln_shape shape = kiln_onnx_input_shape(node, 0);
+    int time = kiln_onnx_axis(node, kiln_onnx_integer(node, "time_axis", 0), shape.rank),
+        batch = kiln_onnx_axis(node, kiln_onnx_integer(node, "batch_axis", 1), shape.rank);
+    kiln_tensor *at = kiln_onnx_iota(node, shape.dims[time], time, shape.rank),
+                *lengths =
+                    kiln_onnx_unsqueezed(kiln_onnx_input(node, 1), batch, shape.rank - 1 - batch);
+    kiln_tensor *mirrored = kiln_sub(kiln_sub(lengths, kiln_scalar_int(1)), at);
+    return kiln_take_along_axis(kiln_onnx_input(node, 0),
+                                kiln_where(kiln_less(at, lengths), mirrored, at), time);
 }
 
 static kiln_tensor *one_hot(onnx_node *node) {
@@ -124,7 +123,9 @@ static kiln_tensor *pad_by_gather(onnx_node *node, kiln_tensor *x, int axis, int
 
 /* A known value becomes a scalar, which pads without a select. */
 static kiln_tensor *pad_value(onnx_node *node, kiln_dtype dtype) {
-    if (kiln_onnx_has_input(node, 2) && node->run->values[node->step->inputs[2]].from_inputs)
+    if (kiln_onnx_has_attribute(node, "value"))
+        return kiln_scalar(kiln_onnx_real(node, "value", 0));
+    if (kiln_onnx_has_input(node, 2) && !kiln_onnx_is_known(node, 2))
         return kiln_reshape(kiln_onnx_input(node, 2), KILN_SCALAR_SHAPE);
     double real = 0;
     int64_t integer = 0;
@@ -142,7 +143,7 @@ static kiln_tensor *pad(onnx_node *node) {
     kiln_axes axes = kiln_onnx_has_input(node, 3)
                          ? kiln_onnx_axes(node, kiln_onnx_input_list(node, 3), rank)
                          : kiln_onnx_axis_range(0, rank);
-    onnx_list widths = kiln_onnx_input_list(node, 1);
+    onnx_list widths = kiln_onnx_list_or_input(node, "pads", 1);
     if (widths.count != 2 * axes.count)
         return ONNX_FAIL(node, KILN_E_SHAPE, "it needs two widths for each of %d axes", axes.count);
     kiln_tensor *x = kiln_onnx_input(node, 0);
@@ -164,14 +165,15 @@ static kiln_tensor *pad(onnx_node *node) {
 
 /* clang-format off */
 const onnx_operator kiln_onnx_indexing[] = {
-    {"Gather", 1, 2, gather},
-    {"GatherElements", 1, 2, gather_elements},
-    {"GatherND", 1, 2, gather_nd},
-    {"NonZero", 1, 1, non_zero, .reads = ONNX_INPUTS_FROM(0)},
-    {"OneHot", 1, 3, one_hot, .reads = ONNX_INPUTS_FROM(1)},
-    {"Pad", 11, 2, pad, .reads = ONNX_INPUTS_FROM(1)},
-    {"ScatterElements", 1, 3, scatter_elements},
-    {"ScatterND", 1, 3, scatter_nd},
+    {"Gather", 1, 2, gather, .traits = ONNX_PICKS},
+    {"GatherElements", 1, 2, gather_elements, .traits = ONNX_PICKS},
+    {"GatherND", 1, 2, gather_nd, .traits = ONNX_PICKS},
+    {"OneHot", 1, 3, one_hot, .reads = ONNX_INPUT(1)},
+    {"Pad", 2, 1, pad, .reads = ONNX_INPUT(1) | ONNX_INPUT(3)},
+    {"ReverseSequence", 10, 2, reverse_sequence},
+    {"Scatter", 9, 3, scatter_elements, .traits = ONNX_UPDATES},
+    {"ScatterElements", 1, 3, scatter_elements, .traits = ONNX_UPDATES},
+    {"ScatterND", 1, 3, scatter_nd, .traits = ONNX_UPDATES},
     {0},
 };
 /* clang-format on */

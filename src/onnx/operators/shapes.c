@@ -6,20 +6,27 @@
 
 static int rank_of(onnx_node *node) { return kiln_onnx_input_shape(node, 0).rank; }
 
-static kiln_tensor *constant(onnx_node *node) {
-    return kiln_onnx_constant(node->run->model, node->step->outputs[0]);
+static kiln_status take_fill_value(kiln_model *model, onnx_step *step) {
+    const onnx_attribute *value = kiln_onnx_find_attribute(step->proto, "value");
+    onnx_constant *constant = &model->values[step->own].constant;
+    constant->is_read = true;
+    return value && value->t
+               ? kiln_onnx_take_tensor(model, value->t, false, constant)
+               : kiln_onnx_make_constant(model, KILN_F32, KILN_SCALAR_SHAPE, &(float){0}, constant);
 }
 
 static kiln_tensor *constant_of_shape(onnx_node *node) {
     kiln_shape shape = kiln_onnx_shape(node, kiln_onnx_input_list(node, 0));
-    kiln_tensor *value = node->has_failed ? NULL : kiln_reshape(constant(node), KILN_SCALAR_SHAPE);
+    kiln_tensor *value =
+        node->has_failed ? NULL : kiln_reshape(kiln_onnx_own(node), KILN_SCALAR_SHAPE);
+    node->narrow = node->run->model->values[node->step->own].constant.narrow;
     return value ? kiln_expand(kiln_onnx_moved(node->run->model, (onnx_value){value}, node->device),
                                shape)
                  : NULL;
 }
 
 static kiln_tensor *range(onnx_node *node) {
-    kiln_dtype dtype = kiln_tensor_dtype(kiln_onnx_input(node, 0));
+    kiln_dtype dtype = kiln_onnx_input_dtype(node, 0);
     int64_t integers[3] = {0};
     double reals[3] = {0};
     for (size_t i = 0; i < 3; i++)
@@ -34,7 +41,7 @@ static kiln_tensor *range(onnx_node *node) {
 static kiln_tensor *eye_like(onnx_node *node) {
     kiln_shape shape = kiln_onnx_input_shape(node, 0);
     int64_t code = kiln_onnx_integer(node, "dtype", 0);
-    kiln_dtype dtype = code ? kiln_onnx_dtype(code) : kiln_tensor_dtype(kiln_onnx_input(node, 0));
+    kiln_dtype dtype = code ? kiln_onnx_dtype(code) : kiln_onnx_input_dtype(node, 0);
     if (shape.rank != 2) return ONNX_FAIL(node, KILN_E_SHAPE, "it needs a matrix");
     return dtype == KILN_AUTO ? NULL
                               : kiln_eye(node->device, dtype, shape.dims[0], shape.dims[1],
@@ -174,8 +181,10 @@ static kiln_tensor *split(onnx_node *node) {
 }
 
 static kiln_tensor *slice(onnx_node *node) {
-    onnx_list starts = kiln_onnx_input_list(node, 1), ends = kiln_onnx_input_list(node, 2),
-              axes = kiln_onnx_input_list(node, 3), steps = kiln_onnx_input_list(node, 4);
+    onnx_list starts = kiln_onnx_list_or_input(node, "starts", 1),
+              ends = kiln_onnx_list_or_input(node, "ends", 2),
+              axes = kiln_onnx_list_or_input(node, "axes", 3),
+              steps = kiln_onnx_input_list(node, 4);
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
         (steps.count && steps.count != starts.count))
         return ONNX_FAIL(node, KILN_E_SHAPE, "its starts, ends, axes and steps differ in length");
@@ -230,28 +239,57 @@ static kiln_tensor *space_to_depth(onnx_node *node) {
              : NULL;
 }
 
+static kiln_tensor *center_crop_pad(onnx_node *node) {
+    kiln_shape old = kiln_onnx_input_shape(node, 0);
+    kiln_axes axes = kiln_onnx_axes(node, kiln_onnx_list(node, "axes"), old.rank);
+    if (!axes.count) axes = kiln_onnx_axis_range(0, old.rank);
+    onnx_list sizes = kiln_onnx_input_list(node, 1);
+    kiln_tensor *x = kiln_onnx_input(node, 0);
+    for (int i = 0; i < axes.count; i++) {
+        if (sizes.count != axes.count || sizes.at[i] < 0)
+            return ONNX_FAIL(node, KILN_E_SHAPE, "it needs a size for each of %d axes", axes.count);
+        int64_t more = sizes.at[i] - old.dims[axes.axes[i]];
+        x = kiln_onnx_padded(x, axes.axes[i], more / 2, more - more / 2, kiln_scalar_int(0));
+    }
+    return x;
+}
+
+/* Of the experimental operators before opset 10, the one that published models have. */
+static kiln_tensor *image_scaler(onnx_node *node) {
+    const onnx_attribute *bias = kiln_onnx_find_attribute(node->step->proto, "bias");
+    kiln_tensor *x =
+        kiln_mul(kiln_onnx_input(node, 0), kiln_scalar(kiln_onnx_real(node, "scale", 1)));
+    if (!bias) return x;
+    return kiln_onnx_like_input(
+        node, 0,
+        kiln_add(x,
+                 kiln_from_data(node->device, KILN_F32, KILN_SHAPE((int64_t)bias->n_floats, 1, 1),
+                                bias->floats, bias->n_floats * sizeof(float))));
+}
+
 /* clang-format off */
 const onnx_operator kiln_onnx_shapes[] = {
-    {"Concat", 4, 1, concat},
-    {"Constant", 1, 0, constant},
-    {"ConstantOfShape", 1, 1, constant_of_shape, .reads = ONNX_INPUTS_FROM(0)},
+    {"CenterCropPad", 18, 2, center_crop_pad, .reads = ONNX_INPUT(1)},
+    {"Concat", 4, 1, concat, .traits = ONNX_KEEPS_SIZE},
+    {"Constant", 1, 0}, /* which constants.c loads */
+    {"ConstantOfShape", 1, 1, constant_of_shape, .reads = ONNX_INPUTS_FROM(0), .prepare = take_fill_value},
     {"DepthToSpace", 1, 1, depth_to_space},
     {"Expand", 1, 2, expand, .reads = ONNX_INPUTS_FROM(1)},
-    {"EyeLike", 1, 1, eye_like},
-    {"Flatten", 1, 1, flatten},
-    {"If", 1, 1, .reads = ONNX_INPUTS_FROM(0)}, /* in evaluate.c */
+    {"EyeLike", 1, 1, eye_like, .measures = ONNX_INPUT(0)},
+    {"Flatten", 1, 1, flatten, .traits = ONNX_KEEPS_SIZE},
+    {"ImageScaler", 1, 1, image_scaler},
     {"Range", 1, 3, range, .reads = ONNX_INPUTS_FROM(0)},
-    {"Reshape", 5, 2, reshape, .reads = ONNX_INPUTS_FROM(1)},
-    {"Shape", 1, 1, shape},
-    {"Size", 1, 1, size},
-    {"Slice", 10, 3, slice, .reads = ONNX_INPUTS_FROM(1)},
+    {"Reshape", 5, 2, reshape, .reads = ONNX_INPUTS_FROM(1), .traits = ONNX_KEEPS_SIZE},
+    {"Shape", 1, 1, shape, .measures = ONNX_INPUT(0)},
+    {"Size", 1, 1, size, .measures = ONNX_INPUT(0)},
+    {"Slice", 1, 1, slice, .reads = ONNX_INPUTS_FROM(1), .traits = ONNX_PICKS},
     {"SpaceToDepth", 1, 1, space_to_depth},
     {"Split", 2, 1, split, .reads = ONNX_INPUTS_FROM(1)},
-    {"Squeeze", 1, 1, squeeze, .reads = ONNX_INPUTS_FROM(1)},
+    {"Squeeze", 1, 1, squeeze, .reads = ONNX_INPUTS_FROM(1), .traits = ONNX_KEEPS_SIZE},
     {"Tile", 6, 2, tile, .reads = ONNX_INPUTS_FROM(1)},
-    {"Transpose", 1, 1, transpose},
+    {"Transpose", 1, 1, transpose, .traits = ONNX_KEEPS_SIZE},
     {"Trilu", 1, 1, triangle, .reads = ONNX_INPUTS_FROM(1)},
-    {"Unsqueeze", 1, 1, unsqueeze, .reads = ONNX_INPUTS_FROM(1)},
+    {"Unsqueeze", 1, 1, unsqueeze, .reads = ONNX_INPUTS_FROM(1), .traits = ONNX_KEEPS_SIZE},
     {0},
 };
 /* clang-format on */

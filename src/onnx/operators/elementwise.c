@@ -1,6 +1,8 @@
 /* Elementwise operators, activations and casts. */
 #include "onnx/node.h"
 
+#include <math.h>
+
 static bool is_float(const kiln_tensor *x) { return kiln_tensor_dtype(x) >= KILN_F16; }
 
 static kiln_tensor *number(const onnx_node *node, const char *name, double otherwise) {
@@ -42,8 +44,11 @@ static kiln_tensor *bound(onnx_node *node, size_t position) {
     return kiln_tensor_size(x) == 1 ? kiln_reshape(x, KILN_SCALAR_SHAPE) : x;
 }
 
+/* Before opset 11 the bounds are attributes. */
 static kiln_tensor *clip(onnx_node *node) {
     kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (kiln_onnx_has_attribute(node, "min")) x = kiln_maximum(x, number(node, "min", 0));
+    if (kiln_onnx_has_attribute(node, "max")) x = kiln_minimum(x, number(node, "max", 0));
     if (kiln_onnx_has_input(node, 1)) x = kiln_maximum(x, bound(node, 1));
     return kiln_onnx_has_input(node, 2) ? kiln_minimum(x, bound(node, 2)) : x;
 }
@@ -56,40 +61,53 @@ static kiln_tensor *is_infinite(onnx_node *node) {
     return kiln_logical_and(kiln_isinf(x), counts);
 }
 
-static kiln_tensor *converted(onnx_node *node, kiln_dtype dtype) {
+/* To float8_e8m0fnu, which has only powers of two. */
+static kiln_tensor *as_power_of_two(onnx_node *node, const onnx_type *type) {
+    enum { MANTISSA = (1 << 23) - 1 };
+    static const int32_t carries[] = {MANTISSA, 0, MANTISSA / 2 + 1};
+    kiln_tensor *x = kiln_abs(kiln_astype(kiln_onnx_input(node, 0), KILN_F32)),
+                *least = kiln_scalar(1 / type->largest), *most = kiln_scalar(type->largest);
+    kiln_tensor *inside = kiln_clip(x, least, most);
+    kiln_tensor *bits =
+        kiln_add(kiln_bitcast(inside, KILN_I32),
+                 kiln_scalar_int(carries[kiln_onnx_choice(node, "round_mode", "up down nearest")]));
+    kiln_tensor *power = kiln_bitcast(kiln_bitwise_and(bits, kiln_scalar_int(~MANTISSA)), KILN_F32);
+    kiln_tensor *is_kept = kiln_equal(x, kiln_onnx_integer(node, "saturate", 1) ? x : inside);
+    power = kiln_where(kiln_equal(inside, least), least, kiln_maximum(power, least));
+    return kiln_astype(kiln_where(is_kept, power, kiln_scalar(NAN)), type->dtype);
+}
+
+static kiln_tensor *converted(onnx_node *node, const onnx_type *type) {
     const kiln_model *model = node->run->model;
-    if (dtype == KILN_F32 && model->floats == KILN_F64 && node->device != model->host)
-        dtype = KILN_F64;
-    return dtype == KILN_AUTO ? NULL : kiln_astype(kiln_onnx_input(node, 0), dtype);
+    if (!type) return NULL;
+    if (type->dtype == KILN_F32 && model->floats == KILN_F64 && node->device != model->host)
+        type = kiln_onnx_type_of(KILN_F64, NULL);
+    node->narrow = type->name ? type : NULL;
+    return type->largest && !type->mantissa_bits
+               ? as_power_of_two(node, type)
+               : kiln_onnx_cast(kiln_onnx_input(node, 0), type,
+                                kiln_onnx_integer(node, "saturate", 1));
 }
 
 static kiln_tensor *cast(onnx_node *node) {
-    return converted(node, kiln_onnx_dtype(kiln_onnx_integer(node, "to", 0)));
+    return converted(node, kiln_onnx_type(kiln_onnx_integer(node, "to", 0)));
 }
 
 static kiln_tensor *cast_like(onnx_node *node) {
-    return converted(node, kiln_tensor_dtype(kiln_onnx_input(node, 1)));
+    kiln_onnx_input_shape(node, 1);
+    return converted(node,
+                     kiln_onnx_type_of(kiln_onnx_input_dtype(node, 1), node->inputs[1].narrow));
 }
 
 static kiln_tensor *bit_cast(onnx_node *node) {
     kiln_dtype dtype = kiln_onnx_dtype(kiln_onnx_integer(node, "to", 0));
     kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (node->narrow)
+        return ONNX_FAIL(node, KILN_E_UNAVAILABLE, "it cannot take %s", node->narrow->name);
     if (kiln_tensor_dtype(x) == KILN_BOOL) x = kiln_astype(x, KILN_U8);
     return dtype == KILN_AUTO
                ? NULL
                : kiln_astype(kiln_bitcast(x, dtype == KILN_BOOL ? KILN_U8 : dtype), dtype);
-}
-
-static kiln_tensor *dropout(onnx_node *node) {
-    uint8_t trains = 0;
-    double ratio = 0.5;
-    kiln_onnx_read(node, 2, KILN_BOOL, &trains, 1);
-    if (trains) kiln_onnx_read(node, 1, KILN_F64, &ratio, 1);
-    if (trains && ratio != 0)
-        return ONNX_FAIL(node, KILN_E_UNAVAILABLE, "training mode is not supported");
-    if (kiln_onnx_wants_output(node, 1))
-        node->outputs[1] = kiln_ones(node->device, KILN_BOOL, kiln_onnx_input_shape(node, 0));
-    return kiln_onnx_input(node, 0);
 }
 
 static kiln_tensor *parametric_relu(kiln_tensor *x, kiln_tensor *slope) {
@@ -112,30 +130,9 @@ static kiln_tensor *celu(onnx_node *node) {
                                    kiln_mul(alpha, kiln_expm1(kiln_div(x, alpha)))));
 }
 
-static kiln_tensor *elu(onnx_node *node) {
-    return kiln_elu(kiln_onnx_input(node, 0), kiln_onnx_real(node, "alpha", 1));
-}
-
 static kiln_tensor *gelu(onnx_node *node) {
     return (kiln_onnx_choice(node, "approximate", "none tanh") ? kiln_gelu_tanh : kiln_gelu)(
         kiln_onnx_input(node, 0));
-}
-
-static kiln_tensor *ramp(kiln_tensor *x, kiln_tensor *slope, kiln_tensor *middle) {
-    return kiln_clip(kiln_add(kiln_mul(x, slope), middle), kiln_scalar(0), kiln_scalar(1));
-}
-
-static kiln_tensor *hard_sigmoid(onnx_node *node) {
-    return result(node, ramp(operand(node), number(node, "alpha", 0.2), number(node, "beta", 0.5)));
-}
-
-static kiln_tensor *hard_swish(onnx_node *node) {
-    kiln_tensor *x = operand(node);
-    return result(node, kiln_mul(x, ramp(x, kiln_scalar(1.0 / 6), kiln_scalar(0.5))));
-}
-
-static kiln_tensor *leaky_relu(onnx_node *node) {
-    return kiln_leaky_relu(kiln_onnx_input(node, 0), kiln_onnx_real(node, "alpha", 0.01));
 }
 
 static kiln_tensor *mish(onnx_node *node) {
@@ -143,25 +140,16 @@ static kiln_tensor *mish(onnx_node *node) {
     return result(node, kiln_mul(x, kiln_tanh(kiln_softplus(x))));
 }
 
-static kiln_tensor *selu(onnx_node *node) {
-    return result(
-        node, kiln_mul(kiln_elu(operand(node), kiln_onnx_real(node, "alpha", 1.6732632423543772)),
-                       number(node, "gamma", 1.0507009873554805)));
-}
-
-static kiln_tensor *softsign(onnx_node *node) {
-    kiln_tensor *x = operand(node);
-    return result(node, kiln_div(x, kiln_add(kiln_abs(x), kiln_scalar(1))));
-}
-
 static kiln_tensor *swish(onnx_node *node) {
     kiln_tensor *x = operand(node);
     return result(node, kiln_mul(x, kiln_sigmoid(kiln_mul(x, number(node, "alpha", 1)))));
 }
 
-static kiln_tensor *thresholded_relu(onnx_node *node) {
-    kiln_tensor *x = kiln_onnx_input(node, 0);
-    return kiln_where(kiln_greater(x, number(node, "alpha", 1)), x, kiln_scalar(0));
+static kiln_tensor *shrink(onnx_node *node) {
+    kiln_tensor *x = operand(node);
+    kiln_tensor *moved = kiln_sub(x, kiln_mul(kiln_sign(x), number(node, "bias", 0)));
+    return result(node, kiln_where(kiln_greater(kiln_abs(x), number(node, "lambd", 0.5)), moved,
+                                   kiln_scalar(0)));
 }
 
 static kiln_tensor *gated_swish(onnx_node *node) {
@@ -174,11 +162,11 @@ static kiln_tensor *gated_gelu(onnx_node *node) {
 
 /* clang-format off */
 const onnx_operator kiln_onnx_elementwise[] = {
-    {"Abs", 1, 1, .unary = kiln_abs},
+    {"Abs", 1, 1, .unary = kiln_abs, .traits = ONNX_KEEPS_SIZE},
     {"Acos", 1, 1, .unary = kiln_acos},
     {"Acosh", 1, 1, .unary = kiln_acosh},
-    {"Add", 7, 2, .binary = kiln_add},
-    {"And", 7, 2, .binary = kiln_logical_and},
+    {"Add", 7, 2, .binary = kiln_add, .traits = ONNX_KEEPS_SIZE},
+    {"And", 7, 2, .binary = kiln_logical_and, .traits = ONNX_KEEPS_SIZE},
     {"Asin", 1, 1, .unary = kiln_asin},
     {"Asinh", 1, 1, .unary = kiln_asinh},
     {"Atan", 1, 1, .unary = kiln_atan},
@@ -189,65 +177,58 @@ const onnx_operator kiln_onnx_elementwise[] = {
     {"BitwiseNot", 1, 1, .unary = kiln_bitwise_not},
     {"BitwiseOr", 7, 2, .binary = kiln_bitwise_or},
     {"BitwiseXor", 7, 2, .binary = kiln_bitwise_xor},
-    {"Cast", 6, 1, cast},
-    {"CastLike", 1, 2, cast_like},
-    {"Ceil", 1, 1, .unary = kiln_ceil},
+    {"Cast", 6, 1, cast, .traits = ONNX_KEEPS_SIZE},
+    {"CastLike", 1, 2, cast_like, .measures = ONNX_INPUT(1), .traits = ONNX_KEEPS_SIZE},
+    {"Ceil", 1, 1, .unary = kiln_ceil, .traits = ONNX_KEEPS_SIZE},
     {"Celu", 1, 1, celu},
-    {"Clip", 11, 1, clip},
+    {"Clip", 6, 1, clip, .traits = ONNX_KEEPS_SIZE},
     {"Cos", 1, 1, .unary = kiln_cos},
     {"Cosh", 1, 1, .unary = kiln_cosh},
-    {"Div", 7, 2, .binary = divide},
-    {"Dropout", 7, 1, dropout, .reads = ONNX_INPUTS_FROM(1)},
-    {"Elu", 1, 1, elu},
-    {"Equal", 7, 2, .binary = kiln_equal},
+    {"Div", 7, 2, .binary = divide, .traits = ONNX_KEEPS_SIZE},
+    {"Equal", 7, 2, .binary = kiln_equal, .traits = ONNX_KEEPS_SIZE},
     {"Erf", 1, 1, error_function},
     {"Exp", 1, 1, .unary = kiln_exp},
     {"Expm1", 1, 1, .unary = kiln_expm1},
-    {"Floor", 1, 1, .unary = kiln_floor},
+    {"Floor", 1, 1, .unary = kiln_floor, .traits = ONNX_KEEPS_SIZE},
     {"GeGLU", 1, 2, gated_gelu},
     {"Gelu", 1, 1, gelu},
-    {"Greater", 7, 2, .binary = kiln_greater},
-    {"GreaterOrEqual", 7, 2, .binary = kiln_greater_equal},
-    {"HardSigmoid", 1, 1, hard_sigmoid},
-    {"HardSwish", 1, 1, hard_swish},
-    {"Identity", 1, 1, .unary = kiln_copy},
+    {"Greater", 7, 2, .binary = kiln_greater, .traits = ONNX_KEEPS_SIZE},
+    {"GreaterOrEqual", 7, 2, .binary = kiln_greater_equal, .traits = ONNX_KEEPS_SIZE},
+    {"Identity", 1, 1, .unary = kiln_copy}, /* which order.c removes */
     {"IsInf", 1, 1, is_infinite},
     {"IsNaN", 1, 1, .unary = kiln_isnan},
-    {"LeakyRelu", 1, 1, leaky_relu},
-    {"Less", 7, 2, .binary = kiln_less},
-    {"LessOrEqual", 7, 2, .binary = kiln_less_equal},
+    {"Less", 7, 2, .binary = kiln_less, .traits = ONNX_KEEPS_SIZE},
+    {"LessOrEqual", 7, 2, .binary = kiln_less_equal, .traits = ONNX_KEEPS_SIZE},
     {"Log", 1, 1, .unary = kiln_log},
     {"Log1p", 1, 1, .unary = kiln_log1p},
-    {"Max", 1, 1, .binary = kiln_maximum},
+    {"Max", 1, 1, .binary = kiln_maximum, .traits = ONNX_KEEPS_SIZE},
     {"Mean", 1, 1, mean},
-    {"Min", 1, 1, .binary = kiln_minimum},
+    {"Min", 1, 1, .binary = kiln_minimum, .traits = ONNX_KEEPS_SIZE},
     {"Mish", 1, 1, mish},
-    {"Mod", 1, 2, modulo},
-    {"Mul", 7, 2, .binary = kiln_mul},
-    {"Neg", 1, 1, .unary = kiln_negative},
-    {"Not", 1, 1, .unary = kiln_logical_not},
-    {"Or", 7, 2, .binary = kiln_logical_or},
+    {"Mod", 1, 2, modulo, .traits = ONNX_KEEPS_SIZE},
+    {"Mul", 7, 2, .binary = kiln_mul, .traits = ONNX_KEEPS_SIZE},
+    {"Neg", 1, 1, .unary = kiln_negative, .traits = ONNX_KEEPS_SIZE},
+    {"Not", 1, 1, .unary = kiln_logical_not, .traits = ONNX_KEEPS_SIZE},
+    {"Or", 7, 2, .binary = kiln_logical_or, .traits = ONNX_KEEPS_SIZE},
     {"PRelu", 7, 2, .binary = parametric_relu},
     {"Pow", 7, 2, .binary = power},
     {"Reciprocal", 1, 1, .unary = kiln_reciprocal},
     {"Relu", 1, 1, .unary = kiln_relu},
-    {"Round", 1, 1, .unary = kiln_round},
-    {"Selu", 1, 1, selu},
+    {"Round", 1, 1, .unary = kiln_round, .traits = ONNX_KEEPS_SIZE},
+    {"Shrink", 9, 1, shrink},
     {"Sigmoid", 1, 1, .unary = kiln_sigmoid},
     {"Sign", 1, 1, .unary = kiln_sign},
     {"Sin", 1, 1, .unary = kiln_sin},
     {"Sinh", 1, 1, .unary = kiln_sinh},
     {"Softplus", 1, 1, .unary = kiln_softplus},
-    {"Softsign", 1, 1, softsign},
     {"Sqrt", 1, 1, .unary = kiln_sqrt},
-    {"Sub", 7, 2, .binary = kiln_sub},
+    {"Sub", 7, 2, .binary = kiln_sub, .traits = ONNX_KEEPS_SIZE},
     {"Sum", 1, 1, .binary = kiln_add},
     {"SwiGLU", 1, 2, gated_swish},
     {"Swish", 1, 1, swish},
     {"Tan", 1, 1, .unary = kiln_tan},
     {"Tanh", 1, 1, .unary = kiln_tanh},
-    {"ThresholdedRelu", 1, 1, thresholded_relu},
-    {"Where", 1, 3, where},
+    {"Where", 1, 3, where, .traits = ONNX_KEEPS_SIZE},
     {"Xor", 7, 2, .binary = kiln_logical_xor},
     {0},
 };

@@ -1,5 +1,5 @@
 /* Max, average and Lp pooling, in windows or over whole planes. */
-#include "onnx/windows.h"
+#include "onnx/operators/windows.h"
 
 /* In ceil mode a last window may run past the padding, unless it would start after the input. The
  * result's padding includes that overhang. */
@@ -107,6 +107,28 @@ static kiln_tensor *global_max_pool(onnx_node *node) {
     return kiln_max(kiln_onnx_input(node, 0), spatial_axes(node), true);
 }
 
+/* As in onnxruntime, the indices count through the shape that the output has in the end. */
+static kiln_tensor *max_unpool(onnx_node *node) {
+    kiln_shape shape = kiln_onnx_input_shape(node, 0);
+    for (int i = 0, count = shape.rank - 2; i < count; i++) {
+        int64_t *size = &shape.dims[2 + i];
+        if (__builtin_mul_overflow(*size - 1, kiln_onnx_window_setting(node, "strides", i, 1),
+                                   size) ||
+            *size > KILN_MAX_ELEMENTS)
+            return ONNX_FAIL(node, KILN_E_LIMIT, "its output is too large");
+        *size += kiln_onnx_window_setting(node, "kernel_shape", i, 1) -
+                 kiln_onnx_window_setting(node, "pads", i, 0) -
+                 kiln_onnx_window_setting(node, "pads", count + i, 0);
+    }
+    if (kiln_onnx_has_input(node, 2)) shape = kiln_onnx_shape(node, kiln_onnx_input_list(node, 2));
+    kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (!x) return NULL;
+    kiln_subscript key = {KILN_SUBSCRIPT_TENSOR, .tensor = kiln_onnx_input(node, 1)};
+    return kiln_reshape(kiln_at(kiln_flatten(kiln_zeros(node->device, kiln_tensor_dtype(x), shape)),
+                                &key, 1, KILN_AT_SET, x),
+                        shape);
+}
+
 /* clang-format off */
 const onnx_operator kiln_onnx_pooling[] = {
     {"AveragePool", 1, 1, average_pool},
@@ -115,6 +137,7 @@ const onnx_operator kiln_onnx_pooling[] = {
     {"GlobalMaxPool", 1, 1, global_max_pool},
     {"LpPool", 2, 1, lp_pool},
     {"MaxPool", 1, 1, max_pool},
+    {"MaxUnpool", 9, 2, max_unpool, .reads = ONNX_INPUT(2)},
     {0},
 };
 /* clang-format on */

@@ -1,6 +1,8 @@
 /* Reductions, cumulative sums and softmax. */
 #include "onnx/node.h"
 
+#include <math.h>
+
 typedef kiln_tensor *reduction(kiln_tensor *x, kiln_axes axes, bool keepdims);
 
 static kiln_tensor *reduced(onnx_node *node, reduction *reduce) {
@@ -106,12 +108,35 @@ static kiln_tensor *log_softmax(onnx_node *node) {
     return kiln_log_softmax(kiln_onnx_input(node, 0), axes);
 }
 
+static kiln_tensor *hardmax(onnx_node *node) {
+    kiln_axes axes = softmax_axes(node);
+    kiln_shape shape = kiln_onnx_input_shape(node, 0), counted = shape;
+    kiln_tensor *x = kiln_onnx_input(node, 0);
+    if (!kiln_tensor_size(x)) return x;
+    for (int i = 0; i < shape.rank; i++)
+        if (i < axes.axes[0] || i >= axes.axes[0] + axes.count) counted.dims[i] = 1;
+    kiln_tensor *positions =
+        kiln_reshape(kiln_onnx_iota(node, kiln_shape_size(&counted), 0, 1), counted);
+    return kiln_onnx_like_input(node, 0, kiln_equal(positions, kiln_argmax(x, axes, true)));
+}
+
+/* By doubling, since the sum of all the exponentials may not fit one range. */
+static kiln_tensor *log_cumulative_sum_exp(onnx_node *node) {
+    int axis = axis_of(node, 0);
+    kiln_tensor *x = kiln_onnx_wide_input(node, 0);
+    for (int64_t span = 1; span < kiln_onnx_input_shape(node, 0).dims[axis]; span *= 2)
+        x = kiln_logaddexp(x, kiln_onnx_padded(x, axis, span, -span, kiln_scalar(-INFINITY)));
+    return kiln_onnx_like_input(node, 0, x);
+}
+
 /* clang-format off */
 const onnx_operator kiln_onnx_reductions[] = {
     {"ArgMax", 1, 1, arg_max},
     {"ArgMin", 1, 1, arg_min},
     {"CumProd", 1, 2, cumulative_product, .reads = ONNX_INPUTS_FROM(1)},
     {"CumSum", 1, 2, cumulative_sum, .reads = ONNX_INPUTS_FROM(1)},
+    {"Hardmax", 1, 1, hardmax},
+    {"LogCumSumExp", 1, 1, log_cumulative_sum_exp},
     {"LogSoftmax", 1, 1, log_softmax},
     {"ReduceL1", 1, 1, reduce_l1, .reads = ONNX_INPUTS_FROM(1)},
     {"ReduceL2", 1, 1, reduce_l2, .reads = ONNX_INPUTS_FROM(1)},

@@ -1,5 +1,5 @@
 /* Reading a sliding window's attributes, and viewing an input as its windows. */
-#include "onnx/windows.h"
+#include "onnx/operators/windows.h"
 
 enum { LARGEST = 1 << 30 };
 
@@ -16,9 +16,8 @@ void kiln_onnx_split_padding(onnx_window_axis *s, int64_t total, bool more_befor
     s->after = total - s->before;
 }
 
-onnx_window kiln_onnx_window(onnx_node *node) {
-    kiln_shape x = kiln_onnx_input_shape(node, 0),
-               weight = node->input_count > 1 ? kiln_onnx_input_shape(node, 1) : x;
+/* A pooling has no weight, and gives its input again. */
+static onnx_window window_over(onnx_node *node, kiln_shape x, kiln_shape weight, bool has_weight) {
     if (x.rank < 3 || x.rank > 2 + ONNX_MOST_SPATIAL || weight.rank != x.rank)
         (void)ONNX_FAIL(node, KILN_E_SHAPE, "it needs operands of one rank, from 3 to %d",
                         2 + ONNX_MOST_SPATIAL);
@@ -27,9 +26,8 @@ onnx_window kiln_onnx_window(onnx_node *node) {
     for (int i = 0; i < all.count; i++) {
         onnx_window_axis *s = &all.along[i];
         *s = (onnx_window_axis){x.dims[2 + i],
-                                node->input_count > 1
-                                    ? weight.dims[2 + i]
-                                    : kiln_onnx_window_setting(node, "kernel_shape", i, 1),
+                                has_weight ? weight.dims[2 + i]
+                                           : kiln_onnx_window_setting(node, "kernel_shape", i, 1),
                                 kiln_onnx_window_setting(node, "strides", i, 1),
                                 kiln_onnx_window_setting(node, "dilations", i, 1)};
         if (s->size > LARGEST || s->kernel > LARGEST) {
@@ -45,6 +43,34 @@ onnx_window kiln_onnx_window(onnx_node *node) {
             kiln_onnx_split_padding(s, missing, all.auto_pad == ONNX_PAD_SAME_LOWER);
     }
     return all;
+}
+
+onnx_window kiln_onnx_convolution_window(onnx_node *node, kiln_shape x, kiln_shape weight) {
+    onnx_window all = window_over(node, x, weight, true);
+    /* SAME padding is negative if the stride skips the last inputs. Only pooling crops by it. */
+    for (int i = 0; i < all.count; i++)
+        if (all.along[i].before + all.along[i].after < 0)
+            all.along[i].before = all.along[i].after = 0;
+    return all;
+}
+
+onnx_window kiln_onnx_window(onnx_node *node) {
+    kiln_shape x = kiln_onnx_input_shape(node, 0);
+    return node->input_count > 1
+               ? kiln_onnx_convolution_window(node, x, kiln_onnx_input_shape(node, 1))
+               : window_over(node, x, x, false);
+}
+
+kiln_tensor *kiln_onnx_convolve_windows(kiln_tensor *x, kiln_tensor *weight, const onnx_window *all,
+                                        kiln_tensor *fill, int64_t groups, kiln_dtype accumulator) {
+    static const char *const equations[] = {"ngcxi,goci->ngox", "ngcxyij,gocij->ngoxy",
+                                            "ngcxyzijk,gocijk->ngoxyz"};
+    if (!all->count) return NULL;
+    kiln_tensor *operands[] = {kiln_onnx_split_axis(kiln_onnx_windows(x, all, fill), 1, groups),
+                               kiln_onnx_split_axis(weight, 0, groups)};
+    return kiln_onnx_merge_axes(
+        kiln_einsum_with(equations[all->count - 1], operands, 2, accumulator, KILN_PRECISION_FULL),
+        1);
 }
 
 kiln_tensor *kiln_onnx_windows(kiln_tensor *x, const onnx_window *all, kiln_tensor *fill) {

@@ -1,7 +1,7 @@
 /* The geometry of a window that slides over one to three spatial axes, for convolution and pooling.
  */
-#ifndef KILN_ONNX_WINDOWS_H
-#define KILN_ONNX_WINDOWS_H
+#ifndef KILN_ONNX_OPERATORS_WINDOWS_H
+#define KILN_ONNX_OPERATORS_WINDOWS_H
 
 #include "onnx/node.h"
 
@@ -25,11 +25,15 @@ static inline int64_t kiln_onnx_dilated_size(const onnx_window_axis *s) {
 
 /* From the node's attributes. The kernel's size is that of the weight, if there is one. */
 onnx_window kiln_onnx_window(onnx_node *node);
+onnx_window kiln_onnx_convolution_window(onnx_node *node, kiln_shape x, kiln_shape weight);
 /* One item of a list attribute such as `strides`; `least` is its minimum and its default. */
 int64_t kiln_onnx_window_setting(onnx_node *node, const char *name, int position, int64_t least);
 /* Sets the padding to `total`, half on each side. */
 void kiln_onnx_split_padding(onnx_window_axis *s, int64_t total, bool more_before);
 /* [N, C, output positions..., kernel offsets...], as a view of the padded input. */
 kiln_tensor *kiln_onnx_windows(kiln_tensor *x, const onnx_window *all, kiln_tensor *fill);
+/* A convolution as a product with those windows. */
+kiln_tensor *kiln_onnx_convolve_windows(kiln_tensor *x, kiln_tensor *weight, const onnx_window *all,
+                                        kiln_tensor *fill, int64_t groups, kiln_dtype accumulator);
 
 #endif
