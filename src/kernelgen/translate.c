@@ -52,7 +52,10 @@ static void store_scattered(kiln_translation *self, int item, const kiln_coordin
         kiln_term_id index =
             kiln_value_at(self, kiln_item_source(self->dag, item, 2 + k), &write, 0);
         if (kiln_has_stopped(self)) return;
-        target.at[scatter.axes[k]] = kiln_checked_row(self, index, size, &store.mask);
+        kiln_index row = kiln_checked_row(self, index, size, &store.mask);
+        target.at[scatter.axes[k]] = size > 1 ? row : 0;
+        /* It adds 0, but keeps the store in the loops that its mask depends on. */
+        if (size == 1) store.index = kiln_index_add(self->indices, store.index, row, 1);
         if (scatter.order >= KILN_SCATTER_ATOMIC) continue;
         kiln_dtype dtype = expression->terms[key ? key : index].dtype;
         index = kiln_term_apply(expression, KILN_OP_CAST, dtype, index, 0, 0);
@@ -62,7 +65,7 @@ static void store_scattered(kiln_translation *self, int item, const kiln_coordin
         key = key ? kiln_term_apply(expression, KILN_OP_ADD, dtype, key, index, 0) : index;
     }
     kiln_coordinates_flatten(self->indices, &target);
-    store.index = target.flat;
+    store.index = kiln_index_add(self->indices, store.index, target.flat, 1);
     if (scatter.order <= KILN_SCATTER_ATOMIC) {
         expression->scatter.may_collide = true;
         expression->scatter.order = scatter.order;

@@ -207,7 +207,7 @@ kiln_index kiln_checked_row(kiln_translation *self, kiln_term_id row, int64_t li
         expression, from_first, kiln_term_apply(expression, KILN_OP_LE, KILN_BOOL, row, bound, 0));
     *mask = kiln_term_both(expression, *mask, within);
     kiln_term_id safe = kiln_term_apply(expression, KILN_OP_SELECT, dtype, within, row, zero);
-    /* Even the index of an only row keeps its variables, as they say in which loop a store is. */
+    /* Even the index of an only row keeps its variables. */
     return kiln_index_opaque(self->indices, safe, kiln_most(limit, 2),
                              expression->terms[safe].variables);
 }
