@@ -32,14 +32,4 @@ kiln_ref kiln_call_output(kiln_call *call, const char *name, kiln_dtype type, ki
 kiln_ref kiln_call_scalar(kiln_call *call, const char *name, kiln_dtype type, kiln_bits value);
 kiln_status kiln_call_finish(kiln_call *call, const int64_t grid[3], uint64_t flops);
 
-/* `a op b`, for a constant `b` in the type of `a`. */
-static inline kiln_ref kiln_ir_with(kiln_ir *ir, kiln_op op, kiln_ref a, int64_t b) {
-    return kiln_ir_binary(ir, op, a, kiln_ir_int(ir, kiln_ir_type(ir, a), b));
-}
-
-/* `base + a`, in the type of `base`. */
-static inline kiln_ref kiln_ir_offset(kiln_ir *ir, kiln_ref base, kiln_ref a) {
-    return kiln_ir_binary(ir, KILN_OP_ADD, base, kiln_ir_cast(ir, kiln_ir_type(ir, base), a));
-}
-
 #endif

@@ -149,7 +149,13 @@ kiln_isa kiln_machine_isa(void) {
     return wide ? KILN_ISA_AVX512 : KILN_ISA_AVX2;
 }
 
-bool kiln_machine_has_dot_products(void) { return __builtin_cpu_supports("avx512vnni"); }
+bool kiln_machine_has_dot_products(kiln_isa isa) {
+    enum { AVX_VNNI = 1 << 4 };
+    unsigned features = 0, b, c, d;
+    __get_cpuid_count(7, 1, &features, &b, &c, &d);
+    return isa == KILN_ISA_AVX512 ? __builtin_cpu_supports("avx512vnni")
+                                  : isa == KILN_ISA_AVX2 && features & AVX_VNNI;
+}
 
 kiln_short_text kiln_machine_model(void) {
     const unsigned first_brand_leaf = 0x80000002;
@@ -168,7 +174,9 @@ kiln_short_text kiln_machine_model(void) {
 #elif defined(__aarch64__)
 
 kiln_isa kiln_machine_isa(void) { return KILN_ISA_NEON; }
-bool kiln_machine_has_dot_products(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+bool kiln_machine_has_dot_products(kiln_isa isa) {
+    return isa == KILN_ISA_NEON && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
 
 kiln_short_text kiln_machine_model(void) {
     kiln_short_text id = read_start("/sys/devices/system/cpu/cpu0/regs/identification", "midr_el1");
@@ -182,7 +190,7 @@ kiln_short_text kiln_machine_model(void) {
 #else
 
 kiln_isa kiln_machine_isa(void) { return KILN_ISA_GENERIC; }
-bool kiln_machine_has_dot_products(void) { return false; }
+bool kiln_machine_has_dot_products(kiln_isa isa) { return (void)isa, false; }
 kiln_short_text kiln_machine_model(void) { return (kiln_short_text){"CPU"}; }
 
 #endif

@@ -18,7 +18,7 @@ int64_t kiln_memory_limit(const char *groups, const char *root);
 uint64_t kiln_machine_memory(void);
 
 kiln_isa kiln_machine_isa(void);
-bool kiln_machine_has_dot_products(void);
+bool kiln_machine_has_dot_products(kiln_isa isa);
 /* The bytes of one core's data cache at level 1 or 2. */
 size_t kiln_machine_cache(int level);
 kiln_short_text kiln_machine_model(void);

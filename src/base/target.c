@@ -130,7 +130,7 @@ static kiln_status this_machine(kiln_target *target) {
     if (!runs_on(target->isa, best))
         return kiln_fail(KILN_E_UNAVAILABLE, "KILN_CPU_ISA=%s cannot run on this CPU, which has %s",
                          forced, cpus[best].name);
-    target->has_dot_products = target->isa == best && kiln_machine_has_dot_products();
+    target->has_dot_products = kiln_machine_has_dot_products(target->isa);
     target->processors = kiln_thread_count();
     target->l1_bytes = kiln_machine_cache(1);
     target->l2_bytes = kiln_machine_cache(2);

@@ -36,7 +36,7 @@ typedef struct kiln_target {
     /* CPUs */
     kiln_isa isa;
     int vector_bytes, vector_registers;
-    bool has_dot_products; /* of narrow integers: AVX-512 VNNI, or Arm's sdot and udot */
+    bool has_dot_products; /* of narrow integers: VNNI, Arm's sdot, or a GPU's dp4a */
     int lane_bytes;        /* forces one lane width on kernels that share a prelude; or 0 */
 
     /* GPUs */

@@ -14,6 +14,10 @@
 
 enum { KILN_PANEL_ROWS = 16, KILN_LARGEST_BLOCK = 256 };
 
+/* A precision that only graph passes give. The contraction's second source is quantised, and its
+ * first may be rounded to int8, in steps of so many elements. */
+enum { KILN_PRECISION_BLOCKS = 16, KILN_BLOCK_STEP = 32 };
+
 /* It has no padding, since it is compared and hashed as bytes. */
 typedef struct kiln_encoding {
     char name[8];
@@ -64,6 +68,11 @@ typedef struct kiln_block_layout {
 kiln_block_layout kiln_block_layout_of(const kiln_encoding *encoding);
 /* The words of a row of so many weights. Its last block is padded. */
 int64_t kiln_row_words(const kiln_encoding *encoding, int64_t weights);
+
+/* Whether groups differ in more than their scales. */
+static inline bool kiln_has_offsets(const kiln_encoding *encoding) {
+    return encoding->has_biases || encoding->has_zeros;
+}
 
 /* The weights that share one element of KILN_FIELD_SCALES. */
 static inline int kiln_scale_span(const kiln_encoding *encoding) {

@@ -43,6 +43,7 @@ enum {
     KILN_ON_INTEGERS = 1 << 8,
     KILN_ON_FLOATS = 1 << 9,
     KILN_ON_NARROW = 1 << 10,
+    KILN_ON_BYTES = 1 << 11, /* four in a u32 */
     KILN_ON_NUMBERS = KILN_ON_INTEGERS | KILN_ON_FLOATS,
     KILN_ON_BITS = KILN_ON_INTEGERS | KILN_ON_BOOLS,
     KILN_ON_ANY = KILN_ON_NUMBERS | KILN_ON_BOOLS | KILN_ON_NARROW
@@ -169,6 +170,16 @@ kiln_ref kiln_ir_load(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mas
 kiln_ref kiln_ir_reindex(kiln_ir *ir, kiln_ref value, kiln_ref axis, kiln_ref lane);
 /* Builds and simplifies an instruction from a copy whose operands have been replaced. */
 kiln_ref kiln_ir_rebuild(kiln_ir *ir, kiln_inst inst);
+
+/* `a op b`, for a constant `b` in the type of `a`. */
+static inline kiln_ref kiln_ir_with(kiln_ir *ir, kiln_op op, kiln_ref a, int64_t b) {
+    return kiln_ir_binary(ir, op, a, kiln_ir_int(ir, kiln_ir_type(ir, a), b));
+}
+
+/* `base + a`, in the type of `base`. */
+static inline kiln_ref kiln_ir_offset(kiln_ir *ir, kiln_ref base, kiln_ref a) {
+    return kiln_ir_binary(ir, KILN_OP_ADD, base, kiln_ir_cast(ir, kiln_ir_type(ir, base), a));
+}
 
 /* Statements. Those without a builder of their own go through kiln_ir_append(). */
 kiln_ref kiln_ir_var(kiln_ir *ir, kiln_axis_set axes, kiln_ref initial);

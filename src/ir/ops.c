@@ -100,10 +100,22 @@ static uint64_t integer_arithmetic(kiln_op op, kiln_dtype type, uint64_t a, uint
     }
 }
 
+static uint32_t apply_to_bytes(kiln_op op, const kiln_bits *operands) {
+    uint32_t result = op == KILN_OP_DOT4 ? (uint32_t)operands[2] : 0;
+    for (int shift = 0; shift < 32; shift += 8) {
+        unsigned entry = operands[2] >> shift & 15;
+        result += op == KILN_OP_DOT4
+                      ? (uint32_t)((uint8_t)(operands[0] >> shift) * (int8_t)(operands[1] >> shift))
+                      : (uint32_t)(uint8_t)(operands[entry / 8] >> entry % 8 * 8) << shift;
+    }
+    return result;
+}
+
 kiln_bits kiln_op_apply(kiln_op op, kiln_dtype type, kiln_dtype from, const kiln_bits *operands) {
     if (op == KILN_OP_CAST) return kiln_bits_convert(type, from, operands[0]);
     if (op == KILN_OP_BITCAST) return kiln_bits_wrap(type, operands[0]);
     if (op == KILN_OP_SELECT) return operands[0] ? operands[1] : operands[2];
+    if (kiln_ops[op].flags & KILN_ON_BYTES) return apply_to_bytes(op, operands);
     if (kiln_dtype_is_float(from)) return apply_to_floats(op, type, from, operands);
     uint64_t second = kiln_ops[op].arity > 1 ? operands[1] : 0;
     return kiln_bits_wrap(type, integer_arithmetic(op, from, operands[0], second));

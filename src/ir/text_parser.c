@@ -190,8 +190,10 @@ static kiln_dtype operand_type(parser *p, const kiln_inst *inst, const operand *
     case KILN_OP_BITCAST:
     case KILN_OP_REINDEX:
     case KILN_OP_SORT:
+    case KILN_OP_PREFETCH:
     case KILN_OP_PRINT: return KILN_AUTO;
     case KILN_OP_VAR: return inst->type;
+    case KILN_OP_LOOKUP4: return k < 2 ? KILN_U64 : KILN_U32;
     case KILN_OP_SELECT: return k ? type_of(p, args[3 - k]) : KILN_BOOL;
     case KILN_OP_DOT: return k == 1 || k == 2 ? type_of(p, args[3 - k]) : KILN_AUTO;
     case KILN_OP_CAS: return k >= 2 ? type_of(p, args[0]) : KILN_AUTO;

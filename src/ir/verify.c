@@ -45,6 +45,7 @@ static bool is_index(kiln_dtype type) { return type == KILN_I32 || type == KILN_
 static bool is_within(kiln_axis_set some, kiln_axis_set all) { return !(some & ~all); }
 
 static bool accepts(kiln_op op, kiln_dtype type) {
+    if (kiln_ops[op].flags & KILN_ON_BYTES) return type == KILN_U32;
     return kiln_ops[op].flags & (type == KILN_BOOL            ? KILN_ON_BOOLS
                                  : kiln_dtype_is_narrow(type) ? KILN_ON_NARROW
                                  : kiln_dtype_is_float(type)  ? KILN_ON_FLOATS
@@ -60,7 +61,7 @@ static const char *check_operands(const kiln_ir *ir, kiln_ref ref) {
         REQUIRE(inst->args[k] || optional || (op == KILN_OP_SORT && k == 2),
                 "an operand is missing");
         const kiln_inst *arg = operand(ir, inst, k);
-        if (k == 0 && is_access(op)) {
+        if (k == 0 && (is_access(op) || op == KILN_OP_PREFETCH)) {
             REQUIRE(is_buffer(ir, arg), "the first operand must be a buffer");
         } else if (k == 0 && names_variable(op)) {
             REQUIRE(arg->op == KILN_OP_VAR, "the first operand must be a variable");
@@ -107,7 +108,11 @@ static const char *check_elementwise(const kiln_ir *ir, const kiln_inst *inst) {
     REQUIRE(accepts(inst->op, type), "it does not take this type");
     if (inst->op == KILN_OP_SELECT)
         REQUIRE(operand(ir, inst, 0)->type == KILN_BOOL, "the condition must be a bool");
-    for (int k = inst->op == KILN_OP_SELECT; k < info->arity; k++)
+    int tables = inst->op == KILN_OP_LOOKUP4 ? 2 : 0;
+    for (int k = 0; k < tables; k++)
+        REQUIRE(operand(ir, inst, k)->op == KILN_OP_CONST && operand(ir, inst, k)->type == KILN_U64,
+                "the table must be two u64 constants");
+    for (int k = tables + (inst->op == KILN_OP_SELECT); k < info->arity; k++)
         REQUIRE(operand(ir, inst, k)->type == type, "the operands must have one type");
     REQUIRE(inst->type == (info->flags & KILN_COMPARES ? KILN_BOOL : type),
             "the result has the wrong type");
@@ -220,6 +225,10 @@ static const char *check_control(const verifier *v, const kiln_inst *inst) {
             inst->imm < (uint64_t)ir->string_count &&
                 kiln_ir_format_fits(ir->strings[inst->imm], inst->args[0] ? arg->type : KILN_AUTO),
             "the format must fit the value");
+    if (inst->op == KILN_OP_PREFETCH)
+        REQUIRE(!inst->axes && is_index(operand(ir, inst, 1)->type) &&
+                    operand(ir, inst, 2)->type == KILN_I32 && arg->op == KILN_OP_PARAM,
+                "it needs a parameter, a uniform index and a uniform i32 count");
     if (inst->op != KILN_OP_BREAK && inst->op != KILN_OP_CONTINUE) return NULL;
     for (int i = 1; i <= v->block_count; i++)
         if (ir->insts[v->blocks[i]].op == KILN_OP_LOOP) return NULL;

@@ -354,7 +354,7 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     ir->hints[KILN_HINT_NO_TMA] =
         kiln_plan_suits_wgmma(plan) && e->tiling->stages != KILN_STAGES_THAT_FIT;
     ir->hints[KILN_HINT_STRIPS] = plan->has_strips;
-    ir->hints[KILN_HINT_DISJOINT_STORES] = e->expression->store_count > 1;
+    ir->hints[KILN_HINT_DISJOINT_STORES] |= e->expression->store_count > 1;
     (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kiln_plan_names[plan->kind],
                    kiln_ir_hash(ir).low & 0xffffff);
     kiln_step step = {
@@ -395,9 +395,11 @@ kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
     if (e.terms && e.ir) {
         e.indices = e.terms + expression->term_count;
         e.buffers = e.indices + sums;
-        kiln_emit_buffer(&e, expression->stores->operand);
+        if (plan->kind != KILN_PLAN_ROUNDING) kiln_emit_buffer(&e, expression->stores->operand);
         (expression->attention.options.pass  ? kiln_emit_attention_backward
          : plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
+         : plan->kind == KILN_PLAN_BLOCKS    ? kiln_emit_block_products
+         : plan->kind == KILN_PLAN_ROUNDING  ? kiln_emit_rounding
          : plan->kind == KILN_PLAN_SCATTER   ? kiln_emit_scatter
          : plan->kind == KILN_PLAN_SCAN      ? kiln_emit_scan
          : plan->kind == KILN_PLAN_SOFTMAX   ? kiln_emit_softmax

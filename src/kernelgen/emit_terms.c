@@ -267,7 +267,8 @@ static kiln_ref literal(kiln_emitter *e, kiln_term_id id) {
 static kiln_ref compute(kiln_emitter *e, kiln_term_id id) {
     kiln_ir *ir = e->ir;
     const kiln_term *term = &e->expression->terms[id];
-    if (term->kind == KILN_TERM_REDUCE) return window(e, term);
+    if (term->kind == KILN_TERM_REDUCE)
+        return (e->plan->product_count ? kiln_emit_prologue : window)(e, term);
     if (term->kind == KILN_TERM_DEQUANTIZE) return kiln_emit_weight(e, term);
     kiln_ref args[3];
     for (int k = 0; k < 3; k++) args[k] = kiln_emit_term(e, term->args[k]);

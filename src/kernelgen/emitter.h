@@ -76,6 +76,13 @@ void kiln_emit_scan(kiln_emitter *e);
 void kiln_emit_softmax(kiln_emitter *e);
 void kiln_emit_scatter(kiln_emitter *e);
 
+/* emit_blocks.c */
+
+void kiln_emit_block_products(kiln_emitter *e);
+void kiln_emit_rounding(kiln_emitter *e);
+/* In either of those, the value of a reduction that the activations need. */
+kiln_ref kiln_emit_prologue(kiln_emitter *e, const kiln_term *reduction);
+
 /* emit_terms.c */
 
 /* A size, a stride or an offset. A parameter is made once for each `owner`, and never shared by

@@ -49,6 +49,16 @@ static void hash_words(kiln_hash *hash, const int64_t *words, size_t count) {
     for (size_t i = 0; i < count; i++) kiln_hash_word(hash, (uint64_t)words[i]);
 }
 
+/* A block product's plan hangs on where its weights' rows are, so only its tokens may vary. */
+static void hash_rows(kiln_hash *hash, const kiln_indices *indices, kiln_index row) {
+    kiln_hash_word(hash, (uint64_t)indices->sums[row].constant);
+    for (int i = 0; i < indices->variable_count; i++)
+        if (indices->sums[row].variables & kiln_variable_bit(i))
+            hash_words(hash,
+                       (int64_t[]){kiln_index_stride(indices, row, i), indices->variables[i].size},
+                       2);
+}
+
 /* Tuning files are keyed by this, so what a kernel of one result adds to it must stay as it is. */
 static kiln_hash hash_of(const kiln_expression *expression, bool with_sizes) {
     const kiln_indices *indices = &expression->indices;
@@ -82,6 +92,8 @@ static kiln_hash hash_of(const kiln_expression *expression, bool with_sizes) {
         if (!is_number)
             hash_words(&hash,
                        (int64_t[]){t->kind, t->index, is_bound && !with_sizes ? 0 : t->value}, 3);
+        if (has_factors && t->value == KILN_PRECISION_BLOCKS)
+            hash_rows(&hash, indices, expression->terms[t->args[2]].index);
         if (t->kind == KILN_TERM_ATTENTION)
             kiln_hash_word(&hash, expression->attention.options.causal +
                                       2 * expression->attention.options.pass);
@@ -269,7 +281,7 @@ bool kiln_is_matrix_product(const kiln_expression *expression, kiln_term_id redu
     /* Many tiny matrices are faster side by side in the lanes of a vector. */
     enum { TINY_MATRIX = 64, MANY_MATRICES = 64 };
     const kiln_term *terms = expression->terms, *sum = &terms[reduction];
-    if (sum->kind != KILN_TERM_REDUCE) return false;
+    if (sum->kind != KILN_TERM_REDUCE || sum->value == KILN_PRECISION_BLOCKS) return false;
     for (int side = 0; side < 2; side++)
         own[side] = terms[sum->args[1 + side]].variables & ~terms[sum->args[2 - side]].variables &
                     expression->kept;

@@ -1,4 +1,4 @@
-/* Packing a factor, and splitting a sum or a scan between two kernels. */
+/* Packing a factor, rounding activations, and splitting a sum or a scan between two kernels. */
 #include "kernelgen/helpers.h"
 
 #include "base/error.h"
@@ -200,6 +200,54 @@ static kiln_status pack(rewriting *self, int side) {
     return kiln_plan_review(&self->plan, expression);
 }
 
+/* Each token starts a cache line, and an odd number of lines keeps them out of one set. */
+static int64_t padded_words(int64_t words) {
+    enum { LINE = 16 };
+    return LINE * (kiln_divide_up(words, LINE) | 1);
+}
+
+/* A buffer that the helper writes in elements of `dtype`, and the product reads in words. */
+static kiln_status add_rounded(rewriting *self, kiln_dtype dtype, int64_t words, int *read,
+                               int *written) {
+    kiln_operand buffer;
+    KILN_TRY(add_buffer(self, dtype == KILN_F32 ? dtype : KILN_U32, words, &buffer));
+    *read = kiln_expression_add_operand(&self->expression, buffer);
+    buffer.dtype = dtype;
+    buffer.written = true;
+    *written = kiln_expression_add_operand(&self->expression, buffer);
+    return self->expression.indices.status;
+}
+
+/* The helper has an instance for each token, whatever part its variables play in the product. */
+static kiln_status round_activations(rewriting *self, kiln_block_product *product) {
+    kiln_expression *expression = &self->expression;
+    kiln_rounding how = kiln_rounding_for(expression, product->term);
+    kiln_plan helper = self->plan;
+    kiln_group *tokens = &helper.groups[KILN_ROLE_OUTER];
+    *tokens = helper.groups[KILN_ROLE_ROWS];
+    const kiln_group *outer = &self->plan.groups[KILN_ROLE_OUTER];
+    for (int i = 0; i < outer->count; i++)
+        if (expression->terms[how.activations].variables & kiln_variable_bit(outer->variables[i]))
+            kiln_group_append(&helper, tokens, outer->variables[i]);
+    helper.groups[KILN_ROLE_ROWS] = helper.groups[KILN_ROLE_COLUMNS] =
+        (kiln_group){.size = 1, .is_straight = true};
+    int64_t count = 1, k = kiln_plan_size(&helper, KILN_ROLE_K);
+    product->token = lay_out(&expression->indices, 0, tokens, tokens->set, &count);
+    product->code_words = padded_words(k / 4);
+    product->scale_words = padded_words(2 * k / how.group);
+    *helper.products = *product;
+    KILN_TRY(add_rounded(self, kiln_target_is_gpu(helper.target) ? KILN_U32 : KILN_U8,
+                         count * product->code_words, &product->codes, &helper.products->codes));
+    KILN_TRY(add_rounded(self, KILN_F32, count * product->scale_words, &product->scales,
+                         &helper.products->scales));
+    KILN_TRY(kiln_plan_review(&self->plan, expression));
+    helper.kind = KILN_PLAN_ROUNDING;
+    helper.usage = self->plan.usage;
+    helper.work = (kiln_work){(uint64_t)(8 * count * k), (uint64_t)(5 * count * k)};
+    kiln_tiling tiling = kiln_rounding_tiling(&helper);
+    return kiln_emit_kernel(self->emission->program, &helper, &tiling, self->emission->sizing);
+}
+
 /* A sum that is cut in two. The first kernel keeps the variables of `own`, and the second, `rest`,
  * reduces over those and the splits. */
 typedef struct division {
@@ -381,7 +429,10 @@ static kiln_status prepare_split_scan(rewriting *self, const kiln_tiling *tiling
 }
 
 static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
-    for (int side = 0; side < 2; side++)
+    for (int i = 0; i < self->plan.product_count; i++)
+        if (self->plan.products[i].rounds_like == i)
+            KILN_TRY(round_activations(self, &self->plan.products[i]));
+    for (int side = 0; side < 2 && !self->plan.product_count; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
     if (tiling->packs == 3 &&
         kiln_plan_pads_both(&self->plan)) { /* the sum may take in the zeros too */

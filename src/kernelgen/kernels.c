@@ -15,7 +15,8 @@ static bool has_two_stages(const kiln_plan *plan) {
 
 static void find_tilings(kiln_device *device, const kiln_plan *plan, kiln_tilings *tilings) {
     kiln_find_tilings(plan, tilings);
-    if (kiln_preferred_threads(device) && plan->kind != KILN_PLAN_SCATTER)
+    if (kiln_preferred_threads(device) && plan->kind != KILN_PLAN_SCATTER &&
+        plan->kind != KILN_PLAN_BLOCKS)
         kiln_fit_tilings(plan, tilings, kiln_preferred_threads(device));
 }
 
@@ -55,7 +56,7 @@ static kiln_tiling general_tiling(kiln_device *device, const kiln_kernel_request
 static bool resize(const kiln_plan *plan, const kiln_form *form, kiln_tiling *tiling) {
     enum { MOST_PARTS = 1 << 24 };
     *tiling = form->tiling;
-    if (plan->kind == KILN_PLAN_SCATTER) return true;
+    if (plan->kind == KILN_PLAN_SCATTER || plan->kind == KILN_PLAN_BLOCKS) return true;
     if (plan->kind == KILN_PLAN_SCAN) {
         kiln_tiling fresh = *tiling;
         kiln_split_scan(plan, &fresh, kiln_wanted_scan_splits(plan, tiling));

@@ -19,8 +19,8 @@ enum {
     GRAIN_BYTES = 16
 };
 
-const char *const kiln_plan_names[] = {"map",       "reduce",  "contraction", "scan",
-                                       "attention", "scatter", "softmax"};
+const char *const kiln_plan_names[] = {"map",     "reduce",  "contraction", "scan",    "attention",
+                                       "scatter", "softmax", "blocks",      "rounding"};
 
 static const kiln_indices *indices_of(const kiln_plan *plan) { return &plan->expression->indices; }
 
@@ -293,6 +293,20 @@ static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load,
     return plan->expression->operands[load->value].aligned && common % grain == 0;
 }
 
+bool kiln_plan_reads_whole_rows(const kiln_plan *plan, const kiln_term *weights) {
+    const kiln_group *k = &plan->groups[KILN_ROLE_K];
+    kiln_index column = plan->expression->terms[weights->args[1]].index;
+    const kiln_index_sum *sum = &indices_of(plan)->sums[column];
+    return k->count && sum->variables == k->set && !sum->non_affine && !sum->constant &&
+           contiguous_run(plan, k, column) == kiln_variables_size(indices_of(plan), k->set);
+}
+
+static bool is_quantized(const kiln_plan *plan, const kiln_term *factor) {
+    if (factor->kind == KILN_TERM_APPLY && factor->op == KILN_OP_CAST)
+        factor = &plan->expression->terms[factor->args[0]];
+    return factor->kind == KILN_TERM_DEQUANTIZE && kiln_plan_reads_whole_rows(plan, factor);
+}
+
 static kiln_status describe_factor(kiln_plan *plan, int side) {
     const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
@@ -314,6 +328,7 @@ static kiln_status describe_factor(kiln_plan *plan, int side) {
         factor->own_run * factor->k_run > 1 &&
         has_aligned_runs(plan, load, factor->k_run > factor->own_run ? k : own);
     factor->is_aligned = factor->is_matrix && factor->has_aligned_runs;
+    factor->is_quantized = is_quantized(plan, &expression->terms[factor->term]);
     factor->is_image = !factor->is_aligned && kiln_factor_is_image(plan, side, load);
     return KILN_OK;
 }
@@ -508,6 +523,36 @@ static bool has_small_groups(const kiln_plan *plan, const kiln_variable_set own[
                       kiln_variables_size(indices_of(plan), own[1])) <= FEW_CHANNELS;
 }
 
+static void list_block_products(kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    for (kiln_term_id id = 1; id < (kiln_term_id)expression->term_count; id++) {
+        if (!plan->usage.terms[id] || !kiln_is_block_product(&expression->terms[id])) continue;
+        kiln_block_product *product = &plan->products[plan->product_count++];
+        *product = (kiln_block_product){id};
+        while (!kiln_round_alike(expression, plan->products[product->rounds_like].term, id))
+            product->rounds_like++;
+    }
+}
+
+static void plan_blocks(kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    const kiln_term *terms = expression->terms, *first = &terms[plan->products->term],
+                    *weights = &terms[first->args[2]];
+    kiln_row_run run;
+    kiln_find_row_run(expression, first, &run);
+    plan->kind = KILN_PLAN_BLOCKS;
+    plan->is_tiny = false;
+    plan->row_step = run.step;
+    for (int i = 0; i < run.count; i++)
+        kiln_group_append(plan, &plan->groups[KILN_ROLE_COLUMNS], run.variables[i]);
+    kiln_variable_set tokens =
+        expression->kept & terms[first->args[1]].variables & ~weights->variables;
+    take_all(plan, KILN_ROLE_ROWS, tokens, expression->stores->index);
+    take_all(plan, KILN_ROLE_OUTER,
+             expression->kept & ~tokens & ~plan->groups[KILN_ROLE_COLUMNS].set, weights->index);
+    take_all(plan, KILN_ROLE_K, expression->reduced, terms[weights->args[1]].index);
+}
+
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     return !plan->has_strips && !expression->attention.options.pass &&
@@ -638,7 +683,10 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
     plan->is_tiny = points <= TINY_POINTS && !plan->varies;
     const kiln_term *load = largest_load(expression, plan->usage.terms, expression->reduced);
     kiln_variable_set own[2];
-    if (expression->terms[plan->reduction].kind == KILN_TERM_SCAN) {
+    list_block_products(plan);
+    if (plan->product_count) {
+        plan_blocks(plan);
+    } else if (expression->terms[plan->reduction].kind == KILN_TERM_SCAN) {
         plan_scan(plan, load);
     } else if (expression->attention.queries &&
                expression->terms[plan->reduction].kind == KILN_TERM_ATTENTION) {

@@ -5,6 +5,7 @@
 
 #include <kiln/linalg.h>
 
+#include "kernelgen/blocks.h"
 #include "kernelgen/costs.h"
 #include "kernelgen/slides.h"
 #include "runtime/executable.h"
@@ -18,7 +19,9 @@ typedef enum kiln_plan_kind {
     KILN_PLAN_SCAN,
     KILN_PLAN_ATTENTION, /* the rows are queries, K the keys, and the columns the values' width */
     KILN_PLAN_SCATTER,   /* the rows are the writes, which may meet */
-    KILN_PLAN_SOFTMAX    /* on a GPU, of long rows, each of which is K. All else is outer. */
+    KILN_PLAN_SOFTMAX,   /* on a GPU, of long rows, each of which is K. All else is outer. */
+    KILN_PLAN_BLOCKS,    /* block products: the rows are tokens, the columns rows of the weights */
+    KILN_PLAN_ROUNDING   /* their helper, for the activations of its first product */
 } kiln_plan_kind;
 
 extern const char *const kiln_plan_names[];
@@ -55,9 +58,20 @@ typedef struct kiln_factor {
     /* It is that load, of aligned runs of channels at the pixels of a padded image, with the taps
      * of any window in another group. TMA can make that load. */
     bool is_image;
+    bool is_quantized;  /* it is whole rows of quantised weights, perhaps cast */
     kiln_role pixels;   /* their role, if it is an image or a copy of it would be; or 0 */
     kiln_slides slides; /* whose taps are in another group, so a copy has each pixel once */
 } kiln_factor;
+
+typedef struct kiln_block_product {
+    kiln_term_id term;
+    int rounds_like; /* the first product that wants the same activations, rounded alike */
+    /* If a helper rounds them: its two operands, which token it is, and the words that one has in
+     * each. */
+    int codes, scales;
+    kiln_index token;
+    int64_t code_words, scale_words;
+} kiln_block_product;
 
 typedef struct kiln_plan {
     const kiln_expression *expression;
@@ -89,6 +103,10 @@ typedef struct kiln_plan {
     bool has_strips;
     kiln_slide strip;
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
+
+    kiln_block_product products[KILN_MOST_BLOCK_PRODUCTS];
+    int product_count;
+    int64_t row_step; /* in the weights, from one column to the next */
 } kiln_plan;
 
 /* Makes a scan count forwards along its axis, and a long reduction read its largest operand
@@ -128,6 +146,9 @@ static inline int64_t kiln_plan_row_lanes(const kiln_plan *plan) {
 static inline bool kiln_plan_looks_back(const kiln_plan *plan) {
     return plan->target->language == KILN_LANGUAGE_CUDA;
 }
+
+/* Whether the column of a DEQUANTIZE term is the position along K. */
+bool kiln_plan_reads_whole_rows(const kiln_plan *plan, const kiln_term *weights);
 
 /* Whether it is a contraction of a type that the target has wgmma for. */
 bool kiln_plan_suits_wgmma(const kiln_plan *plan);

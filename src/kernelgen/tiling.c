@@ -144,6 +144,8 @@ void kiln_find_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         kiln_find_attention_tilings(plan, tilings);
     else if (plan->kind == KILN_PLAN_SCATTER)
         kiln_find_scatter_tilings(plan, tilings);
+    else if (plan->kind == KILN_PLAN_BLOCKS)
+        kiln_find_block_tilings(plan, tilings);
     else if (plan->target->language == KILN_LANGUAGE_IR)
         find_interpreter_tiling(plan, tilings);
     else if (plan->kind == KILN_PLAN_SCAN)

@@ -60,6 +60,9 @@ void kiln_find_scan_tilings(const kiln_plan *plan, kiln_tilings *tilings);
 int64_t kiln_wanted_scan_splits(const kiln_plan *plan, const kiln_tiling *tiling);
 void kiln_split_scan(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted);
 void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+void kiln_find_block_tilings(const kiln_plan *plan, kiln_tilings *tilings);
+/* That of their helper. */
+kiln_tiling kiln_rounding_tiling(const kiln_plan *plan);
 
 void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost);
 /* Sets the splits to about `wanted`: more if a long sum would lose accuracy, fewer if there are too

@@ -7,6 +7,7 @@
 #include <math.h>
 
 enum { STEP_BYTES = 32, LINE_BYTES = 128, GROUP_WARPS = 4, BOX_BYTES = 4096 };
+static const double DECODED_A_CYCLE = 18; /* weights, by two warp groups */
 
 static kiln_dtype type_of(const kiln_plan *plan) {
     return plan->expression->terms[plan->factors[0].term].dtype;
@@ -38,6 +39,10 @@ static bool suits_im2col(const kiln_plan *plan, const kiln_tiling *tiling, int s
 static bool can_load(const kiln_plan *plan, const kiln_tiling *tiling, int side) {
     const kiln_factor *factor = &plan->factors[side];
     bool is_packed = tiling->packs >> side & 1;
+    if (factor->is_quantized) /* threads decode it into their fragments, with a warp to 16 rows */
+        return side == tiling->swapped && bytes_of(plan) == 2 &&
+               tile_of(tiling, side) == 16 * tiling->warps &&
+               kiln_plan_size(plan, KILN_ROLE_K) % tiling->k == 0;
     if (is_packed ? factor->slides.count : factor->is_image) {
         const kiln_group *pixels = &plan->groups[factor->pixels];
         kiln_variable_set last = pixels->count == 3 ? kiln_variable_bit(pixels->variables[2]) : 0;
@@ -54,6 +59,7 @@ static bool can_load(const kiln_plan *plan, const kiln_tiling *tiling, int side)
 static double stage_bytes(const kiln_plan *plan, const kiln_tiling *tiling) {
     double lanes = 0;
     for (int side = 0; side < 2; side++) {
+        if (plan->factors[side].is_quantized) continue;
         int64_t own = tile_of(tiling, side), panel = LINE_BYTES / bytes_of(plan);
         lanes +=
             (double)(lies_along_k(plan, tiling, side) || own < panel ? own
@@ -122,6 +128,7 @@ double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
         return 0;
     double size = (double)bytes_of(plan), processors = plan->target->processors;
     bool is_float8 = kiln_dtype_is_float8(type_of(plan)), is_split = tiling->splits > 1;
+    bool decodes = plan->factors[tiling->swapped].is_quantized;
     bool in_registers = size != 2 && !lies_along_k(plan, tiling, tiling->swapped);
     bool waits = is_float8 || in_registers || kiln_plan_sums_by_tiles(plan);
     int teams = tiling->warps == GROUP_WARPS && !waits ? 2 : 1;
@@ -139,6 +146,10 @@ double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     /* A narrow instruction waits for its first operand to come from shared memory. */
     double multiplying = m * tiling->k * size / plan->gpu->rates.wgmma * fmax(n, 32 + 0.6 * n);
     if (waits) multiplying = multiplying * (tiling->warps == GROUP_WARPS ? 1.6 : 1.08) + 30;
+    /* The words of the next step are loaded during this one. */
+    if (decodes)
+        multiplying =
+            fmax(hypot(multiplying, 128 * tiling->k / DECODED_A_CYCLE), 1.3 * plan->gpu->latency);
     double loading = stage_bytes(plan, tiling) / (64 - 12 * fmin(instances / processors, 1));
     if (tiling->k * size < LINE_BYTES) loading *= 1.3;
     double step = fmax(pow(pow(multiplying, 6) + pow(loading, 6), 1.0 / 6) + 10,
@@ -187,7 +198,10 @@ static void offer_shape(const kiln_plan *plan, kiln_tilings *tilings, kiln_tilin
                         int may_pack) {
     int64_t k_bytes = kiln_plan_size(plan, KILN_ROLE_K) * bytes_of(plan);
     bool is_small = tiling.rows + tiling.columns <= 192 || kiln_plan_sums_by_tiles(plan);
-    for (int64_t bytes = STEP_BYTES; bytes <= (is_small ? 2 : 1) * LINE_BYTES; bytes *= 2) {
+    int64_t most = is_small ? 2 * LINE_BYTES : LINE_BYTES;
+    if (plan->factors[tiling.swapped].is_quantized)
+        most = LINE_BYTES * kiln_least(256 / tile_of(&tiling, !tiling.swapped), 4);
+    for (int64_t bytes = STEP_BYTES; bytes <= most; bytes *= 2) {
         if (bytes >= 2 * k_bytes && bytes > STEP_BYTES) break;
         if (bytes < LINE_BYTES && k_bytes % (2 * bytes) == 0) continue;
         tiling.k = (int32_t)(bytes / bytes_of(plan));

@@ -163,7 +163,7 @@ static void check_whole(kiln_translation *self, int item) {
         if (index->non_affine || !follows_loops ||
             !kiln_index_is_injective(self->indices, s->index) ||
             (self->unrolled_item < 0 && count != size) ||
-            (self->has_dot && kiln_store_is_along_k(expression, s)))
+            ((self->has_dot || self->block_product) && kiln_store_is_along_k(expression, s)))
             kiln_stop_at(self, item);
         covered += count;
     }
@@ -234,7 +234,8 @@ kiln_status kiln_translate(const kiln_dag *dag, const kiln_decision *decisions, 
     do {
         self.answer_count = 0;
         self.obstacle = self.first_reduction = -1;
-        self.has_dot = self.has_scan = self.starts_again = false;
+        self.has_dot = self.has_scan = self.has_plain_reduction = self.starts_again = false;
+        self.block_product = self.block_count = 0;
         status = kiln_expression_restart(&job->expression);
         if (status == KILN_OK) attempt(&self);
         if (status == KILN_OK) status = indices->status;

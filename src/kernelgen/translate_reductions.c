@@ -1,6 +1,8 @@
 /* Reductions, contractions, scans and attention, and which can share the loops of one kernel. */
 #include "kernelgen/translation.h"
 
+#include "kernelgen/blocks.h"
+
 /* Whether a reduction is best shared among instances, so that nothing can wait for its result. */
 static bool wants_splitting(const kiln_translation *self, int64_t rows, int64_t length) {
     enum { ALWAYS = 1 << 19, IF_FEW_ROWS = 1 << 15 };
@@ -79,6 +81,26 @@ static void admit_dot(kiln_translation *self, int item) {
          inner++)
         if (self->expression->terms[inner->term].kind == KILN_TERM_REDUCE)
             kiln_stop_at(self, inner->item);
+}
+
+/* A block product shares its kernel only with others like it, and with their prologues. One whose
+ * weights do not suit it even in a kernel of its own is an ordinary contraction. */
+static kiln_term_id admit_blocks(kiln_translation *self, int item, kiln_term sum) {
+    kiln_expression *expression = self->expression;
+    const kiln_term *weights = &expression->terms[sum.args[2]];
+    bool suits = weights->kind == KILN_TERM_DEQUANTIZE &&
+                 expression->terms[weights->args[1]].index == self->k_position &&
+                 !(expression->reduced & kiln_variable_parts(self->indices, self->root_variable)) &&
+                 kiln_find_row_run(expression, &sum, &(kiln_row_run){0});
+    if (!suits && self->job->result_count == 1 && self->job->results->item == item)
+        return kiln_expression_add(expression, sum);
+    if (!suits || self->prologue >= 0) return kiln_stop_at(self, item);
+    if (self->block_product &&
+        (++self->block_count == KILN_MOST_BLOCK_PRODUCTS ||
+         !kiln_products_agree(expression, &expression->terms[self->block_product], &sum)))
+        return stop_at_earlier(self, item);
+    sum.value = KILN_PRECISION_BLOCKS;
+    return self->block_product = kiln_expression_add(expression, sum);
 }
 
 /* Moves `own`, an element of the reduction, to the element of its source at `position` along K. */
@@ -191,7 +213,13 @@ kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coor
     self->concat = -1;
     find_body(self, item, &own, 0, &sum);
     self->loops = around;
-    kiln_term_id reduction = kiln_expression_add(self->expression, sum);
+    bool has_blocks = self->dag->items[item].kind == KILN_NODE_CONTRACTION &&
+                      kiln_attributes(operation)[1] == KILN_PRECISION_BLOCKS;
+    kiln_term_id reduction = has_blocks && !kiln_has_stopped(self)
+                                 ? admit_blocks(self, item, sum)
+                                 : kiln_expression_add(self->expression, sum);
+    self->has_plain_reduction |= self->prologue < 0 && reduction != self->block_product;
+    if (self->has_plain_reduction && self->block_product) stop_at_earlier(self, item);
     if (!kiln_has_stopped(self) && kiln_is_matrix_product(self->expression, reduction, sides))
         admit_dot(self, item);
     self->concat = concat;

@@ -36,6 +36,9 @@ typedef struct kiln_translation {
     int first_reduction; /* the item, or -1 */
     bool has_dot;        /* of a matrix product or attention, which admits no other reduction */
     bool has_scan;       /* nor does that */
+    bool has_plain_reduction;   /* other than a block product or a prologue */
+    kiln_term_id block_product; /* the latest, or 0 */
+    int block_count;            /* of those before it */
     kiln_index k_position;
 
     /* Of the question in hand. */

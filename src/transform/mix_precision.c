@@ -26,6 +26,7 @@ kiln_dtype kiln_mixed_type(const kiln_dag *dag, int item) {
 static origin origin_of(const kiln_dag *dag, int item, const facts *all) {
     const kiln_item *own = &dag->items[item];
     if (own->kind == KILN_NODE_CONSTANT) return FROM_NOTHING;
+    if (own->kind == KILN_NODE_DEQUANTIZE) return FROM_FLOATS;
     if (!kiln_dtype_is_float(own->node->operation.dtype)) return FROM_INTEGERS;
     origin found = own->source_count ? FROM_NOTHING : FROM_FLOATS;
     for (int k = 0; k < own->source_count; k++)

@@ -70,14 +70,13 @@ static kiln_dtype inherited_type(const kiln_dag *dag, int item, const size_bound
     return found;
 }
 
-/* The cast from float32 that an operand is a view of, or -1. */
+/* The cast from float32 that an operand is a view of, or -1. Quantised weights stay packed. */
 static int cast_below(const kiln_dag *dag, int operand) {
     while (kiln_item_is_view(dag, operand) || dag->items[operand].kind == KILN_NODE_PAD)
         operand = kiln_item_source(dag, operand, 0);
-    return kiln_item_is_map(dag, operand, KILN_OP_CAST) &&
-                   kiln_item_operation(dag, kiln_item_source(dag, operand, 0))->dtype == KILN_F32
-               ? operand
-               : -1;
+    if (!kiln_item_is_map(dag, operand, KILN_OP_CAST)) return -1;
+    const kiln_operation *wide = kiln_item_operation(dag, kiln_item_source(dag, operand, 0));
+    return wide->dtype == KILN_F32 && wide->kind != KILN_NODE_DEQUANTIZE ? operand : -1;
 }
 
 /* A product reads a matrix fastest if it is in memory already. */

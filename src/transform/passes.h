@@ -10,6 +10,8 @@ kiln_status kiln_raise_contractions(kiln_transformed *graph);
 kiln_status kiln_raise_attention(kiln_transformed *graph);
 /* Attention that is too wide for one kernel becomes its decomposition. */
 kiln_status kiln_lower_attention(kiln_transformed *graph);
+/* A product with quantised weights gets the precision that suits its device and its size. */
+kiln_status kiln_quantized_products(kiln_transformed *graph);
 /* A large contraction with KILN_PRECISION_SPLIT becomes several in bfloat16. */
 kiln_status kiln_split_products(kiln_transformed *graph);
 /* A contraction leaves out the work on an operand's zero padding. */

@@ -18,6 +18,7 @@ static const pass passes[] = {
     {"raise_contractions", kiln_raise_contractions},
     {"raise_attention", kiln_raise_attention},
     {"lower_attention", kiln_lower_attention},
+    {"quantized_products", kiln_quantized_products},
     {"split_products", kiln_split_products},
     {"skip_padding", kiln_skip_padding},
     {"mix_precision", kiln_mix_precision},

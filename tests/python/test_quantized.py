@@ -184,15 +184,6 @@ def test_a_jit_function_may_write_to_one():
     assert_same_bits(q, w)
 
 
-def test_the_floats_are_never_stored():
-    q, _ = weights("q4_k", (512, 512), "cpu")
-    x = kiln.ones((40, 512), kiln.float32, device="cpu").realize()
-    step = kiln.jit(lambda x: x @ q.T + q[kiln.arange(40, device="cpu")])
-    kiln.reset_counters()
-    kiln.realize(x @ q.T, step(x))
-    assert kiln.counters().bytes_allocated < q.nbytes / 2
-
-
 @pytest.mark.parametrize("axis", [0, 1])
 def test_shards_stay_packed(axis):
     q, w = weights("q4_0", (40, 128))

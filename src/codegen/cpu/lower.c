@@ -237,6 +237,7 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_IF: return lower_if(c, ref);
     case KILN_OP_RETURN: kiln_cpu_line(&c->w, "goto next_instance;"); break;
     case KILN_OP_PRINT: lower_print(c, &inst); break;
+    case KILN_OP_PREFETCH: break;
     default: kiln_cpu_line(&c->w, "%s;", kiln_ops[inst.op].name); break;
     }
     return ref;
@@ -289,6 +290,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     }
     c->w.lanes = c->target->vector_bytes / c->word_bytes;
     c->w.has_avx2 = c->target->isa == KILN_ISA_AVX2;
+    c->prefetch_bytes = ir->hints[KILN_HINT_PREFETCH];
     kiln_cpu_weigh_axes(c);
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     declare_scratch(c);

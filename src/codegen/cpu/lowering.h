@@ -92,6 +92,8 @@ static inline bool kiln_cpu_streams(const cpu_lowering *c) {
 int kiln_cpu_word_bytes(const cpu_lowering *c);
 
 /* values.c */
+/* The memo key of `ref` at this point. `kind` tells values, indices and chains apart. */
+kiln_hash kiln_cpu_key(const cpu_point *point, kiln_ref ref, char kind);
 cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 cpu_value kiln_cpu_uniform(cpu_lowering *c, kiln_ref ref);
 cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
@@ -230,6 +232,12 @@ typedef struct cpu_grouping {
 /* If the size is above 1, the operands are changed to the narrow values that they were cast from.
  */
 cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref *a, kiln_ref *b);
+
+/* byte_dots.c */
+/* The value of a `dot4` or a `lookup4`. */
+cpu_value kiln_cpu_bytes_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
+/* Lowers a `reduce` if it sums values that are made by `dot4`. Otherwise false. */
+bool kiln_cpu_sum_byte_dots(cpu_lowering *c, kiln_ref statement);
 
 /* reduce.c, scan.c, sort.c, dot.c and atomics.c */
 /* The C lvalue of a variable at the point: one element, or a vector along its tile's inner axis. */

@@ -190,6 +190,7 @@ static void reduce_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept
 }
 
 void kiln_cpu_reduce(cpu_lowering *c, kiln_ref statement) {
+    if (kiln_cpu_sum_byte_dots(c, statement)) return;
     const kiln_inst *inst = &c->ir->insts[statement];
     reduction r = {.op = (kiln_op)inst->imm, .value = inst->args[1]};
     r.axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst->args[2]));

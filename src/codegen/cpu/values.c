@@ -129,21 +129,22 @@ static cpu_value compute(cpu_lowering *c, const cpu_point *point, kiln_ref ref) 
         return kiln_cpu_value_at(c, reindexed_point(c, point, inst), inst->args[0]);
     if (inst->op == KILN_OP_AXIS || divides_by_constant(c->ir, inst))
         return by_index(c, point, ref);
+    if (kiln_ops[inst->op].flags & KILN_ON_BYTES) return kiln_cpu_bytes_at(c, point, ref);
     return apply_at(c, point, inst);
 }
 
-static kiln_hash key_of(const cpu_point *point, kiln_ref ref, bool as_index) {
+kiln_hash kiln_cpu_key(const cpu_point *point, kiln_ref ref, char kind) {
     kiln_hash key = {0};
-    kiln_hash_word(&key, (uint64_t)point->serial << 32 | ref << 1 | as_index);
+    kiln_hash_word(&key, (uint64_t)point->serial << 32 | ref << 8 | (uint8_t)kind);
     return key;
 }
 
 cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     if (c->w.status) return (cpu_value){.text = "", .type = kiln_ir_type(c->ir, ref)};
     cpu_value value;
-    if (kiln_cpu_recall(&c->w, key_of(point, ref, false), &value)) return value;
+    if (kiln_cpu_recall(&c->w, kiln_cpu_key(point, ref, 'v'), &value)) return value;
     value = compute(c, point, ref);
-    kiln_cpu_remember(&c->w, key_of(point, ref, false), value);
+    kiln_cpu_remember(&c->w, kiln_cpu_key(point, ref, 'v'), value);
     return value;
 }
 
@@ -189,13 +190,13 @@ static cpu_index compute_index(cpu_lowering *c, const cpu_point *point, kiln_ref
 cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     if (c->w.status) return kiln_cpu_index_of(c, kiln_cpu_number(&c->w, 0));
     cpu_value note;
-    if (kiln_cpu_recall(&c->w, key_of(point, ref, true), &note))
+    if (kiln_cpu_recall(&c->w, kiln_cpu_key(point, ref, 'i'), &note))
         return *(const cpu_index *)(intptr_t)note.number;
     cpu_index index = compute_index(c, point, ref);
     note = (cpu_value){.text = "", .depth = kiln_cpu_deeper(index.base.depth, index.varying)};
     note.number = (intptr_t)kiln_arena_copy(&c->arena, &index, sizeof index);
     if (note.number)
-        kiln_cpu_remember(&c->w, key_of(point, ref, true), note);
+        kiln_cpu_remember(&c->w, kiln_cpu_key(point, ref, 'i'), note);
     else
         c->w.status = KILN_E_NOMEM;
     return index;

@@ -22,6 +22,8 @@ void kiln_gpu_find_needs(gpu_lowering *g) {
 void kiln_gpu_print_needs(const gpu_lowering *g, kiln_text *text) {
     if (g->needs & KILN_FEATURE_INT64) kiln_text_printf(text, "#define KILN_INT64\n");
     if (g->needs & KILN_FEATURE_FLOAT64) kiln_text_printf(text, "#define KILN_FLOAT64\n");
+    if (g->target->has_dot_products && gpu_uses_op(g, KILN_OP_DOT4, KILN_OP_DOT4))
+        kiln_text_printf(text, "#define KILN_DOT_PRODUCTS\n");
     if (g->needs & KILN_FEATURE_INT64_ATOMICS)
         kiln_text_printf(text, "#define KILN_INT64_ATOMICS\n");
 }

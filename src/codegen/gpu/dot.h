@@ -16,6 +16,7 @@ typedef struct gpu_operand {
     kiln_ref value;
     int outer, k_axis; /* its M or N axis, and the K axis */
     gpu_route route;
+    bool is_packed; /* it is decoded from words, each of which serves several lanes along K */
     /* Dead lanes along K hold zeros. While the dot is written, its base is the current stage's. */
     gpu_shared_tile tile;
     kiln_layout layout;        /* of the threads that load it */
@@ -45,6 +46,8 @@ typedef struct gpu_dot {
     bool overwrites; /* the variable is still its initial zero */
     bool stays_in_flight; /* a wgmma may still run when the next iteration begins */
     gpu_operand operands[2];
+    bool decodes; /* its rows are packed and routed REGISTERS, with their words loaded ahead */
+    struct gpu_words *words;
     const struct gpu_unit *unit;
     const kiln_layout *layout; /* the variable's */
 } gpu_dot;
@@ -95,7 +98,18 @@ void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot);
 /* Loads the operands that are routed ONCE. */
 void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline);
 
+/* loader_words.c: for a loop whose first dot `decodes`. */
+
+/* Before the loop: loads those of the first step. */
+void kiln_gpu_open_words(gpu_lowering *g, const gpu_pipeline *pipeline);
+/* At the start of a step: makes them the values of its loads, and loads those of the next. */
+void kiln_gpu_advance_words(gpu_lowering *g, const gpu_pipeline *pipeline);
+
 /* unit_mma.c */
+
+/* Moves the point to the first element of one of the four registers of kiln_gpu_row_fragment(). */
+void kiln_gpu_move_to_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k, int word,
+                               gpu_point *point);
 
 /* Sets the layout of mma.sync's 16 by 8 accumulator fragment within a warp. */
 void kiln_gpu_distribute_fragment(kiln_layout *layout);

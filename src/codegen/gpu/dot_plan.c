@@ -8,6 +8,21 @@
 
 enum { STEP_BYTES = 32, SMALLEST_BLOCK = 16, LARGE_BLOCK = 64 };
 
+static bool is_packed(const gpu_lowering *g, const gpu_operand *operand) {
+    enum { FEWEST_LANES = 4 };
+    kiln_ref_set parts;
+    kiln_find_subexpressions(g->ir, operand->value, &parts);
+    for (kiln_ref i = 1; i < operand->value; i++) {
+        const kiln_inst *inst = &g->ir->insts[i];
+        if (kiln_ref_set_has(&parts, i) && inst->op == KILN_OP_LOAD && inst->type == KILN_U32 &&
+            inst->axes == (gpu_bit(operand->outer) | gpu_bit(operand->k_axis)) &&
+            kiln_facts_along(g->ir, inst->args[1], g->ir->axes[operand->k_axis]).constant >=
+                FEWEST_LANES)
+            return true;
+    }
+    return false;
+}
+
 static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_dot *dot) {
     const kiln_ir *ir = g->ir;
     kiln_axis_set axes = kiln_ir_axes(ir, dot->var);
@@ -17,6 +32,8 @@ static void describe_operands(const gpu_lowering *g, const kiln_inst *inst, gpu_
     dot->operands[GPU_ROWS] = (gpu_operand){inst->args[1], row, inner};
     dot->operands[GPU_COLUMNS] =
         (gpu_operand){inst->args[2], gpu_first_axis(axes ^ gpu_bit(row)), inner};
+    for (int side = 0; side < 2; side++)
+        dot->operands[side].is_packed = is_packed(g, &dot->operands[side]);
 }
 
 /* The dims of a loader's layout. */
@@ -26,7 +43,10 @@ static void lay_out_loader(gpu_lowering *g, gpu_operand *operand, int outer_exte
                            int inner_extent, const int *runs) {
     operand->layout =
         (kiln_layout){2, {{operand->outer, outer_extent}, {operand->k_axis, inner_extent}}};
-    kiln_gpu_distribute(g, &operand->layout, 0, operand->value, runs);
+    /* A thread decodes whole words, and as many as share a scale if it has that many. */
+    int64_t own = kiln_power_of_two_above(outer_extent * inner_extent / g->threads);
+    int words[] = {1, (int)kiln_least(kiln_clamp(own, 8, 32), inner_extent & -inner_extent)};
+    kiln_gpu_distribute(g, &operand->layout, 0, operand->value, operand->is_packed ? words : runs);
 }
 
 /* The dim along which the loader's accesses are vectors. Failing that, if `or_lanes`, the one along
@@ -243,6 +263,17 @@ static bool transposes_in_registers(gpu_lowering *g, const gpu_dot *dot) {
            suits_tma(g, dot, columns->value, columns->k_axis, columns->outer);
 }
 
+/* Each warp has 16 rows of its own, so no weight is decoded twice. */
+static bool decodes_in_registers(const gpu_lowering *g, const gpu_dot *dot,
+                                 const gpu_pipeline *pipeline) {
+    const gpu_operand *rows = &dot->operands[GPU_ROWS];
+    return rows->is_packed && dot->unit == &kiln_gpu_unit_wgmma && kiln_dtype_is_half(dot->type) &&
+           !pipeline->dot_count && ready_after(g, rows) == pipeline->loop &&
+           dot->operands[GPU_COLUMNS].route == GPU_ROUTE_STREAMED &&
+           gpu_size(g, rows->k_axis) % (2 * SMALLEST_BLOCK) == 0 &&
+           gpu_size(g, rows->outer) == g->threads / KILN_GPU_WARP * SMALLEST_BLOCK;
+}
+
 static void mark_weights(gpu_lowering *g, kiln_ref operand) {
     kiln_ref_set parts;
     kiln_find_subexpressions(g->ir, operand, &parts);
@@ -262,6 +293,9 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
             mark_weights(g, operand->value);
         } else if (side == GPU_ROWS && pipeline && transposes_in_registers(g, dot)) {
             operand->route = GPU_ROUTE_REGISTERS;
+        } else if (side == GPU_ROWS && pipeline && decodes_in_registers(g, dot, pipeline)) {
+            dot->decodes = true;
+            operand->route = GPU_ROUTE_REGISTERS;
         } else if (pipeline && latest <= pipeline->loop &&
                    pipeline->operand_count < (int)KILN_LENGTH(pipeline->operands)) {
             operand->route = latest < pipeline->loop ? GPU_ROUTE_ONCE : GPU_ROUTE_STREAMED;
@@ -280,7 +314,7 @@ static bool can_stay_in_flight(const gpu_lowering *g, const gpu_pipeline *pipeli
         if (kiln_is_statement(&g->ir->insts[i]) && i != dot->statement) return false;
     return dot->unit == &kiln_gpu_unit_wgmma && !kiln_dtype_is_float8(dot->type) &&
            dot->operands[0].route == GPU_ROUTE_STREAMED &&
-           dot->operands[1].route == GPU_ROUTE_STREAMED;
+           (dot->operands[1].route == GPU_ROUTE_STREAMED || dot->decodes);
 }
 
 static bool returns_within(const kiln_ir *ir, kiln_ref first, kiln_ref end) {

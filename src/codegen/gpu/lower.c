@@ -49,6 +49,7 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     *counter = GPU_TEXT(g, "step%u", loop);
     if (pipeline) {
         pipeline->count = count;
+        kiln_gpu_open_words(g, pipeline);
         kiln_gpu_load_invariants(g, pipeline);
         loader->open(g, pipeline);
     }
@@ -57,6 +58,7 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
                               count ? GPU_TEXT(g, "%s < %s", *counter, count) : "", *counter));
     int barriers = g->w.barrier_count;
     assume_accesses(g, loop, kiln_ir_block_end(g->ir, loop));
+    if (pipeline) kiln_gpu_advance_words(g, pipeline);
     if (pipeline) loader->begin_step(g, pipeline);
     kiln_ref end = write_block(g, loop);
     if (pipeline)
@@ -110,6 +112,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
+    case KILN_OP_PREFETCH:
     case KILN_OP_PRINT: break;
     default: write_jump(g, op); break;
     }
@@ -164,6 +167,7 @@ static void write_body(gpu_lowering *g) {
     if (g->producer) kiln_gpu_specialize_warps(g);
     kiln_gpu_open_instance(g);
     if (g->producer) kiln_gpu_skip_other_team(g);
+    if (kiln_gpu_prefetches(g)) kiln_gpu_write_prefetches(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
     kiln_gpu_await_dots(g);

@@ -255,6 +255,17 @@ const char *kiln_gpu_pair_at(gpu_lowering *g, kiln_ref store, const kiln_dim_lay
 /* False, with nothing written, unless it stores a tensor core's accumulator and can be widened. */
 bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
 
+/* prefetch.c */
+
+/* Whether the kernel opens with prefetches that it makes before it waits for the previous one. */
+bool kiln_gpu_prefetches(const gpu_lowering *g);
+/* Writes them, and that wait. */
+void kiln_gpu_write_prefetches(gpu_lowering *g);
+
+/* dialect_cuda.c */
+
+const char *kiln_gpu_await_prior_grid(gpu_lowering *g);
+
 /* sort.c */
 
 void kiln_gpu_sort(gpu_lowering *g, kiln_ref sort);

@@ -38,6 +38,8 @@ static const char *const integer_patterns[KILN_OP_COUNT] = {
     [KILN_OP_XOR] = "$0 ^ $1",
     [KILN_OP_SHL] = "$3($0) << (to_u32($1) & $4)",
     [KILN_OP_SHR] = "$0 >> (to_u32($1) & $4)",
+    [KILN_OP_DOT4] = "kiln_dot4($0, $1, $2)",
+    [KILN_OP_LOOKUP4] = "kiln_lookup4($0, $1, $2)",
 };
 
 static const char *const float_patterns[KILN_OP_COUNT] = {

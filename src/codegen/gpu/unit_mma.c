@@ -35,16 +35,23 @@ void kiln_gpu_distribute_blocks(const gpu_lowering *g, const gpu_dot *dot, kiln_
     }
 }
 
+void kiln_gpu_move_to_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k, int word,
+                               gpu_point *point) {
+    const gpu_operand *operand = &dot->operands[GPU_ROWS];
+    int lanes = 4 / gpu_bytes(dot->type);
+    kiln_dim_layout along = {operand->k_axis, 8 * lanes, {lanes, 2 * lanes}};
+    point->lanes[operand->outer] =
+        kiln_gpu_lane(g, &dot->layout->dims[GPU_ROWS], row + word % 2 * 8);
+    point->lanes[operand->k_axis] = kiln_gpu_lane(g, &along, k + word / 2 * 4 * lanes);
+}
+
 const char *kiln_gpu_row_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int k) {
     const gpu_operand *operand = &dot->operands[GPU_ROWS];
     int lanes = 4 / gpu_bytes(dot->type);
-    kiln_dim_layout word = {operand->k_axis, 8 * lanes, {lanes, 2 * lanes}};
     const char *words[4];
     gpu_point point = {0};
     for (int i = 0; i < 4; i++) {
-        point.lanes[operand->outer] =
-            kiln_gpu_lane(g, &dot->layout->dims[GPU_ROWS], row + i % 2 * 8);
-        point.lanes[operand->k_axis] = kiln_gpu_lane(g, &word, k + i / 2 * 4 * lanes);
+        kiln_gpu_move_to_fragment(g, dot, row, k, i, &point);
         words[i] = kiln_gpu_vector(g, operand->value, dot->type, &point, operand->k_axis, lanes,
                                    gpu_bit(operand->k_axis));
     }

@@ -231,7 +231,28 @@ void kiln_gpu_start_held_dot(gpu_lowering *g, const char *head) {
     if (*head) GPU_LINE(g, "else kiln_wgmma_commit(); /* so that the waits count alike */");
 }
 
+/* Each fragment is decoded while the tensor cores multiply the one before it. */
+static void multiply_decoded(gpu_lowering *g, const gpu_dot *dot) {
+    kiln_gpu_await_dots(g);
+    define_instruction(g, dot, width_of(dot));
+    kiln_gpu_declare_fragments(g, dot);
+    if (!dot->stays_in_flight) GPU_LINE(g, "kiln_fence_operands(r%u);", dot->var);
+    for (int step = 0, steps = steps_of(g, dot); step < steps; step++) {
+        const char *value = kiln_gpu_row_fragment(g, dot, 0, step * step_of(dot));
+        GPU_LINE(g, "fragments%u[%d][0] = kiln_fenced_fragment(%s);", dot->statement, step, value);
+        begin(g, dot);
+        issue(g, dot, GPU_TEXT(g, "r%u", dot->var), width_of(dot), 0, 0, step,
+              step || !dot->overwrites);
+        if (step + 1 < steps) GPU_LINE(g, "kiln_wgmma_commit(), kiln_wgmma_wait<1>();");
+    }
+    commit(g, dot);
+}
+
 static void multiply(gpu_lowering *g, const gpu_dot *dot) {
+    if (dot->decodes) {
+        multiply_decoded(g, dot);
+        return;
+    }
     const gpu_dot *held = held_dot(g);
     if (dot == held || g->w.in_flight_count + 1 >= GPU_MOST_IN_FLIGHT) kiln_gpu_await_dots(g);
     if (has_fragments(dot) && dot != held) kiln_gpu_declare_fragments(g, dot);

@@ -102,6 +102,27 @@ static const char *reindexed_value(gpu_lowering *g, const kiln_inst *reindex,
     return kiln_gpu_value(g, reindex->args[0], &inner);
 }
 
+/* An axis, or its quotient or remainder by powers of two. The thread's base and the slot's offset
+ * have no bit in common, so they divide apart, and lanes with one result get one name for it. */
+static bool divide_lane(gpu_lowering *g, kiln_ref ref, const gpu_point *point, gpu_lane *lane) {
+    const kiln_inst *inst = &g->ir->insts[ref], *by = &g->ir->insts[inst->args[1]];
+    if (inst->op == KILN_OP_AXIS) {
+        *lane = point->lanes[gpu_first_axis(inst->axes)];
+        return lane->span >= 0 && lane->at.offset >= 0 && !(lane->at.offset & lane->span);
+    }
+    if ((inst->op != KILN_OP_INDEX_DIV && inst->op != KILN_OP_INDEX_MOD) ||
+        by->op != KILN_OP_CONST || __builtin_popcountll(by->imm) != 1 ||
+        !divide_lane(g, inst->args[0], point, lane))
+        return false;
+    bool divides = inst->op == KILN_OP_INDEX_DIV;
+    int shift = divides ? __builtin_ctzll(by->imm) : 0, mask = divides ? -1 : (int)by->imm - 1;
+    int span = lane->span >> shift & mask;
+    if (span && span != lane->span)
+        lane->at.text = kiln_gpu_let(g, "i32", "%s >> %d & %d", lane->at.text, shift, span);
+    *lane = (gpu_lane){{span ? lane->at.text : NULL, lane->at.offset >> shift & mask}, span, 1};
+    return true;
+}
+
 static const char *evaluate(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
     switch (inst->op) {
@@ -116,6 +137,9 @@ static const char *evaluate(gpu_lowering *g, kiln_ref ref, const gpu_point *poin
     }
     const char *shortcut = kiln_gpu_shortcut(g, ref, point), *operands[3] = {0};
     if (shortcut) return shortcut;
+    gpu_lane lane;
+    if (divide_lane(g, ref, point, &lane))
+        return kiln_gpu_let(g, "i32", "%s", kiln_gpu_total(g, lane.at));
     int arity = kiln_ops[inst->op].arity;
     /* As sums, the equal edge tests of a strip get one name. */
     bool by_sums = g->ir->hints[KILN_HINT_STRIPS] && kiln_ops[inst->op].flags & KILN_COMPARES;
@@ -174,6 +198,8 @@ static gpu_sum evaluate_index(gpu_lowering *g, kiln_ref ref, const gpu_point *po
         return (gpu_sum){kiln_gpu_value(g, ref, point)};
     if (inst->op == KILN_OP_CONST) return (gpu_sum){NULL, (int64_t)inst->imm};
     if (inst->op == KILN_OP_AXIS) return point->lanes[gpu_first_axis(inst->axes)].at;
+    gpu_lane lane;
+    if (divide_lane(g, ref, point, &lane)) return lane.at;
     if (inst->op == KILN_OP_MUL) return product_of(g, inst, point);
     if (inst->op == KILN_OP_ADD || inst->op == KILN_OP_SUB) {
         gpu_sum a = kiln_gpu_index(g, inst->args[0], point);

@@ -47,8 +47,19 @@ template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...pointers) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     (kiln_make_opaque(pointers), ...);
 }
+/* Into L2, which is coherent, so it may come before the wait. */
+KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
+    enum { PIECE = 4096 };
+    for (u32 at = threadIdx.x * PIECE; at < bytes; at += blockDim.x * PIECE)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const u8 *)from + at),
+                     "r"(min(bytes - at, (u32)PIECE)));
+}
 #else
 #define KILN_LOAD "ld.global.nc"
+KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
+    for (u32 at = threadIdx.x * 64; at < bytes; at += blockDim.x * 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)from + at));
+}
 template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
 #endif
 
@@ -56,6 +67,26 @@ template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);
 }
+
+/* Each of the selector's low four nibbles, which is below 8, picks a byte of the two words. */
+KILN_INLINE u32 kiln_permute_bytes(u32 low, u32 high, u32 selector) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+    return low;
+}
+#define KILN_HAS_LOOKUP4
+KILN_INLINE u32 kiln_lookup4(u64 low, u64 high, u32 indices) {
+    const u32 nibbles = kiln_permute_bytes(indices | indices >> 4, 0, 0x20);
+    return kiln_permute_bytes(kiln_permute_bytes(low, low >> 32, nibbles & 0x7777),
+                              kiln_permute_bytes(high, high >> 32, nibbles & 0x7777),
+                              (nibbles >> 1 & 0x4444) | 0x3210);
+}
+#if __CUDA_ARCH__ >= 610
+#define KILN_HAS_DOT4
+KILN_INLINE u32 kiln_dot4(u32 a, u32 b, u32 c) {
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+#endif
 
 KILN_INLINE f32 kiln_f32_from_bits(u32 bits) { return __uint_as_float(bits); }
 KILN_INLINE u32 kiln_f32_bits(f32 value) { return __float_as_uint(value); }

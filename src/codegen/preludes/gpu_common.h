@@ -78,6 +78,27 @@ KILN_INLINE u32 kiln_to_float8(f32 value, u32 mantissa, u32 normal, u32 overflow
 #define kiln_f32_to_f8e4m3(value) to_u8(kiln_pack_f8e4m3(value, 0.0f))
 #define kiln_f32_to_f8e5m2(value) to_u8(kiln_pack_f8e5m2(value, 0.0f))
 
+#ifndef KILN_HAS_DOT4
+KILN_INLINE u32 kiln_byte_product(u32 a, u32 b, u32 shift) {
+    return (a >> shift & 0xffu) * to_u32(to_i32(b << (24u - shift)) >> 24);
+}
+KILN_INLINE u32 kiln_dot4(u32 a, u32 b, u32 c) {
+    return c + kiln_byte_product(a, b, 0u) + kiln_byte_product(a, b, 8u) +
+           kiln_byte_product(a, b, 16u) + kiln_byte_product(a, b, 24u);
+}
+#endif
+
+#if defined(KILN_INT64) && !defined(KILN_HAS_LOOKUP4)
+KILN_INLINE u32 kiln_lookup_byte(u64 low, u64 high, u32 indices, u32 shift) {
+    const u32 index = indices >> shift;
+    return (to_u32(((index & 8u) != 0u ? high : low) >> (index & 7u) * 8u) & 0xffu) << shift;
+}
+KILN_INLINE u32 kiln_lookup4(u64 low, u64 high, u32 indices) {
+    return kiln_lookup_byte(low, high, indices, 0u) | kiln_lookup_byte(low, high, indices, 8u) |
+           kiln_lookup_byte(low, high, indices, 16u) | kiln_lookup_byte(low, high, indices, 24u);
+}
+#endif
+
 /* The divisor is made harmless before it is used, since a device may evaluate both sides of a
  * ?:. */
 #define KILN_INTEGER_FUNCTIONS(I, U, to_I, to_U)                                                   \

@@ -40,6 +40,20 @@ typedef uint4 u32x4;
 #define kiln_fence() mem_fence(CLK_GLOBAL_MEM_FENCE)
 #endif
 
+#define KILN_HAS_DOT4
+KILN_INLINE u32 kiln_dot4(u32 a, u32 b, u32 c) {
+#ifdef __opencl_c_integer_dot_product_input_4x8bit_packed
+    return (u32)dot_4x8packed_us_int(a, b) + c;
+#elif defined KILN_DOT_PRODUCTS && defined __NV_CL_C_VERSION
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+#else
+    /* As vectors: from four scalar products, PoCL 3's loop vectoriser can make wrong code. */
+    const int4 products = convert_int4(as_uchar4(a)) * convert_int4(as_char4(b));
+    return (u32)(products.x + products.y + products.z + products.w) + c;
+#endif
+}
+
 #define kiln_f32_from_bits(bits) as_float((u32)(bits))
 #define kiln_f32_bits(value) as_uint(value)
 KILN_INLINE f32 kiln_f16_to_f32(f16 value) { return vload_half(0, (const half *)&value); }

@@ -27,6 +27,14 @@
 #extension GL_EXT_spirv_intrinsics : require
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4466], 4461, 32);
 #endif
+#ifdef KILN_DOT_PRODUCTS
+/* OpSUDot, of bytes that are packed in words. */
+#extension GL_EXT_spirv_intrinsics : require
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4452)
+int kiln_mixed_dot(uint signed_bytes, uint unsigned_bytes, spirv_literal int format);
+#define KILN_HAS_DOT4
+#define kiln_dot4(a, b, c) (uint(kiln_mixed_dot(b, a, 0)) + (c))
+#endif
 
 #define i8 int
 #define i16 int

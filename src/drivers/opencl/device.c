@@ -56,6 +56,12 @@ static bool has_extension(cl_device_id device, const char *name) {
     return strstr(list, name);
 }
 
+/* NVIDIA's, from compute capability 6.1. Other devices have no such property. */
+static bool has_dp4a(cl_device_id device) {
+    enum { MAJOR = 0x4000, MINOR };
+    return 10 * integer_property(device, MAJOR) + integer_property(device, MINOR) >= 61;
+}
+
 /* 0 for a discrete GPU, 1 for an integrated one, 2 for a CPU, and -1 for an unusable device. */
 static int rank_of(cl_device_id device) {
     static const char least[] = "OpenCL C 1.2";
@@ -141,6 +147,7 @@ static kiln_target read_target(cl_device_id device) {
         .max_buffer_bytes = integer_property(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         .memory_bytes = integer_property(device, CL_DEVICE_GLOBAL_MEM_SIZE),
         .is_discrete = rank_of(device) == 0,
+        .has_dot_products = has_dp4a(device),
         .is_cpu = rank_of(device) == 2,
         .driver_version = version.low};
     size_t sizes[MAX_AXES] = {1, 1, 1};

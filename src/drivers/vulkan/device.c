@@ -192,6 +192,7 @@ static kiln_target read_target(const device_info *s) {
         .is_discrete = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
         .is_cpu = about->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
         .has_addresses = s->features[ADDRESSES].on[0] && s->core.features.shaderInt64,
+        .has_dot_products = s->features[DOT_PRODUCTS].on[0] && !kiln_setting("KILN_VULKAN_PLAIN"),
         .keeps_specials = s->floats.shaderSignedZeroInfNanPreserveFloat32,
         .rounds_halves =
             s->floats.shaderSignedZeroInfNanPreserveFloat32 &&

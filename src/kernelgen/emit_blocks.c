@@ -1,0 +1,356 @@
+/* The kernel of block products, and that which rounds their activations. The grid is (column tiles,
+ * row tiles, outer). The rows are tokens, and the columns rows of the weights. */
+#include "kernelgen/emit_weights.h"
+
+enum { QUAD = 4, CPU_PREFETCH_BYTES = 4608, GPU_PREFETCH_BYTES = 16 << 20 };
+
+static kiln_ref apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b, kiln_ref c) {
+    return kiln_ir_apply(e->ir, op, KILN_AUTO, (kiln_ref[]){a, b, c});
+}
+
+static kiln_ref real(kiln_emitter *e, double value) {
+    return kiln_ir_const(e->ir, KILN_F32, kiln_bits_from_double(KILN_F32, value));
+}
+
+static kiln_ref as_i32(kiln_emitter *e, kiln_ref bits) {
+    return kiln_ir_apply(e->ir, KILN_OP_BITCAST, KILN_I32, &bits);
+}
+
+/* base + lane * factor + offset, for an i32 lane. */
+static kiln_ref index_at(kiln_emitter *e, kiln_ref base, kiln_ref lane, int64_t factor,
+                         int64_t offset) {
+    base = kiln_ir_offset(e->ir, base, kiln_ir_with(e->ir, KILN_OP_MUL, lane, factor));
+    return kiln_ir_with(e->ir, KILN_OP_ADD, base, offset);
+}
+
+static bool is_gpu(const kiln_emitter *e) { return kiln_target_is_gpu(e->plan->target); }
+
+static int64_t k_size(const kiln_emitter *e) { return kiln_plan_size(e->plan, KILN_ROLE_K); }
+
+/* An axis over `size` weights from `start`, with `unit` of them in each lane. */
+static kiln_ref k_axis(kiln_emitter *e, kiln_ref start, int64_t size, int64_t unit) {
+    if (k_size(e) % size == 0) return kiln_ir_axis(e->ir, size / unit, 0);
+    kiln_ref left = kiln_emit_apply(e, KILN_OP_SUB, kiln_emit_int(e, k_size(e)), start);
+    return kiln_ir_axis(
+        e->ir, size / unit,
+        kiln_ir_cast(e->ir, KILN_I32, kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, left, unit)));
+}
+
+static void move_along_k(kiln_emitter *e, kiln_counting to) {
+    e->counts[KILN_ROLE_K] = to;
+    kiln_emit_forget(e, e->expression->reduced);
+}
+
+static kiln_ref reduced(kiln_emitter *e, kiln_op op, kiln_ref value, kiln_ref axis) {
+    kiln_ir *ir = e->ir;
+    if (!axis) return value;
+    kiln_dtype type = kiln_ir_type(ir, value);
+    kiln_ref total = kiln_ir_var(ir, kiln_ir_axes(ir, value) & ~kiln_ir_axes(ir, axis),
+                                 kiln_ir_const(ir, type, kiln_op_identity(op, type)));
+    kiln_ir_reduce(ir, op, total, value, axis);
+    return kiln_ir_read(ir, total);
+}
+
+kiln_ref kiln_emit_prologue(kiln_emitter *e, const kiln_term *reduction) {
+    kiln_counting before = e->counts[KILN_ROLE_K];
+    kiln_ref k = kiln_ir_axis(e->ir, k_size(e), 0);
+    move_along_k(e, (kiln_counting){kiln_emit_int(e, 0), k, k_size(e)});
+    kiln_ref value = reduced(e, reduction->op, kiln_emit_term(e, reduction->args[0]), k);
+    move_along_k(e, before);
+    return value;
+}
+
+/* Where one token's rounded activations are: its codes, and a scale and a sum for each group. */
+typedef struct rounded {
+    kiln_rounding how;
+    kiln_ref codes, scales;           /* buffers */
+    kiln_ref first_word, first_scale; /* indices */
+    bool defers_common;               /* leaves out their common factor, */
+    kiln_ref common;                  /* which is this, or 0 if there is none */
+} rounded;
+
+/* Whether it is the same all along K, and waits for a prologue, as the factor of a norm does. */
+static bool is_common(const kiln_emitter *e, kiln_term_id id) {
+    return !(e->expression->terms[id].variables & e->expression->reduced) &&
+           e->plan->usage.terms[id] > 1;
+}
+
+/* The product of a term's common factors, or of its others. 0 if it has none. */
+static kiln_ref factors_of(kiln_emitter *e, kiln_term_id id, bool common) {
+    const kiln_term *term = &e->expression->terms[id];
+    bool is_product =
+        term->kind == KILN_TERM_APPLY && !is_common(e, id) &&
+        (term->op == KILN_OP_MUL || (term->op == KILN_OP_DIV && is_common(e, term->args[1])));
+    if (!is_product) return is_common(e, id) == common ? kiln_emit_term(e, id) : 0;
+    kiln_ref a = factors_of(e, term->args[0], common), b = factors_of(e, term->args[1], common);
+    if (!b || (!a && term->op == KILN_OP_MUL)) return a ? a : b;
+    return kiln_emit_apply(e, term->op, a ? a : real(e, 1), b);
+}
+
+/* A CPU stores vectors of bytes. A GPU's thread makes whole words. */
+static int codes_per_element(const kiln_emitter *e, const rounded *to) {
+    return (int)kiln_dtype_size(kiln_ir_type(e->ir, to->codes));
+}
+
+/* Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum. */
+static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start, int64_t size) {
+    enum { MAGIC_BITS = 0x4b400000, LARGEST_CODE = 127 };
+    kiln_ir *ir = e->ir;
+    int group = to->how.group, each = codes_per_element(e, to);
+    kiln_ref groups = k_axis(e, start, size, group), lanes = kiln_ir_axis(ir, group / each, 0);
+    kiln_ref bytes = each > 1 ? kiln_ir_axis(ir, each, 0) : 0;
+    kiln_ref element =
+        kiln_emit_apply(e, KILN_OP_ADD, kiln_ir_with(ir, KILN_OP_MUL, groups, group / each), lanes);
+    move_along_k(e, (kiln_counting){start, bytes ? index_at(e, bytes, element, each, 0) : element});
+    kiln_ref value = to->defers_common ? factors_of(e, to->how.activations, false)
+                                       : kiln_emit_term(e, to->how.activations);
+    kiln_ref largest = reduced(e, KILN_OP_MAX, kiln_ir_unary(ir, KILN_OP_ABS, value), bytes);
+    largest =
+        kiln_emit_apply(e, KILN_OP_MAX, reduced(e, KILN_OP_MAX, largest, lanes), real(e, 1e-36));
+    kiln_ref code = kiln_emit_apply(
+        e, KILN_OP_MUL, value, kiln_emit_apply(e, KILN_OP_DIV, real(e, LARGEST_CODE), largest));
+    code = kiln_emit_apply(e, KILN_OP_ADD, code, kiln_ir_const(ir, KILN_F32, MAGIC_BITS));
+    code = kiln_ir_with(ir, KILN_OP_SUB, as_i32(e, code), MAGIC_BITS);
+    kiln_ref word = kiln_ir_cast(ir, kiln_ir_type(ir, to->codes), code), sum = code;
+    if (bytes) {
+        kiln_ref shift = kiln_ir_cast(ir, KILN_U32, kiln_ir_with(ir, KILN_OP_MUL, bytes, 8));
+        word =
+            kiln_emit_apply(e, KILN_OP_SHL, kiln_ir_with(ir, KILN_OP_AND, word, UINT8_MAX), shift);
+        word = reduced(e, KILN_OP_ADD, word, bytes);
+        sum = as_i32(e, apply(e, KILN_OP_DOT4, kiln_ir_int(ir, KILN_U32, 0x01010101), word,
+                              kiln_ir_int(ir, KILN_U32, 0)));
+    }
+    sum = kiln_ir_with(ir, KILN_OP_MUL, reduced(e, KILN_OP_ADD, sum, lanes), to->how.sum_factor);
+    kiln_ref first =
+        kiln_emit_apply(e, KILN_OP_ADD, kiln_ir_with(ir, KILN_OP_MUL, to->first_word, QUAD / each),
+                        kiln_ir_with(ir, KILN_OP_INDEX_DIV, start, each));
+    kiln_ir_store(ir, to->codes, index_at(e, first, element, 1, 0), 0, word);
+    kiln_ref scale = kiln_emit_apply(e, KILN_OP_MUL, largest, real(e, 1.0 / LARGEST_CODE));
+    first = kiln_emit_apply(
+        e, KILN_OP_ADD, to->first_scale,
+        kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_with(ir, KILN_OP_INDEX_DIV, start, group), 2));
+    kiln_ir_store(ir, to->scales, index_at(e, first, groups, 2, 0), 0, scale);
+    kiln_ir_store(ir, to->scales, index_at(e, first, groups, 2, 1), 0,
+                  kiln_emit_apply(e, KILN_OP_MUL, scale, kiln_ir_cast(ir, KILN_F32, sum)));
+}
+
+static rounded in_memory(kiln_emitter *e, const kiln_block_product *product) {
+    rounded x = {kiln_rounding_for(e->expression, product->term),
+                 kiln_emit_buffer(e, product->codes), kiln_emit_buffer(e, product->scales)};
+    kiln_ref token = kiln_emit_index(e, product->token);
+    x.first_word = kiln_ir_with(e->ir, KILN_OP_MUL, token, product->code_words);
+    x.first_scale = kiln_ir_with(e->ir, KILN_OP_MUL, token, product->scale_words);
+    return x;
+}
+
+void kiln_emit_rounding(kiln_emitter *e) {
+    kiln_ref tile = kiln_emit_grid_axis(e, 0, kiln_emit_tile_count(e, KILN_ROLE_K));
+    e->ir->hints[KILN_HINT_DISJOINT_STORES] = true;
+    kiln_emit_open_outer(e);
+    rounded to = in_memory(e, e->plan->products);
+    round_activations(e, &to,
+                      e->grid[0] > 1 ? kiln_ir_with(e->ir, KILN_OP_MUL, tile, e->tiling->k)
+                                     : kiln_emit_int(e, 0),
+                      e->tiling->k);
+}
+
+/* The codes do not depend on a common factor, so they need not wait for it. */
+static rounded in_scratch(kiln_emitter *e, kiln_term_id product) {
+    rounded x = {kiln_rounding_for(e->expression, product), .first_word = kiln_emit_int(e, 0),
+                 kiln_emit_int(e, 0)};
+    x.defers_common = !is_common(e, x.how.activations);
+    x.codes = kiln_ir_scratch(e->ir, KILN_U32, k_size(e) / QUAD);
+    x.scales = kiln_ir_scratch(e->ir, KILN_F32, 2 * k_size(e) / x.how.group);
+    round_activations(e, &x, kiln_emit_int(e, 0), k_size(e));
+    if (x.defers_common) x.common = factors_of(e, x.how.activations, true);
+    return x;
+}
+
+/* One product's tile. Its axis counts every row of the weights, also where the columns are every
+ * second one, so two products may share it. */
+typedef struct tile {
+    const kiln_term *weights;
+    rounded x;
+    kiln_ref panel, total, result;
+} tile;
+
+typedef struct tiles {
+    tile list[KILN_MOST_BLOCK_PRODUCTS];
+    int count;
+    kiln_ref rows;     /* of the weights: an axis */
+    kiln_ref start, k; /* of this iteration, and its axis */
+    int64_t unit;      /* the weights of one lane of that */
+} tiles;
+
+/* A CPU decodes the weights again for every few tokens, so it keeps what takes more than a shift
+ * and a mask. */
+static kiln_ref kept_for_all_tokens(kiln_emitter *e, const tiles *all, kiln_ref value) {
+    if (is_gpu(e) || !e->counts[KILN_ROLE_ROWS].axis) return value;
+    kiln_axis_set axes = kiln_ir_axes(e->ir, all->rows) | kiln_ir_axes(e->ir, all->k);
+    return kiln_ir_read(e->ir, kiln_ir_var(e->ir, axes, value));
+}
+
+static kiln_block_reader reader_at(kiln_emitter *e, const tiles *all, const tile *t,
+                                   int64_t offset) {
+    kiln_ref panel = index_at(
+        e, t->panel, kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, all->rows, KILN_PANEL_ROWS), 1, 0);
+    int64_t count = kiln_power_of_two_above((int64_t)e->ir->insts[all->k].imm);
+    return kiln_open_block(
+        e, t->weights, panel, kiln_ir_with(e->ir, KILN_OP_INDEX_MOD, all->rows, KILN_PANEL_ROWS),
+        all->start, (kiln_position){{all->k, all->unit, count}, .offset = offset});
+}
+
+/* The element of a token's buffer that has one for every `span` weights, `per_span` side by side.
+ */
+static kiln_ref activation_at(kiln_emitter *e, const tiles *all, kiln_ref buffer, kiln_ref first,
+                              int64_t span, int64_t offset) {
+    first = kiln_emit_apply(e, KILN_OP_ADD, first,
+                            kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, all->start, span));
+    return kiln_ir_load(e->ir, buffer, index_at(e, first, all->k, all->unit / span, offset), 0, 0);
+}
+
+static kiln_ref multiply_add(kiln_emitter *e, kiln_ref a, kiln_ref b, kiln_ref sum) {
+    return apply(e, sum ? KILN_OP_FMA : KILN_OP_MUL, a, b, sum);
+}
+
+/* Adds the products of the group that starts `offset` weights into each lane. */
+static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, int64_t offset,
+                          kiln_ref sum) {
+    const rounded *x = &t->x;
+    kiln_block_reader reader = reader_at(e, all, t, offset);
+    bool is_plain =
+        reader.layout.fields[KILN_FIELD_CODES].plane_count == 1 && !reader.encoding->has_levels;
+    kiln_ref dot = kiln_ir_int(e->ir, KILN_U32, 0);
+    for (int64_t at = offset; at < offset + x->how.group; at += QUAD) {
+        kiln_block_reader own = reader_at(e, all, t, at);
+        kiln_ref levels = kiln_read_levels(&own);
+        if (!is_plain) levels = kept_for_all_tokens(e, all, levels);
+        dot = apply(e, KILN_OP_DOT4, levels,
+                    activation_at(e, all, x->codes, x->first_word, QUAD, at / QUAD), dot);
+    }
+    int64_t half = x->how.group / 2;
+    kiln_ref scale = activation_at(e, all, x->scales, x->first_scale, half, offset / half),
+             total = activation_at(e, all, x->scales, x->first_scale, half, offset / half + 1);
+    bool has_offsets = kiln_has_offsets(reader.encoding);
+    if (has_offsets)
+        sum = multiply_add(e, kept_for_all_tokens(e, all, kiln_read_offset(&reader)), total, sum);
+    dot = multiply_add(e, kiln_ir_cast(e->ir, KILN_F32, as_i32(e, dot)), scale,
+                       has_offsets ? 0 : total);
+    return multiply_add(e, kept_for_all_tokens(e, all, kiln_read_scale(&reader)), dot, sum);
+}
+
+static void multiply(kiln_emitter *e, tiles *all) {
+    int64_t size = e->tiling->k, iterations = kiln_emit_tile_count(e, KILN_ROLE_K);
+    all->start = kiln_emit_int(e, 0);
+    if (iterations > 1)
+        all->start = kiln_ir_with(e->ir, KILN_OP_MUL,
+                                  kiln_ir_loop(e->ir, kiln_emit_int(e, iterations)), size);
+    all->unit = (int64_t)KILN_BLOCK_STEP * e->tiling->stages;
+    all->k = k_axis(e, all->start, size, all->unit);
+    for (const tile *t = all->list; t < all->list + all->count; t++) {
+        kiln_ref sum = 0;
+        for (int64_t offset = 0; offset < all->unit; offset += t->x.how.group)
+            sum = add_group(e, all, t, offset, sum);
+        kiln_ir_reduce(e->ir, KILN_OP_ADD, t->total, sum, all->k);
+    }
+    if (iterations > 1) kiln_ir_end(e->ir);
+}
+
+static int64_t first_row(const kiln_emitter *e, const kiln_term *weights) {
+    return e->expression->indices.sums[weights->index].constant;
+}
+
+static tile *find_tile(kiln_emitter *e, tiles *all, const kiln_block_product *product) {
+    const kiln_term *weights = kiln_weights_of(e->expression, product->term);
+    kiln_term_id activations = e->expression->terms[product->term].args[1];
+    for (tile *t = all->list; t < all->list + all->count; t++)
+        if (t->weights->value == weights->value && t->x.how.activations == activations &&
+            first_row(e, t->weights) / KILN_PANEL_ROWS == first_row(e, weights) / KILN_PANEL_ROWS)
+            return t;
+    tile *t = &all->list[all->count++];
+    *t = (tile){weights, .x.how.activations = activations};
+    kiln_counting columns = e->counts[KILN_ROLE_COLUMNS];
+    e->counts[KILN_ROLE_COLUMNS].axis = 0;
+    t->panel =
+        kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, kiln_emit_index(e, weights->index), KILN_PANEL_ROWS);
+    e->counts[KILN_ROLE_COLUMNS] = columns;
+    kiln_emit_forget(e, e->plan->groups[KILN_ROLE_COLUMNS].set);
+    return t;
+}
+
+/* The tile's panels are one run of memory. A GPU asks for its start before it waits for the
+ * previous kernel, so that memory stays busy between the two. */
+static void prefetch(kiln_emitter *e, const tiles *all, const tile *t) {
+    const kiln_operand *words = &e->expression->operands[t->weights->value];
+    int64_t panels = (int64_t)e->ir->insts[all->rows].imm / KILN_PANEL_ROWS,
+            each = words->row_words * KILN_PANEL_ROWS;
+    int64_t share = GPU_PREFETCH_BYTES / QUAD / all->count / panels / e->grid[0] / e->grid[2];
+    share = kiln_least(share / KILN_PANEL_ROWS * KILN_PANEL_ROWS, each);
+    for (int64_t i = 0; i < panels && share; i++) {
+        kiln_ref first =
+            kiln_ir_with(e->ir, KILN_OP_MUL, kiln_ir_with(e->ir, KILN_OP_ADD, t->panel, i), each);
+        kiln_ir_append(e->ir, (kiln_inst){KILN_OP_PREFETCH,
+                                          KILN_AUTO,
+                                          {kiln_emit_buffer(e, (int)t->weights->value), first,
+                                           kiln_ir_int(e->ir, KILN_I32, share)}});
+    }
+}
+
+/* What the epilogue loads, such as a residual, then arrives during the products. */
+static void load_early(kiln_emitter *e) {
+    const kiln_expression *expression = e->expression;
+    for (kiln_term_id id = 1; id < (kiln_term_id)expression->term_count; id++) {
+        const kiln_term *term = &expression->terms[id];
+        if (e->plan->usage.terms[id] != 1 || term->kind != KILN_TERM_LOAD ||
+            term->variables & expression->reduced)
+            continue;
+        kiln_ref value = kiln_emit_term(e, id);
+        e->terms[id] = kiln_ir_read(e->ir, kiln_ir_var(e->ir, kiln_ir_axes(e->ir, value), value));
+    }
+}
+
+/* The columns' own axis serves if it has every row of the tile. */
+static kiln_ref open_weight_rows(kiln_emitter *e) {
+    kiln_ref columns = e->counts[KILN_ROLE_COLUMNS].axis;
+    int64_t size = e->tiling->columns * e->plan->row_step;
+    kiln_inst axis = e->ir->insts[columns];
+    return !axis.args[0] && (int64_t)axis.imm == size ? columns : kiln_ir_axis(e->ir, size, 0);
+}
+
+void kiln_emit_block_products(kiln_emitter *e) {
+    const kiln_plan *plan = e->plan;
+    kiln_ir *ir = e->ir;
+    ir->hints[KILN_HINT_DISJOINT_STORES] = true;
+    ir->hints[KILN_HINT_PREFETCH] = is_gpu(e) ? 0 : CPU_PREFETCH_BYTES;
+    kiln_emit_open_grid(e);
+    tiles all = {.rows = open_weight_rows(e)};
+    tile *tile_of[KILN_MOST_BLOCK_PRODUCTS];
+    for (int i = 0; i < plan->product_count; i++)
+        tile_of[i] = find_tile(e, &all, &plan->products[i]);
+    for (int i = 0; i < all.count && is_gpu(e); i++) prefetch(e, &all, &all.list[i]);
+    if (is_gpu(e)) load_early(e);
+    for (int i = 0; i < plan->product_count; i++) {
+        const kiln_block_product *product = &plan->products[i];
+        if (tile_of[i]->total) continue;
+        tile_of[i]->x = product->rounds_like < i ? tile_of[product->rounds_like]->x
+                        : e->tiling->packs       ? in_memory(e, product)
+                                                 : in_scratch(e, product->term);
+        tile_of[i]->total = kiln_ir_var(
+            ir, kiln_ir_axes(ir, all.rows) | kiln_ir_axes(ir, e->counts[KILN_ROLE_ROWS].axis),
+            real(e, 0));
+    }
+    multiply(e, &all);
+    for (tile *t = all.list; t < all.list + all.count; t++) {
+        t->result = kiln_ir_read(ir, t->total);
+        if (t->x.common) t->result = kiln_emit_apply(e, KILN_OP_MUL, t->result, t->x.common);
+    }
+    for (int i = 0; i < plan->product_count; i++) {
+        kiln_term_id id = plan->products[i].term;
+        kiln_ref row =
+            kiln_ir_with(ir, KILN_OP_MUL, e->counts[KILN_ROLE_COLUMNS].axis, plan->row_step);
+        row = kiln_ir_with(ir, KILN_OP_ADD, row,
+                           first_row(e, kiln_weights_of(e->expression, id)) % KILN_PANEL_ROWS);
+        e->terms[id] = kiln_ir_reindex(ir, tile_of[i]->result, all.rows, row);
+    }
+    kiln_emit_stores(e, 0);
+}
