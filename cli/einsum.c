@@ -25,6 +25,10 @@ static cli_outcome run(cli_call *call) {
     for (; operands && loaded < count; loaded++) {
         const char *path = call->operands[loaded + 1];
         kiln_tensor *operand = kiln_load(call->device, strcmp(path, "-") ? path : "/dev/stdin");
+        if (kiln_tensor_dtype(operand) >= KILN_C64) {
+            kiln_fail(KILN_E_TYPE, "%s: the command takes no complex tensors", path);
+            break;
+        }
         operands[loaded] = dtype == KILN_AUTO ? operand : kiln_astype(operand, dtype);
         if (!operands[loaded]) break;
     }

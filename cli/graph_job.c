@@ -54,7 +54,7 @@ void cli_graph_close(cli_graph *graph) {
 static bool fits(kiln_tensor *tensor, const kiln_graph_input *input, const char *path) {
     kiln_shape shape = kiln_tensor_shape(tensor);
     kiln_dtype dtype = kiln_tensor_dtype(tensor);
-    if (dtype >= KILN_F16 && shape.rank == input->shape.rank &&
+    if (dtype >= KILN_F16 && dtype < KILN_C64 && shape.rank == input->shape.rank &&
         memcmp(shape.dims, input->shape.dims, (size_t)shape.rank * sizeof *shape.dims) == 0)
         return true;
     char sizes[2048] = "";

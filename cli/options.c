@@ -165,7 +165,7 @@ bool cli_get_number(const cli_call *call, const char *name, double *result) {
 
 bool cli_get_dtype(const cli_call *call, const char *name, kiln_dtype *result) {
     const char *value = cli_value(call, name);
-    return !value || kiln_dtype_parse(value, result) == KILN_OK ||
+    return !value || (kiln_dtype_parse(value, result) == KILN_OK && *result < KILN_C64) ||
            refuse(name, "a type such as f32, bf16 or i64", value);
 }
 

@@ -77,7 +77,9 @@ typedef enum kiln_dtype {
     KILN_F32,
     KILN_F64,
     KILN_F8_E4M3FN, /* up to 448, to which larger values and the infinities are rounded */
-    KILN_F8_E5M2    /* up to 57344, with infinities */
+    KILN_F8_E5M2,   /* up to 57344, with infinities */
+    KILN_C64,       /* complex: a real and an imaginary float32, as C's `float complex` */
+    KILN_C128
 } kiln_dtype;
 
 /* Bytes per element, or 0 if `dtype` is not a type. */

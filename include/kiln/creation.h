@@ -18,6 +18,7 @@ KILN_API kiln_tensor *kiln_scalar(double value);
 KILN_API kiln_tensor *kiln_scalar_int(int64_t value);
 KILN_API kiln_tensor *kiln_scalar_uint(uint64_t value);
 KILN_API kiln_tensor *kiln_scalar_bool(bool value);
+KILN_API kiln_tensor *kiln_scalar_complex(double real, double imaginary);
 
 KILN_API kiln_tensor *kiln_zeros(kiln_device *device, kiln_dtype dtype, kiln_shape shape);
 /* A tensor to be filled bit by bit, such as a key-value cache. An element may hold anything until

@@ -1,4 +1,5 @@
-/* Elementwise operations, with NumPy's broadcasting and type promotion. All are lazy. */
+/* Elementwise operations, with NumPy's broadcasting and type promotion. All are lazy. Those that
+ * need an order, such as kiln_less() and kiln_floor(), refuse complex numbers with KILN_E_TYPE. */
 #ifndef KILN_ELEMENTWISE_H
 #define KILN_ELEMENTWISE_H
 
@@ -12,10 +13,18 @@ KILN_API kiln_dtype kiln_promote_types(kiln_dtype a, kiln_dtype b);
 KILN_API kiln_dtype kiln_result_type(kiln_tensor *const *operands, size_t count);
 
 /* Integers wrap. Floats truncate, and then wrap as integers do, if they fit int32 (for 8 and 16
- * bits) or int64 (for uint32 and uint64). Beyond that they saturate first, and NaN gives 0. */
+ * bits) or int64 (for uint32 and uint64). Beyond that they saturate first, and NaN gives 0. A
+ * complex number can become a bool, but no other real type. */
 KILN_API kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype);
 /* The same bits as another type of the same size. */
 KILN_API kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype);
+
+/* The complex number with these parts, and the parts of one. The last four take real numbers too. */
+KILN_API kiln_tensor *kiln_complex(kiln_tensor *real, kiln_tensor *imaginary);
+KILN_API kiln_tensor *kiln_real(kiln_tensor *z);
+KILN_API kiln_tensor *kiln_imag(kiln_tensor *z);
+KILN_API kiln_tensor *kiln_conj(kiln_tensor *z);
+KILN_API kiln_tensor *kiln_angle(kiln_tensor *z);
 
 KILN_API kiln_tensor *kiln_negative(kiln_tensor *x);
 KILN_API kiln_tensor *kiln_abs(kiln_tensor *x);
@@ -80,6 +89,8 @@ KILN_API kiln_tensor *kiln_minimum(kiln_tensor *a, kiln_tensor *b);
 KILN_API kiln_tensor *kiln_atan2(kiln_tensor *a, kiln_tensor *b);
 KILN_API kiln_tensor *kiln_hypot(kiln_tensor *a, kiln_tensor *b);
 KILN_API kiln_tensor *kiln_copysign(kiln_tensor *a, kiln_tensor *b);
+/* The next float after a, in the direction of b. */
+KILN_API kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b);
 KILN_API kiln_tensor *kiln_logaddexp(kiln_tensor *a, kiln_tensor *b);
 
 /* Integers compare by value, whatever their signedness, and with scalars of any size. */

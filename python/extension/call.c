@@ -149,12 +149,15 @@ static kiln_tensor *to_tensor(kiln_py_call *call, PyObject *object) {
 
 /* NumPy's own scalars, some of which are subclasses of these, have a type of their own. */
 static bool is_number(PyObject *object) {
-    return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object);
+    return PyFloat_CheckExact(object) || PyLong_CheckExact(object) || PyBool_Check(object) ||
+           PyComplex_CheckExact(object);
 }
 
 static kiln_tensor *to_scalar(kiln_py_call *call, PyObject *object) {
     if (PyBool_Check(object)) return kiln_scalar_bool(object == Py_True);
     if (PyFloat_CheckExact(object)) return kiln_scalar(PyFloat_AsDouble(object));
+    if (PyComplex_CheckExact(object))
+        return kiln_scalar_complex(PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object));
     int overflow;
     int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (!overflow) return kiln_scalar_int(integer);

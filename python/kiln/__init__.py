@@ -4,12 +4,13 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from kiln import _core, distributed, nn, optim, tuning
+from kiln import _core, distributed, fft, nn, optim, tuning
 from kiln._core import (
     abs,
     acos,
     acosh,
     add,
+    angle, complex, conj, nextafter,
     asin,
     asinh,
     atan,
@@ -104,6 +105,7 @@ from kiln._dtypes import (
     DType,
     bfloat16,
     bool,
+    complex64, complex128,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -154,6 +156,7 @@ from kiln._math import (
     dot,
     einsum,
     isclose,
+    imag, real,
     matmul,
     outer,
     positive,
@@ -290,6 +293,7 @@ arctan2 = atan2
 arctanh = atanh
 array = Tensor
 concatenate = concat
+conjugate = conj
 invert = bitwise_invert
 left_shift = bitwise_left_shift
 mod = remainder
@@ -343,4 +347,6 @@ __all__ = [
     "argsort", "bincount", "categorical", "histogram", "isin", "multinomial", "randperm",
     "searchsorted", "sort", "topk", "unique", "unique_all", "unique_counts", "unique_inverse",
     "unique_values",
+    "angle", "complex", "complex64", "complex128", "conj", "conjugate", "fft", "imag", "nextafter",
+    "real",
 ]  # fmt: skip

@@ -51,7 +51,7 @@ def full(
     device: str | None = None,
 ) -> Tensor:
     """`fill_value` throughout: a number, or anything that broadcasts to `shape`."""
-    if dtype is None or type(fill_value) not in (bool, int, float):
+    if dtype is None or type(fill_value) not in (bool, int, float, complex):
         fill_value = asarray(fill_value, dtype, device=device)
         dtype, device = fill_value.dtype, fill_value.device
     return _core.full(device, dtype, shape, fill_value)
@@ -112,8 +112,8 @@ def arange(
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: complex,
+    stop: complex,
     /,
     num: int = 50,
     endpoint: bool = True,
@@ -121,7 +121,13 @@ def linspace(
     dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """`num` evenly spaced numbers from start to stop, float64 by default."""
+    """`num` evenly spaced numbers from start to stop: float64 by default, or complex128."""
+    if isinstance(start, complex | np.complexfloating) or isinstance(stop, complex | np.complexfloating):
+        whole = _dtypes.as_dtype(_or(dtype, _dtypes.complex128))
+        part = _dtypes.float32 if whole is _dtypes.complex64 else _dtypes.float64
+        ends = (start.real, stop.real), (start.imag, stop.imag)
+        parts = (_core.linspace(device, part, *pair, num, endpoint) for pair in ends)
+        return _core.astype(_core.complex(*parts), whole)
     return _core.linspace(device, _or(dtype, _dtypes.float64), start, stop, num, endpoint)
 
 

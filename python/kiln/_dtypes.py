@@ -17,7 +17,7 @@ class DType:
     __slots__ = ("itemsize", "kind", "name")
     name: str
     kind: str
-    """NumPy's letter: b, i, u or f."""
+    """NumPy's letter: b, i, u, f or c."""
     itemsize: int
 
     def __init__(self, name: str, kind: str, itemsize: int) -> None:
@@ -77,6 +77,8 @@ float32 = DType("float32", "f", 4)
 float64 = DType("float64", "f", 8)
 float8_e4m3fn = DType("float8_e4m3fn", "f", 1)
 float8_e5m2 = DType("float8_e5m2", "f", 1)
+complex64 = DType("complex64", "c", 8)
+complex128 = DType("complex128", "c", 16)
 
 OF_ML_DTYPES = frozenset(("bfloat16", "float8_e4m3fn", "float8_e5m2"))
 """The names of the types that NumPy lacks."""

@@ -29,6 +29,16 @@ def positive(x: TensorLike, /) -> Tensor:
     return _core.copy(x)
 
 
+def real(x: TensorLike, /) -> Tensor:
+    """The real part."""
+    return _core.real(x)
+
+
+def imag(x: TensorLike, /) -> Tensor:
+    """The imaginary part."""
+    return _core.imag(x)
+
+
 def where(condition: TensorLike, a: TensorLike, b: TensorLike, /) -> Tensor:
     """a where the condition is nonzero, and b elsewhere."""
     return _core.where(condition, a, b)

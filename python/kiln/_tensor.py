@@ -105,6 +105,16 @@ class Tensor(_core.TensorBase):
         return _views.matrix_transpose(self)
 
     @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return _core.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return _core.imag(self)
+
+    @property
     def at(self) -> _at.Indexer:
         """`x.at[index].set(v)`, `add`, `multiply`, `max` and `min` give a changed copy of x.
 
@@ -228,6 +238,9 @@ class Tensor(_core.TensorBase):
 
     def __float__(self) -> float:
         return float(self._number("float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("complex"))
 
     def __index__(self) -> int:
         if self.ndim != 0 or self.dtype.kind not in "iu":

@@ -8,7 +8,7 @@ import numpy as np
 if TYPE_CHECKING:
     from kiln._tensor import Tensor
 
-TensorLike: TypeAlias = "Tensor | np.ndarray[Any, Any] | np.generic | float | Sequence[Any]"
+TensorLike: TypeAlias = "Tensor | np.ndarray[Any, Any] | np.generic | complex | Sequence[Any]"
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 Axes: TypeAlias = SupportsIndex | Sequence[SupportsIndex] | None
 Precision: TypeAlias = Literal["full", "tf32", "split"] | None

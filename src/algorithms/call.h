@@ -7,7 +7,7 @@
 #include "graph/compose.h"
 #include "runtime/device.h"
 
-enum { KILN_MOST_CALL_PARAMS = 16 };
+enum { KILN_MOST_CALL_PARAMS = 20 };
 
 typedef struct kiln_call {
     kiln_ir *ir;

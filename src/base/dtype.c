@@ -9,7 +9,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "values are stored low
 static const struct {
     const char *name, *short_name;
     size_t size;
-} dtypes[KILN_DTYPE_COUNT] = {
+} dtypes[] = {
     [KILN_BOOL] = {"bool", "bool", 1},
     [KILN_I8] = {"int8", "i8", 1},
     [KILN_I16] = {"int16", "i16", 2},
@@ -25,6 +25,8 @@ static const struct {
     [KILN_F64] = {"float64", "f64", 8},
     [KILN_F8_E4M3FN] = {"float8_e4m3fn", "f8e4m3", 1},
     [KILN_F8_E5M2] = {"float8_e5m2", "f8e5m2", 1},
+    [KILN_C64] = {"complex64", "c64", 8},
+    [KILN_C128] = {"complex128", "c128", 16},
 };
 
 size_t kiln_dtype_size(kiln_dtype dtype) {
@@ -40,7 +42,7 @@ const char *kiln_dtype_short_name(kiln_dtype dtype) {
 }
 
 kiln_status kiln_dtype_parse(const char *name, kiln_dtype *dtype) {
-    for (int i = 0; name && i < KILN_DTYPE_COUNT; i++) {
+    for (int i = 0; name && kiln_dtype_is_valid(i); i++) {
         if (strcmp(name, dtypes[i].name) == 0 || strcmp(name, dtypes[i].short_name) == 0) {
             *dtype = (kiln_dtype)i;
             return KILN_OK;
@@ -48,13 +50,13 @@ kiln_status kiln_dtype_parse(const char *name, kiln_dtype *dtype) {
     }
     return kiln_fail(KILN_E_TYPE,
                      "unknown data type '%s'; the types are bool, i8 to i64, u8 to u64, f16, bf16, "
-                     "f32, f64, f8e4m3 and f8e5m2",
+                     "f32, f64, f8e4m3, f8e5m2, c64 and c128",
                      name ? name : "");
 }
 
 kiln_bits kiln_bits_wrap(kiln_dtype dtype, uint64_t bits) {
     if (dtype == KILN_BOOL) return bits & 1;
-    unsigned spare = 64 - 8 * (unsigned)dtypes[dtype].size;
+    unsigned spare = 64 - 8 * (unsigned)dtypes[kiln_part_type(dtype)].size;
     return kiln_dtype_is_signed(dtype) ? (uint64_t)((int64_t)(bits << spare) >> spare)
                                        : bits << spare >> spare;
 }
@@ -96,6 +98,7 @@ static double narrow_to_double(kiln_dtype dtype, kiln_bits bits) {
 static kiln_bits float_bits(float value) { return kiln_bits_load(KILN_F32, &value); }
 
 kiln_bits kiln_bits_from_double(kiln_dtype dtype, double value) {
+    dtype = kiln_part_type(dtype);
     if (dtype == KILN_F64) return kiln_bits_load(KILN_F64, &value);
     if (dtype == KILN_F32) return float_bits((float)value);
     if (kiln_dtype_is_narrow(dtype)) return narrow_from_double(dtype, value);
@@ -108,6 +111,7 @@ kiln_bits kiln_bits_from_double(kiln_dtype dtype, double value) {
 }
 
 double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits) {
+    dtype = kiln_part_type(dtype);
     if (dtype == KILN_F32) {
         float value;
         memcpy(&value, &bits, sizeof value);
@@ -123,6 +127,7 @@ double kiln_bits_to_double(kiln_dtype dtype, kiln_bits bits) {
 }
 
 kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits) {
+    to = kiln_part_type(to), from = kiln_part_type(from);
     if (to == from) return bits;
     if (kiln_dtype_is_float(from))
         return kiln_bits_from_double(to, kiln_bits_to_double(from, bits));
@@ -136,12 +141,12 @@ kiln_bits kiln_bits_convert(kiln_dtype to, kiln_dtype from, kiln_bits bits) {
 }
 
 kiln_bits kiln_bits_lowest(kiln_dtype dtype) {
-    if (kiln_dtype_is_float(dtype)) return kiln_bits_from_double(dtype, -INFINITY);
+    if (kiln_dtype_is_inexact(dtype)) return kiln_bits_from_double(dtype, -INFINITY);
     return kiln_dtype_is_signed(dtype) ? ~kiln_bits_highest(dtype) : 0;
 }
 
 kiln_bits kiln_bits_highest(kiln_dtype dtype) {
-    if (kiln_dtype_is_float(dtype)) return kiln_bits_from_double(dtype, INFINITY);
+    if (kiln_dtype_is_inexact(dtype)) return kiln_bits_from_double(dtype, INFINITY);
     if (dtype == KILN_BOOL) return 1;
     return UINT64_MAX >> (64 - 8 * dtypes[dtype].size + kiln_dtype_is_signed(dtype));
 }

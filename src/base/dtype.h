@@ -4,10 +4,18 @@
 
 #include <kiln/core.h>
 
+/* The real types, which are those that kernels hold. */
 enum { KILN_DTYPE_COUNT = KILN_F8_E5M2 + 1 };
 
-static inline bool kiln_dtype_is_valid(kiln_dtype t) { return (unsigned)t < KILN_DTYPE_COUNT; }
-static inline bool kiln_dtype_is_float(kiln_dtype t) { return t >= KILN_F16; }
+static inline bool kiln_dtype_is_valid(kiln_dtype t) { return (unsigned)t <= KILN_C128; }
+static inline bool kiln_dtype_is_complex(kiln_dtype t) { return t >= KILN_C64; }
+static inline bool kiln_dtype_is_float(kiln_dtype t) { return t >= KILN_F16 && t < KILN_C64; }
+/* A float, or complex. */
+static inline bool kiln_dtype_is_inexact(kiln_dtype t) { return t >= KILN_F16; }
+/* The type of a complex type's parts. Any other is its own. */
+static inline kiln_dtype kiln_part_type(kiln_dtype t) {
+    return t == KILN_C64 ? KILN_F32 : t == KILN_C128 ? KILN_F64 : t;
+}
 static inline bool kiln_dtype_is_half(kiln_dtype t) { return t == KILN_F16 || t == KILN_BF16; }
 static inline bool kiln_dtype_is_float8(kiln_dtype t) {
     return t == KILN_F8_E4M3FN || t == KILN_F8_E5M2;
@@ -24,7 +32,8 @@ static inline bool kiln_dtype_is_integer(kiln_dtype t) { return t >= KILN_I8 && 
 const char *kiln_dtype_short_name(kiln_dtype dtype);
 
 /* One value of a known type, as its bit pattern. Signed integers are sign-extended to 64 bits and
- * all else is zero-extended; a bool is 0 or 1. */
+ * all else is zero-extended; a bool is 0 or 1. For a complex type it is the real part of a value
+ * with no imaginary one. */
 typedef uint64_t kiln_bits;
 
 /* Wraps an integer, or truncates a bit pattern, to the width of `dtype`. */

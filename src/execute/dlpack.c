@@ -20,6 +20,7 @@ static uint8_t type_code(kiln_dtype dtype) {
     if (dtype == KILN_BF16) return KILN_DL_BFLOAT;
     if (dtype == KILN_F8_E4M3FN) return KILN_DL_FLOAT8_E4M3FN;
     if (dtype == KILN_F8_E5M2) return KILN_DL_FLOAT8_E5M2;
+    if (kiln_dtype_is_complex(dtype)) return KILN_DL_COMPLEX;
     if (kiln_dtype_is_float(dtype)) return KILN_DL_FLOAT;
     return kiln_dtype_is_signed(dtype) ? KILN_DL_INT : KILN_DL_UINT;
 }
@@ -113,7 +114,7 @@ static kiln_status read_layout(const kiln_dl_tensor *from, layout *to) {
     KILN_TRY(read_strides(from->strides, to));
     if (to->span == 0) return KILN_OK;
     if (!from->data) return kiln_fail(KILN_E_ARGUMENT, "from_dlpack: the data is NULL");
-    if (((uintptr_t)from->data + from->byte_offset) % kiln_dtype_size(to->dtype) != 0)
+    if (((uintptr_t)from->data + from->byte_offset) % kiln_dtype_size(kiln_part_type(to->dtype)) != 0)
         return kiln_fail(KILN_E_ARGUMENT, "from_dlpack: the data is not aligned for %s; copy it",
                          kiln_dtype_name(to->dtype));
     return KILN_OK;

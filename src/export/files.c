@@ -1,6 +1,7 @@
 /* Names, targets and files. */
 #include "export/files.h"
 
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/files.h"
 
@@ -26,7 +27,7 @@ const char *kiln_export_c_type(kiln_dtype dtype) {
     static const char *const types[] = {"uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t",
                                         "uint8_t",  "uint16_t", "uint32_t", "uint64_t", "uint16_t",
                                         "uint16_t", "float",    "double",   "uint8_t",  "uint8_t"};
-    return types[dtype];
+    return types[kiln_part_type(dtype)];
 }
 
 kiln_device *kiln_export_target(const char *name) {

@@ -1,6 +1,8 @@
 /* The small steps that operations, decompositions and rules are written in. */
 #include "graph/compose.h"
 
+#include "graph/complex.h"
+
 #include <string.h>
 
 kiln_tensor *kiln_map1(kiln_op op, kiln_tensor *x) { return kiln_graph_map(op, KILN_AUTO, &x); }
@@ -173,6 +175,10 @@ kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, ki
 
 kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask) {
     if (!x) return NULL;
+    if (kiln_is_complex(x)) {
+        kiln_parts parts = kiln_parts_of(x);
+        return kiln_graph_pair((kiln_parts){kiln_average(parts.re, mask), kiln_average(parts.im, mask)});
+    }
     double count = (double)kiln_size_along(kiln_shape_of(x), mask);
     return kiln_map_number(KILN_OP_DIV, kiln_reduce(KILN_OP_ADD, x, mask), count);
 }

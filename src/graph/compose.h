@@ -69,6 +69,6 @@ kiln_tensor *kiln_line_starts(const kiln_tensor *x, const kiln_tensor *positions
 /* The vector `base`, with base[indices[i]] = values[i]. */
 kiln_tensor *kiln_scatter_vector(kiln_scatter_order order, kiln_tensor *base, kiln_tensor *values,
                                  kiln_tensor *indices);
-/* The mean of a float32 or float64 tensor, keeping the axes. */
+/* The mean of a float32, float64 or complex tensor, keeping the axes. */
 kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask);
 #endif

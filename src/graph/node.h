@@ -9,7 +9,7 @@
 typedef enum kiln_node_kind {
     KILN_NODE_BUFFER,
     KILN_NODE_PLACEHOLDER, /* an input of a capture; `scalar` is its position */
-    KILN_NODE_CONSTANT,    /* `scalar` is the value */
+    KILN_NODE_CONSTANT,    /* `scalar` is the value; a complex scalar has its imaginary part too */
     KILN_NODE_IOTA,
     KILN_NODE_RANDOM, /* `scalar` is the key; in a capture, how many draws came before it */
     KILN_NODE_MAP,
@@ -26,6 +26,9 @@ typedef enum kiln_node_kind {
     KILN_NODE_SCATTER, /* a packed scatter; the sources are the base, the values and the indices */
     KILN_NODE_DEQUANTIZE, /* a kiln_encoding; the source is its words. See quantized.h. */
     KILN_NODE_SORT,       /* its kiln_sort_options */
+    KILN_NODE_PAIR,       /* a complex number from its parts. See complex.h. */
+    KILN_NODE_PART,       /* of one: 0 for the real, and 1 for the imaginary */
+    KILN_NODE_FFT,        /* a kiln_fft_node; the second source is its twiddles. See fft.h. */
     KILN_NODE_TRANSFER,
     KILN_NODE_COLLECTIVE, /* a kiln_collective; a second source only has to come first */
     KILN_NODE_CALL,       /* a kiln_packed_call; one source for each buffer parameter */

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "graph/complex.h"
 #include "graph/composite.h"
 #include "graph/decompose.h"
 #include "graph/pending.h"
@@ -152,6 +153,8 @@ kiln_tensor *kiln_graph_apply(const kiln_primitive *primitive) {
         if (!primitive->sources[i]) return NULL;
         if (primitive->sources[i]->composite) device = primitive->sources[i]->device;
     }
+    kiln_tensor *in_parts;
+    if (kiln_expand_complex(primitive, &in_parts)) return in_parts;
     kiln_tape *tape = kiln_tape_pause();
     kiln_tensor *value =
         device && device->delegate ? device->delegate->apply(primitive) : simplified(primitive);

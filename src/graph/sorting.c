@@ -20,3 +20,9 @@ static kiln_tensor *ascending_keys(kiln_tensor *x) {
 kiln_tensor *kiln_sort_keys(kiln_tensor *x, bool descending) {
     return descending ? kiln_map1(KILN_OP_NOT, ascending_keys(x)) : ascending_keys(x);
 }
+
+kiln_tensor *kiln_refine_order(kiln_tensor *order, kiln_tensor *keys, bool descending) {
+    if (!(keys = kiln_take_last(keys, order))) return NULL;
+    const kiln_shape *shape = kiln_shape_of(keys);
+    return kiln_take_last(order, kiln_graph_sort(keys, (kiln_sort_options){shape->dims[shape->rank - 1], descending, true}));
+}

@@ -2,6 +2,7 @@
  * dictionary, and the elements. */
 #include "io/npy.h"
 
+#include "base/dtype.h"
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,7 +17,7 @@ static const char *const type_codes[] = {
     [KILN_BOOL] = "b1", [KILN_I8] = "i1",        [KILN_I16] = "i2",     [KILN_I32] = "i4",
     [KILN_I64] = "i8",  [KILN_U8] = "u1",        [KILN_U16] = "u2",     [KILN_U32] = "u4",
     [KILN_U64] = "u8",  [KILN_F16] = "f2",       [KILN_F32] = "f4",     [KILN_BF16] = "V2",
-    [KILN_F64] = "f8",  [KILN_F8_E4M3FN] = "V1", [KILN_F8_E5M2] = "f1",
+    [KILN_F64] = "f8",  [KILN_F8_E4M3FN] = "V1", [KILN_F8_E5M2] = "f1", [KILN_C64] = "c8", [KILN_C128] = "c16",
 };
 
 typedef struct npy_header {
@@ -58,7 +59,7 @@ static kiln_status parse_type(const char **text, npy_header *header) {
         if (strcmp(code, type_codes[dtype]) == 0) return KILN_OK;
     }
     return kiln_fail(KILN_E_TYPE,
-                     "the type '%s' is not supported: only booleans, integers and real floats of "
+                     "the type '%s' is not supported: only booleans, integers, and real or complex floats of "
                      "up to 64 bits are",
                      name);
 }
@@ -168,7 +169,7 @@ kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, ki
     (void)snprintf(part, sizeof part, "%s %s", kiln_dtype_name(header.dtype), shape.chars);
     unsigned char *data = kiln_input_take(file, bytes, part);
     if (!data) return NULL;
-    if (header.big_endian) swap_bytes(data, bytes, unit);
+    if (header.big_endian) swap_bytes(data, bytes, kiln_dtype_size(kiln_part_type(header.dtype)));
     kiln_tensor *tensor = header.fortran_order
                               ? upload_transposed(device, &header, data, bytes)
                               : kiln_from_data(device, header.dtype, header.shape, data, bytes);

@@ -29,7 +29,7 @@ static const char *const type_names[] = {
     [KILN_U64] = "U64",         [KILN_F16] = "F16",
     [KILN_F32] = "F32",         [KILN_BF16] = "BF16",
     [KILN_F64] = "F64",         [KILN_F8_E4M3FN] = "F8_E4M3",
-    [KILN_F8_E5M2] = "F8_E5M2",
+    [KILN_F8_E5M2] = "F8_E5M2", [KILN_C64] = "C64",
 };
 
 static kiln_dtype find_type(const char *name) {
@@ -117,6 +117,8 @@ static kiln_status add_tensor(json_t *root, const kiln_stored_tensor *tensor) {
     const kiln_checkpoint_entry *entry = &tensor->entry;
     if (strcmp(entry->name, METADATA_KEY) == 0)
         return kiln_fail(KILN_E_ARGUMENT, "the name '" METADATA_KEY "' is reserved");
+    if ((size_t)entry->dtype >= KILN_LENGTH(type_names))
+        return kiln_fail(KILN_E_TYPE, "safetensors has no type for %s", kiln_dtype_name(entry->dtype));
     json_t *record = json_pack("{s:s, s:[], s:[I,I]}", "dtype", type_names[entry->dtype], "shape",
                                "data_offsets", (json_int_t)tensor->begin, (json_int_t)tensor->end);
     json_t *shape = json_object_get(record, "shape");

@@ -98,7 +98,7 @@ static bool accept_word(parser *p, const char *keyword) {
 
 static kiln_dtype parse_type(parser *p) {
     word name = parse_word(p);
-    for (kiln_dtype type = KILN_BOOL; kiln_dtype_is_valid(type); type++)
+    for (kiln_dtype type = KILN_BOOL; (int)type < KILN_DTYPE_COUNT; type++)
         if (strcmp(name.chars, kiln_dtype_short_name(type)) == 0) return type;
     fail(p, "unknown type", name.chars);
     return KILN_I32;

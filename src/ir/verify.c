@@ -239,7 +239,7 @@ static const char *check_op(const verifier *v, kiln_ref ref) {
     const kiln_ir *ir = v->ir;
     const kiln_inst *inst = &ir->insts[ref];
     if (inst->op >= KILN_OP_LOOP) return check_control(v, inst);
-    REQUIRE(kiln_dtype_is_valid(inst->type), "the type is unknown");
+    REQUIRE((unsigned)inst->type < KILN_DTYPE_COUNT, "the type is unknown");
     if (kiln_ops[inst->op].flags & KILN_LANEWISE) return check_elementwise(ir, inst);
     if (is_access(inst->op)) return check_access(ir, inst);
     switch (inst->op) {

@@ -12,13 +12,13 @@ static kiln_tensor *simple(const char *operation, kiln_type_rule rule, kiln_op o
     return kiln_finish(scope, kiln_cast(kiln_graph_map(op, KILN_AUTO, operands), dtype));
 }
 
-/* The formula never sees a narrow float. */
+/* For real numbers. The formula never sees a narrow float. */
 static kiln_tensor *composed(const char *operation, kiln_type_rule rule,
                              kiln_tensor *(*formula)(kiln_tensor *, kiln_tensor *), kiln_tensor *a,
                              kiln_tensor *b) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *operands[] = {a, b};
-    kiln_dtype dtype = kiln_align_operands(operation, rule, operands, 2);
+    kiln_dtype dtype = kiln_align_operands(operation, rule | KILN_RULE_REAL, operands, 2);
     kiln_tensor *result = formula(kiln_widen(operands[0]), kiln_widen(operands[1]));
     return kiln_finish(scope, kiln_cast(result, dtype));
 }
@@ -156,15 +156,15 @@ kiln_tensor *kiln_trunc_div(kiln_tensor *a, kiln_tensor *b) {
 }
 
 kiln_tensor *kiln_fmod(kiln_tensor *a, kiln_tensor *b) {
-    return simple("fmod", KILN_RULE_NUMBERS, KILN_OP_REM, a, b);
+    return simple("fmod", KILN_RULE_NUMBERS | KILN_RULE_REAL, KILN_OP_REM, a, b);
 }
 
 kiln_tensor *kiln_maximum(kiln_tensor *a, kiln_tensor *b) {
-    return simple("maximum", KILN_RULE_ANY, KILN_OP_MAX, a, b);
+    return simple("maximum", KILN_RULE_ANY | KILN_RULE_REAL, KILN_OP_MAX, a, b);
 }
 
 kiln_tensor *kiln_minimum(kiln_tensor *a, kiln_tensor *b) {
-    return simple("minimum", KILN_RULE_ANY, KILN_OP_MIN, a, b);
+    return simple("minimum", KILN_RULE_ANY | KILN_RULE_REAL, KILN_OP_MIN, a, b);
 }
 
 kiln_tensor *kiln_atan2(kiln_tensor *a, kiln_tensor *b) {
@@ -177,6 +177,23 @@ kiln_tensor *kiln_hypot(kiln_tensor *a, kiln_tensor *b) {
 
 kiln_tensor *kiln_copysign(kiln_tensor *a, kiln_tensor *b) {
     return simple("copysign", KILN_RULE_FLOATS, KILN_OP_COPYSIGN, a, b);
+}
+
+/* Floats of one sign are in the order of their bits. */
+kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b) {
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *operands[] = {a, b};
+    kiln_align_operands("nextafter", KILN_RULE_FLOATS | KILN_RULE_REAL, operands, 2);
+    if (!(a = operands[0])) return kiln_finish(scope, NULL);
+    b = operands[1];
+    kiln_dtype dtype = kiln_tensor_dtype(a), integer = (kiln_dtype)(KILN_I8 + __builtin_ctzll(kiln_dtype_size(dtype)));
+    kiln_tensor *is_zero = kiln_map_number(KILN_OP_EQ, a, 0), *bits = kiln_bitcast(a, integer);
+    kiln_tensor *grows = kiln_map2(KILN_OP_XOR, kiln_map2(KILN_OP_LT, a, b), kiln_map_int(KILN_OP_LT, bits, 0));
+    bits = kiln_map2(KILN_OP_ADD, bits, kiln_select(grows, kiln_like(bits, 1), kiln_like(bits, -1)));
+    kiln_tensor *least = kiln_map_int(KILN_OP_OR, kiln_map_int(KILN_OP_AND, kiln_bitcast(b, integer), (int64_t)kiln_bits_lowest(integer)), 1);
+    kiln_tensor *next = kiln_bitcast(kiln_select(is_zero, least, bits), dtype);
+    kiln_tensor *differ = kiln_map2(KILN_OP_OR, kiln_map2(KILN_OP_LT, a, b), kiln_map2(KILN_OP_LT, b, a));
+    return kiln_finish(scope, kiln_select(differ, next, kiln_select(kiln_map2(KILN_OP_NE, a, a), a, b)));
 }
 
 kiln_tensor *kiln_logaddexp(kiln_tensor *a, kiln_tensor *b) {

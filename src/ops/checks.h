@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "execute/guards.h"
 #include "execute/memory.h"
-#include "graph/compose.h"
+#include "graph/complex.h"
 
 /* kiln_fail(), for a function that returns a tensor. */
 #define KILN_REFUSE(...) (kiln_fail(__VA_ARGS__), (kiln_tensor *)NULL)

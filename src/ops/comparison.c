@@ -27,6 +27,8 @@ static kiln_tensor *compared(const char *operation, kiln_op op, kiln_tensor *a, 
     kiln_extent extent;
     if (kiln_common_extent(operation, operands, 2, &extent)) return NULL;
     kiln_dtype dtype = kiln_compute_type(kiln_result_type(operands, 2), operands, 2);
+    if (kiln_dtype_is_complex(dtype) && op != KILN_OP_EQ && op != KILN_OP_NE)
+        return KILN_REFUSE(KILN_E_TYPE, "%s: not defined for %s", operation, kiln_dtype_name(dtype));
     kiln_tensor *left = operands[swapped], *right = operands[!swapped];
     int order = kiln_scalar_beyond(left, dtype) - kiln_scalar_beyond(right, dtype);
     if (order)
@@ -106,7 +108,7 @@ kiln_tensor *kiln_clip(kiln_tensor *x, kiln_tensor *low, kiln_tensor *high) {
         operands[1] = kiln_scalar_int((int64_t)kiln_bits_lowest(dtype));
     if (kiln_scalar_beyond(high, dtype) > 0)
         operands[2] = kiln_scalar_uint(kiln_bits_highest(dtype));
-    kiln_align_operands("clip", KILN_RULE_ANY, operands, 3);
+    kiln_align_operands("clip", KILN_RULE_REAL, operands, 3);
     kiln_tensor *raised = kiln_map2(KILN_OP_MAX, operands[0], operands[1]);
     kiln_tensor *clipped = kiln_map2(KILN_OP_MIN, raised, operands[2]);
     if (clipped && kiln_is_scalar(low) && kiln_is_scalar(high))

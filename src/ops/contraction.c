@@ -5,6 +5,8 @@
 
 /* Integers wrap, so sums in a signed type as wide as the result have the right low bits. */
 static kiln_dtype sum_type(kiln_dtype operands, kiln_dtype result) {
+    if (kiln_dtype_is_complex(result))
+        return kiln_complex_type(sum_type(kiln_part_type(operands), kiln_part_type(result)));
     if (kiln_dtype_is_float(result))
         return operands == KILN_F64 || result == KILN_F64 ? KILN_F64 : KILN_F32;
     return kiln_dtype_size(result) == 8 ? KILN_I64 : KILN_I32;
@@ -21,7 +23,8 @@ kiln_status kiln_contraction_begin(kiln_contraction *contraction, const char *op
     kiln_dtype dtype = kiln_result_type(operands, count);
     kiln_dtype result = accumulator == KILN_AUTO ? dtype : accumulator;
     KILN_TRY(kiln_check_dtype(operation, result));
-    if ((kiln_dtype_is_float(dtype) && !kiln_dtype_is_float(result)) ||
+    if ((kiln_dtype_is_float(dtype) && !kiln_dtype_is_inexact(result)) ||
+        (kiln_dtype_is_complex(dtype) && !kiln_dtype_is_complex(result)) ||
         (dtype != KILN_BOOL && result == KILN_BOOL))
         return kiln_fail(KILN_E_TYPE, "%s: cannot accumulate %s in %s", operation,
                          kiln_dtype_name(dtype), kiln_dtype_name(result));
@@ -53,11 +56,28 @@ void kiln_factors_match_types(kiln_factors *factors) {
         factors->tensors[i] = kiln_cast(factors->tensors[i], common);
 }
 
+/* Four real products, or two if a factor is real. */
+static kiln_tensor *contract_parts(const kiln_contraction *contraction, const kiln_factors *factors, int summed) {
+    kiln_contraction real = *contraction;
+    real.sums = kiln_part_type(real.sums);
+    kiln_factors own = *factors;
+    kiln_tensor *sums[2] = {0};
+    for (int i = 0; i <= kiln_is_complex(factors->tensors[0]); i++)
+        for (int j = 0; j <= kiln_is_complex(factors->tensors[1]); j++) {
+            own.tensors[0] = kiln_graph_part(factors->tensors[0], i);
+            own.tensors[1] = kiln_graph_part(factors->tensors[1], j);
+            kiln_tensor *term = kiln_contract(&real, &own, summed), **sum = &sums[i != j];
+            if (!(*sum = *sum && term ? kiln_map2(i && j ? KILN_OP_SUB : KILN_OP_ADD, *sum, term) : term)) return NULL;
+        }
+    return kiln_graph_pair((kiln_parts){sums[0], sums[1] ? sums[1] : kiln_like(sums[0], 0)});
+}
+
 kiln_tensor *kiln_contract(const kiln_contraction *contraction, kiln_factors *factors, int summed) {
     const kiln_shape *shape = &factors->views[0].shape;
     if (!factors->tensors[0] || !factors->tensors[1] ||
         kiln_shape_check(contraction->operation, shape))
         return NULL;
+    if (kiln_dtype_is_complex(contraction->sums)) return contract_parts(contraction, factors, summed);
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
     kiln_factors_match_types(factors);
     return kiln_squeezed(kiln_graph_contract(kiln_viewed(factors->tensors[0], &factors->views[0]),

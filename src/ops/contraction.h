@@ -8,7 +8,7 @@ typedef struct kiln_contraction {
     const char *operation;
     kiln_device *device;
     kiln_dtype operands; /* their promoted type */
-    kiln_dtype sums;     /* f32, f64, i32 or i64 */
+    kiln_dtype sums;     /* f32, f64, i32, i64 or complex */
     kiln_dtype result;
     kiln_precision precision;
 } kiln_contraction;

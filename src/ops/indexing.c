@@ -193,6 +193,7 @@ kiln_status kiln_assign(kiln_tensor *x, kiln_tensor *value) {
 
 /* NumPy's order of kinds, in which a "same_kind" cast never goes down. */
 static int kind_order(kiln_dtype dtype) {
+    if (kiln_dtype_is_complex(dtype)) return 4;
     return kiln_dtype_is_float(dtype) ? 3 : kiln_dtype_is_signed(dtype) ? 2 : dtype != KILN_BOOL;
 }
 

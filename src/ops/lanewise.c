@@ -30,8 +30,9 @@ static kiln_dtype float_type(kiln_dtype promoted, kiln_tensor *const *operands, 
 /* KILN_AUTO if the rule refuses the operands. */
 static kiln_dtype working_type(kiln_type_rule rule, kiln_tensor *const *operands, int count) {
     kiln_dtype dtype = kiln_result_type(operands, (size_t)count);
-    bool is_float = kiln_dtype_is_float(dtype), is_bool = dtype == KILN_BOOL;
-    switch (rule) {
+    bool is_float = kiln_dtype_is_inexact(dtype), is_bool = dtype == KILN_BOOL;
+    if (rule & KILN_RULE_REAL && kiln_dtype_is_complex(dtype)) return KILN_AUTO;
+    switch (rule & ~KILN_RULE_REAL) {
     case KILN_RULE_NO_BOOL: return is_bool ? KILN_AUTO : dtype;
     case KILN_RULE_NUMBERS: return is_bool ? KILN_I8 : dtype;
     case KILN_RULE_BITS: return is_float ? KILN_AUTO : dtype;

@@ -13,7 +13,8 @@ typedef enum kiln_type_rule {
     KILN_RULE_INTEGERS, /* both of the last two */
     KILN_RULE_FLOATS,   /* integers become the float that holds them */
     KILN_RULE_QUOTIENT, /* integers become float64 */
-    KILN_RULE_TRUTH     /* everything becomes bool */
+    KILN_RULE_TRUTH,    /* everything becomes bool */
+    KILN_RULE_REAL = 8  /* with any of those: complex numbers are refused */
 } kiln_type_rule;
 
 /* The device and shape of a result. */

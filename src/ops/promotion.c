@@ -9,17 +9,19 @@
 static kiln_dtype wider(kiln_dtype a, kiln_dtype b) { return a > b ? a : b; }
 
 kiln_dtype kiln_float_type_for(kiln_dtype dtype) {
-    if (kiln_dtype_is_float(dtype)) return dtype;
+    if (kiln_dtype_is_inexact(dtype)) return dtype;
     size_t size = kiln_dtype_size(dtype);
     return size == 1 ? KILN_F16 : size == 2 ? KILN_F32 : KILN_F64;
 }
 
 /* Relies on the order of kiln_dtype: bool, signed, unsigned and float, each from narrow to wide,
- * and then float8. */
+ * and then float8 and complex. */
 kiln_dtype kiln_promote_types(kiln_dtype a, kiln_dtype b) {
     if (!kiln_dtype_is_valid(a) || !kiln_dtype_is_valid(b)) return KILN_AUTO;
     kiln_dtype low = a < b ? a : b, high = wider(a, b);
     if (low == high || low == KILN_BOOL) return high;
+    if (kiln_dtype_is_complex(high))
+        return kiln_complex_type(kiln_promote_types(kiln_part_type(low), kiln_part_type(high)));
     /* Either half type holds every float8. */
     if (kiln_dtype_is_float8(high))
         return kiln_dtype_is_half(low)
@@ -35,6 +37,7 @@ kiln_dtype kiln_promote_types(kiln_dtype a, kiln_dtype b) {
 
 /* The type of Python's number of each kind, which also puts the kinds in order. */
 static kiln_dtype kind_of(kiln_dtype dtype) {
+    if (kiln_dtype_is_complex(dtype)) return KILN_C128;
     return kiln_dtype_is_float(dtype) ? KILN_F64 : kiln_dtype_is_integer(dtype) ? KILN_I64 : dtype;
 }
 
@@ -46,7 +49,7 @@ kiln_dtype kiln_result_type(kiln_tensor *const *operands, size_t count) {
         kiln_dtype dtype = kiln_tensor_dtype(operands[i]);
         if (kiln_is_scalar(operands[i]))
             scalars = wider(scalars, kind_of(dtype));
-        else if (kiln_dtype_is_float(dtype))
+        else if (kiln_dtype_is_inexact(dtype))
             floats = kiln_promote_types(floats, dtype);
         else
             plain = kiln_promote_types(plain, dtype);
@@ -56,7 +59,7 @@ kiln_dtype kiln_result_type(kiln_tensor *const *operands, size_t count) {
     for (size_t i = 0; plain != KILN_BOOL && i < count; i++)
         if (!kiln_is_scalar(operands[i]))
             floats = kiln_promote_types(floats, kiln_tensor_dtype(operands[i]));
-    return floats;
+    return scalars == KILN_C128 ? kiln_promote_types(floats, KILN_C64) : floats;
 }
 
 static kiln_bits scalar_bits(kiln_tensor *scalar) {
@@ -66,6 +69,7 @@ static kiln_bits scalar_bits(kiln_tensor *scalar) {
 }
 
 double kiln_scalar_value(kiln_tensor *scalar) {
+    if (kiln_is_complex(scalar)) return NAN;
     return kiln_bits_to_double(kiln_tensor_dtype(scalar), scalar_bits(scalar));
 }
 
@@ -115,9 +119,22 @@ static kiln_tensor *cast_as_numpy(kiln_tensor *x, kiln_dtype to) {
     return kiln_select(kiln_map_number(KILN_OP_LT, x, 0), wrapped, kiln_cast(x, to));
 }
 
+static kiln_tensor *complex_scalar_as(kiln_tensor *x, kiln_device *device, kiln_dtype dtype,
+                                      const kiln_shape *shape) {
+    kiln_bits bits[] = {x->node->scalar, (kiln_bits)*kiln_attributes(&x->node->operation)};
+    kiln_dtype type = kiln_part_type(dtype);
+    kiln_tensor *parts[2];
+    for (int i = 0; i < 2; i++) parts[i] = kiln_graph_constant(device, type, shape, kiln_bits_convert(type, KILN_F64, bits[i]));
+    return dtype == KILN_BOOL ? kiln_map2(KILN_OP_OR, parts[0], parts[1]) : kiln_graph_pair((kiln_parts){parts[0], parts[1]});
+}
+
 kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device *device,
                              kiln_dtype dtype, const kiln_shape *shape) {
+    if (kiln_is_complex(x) && !kiln_dtype_is_complex(dtype) && dtype != KILN_BOOL)
+        return KILN_REFUSE(KILN_E_TYPE, "%s: cannot convert %s to %s; take the real part first", operation,
+                           kiln_dtype_name(kiln_tensor_dtype(x)), kiln_dtype_name(dtype));
     if (!kiln_is_scalar(x)) return kiln_broadcast(cast_as_numpy(x, dtype), shape);
+    if (kiln_is_complex(x)) return complex_scalar_as(x, device, dtype, shape);
     kiln_bits bits = scalar_bits(x);
     if (kiln_convert_value(operation, dtype, kiln_tensor_dtype(x), &bits)) return NULL;
     return kiln_graph_constant(device, dtype, shape, bits);
@@ -126,7 +143,7 @@ kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device 
 kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype) {
     if (kiln_check_tensor("astype", x) || kiln_check_dtype("astype", dtype)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish_distinct(scope, kiln_unquantized(cast_as_numpy(x, dtype)), x);
+    return kiln_finish_distinct(scope, kiln_unquantized(kiln_operand_as("astype", x, x->device, dtype, &x->shape)), x);
 }
 
 kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype) {

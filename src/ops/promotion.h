@@ -7,7 +7,7 @@
 #include "ops/checks.h"
 
 static inline bool kiln_is_scalar(const kiln_tensor *x) { return x && !kiln_tensor_device(x); }
-/* The value of a scalar, rounded if need be. */
+/* The value of a scalar, rounded if need be. NaN for a complex one. */
 double kiln_scalar_value(kiln_tensor *scalar);
 
 /* The smallest float type that holds every value of `dtype`, or else float64. */

@@ -69,7 +69,7 @@ static kiln_tensor *position(const reduction *self, kiln_tensor *x, uint32_t mas
 }
 
 static kiln_dtype mean_type(const kiln_tensor *x) {
-    return kiln_dtype_is_float(kiln_tensor_dtype(x)) ? kiln_tensor_dtype(x) : KILN_F64;
+    return kiln_dtype_is_inexact(kiln_tensor_dtype(x)) ? kiln_tensor_dtype(x) : KILN_F64;
 }
 
 static kiln_tensor *mean(const reduction *self, kiln_tensor *x, uint32_t mask) {
@@ -83,12 +83,12 @@ static kiln_tensor *spread(const reduction *self, kiln_tensor *x, uint32_t mask)
     kiln_tensor *values = kiln_widen(kiln_cast(x, mean_type(x)));
     kiln_tensor *centred =
         kiln_map2(KILN_OP_SUB, values, kiln_broadcast(kiln_average(values, mask), shape));
-    kiln_tensor *squares = kiln_reduce(KILN_OP_ADD, kiln_map2(KILN_OP_MUL, centred, centred), mask);
+    kiln_tensor *squares = kiln_reduce(KILN_OP_ADD, kiln_squared_size(centred), mask);
     double freedom = fmax((double)kiln_size_along(shape, mask) - self->correction, 0);
     kiln_tensor *variance = kiln_map_number(KILN_OP_DIV, squares, freedom);
-    if (!self->takes_root) return kiln_cast(variance, mean_type(x));
-    return kiln_cast(KILN_NAMED(KILN_NAMED_DEVIATION, kiln_map1(KILN_OP_SQRT, variance), variance),
-                     mean_type(x));
+    kiln_dtype dtype = kiln_part_type(mean_type(x));
+    if (!self->takes_root) return kiln_cast(variance, dtype);
+    return kiln_cast(KILN_NAMED(KILN_NAMED_DEVIATION, kiln_map1(KILN_OP_SQRT, variance), variance), dtype);
 }
 
 kiln_tensor *kiln_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {

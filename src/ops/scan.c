@@ -4,7 +4,7 @@
 #include <kiln/reductions.h>
 
 kiln_dtype kiln_total_type(kiln_dtype dtype) {
-    if (kiln_dtype_is_float(dtype)) return dtype;
+    if (kiln_dtype_is_inexact(dtype)) return dtype;
     return kiln_dtype_is_unsigned(dtype) ? KILN_U64 : KILN_I64;
 }
 

@@ -16,14 +16,6 @@ kiln_status kiln_check_sortable(const char *operation, const kiln_tensor *x, int
 static int last_axis(const kiln_tensor *x) { return kiln_shape_of(x)->rank - 1; }
 static int64_t length_of(const kiln_tensor *x) { return kiln_shape_of(x)->dims[last_axis(x)]; }
 
-static kiln_tensor *order_of(kiln_tensor *x, bool descending) {
-    return x ? kiln_graph_sort(x, (kiln_sort_options){length_of(x), descending, true}) : NULL;
-}
-
-kiln_tensor *kiln_refine_order(kiln_tensor *order, kiln_tensor *keys, bool descending) {
-    return kiln_take_last(order, order_of(kiln_take_last(keys, order), descending));
-}
-
 static kiln_tensor *sorted(const char *operation, kiln_tensor *x, int axis, bool descending,
                            bool gives_positions) {
     if (kiln_check_sortable(operation, x, &axis)) return NULL;
@@ -106,7 +98,7 @@ kiln_tensor *kiln_select_first(kiln_tensor *x, int64_t count, bool descending,
                                kiln_tensor **values) {
     if (values) *values = NULL;
     if (!x) return NULL;
-    int64_t size = count && kiln_tensor_size(x) ? group_size(x, count) : 0;
+    int64_t size = count && kiln_tensor_size(x) && !kiln_is_complex(x) ? group_size(x, count) : 0;
     if (size) return select_by_groups(x, count, descending, size, values);
     if (values) *values = kiln_graph_sort(x, (kiln_sort_options){count, descending});
     return kiln_graph_sort(x, (kiln_sort_options){count, descending, true});

@@ -10,9 +10,6 @@
  * sort. */
 kiln_status kiln_check_sortable(const char *operation, const kiln_tensor *x, int *axis);
 
-/* Along the last axis: the i64 positions of a stable sort by `keys`, among the ties of which
- * `order`, the result of an earlier one, is kept. */
-kiln_tensor *kiln_refine_order(kiln_tensor *order, kiln_tensor *keys, bool descending);
 /* The positions of the first `count` of a stable sort along the last axis; and the values, unless
  * that is NULL. */
 kiln_tensor *kiln_select_first(kiln_tensor *x, int64_t count, bool descending,

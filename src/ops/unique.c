@@ -1,4 +1,5 @@
 /* Distinct elements and slices: sorted, and then cut where neighbours differ. */
+#include "graph/sorting.h"
 #include "ops/scan.h"
 #include "ops/sorting.h"
 #include "ops/subscripts.h"

@@ -13,7 +13,8 @@ typedef struct kiln_lifetime {
     kiln_ref ready_after;
     bool reindexed; /* a `reindex` reads it at other lanes than its user's own */
     /* For a `read`: its variable keeps that value for as long as it is used, so no copy is needed.
-     * The last use may be a `write` to the variable itself, lane for lane. */
+     * The last use may be a `write` to the variable itself, lane for lane. The same for a
+     * `fetch` from scratch memory, whose address rests on nothing but the counters of loops. */
     bool in_place;
 } kiln_lifetime;
 

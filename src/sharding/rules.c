@@ -4,6 +4,7 @@
 
 #include "graph/compose.h"
 #include "graph/decompose.h"
+#include "graph/fft.h"
 #include "graph/structure.h"
 
 #include <stdlib.h>
@@ -424,20 +425,36 @@ static kiln_tensor *shard_scan(const kiln_primitive *primitive) {
     return finish(&m, &x->shape, 0);
 }
 
-/* Members that hold whole lines along the last axis work alone. */
-static kiln_tensor *shard_lines(const kiln_primitive *primitive) {
-    kiln_tensor *x = primitive->sources[0];
+/* Members that hold whole lines along `axis` work alone. A second source is cut as the first is, unless
+ * it `is_table`. */
+static kiln_tensor *shard_lines(const kiln_primitive *primitive, int axis, bool is_table) {
+    size_t count = primitive->operation.source_count;
     making m;
-    begin(&m, x);
-    if (m.cut.axis == x->shape.rank - 1) x = replicated(&m, x);
+    begin(&m, heaviest(primitive->sources, count - is_table));
+    if (m.cut.axis == axis) m.cut.axis = KILN_REPLICATED;
+    kiln_tensor *sources[2] = {0};
+    for (size_t k = 0; k < count; k++)
+        sources[k] = kiln_reshard(primitive->sources[k], m.device, k && is_table ? &kiln_replicated : &m.cut);
     KILN_EACH_MEMBER(i, m.mesh) {
         kiln_shape shape = kiln_part_shape(primitive->shape, &m.cut, i);
-        kiln_primitive own = {primitive->operation, &shape, (kiln_tensor *[]){part(x, i)},
+        kiln_primitive own = {primitive->operation, &shape, (kiln_tensor *[]){part(sources[0], i), part(sources[1], i)},
                               primitive->attributes};
         own.operation.device = m.mesh->members[i];
         m.parts[i] = kiln_graph_apply(&own);
     }
     return finish(&m, primitive->shape, 0);
+}
+
+static kiln_tensor *shard_sort(const kiln_primitive *primitive) {
+    return shard_lines(primitive, primitive->shape->rank - 1, false);
+}
+
+static kiln_tensor *shard_fft(const kiln_primitive *primitive) {
+    return shard_lines(primitive, (int)((const kiln_fft_node *)primitive->attributes)->axis, true);
+}
+
+static kiln_tensor *shard_pair_or_part(const kiln_primitive *primitive) {
+    return shard_lines(primitive, KILN_REPLICATED, false);
 }
 
 static kiln_tensor *shard_gather(const kiln_primitive *primitive) {
@@ -468,7 +485,10 @@ static kiln_tensor *(*const rules[])(const kiln_primitive *) = {
     [KILN_NODE_SCAN] = shard_scan,
     [KILN_NODE_GATHER] = shard_gather,
     [KILN_NODE_SCATTER] = shard_scatter,
-    [KILN_NODE_SORT] = shard_lines,
+    [KILN_NODE_SORT] = shard_sort,
+    [KILN_NODE_PAIR] = shard_pair_or_part,
+    [KILN_NODE_PART] = shard_pair_or_part,
+    [KILN_NODE_FFT] = shard_fft,
     [KILN_NODE_CONTRACTION] = shard_contraction,
     [KILN_NODE_ATTENTION] = shard_attention,
     [KILN_NODE_RESULT] = shard_result,

@@ -4,6 +4,8 @@
 
 #include "transform/transform.h"
 
+/* Complex tensors become pairs of floats, and an FFT becomes calls of its kernels. */
+kiln_status kiln_lower_complex(kiln_transformed *graph);
 /* A sum of a product, with any views in between, becomes a contraction. */
 kiln_status kiln_raise_contractions(kiln_transformed *graph);
 /* A contraction of a softmax becomes attention, which never stores the softmax. */

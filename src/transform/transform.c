@@ -15,6 +15,7 @@ typedef struct pass {
 } pass;
 
 static const pass passes[] = {
+    {"lower_complex", kiln_lower_complex},
     {"raise_contractions", kiln_raise_contractions},
     {"raise_attention", kiln_raise_attention},
     {"lower_attention", kiln_lower_attention},

@@ -135,6 +135,13 @@ static void store_vectors(cpu_lowering *c, const cpu_point *point, const void *c
         cpu_access access = kiln_cpu_access_at(c, point, s->stores.refs[i]);
         access.streams =
             kiln_cpu_streams(c) && kiln_dtype_size(access.type) * (size_t)c->w.lanes >= 16;
+        if (i + 1 < s->count && kiln_cpu_index_steps_by(c, &access.index, 2)) {
+            cpu_access next = kiln_cpu_access_at(c, point, s->stores.refs[i + 1]);
+            if (kiln_cpu_store_pair(c, (cpu_access[]){access, next}, values + i)) {
+                i++;
+                continue;
+            }
+        }
         kiln_cpu_store(c, &access, values[i]);
     }
 }
@@ -229,7 +236,9 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_REDUCE: lower_guarded(c, ref, kiln_cpu_reduce); break;
     case KILN_OP_SCAN: kiln_cpu_scan(c, ref); break;
     case KILN_OP_DOT: lower_guarded(c, ref, kiln_cpu_dot); break;
-    case KILN_OP_FETCH: materialize(c, ref, ref); break;
+    case KILN_OP_FETCH:
+        if (!c->lifetimes[ref].in_place) materialize(c, ref, ref);
+        break;
     case KILN_OP_STORE: return lower_stores(c, ref);
     case KILN_OP_ATOMIC:
     case KILN_OP_CAS: kiln_cpu_atomic(c, ref); break;

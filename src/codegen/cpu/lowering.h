@@ -74,7 +74,7 @@ typedef struct cpu_lowering {
 
 /* The expressions that a loop nest evaluates. Unused entries are 0. */
 typedef struct cpu_roots {
-    kiln_ref refs[16];
+    kiln_ref refs[32];
 } cpu_roots;
 
 static inline kiln_axis_set kiln_cpu_bit(int axis) { return (kiln_axis_set)1 << axis; }
@@ -136,6 +136,9 @@ typedef struct cpu_access {
 
 cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);
 void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
+/* Two stores with a stride of 2, which may interleave, as a complex number's parts do. False, with nothing
+ * written, for any others. */
+bool kiln_cpu_store_pair(cpu_lowering *c, const cpu_access accesses[2], const cpu_value values[2]);
 /* That of a load, fetch, store or atomic. */
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 

@@ -112,7 +112,7 @@ static void search_expression(cpu_lowering *c, search *s, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
     if (!inst->axes || kiln_ref_set_has(&s->seen, ref) || s->count == MOST_TEMPORARIES) return;
     s->seen.words[ref / 64] |= (uint64_t)1 << ref % 64;
-    bool is_value = kiln_ops[inst->op].flags & KILN_LAZY || kiln_cpu_binding(c, ref);
+    bool is_value = kiln_ops[inst->op].flags & KILN_LAZY || inst->op == KILN_OP_FETCH || kiln_cpu_binding(c, ref);
     if (is_value && inst->op != KILN_OP_VAR && s->wants(c, s, ref)) {
         s->found[s->count++] = ref;
         return;
@@ -166,7 +166,7 @@ static int source_axis(cpu_lowering *c, kiln_ref ref, int inner) {
 
 static bool is_worth_transposing(cpu_lowering *c, const search *s, kiln_ref ref) {
     kiln_op op = c->ir->insts[ref].op;
-    return (op == KILN_OP_LOAD || op == KILN_OP_REINDEX
+    return (op == KILN_OP_LOAD || op == KILN_OP_FETCH || op == KILN_OP_REINDEX
                 ? !kiln_cpu_binding(c, ref)
                 : op == KILN_OP_READ || op == KILN_OP_SCAN) &&
            kiln_cpu_lanes_of(c, kiln_ir_axes(c->ir, ref)) <= MOST_TEMPORARY_LANES &&

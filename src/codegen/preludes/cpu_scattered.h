@@ -42,6 +42,7 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
 
 #define EVEN(lane, x) (2 * lane)
 #define EVEN_THEN_ODD(lane, x) (2 * lane + (2 * lane >= LANES))
+#define IN_TURN(lane, half) (lane + half * LANES) / 2 + lane % 2 * LANES
 #define SCATTERED(T)                                                                               \
     INLINE T##v load_reversed_##T(T##v v, const T *p, mask m) {                                    \
         if (all(m)) return REVERSE(AT(T, p - (LANES - 1)));                                        \
@@ -67,6 +68,15 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
     OUTLINE void scatter_##T(T##v v, T *p, i32v offsets, mask m) {                                 \
         FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                                \
     }                                                                                              \
+    INLINE void store_pair_##T(T##v a, T *p, mask m, T##v b, T *q, mask n) { \
+        if (__builtin_expect(all(m & n) && q == p + 1, 1)) { \
+            AT(T, p) = SHUFFLE(a, b, IN_TURN, 0); \
+            AT(T, p + LANES) = SHUFFLE(a, b, IN_TURN, 1); \
+            return; \
+        } \
+        scatter_##T(a, p, NUMBERS(i32) * 2, m); \
+        scatter_##T(b, q, NUMBERS(i32) * 2, n); \
+    } \
     INLINE void store_runs_##T(T##v v, T *p, i32v offsets, const runs *r, mask m) {                \
         if (r->is_consecutive)                                                                     \
             store_##T(v, p + r->start[0], m);                                                      \
