@@ -36,6 +36,9 @@ static kiln_gradient_rule *const rules[KILN_NAMED_END] = {
     [KILN_NODE_SCATTER] = kiln_scatter_gradient,
     [KILN_NODE_DEQUANTIZE] = kiln_refuse_gradient, /* its words are integers, so none reaches it */
     [KILN_NODE_SORT] = kiln_sort_gradient,
+    [KILN_NODE_PAIR] = kiln_pair_gradient,
+    [KILN_NODE_PART] = kiln_complex_part_gradient,
+    [KILN_NODE_FFT] = kiln_fft_gradient,
     [KILN_NODE_TRANSFER] = unchanged,
     [KILN_NODE_CALL] = kiln_refuse_gradient,
 

@@ -21,6 +21,8 @@ kiln_gradient_rule kiln_view_gradient, kiln_pad_gradient, kiln_concat_gradient,
 kiln_gradient_rule kiln_reduce_gradient, kiln_contraction_gradient, kiln_scan_gradient,
     kiln_max_pool_gradient, kiln_softmax_gradient, kiln_log_softmax_gradient, kiln_sum_exp_gradient,
     kiln_norm_gradient;
+/* rules_complex.c */
+kiln_gradient_rule kiln_pair_gradient, kiln_complex_part_gradient, kiln_fft_gradient;
 /* rules_attention.c */
 kiln_gradient_rule kiln_attention_gradient, kiln_fused_attention_gradient;
 

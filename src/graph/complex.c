@@ -181,11 +181,17 @@ static bool takes_them_whole(const kiln_primitive *primitive) {
     }
 }
 
-bool kiln_expand_complex(const kiln_primitive *primitive, kiln_tensor **result) {
+bool kiln_needs_parts(const kiln_primitive *primitive) {
     bool is_complex = kiln_dtype_is_complex(primitive->operation.dtype);
     for (size_t i = 0; i < primitive->operation.source_count; i++) is_complex |= kiln_is_complex(primitive->sources[i]);
-    if (!is_complex || takes_them_whole(primitive)) return false;
+    return is_complex && !takes_them_whole(primitive);
+}
+
+kiln_tensor *kiln_in_parts(const kiln_primitive *primitive) {
     kiln_scope scope = kiln_scope_open();
-    *result = kiln_scope_return(scope, expand(primitive));
-    return true;
+    return kiln_scope_return(scope, expand(primitive));
+}
+
+bool kiln_has_own_derivative(const kiln_operation *own) {
+    return own->kind == KILN_NODE_MAP && kiln_dtype_is_complex(own->dtype) && own->op != KILN_OP_CAST && own->op != KILN_OP_MUL;
 }

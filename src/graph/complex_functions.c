@@ -137,7 +137,8 @@ static parts hyperbolic(parts z, bool is_sine) {
 }
 
 static parts hyperbolic_tangent(parts z) {
-    real is_far = above(size_of(z.re), 22), tangent = kiln_map1(KILN_OP_TAN, z.im);
+    real is_far = either(is_infinite(z.re), both(above(size_of(z.re), 22), below(size_of(z.im), INFINITY)));
+    real tangent = kiln_map1(KILN_OP_TAN, z.im);
     real sine = kiln_map1(KILN_OP_SINH, number_where(is_far, 0, z.re)), secant2 = plus(mul(tangent, tangent), 1);
     real cosine = kiln_map1(KILN_OP_SQRT, plus(mul(sine, sine), 1)), divisor = plus(mul(secant2, mul(sine, sine)), 1);
     parts near = {times_exactly(over(mul(secant2, cosine), divisor), sine),

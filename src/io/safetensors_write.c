@@ -19,7 +19,7 @@ static kiln_status lay_out(layout *out, const char *const *names, kiln_tensor *c
     out->tensors = kiln_allocate(count, sizeof(kiln_tensor *));
     if (!out->stored || !out->tensors) return KILN_E_NOMEM;
     int64_t offset = 0;
-    for (size_t unit = WIDEST_ELEMENT; unit > 0; unit /= 2)
+    for (size_t unit = kiln_dtype_size(KILN_C128); unit > 0; unit /= 2)
         for (size_t i = 0; i < count; i++) {
             kiln_dtype dtype = kiln_tensor_dtype(tensors[i]);
             if (kiln_dtype_size(dtype) != unit) continue;

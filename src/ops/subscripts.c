@@ -30,7 +30,7 @@ static kiln_status check_subscript(const kiln_selection *selection,
     if (!kiln_common_device(operation, (kiln_tensor *[]){selection->x, subscript->tensor}, 2))
         return kiln_earlier_failure();
     kiln_dtype dtype = kiln_tensor_dtype(subscript->tensor);
-    if (!kiln_dtype_is_float(dtype)) return KILN_OK;
+    if (!kiln_dtype_is_inexact(dtype)) return KILN_OK;
     return kiln_fail(KILN_E_INDEX, "%s: an index must be of integers or bools, not %s", operation,
                      kiln_dtype_name(dtype));
 }

@@ -6,7 +6,6 @@
 #include "algorithms/fft.h"
 #include "base/error.h"
 #include "graph/complex.h"
-#include "transform/strides.h"
 
 #include <string.h>
 
@@ -33,7 +32,8 @@ static kiln_tensor *operand_of_pair(kiln_rewriter *r, int item, int which, int d
     const kiln_dag *dag = r->dag;
     if (dag->items[item].kind == KILN_NODE_PAIR) return kiln_rewriter_source(r, item, which);
     if (!depth || !kiln_item_is_view(dag, item)) return NULL;
-    return kiln_view_again(dag, item, operand_of_pair(r, kiln_item_source(dag, item, 0), which, depth - 1));
+    kiln_tensor *operand = operand_of_pair(r, kiln_item_source(dag, item, 0), which, depth - 1);
+    return operand ? kiln_view_again(dag, item, operand) : NULL;
 }
 
 static kiln_tensor *lower_part(kiln_rewriter *r, int item) {
@@ -54,11 +54,22 @@ static kiln_tensor *interleaved(kiln_device *device, kiln_parts parts, const kil
     return kiln_select(kiln_map_int(KILN_OP_EQ, kiln_counted(both[0], last), 0), both[0], both[1]);
 }
 
+static kiln_tensor *lower_view(const kiln_operation *own, kiln_tensor *floats) {
+    if (!floats) return NULL;
+    kiln_shape shape = kiln_operation_shape(own);
+    int last = floats->shape.rank - 1;
+    kiln_view view = kiln_view_unpack(&shape, kiln_attributes(own), last);
+    kiln_view_add_axis(&view, 2, last, 1);
+    return kiln_graph_view(floats, &view);
+}
+
 static kiln_tensor *lower_write(kiln_rewriter *r, int item) {
     const kiln_operation *own = kiln_item_operation(r->dag, item);
-    kiln_shape written = kiln_operation_shape(kiln_item_operation(r->dag, kiln_item_source(r->dag, item, 1)));
     kiln_tensor *sources[2 + KILN_MAX_RANK];
     for (int k = 0; k < (int)own->source_count; k++) sources[k] = kiln_rewriter_source(r, item, k);
+    if (!sources[1]) return NULL;
+    kiln_shape written = sources[1]->shape;
+    written.rank--;
     kiln_scatter write = own->kind == KILN_NODE_UPDATE
                              ? (kiln_scatter){.view = kiln_view_unpack(&written, kiln_attributes(own), own->rank)}
                              : kiln_scatter_unpack(own->op, kiln_attributes(own), &written, own->rank);
@@ -104,12 +115,7 @@ static kiln_tensor *lowered(kiln_rewriter *r, int item) {
         kiln_tensor *re = kiln_rewriter_source(r, item, 0);
         return interleaved(kiln_item_device(dag, item), (kiln_parts){re, kiln_rewriter_source(r, item, 1)}, &shape);
     }
-    case KILN_NODE_VIEW: {
-        kiln_view view = kiln_item_view(dag, item);
-        kiln_tensor *source = kiln_rewriter_source(r, item, 0);
-        if (source) kiln_view_add_axis(&view, 2, source->shape.rank - 1, 1);
-        return kiln_graph_view(source, &view);
-    }
+    case KILN_NODE_VIEW: return lower_view(own, kiln_rewriter_source(r, item, 0));
     case KILN_NODE_UPDATE:
     case KILN_NODE_SCATTER: return lower_write(r, item);
     case KILN_NODE_FFT: return lower_fft(r, item, &shape);
