@@ -8,7 +8,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_SECONDS ?= 600
-FUZZERS ?= language npy safetensors gguf graph onnx tokenizer llm einsum grid ir
+FUZZERS ?= language npy npz safetensors gguf graph onnx tokenizer llm einsum grid ir
 SAMPLE ?= 6
 
 help_text := \

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bench.session import Session
 
 PORTABLE = ("opencl", "vulkan")  # these have a suite of their own
-PEERS = "torch|nvidia-cudnn.*|nvidia-cublas.*|triton|onnxruntime|numpy|tinygrad|kp|llama.cpp.python"
+PEERS = "torch|nvidia-cu(dnn|blas).*|triton|onnxruntime|numpy|scipy|tinygrad|kp|llama.cpp.python"
 EXAMPLES = """examples:
   python -m bench layers --device cuda --json before.json
   python -m bench layers --device cuda --alone --against before.json -k 'convolutions.*NHWC'

@@ -12,7 +12,8 @@ static char *read_source(const char *path) {
                                           [KILN_FORMAT_SAFETENSORS] = "a safetensors file",
                                           [KILN_FORMAT_JSON] = "JSON, such as a graph file",
                                           [KILN_FORMAT_ONNX] = "an ONNX model",
-                                          [KILN_FORMAT_GGUF] = "a GGUF file"};
+                                          [KILN_FORMAT_GGUF] = "a GGUF file",
+                                          [KILN_FORMAT_NPZ] = "a zip archive"};
     const char *format = formats[kiln_file_format_of(path)];
     if (format) {
         kiln_fail(KILN_E_FORMAT, "%s: not a tile kernel: it looks like %s", path, format);

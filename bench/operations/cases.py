@@ -42,7 +42,7 @@ ELEMENTWISE = [
     Op("positive(x)"),
     *each("add multiply maximum less", "?(x, y)", COMMON),
     *each("subtract minimum equal not_equal less_equal greater greater_equal", "?(x, y)"),
-    *each("divide atan2 hypot copysign logaddexp isclose", "?(x, y)", REAL),
+    *each("divide atan2 hypot nextafter copysign logaddexp isclose", "?(x, y)", REAL),
     *each("floor_divide remainder fmod", "?(x, y)", "f32 f64 i32 i64"),
     Op("trunc_divide(x, y)", "f32 i32", torch="div(x, y, rounding_mode='trunc')"),
     *each("// %", "x ? 7", "f32 i32 i64 i16 u8"),
@@ -93,6 +93,9 @@ REDUCTIONS = [
     *each("0 1", "cumsum(x, ?)", "f32 f64 f16 i64"),
     *each("tall wide odd", "cumsum(?, 0)"),
     *each("tall wide odd cube", "cumsum(?, 1)"),
+    Op("cumulative_sum(x, axis=1, include_initial=True)", torch="pad(cumsum(x, 1), (1, 0))"),
+    Op("cumulative_prod(ones_or_so, axis=1)", torch="cumprod(ones_or_so, 1)"),
+    *each("1,0 1,1 3,1", "diff(x, ?)", "f32 i64"),
     *each("0 1", "cumprod(ones_or_so, ?)"),
     Op("cumprod(ravel(ones_or_so), 0)", "f64 i64"),
 ]
@@ -111,6 +114,8 @@ MOVEMENT = [
     Op("squeeze(expand_dims(x, 1), 1) + 1"),
     Op("broadcast_to(row, (n, n))", "f32 u8"),
     Op("broadcast_to(column, (n, n))", "f32 u8"),
+    Op("broadcast_arrays(row, column)", torch="broadcast_tensors(row, column)"),
+    Op("meshgrid(row, row, indexing='xy')"),
     *each("0 1", "concat([x, y], ?)", "f32 u8"),
     Op("concat([tall, tall], 1)"),
     *each("0 2", "stack([x, y], ?)", "f32 u8"),
@@ -202,7 +207,38 @@ SORTING = [
     Op("categorical(x)", torch="multinomial(softmax(x, 1), 1)[:, 0]", is_random=True),
 ]
 
+COMPLEX = [
+    *each("conj angle abs sqrt exp log", "?(x)", "c64 c128"),
+    *each("real imag", "?(x) + 1", "c64"),
+    *each("add multiply divide", "?(x, y)", "c64 c128"),
+    Op("complex(x, y)", REAL, numpy=None),
+    Op("sum(x, axis=1)", "c64"),
+    Op("matmul(small, small)", "c64"),
+    *each("fft ifft irfft hfft fft2 ifft2 irfft2", "fft.?(x)", "c64 c128"),
+    *each("rfft ihfft rfft2", "fft.?(x)", REAL),
+    *each("fftn ifftn irfftn", "fft.?(cube)", "c64"),
+    Op("fft.rfftn(cube)"),
+    *each("fft.fft(x,n,0) fft.fft(flat) fft.fft(odd) fft.fft(tall)", "?", "c64"),
+    *each("fftshift ifftshift", "fft.?(x)", "c64 f32"),
+    *(Op(f"fft.{name}(n * n, dtype=dtype, device=device)", "f64", numpy=f"fft.{name}(n * n)")
+      for name in ("fftfreq", "rfftfreq")),
+]
+
+LINALG = [
+    *each("x tall", "linalg.vecdot(?, ?)", REAL),
+    Op("linalg.cross(pixels, pixels[:1])"),
+    Op("linalg.outer(row, row)", torch="outer(row, row)"),
+    Op("linalg.matrix_power(small, 5)"),
+    Op("linalg.diagonal(cube)"),
+    Op("linalg.trace(cube)", torch="linalg.diagonal(cube).sum(-1)"),
+    *each("2 1 3 inf", "linalg.vector_norm(x, ord=?)"),
+    *each("0 1", "linalg.norm(x, axis=?)", "f32 f64 c64"),
+    *each("'fro' 1", "linalg.matrix_norm(x, ord=?)"),
+    *each("2 'nuc'", "linalg.matrix_norm(small, ord=?)"),
+]
+
 NOT_MEASURED = """
+    can_cast finfo iinfo isdtype result_type
     asarray array empty empty_like from_dlpack promote_types realize seed jit
     counters reset_counters elapsed profile peak_bandwidth peak_flops device devices synchronize
     load load_graph load_metadata load_onnx load_sharded onnx_operators save export export_kernel
@@ -219,6 +255,8 @@ TABLES = {
     "creation": CREATION,
     "layers and products": LAYERS,
     "sorting and counting": SORTING,
+    "complex numbers and FFTs": COMPLEX,
+    "products and norms": LINALG,
 }
 
 

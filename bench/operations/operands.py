@@ -59,6 +59,10 @@ def _draw(values: str, kind: str, n: int, count: int) -> Any:
     generator = np.random.default_rng(list(values.removesuffix(" again").encode()))
     if values.startswith("below"):
         return generator.integers(n if values == "below n" else n * n, size=count)
+    if kind == "c":
+        return _draw(values, "f", n, count) + 1j * generator.permutation(
+            _draw(values, "f", n, count)
+        )
     unit = generator.random(count)
     if kind == "b":
         return unit < (0.01 if values == "rare" else 0.5)

@@ -60,6 +60,7 @@ def _to_torch(vector: kiln.Tensor) -> torch.Tensor:
 def _dense(x: Any) -> Any:
     """Kiln's results are row-major and have memory of their own, so a peer's views are copied."""
     if isinstance(x, torch.Tensor):
+        x = x.resolve_conj()
         is_view = x._base is not None and any(x._base is vector for vector in _copies.values())
         return x.clone(memory_format=torch.contiguous_format) if is_view else x.contiguous()
     return np.array(
@@ -91,6 +92,8 @@ def _check(op: Op, found: list[Any], wanted: list[Any]) -> None:
             raise WrongResult(f"a result has the shape {list(a.shape)}, not {list(b.shape)}")
         if op.is_random or not b.numel():
             continue
+        if b.is_complex():
+            a, b = torch.view_as_real(a), torch.view_as_real(b)
         if b.is_floating_point():
             error = (a.double() - b.double()).abs().max() / b.double().abs().max().clamp(min=1e-30)
             if not error <= _TOLERANCES[b.element_size()]:

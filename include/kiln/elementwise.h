@@ -19,7 +19,8 @@ KILN_API kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype);
 /* The same bits as another type of the same size. */
 KILN_API kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype);
 
-/* The complex number with these parts, and the parts of one. The last four take real numbers too. */
+/* The complex number with these parts, and the parts of one. The last four take real numbers too.
+ */
 KILN_API kiln_tensor *kiln_complex(kiln_tensor *real, kiln_tensor *imaginary);
 KILN_API kiln_tensor *kiln_real(kiln_tensor *z);
 KILN_API kiln_tensor *kiln_imag(kiln_tensor *z);

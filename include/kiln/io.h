@@ -1,4 +1,4 @@
-/* Tensors in files: NumPy's .npy, and checkpoints in safetensors or GGUF.
+/* Tensors in files: NumPy's .npy, and checkpoints in safetensors, GGUF or .npz.
  *
  * Errors name the file. KILN_E_IO leaves the system's reason in errno; KILN_E_FORMAT means that
  * the file is damaged or of another kind. An existing file is replaced only by a complete one. */
@@ -15,7 +15,8 @@ typedef enum kiln_file_format {
     KILN_FORMAT_SAFETENSORS,
     KILN_FORMAT_JSON, /* as a graph file is */
     KILN_FORMAT_ONNX,
-    KILN_FORMAT_GGUF
+    KILN_FORMAT_GGUF,
+    KILN_FORMAT_NPZ /* or another zip archive */
 } kiln_file_format;
 
 /* What a file's first bytes suggest, whatever its name. KILN_FORMAT_UNKNOWN, with no error, if it
@@ -26,13 +27,14 @@ KILN_API kiln_file_format kiln_file_format_of(const char *path);
  * The content decides the format. Only the bytes of that tensor are read. */
 KILN_API kiln_tensor *kiln_load(kiln_device *device, const char *path);
 
-/* Writes .npy, unless `path` is "FILE.safetensors" or "FILE.safetensors:NAME", which give a
- * checkpoint of this one tensor, named "tensor" in a new file. KILN_E_ARGUMENT if the suffix is
- * another format's, such as .npz, or if the file is a checkpoint that holds other tensors. */
+/* Writes .npy, unless `path` is "FILE.safetensors" or "FILE.npz", with or without ":NAME". Those
+ * give a checkpoint of this one tensor, named "tensor" or "arr_0" in a new file. KILN_E_ARGUMENT if
+ * the suffix is another format's, such as .pt, or if the file is a checkpoint that holds other
+ * tensors. */
 KILN_API kiln_status kiln_save(const char *path, kiln_tensor *tensor);
 
-/* An open safetensors or GGUF file. Opening reads and checks its header, and no tensor data. Any
- * part of a split GGUF file opens all of them. */
+/* An open safetensors, GGUF or .npz file. Opening reads and checks its header, and no tensor data.
+ * Any part of a split GGUF file opens all of them. */
 typedef struct kiln_checkpoint kiln_checkpoint;
 
 typedef struct kiln_checkpoint_entry {
@@ -98,8 +100,9 @@ KILN_API kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, ki
 KILN_API kiln_tensor *kiln_checkpoint_load_sharded(const kiln_checkpoint *checkpoint,
                                                    kiln_device *mesh, const char *name, int axis);
 
-/* Writes a safetensors file of exactly these tensors. Names and metadata are UTF-8.
- * KILN_E_ARGUMENT if the suffix of `path` is another format's, such as .npy or .pt. */
+/* Writes a safetensors file of exactly these tensors; or under the suffix .npz, that format, which
+ * has no metadata. Names and metadata are UTF-8. KILN_E_ARGUMENT if the suffix of `path` is another
+ * format's, such as .npy or .pt. */
 KILN_API kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
                                           kiln_tensor *const *tensors, size_t count,
                                           const kiln_metadata *metadata, size_t metadata_count);

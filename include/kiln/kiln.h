@@ -12,8 +12,8 @@
 #include <kiln/dlpack.h>
 #include <kiln/elementwise.h>
 #include <kiln/export.h>
-#include <kiln/grad.h>
 #include <kiln/fft.h>
+#include <kiln/grad.h>
 #include <kiln/graph_file.h>
 #include <kiln/indexing.h>
 #include <kiln/io.h>

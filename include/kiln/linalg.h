@@ -1,4 +1,4 @@
-/* Matrix products and einsum. */
+/* Products, einsum and norms. */
 #ifndef KILN_LINALG_H
 #define KILN_LINALG_H
 
@@ -43,6 +43,24 @@ KILN_API kiln_tensor *kiln_tensordot(kiln_tensor *a, kiln_tensor *b, kiln_axes o
                                      kiln_axes of_b);
 /* Every element of a times every element of b, as a matrix. */
 KILN_API kiln_tensor *kiln_outer(kiln_tensor *a, kiln_tensor *b);
+/* The sum of conj(a) * b, and the cross product, of the vectors along `axis` of each. The other
+ * axes broadcast. */
+KILN_API kiln_tensor *kiln_vecdot(kiln_tensor *a, kiln_tensor *b, int axis);
+KILN_API kiln_tensor *kiln_cross(kiln_tensor *a, kiln_tensor *b, int axis);
+/* Of each square matrix along the last two axes. The exponent is not negative. */
+KILN_API kiln_tensor *kiln_matrix_power(kiln_tensor *x, int64_t exponent);
+
+/* A norm is real, and that of integers is float64. This one is sum(|x|^order)^(1 / order). Order 0
+ * counts what is not zero, and the infinities give the largest and the smallest |x|. Over two axes,
+ * order 2 is Frobenius's. */
+KILN_API kiln_tensor *kiln_vector_norm(kiln_tensor *x, kiln_axes axes, bool keepdims, double order);
+/* Of the matrices along two axes. Order 1 is the largest sum of |x| in a column, infinity that in a
+ * row, and 2 the largest singular value. Their negatives give the smallest. */
+KILN_API kiln_tensor *kiln_matrix_norm(kiln_tensor *x, int rows, int columns, bool keepdims,
+                                       double order);
+/* The sum of the singular values. It and orders 2 and -2 have a gradient, but no second derivative.
+ */
+KILN_API kiln_tensor *kiln_nuclear_norm(kiln_tensor *x, int rows, int columns, bool keepdims);
 
 KILN_END_DECLARATIONS
 

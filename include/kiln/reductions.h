@@ -26,6 +26,8 @@ KILN_API kiln_tensor *kiln_std(kiln_tensor *x, kiln_axes axes, bool keepdims, do
 
 KILN_API kiln_tensor *kiln_cumsum(kiln_tensor *x, int axis);
 KILN_API kiln_tensor *kiln_cumprod(kiln_tensor *x, int axis);
+/* Each element less the one before it, `times` times over. Of bools, whether they differ. */
+KILN_API kiln_tensor *kiln_diff(kiln_tensor *x, int axis, int64_t times);
 
 KILN_END_DECLARATIONS
 

@@ -146,9 +146,9 @@ typedef struct exported {
 
 /* The struct module's letters, which have none for bfloat16 and float8. */
 static char *const formats[] = {
-    [KILN_BOOL] = "?", [KILN_I8] = "b",  [KILN_I16] = "h", [KILN_I32] = "i",
-    [KILN_I64] = "l",  [KILN_U8] = "B",  [KILN_U16] = "H", [KILN_U32] = "I",
-    [KILN_U64] = "L",  [KILN_F16] = "e", [KILN_F32] = "f", [KILN_F64] = "d", [KILN_C64] = "Zf", [KILN_C128] = "Zd",
+    [KILN_BOOL] = "?", [KILN_I8] = "b",  [KILN_I16] = "h",  [KILN_I32] = "i",   [KILN_I64] = "l",
+    [KILN_U8] = "B",   [KILN_U16] = "H", [KILN_U32] = "I",  [KILN_U64] = "L",   [KILN_F16] = "e",
+    [KILN_F32] = "f",  [KILN_F64] = "d", [KILN_C64] = "Zf", [KILN_C128] = "Zd",
 };
 _Static_assert(sizeof(long) == sizeof(int64_t), "the formats l and L stand for 64 bits");
 

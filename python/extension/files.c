@@ -4,7 +4,8 @@
 KILN_PY_BIND_TENSOR(load, "Dc", kiln_load(a[0].device, a[1].text))
 KILN_PY_BIND_STATUS(save, "ct", kiln_save(a[0].text, a[1].tensor))
 KILN_PY_BIND(is_checkpoint, "c", kiln_file_format, kiln_file_format_of(a[0].text),
-             PyBool_FromLong(result == KILN_FORMAT_SAFETENSORS || result == KILN_FORMAT_GGUF))
+             PyBool_FromLong(result == KILN_FORMAT_SAFETENSORS || result == KILN_FORMAT_GGUF ||
+                             result == KILN_FORMAT_NPZ))
 
 /* A GGUF file's strings need not be UTF-8. Those that are not can be encoded back the same way. */
 static PyObject *text_of(const char *chars, size_t length) {

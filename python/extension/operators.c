@@ -5,8 +5,8 @@ typedef kiln_tensor *(*binary_function)(kiln_tensor *, kiln_tensor *);
 
 /* Anything else gets the chance to handle the operator itself. */
 static bool is_operand(PyObject *object) {
-    return kiln_py_tensor(object) || PyFloat_Check(object) || PyLong_Check(object) || PyComplex_Check(object) ||
-           PyList_Check(object) || PyTuple_Check(object) ||
+    return kiln_py_tensor(object) || PyFloat_Check(object) || PyLong_Check(object) ||
+           PyComplex_Check(object) || PyList_Check(object) || PyTuple_Check(object) ||
            PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__array__") ||
            PyObject_HasAttrString((PyObject *)Py_TYPE(object), "__dlpack__");
 }

@@ -4,13 +4,13 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from kiln import _core, distributed, fft, nn, optim, tuning
+from kiln import _core, _einops, distributed, fft, linalg, nn, optim, tuning
 from kiln._core import (
     abs,
     acos,
     acosh,
     add,
-    angle, complex, conj, nextafter,
+    angle,
     asin,
     asinh,
     atan,
@@ -23,6 +23,8 @@ from kiln._core import (
     bitwise_right_shift,
     bitwise_xor,
     ceil,
+    complex,
+    conj,
     copysign,
     cos,
     cosh,
@@ -56,6 +58,7 @@ from kiln._core import (
     minimum,
     multiply,
     negative,
+    nextafter,
     not_equal,
     pow,
     reciprocal,
@@ -105,7 +108,8 @@ from kiln._dtypes import (
     DType,
     bfloat16,
     bool,
-    complex64, complex128,
+    complex64,
+    complex128,
     float8_e4m3fn,
     float8_e5m2,
     float16,
@@ -153,14 +157,17 @@ from kiln._math import (
     astype,
     bitcast,
     clip,
+    cross,
     dot,
     einsum,
+    imag,
     isclose,
-    imag, real,
     matmul,
     outer,
     positive,
+    real,
     tensordot,
+    vecdot,
     where,
 )
 from kiln._measuring import (
@@ -207,6 +214,9 @@ from kiln._reductions import (
     count_nonzero,
     cumprod,
     cumsum,
+    cumulative_prod,
+    cumulative_sum,
+    diff,
     logsumexp,
     max,
     mean,
@@ -236,15 +246,18 @@ from kiln._sorting import (
     unique_values,
 )
 from kiln._tensor import Tensor, realize
+from kiln._type_functions import can_cast, finfo, iinfo, isdtype, result_type
 from kiln._views import (
     array_split,
     as_strided,
+    broadcast_arrays,
     broadcast_to,
     concat,
     diagonal,
     expand_dims,
     flip,
     matrix_transpose,
+    meshgrid,
     moveaxis,
     nonzero,
     pad,
@@ -267,18 +280,20 @@ from kiln._views import (
 )
 
 if _typing.TYPE_CHECKING:
+    from kiln import array_api as array_api
     from kiln import tensorflow as tensorflow
     from kiln import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """These two load on first use, since they would double the time of the import."""
-        if name in ("tensorflow", "torch"):
+        """These load on first use. The last two would double the time of the import."""
+        if name in ("array_api", "tensorflow", "torch"):
             return _importlib.import_module(f"kiln.{name}")
         raise AttributeError(f"module 'kiln' has no attribute '{name}'")
 
 
 __version__ = _core.version
+_einops.register()
 
 newaxis = None
 
@@ -349,4 +364,6 @@ __all__ = [
     "unique_values",
     "angle", "complex", "complex64", "complex128", "conj", "conjugate", "fft", "imag", "nextafter",
     "real",
+    "broadcast_arrays", "can_cast", "cross", "cumulative_prod", "cumulative_sum", "diff", "finfo",
+    "iinfo", "isdtype", "linalg", "meshgrid", "result_type", "vecdot",
 ]  # fmt: skip

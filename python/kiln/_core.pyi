@@ -239,6 +239,13 @@ cumprod: _Operation
 matmul: _Operation
 tensordot: _Operation
 outer: _Operation
+vecdot: _Operation
+cross: _Operation
+matrix_power: _Operation
+vector_norm: _Operation
+matrix_norm: _Operation
+nuclear_norm: _Operation
+diff: _Operation
 einsum: _Operation
 leaky_relu: _Operation
 elu: _Operation

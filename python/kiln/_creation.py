@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from kiln import _arguments, _core, _devices, _dtypes
+from kiln import _arguments, _core, _devices, _dlpack, _dtypes
 from kiln._dtypes import DTypeLike
 from kiln._errors import ArgumentError
 from kiln._tensor import Tensor
@@ -15,17 +17,46 @@ def _or(dtype: DTypeLike | None, default: DTypeLike) -> DTypeLike:
     return default if dtype is None else dtype
 
 
+def shared(data: Any, dtype: DTypeLike | None, device: str | None) -> Tensor | None:
+    """A tensor over the memory of an array or a buffer, if that has the type and the device."""
+    if isinstance(data, np.generic):
+        return None
+    try:
+        source = data if hasattr(data, "__dlpack__") else np.asarray(memoryview(data))
+        tensor = _dlpack.from_dlpack(source, device=device, copy=False)
+    except (TypeError, ValueError, BufferError):
+        return None
+    return tensor if dtype is None or tensor.dtype == dtype else None
+
+
 def asarray(
-    data: TensorLike, /, dtype: DTypeLike | None = None, *, device: str | None = None
+    data: TensorLike,
+    /,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+    copy: bool | None = None,
 ) -> Tensor:
-    """`data` itself if it is a tensor of that type and device, or else `Tensor(data)`."""
+    """`data` itself if it is a tensor of that type and device, or else `Tensor(data)`.
+
+    `copy=True` always gives a new tensor. `copy=False` shares the memory of an array, as
+    `from_dlpack` does, and raises ValueError if the values would have to be copied.
+    """
     if (
         isinstance(data, Tensor)
+        and not copy
         and (dtype is None or data.dtype == dtype)
         and (device is None or data.device == _devices.device(device))
     ):
         return data
-    return Tensor(data, dtype, device)
+    if copy is None or copy:
+        return Tensor(data, dtype, device)
+    tensor = None if isinstance(data, Tensor) else shared(data, dtype, device)
+    if tensor is None:
+        raise ArgumentError(
+            f"asarray: this {type(data).__name__} cannot become the tensor asked for without a copy"
+        )
+    return tensor
 
 
 def zeros(shape: Shape, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
@@ -122,7 +153,9 @@ def linspace(
     device: str | None = None,
 ) -> Tensor:
     """`num` evenly spaced numbers from start to stop: float64 by default, or complex128."""
-    if isinstance(start, complex | np.complexfloating) or isinstance(stop, complex | np.complexfloating):
+    if isinstance(start, complex | np.complexfloating) or isinstance(
+        stop, complex | np.complexfloating
+    ):
         whole = _dtypes.as_dtype(_or(dtype, _dtypes.complex128))
         part = _dtypes.float32 if whole is _dtypes.complex64 else _dtypes.float64
         ends = (start.real, stop.real), (start.imag, stop.imag)

@@ -1,4 +1,4 @@
-"""Tensors in .npy, safetensors and GGUF files, and computations in graph files."""
+"""Tensors in .npy, .npz, safetensors and GGUF files, and computations in graph files."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def encode_path(operation: str, path: Path) -> bytes:
 
 
 def load(path: Path, /, *, device: str | None = None) -> Any:
-    """Reads a .npy file as a tensor, or a safetensors or GGUF file as a dict of them by name.
+    """Reads a .npy file as a tensor, or a .npz, safetensors or GGUF file as a dict of them.
 
     "model.safetensors:name" reads only that tensor. The content decides the format. Quantised
     tensors stay packed.
@@ -60,9 +60,9 @@ def save(
 ) -> None:
     """Writes a tensor as .npy, or a dict of them, with any `metadata`, as safetensors.
 
-    A single tensor goes into safetensors if `path` is "FILE.safetensors" or
-    "FILE.safetensors:NAME". It never replaces a checkpoint of other tensors; a dict replaces the
-    whole file. The suffix of another format, such as .npz or .pt, is refused.
+    The suffix .npz gives that format, which has no metadata. A single tensor goes into either if
+    `path` has its suffix, with or without ":NAME" after it. It never replaces a checkpoint of other
+    tensors; a dict replaces the whole file. The suffix of another format, such as .pt, is refused.
     """
     encoded = encode_path("save", path)
     if not isinstance(data, Mapping):

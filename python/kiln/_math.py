@@ -14,9 +14,22 @@ if TYPE_CHECKING:
     from kiln._tensor import Tensor
 
 
-def astype(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
-    """The values as another type. Integers wrap, and floats truncate to integers."""
-    return _core.astype(x, as_dtype(dtype))
+def astype(
+    x: TensorLike, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> Tensor:
+    """The values as another type. Integers wrap, and floats truncate to integers.
+
+    With `copy=False`, a tensor that already has the type and the device is itself the result.
+    """
+    result = _core.astype(x, as_dtype(dtype))
+    result = result if device is None else _core.to(result, device)
+    if (
+        not copy
+        and isinstance(x, type(result))
+        and (x.dtype, x.device) == (result.dtype, result.device)
+    ):
+        return x
+    return result
 
 
 def bitcast(x: TensorLike, dtype: DTypeLike, /) -> Tensor:
@@ -119,3 +132,13 @@ def dot(a: TensorLike, b: TensorLike, /) -> Tensor:
 def outer(a: TensorLike, b: TensorLike, /) -> Tensor:
     """Every element of a times every element of b, as a matrix."""
     return _core.outer(a, b)
+
+
+def vecdot(a: TensorLike, b: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The sum of conj(a) * b along an axis of each. The other axes broadcast."""
+    return _core.vecdot(a, b, axis)
+
+
+def cross(a: TensorLike, b: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """The cross product of the vectors of 3 elements along an axis of each."""
+    return _core.cross(a, b, axis)

@@ -1,4 +1,4 @@
-"""Reductions and running totals. Each is also a method of `Tensor`.
+"""Reductions, running totals and differences. Most are also methods of `Tensor`.
 
 `axis` is one axis, several, or None for all. Half types accumulate in float32 and round once.
 """
@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kiln import _core
+from kiln import _arguments, _core, _views
 from kiln._dtypes import DTypeLike
+from kiln._errors import ArgumentError
 from kiln._typing import Axes, TensorLike
 
 if TYPE_CHECKING:
@@ -128,3 +129,61 @@ def cumsum(x: TensorLike, /, axis: int | None = None, dtype: DTypeLike | None = 
 def cumprod(x: TensorLike, /, axis: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
     """The running product along an axis, or over all elements in row-major order."""
     return _result(_core.cumprod(*_line(x, axis, dtype)), dtype)
+
+
+def _cumulative(
+    name: str, x: TensorLike, axis: int | None, dtype: DTypeLike | None, include_initial: bool
+) -> Tensor:
+    x = _core.copy(x)
+    if axis is None and x.ndim > 1:
+        raise ArgumentError(f"{name}: a tensor of shape {list(x.shape)} needs an axis")
+    is_sum = name == "cumulative_sum"
+    totals = (cumsum if is_sum else cumprod)(x, axis, dtype)
+    if not include_initial:
+        return totals
+    before = [0] * totals.ndim
+    before[axis or 0] = 1
+    return _core.pad(totals, before, [0] * totals.ndim, not is_sum)
+
+
+def cumulative_sum(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """As `cumsum`, but only a vector needs no axis. `include_initial` puts a 0 in front."""
+    return _cumulative("cumulative_sum", x, axis, dtype, include_initial)
+
+
+def cumulative_prod(
+    x: TensorLike,
+    /,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    include_initial: bool = False,
+) -> Tensor:
+    """As `cumprod`, but only a vector needs no axis. `include_initial` puts a 1 in front."""
+    return _cumulative("cumulative_prod", x, axis, dtype, include_initial)
+
+
+def diff(
+    x: TensorLike,
+    /,
+    n: int = 1,
+    axis: int = -1,
+    prepend: TensorLike | None = None,
+    append: TensorLike | None = None,
+) -> Tensor:
+    """Each element less the one before it, n times over. `prepend` and `append` join x first."""
+    if prepend is None and append is None:
+        return _core.diff(x, axis, n)
+    whole, *ends = _core.tensors((x, *(end for end in (prepend, append) if end is not None)))
+    shape = list(whole.shape)
+    shape[_arguments.axes("diff", axis, whole.ndim)[0]] = 1
+    parts = [end if end.ndim else _core.expand(end, shape) for end in ends]
+    parts.insert(prepend is not None, whole)
+    return _core.diff(_views.concat(parts, axis), axis, n)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, Self, SupportsIndex
 
@@ -15,6 +16,7 @@ from kiln import (
     _dtypes,
     _hooks,
     _math,
+    _methods,
     _numpy,
     _reductions,
     _sharding,
@@ -28,6 +30,8 @@ from kiln._dtypes import DType, DTypeLike
 from kiln._errors import ArgumentError, DTypeError, ShapeError
 from kiln._typing import Shape, TensorLike
 
+API_VERSIONS = "2021.12", "2022.12", "2023.12", "2024.12"
+
 _NO_NUMBER_IN_CAPTURE = (
     "jit: a tensor has no value while the function is captured, so it cannot be a slice bound, a"
     " size, a condition or a Python number. For x[:p], mask with"
@@ -37,7 +41,7 @@ _NO_NUMBER_IN_CAPTURE = (
 )
 
 
-class Tensor(_core.TensorBase):
+class Tensor(_methods.Chained):
     """A lazy array on a device, with NumPy's operators, broadcasting and indexing.
 
     Operations only record work, which runs, fused, when a result is needed. Tensors are values:
@@ -161,11 +165,12 @@ class Tensor(_core.TensorBase):
         """Repeats the tensor to fill `shape`, in which -1 keeps a size."""
         return _core.expand(self, spread(shape))
 
-    def round(self) -> Tensor:
-        """The nearest integers; halves go to the even one."""
-        return _core.round(self)
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """As `to`. Kiln orders the copy itself, so it takes no stream."""
+        if stream is not None:
+            raise ArgumentError(f"to_device: the stream must be None, not {stream!r}")
+        return _core.to(self, device)
 
-    to_device = to
     transpose = permute
     flatten = ravel = _views.ravel
     astype = _math.astype
@@ -274,6 +279,14 @@ class Tensor(_core.TensorBase):
         array = self.numpy()
         array.flags.writeable = bool(copy)  # as on the CPU: a write would not reach the tensor
         return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The module `kiln.array_api`, for libraries that follow the array API standard."""
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ArgumentError(
+                f"the array API's version is one of {API_VERSIONS}, not {api_version!r}"
+            )
+        return importlib.import_module("kiln.array_api")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _numpy.call_ufunc(ufunc, method, inputs, options)

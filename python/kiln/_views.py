@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -19,8 +19,11 @@ _MAX_PARTS = 1 << 20
 _PAD_MODES = ["reflect", "symmetric", "edge", "wrap"]  # in the order of kiln_pad_mode
 
 
-def reshape(x: TensorLike, /, shape: Shape) -> Tensor:
-    """The same elements in another shape. One size may be -1, to be worked out from the rest."""
+def reshape(x: TensorLike, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape. One size may be -1, to be worked out from the rest.
+
+    It moves no data and is a value of its own, so `copy` changes nothing.
+    """
     return _core.reshape(x, shape)
 
 
@@ -60,6 +63,33 @@ def moveaxis(x: TensorLike, /, source: Shape, destination: Shape) -> Tensor:
 def broadcast_to(x: TensorLike, /, shape: Shape) -> Tensor:
     """Repeats x to fill `shape`, in which -1 keeps a size."""
     return _core.expand(x, shape)
+
+
+def broadcast_arrays(*tensors: TensorLike) -> list[Tensor]:
+    """Each repeated to fill the shape that all of them broadcast to."""
+    parts = _core.tensors(tensors) if tensors else ()
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in parts))
+    except ValueError:
+        shapes = ", ".join(str(list(x.shape)) for x in parts)
+        raise ShapeError(f"broadcast_arrays: the shapes {shapes} do not broadcast") from None
+    return [_core.expand(x, shape) for x in parts]
+
+
+def meshgrid(*vectors: TensorLike, indexing: Literal["xy", "ij"] = "xy") -> list[Tensor]:
+    """Each vector's values over a grid with an axis for each. "xy" swaps the first two axes."""
+    if not isinstance(indexing, str) or indexing not in ("xy", "ij"):
+        raise ArgumentError(f"meshgrid: indexing is 'xy' or 'ij', not {indexing!r}")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    parts = zip(_core.tensors(vectors) if vectors else (), axes, strict=True)
+    return broadcast_arrays(
+        *(
+            _core.reshape(x, [x.size if i == axis else 1 for i in range(len(axes))])
+            for x, axis in parts
+        )
+    )
 
 
 def squeeze(x: TensorLike, /, axis: Axes = None) -> Tensor:

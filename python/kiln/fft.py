@@ -90,37 +90,51 @@ def rfftn(x: TensorLike, /, s: Shape | None = None, axes: Axes = None, norm: Nor
     return _transform("rfft", x, s, axes, norm)
 
 
-def irfftn(x: TensorLike, /, s: Shape | None = None, axes: Axes = None, norm: Norm = None) -> Tensor:
+def irfftn(
+    x: TensorLike, /, s: Shape | None = None, axes: Axes = None, norm: Norm = None
+) -> Tensor:
     """The inverse of `rfftn`."""
     return _transform("irfft", x, s, axes, norm)
 
 
-def fft2(x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None) -> Tensor:
+def fft2(
+    x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None
+) -> Tensor:
     """`fft` along two axes."""
     return _transform("fft", x, s, axes, norm)
 
 
-def ifft2(x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None) -> Tensor:
+def ifft2(
+    x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None
+) -> Tensor:
     """The inverse of `fft2`."""
     return _transform("ifft", x, s, axes, norm)
 
 
-def rfft2(x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None) -> Tensor:
+def rfft2(
+    x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None
+) -> Tensor:
     """`rfft` along the last of the axes, and `fft` along the others."""
     return _transform("rfft", x, s, axes, norm)
 
 
-def irfft2(x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None) -> Tensor:
+def irfft2(
+    x: TensorLike, /, s: Shape | None = None, axes: Axes = (-2, -1), norm: Norm = None
+) -> Tensor:
     """The inverse of `rfft2`."""
     return _transform("irfft", x, s, axes, norm)
 
 
-def fftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+def fftfreq(
+    n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None
+) -> Tensor:
     """The frequency of each term of `fft`, for n samples that are d apart. Float64 by default."""
     return _core.fft_frequencies(device, _dtypes.float64 if dtype is None else dtype, n, d, False)
 
 
-def rfftfreq(n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+def rfftfreq(
+    n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None
+) -> Tensor:
     """The same for `rfft`."""
     return _core.fft_frequencies(device, _dtypes.float64 if dtype is None else dtype, n, d, True)
 

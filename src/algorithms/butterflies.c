@@ -16,7 +16,8 @@ static kiln_ref multiply_add(kiln_ir *ir, kiln_ref a, kiln_ref b, kiln_ref c) {
 }
 
 value kiln_complex_product(kiln_ir *ir, value a, value b) {
-    kiln_ref re = multiply_add(ir, a.re, b.re, kiln_ir_unary(ir, KILN_OP_NEG, multiply_add(ir, a.im, b.im, 0)));
+    kiln_ref re = multiply_add(ir, a.re, b.re,
+                               kiln_ir_unary(ir, KILN_OP_NEG, multiply_add(ir, a.im, b.im, 0)));
     return (value){re, multiply_add(ir, a.re, b.im, multiply_add(ir, a.im, b.re, 0))};
 }
 
@@ -31,7 +32,8 @@ static value root_like(kiln_ir *ir, value like, int k, int n) {
 /* x * exp(-2 pi i k / n). Quarter turns cost nothing. */
 static value rotated(kiln_ir *ir, value x, int k, int n) {
     if (4 * k % n) return kiln_complex_product(ir, x, root_like(ir, x, k, n));
-    for (int quarters = 4 * k / n; quarters > 0; quarters--) x = (value){x.im, kiln_ir_unary(ir, KILN_OP_NEG, x.re)};
+    for (int quarters = 4 * k / n; quarters > 0; quarters--)
+        x = (value){x.im, kiln_ir_unary(ir, KILN_OP_NEG, x.re)};
     return x;
 }
 

@@ -1,7 +1,7 @@
-/* Stockham's FFT, which needs no reordering. A pass reads [outer, length, columns, inner] and writes
- * [outer, columns, length, inner], twiddled for the next. Its kernel takes a tile of lines through all
- * stages in scratch memory. Only the length is written into it: an inverse is the forward transform
- * between two conjugations, whose signs are arguments. */
+/* Stockham's FFT, which needs no reordering. A pass reads [outer, length, columns, inner] and
+ * writes [outer, columns, length, inner], twiddled for the next. Its kernel takes a tile of lines
+ * through all stages in scratch memory. Only the length is written into it: an inverse is the
+ * forward transform between two conjugations, whose signs are arguments. */
 #include "algorithms/fft.h"
 
 #include "algorithms/fft_tile.h"
@@ -31,17 +31,21 @@ typedef struct kernel {
 } kernel;
 
 static kiln_ref real_scalar(kernel *k, const char *name, double number) {
-    return kiln_call_scalar(&k->call, name, k->tile.real, kiln_bits_from_double(k->tile.real, number));
+    return kiln_call_scalar(&k->call, name, k->tile.real,
+                            kiln_bits_from_double(k->tile.real, number));
 }
 
 static value twiddle(kernel *k, kiln_ref position, int64_t offset) {
     return kiln_fft_load(&k->tile, &k->twiddles, (kiln_fft_lanes){0, position}, offset);
 }
 
-static value conjugate(kiln_ir *ir, value x) { return (value){x.re, kiln_ir_unary(ir, KILN_OP_NEG, x.im)}; }
+static value conjugate(kiln_ir *ir, value x) {
+    return (value){x.re, kiln_ir_unary(ir, KILN_OP_NEG, x.im)};
+}
 
-/* (a + conj b) - i w (a - conj b), for the twiddle at `position + offset`. With the transform of reals that
- * were packed in pairs, at k and n - k, this gives twice theirs at k. On conjugates it goes back. */
+/* (a + conj b) - i w (a - conj b), for the twiddle at `position + offset`. With the transform of
+ * reals that were packed in pairs, at k and n - k, this gives twice theirs at k. On conjugates it
+ * goes back. */
 static value untangle(kernel *k, value a, value b, kiln_ref position, int64_t offset) {
     kiln_ir *ir = k->tile.ir;
     b = conjugate(ir, b);
@@ -54,11 +58,16 @@ static value untangle(kernel *k, value a, value b, kiln_ref position, int64_t of
 static value read_input(kernel *k, const kiln_fft_place *from, kiln_fft_lanes at, int64_t offset) {
     kiln_ir *ir = k->tile.ir;
     value x = kiln_fft_load(&k->tile, from, at, offset);
-    if (!k->pass->gives_reals) return (value){x.re, kiln_ir_binary(ir, KILN_OP_MUL, x.im, k->first_sign)};
-    kiln_fft_lanes mirrored = {at.line, kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_int(ir, KILN_I32, k->pass->plan.length - offset), at.position)};
+    if (!k->pass->gives_reals)
+        return (value){x.re, kiln_ir_binary(ir, KILN_OP_MUL, x.im, k->first_sign)};
+    kiln_fft_lanes mirrored = {
+        at.line,
+        kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_int(ir, KILN_I32, k->pass->plan.length - offset),
+                       at.position)};
     value other = kiln_fft_load(&k->tile, from, mirrored, 0);
     if (!offset) { /* the first and last terms of a real signal's transform are real */
-        kiln_ref is_end = kiln_ir_with(ir, KILN_OP_EQ, at.position, 0), zero = kiln_ir_int(ir, k->tile.real, 0);
+        kiln_ref is_end = kiln_ir_with(ir, KILN_OP_EQ, at.position, 0),
+                 zero = kiln_ir_int(ir, k->tile.real, 0);
         x.im = kiln_ir_select(ir, is_end, zero, x.im);
         other.im = kiln_ir_select(ir, is_end, zero, other.im);
     }
@@ -76,29 +85,40 @@ static value finished(kernel *k, value x, kiln_fft_lanes at, int64_t offset) {
     }
     kiln_ref column = k->pass->inner > 1 ? k->column : kiln_ir_offset(ir, k->column, at.line);
     kiln_ref within = kiln_ir_with(ir, KILN_OP_INDEX_MOD, column, KILN_TWIDDLE_BLOCK),
-             block = kiln_ir_with(ir, KILN_OP_INDEX_DIV, k->tile.lines > KILN_TWIDDLE_BLOCK ? column : k->column, KILN_TWIDDLE_BLOCK);
-    within = kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, at.position, KILN_TWIDDLE_BLOCK), within);
+             block = kiln_ir_with(ir, KILN_OP_INDEX_DIV,
+                                  k->tile.lines > KILN_TWIDDLE_BLOCK ? column : k->column,
+                                  KILN_TWIDDLE_BLOCK);
+    within =
+        kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, at.position, KILN_TWIDDLE_BLOCK), within);
     x = kiln_complex_product(ir, x, twiddle(k, within, plan->last + offset * KILN_TWIDDLE_BLOCK));
     block = kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, block, plan->length), at.position);
-    return kiln_complex_product(ir, x, twiddle(k, block, plan->last + KILN_TWIDDLE_BLOCK * plan->length + offset));
+    return kiln_complex_product(
+        ir, x, twiddle(k, block, plan->last + KILN_TWIDDLE_BLOCK * plan->length + offset));
 }
 
-static void run_stage(kernel *k, int stage, int64_t done, const kiln_fft_place *from, const kiln_fft_place *to) {
+static void run_stage(kernel *k, int stage, int64_t done, const kiln_fft_place *from,
+                      const kiln_fft_place *to) {
     kiln_ir *ir = k->tile.ir;
     const kiln_fft_pass *plan = &k->pass->plan;
     int radix = plan->radices[stage];
     int64_t count = plan->length / radix;
     bool is_last = stage == plan->stage_count - 1 && !k->pass->takes_reals;
     kiln_fft_lanes at = kiln_fft_spread(&k->tile, count, from->is_tensor ? from : to);
-    kiln_ref phase = done == count ? at.position : kiln_ir_with(ir, KILN_OP_INDEX_MOD, at.position, done);
+    kiln_ref phase =
+        done == count ? at.position : kiln_ir_with(ir, KILN_OP_INDEX_MOD, at.position, done);
     value x[KILN_LARGEST_RADIX];
     for (int r = 0; r < radix; r++) {
-        x[r] = stage ? kiln_fft_load(&k->tile, from, at, r * count) : read_input(k, from, at, r * count);
-        if (stage && r) x[r] = kiln_complex_product(ir, x[r], twiddle(k, phase, plan->stages[stage] + (r - 1) * done));
+        x[r] = stage ? kiln_fft_load(&k->tile, from, at, r * count)
+                     : read_input(k, from, at, r * count);
+        if (stage && r)
+            x[r] = kiln_complex_product(ir, x[r],
+                                        twiddle(k, phase, plan->stages[stage] + (r - 1) * done));
     }
     kiln_butterfly(ir, x, radix);
     kiln_ref group = kiln_ir_binary(ir, KILN_OP_SUB, at.position, phase);
-    at.position = done == count ? phase : kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, group, radix), phase);
+    at.position = done == count
+                      ? phase
+                      : kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, group, radix), phase);
     for (int r = 0; r < radix && is_last; r++) x[r] = finished(k, x[r], at, r * done);
     for (int r = 0; r < radix; r++) kiln_fft_store(&k->tile, to, at, r * done, x[r]);
 }
@@ -107,19 +127,28 @@ static void untangle_output(kernel *k, const kiln_fft_place *from, const kiln_ff
     kiln_ir *ir = k->tile.ir;
     int64_t length = k->pass->plan.length;
     kiln_fft_lanes at = kiln_fft_spread(&k->tile, length + 1, to);
-    kiln_ref ends[] = {at.position, kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_int(ir, KILN_I32, length), at.position)};
+    kiln_ref ends[] = {at.position, kiln_ir_binary(ir, KILN_OP_SUB,
+                                                   kiln_ir_int(ir, KILN_I32, length), at.position)};
     value x[2];
     for (int i = 0; i < 2; i++)
-        x[i] = kiln_fft_load(&k->tile, from, (kiln_fft_lanes){at.line, kiln_ir_with(ir, KILN_OP_INDEX_MOD, ends[i], length)}, 0);
-    kiln_fft_store(&k->tile, to, at, 0, finished(k, untangle(k, x[0], x[1], at.position, 0), at, 0));
+        x[i] = kiln_fft_load(
+            &k->tile, from,
+            (kiln_fft_lanes){at.line, kiln_ir_with(ir, KILN_OP_INDEX_MOD, ends[i], length)}, 0);
+    kiln_fft_store(&k->tile, to, at, 0,
+                   finished(k, untangle(k, x[0], x[1], at.position, 0), at, 0));
 }
 
-/* A CPU goes back and forth between two places. A GPU's threads hold a stage's values, so one is enough. */
+/* A CPU goes back and forth between two places. A GPU's threads hold a stage's values, so one is
+ * enough. */
 static void build_body(kernel *k) {
     const kiln_fft_pass *plan = &k->pass->plan;
     const kiln_fft_tile *tile = &k->tile;
-    int64_t pad_every = tile->is_gpu && plan->stage_count > 1 && plan->radices[0] % 2 == 0 ? plan->radices[0] : 0, done = 1;
-    kiln_fft_place places[2] = {kiln_fft_scratch(tile, plan->length + 1, pad_every)}, from = k->input;
+    int64_t pad_every = tile->is_gpu && plan->stage_count > 1 && plan->radices[0] % 2 == 0
+                            ? plan->radices[0]
+                            : 0,
+            done = 1;
+    kiln_fft_place places[2] = {kiln_fft_scratch(tile, plan->length + 1, pad_every)},
+                   from = k->input;
     places[1] = tile->is_gpu ? places[0] : kiln_fft_scratch(tile, plan->length + 1, 0);
     if (!tile->is_gpu && !from.is_columns) {
         from = places[1];
@@ -127,45 +156,63 @@ static void build_body(kernel *k) {
     }
     int steps = plan->stage_count + k->pass->takes_reals;
     for (int step = 0; step < steps; step++) {
-        kiln_fft_place to = step == steps - 1 && (tile->is_gpu || k->output.is_columns) ? k->output : places[step % 2];
+        kiln_fft_place to = step == steps - 1 && (tile->is_gpu || k->output.is_columns)
+                                ? k->output
+                                : places[step % 2];
         to.pad_every = step ? 0 : pad_every;
-        if (step == plan->stage_count) untangle_output(k, &from, &to);
-        else run_stage(k, step, done, &from, &to);
+        if (step == plan->stage_count)
+            untangle_output(k, &from, &to);
+        else
+            run_stage(k, step, done, &from, &to);
         done *= plan->radices[step];
         from = to;
     }
-    if (!from.is_tensor) kiln_fft_transpose(tile, &k->output, &from, plan->length + k->pass->takes_reals);
+    if (!from.is_tensor)
+        kiln_fft_transpose(tile, &k->output, &from, plan->length + k->pass->takes_reals);
 }
 
 static void choose_tile(kernel *k, const kiln_target *target, kiln_dtype real, bool has_columns) {
     int64_t length = k->pass->plan.length, bytes = (int64_t)kiln_dtype_size(real);
-    k->tile = (kiln_fft_tile){k->call.ir, real, real, kiln_target_is_gpu(target), kiln_most(target->vector_bytes / bytes, 1)};
+    k->tile = (kiln_fft_tile){k->call.ir, real, real, kiln_target_is_gpu(target),
+                              kiln_most(target->vector_bytes / bytes, 1)};
     if (!k->tile.is_gpu) return;
     if (real == KILN_F32 && target->features & KILN_FEATURE_INT64) k->tile.element = KILN_U64;
-    int64_t per_thread = GPU_ELEMENTS_PER_THREAD * 4 / (target->is_cpu ? 4 : bytes), room = (int64_t)target->shared_bytes / (3 * bytes * (length + 1));
+    int64_t per_thread = GPU_ELEMENTS_PER_THREAD * 4 / (target->is_cpu ? 4 : bytes),
+            room = (int64_t)target->shared_bytes / (3 * bytes * (length + 1));
     int64_t lines = kiln_most((target->is_cpu ? GPU_TILE / 4 : GPU_TILE * 4 / bytes) / length, 1);
-    if (has_columns) lines = kiln_most(kiln_power_of_two_above(lines + 1) / 2, GPU_FEWEST_COLUMNS * 4 / bytes);
+    if (has_columns)
+        lines = kiln_most(kiln_power_of_two_above(lines + 1) / 2, GPU_FEWEST_COLUMNS * 4 / bytes);
     while (lines > 1 && lines > room) lines /= 2;
     k->tile.lines = lines;
-    k->call.ir->hints[KILN_HINT_WARPS] = (int32_t)kiln_least(kiln_divide_up(lines * length, 32 * per_thread), 16);
+    k->call.ir->hints[KILN_HINT_WARPS] =
+        (int32_t)kiln_least(kiln_divide_up(lines * length, 32 * per_thread), 16);
 }
 
-/* Strides, in complex numbers: of the lines of a tile, of positions, and of the grid's other two axes. */
+/* Strides, in complex numbers: of the lines of a tile, of positions, and of the grid's other two
+ * axes. */
 typedef struct strides {
     int64_t line, position, second, third;
 } strides;
 
-static kiln_fft_place tensor_place(kernel *k, kiln_ref buffer, strides s, bool is_columns, kiln_dtype index) {
+static kiln_fft_place tensor_place(kernel *k, kiln_ref buffer, strides s, bool is_columns,
+                                   kiln_dtype index) {
     kiln_ir *ir = k->tile.ir;
     int64_t unit = k->tile.element == k->tile.real ? 2 : 1;
     kiln_ref one = kiln_ir_int(ir, index, unit),
-             other = kiln_call_scalar(&k->call, "stride", index, (kiln_bits)(unit * (is_columns ? s.position : s.line)));
-    kiln_fft_place place = {buffer, 0, is_columns ? one : other, is_columns ? other : one, 1, 0, true, is_columns};
-    kiln_ref first = kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, 0)), k->tile.lines);
+             other = kiln_call_scalar(&k->call, "stride", index,
+                                      (kiln_bits)(unit * (is_columns ? s.position : s.line)));
+    kiln_fft_place place = {
+        buffer, 0, is_columns ? one : other, is_columns ? other : one, 1, 0, true, is_columns};
+    kiln_ref first = kiln_ir_with(
+        ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, 0)), k->tile.lines);
     place.base = kiln_ir_binary(ir, KILN_OP_MUL, first, place.line_stride);
     for (int axis = 1; axis < 3; axis++) {
-        kiln_ref stride = kiln_call_scalar(&k->call, "stride", index, (kiln_bits)(unit * (axis == 1 ? s.second : s.third)));
-        place.base = kiln_ir_offset(ir, place.base, kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, axis)), stride));
+        kiln_ref stride = kiln_call_scalar(&k->call, "stride", index,
+                                           (kiln_bits)(unit * (axis == 1 ? s.second : s.third)));
+        place.base = kiln_ir_offset(
+            ir, place.base,
+            kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, axis)),
+                           stride));
     }
     return place;
 }
@@ -174,7 +221,8 @@ static kiln_fft_place tensor_place(kernel *k, kiln_ref buffer, strides s, bool i
 static void lay_out(kernel *k, kiln_ref input, kiln_ref output, kiln_dtype index) {
     kiln_ir *ir = k->tile.ir;
     const pass *p = k->pass;
-    int64_t length = p->plan.length, columns = p->plan.columns, inner = p->inner, whole = length * columns * inner;
+    int64_t length = p->plan.length, columns = p->plan.columns, inner = p->inner,
+            whole = length * columns * inner;
     strides from = {1, columns * inner, inner, whole}, to = {1, inner, length * inner, whole};
     int64_t lines = inner > 1 ? inner : columns > 1 ? columns : p->outer;
     k->grid[0] = kiln_divide_up(lines, k->tile.lines);
@@ -183,13 +231,17 @@ static void lay_out(kernel *k, kiln_ref input, kiln_ref output, kiln_dtype index
     from.line = length + p->gives_reals, to.line = length + p->takes_reals;
     k->input = tensor_place(k, input, from, inner * columns > 1, index);
     k->output = tensor_place(k, output, to, inner > 1, index);
-    kiln_ref first = kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, 0)), k->tile.lines);
-    kiln_ref left = kiln_ir_binary(ir, KILN_OP_SUB, kiln_call_scalar(&k->call, "lines", index, (kiln_bits)lines), first);
-    k->tile.live_lines = kiln_ir_cast(ir, KILN_I32, kiln_ir_with(ir, KILN_OP_MIN, left, k->tile.lines));
+    kiln_ref first = kiln_ir_with(
+        ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, 0)), k->tile.lines);
+    kiln_ref left = kiln_ir_binary(
+        ir, KILN_OP_SUB, kiln_call_scalar(&k->call, "lines", index, (kiln_bits)lines), first);
+    k->tile.live_lines =
+        kiln_ir_cast(ir, KILN_I32, kiln_ir_with(ir, KILN_OP_MIN, left, k->tile.lines));
     k->column = inner > 1 ? kiln_ir_program_id(ir, 1) : kiln_ir_cast(ir, KILN_I32, first);
 }
 
-static kiln_tensor *call_pass(kiln_device *target, const pass *p, kiln_tensor *x, kiln_tensor *twiddles, const kiln_shape *shape) {
+static kiln_tensor *call_pass(kiln_device *target, const pass *p, kiln_tensor *x,
+                              kiln_tensor *twiddles, const kiln_shape *shape) {
     kernel k = {.pass = p};
     kiln_tensor *result = NULL;
     if (kiln_call_begin(&k.call, "fft", target)) return NULL;
@@ -197,8 +249,10 @@ static kiln_tensor *call_pass(kiln_device *target, const pass *p, kiln_tensor *x
     choose_tile(&k, &target->target, real, p->inner * p->plan.columns > 1);
     kiln_ref input = kiln_call_input(&k.call, "x", k.tile.element, x);
     int64_t unit = k.tile.element == real ? 2 : 1;
-    k.twiddles = (kiln_fft_place){kiln_call_input(&k.call, "twiddles", k.tile.element, twiddles), .imaginary = 1};
-    k.twiddles.base = kiln_call_scalar(&k.call, "start", KILN_I32, (kiln_bits)(unit * p->plan.start));
+    k.twiddles = (kiln_fft_place){kiln_call_input(&k.call, "twiddles", k.tile.element, twiddles),
+                                  .imaginary = 1};
+    k.twiddles.base =
+        kiln_call_scalar(&k.call, "start", KILN_I32, (kiln_bits)(unit * p->plan.start));
     k.twiddles.stride = kiln_ir_int(k.call.ir, KILN_I32, unit);
     kiln_ref output = kiln_call_output(&k.call, "y", k.tile.element, real, shape, &result);
     lay_out(&k, input, output, kiln_index_type(2 * kiln_tensor_size(x)));
@@ -219,7 +273,8 @@ kiln_tensor *kiln_call_fft(kiln_device *target, kiln_tensor *x, kiln_tensor *twi
               .inner = plan->is_real ? 1 : kiln_stride_of(shape, (int)node->axis) / 2,
               .takes_reals = plan->is_real && !node->is_inverse,
               .gives_reals = plan->is_real && node->is_inverse,
-              .first_sign = sign, .last_sign = sign};
+              .first_sign = sign,
+              .last_sign = sign};
     p.scale = node->scale * (p.takes_reals ? 0.5 : 1);
     for (int i = 0; x && i < plan->pass_count; i++) {
         p.plan = kiln_fft_pass_of(plan, i);

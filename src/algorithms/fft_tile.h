@@ -1,5 +1,5 @@
-/* The tile of lines that one instance of an FFT kernel transforms: how its lanes are numbered, and how
- * its elements lie in memory. */
+/* The tile of lines that one instance of an FFT kernel transforms: how its lanes are numbered, and
+ * how its elements lie in memory. */
 #ifndef KILN_ALGORITHMS_FFT_TILE_H
 #define KILN_ALGORITHMS_FFT_TILE_H
 
@@ -30,15 +30,19 @@ typedef struct kiln_fft_lanes {
 } kiln_fft_lanes;
 
 /* On a GPU, neighbouring threads are neighbours in `place`. */
-kiln_fft_lanes kiln_fft_spread(const kiln_fft_tile *tile, int64_t count, const kiln_fft_place *place);
+kiln_fft_lanes kiln_fft_spread(const kiln_fft_tile *tile, int64_t count,
+                               const kiln_fft_place *place);
 /* Scratch memory for lines of `length`, with room for gaps after every `pad_every` positions. */
 kiln_fft_place kiln_fft_scratch(const kiln_fft_tile *tile, int64_t length, int64_t pad_every);
 
 /* At `position + offset`. In a place with gaps, the offset does not carry into them. */
-kiln_ir_complex kiln_fft_load(const kiln_fft_tile *tile, const kiln_fft_place *from, kiln_fft_lanes at, int64_t offset);
-void kiln_fft_store(const kiln_fft_tile *tile, const kiln_fft_place *to, kiln_fft_lanes at, int64_t offset,
-                    kiln_ir_complex value);
-/* A CPU's vectors run across the lines, so rows are transposed between the tensor and scratch memory. */
-void kiln_fft_transpose(const kiln_fft_tile *tile, const kiln_fft_place *to, const kiln_fft_place *from, int64_t length);
+kiln_ir_complex kiln_fft_load(const kiln_fft_tile *tile, const kiln_fft_place *from,
+                              kiln_fft_lanes at, int64_t offset);
+void kiln_fft_store(const kiln_fft_tile *tile, const kiln_fft_place *to, kiln_fft_lanes at,
+                    int64_t offset, kiln_ir_complex value);
+/* A CPU's vectors run across the lines, so rows are transposed between the tensor and scratch
+ * memory. */
+void kiln_fft_transpose(const kiln_fft_tile *tile, const kiln_fft_place *to,
+                        const kiln_fft_place *from, int64_t length);
 
 #endif

@@ -2,6 +2,8 @@
  * operation. Where a function has a kink, the rule follows PyTorch. */
 #include "autodiff/rules.h"
 
+#include <kiln/elementwise.h>
+
 static kiln_status unchanged(const kiln_adjoint *y, kiln_tensor *g) {
     return kiln_accumulate(y->inputs[0], g);
 }
@@ -18,6 +20,15 @@ kiln_status kiln_refuse_gradient(const kiln_adjoint *y, kiln_tensor *g) {
                      entry->kind == KILN_NODE_MAP    ? kiln_ops[entry->op].name
                      : entry->kind < KILN_NODE_KINDS ? kiln_node_names[entry->kind]
                                                      : "an operation");
+}
+
+static kiln_status of_singular_norm(const kiln_adjoint *y, kiln_tensor *g) {
+    return kiln_accumulate(y->inputs[0], kiln_mul(g, y->sources[1]));
+}
+
+static kiln_status of_singular_vectors(const kiln_adjoint *y, kiln_tensor *g) {
+    (void)y, (void)g;
+    return kiln_fail(KILN_E_ARGUMENT, "grad: a norm of singular values has no second derivative");
 }
 
 static kiln_gradient_rule *const rules[KILN_NAMED_END] = {
@@ -59,6 +70,8 @@ static kiln_gradient_rule *const rules[KILN_NAMED_END] = {
     [KILN_NAMED_SUM_EXP] = kiln_sum_exp_gradient,
     [KILN_NAMED_NORM] = kiln_norm_gradient,
     [KILN_NAMED_ATTENTION] = kiln_fused_attention_gradient,
+    [KILN_NAMED_SINGULAR_NORM] = of_singular_norm,
+    [KILN_NAMED_SINGULAR_VECTORS] = of_singular_vectors,
     [KILN_NAMED_PART] = kiln_part_gradient,
     [KILN_NAMED_PARTS] = kiln_parts_gradient,
     [KILN_NAMED_INPUT] = unchanged,

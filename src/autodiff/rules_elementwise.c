@@ -51,7 +51,10 @@ static bool of_unary(kiln_op op, kiln_tensor *x, kiln_tensor *y, kiln_tensor *g,
     case KILN_OP_TANH: *share = kiln_times(g, one_minus(squared(y))); break;
     case KILN_OP_ASINH: *share = kiln_over(g, root(shifted(squared(x), 1))); break;
     case KILN_OP_ACOSH: /* one complex root would have another cut */
-        *share = kiln_over(g, kiln_is_complex(x) ? kiln_times(root(shifted(x, -1)), root(shifted(x, 1))) : root(shifted(squared(x), -1))); break;
+        *share =
+            kiln_over(g, kiln_is_complex(x) ? kiln_times(root(shifted(x, -1)), root(shifted(x, 1)))
+                                            : root(shifted(squared(x), -1)));
+        break;
     case KILN_OP_ATANH: *share = kiln_over(g, one_minus(squared(x))); break;
     case KILN_OP_ERF:
         *share = kiln_times(g, scaled(kiln_map1(KILN_OP_EXP, negated(squared(x))), M_2_SQRTPI));
@@ -71,8 +74,8 @@ static kiln_tensor *of_extreme(kiln_tensor *lower, kiln_tensor *higher, kiln_ten
 static kiln_tensor *of_power(int k, kiln_tensor *a, kiln_tensor *b, kiln_tensor *y,
                              kiln_tensor *g) {
     kiln_tensor *real = kiln_graph_part(b, false);
-    kiln_tensor *at_zero = kiln_map2(KILN_OP_AND, is_zero(a),
-                                     k ? kiln_map2(KILN_OP_LE, kiln_like(real, 0), real) : is_zero(b));
+    kiln_tensor *at_zero = kiln_map2(
+        KILN_OP_AND, is_zero(a), k ? kiln_map2(KILN_OP_LE, kiln_like(real, 0), real) : is_zero(b));
     kiln_tensor *base = kiln_select(at_zero, kiln_like(a, 1), a);
     return kiln_times(g, k ? kiln_times(y, kiln_map1(KILN_OP_LOG, base))
                            : kiln_times(b, kiln_map2(KILN_OP_POW, base, shifted(b, -1))));
@@ -98,7 +101,11 @@ static bool of_binary(kiln_op op, int k, kiln_tensor *const *x, kiln_tensor *y, 
     case KILN_OP_POW: *share = of_power(k, a, b, y, g); break;
     case KILN_OP_COPYSIGN: *share = k ? kiln_like(g, 0) : times_sign(times_sign(g, a), y); break;
     case KILN_OP_ATAN2: *share = of_angle(k, a, b, g); break;
-    case KILN_OP_HYPOT: *share = kiln_times(g, kiln_over(x[k], kiln_select(is_zero(y), kiln_like(y, 1), y))); break;
+    case KILN_OP_HYPOT:
+        *share = kiln_times(
+            g, kiln_zero_where(is_zero(y),
+                               kiln_over(x[k], kiln_select(is_zero(y), kiln_like(y, 1), y))));
+        break;
     default: return false;
     }
     return true;

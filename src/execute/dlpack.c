@@ -114,7 +114,8 @@ static kiln_status read_layout(const kiln_dl_tensor *from, layout *to) {
     KILN_TRY(read_strides(from->strides, to));
     if (to->span == 0) return KILN_OK;
     if (!from->data) return kiln_fail(KILN_E_ARGUMENT, "from_dlpack: the data is NULL");
-    if (((uintptr_t)from->data + from->byte_offset) % kiln_dtype_size(kiln_part_type(to->dtype)) != 0)
+    if (((uintptr_t)from->data + from->byte_offset) % kiln_dtype_size(kiln_part_type(to->dtype)) !=
+        0)
         return kiln_fail(KILN_E_ARGUMENT, "from_dlpack: the data is not aligned for %s; copy it",
                          kiln_dtype_name(to->dtype));
     return KILN_OK;

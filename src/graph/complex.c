@@ -11,7 +11,8 @@ kiln_tensor *kiln_graph_pair(kiln_parts parts) {
     if (!parts.re || !parts.im) return NULL;
     kiln_operation pair = {KILN_NODE_PAIR, .dtype = kiln_complex_type(parts.re->dtype),
                            .device = parts.re->device, .source_count = 2};
-    return kiln_graph_apply(&(kiln_primitive){pair, &parts.re->shape, (kiln_tensor *[]){parts.re, parts.im}});
+    return kiln_graph_apply(
+        &(kiln_primitive){pair, &parts.re->shape, (kiln_tensor *[]){parts.re, parts.im}});
 }
 
 kiln_tensor *kiln_graph_part(kiln_tensor *z, bool imaginary) {
@@ -53,7 +54,8 @@ static kiln_tensor *on_part(const kiln_primitive *primitive, bool imaginary) {
     int64_t padding[1 + 2 * KILN_MAX_RANK];
     if (imaginary) own.scalar = 0;
     if (imaginary && own.operation.kind == KILN_NODE_PAD) {
-        own.attributes = memcpy(padding, own.attributes, own.operation.attribute_count * sizeof *padding);
+        own.attributes =
+            memcpy(padding, own.attributes, own.operation.attribute_count * sizeof *padding);
         padding[0] = 0;
     }
     kiln_tensor *result = kiln_graph_apply(&own);
@@ -71,7 +73,8 @@ static kiln_tensor *cast(kiln_tensor *x, kiln_dtype dtype) {
     kiln_dtype part = kiln_part_type(dtype);
     if (dtype == KILN_BOOL) return kiln_map_number(KILN_OP_NE, x, 0);
     if (part == dtype) {
-        kiln_fail(KILN_E_TYPE, "expected real numbers, not %s: take the real part, or the absolute value",
+        kiln_fail(KILN_E_TYPE,
+                  "expected real numbers, not %s: take the real part, or the absolute value",
                   kiln_dtype_name(x->dtype));
         return NULL;
     }
@@ -92,14 +95,16 @@ static kiln_tensor *map(const kiln_primitive *primitive) {
     case KILN_OP_SELECT: return on_both_parts(primitive);
     case KILN_OP_EQ:
     case KILN_OP_NE:
-        return kiln_map2(op == KILN_OP_EQ ? KILN_OP_AND : KILN_OP_OR, on_part(primitive, false), on_part(primitive, true));
+        return kiln_map2(op == KILN_OP_EQ ? KILN_OP_AND : KILN_OP_OR, on_part(primitive, false),
+                         on_part(primitive, true));
     default: break;
     }
     kiln_parts operands[3], result;
     for (int k = 0; k < kiln_ops[op].arity; k++) operands[k] = kiln_parts_of(sources[k]);
     if (op == KILN_OP_ABS) return kiln_map2(KILN_OP_HYPOT, operands->re, operands->im);
-    return kiln_complex_function(op, operands, &result) ? kiln_graph_pair(result)
-                                                        : refuse(kiln_ops[op].name, sources[0]->dtype);
+    return kiln_complex_function(op, operands, &result)
+               ? kiln_graph_pair(result)
+               : refuse(kiln_ops[op].name, sources[0]->dtype);
 }
 
 static kiln_tensor *padded_with_ones(kiln_tensor *z, int axis, int64_t before, int64_t after) {
@@ -113,9 +118,9 @@ static kiln_tensor *product(kiln_tensor *z, uint32_t axes) {
     for (int axis = 0; z && axis < z->shape.rank; axis++)
         while (z && axes >> axis & 1 && z->shape.dims[axis] > 1) {
             int64_t size = z->shape.dims[axis], half = size / 2;
-            kiln_tensor *parts[] = {
-                kiln_map2(KILN_OP_MUL, kiln_narrowed(z, axis, 0, half), kiln_narrowed(z, axis, half, half)),
-                kiln_narrowed(z, axis, 2 * half, size % 2)};
+            kiln_tensor *parts[] = {kiln_map2(KILN_OP_MUL, kiln_narrowed(z, axis, 0, half),
+                                              kiln_narrowed(z, axis, half, half)),
+                                    kiln_narrowed(z, axis, 2 * half, size % 2)};
             z = size % 2 ? kiln_graph_concat(parts, 2, axis) : parts[0];
         }
     return z;
@@ -125,18 +130,21 @@ static kiln_tensor *product(kiln_tensor *z, uint32_t axes) {
 static kiln_tensor *running_product(kiln_tensor *z, int axis) {
     int64_t size = z->shape.dims[axis];
     for (int64_t reach = 1; z && reach < size; reach *= 2)
-        z = kiln_map2(KILN_OP_MUL, z, padded_with_ones(kiln_narrowed(z, axis, 0, size - reach), axis, reach, 0));
+        z = kiln_map2(KILN_OP_MUL, z,
+                      padded_with_ones(kiln_narrowed(z, axis, 0, size - reach), axis, reach, 0));
     return z;
 }
 
-/* By the real part and then the imaginary one, with NumPy's order of NaNs: after all numbers come those
- * with NaN in the imaginary part, the real part, and both. */
+/* By the real part and then the imaginary one, with NumPy's order of NaNs: after all numbers come
+ * those with NaN in the imaginary part, the real part, and both. */
 static kiln_tensor *sort(kiln_tensor *z, kiln_sort_options options) {
     kiln_parts parts = kiln_parts_of(z);
     int last = z->shape.rank - 1;
-    kiln_tensor *kind = kiln_select(kiln_map2(KILN_OP_NE, parts.re, parts.re), kiln_like(parts.re, 2),
-                                    kiln_cast(kiln_map2(KILN_OP_NE, parts.im, parts.im), kiln_part_type(z->dtype)));
-    kiln_tensor *order = kiln_graph_sort(parts.im, (kiln_sort_options){z->shape.dims[last], options.descending, true});
+    kiln_tensor *kind =
+        kiln_select(kiln_map2(KILN_OP_NE, parts.re, parts.re), kiln_like(parts.re, 2),
+                    kiln_cast(kiln_map2(KILN_OP_NE, parts.im, parts.im), kiln_part_type(z->dtype)));
+    kiln_tensor *order = kiln_graph_sort(
+        parts.im, (kiln_sort_options){z->shape.dims[last], options.descending, true});
     order = kiln_refine_order(order, parts.re, options.descending);
     order = kiln_refine_order(order, kiln_cast(kind, KILN_I32), options.descending);
     order = kiln_narrowed(order, last, 0, options.count);
@@ -157,8 +165,9 @@ static kiln_tensor *expand(const kiln_primitive *primitive) {
     case KILN_NODE_SCAN:
         if (own->op == KILN_OP_ADD) return on_both_parts(primitive);
         if (own->op != KILN_OP_MUL) break;
-        return own->kind == KILN_NODE_SCAN ? running_product(primitive->sources[0], (int)*attributes)
-                                           : product(primitive->sources[0], (uint32_t)*attributes);
+        return own->kind == KILN_NODE_SCAN
+                   ? running_product(primitive->sources[0], (int)*attributes)
+                   : product(primitive->sources[0], (uint32_t)*attributes);
     default: break;
     }
     bool has_op = own->op && own->kind != KILN_NODE_CONTRACTION;
@@ -183,7 +192,8 @@ static bool takes_them_whole(const kiln_primitive *primitive) {
 
 bool kiln_needs_parts(const kiln_primitive *primitive) {
     bool is_complex = kiln_dtype_is_complex(primitive->operation.dtype);
-    for (size_t i = 0; i < primitive->operation.source_count; i++) is_complex |= kiln_is_complex(primitive->sources[i]);
+    for (size_t i = 0; i < primitive->operation.source_count; i++)
+        is_complex |= kiln_is_complex(primitive->sources[i]);
     return is_complex && !takes_them_whole(primitive);
 }
 
@@ -193,5 +203,6 @@ kiln_tensor *kiln_in_parts(const kiln_primitive *primitive) {
 }
 
 bool kiln_has_own_derivative(const kiln_operation *own) {
-    return own->kind == KILN_NODE_MAP && kiln_dtype_is_complex(own->dtype) && own->op != KILN_OP_CAST && own->op != KILN_OP_MUL;
+    return own->kind == KILN_NODE_MAP && kiln_dtype_is_complex(own->dtype) &&
+           own->op != KILN_OP_CAST && own->op != KILN_OP_MUL && own->op != KILN_OP_ABS;
 }

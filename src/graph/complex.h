@@ -1,6 +1,6 @@
-/* Complex tensors. Arithmetic on them is written in real nodes as it is built, between PART nodes that
- * take them apart and a PAIR that joins the result. Only views, writes, transfers and FFTs take them
- * whole. So sharding and kernels know no complex arithmetic, and the pass `lower_complex`
+/* Complex tensors. Arithmetic on them is written in real nodes as it is built, between PART nodes
+ * that take them apart and a PAIR that joins the result. Only views, writes, transfers and FFTs
+ * take them whole. So sharding and kernels know no complex arithmetic, and the pass `lower_complex`
  * leaves only floats. */
 #ifndef KILN_GRAPH_COMPLEX_H
 #define KILN_GRAPH_COMPLEX_H
@@ -37,10 +37,12 @@ kiln_tensor *kiln_squared_size(kiln_tensor *z);
 bool kiln_needs_parts(const kiln_primitive *primitive);
 /* The same in real nodes, or NULL with KILN_E_TYPE if it has no meaning for complex numbers. */
 kiln_tensor *kiln_in_parts(const kiln_primitive *primitive);
-/* Whether a gradient sees such a primitive whole. The formula for its parts may have kinks where the function has none. */
+/* Whether a gradient sees such a primitive whole. The formula for its parts may have kinks where
+ * the function has none. */
 bool kiln_has_own_derivative(const kiln_operation *own);
 
-/* complex_functions.c: an elementwise op that mixes the parts. False if there is no such function. */
+/* complex_functions.c: an elementwise op that mixes the parts. False if there is no such function.
+ */
 bool kiln_complex_function(kiln_op op, const kiln_parts *operands, kiln_parts *result);
 
 #endif

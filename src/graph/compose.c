@@ -177,7 +177,8 @@ kiln_tensor *kiln_average(kiln_tensor *x, uint32_t mask) {
     if (!x) return NULL;
     if (kiln_is_complex(x)) {
         kiln_parts parts = kiln_parts_of(x);
-        return kiln_graph_pair((kiln_parts){kiln_average(parts.re, mask), kiln_average(parts.im, mask)});
+        return kiln_graph_pair(
+            (kiln_parts){kiln_average(parts.re, mask), kiln_average(parts.im, mask)});
     }
     double count = (double)kiln_size_along(kiln_shape_of(x), mask);
     return kiln_map_number(KILN_OP_DIV, kiln_reduce(KILN_OP_ADD, x, mask), count);

@@ -5,7 +5,12 @@
 
 #include "graph/primitives.h"
 
-enum { KILN_LARGEST_RADIX = 16, KILN_LARGEST_FFT_PRIME = 13, KILN_MOST_FFT_PASSES = 8, KILN_MOST_STAGES = 16 };
+enum {
+    KILN_LARGEST_RADIX = 16,
+    KILN_LARGEST_FFT_PRIME = 13,
+    KILN_MOST_FFT_PASSES = 8,
+    KILN_MOST_STAGES = 16
+};
 /* The twiddle between two passes is the product of one for a column's block, and one within it. */
 enum { KILN_TWIDDLE_BLOCK = 16 };
 
@@ -14,7 +19,8 @@ typedef struct kiln_fft_plan {
     int64_t pass_count, lengths[KILN_MOST_FFT_PASSES];
 } kiln_fft_plan;
 
-/* Its attributes. A real transform takes 2n reals to n + 1 complex numbers, and its inverse takes them back. */
+/* Its attributes. A real transform takes 2n reals to n + 1 complex numbers, and its inverse takes
+ * them back. */
 typedef struct kiln_fft_node {
     kiln_fft_plan plan;
     int64_t axis, is_inverse;
@@ -31,13 +37,14 @@ typedef struct kiln_fft_pass {
     int stage_count, radices[KILN_MOST_STAGES];
     int64_t start;                    /* the others count from here */
     int64_t stages[KILN_MOST_STAGES]; /* [radix - 1][the product of the earlier radices] */
-    int64_t last;   /* [n + 1] of a real transform; or [length][block], then [blocks][length] */
+    int64_t last; /* [n + 1] of a real transform; or [length][block], then [blocks][length] */
     int64_t size;
 } kiln_fft_pass;
 
 kiln_fft_pass kiln_fft_pass_of(const kiln_fft_plan *plan, int number);
 
-/* The table of a plan, as pairs of doubles for free(); and in `*count` how many. NULL on failure. */
+/* The table of a plan, as pairs of doubles for free(); and in `*count` how many. NULL on failure.
+ */
 double *kiln_fft_twiddles(const kiln_fft_plan *plan, int64_t *count);
 /* exp(-2 pi i k / n), which is exact on the axes. */
 void kiln_root_of_unity(int64_t k, int64_t n, double root[2]);

@@ -7,10 +7,10 @@
 #include <string.h>
 
 const char *const kiln_node_names[KILN_NODE_KINDS] = {
-    "buffer",      "placeholder", "constant",   "iota",   "random",  "map",
-    "view",        "reshape",     "pad",        "concat", "update",  "reduce",
-    "contraction", "attention",   "scan",       "gather", "scatter", "dequantize",
-    "sort", "pair", "part", "fft",        "transfer",    "collective", "call",   "result",  "packed"};
+    "buffer",  "placeholder", "constant",   "iota",       "random", "map",         "view",
+    "reshape", "pad",         "concat",     "update",     "reduce", "contraction", "attention",
+    "scan",    "gather",      "scatter",    "dequantize", "sort",   "pair",        "part",
+    "fft",     "transfer",    "collective", "call",       "result", "packed"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t loan_ended = PTHREAD_COND_INITIALIZER;

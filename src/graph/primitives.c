@@ -154,10 +154,12 @@ kiln_tensor *kiln_graph_apply(const kiln_primitive *primitive) {
         if (primitive->sources[i]->composite) device = primitive->sources[i]->device;
     }
     bool needs_parts = kiln_needs_parts(primitive);
-    if (needs_parts && !kiln_has_own_derivative(&primitive->operation)) return kiln_in_parts(primitive);
+    if (needs_parts && !kiln_has_own_derivative(&primitive->operation))
+        return kiln_in_parts(primitive);
     kiln_tape *tape = kiln_tape_pause();
-    kiln_tensor *value = needs_parts ? kiln_in_parts(primitive) :
-        device && device->delegate ? device->delegate->apply(primitive) : simplified(primitive);
+    kiln_tensor *value = needs_parts                  ? kiln_in_parts(primitive)
+                         : device && device->delegate ? device->delegate->apply(primitive)
+                                                      : simplified(primitive);
     kiln_tape_resume(tape);
     return tape ? recorded(primitive, value) : value;
 }

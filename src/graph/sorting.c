@@ -24,5 +24,7 @@ kiln_tensor *kiln_sort_keys(kiln_tensor *x, bool descending) {
 kiln_tensor *kiln_refine_order(kiln_tensor *order, kiln_tensor *keys, bool descending) {
     if (!(keys = kiln_take_last(keys, order))) return NULL;
     const kiln_shape *shape = kiln_shape_of(keys);
-    return kiln_take_last(order, kiln_graph_sort(keys, (kiln_sort_options){shape->dims[shape->rank - 1], descending, true}));
+    return kiln_take_last(
+        order,
+        kiln_graph_sort(keys, (kiln_sort_options){shape->dims[shape->rank - 1], descending, true}));
 }

@@ -1,8 +1,9 @@
-/* Open checkpoints, in either format: the header is read and checked at once, and each tensor on
+/* Open checkpoints, in any format: the header is read and checked at once, and each tensor on
  * request. */
 #include "io/checkpoint.h"
 
 #include "io/formats.h"
+#include "io/npz.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,13 +24,13 @@ static kiln_status read_header(kiln_checkpoint *checkpoint) {
     unsigned char start[KILN_SAFETENSORS_LENGTH_BYTES + 1];
     int64_t count = kiln_input_read(file, start, sizeof start);
     if (count < 0) return KILN_E_IO;
-    bool is_gguf = kiln_gguf_recognize(start, (size_t)count);
-    if (!is_gguf && !kiln_safetensors_recognize(start, (size_t)count))
-        return kiln_input_refuse("a safetensors or GGUF file", start, (size_t)count);
-    if (file->size < 0) return kiln_input_refuse_pipe(is_gguf);
+    kiln_file_format format = checkpoint->format = kiln_checkpoint_format(start, (size_t)count);
+    if (!format) return kiln_input_refuse("a safetensors, GGUF or .npz file", start, (size_t)count);
+    if (file->size < 0) return kiln_input_refuse_pipe(format);
     file->position = 0;
-    checkpoint->format = is_gguf ? KILN_FORMAT_GGUF : KILN_FORMAT_SAFETENSORS;
-    return (is_gguf ? kiln_gguf_open : kiln_safetensors_open)(checkpoint);
+    return (format == KILN_FORMAT_GGUF  ? kiln_gguf_open
+            : format == KILN_FORMAT_NPZ ? kiln_npz_open
+                                        : kiln_safetensors_open)(checkpoint);
 }
 
 static kiln_status open_file(kiln_checkpoint *checkpoint, const char *path) {
@@ -66,6 +67,7 @@ kiln_checkpoint *kiln_checkpoint_open(const char *path) {
 void kiln_checkpoint_close(kiln_checkpoint *checkpoint) {
     if (!checkpoint) return;
     for (size_t i = 0; i < checkpoint->file_count; i++) kiln_input_close(&checkpoint->files[i]);
+    kiln_npz_close(checkpoint->archive);
     kiln_arena_free(&checkpoint->arena);
     kiln_safetensors_free(&checkpoint->header);
     free(checkpoint->entries);
@@ -135,16 +137,19 @@ const char *kiln_checkpoint_type(const kiln_checkpoint *checkpoint, size_t posit
                : kiln_dtype_name(stored->entry.dtype);
 }
 
+static kiln_tensor *load_whole(const kiln_checkpoint *checkpoint, const kiln_stored_tensor *stored,
+                               kiln_device *device) {
+    if (checkpoint->format == KILN_FORMAT_GGUF) return kiln_gguf_load(checkpoint, stored, device);
+    if (checkpoint->format == KILN_FORMAT_NPZ) return kiln_npz_load(checkpoint, stored, device);
+    return kiln_safetensors_load(checkpoint, stored, device, 0, 0,
+                                 stored->entry.shape.rank ? stored->entry.shape.dims[0] : 1);
+}
+
 kiln_tensor *kiln_checkpoint_load(const kiln_checkpoint *checkpoint, kiln_device *device,
                                   const char *name) {
     if (!checkpoint || !device) return NULL;
     const kiln_stored_tensor *stored = find(checkpoint, name);
-    kiln_tensor *tensor = NULL;
-    if (stored && checkpoint->format == KILN_FORMAT_GGUF)
-        tensor = kiln_gguf_load(checkpoint, stored, device);
-    else if (stored)
-        tensor = kiln_safetensors_load(checkpoint, stored, device, 0, 0,
-                                       stored->entry.shape.rank ? stored->entry.shape.dims[0] : 1);
+    kiln_tensor *tensor = stored ? load_whole(checkpoint, stored, device) : NULL;
     if (!tensor) kiln_io_blame(checkpoint->path);
     return tensor;
 }
@@ -154,7 +159,7 @@ static kiln_tensor *cut_whole(const kiln_checkpoint *checkpoint, const kiln_stor
                               kiln_device *mesh, int axis) {
     kiln_device *home = NULL;
     for (int i = 0; !home && i < kiln_mesh_size(mesh); i++) home = kiln_mesh_member(mesh, i);
-    kiln_tensor *cut = kiln_shard(kiln_gguf_load(checkpoint, stored, home), mesh, axis);
+    kiln_tensor *cut = kiln_shard(load_whole(checkpoint, stored, home), mesh, axis);
     return kiln_realize(cut) == KILN_OK ? cut : NULL;
 }
 
@@ -167,7 +172,8 @@ static kiln_tensor *load_shards(const kiln_checkpoint *checkpoint, const kiln_st
         return NULL;
     }
     if (axis < 0) axis += shape->rank;
-    if (checkpoint->format == KILN_FORMAT_GGUF) return cut_whole(checkpoint, stored, mesh, axis);
+    if (checkpoint->format != KILN_FORMAT_SAFETENSORS)
+        return cut_whole(checkpoint, stored, mesh, axis);
     kiln_tensor *shards[KILN_MAX_SHARDS] = {0};
     for (int i = 0, count = kiln_mesh_size(mesh); i < count; i++) {
         kiln_device *member = kiln_mesh_member(mesh, i);
@@ -189,4 +195,26 @@ kiln_tensor *kiln_checkpoint_load_sharded(const kiln_checkpoint *checkpoint, kil
         kiln_scope_return(scope, stored ? load_shards(checkpoint, stored, mesh, axis) : NULL);
     if (!tensor) kiln_io_blame(checkpoint->path);
     return tensor;
+}
+
+kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
+                                 kiln_tensor *const *tensors, size_t count,
+                                 const kiln_metadata *metadata, size_t metadata_count) {
+    bool complete = path && (!count || (names && tensors)) && (!metadata_count || metadata);
+    for (size_t i = 0; complete && i < count; i++) {
+        if (!tensors[i]) return kiln_earlier_failure();
+        complete = names[i] != NULL;
+    }
+    for (size_t i = 0; complete && i < metadata_count; i++)
+        complete = metadata[i].key && metadata[i].value;
+    if (!complete) return kiln_fail(KILN_E_ARGUMENT, "checkpoint_save: a string or list is NULL");
+
+    kiln_status status;
+    if (!kiln_io_has_suffix(path, ".npz"))
+        status = kiln_safetensors_write(path, names, tensors, count, metadata, metadata_count);
+    else if (metadata_count)
+        status = kiln_fail(KILN_E_ARGUMENT, "a .npz file has no metadata: use .safetensors");
+    else
+        status = kiln_npz_write(path, names, tensors, count);
+    return status == KILN_OK ? status : kiln_io_blame(path);
 }

@@ -4,15 +4,18 @@
 
 #include "io/safetensors.h"
 
+typedef struct kiln_zip_archive kiln_zip_archive;
+
 struct kiln_checkpoint {
     char *path;
     kiln_file_format format;
     kiln_input_file *files; /* one for each part, positioned at the start of its data */
     size_t file_count;
-    kiln_safetensors_header header; /* of either format, with the tensors sorted by name */
+    kiln_safetensors_header header; /* of any format, with the tensors sorted by name */
     kiln_checkpoint_entry *entries;
     kiln_metadata_value *values; /* in the file's order */
     size_t value_count;
+    kiln_zip_archive *archive; /* of a .npz file */
     kiln_arena arena;
 };
 

@@ -12,6 +12,10 @@ typedef struct kiln_input_file {
     int descriptor;
     int64_t size;     /* -1 for a pipe or a device, which can only be read in order */
     int64_t position; /* of the next read; only a file with a size may be repositioned */
+    /* If it is set, this reads from `stream`, as read() does from a pipe, and records its own
+     * errors. */
+    int64_t (*read)(void *stream, void *out, size_t bytes);
+    void *stream;
 } kiln_input_file;
 
 kiln_status kiln_input_open(kiln_input_file *file, const char *path);
@@ -23,6 +27,17 @@ kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, cons
 /* Reads `bytes` into a new zero-terminated buffer, which the caller frees. It never allocates much
  * more than the file holds. If bytes are missing, the error says that `part` is cut off. */
 unsigned char *kiln_input_take(kiln_input_file *file, uint64_t bytes, const char *part);
+
+/* A tensor's row-major elements in host memory, which is its own where that can be had. */
+typedef struct kiln_host_elements {
+    void *data;
+    size_t bytes;
+    struct DLManagedTensorVersioned *shared;
+} kiln_host_elements;
+
+/* Computes the tensor. Freeing does no harm after a failure, or a second time. */
+kiln_status kiln_host_elements_get(kiln_host_elements *elements, kiln_tensor *tensor);
+void kiln_host_elements_free(kiln_host_elements *elements);
 
 typedef struct kiln_output_file {
     int descriptor;

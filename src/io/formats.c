@@ -2,7 +2,7 @@
 #include "io/formats.h"
 
 #include "io/npy.h"
-#include "io/safetensors.h"
+#include "io/npz.h"
 
 #include <string.h>
 #include <strings.h>
@@ -37,8 +37,8 @@ bool kiln_gguf_recognize(const unsigned char *start, size_t count) {
 
 static const signature signatures[] = {
     {"a .npy file", NULL, kiln_npy_recognize, KILN_FORMAT_NPY},
-    {"a zip archive, such as .npz or a PyTorch .pt file", "PK\x03\x04",
-     .is_foreign_checkpoint = true},
+    {"a zip archive, such as .npz or a PyTorch .pt file", NULL, kiln_npz_recognize,
+     KILN_FORMAT_NPZ},
     {"an HDF5 file", "\x89HDF", .is_foreign_checkpoint = true},
     {"a GGUF file", NULL, kiln_gguf_recognize, KILN_FORMAT_GGUF, true},
     /* Before the short signatures, which the length of its header may happen to spell. */
@@ -94,9 +94,18 @@ kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, 
     return kiln_fail(KILN_E_FORMAT, "not %s: it looks like %s", expected, description);
 }
 
-kiln_status kiln_input_refuse_pipe(bool is_gguf) {
+kiln_status kiln_input_refuse_pipe(kiln_file_format format) {
     return kiln_fail(KILN_E_FORMAT, "%s must be read from a file, not from a pipe",
-                     is_gguf ? "GGUF" : "safetensors");
+                     format == KILN_FORMAT_GGUF  ? "GGUF"
+                     : format == KILN_FORMAT_NPZ ? ".npz"
+                                                 : "safetensors");
+}
+
+kiln_file_format kiln_checkpoint_format(const unsigned char *start, size_t count) {
+    kiln_file_format format = identify(start, count).format;
+    bool is_checkpoint = format == KILN_FORMAT_SAFETENSORS || format == KILN_FORMAT_GGUF ||
+                         format == KILN_FORMAT_NPZ;
+    return is_checkpoint ? format : KILN_FORMAT_UNKNOWN;
 }
 
 kiln_status kiln_io_refuse_file(const char *path, const char *expected) {
@@ -142,8 +151,11 @@ static const char *find_format_suffix(const char *path) {
 kiln_status kiln_io_check_suffix(const char *path, kiln_file_format format) {
     bool is_npy = format == KILN_FORMAT_NPY;
     const char *suffix = find_format_suffix(path);
-    if (!suffix || kiln_io_has_suffix(path, is_npy ? ".npy" : ".safetensors")) return KILN_OK;
+    if (!suffix || kiln_io_has_suffix(path, is_npy                      ? ".npy"
+                                            : format == KILN_FORMAT_NPZ ? ".npz"
+                                                                        : ".safetensors"))
+        return KILN_OK;
     return kiln_fail(KILN_E_ARGUMENT, "cannot save %s under a name that ends in %.200s: use %s",
                      is_npy ? "a tensor" : "named tensors", suffix,
-                     is_npy ? ".npy or .safetensors" : ".safetensors");
+                     is_npy ? ".npy, .npz or .safetensors" : ".npz or .safetensors");
 }

@@ -15,7 +15,9 @@ const char *kiln_io_foreign_checkpoint(const char *path);
 /* KILN_E_FORMAT for a file that is not `expected`, saying what its first bytes suggest it is. */
 kiln_status kiln_input_refuse(const char *expected, const unsigned char *start, size_t count);
 /* KILN_E_FORMAT for a checkpoint that is not a regular file. */
-kiln_status kiln_input_refuse_pipe(bool is_gguf);
+kiln_status kiln_input_refuse_pipe(kiln_file_format format);
+/* The format of the checkpoint that begins so, or KILN_FORMAT_UNKNOWN. */
+kiln_file_format kiln_checkpoint_format(const unsigned char *start, size_t count);
 
 /* `start` is the beginning of a file. */
 bool kiln_gguf_recognize(const unsigned char *start, size_t count);

@@ -29,7 +29,8 @@ static kiln_status parse_values(const json_t *record, kiln_graph_input *input) {
 static kiln_status parse_input(const json_t *record, kiln_graph_input *input) {
     const char *type_name = kiln_json_text(record, "dtype");
     if (!type_name) return KILN_E_FORMAT;
-    if (kiln_dtype_parse(type_name, &input->dtype) != KILN_OK || input->dtype < KILN_F16 || input->dtype >= KILN_C64)
+    if (kiln_dtype_parse(type_name, &input->dtype) != KILN_OK || input->dtype < KILN_F16 ||
+        input->dtype >= KILN_C64)
         return kiln_json_refuse(record, "dtype", "a float type, such as float32 or bfloat16");
     json_t *range = json_object_get(record, "uniform");
     if (!range == !json_object_get(record, "values"))

@@ -33,19 +33,24 @@ void kiln_input_close(kiln_input_file *file) {
     errno = reason;
 }
 
+static int64_t read_descriptor(const kiln_input_file *file, void *out, size_t bytes) {
+    ssize_t count;
+    do
+        count = file->size < 0 ? read(file->descriptor, out, bytes)
+                               : pread(file->descriptor, out, bytes, file->position);
+    while (count < 0 && errno == EINTR);
+    if (count < 0) kiln_io_system_failure("read");
+    return count;
+}
+
 int64_t kiln_input_read(kiln_input_file *file, void *out, size_t bytes) {
     size_t done = 0;
     while (done < bytes) {
         char *rest = (char *)out + done;
-        ssize_t count = file->size < 0
-                            ? read(file->descriptor, rest, bytes - done)
-                            : pread(file->descriptor, rest, bytes - done, file->position);
+        int64_t count = file->read ? file->read(file->stream, rest, bytes - done)
+                                   : read_descriptor(file, rest, bytes - done);
         if (count == 0) break;
-        if (count < 0 && errno == EINTR) continue;
-        if (count < 0) {
-            kiln_io_system_failure("read");
-            return -1;
-        }
+        if (count < 0) return -1;
         done += (size_t)count;
         file->position += count;
     }
@@ -59,7 +64,7 @@ static void report_cut(const char *part, uint64_t needed, uint64_t present) {
 
 kiln_status kiln_input_fill(kiln_input_file *file, void *out, size_t bytes, const char *part) {
     int64_t count = kiln_input_read(file, out, bytes);
-    if (count < 0) return KILN_E_IO;
+    if (count < 0) return kiln_earlier_failure();
     if ((size_t)count == bytes) return KILN_OK;
     report_cut(part, bytes, (uint64_t)count);
     return KILN_E_FORMAT;

@@ -14,14 +14,16 @@ enum { MAGIC_BYTES = 6, LENGTH_AT = 8, MOST_HEADER_BYTES = 1 << 20, DATA_ALIGNME
 
 /* The codes of bfloat16 and float8 are those that NumPy writes for the arrays of ml_dtypes. */
 static const char *const type_codes[] = {
-    [KILN_BOOL] = "b1", [KILN_I8] = "i1",        [KILN_I16] = "i2",     [KILN_I32] = "i4",
-    [KILN_I64] = "i8",  [KILN_U8] = "u1",        [KILN_U16] = "u2",     [KILN_U32] = "u4",
-    [KILN_U64] = "u8",  [KILN_F16] = "f2",       [KILN_F32] = "f4",     [KILN_BF16] = "V2",
-    [KILN_F64] = "f8",  [KILN_F8_E4M3FN] = "V1", [KILN_F8_E5M2] = "f1", [KILN_C64] = "c8", [KILN_C128] = "c16",
+    [KILN_BOOL] = "b1",  [KILN_I8] = "i1",        [KILN_I16] = "i2",     [KILN_I32] = "i4",
+    [KILN_I64] = "i8",   [KILN_U8] = "u1",        [KILN_U16] = "u2",     [KILN_U32] = "u4",
+    [KILN_U64] = "u8",   [KILN_F16] = "f2",       [KILN_F32] = "f4",     [KILN_BF16] = "V2",
+    [KILN_F64] = "f8",   [KILN_F8_E4M3FN] = "V1", [KILN_F8_E5M2] = "f1", [KILN_C64] = "c8",
+    [KILN_C128] = "c16",
 };
 
 typedef struct npy_header {
-    kiln_dtype dtype;
+    kiln_dtype dtype; /* KILN_AUTO for one that Kiln lacks */
+    char type_name[32];
     bool big_endian, fortran_order;
     kiln_shape shape;
 } npy_header;
@@ -49,19 +51,16 @@ static bool accept_string(const char **text, char *out, size_t room) {
 }
 
 static kiln_status parse_type(const char **text, npy_header *header) {
-    char name[32] = "";
+    char *name = header->type_name;
     if (accept(text, "[")) return kiln_fail(KILN_E_TYPE, "structured arrays are not supported");
-    if (!accept_string(text, name, sizeof name)) return expected("a type after 'descr'");
+    if (!accept_string(text, name, sizeof header->type_name))
+        return expected("a type after 'descr'");
     header->big_endian = name[0] == '>';
+    header->dtype = KILN_AUTO;
     const char *code = name + (name[0] && strchr("<>|=", name[0]));
-    for (size_t dtype = 0; dtype < KILN_LENGTH(type_codes); dtype++) {
-        header->dtype = (kiln_dtype)dtype;
-        if (strcmp(code, type_codes[dtype]) == 0) return KILN_OK;
-    }
-    return kiln_fail(KILN_E_TYPE,
-                     "the type '%s' is not supported: only booleans, integers, and real or complex floats of "
-                     "up to 64 bits are",
-                     name);
+    for (size_t dtype = 0; dtype < KILN_LENGTH(type_codes); dtype++)
+        if (strcmp(code, type_codes[dtype]) == 0) header->dtype = (kiln_dtype)dtype;
+    return KILN_OK;
 }
 
 static kiln_status parse_order(const char **text, npy_header *header) {
@@ -154,9 +153,26 @@ bool kiln_npy_recognize(const unsigned char *start, size_t count) {
     return count >= MAGIC_BYTES && memcmp(start, MAGIC, MAGIC_BYTES) == 0;
 }
 
+kiln_status kiln_npy_describe(kiln_input_file *file, const unsigned char *start,
+                              kiln_stored_tensor *stored) {
+    npy_header header = {0};
+    KILN_TRY(read_header(file, start, &header));
+    stored->entry.dtype = header.dtype;
+    stored->entry.shape = header.shape;
+    (void)snprintf(stored->type_name, sizeof stored->type_name, "%.15s", header.type_name);
+    return KILN_OK;
+}
+
 kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, kiln_device *device) {
     npy_header header = {0};
     if (read_header(file, start, &header) != KILN_OK) return NULL;
+    if (header.dtype == KILN_AUTO) {
+        kiln_fail(KILN_E_TYPE,
+                  "the type '%s' is not supported: only booleans, integers, and real or complex "
+                  "floats of up to 64 bits are",
+                  header.type_name);
+        return NULL;
+    }
     size_t unit = kiln_dtype_size(header.dtype);
     int64_t extent = kiln_io_extent(&header.shape, unit);
     kiln_short_text shape = kiln_shape_text(&header.shape);
@@ -177,13 +193,16 @@ kiln_tensor *kiln_npy_read(kiln_input_file *file, const unsigned char *start, ki
     return tensor;
 }
 
-static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_shape shape) {
+kiln_npy_preamble kiln_npy_preamble_of(const kiln_tensor *tensor) {
     enum { TEXT_AT = LENGTH_AT + 2 };
+    kiln_dtype dtype = kiln_tensor_dtype(tensor);
+    kiln_shape shape = kiln_tensor_shape(tensor);
     kiln_short_text sizes = kiln_shape_text(&shape);
-    char header[sizeof sizes + 256] = MAGIC "\x01";
+    kiln_npy_preamble preamble = {MAGIC "\x01"};
+    char *header = preamble.bytes;
     size_t length = TEXT_AT;
     length +=
-        (size_t)snprintf(header + length, sizeof header - length,
+        (size_t)snprintf(header + length, sizeof preamble.bytes - length,
                          "{'descr': '%c%s', 'fortran_order': False, 'shape': (%.*s%s), }",
                          kiln_dtype_size(dtype) == 1 ? '|' : '<', type_codes[dtype],
                          (int)strlen(sizes.chars) - 2, sizes.chars + 1, shape.rank == 1 ? "," : "");
@@ -191,15 +210,16 @@ static kiln_status write_header(kiln_output_file *file, kiln_dtype dtype, kiln_s
     header[length++] = '\n';
     uint16_t text_length = (uint16_t)(length - TEXT_AT);
     memcpy(header + LENGTH_AT, &text_length, sizeof text_length);
-    return kiln_output_write(file, header, length);
+    preamble.length = length;
+    return preamble;
 }
 
 kiln_status kiln_npy_write(const char *path, kiln_tensor *tensor) {
     if (kiln_realize(tensor) != KILN_OK) return kiln_earlier_failure();
     kiln_output_file file;
     kiln_status status = kiln_output_open(&file, path, KILN_FORMAT_NPY);
-    if (status == KILN_OK)
-        status = write_header(&file, kiln_tensor_dtype(tensor), kiln_tensor_shape(tensor));
+    kiln_npy_preamble preamble = kiln_npy_preamble_of(tensor);
+    if (status == KILN_OK) status = kiln_output_write(&file, preamble.bytes, preamble.length);
     if (status == KILN_OK) status = kiln_output_write_tensor(&file, tensor);
     return kiln_output_close(&file, status);
 }

@@ -123,20 +123,33 @@ static bool is_in_host_memory(const kiln_tensor *tensor) {
     return device && kiln_device_to_dlpack(device, &type, &id) == KILN_OK && type == DLPACK_CPU;
 }
 
-kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor) {
+kiln_status kiln_host_elements_get(kiln_host_elements *elements, kiln_tensor *tensor) {
     size_t count = (size_t)kiln_tensor_size(tensor);
     size_t unit = kiln_dtype_size(kiln_tensor_dtype(tensor));
-    if (is_in_host_memory(tensor)) { /* write its own memory, to avoid a copy */
-        struct DLManagedTensorVersioned *shared = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY);
-        if (!shared) return kiln_earlier_failure();
-        kiln_status status = kiln_output_write(file, kiln_dlpack_data(shared), count * unit);
-        kiln_dlpack_free(shared);
-        return status;
+    *elements = (kiln_host_elements){.bytes = count * unit};
+    if (is_in_host_memory(tensor)) {
+        if (!(elements->shared = kiln_to_dlpack(tensor, KILN_SHARE_READ_ONLY)))
+            return kiln_earlier_failure();
+        elements->data = kiln_dlpack_data(elements->shared);
+        return KILN_OK;
     }
-    void *data = kiln_allocate(count, unit);
-    kiln_status status = data ? kiln_read(tensor, data, count * unit) : KILN_E_NOMEM;
-    if (status == KILN_OK) status = kiln_output_write(file, data, count * unit);
-    free(data);
+    elements->data = kiln_allocate(count, unit);
+    return elements->data ? kiln_read(tensor, elements->data, elements->bytes) : KILN_E_NOMEM;
+}
+
+void kiln_host_elements_free(kiln_host_elements *elements) {
+    if (elements->shared)
+        kiln_dlpack_free(elements->shared);
+    else
+        free(elements->data);
+    *elements = (kiln_host_elements){0};
+}
+
+kiln_status kiln_output_write_tensor(kiln_output_file *file, kiln_tensor *tensor) {
+    kiln_host_elements elements;
+    kiln_status status = kiln_host_elements_get(&elements, tensor);
+    if (status == KILN_OK) status = kiln_output_write(file, elements.data, elements.bytes);
+    kiln_host_elements_free(&elements);
     return status;
 }
 

@@ -1,7 +1,6 @@
 /* kiln_load() and kiln_save(): from one path to a format, a file and a tensor's name. */
 #include "io/formats.h"
 #include "io/npy.h"
-#include "io/safetensors.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -14,7 +13,7 @@ static bool is_regular_file(const char *path) {
 }
 
 static bool has_checkpoint_suffix(const char *path) {
-    return kiln_io_has_suffix(path, ".safetensors");
+    return kiln_io_has_suffix(path, ".safetensors") || kiln_io_has_suffix(path, ".npz");
 }
 
 /* Cuts `path` at the first colon that follows what `is_file` accepts, and returns the rest.
@@ -60,11 +59,10 @@ static kiln_tensor *load_file(kiln_device *device, const char *path) {
             tensor = kiln_npy_read(&file, start, device);
         else
             kiln_fail(KILN_E_FORMAT, "cut off: the file ends inside its header");
-    } else if (!kiln_safetensors_recognize(start, (size_t)count) &&
-               !kiln_gguf_recognize(start, (size_t)count)) {
-        kiln_input_refuse("a .npy, safetensors or GGUF file", start, (size_t)count);
+    } else if (!kiln_checkpoint_format(start, (size_t)count)) {
+        kiln_input_refuse("a .npy, .npz, safetensors or GGUF file", start, (size_t)count);
     } else if (file.size < 0) {
-        kiln_input_refuse_pipe(kiln_gguf_recognize(start, (size_t)count));
+        kiln_input_refuse_pipe(kiln_checkpoint_format(start, (size_t)count));
     } else {
         kiln_input_close(&file);
         return load_from_checkpoint(device, path, NULL);
@@ -103,7 +101,8 @@ static kiln_status save_over(const kiln_checkpoint *old, const char *path, const
                          path);
     if (!name && !has_checkpoint_suffix(path))
         return kiln_npy_write(path, tensor) == KILN_OK ? KILN_OK : kiln_io_blame(path);
-    if (!name) name = count ? entries[0].name : "tensor";
+    if (!name)
+        name = count ? entries[0].name : kiln_io_has_suffix(path, ".npz") ? "arr_0" : "tensor";
     return kiln_checkpoint_save(path, &name, &tensor, 1, metadata, metadata_count);
 }
 
@@ -115,7 +114,9 @@ static kiln_status save_one(const char *path, const char *name, kiln_tensor *ten
                          "%s: is %s, which saving a single tensor would destroy; choose a new file",
                          path, foreign);
     kiln_checkpoint *old = NULL;
-    if (kiln_file_format_of(path) == KILN_FORMAT_SAFETENSORS && !(old = kiln_checkpoint_open(path)))
+    kiln_file_format format = kiln_file_format_of(path);
+    if ((format == KILN_FORMAT_SAFETENSORS || format == KILN_FORMAT_NPZ) &&
+        !(old = kiln_checkpoint_open(path)))
         return kiln_fail(kiln_earlier_failure(),
                          "%s; it may hold other tensors, so it is not replaced",
                          kiln_last_error()->message);

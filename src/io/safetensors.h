@@ -29,6 +29,10 @@ void kiln_safetensors_free(kiln_safetensors_header *header);
 char *kiln_safetensors_format(const kiln_stored_tensor *tensors, size_t count,
                               const kiln_metadata *metadata, size_t metadata_count);
 
+kiln_status kiln_safetensors_write(const char *path, const char *const *names,
+                                   kiln_tensor *const *tensors, size_t count,
+                                   const kiln_metadata *metadata, size_t metadata_count);
+
 /* `start` is the beginning of a file. */
 bool kiln_safetensors_recognize(const unsigned char *start, size_t count);
 

@@ -118,7 +118,8 @@ static kiln_status add_tensor(json_t *root, const kiln_stored_tensor *tensor) {
     if (strcmp(entry->name, METADATA_KEY) == 0)
         return kiln_fail(KILN_E_ARGUMENT, "the name '" METADATA_KEY "' is reserved");
     if ((size_t)entry->dtype >= KILN_LENGTH(type_names))
-        return kiln_fail(KILN_E_TYPE, "safetensors has no type for %s", kiln_dtype_name(entry->dtype));
+        return kiln_fail(KILN_E_TYPE, "safetensors has no type for %s",
+                         kiln_dtype_name(entry->dtype));
     json_t *record = json_pack("{s:s, s:[], s:[I,I]}", "dtype", type_names[entry->dtype], "shape",
                                "data_offsets", (json_int_t)tensor->begin, (json_int_t)tensor->end);
     json_t *shape = json_object_get(record, "shape");

@@ -1,4 +1,4 @@
-/* Saving checkpoints, with only one tensor at a time in host memory. */
+/* Saving safetensors, with only one tensor at a time in host memory. */
 #include "io/safetensors.h"
 
 #include <stdlib.h>
@@ -55,18 +55,9 @@ static kiln_status write_file(const char *path, const char *json, const layout *
     return kiln_output_close(&file, status);
 }
 
-kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
-                                 kiln_tensor *const *tensors, size_t count,
-                                 const kiln_metadata *metadata, size_t metadata_count) {
-    bool complete = path && (!count || (names && tensors)) && (!metadata_count || metadata);
-    for (size_t i = 0; complete && i < count; i++) {
-        if (!tensors[i]) return kiln_earlier_failure();
-        complete = names[i] != NULL;
-    }
-    for (size_t i = 0; complete && i < metadata_count; i++)
-        complete = metadata[i].key && metadata[i].value;
-    if (!complete) return kiln_fail(KILN_E_ARGUMENT, "checkpoint_save: a string or list is NULL");
-
+kiln_status kiln_safetensors_write(const char *path, const char *const *names,
+                                   kiln_tensor *const *tensors, size_t count,
+                                   const kiln_metadata *metadata, size_t metadata_count) {
     layout contents = {0};
     char *json = NULL;
     if (lay_out(&contents, names, tensors, count) == KILN_OK)
@@ -75,5 +66,5 @@ kiln_status kiln_checkpoint_save(const char *path, const char *const *names,
     free(json);
     free(contents.stored);
     free(contents.tensors);
-    return saved ? KILN_OK : kiln_io_blame(path);
+    return saved ? KILN_OK : kiln_earlier_failure();
 }

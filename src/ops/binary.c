@@ -186,14 +186,21 @@ kiln_tensor *kiln_nextafter(kiln_tensor *a, kiln_tensor *b) {
     kiln_align_operands("nextafter", KILN_RULE_FLOATS | KILN_RULE_REAL, operands, 2);
     if (!(a = operands[0])) return kiln_finish(scope, NULL);
     b = operands[1];
-    kiln_dtype dtype = kiln_tensor_dtype(a), integer = (kiln_dtype)(KILN_I8 + __builtin_ctzll(kiln_dtype_size(dtype)));
+    kiln_dtype dtype = kiln_tensor_dtype(a),
+               integer = (kiln_dtype)(KILN_I8 + __builtin_ctzll(kiln_dtype_size(dtype)));
     kiln_tensor *is_zero = kiln_map_number(KILN_OP_EQ, a, 0), *bits = kiln_bitcast(a, integer);
-    kiln_tensor *grows = kiln_map2(KILN_OP_XOR, kiln_map2(KILN_OP_LT, a, b), kiln_map_int(KILN_OP_LT, bits, 0));
-    bits = kiln_map2(KILN_OP_ADD, bits, kiln_select(grows, kiln_like(bits, 1), kiln_like(bits, -1)));
-    kiln_tensor *least = kiln_map_int(KILN_OP_OR, kiln_map_int(KILN_OP_AND, kiln_bitcast(b, integer), (int64_t)kiln_bits_lowest(integer)), 1);
+    kiln_tensor *grows =
+        kiln_map2(KILN_OP_XOR, kiln_map2(KILN_OP_LT, a, b), kiln_map_int(KILN_OP_LT, bits, 0));
+    bits =
+        kiln_map2(KILN_OP_ADD, bits, kiln_select(grows, kiln_like(bits, 1), kiln_like(bits, -1)));
+    kiln_tensor *least = kiln_map_int(
+        KILN_OP_OR,
+        kiln_map_int(KILN_OP_AND, kiln_bitcast(b, integer), (int64_t)kiln_bits_lowest(integer)), 1);
     kiln_tensor *next = kiln_bitcast(kiln_select(is_zero, least, bits), dtype);
-    kiln_tensor *differ = kiln_map2(KILN_OP_OR, kiln_map2(KILN_OP_LT, a, b), kiln_map2(KILN_OP_LT, b, a));
-    return kiln_finish(scope, kiln_select(differ, next, kiln_select(kiln_map2(KILN_OP_NE, a, a), a, b)));
+    kiln_tensor *differ =
+        kiln_map2(KILN_OP_OR, kiln_map2(KILN_OP_LT, a, b), kiln_map2(KILN_OP_LT, b, a));
+    return kiln_finish(scope,
+                       kiln_select(differ, next, kiln_select(kiln_map2(KILN_OP_NE, a, a), a, b)));
 }
 
 kiln_tensor *kiln_logaddexp(kiln_tensor *a, kiln_tensor *b) {

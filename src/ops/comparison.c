@@ -28,7 +28,8 @@ static kiln_tensor *compared(const char *operation, kiln_op op, kiln_tensor *a, 
     if (kiln_common_extent(operation, operands, 2, &extent)) return NULL;
     kiln_dtype dtype = kiln_compute_type(kiln_result_type(operands, 2), operands, 2);
     if (kiln_dtype_is_complex(dtype) && op != KILN_OP_EQ && op != KILN_OP_NE)
-        return KILN_REFUSE(KILN_E_TYPE, "%s: not defined for %s", operation, kiln_dtype_name(dtype));
+        return KILN_REFUSE(KILN_E_TYPE, "%s: not defined for %s", operation,
+                           kiln_dtype_name(dtype));
     kiln_tensor *left = operands[swapped], *right = operands[!swapped];
     int order = kiln_scalar_beyond(left, dtype) - kiln_scalar_beyond(right, dtype);
     if (order)

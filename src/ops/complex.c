@@ -5,7 +5,8 @@ kiln_tensor *kiln_complex(kiln_tensor *real, kiln_tensor *imaginary) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *parts[] = {real, imaginary};
     kiln_align_operands("complex", KILN_RULE_FLOATS | KILN_RULE_REAL, parts, 2);
-    return kiln_finish(scope, kiln_graph_pair((kiln_parts){kiln_widen(parts[0]), kiln_widen(parts[1])}));
+    return kiln_finish(scope,
+                       kiln_graph_pair((kiln_parts){kiln_widen(parts[0]), kiln_widen(parts[1])}));
 }
 
 static kiln_tensor *part(const char *operation, kiln_tensor *z, bool imaginary) {

@@ -57,7 +57,8 @@ void kiln_factors_match_types(kiln_factors *factors) {
 }
 
 /* Four real products, or two if a factor is real. */
-static kiln_tensor *contract_parts(const kiln_contraction *contraction, const kiln_factors *factors, int summed) {
+static kiln_tensor *contract_parts(const kiln_contraction *contraction, const kiln_factors *factors,
+                                   int summed) {
     kiln_contraction real = *contraction;
     real.sums = kiln_part_type(real.sums);
     kiln_factors own = *factors;
@@ -67,7 +68,9 @@ static kiln_tensor *contract_parts(const kiln_contraction *contraction, const ki
             own.tensors[0] = kiln_graph_part(factors->tensors[0], i);
             own.tensors[1] = kiln_graph_part(factors->tensors[1], j);
             kiln_tensor *term = kiln_contract(&real, &own, summed), **sum = &sums[i != j];
-            if (!(*sum = *sum && term ? kiln_map2(i && j ? KILN_OP_SUB : KILN_OP_ADD, *sum, term) : term)) return NULL;
+            if (!(*sum = *sum && term ? kiln_map2(i && j ? KILN_OP_SUB : KILN_OP_ADD, *sum, term)
+                                      : term))
+                return NULL;
         }
     return kiln_graph_pair((kiln_parts){sums[0], sums[1] ? sums[1] : kiln_like(sums[0], 0)});
 }
@@ -77,7 +80,8 @@ kiln_tensor *kiln_contract(const kiln_contraction *contraction, kiln_factors *fa
     if (!factors->tensors[0] || !factors->tensors[1] ||
         kiln_shape_check(contraction->operation, shape))
         return NULL;
-    if (kiln_dtype_is_complex(contraction->sums)) return contract_parts(contraction, factors, summed);
+    if (kiln_dtype_is_complex(contraction->sums))
+        return contract_parts(contraction, factors, summed);
     uint32_t mask = kiln_axis_range(shape->rank - summed, shape->rank);
     kiln_factors_match_types(factors);
     return kiln_squeezed(kiln_graph_contract(kiln_viewed(factors->tensors[0], &factors->views[0]),

@@ -103,7 +103,8 @@ kiln_tensor *kiln_scalar_bool(bool value) { return scalar(KILN_BOOL, value); }
 
 kiln_tensor *kiln_scalar_complex(double real, double imaginary) {
     kiln_operation constant = {KILN_NODE_CONSTANT, .dtype = KILN_C128, .attribute_count = 1};
-    return kiln_graph_apply(&(kiln_primitive){constant, &KILN_SCALAR_SHAPE, NULL, &imaginary, bits_of(real)});
+    return kiln_graph_apply(
+        &(kiln_primitive){constant, &KILN_SCALAR_SHAPE, NULL, &imaginary, bits_of(real)});
 }
 
 static kiln_tensor *filled(const char *operation, kiln_device *device, kiln_dtype dtype,
@@ -157,7 +158,8 @@ static kiln_tensor *progression(kiln_device *device, kiln_dtype dtype, int64_t c
     kiln_tensor *values = NULL;
     if (kiln_dtype_is_inexact(dtype)) {
         double start = kiln_bits_to_double(dtype, first);
-        values = counting(device, kiln_dtype_is_narrow(dtype) ? KILN_F32 : kiln_part_type(dtype), count);
+        values =
+            counting(device, kiln_dtype_is_narrow(dtype) ? KILN_F32 : kiln_part_type(dtype), count);
         values = kiln_map_number(KILN_OP_MUL, values, kiln_bits_to_double(dtype, second) - start);
         values = kiln_map_number(KILN_OP_ADD, values, start);
     } else {

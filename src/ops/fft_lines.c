@@ -1,5 +1,5 @@
-/* Choosing how to transform a length: in one pass or several if its factors are small, and otherwise as a
- * convolution. */
+/* Choosing how to transform a length: in one pass or several if its factors are small, and
+ * otherwise as a convolution. */
 #include "ops/fft_lines.h"
 
 #include <kiln/views.h>
@@ -27,19 +27,24 @@ static int64_t longest_pass(const kiln_tensor *x, bool of_columns) {
     const kiln_target *target = &x->device->target;
     if (!kiln_target_is_gpu(target)) return ON_CPU;
     int64_t bytes = (int64_t)kiln_dtype_size(kiln_part_type(x->dtype));
-    int64_t longest = kiln_least(ON_GPU * 4 / bytes, kiln_power_of_two_above((int64_t)target->shared_bytes / (3 * bytes) + 1) / 2);
+    int64_t longest =
+        kiln_least(ON_GPU * 4 / bytes,
+                   kiln_power_of_two_above((int64_t)target->shared_bytes / (3 * bytes) + 1) / 2);
     return of_columns ? longest / (GPU_COLUMNS * 4 / bytes) : longest;
 }
 
 /* Into `count` lengths, as nearly equal as its divisors allow. False if one would be too long. */
 static bool split(int64_t length, int count, int64_t longest, int64_t *lengths) {
     if (count == 1) return (*lengths = length) <= longest;
-    for (*lengths = (int64_t)ceil(pow((double)length, 1.0 / count) - 1e-6); *lengths <= longest; ++*lengths)
-        if (length % *lengths == 0 && split(length / *lengths, count - 1, *lengths, lengths + 1)) return true;
+    for (*lengths = (int64_t)ceil(pow((double)length, 1.0 / count) - 1e-6); *lengths <= longest;
+         ++*lengths)
+        if (length % *lengths == 0 && split(length / *lengths, count - 1, *lengths, lengths + 1))
+            return true;
     return false;
 }
 
-/* A CPU's vectors run across lines. A few long ones would leave them empty, so those get two passes. */
+/* A CPU's vectors run across lines. A few long ones would leave them empty, so those get two
+ * passes. */
 static bool has_too_few_lines(const kiln_tensor *x, int64_t length) {
     enum { FEWEST_LINES = 3, SHORTEST_SPLIT = 1024 };
     return x->device->target.language == KILN_LANGUAGE_C && length >= SHORTEST_SPLIT &&
@@ -49,18 +54,24 @@ static bool has_too_few_lines(const kiln_tensor *x, int64_t length) {
 static kiln_fft_plan plan_for(const kiln_tensor *z, int axis) {
     int64_t length = z->shape.dims[axis];
     kiln_fft_plan plan = {.pass_count = 1, .lengths = {length}};
-    if (length <= longest_pass(z, kiln_stride_of(&z->shape, axis) > 1) && !has_too_few_lines(z, length)) return plan;
+    if (length <= longest_pass(z, kiln_stride_of(&z->shape, axis) > 1) &&
+        !has_too_few_lines(z, length))
+        return plan;
     do plan.pass_count++;
-    while (plan.pass_count < KILN_MOST_FFT_PASSES && !split(length, (int)plan.pass_count, longest_pass(z, true), plan.lengths));
+    while (plan.pass_count < KILN_MOST_FFT_PASSES &&
+           !split(length, (int)plan.pass_count, longest_pass(z, true), plan.lengths));
     return plan;
 }
 
 static kiln_tensor *planned(kiln_tensor *x, kiln_fft_node node) {
     kiln_dtype dtype = kiln_complex_type(kiln_part_type(x->dtype));
-    return kiln_graph_fft(x, kiln_fft_table(kiln_make_twiddles, x->device, dtype, &node.plan, sizeof node.plan), &node);
+    return kiln_graph_fft(
+        x, kiln_fft_table(kiln_make_twiddles, x->device, dtype, &node.plan, sizeof node.plan),
+        &node);
 }
 
-/* For Bluestein's convolution: a power of two, or one and a half times that, so few lengths compile. */
+/* For Bluestein's convolution: a power of two, or one and a half times that, so few lengths
+ * compile. */
 static int64_t padded_length(int64_t length) {
     int64_t power = kiln_power_of_two_above(2 * length - 1);
     return power / 4 * 3 >= 2 * length - 1 ? power / 4 * 3 : power;
@@ -86,13 +97,15 @@ static kiln_tensor *times_along(kiln_tensor *z, int axis, kiln_tensor *factors) 
     return kiln_map2(KILN_OP_MUL, z, kiln_viewed(factors, &along));
 }
 
-/* Since 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution between two products with a chirp. */
+/* Since 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution between two products with a
+ * chirp. */
 static kiln_tensor *bluestein(kiln_tensor *z, int axis, bool is_inverse, double scale) {
     int64_t length = z->shape.dims[axis];
     kiln_tensor *chirp = chirp_for(z->device, z->dtype, length),
                 *filter = kiln_fft_table(make_filter, z->device, z->dtype, &length, sizeof length);
     if (is_inverse) chirp = kiln_conjugate(chirp), filter = kiln_conjugate(filter);
-    z = kiln_complex_fft(kiln_resized(times_along(z, axis, chirp), axis, padded_length(length)), axis, false, 1);
+    z = kiln_complex_fft(kiln_resized(times_along(z, axis, chirp), axis, padded_length(length)),
+                         axis, false, 1);
     z = kiln_complex_fft(times_along(z, axis, filter), axis, true, scale);
     return times_along(kiln_narrowed(z, axis, 0, length), axis, chirp);
 }
@@ -108,33 +121,40 @@ kiln_tensor *kiln_complex_fft(kiln_tensor *z, int axis, bool is_inverse, double 
     if (!z || z->shape.dims[axis] == 1 || !kiln_tensor_size(z)) return z;
     int last = z->shape.rank - 1;
     if (is_better_last(z, axis))
-        return kiln_swapped(kiln_complex_fft(kiln_swapped(z, axis, last), last, is_inverse, scale), axis, last);
+        return kiln_swapped(kiln_complex_fft(kiln_swapped(z, axis, last), last, is_inverse, scale),
+                            axis, last);
     if (!is_smooth(z->shape.dims[axis])) return bluestein(z, axis, is_inverse, scale);
     return planned(z, (kiln_fft_node){plan_for(z, axis), axis, is_inverse, scale});
 }
 
 /* Whether one kernel can take so many reals, packed in pairs. */
 static bool packs_in_pairs(const kiln_tensor *x, int axis, int64_t length) {
-    return length % 2 == 0 && length > 2 && is_smooth(length) && kiln_stride_of(&x->shape, axis) == 1 &&
-           length / 2 <= longest_pass(x, false);
+    return length % 2 == 0 && length > 2 && is_smooth(length) &&
+           kiln_stride_of(&x->shape, axis) == 1 && length / 2 <= longest_pass(x, false);
 }
 
 kiln_tensor *kiln_real_fft(kiln_tensor *x, int axis, double scale) {
     if (!x) return NULL;
     int64_t length = x->shape.dims[axis];
-    if (packs_in_pairs(x, axis, length)) return planned(x, (kiln_fft_node){{true, 1, {length / 2}}, axis, false, scale});
-    kiln_tensor *all = kiln_complex_fft(kiln_cast(x, kiln_complex_type(x->dtype)), axis, false, scale);
+    if (packs_in_pairs(x, axis, length))
+        return planned(x, (kiln_fft_node){{true, 1, {length / 2}}, axis, false, scale});
+    kiln_tensor *all =
+        kiln_complex_fft(kiln_cast(x, kiln_complex_type(x->dtype)), axis, false, scale);
     return kiln_narrowed(all, axis, 0, length / 2 + 1);
 }
 
 kiln_tensor *kiln_inverse_real_fft(kiln_tensor *z, int axis, int64_t length, double scale) {
     if (!z) return NULL;
-    if (packs_in_pairs(z, axis, length)) return planned(z, (kiln_fft_node){{true, 1, {length / 2}}, axis, true, scale});
+    if (packs_in_pairs(z, axis, length))
+        return planned(z, (kiln_fft_node){{true, 1, {length / 2}}, axis, true, scale});
     /* Every term but the first and the middle one stands for its conjugate too. */
     kiln_parts parts = kiln_parts_of(z);
     kiln_tensor *twice = kiln_map_int(KILN_OP_MUL, kiln_counted(z, axis), 2);
-    kiln_tensor *is_end = kiln_map2(KILN_OP_OR, kiln_map_int(KILN_OP_EQ, twice, 0), kiln_map_int(KILN_OP_EQ, twice, length));
-    z = kiln_graph_pair((kiln_parts){kiln_select(is_end, parts.re, kiln_map_number(KILN_OP_MUL, parts.re, 2)),
-                                     kiln_select(is_end, kiln_like(parts.im, 0), kiln_map_number(KILN_OP_MUL, parts.im, 2))});
-    return kiln_graph_part(kiln_complex_fft(kiln_resized(z, axis, length), axis, true, scale), false);
+    kiln_tensor *is_end = kiln_map2(KILN_OP_OR, kiln_map_int(KILN_OP_EQ, twice, 0),
+                                    kiln_map_int(KILN_OP_EQ, twice, length));
+    z = kiln_graph_pair((kiln_parts){
+        kiln_select(is_end, parts.re, kiln_map_number(KILN_OP_MUL, parts.re, 2)),
+        kiln_select(is_end, kiln_like(parts.im, 0), kiln_map_number(KILN_OP_MUL, parts.im, 2))});
+    return kiln_graph_part(kiln_complex_fft(kiln_resized(z, axis, length), axis, true, scale),
+                           false);
 }

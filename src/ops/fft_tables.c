@@ -48,7 +48,9 @@ static void keep(table fresh) {
     tables[table_count] = fresh;
     move_to_front(table_count++);
     size_t kept = 0, bytes = 0;
-    while (kept < table_count && kept < MOST_TABLES && (bytes += tables[kept].buffer->bytes) <= MOST_BYTES) kept++;
+    while (kept < table_count && kept < MOST_TABLES &&
+           (bytes += tables[kept].buffer->bytes) <= MOST_BYTES)
+        kept++;
     size_t dropped_count = table_count - kept;
     memcpy(dropped, tables + kept, dropped_count * sizeof *tables);
     table_count = kept;
@@ -56,10 +58,12 @@ static void keep(table fresh) {
     while (dropped_count) kiln_buffer_release(dropped[--dropped_count].buffer);
 }
 
-kiln_tensor *kiln_fft_table(kiln_table_maker *make, kiln_device *device, kiln_dtype dtype, const void *key, size_t key_bytes) {
+kiln_tensor *kiln_fft_table(kiln_table_maker *make, kiln_device *device, kiln_dtype dtype,
+                            const void *key, size_t key_bytes) {
     if (device->mesh) device = device->mesh->home;
     kiln_hash hash = {0};
-    kiln_hash_bytes(&hash, (uintptr_t[]){(uintptr_t)make, (uintptr_t)device, (uintptr_t)dtype}, 3 * sizeof(uintptr_t));
+    kiln_hash_bytes(&hash, (uintptr_t[]){(uintptr_t)make, (uintptr_t)device, (uintptr_t)dtype},
+                    3 * sizeof(uintptr_t));
     kiln_hash_bytes(&hash, key, key_bytes);
     table found = find(hash);
     if (!found.buffer) {
@@ -80,7 +84,8 @@ static kiln_tensor *uploaded(kiln_device *device, kiln_dtype dtype, double *pair
     if (!pairs) return NULL;
     for (int64_t i = 0; i < 2 * count && dtype == KILN_C64; i++)
         memcpy((float *)pairs + i, &(float){(float)pairs[i]}, sizeof(float));
-    kiln_tensor *tensor = kiln_from_data(device, dtype, KILN_SHAPE(count), pairs, (size_t)count * kiln_dtype_size(dtype));
+    kiln_tensor *tensor = kiln_from_data(device, dtype, KILN_SHAPE(count), pairs,
+                                         (size_t)count * kiln_dtype_size(dtype));
     free(pairs);
     return tensor;
 }
@@ -94,6 +99,7 @@ kiln_tensor *kiln_make_twiddles(kiln_device *device, kiln_dtype dtype, const voi
 kiln_tensor *kiln_make_chirp(kiln_device *device, kiln_dtype dtype, const void *key) {
     int64_t length = *(const int64_t *)key;
     double *pairs = kiln_allocate((size_t)length, 2 * sizeof *pairs);
-    for (int64_t k = 0; pairs && k < length; k++) kiln_root_of_unity(k * k, 2 * length, pairs + 2 * k);
+    for (int64_t k = 0; pairs && k < length; k++)
+        kiln_root_of_unity(k * k, 2 * length, pairs + 2 * k);
     return uploaded(device, dtype, pairs, length);
 }

@@ -9,10 +9,11 @@
 typedef kiln_tensor *kiln_table_maker(kiln_device *device, kiln_dtype dtype, const void *key);
 
 /* What `make` gives for this key, computed. For a mesh it is on the first device. */
-kiln_tensor *kiln_fft_table(kiln_table_maker *make, kiln_device *device, kiln_dtype dtype, const void *key, size_t key_bytes);
+kiln_tensor *kiln_fft_table(kiln_table_maker *make, kiln_device *device, kiln_dtype dtype,
+                            const void *key, size_t key_bytes);
 
-/* The key of the first is a kiln_fft_plan. That of the second is an int64 n, and it gives exp(-pi i k^2 / n)
- * for each k below that. */
+/* The key of the first is a kiln_fft_plan. That of the second is an int64 n, and it gives exp(-pi i
+ * k^2 / n) for each k below that. */
 kiln_table_maker kiln_make_twiddles, kiln_make_chirp;
 
 #endif

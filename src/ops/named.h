@@ -28,6 +28,9 @@ typedef enum kiln_named_kind {
     KILN_NAMED_PART,        /* a sharded tensor; the member */
     KILN_NAMED_PARTS,       /* one for each member */
 
+    KILN_NAMED_SINGULAR_NORM,    /* matrices, and the norm's gradient there */
+    KILN_NAMED_SINGULAR_VECTORS, /* the matrices; it is that gradient, and has none itself */
+
     /* The transforms record these. */
     KILN_NAMED_INPUT,      /* x */
     KILN_NAMED_CUSTOM,     /* a marker with the arguments; its outputs follow it */

@@ -124,15 +124,19 @@ static kiln_tensor *complex_scalar_as(kiln_tensor *x, kiln_device *device, kiln_
     kiln_bits bits[] = {x->node->scalar, (kiln_bits)*kiln_attributes(&x->node->operation)};
     kiln_dtype type = kiln_part_type(dtype);
     kiln_tensor *parts[2];
-    for (int i = 0; i < 2; i++) parts[i] = kiln_graph_constant(device, type, shape, kiln_bits_convert(type, KILN_F64, bits[i]));
-    return dtype == KILN_BOOL ? kiln_map2(KILN_OP_OR, parts[0], parts[1]) : kiln_graph_pair((kiln_parts){parts[0], parts[1]});
+    for (int i = 0; i < 2; i++)
+        parts[i] =
+            kiln_graph_constant(device, type, shape, kiln_bits_convert(type, KILN_F64, bits[i]));
+    return dtype == KILN_BOOL ? kiln_map2(KILN_OP_OR, parts[0], parts[1])
+                              : kiln_graph_pair((kiln_parts){parts[0], parts[1]});
 }
 
 kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device *device,
                              kiln_dtype dtype, const kiln_shape *shape) {
     if (kiln_is_complex(x) && !kiln_dtype_is_complex(dtype) && dtype != KILN_BOOL)
-        return KILN_REFUSE(KILN_E_TYPE, "%s: cannot convert %s to %s; take the real part first", operation,
-                           kiln_dtype_name(kiln_tensor_dtype(x)), kiln_dtype_name(dtype));
+        return KILN_REFUSE(KILN_E_TYPE, "%s: cannot convert %s to %s; take the real part first",
+                           operation, kiln_dtype_name(kiln_tensor_dtype(x)),
+                           kiln_dtype_name(dtype));
     if (!kiln_is_scalar(x)) return kiln_broadcast(cast_as_numpy(x, dtype), shape);
     if (kiln_is_complex(x)) return complex_scalar_as(x, device, dtype, shape);
     kiln_bits bits = scalar_bits(x);
@@ -143,7 +147,8 @@ kiln_tensor *kiln_operand_as(const char *operation, kiln_tensor *x, kiln_device 
 kiln_tensor *kiln_astype(kiln_tensor *x, kiln_dtype dtype) {
     if (kiln_check_tensor("astype", x) || kiln_check_dtype("astype", dtype)) return NULL;
     kiln_scope scope = kiln_scope_open();
-    return kiln_finish_distinct(scope, kiln_unquantized(kiln_operand_as("astype", x, x->device, dtype, &x->shape)), x);
+    return kiln_finish_distinct(
+        scope, kiln_unquantized(kiln_operand_as("astype", x, x->device, dtype, &x->shape)), x);
 }
 
 kiln_tensor *kiln_bitcast(kiln_tensor *x, kiln_dtype dtype) {

@@ -88,7 +88,8 @@ static kiln_tensor *spread(const reduction *self, kiln_tensor *x, uint32_t mask)
     kiln_tensor *variance = kiln_map_number(KILN_OP_DIV, squares, freedom);
     kiln_dtype dtype = kiln_part_type(mean_type(x));
     if (!self->takes_root) return kiln_cast(variance, dtype);
-    return kiln_cast(KILN_NAMED(KILN_NAMED_DEVIATION, kiln_map1(KILN_OP_SQRT, variance), variance), dtype);
+    return kiln_cast(KILN_NAMED(KILN_NAMED_DEVIATION, kiln_map1(KILN_OP_SQRT, variance), variance),
+                     dtype);
 }
 
 kiln_tensor *kiln_sum(kiln_tensor *x, kiln_axes axes, bool keepdims) {

@@ -1,7 +1,9 @@
-/* Running totals. */
+/* Running totals, and differences. */
 #include "ops/scan.h"
 
 #include <kiln/reductions.h>
+
+#include <inttypes.h>
 
 kiln_dtype kiln_total_type(kiln_dtype dtype) {
     if (kiln_dtype_is_inexact(dtype)) return dtype;
@@ -27,4 +29,20 @@ kiln_tensor *kiln_cumsum(kiln_tensor *x, int axis) {
 
 kiln_tensor *kiln_cumprod(kiln_tensor *x, int axis) {
     return cumulative("cumprod", KILN_OP_MUL, x, axis);
+}
+
+kiln_tensor *kiln_diff(kiln_tensor *x, int axis, int64_t times) {
+    if (kiln_check_axis("diff", x, &axis)) return NULL;
+    if (times < 0)
+        return KILN_REFUSE(KILN_E_ARGUMENT, "diff: cannot take %" PRId64 " differences of %s",
+                           times, KILN_SHAPE_CHARS(x));
+    int64_t size = x->shape.dims[axis];
+    kiln_scope scope = kiln_scope_open();
+    if (times >= size) return kiln_finish_distinct(scope, kiln_narrowed(x, axis, 0, 0), x);
+    kiln_tensor *rest = times ? kiln_widen(x) : x;
+    for (int64_t length = size - 1; rest && length >= size - times; length--)
+        rest =
+            kiln_map2(x->dtype == KILN_BOOL ? KILN_OP_NE : KILN_OP_SUB,
+                      kiln_narrowed(rest, axis, 1, length), kiln_narrowed(rest, axis, 0, length));
+    return kiln_finish_distinct(scope, kiln_cast(rest, x->dtype), x);
 }

@@ -9,7 +9,8 @@
 static kiln_tensor *precedes(kiln_tensor *element, kiln_tensor *value, bool or_ties) {
     if (kiln_is_complex(element)) {
         kiln_parts a = kiln_parts_of(element), b = kiln_parts_of(value);
-        return kiln_select(precedes(a.im, b.im, or_ties), precedes(a.re, b.re, true), precedes(a.re, b.re, false));
+        return kiln_select(precedes(a.im, b.im, or_ties), precedes(a.re, b.re, true),
+                           precedes(a.re, b.re, false));
     }
     return kiln_map2(or_ties ? KILN_OP_LE : KILN_OP_LT, kiln_sort_keys(element, false),
                      kiln_sort_keys(value, false));

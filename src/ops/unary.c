@@ -31,12 +31,15 @@ static kiln_tensor *rounding(const char *operation, kiln_op op, kiln_tensor *x) 
 /* Halving keeps the modulus of the largest numbers finite. */
 static kiln_tensor *complex_sign(kiln_tensor *z) {
     kiln_parts parts = kiln_parts_of(z);
-    kiln_tensor *is_large = kiln_map2(KILN_OP_LT, kiln_like(parts.re, 1), kiln_map1(KILN_OP_ABS, parts.re));
+    kiln_tensor *is_large =
+        kiln_map2(KILN_OP_LT, kiln_like(parts.re, 1), kiln_map1(KILN_OP_ABS, parts.re));
     kiln_tensor *scale = kiln_select(is_large, kiln_like(parts.re, 0.5), kiln_like(parts.re, 1));
-    parts = (kiln_parts){kiln_map2(KILN_OP_MUL, parts.re, scale), kiln_map2(KILN_OP_MUL, parts.im, scale)};
+    parts = (kiln_parts){kiln_map2(KILN_OP_MUL, parts.re, scale),
+                         kiln_map2(KILN_OP_MUL, parts.im, scale)};
     kiln_tensor *size = kiln_map2(KILN_OP_HYPOT, parts.re, parts.im);
     size = kiln_select(kiln_map_number(KILN_OP_EQ, size, 0), kiln_like(size, INFINITY), size);
-    return kiln_graph_pair((kiln_parts){kiln_map2(KILN_OP_DIV, parts.re, size), kiln_map2(KILN_OP_DIV, parts.im, size)});
+    return kiln_graph_pair((kiln_parts){kiln_map2(KILN_OP_DIV, parts.re, size),
+                                        kiln_map2(KILN_OP_DIV, parts.im, size)});
 }
 
 /* What is neither above nor below zero is 0 or NaN, and its own magnitude. */
@@ -69,14 +72,16 @@ static kiln_tensor *is_nan(kiln_tensor *x) {
 
 static kiln_tensor *is_infinite(kiln_tensor *x) {
     if (kiln_is_complex(x))
-        return kiln_map2(KILN_OP_OR, is_infinite(kiln_graph_part(x, false)), is_infinite(kiln_graph_part(x, true)));
+        return kiln_map2(KILN_OP_OR, is_infinite(kiln_graph_part(x, false)),
+                         is_infinite(kiln_graph_part(x, true)));
     if (!is_float(x)) return truth_like(x, false);
     return kiln_map_number(KILN_OP_EQ, kiln_map1(KILN_OP_ABS, kiln_widen(x)), INFINITY);
 }
 
 static kiln_tensor *is_finite(kiln_tensor *x) {
     if (kiln_is_complex(x))
-        return kiln_map2(KILN_OP_AND, is_finite(kiln_graph_part(x, false)), is_finite(kiln_graph_part(x, true)));
+        return kiln_map2(KILN_OP_AND, is_finite(kiln_graph_part(x, false)),
+                         is_finite(kiln_graph_part(x, true)));
     if (!is_float(x)) return truth_like(x, true);
     return kiln_map_number(KILN_OP_LT, kiln_map1(KILN_OP_ABS, kiln_widen(x)), INFINITY);
 }

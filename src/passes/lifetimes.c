@@ -58,10 +58,12 @@ static void find_reads_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, kil
     }
 }
 
-static void find_fetches_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, kiln_ref *next_store, bool *reads_state) {
+static void find_fetches_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, kiln_ref *next_store,
+                                  bool *reads_state) {
     for (kiln_ref i = 1; i < ir->count; i++) {
         const kiln_inst *inst = &ir->insts[i];
-        for (int k = 0; k < kiln_ops[inst->op].arity; k++) reads_state[i] |= reads_state[inst->args[k]];
+        for (int k = 0; k < kiln_ops[inst->op].arity; k++)
+            reads_state[i] |= reads_state[inst->args[k]];
         if (inst->op == KILN_OP_FETCH) lifetimes[i].in_place = !reads_state[i];
         if (is_statement(inst)) reads_state[i] = inst->op != KILN_OP_LOOP;
     }
@@ -70,7 +72,8 @@ static void find_fetches_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, k
         if (inst->op == KILN_OP_STORE) next_store[inst->args[0]] = i;
         if (inst->op != KILN_OP_FETCH) continue;
         kiln_ref store = next_store[inst->args[0]];
-        lifetimes[i].in_place &= ir->insts[inst->args[0]].op == KILN_OP_SCRATCH && (!store || store > lifetimes[i].last_use);
+        lifetimes[i].in_place &= ir->insts[inst->args[0]].op == KILN_OP_SCRATCH &&
+                                 (!store || store > lifetimes[i].last_use);
     }
 }
 
@@ -81,7 +84,8 @@ kiln_lifetime *kiln_find_lifetimes(const kiln_ir *ir, kiln_arena *arena) {
     kiln_ref *ends = kiln_arena_zeroed(arena, ir->count, sizeof *ends);
     kiln_ref *next_write = kiln_arena_zeroed(arena, ir->count, sizeof *next_write);
     bool *reads_state = kiln_arena_zeroed(arena, ir->count, sizeof *reads_state);
-    if (!lifetimes || !reindexed_axes || !loop_around || !ends || !next_write || !reads_state) return NULL;
+    if (!lifetimes || !reindexed_axes || !loop_around || !ends || !next_write || !reads_state)
+        return NULL;
 
     find_uses(ir, lifetimes, reindexed_axes);
     find_loops(ir, loop_around, ends);

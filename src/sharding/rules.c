@@ -425,8 +425,8 @@ static kiln_tensor *shard_scan(const kiln_primitive *primitive) {
     return finish(&m, &x->shape, 0);
 }
 
-/* Members that hold whole lines along `axis` work alone. A second source is cut as the first is, unless
- * it `is_table`. */
+/* Members that hold whole lines along `axis` work alone. A second source is cut as the first is,
+ * unless it `is_table`. */
 static kiln_tensor *shard_lines(const kiln_primitive *primitive, int axis, bool is_table) {
     size_t count = primitive->operation.source_count;
     making m;
@@ -434,10 +434,12 @@ static kiln_tensor *shard_lines(const kiln_primitive *primitive, int axis, bool 
     if (m.cut.axis == axis) m.cut.axis = KILN_REPLICATED;
     kiln_tensor *sources[2] = {0};
     for (size_t k = 0; k < count; k++)
-        sources[k] = kiln_reshard(primitive->sources[k], m.device, k && is_table ? &kiln_replicated : &m.cut);
+        sources[k] = kiln_reshard(primitive->sources[k], m.device,
+                                  k && is_table ? &kiln_replicated : &m.cut);
     KILN_EACH_MEMBER(i, m.mesh) {
         kiln_shape shape = kiln_part_shape(primitive->shape, &m.cut, i);
-        kiln_primitive own = {primitive->operation, &shape, (kiln_tensor *[]){part(sources[0], i), part(sources[1], i)},
+        kiln_primitive own = {primitive->operation, &shape,
+                              (kiln_tensor *[]){part(sources[0], i), part(sources[1], i)},
                               primitive->attributes};
         own.operation.device = m.mesh->members[i];
         m.parts[i] = kiln_graph_apply(&own);

@@ -1,6 +1,6 @@
-/* A complex tensor becomes floats with a last axis of 2, which is how it lies in memory. A part of one that
- * was only just paired is that operand itself, so arithmetic stays on separate parts, and only what has
- * to be stored is interleaved. */
+/* A complex tensor becomes floats with a last axis of 2, which is how it lies in memory. A part of
+ * one that was only just paired is that operand itself, so arithmetic stays on separate parts, and
+ * only what has to be stored is interleaved. */
 #include "transform/rewriter.h"
 
 #include "algorithms/fft.h"
@@ -70,18 +70,21 @@ static kiln_tensor *lower_write(kiln_rewriter *r, int item) {
     if (!sources[1]) return NULL;
     kiln_shape written = sources[1]->shape;
     written.rank--;
-    kiln_scatter write = own->kind == KILN_NODE_UPDATE
-                             ? (kiln_scatter){.view = kiln_view_unpack(&written, kiln_attributes(own), own->rank)}
-                             : kiln_scatter_unpack(own->op, kiln_attributes(own), &written, own->rank);
+    kiln_scatter write =
+        own->kind == KILN_NODE_UPDATE
+            ? (kiln_scatter){.view = kiln_view_unpack(&written, kiln_attributes(own), own->rank)}
+            : kiln_scatter_unpack(own->op, kiln_attributes(own), &written, own->rank);
     kiln_view_add_axis(&write.view, 2, own->rank, 1);
-    return own->kind == KILN_NODE_UPDATE ? kiln_graph_update(sources[0], &write.view, sources[1])
-                                         : kiln_graph_scatter(&write, sources[0], sources[1], sources + 2);
+    return own->kind == KILN_NODE_UPDATE
+               ? kiln_graph_update(sources[0], &write.view, sources[1])
+               : kiln_graph_scatter(&write, sources[0], sources[1], sources + 2);
 }
 
 /* A node of its own, which copies `x` if that is an input whose memory cannot serve as it is. */
 static kiln_tensor *distinct(kiln_tensor *x) {
     if (!x) return NULL;
-    kiln_operation reshape = {KILN_NODE_RESHAPE, .dtype = x->dtype, .device = x->device, .source_count = 1};
+    kiln_operation reshape = {KILN_NODE_RESHAPE, .dtype = x->dtype, .device = x->device,
+                              .source_count = 1};
     return kiln_graph_append(reshape, &x->shape, &x, NULL);
 }
 
@@ -89,7 +92,8 @@ static kiln_tensor *lower_fft(kiln_rewriter *r, int item, const kiln_shape *shap
     const kiln_item *source = &r->dag->items[kiln_item_source(r->dag, item, 0)];
     kiln_device *device = kiln_item_device(r->dag, item);
     kiln_tensor *x = kiln_rewriter_source(r, item, 0);
-    if (kiln_item_is_input(source) && !source->aligned && kiln_target_is_gpu(&device->target)) x = distinct(x);
+    if (kiln_item_is_input(source) && !source->aligned && kiln_target_is_gpu(&device->target))
+        x = distinct(x);
     kiln_fft_node node;
     memcpy(&node, kiln_item_attributes(r->dag, item), sizeof node);
     return kiln_call_fft(device, x, kiln_rewriter_source(r, item, 1), &node, shape);
@@ -113,7 +117,8 @@ static kiln_tensor *lowered(kiln_rewriter *r, int item) {
     case KILN_NODE_PART: return lower_part(r, item);
     case KILN_NODE_PAIR: {
         kiln_tensor *re = kiln_rewriter_source(r, item, 0);
-        return interleaved(kiln_item_device(dag, item), (kiln_parts){re, kiln_rewriter_source(r, item, 1)}, &shape);
+        return interleaved(kiln_item_device(dag, item),
+                           (kiln_parts){re, kiln_rewriter_source(r, item, 1)}, &shape);
     }
     case KILN_NODE_VIEW: return lower_view(own, kiln_rewriter_source(r, item, 0));
     case KILN_NODE_UPDATE:
@@ -125,9 +130,11 @@ static kiln_tensor *lowered(kiln_rewriter *r, int item) {
 
 static bool lower_item(kiln_rewriter *r, int item, kiln_tensor **replacement) {
     const kiln_item *own = &r->dag->items[item];
-    if (!is_complex(r->dag, item) && own->kind != KILN_NODE_PART && own->kind != KILN_NODE_FFT) return false;
+    if (!is_complex(r->dag, item) && own->kind != KILN_NODE_PART && own->kind != KILN_NODE_FFT)
+        return false;
     *replacement = lowered(r, item);
-    if (own->kind == KILN_NODE_PART && kiln_item_is_root(own)) *replacement = distinct(*replacement);
+    if (own->kind == KILN_NODE_PART && kiln_item_is_root(own))
+        *replacement = distinct(*replacement);
     return true;
 }
 
@@ -135,8 +142,11 @@ static bool lower_item(kiln_rewriter *r, int item, kiln_tensor **replacement) {
 static kiln_status retype_input(kiln_transformed *graph, kiln_item *item) {
     const kiln_operation *own = &item->node->operation;
     kiln_shape shape = shape_in_floats(own);
-    if (!KILN_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1)) return KILN_E_NOMEM;
-    kiln_node *node = kiln_node_create((kiln_operation){item->kind, .dtype = kiln_part_type(own->dtype), .device = own->device}, &shape);
+    if (!KILN_RESERVE(graph->nodes, graph->node_capacity, graph->node_count + 1))
+        return KILN_E_NOMEM;
+    kiln_node *node = kiln_node_create(
+        (kiln_operation){item->kind, .dtype = kiln_part_type(own->dtype), .device = own->device},
+        &shape);
     if (!node) return KILN_E_NOMEM;
     node->scalar = item->node->scalar;
     item->node = graph->nodes[graph->node_count++] = node;
@@ -151,7 +161,8 @@ kiln_status kiln_lower_complex(kiln_transformed *graph) {
         if (!is_complex(dag, i)) continue;
         has_any = true;
         if (kiln_item_operation(dag, i)->rank == KILN_MAX_RANK)
-            return kiln_fail(KILN_E_LIMIT, "a complex tensor can have at most %d axes", KILN_MAX_RANK - 1);
+            return kiln_fail(KILN_E_LIMIT, "a complex tensor can have at most %d axes",
+                             KILN_MAX_RANK - 1);
         if (kiln_item_is_input(&dag->items[i])) KILN_TRY(retype_input(graph, &dag->items[i]));
     }
     return has_any ? kiln_rewrite(graph, lower_item, NULL) : KILN_OK;

@@ -8,8 +8,9 @@
 #include <stdlib.h>
 
 kiln_tensor *kiln_rewriter_tensor(kiln_rewriter *rewriter, int item) {
-    const kiln_operation *old = rewriter->moved ? kiln_item_operation(&rewriter->fresh, rewriter->moved[item])
-                                                : kiln_item_operation(rewriter->dag, item);
+    const kiln_operation *old = rewriter->moved
+                                    ? kiln_item_operation(&rewriter->fresh, rewriter->moved[item])
+                                    : kiln_item_operation(rewriter->dag, item);
     kiln_shape shape = kiln_operation_shape(old);
     kiln_node *node = kiln_node_create(
         (kiln_operation){KILN_NODE_PLACEHOLDER, .dtype = old->dtype, .device = old->device},

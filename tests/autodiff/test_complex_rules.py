@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from against_torch import check, normal
 
 import kiln
+from against_torch import check, normal
 
 FUNCTIONS = "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
 EXPRESSIONS = [f"xp.{name}(z)" for name in FUNCTIONS.split()]
-EXPRESSIONS += """z*z[0] z/z[1] z**z[2] z**3 -z+1j z-z.real xp.conj(z)*z.imag xp.angle(z)*z abs(z*z.real)+0j z.sum(0)
-    z.prod(1) z.cumsum(1) z.cumprod(0) z.mean() z@z.T z[[0,0,2]] z[:,::2].T xp.where(z.real>0,z,0) xp.concat([z,z])
-    z.reshape(-1)[None]+z[0,:,None]""".split()
+EXPRESSIONS += """
+    z*z[0] z/z[1] z**z[2] z**3 -z+1j z-z.real xp.conj(z)*z.imag xp.angle(z)*z abs(z*z.real)+0j
+    z.sum(0) z.prod(1) z.cumsum(1) z.cumprod(0) z.mean() z@z.T z[[0,0,2]] z[:,::2].T
+    xp.where(z.real>0,z,0) xp.concat([z,z]) z.reshape(-1)[None]+z[0,:,None]
+""".split()
 EXPRESSIONS += [
     f"xp.fft.{name}({'z.real' if name in ('rfft', 'ihfft') else 'z'},{length},{axis},'ortho')+0j"
     for name in ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]

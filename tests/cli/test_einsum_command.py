@@ -95,7 +95,10 @@ def test_debug_shows_each_kernel_and_then_its_source(program, product):
         (["mkj,kn->mn", "a.npy", "b.npy"], ["einsum", "[70, 33]"]),
         (["mk,kn->mn", "a.npy", "absent.npy"], ["absent.npy", "No such file"]),
         (["mk,kn->mn", "a.npy", "cut.npy"], ["cut.npy", "6600 bytes", "872"]),
-        (["mk,kn->mn", "a.npy", "old.npy"], ["old.npy", "not a .npy, safetensors or GGUF file"]),
+        (
+            ["mk,kn->mn", "a.npy", "old.npy"],
+            ["old.npy", "not a .npy, .npz, safetensors or GGUF file"],
+        ),
         (["i,j,k->ijk", "long.npy", "long.npy", "long.npy"], ["memory", "bytes"]),
     ],
 )

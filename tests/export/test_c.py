@@ -89,6 +89,22 @@ def test_a_jit_function_with_weights_and_every_kind_of_output(compiler, tmp_path
     assert exported(rows, wide, *outputs) == -1
 
 
+@pytest.mark.parametrize("compiler", ["gcc", "nvcc"], indirect=True)
+def test_sorts_transforms_and_norms(compiler, tmp_path):
+    def analyse(xp, x, z):
+        spectrum = xp.fft.fft(z) * xp.linalg.vector_norm(x)
+        return spectrum, xp.sort(xp.pad(x, 2, "reflect")), xp.searchsorted(xp.sort(x[0]), x)
+
+    arrays = draw(3, 20), draw(5, 34).view(np.complex64)
+    tensors = [kiln.Tensor(x, device=home_of(compiler)) for x in arrays]
+    kiln.export(lambda x, z: analyse(kiln, x, z), tensors, tmp_path, name="analyse")
+    expected = analyse(np, *arrays)
+    outputs = [np.zeros(x.shape, x.dtype) for x in expected]
+    assert Exported(tmp_path, "analyse", compiler)(*arrays, *outputs) == 0
+    for found, wanted in zip(outputs, expected, strict=True):
+        assert_allclose(found, wanted, atol=1e-4)
+
+
 def test_float8_is_passed_as_its_bits(tmp_path):
     x = draw(50).astype(ml_dtypes.float8_e5m2)
     kiln.export(

@@ -7,7 +7,7 @@ if(NOT KILN_SANITIZE MATCHES fuzzer)
 endif()
 
 add_custom_target(fuzzers)
-foreach(name language npy safetensors gguf graph onnx tokenizer llm einsum grid ir)
+foreach(name language npy npz safetensors gguf graph onnx tokenizer llm einsum grid ir)
   add_executable(fuzz_${name} fuzz_$<IF:$<STREQUAL:${name},language>,language,readers>.c)
   target_compile_definitions(fuzz_${name} PRIVATE FUZZ_READER=read_${name})
   target_include_directories(fuzz_${name} PRIVATE ../../src)

@@ -45,7 +45,8 @@ void read_safetensors(sample input) {
     kiln_checkpoint_close(file);
 }
 
-/* Either format opens in the same way. Only the seeds differ. */
+/* These formats open in the same way. Only the seeds differ. */
+void read_npz(sample input) { read_safetensors(input); }
 void read_gguf(sample input) { read_safetensors(input); }
 
 void read_graph(sample input) {

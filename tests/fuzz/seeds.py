@@ -25,6 +25,12 @@ def npy(array):
     return file.getvalue()
 
 
+def npz(save, arrays):
+    file = io.BytesIO()
+    save(file, **arrays)
+    return file.getvalue()
+
+
 def finished(writer, file):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -113,6 +119,7 @@ def samples():
     return {
         "language": kernels,
         "npy": [npy(x) for x in (*ARRAYS, ARRAYS[0].T, np.array(True))],
+        "npz": [npz(save, tensors) for save in (np.savez, np.savez_compressed)],
         "safetensors": [safetensors.numpy.save(tensors, metadata={"key": "value"})],
         "gguf": [gguf_file(format) for format in ("F16", "Q4_0", "Q5_1", "Q6_K", "MXFP4")],
         "graph": [path.read_text() for path in ROOT.glob("workloads/*.json")],

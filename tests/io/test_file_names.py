@@ -1,6 +1,7 @@
 """Content decides how a file is read, and saving neither misnames a format nor drops tensors."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from bench.environment import ROOT
 
 ONES = np.ones(2, np.float32)
 GRAPH = ROOT / "workloads" / "1x1_6_24.json"
-FOREIGN = "npz NPZ pt pth ckpt onnx gguf h5 json csv txt npy.gz npz:h.0.w npy:a".split()
+FOREIGN = "pt PT pth ckpt onnx gguf h5 json csv txt npy.gz pt:h.0.w npy:a".split()
 pytestmark = pytest.mark.usefixtures("program")
 
 
@@ -25,7 +26,7 @@ def test_the_suffix_of_another_format_is_refused(suffix, data):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.npy", "a.NPY", "a.safetensors:b", "a.safetensors:h.0.w", "link"]
+    "name", ["a.npy", "a.NPY", "a.safetensors:b", "a.safetensors:h.0.w", "a.npz:b", "link"]
 )
 def test_a_dict_needs_a_whole_checkpoint(name):
     Path("link").symlink_to("target.npy")
@@ -60,9 +61,9 @@ def test_one_tensor_never_replaces_a_checkpoint(program, name):
 
 
 def test_nor_one_that_cannot_be_read():
-    np.savez("arrays", a=ONES, b=ONES)
-    Path("arrays.npz").rename("arrays.bin")
-    with pytest.raises(kiln.ArgumentError, match="is a zip archive"):
+    with zipfile.ZipFile("arrays.bin", "w") as archive:
+        archive.writestr("data.pkl", "")
+    with pytest.raises(kiln.FormatError, match=r"zip archive.*not replaced"):
         kiln.save("arrays.bin", ONES)
     save_file({"a": ONES, "b": ONES}, "cut.safetensors")
     Path("cut.safetensors").write_bytes(Path("cut.safetensors").read_bytes()[:-1])

@@ -18,7 +18,9 @@ def numbers(shape, dtype="complex64", seed=0):
 
 def grid(sizes, dtype):
     both = np.array([*sizes, *(-size for size in sizes)])
-    return np.stack(np.broadcast_arrays(both, both[:, None]), -1).view(complex).ravel().astype(dtype)
+    return (
+        np.stack(np.broadcast_arrays(both, both[:, None]), -1).view(complex).ravel().astype(dtype)
+    )
 
 
 def assert_near(found, expected, ulps=8):
@@ -43,19 +45,23 @@ def test_functions_have_the_cuts_and_special_values_of_c(name, dtype):
     is_open = np.isnan(expected)  # C leaves the sign of the other part open
     assert_near(found[~is_open], expected[~is_open])
     for part in np.real, np.imag:
-        np.testing.assert_allclose(abs(part(found.numpy()[is_open])), abs(part(expected[is_open])), 1e-5)
+        np.testing.assert_allclose(
+            abs(part(found.numpy()[is_open])), abs(part(expected[is_open])), 1e-5
+        )
 
 
 OPERATIONS = """
-    a+b a-b a*b a/b a**b a**2 2j**a -a abs(a) a==b a!=a (1-2j)*a a/3 a.real a.imag xp.conj(a) xp.angle(a) xp.sign(a)
-    xp.square(a) xp.reciprocal(a) xp.expm1(a) xp.log1p(a) xp.exp2(a) xp.log2(a) xp.round(a*9) xp.isnan(a/0)
-    xp.isinf(a/0) xp.isfinite(a) xp.isclose(a,b) xp.where(a.real>0,a,1j) a.astype(bool) a.astype(complex)
-    a.sum() a.sum(0) a.prod() a.prod(1) a.mean(1) a.var() a.std(0) a.cumsum(1) a.cumprod() a.any() a.trace()
-    a@b.T a.real@b.T xp.einsum("ij,kj,kl",a,b.imag,a) xp.outer(a,b) xp.tensordot(a,b)
-    a.T a[::-1,1::2] a[[2,0]] a[a.real>0] a.reshape(5,3)[1] xp.concat([a,b.real]) xp.stack([a,b],2) xp.roll(a,2)
-    xp.pad(a,1) xp.pad(a,1,constant_values=2j) xp.pad(a,4,"reflect") xp.tril(a) xp.tile(a,2) a[:0]*b[:0] a[:0].prod(0)
-    xp.sort(xp.round(a)) xp.argsort(xp.round(a),stable=True) xp.unique(xp.round(a)) xp.isin(a,a[1]) xp.full_like(a,1j)
-    xp.searchsorted(xp.sort(a[0]),a) xp.zeros_like(a) xp.nonzero(xp.round(a))[1]
+    a+b a-b a*b a/b a**b a**2 2j**a -a abs(a) a==b a!=a (1-2j)*a a/3 a.real a.imag xp.conj(a)
+    xp.angle(a) xp.sign(a) xp.square(a) xp.reciprocal(a) xp.expm1(a) xp.log1p(a) xp.exp2(a)
+    xp.log2(a) xp.round(a*9) xp.isnan(a/0) xp.isinf(a/0) xp.isfinite(a) xp.isclose(a,b)
+    xp.where(a.real>0,a,1j) a.astype(bool) a.astype(complex) a.sum() a.sum(0) a.prod() a.prod(1)
+    a.mean(1) a.var() a.std(0) a.cumsum(1) a.cumprod() a.any() a.trace() a@b.T a.real@b.T
+    xp.einsum("ij,kj,kl",a,b.imag,a) xp.outer(a,b) xp.tensordot(a,b) a.T a[::-1,1::2] a[[2,0]]
+    a[a.real>0] a.reshape(5,3)[1] xp.concat([a,b.real]) xp.stack([a,b],2) xp.roll(a,2) xp.pad(a,1)
+    xp.pad(a,1,constant_values=2j) xp.pad(a,4,"reflect") xp.tril(a) xp.tile(a,2) a[:0]*b[:0]
+    a[:0].prod(0) xp.sort(xp.round(a)) xp.argsort(xp.round(a),stable=True) xp.unique(xp.round(a))
+    xp.isin(a,a[1]) xp.full_like(a,1j) xp.searchsorted(xp.sort(a[0]),a) xp.zeros_like(a)
+    xp.nonzero(xp.round(a))[1]
 """.split()
 
 
@@ -131,16 +137,21 @@ def test_weights_and_state_under_jit():
         return z @ weight
 
     for _ in range(2):
-        np.testing.assert_allclose(step(tensor(array, device="cpu")).numpy(), array @ array, atol=1e-4)
+        np.testing.assert_allclose(
+            step(tensor(array, device="cpu")).numpy(), array @ array, atol=1e-4
+        )
     assert_near(state[0], 2 * array[0])
 
 
-@pytest.mark.parametrize(
-    "expression",
-    "z<z kiln.maximum(z,0) z//2 z%2 kiln.floor(z) ~z z.max() z.argmin() kiln.relu(z) kiln.softmax(z) z.astype(float)"
-    " z.clip(0,1) z.view('float64') kiln.histogram(z) kiln.multinomial(z) kiln.randn(2,dtype=complex) float(z[0,0])"
-    " z.real.copy().at[0].set(1j) kiln.attention(z,z,z) kiln.layer_norm(z,2) z.at[[0]].max(1) z[z]".split(),
-)
+FOR_REALS = """
+    z<z kiln.maximum(z,0) z//2 z%2 kiln.floor(z) ~z z.max() z.argmin() kiln.relu(z) kiln.softmax(z)
+    z.astype(float) z.clip(0,1) z.view('float64') kiln.histogram(z) kiln.multinomial(z)
+    kiln.randn(2,dtype=complex) float(z[0,0]) z.real.copy().at[0].set(1j) kiln.attention(z,z,z)
+    kiln.layer_norm(z,2) z.at[[0]].max(1) z[z]
+""".split()
+
+
+@pytest.mark.parametrize("expression", FOR_REALS)
 def test_what_needs_real_numbers_refuses(expression):
     with pytest.raises((TypeError, IndexError), match="complex"):
         eval(expression, {"kiln": kiln, "z": tensor(numbers((2, 2)))})

@@ -164,7 +164,7 @@ def test_capsules_of_both_versions_are_used_once():
 
 def test_memory_that_kiln_cannot_borrow():
     with pytest.raises(TypeError, match="no type"):
-        kiln.from_dlpack(np.zeros(2, np.complex64))
+        kiln.from_dlpack(torch.zeros(2, dtype=torch.float8_e4m3fnuz))
     with pytest.raises(ValueError, match="aligned"):
         kiln.from_dlpack(np.zeros(9, np.uint8)[1:].view(np.float32))
 

@@ -19,7 +19,11 @@ def check(name, array, device=BROAD, **options):
     found = getattr(kiln.fft, name)(tensor(array, device=device), **options).numpy()
     wide = array.astype(np.promote_types(array.dtype, np.longdouble))
     expected, info = getattr(np.fft, name)(wide, **options), np.finfo(array.dtype)
-    assert (found.shape, found.real.dtype, found.dtype.kind) == (expected.shape, info.dtype, expected.dtype.kind)
+    assert (found.shape, found.real.dtype, found.dtype.kind) == (
+        expected.shape,
+        info.dtype,
+        expected.dtype.kind,
+    )
     assert np.linalg.norm(found - expected) <= 4 * info.eps * np.linalg.norm(expected)
 
 
@@ -33,7 +37,12 @@ def test_every_short_length(name):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_axes_lengths_and_norms(name, dtype):
     array = signal(name, (6, 3, 7, 2), dtype)
-    for axis, length, norm in [(0, None, "ortho"), (1, 20, "forward"), (2, 4, None), (-1, 17, "backward")]:
+    for axis, length, norm in [
+        (0, None, "ortho"),
+        (1, 20, "forward"),
+        (2, 4, None),
+        (-1, 17, "backward"),
+    ]:
         check(name, array, n=length, axis=axis, norm=norm)
 
 
@@ -74,7 +83,11 @@ def test_a_new_batch_or_prime_compiles_nothing():
 def test_one_bad_row_spoils_no_other():
     array = sample((3, 16))
     array[1, 3] = np.nan
-    assert np.isnan(kiln.fft.rfft(tensor(array, device="cpu")).numpy()).any(1).tolist() == [False, True, False]
+    assert np.isnan(kiln.fft.rfft(tensor(array, device="cpu")).numpy()).any(1).tolist() == [
+        False,
+        True,
+        False,
+    ]
 
 
 def test_types_and_empty_batches():
@@ -87,9 +100,14 @@ def test_types_and_empty_batches():
 def test_frequencies_and_shifts():
     for length in 1, 6, 7:
         for name in "fftfreq", "rfftfreq":
-            assert_same(getattr(kiln.fft, name)(length, 0.1, device=BROAD), getattr(np.fft, name)(length, 0.1))
+            assert_same(
+                getattr(kiln.fft, name)(length, 0.1, device=BROAD),
+                getattr(np.fft, name)(length, 0.1),
+            )
     for name in "fftshift", "ifftshift":
-        assert_same(getattr(kiln.fft, name)(tensor(sample((5, 4)))), getattr(np.fft, name)(sample((5, 4))))
+        assert_same(
+            getattr(kiln.fft, name)(tensor(sample((5, 4)))), getattr(np.fft, name)(sample((5, 4)))
+        )
 
 
 @pytest.mark.parametrize("length", [12, 19])

@@ -253,12 +253,13 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) 
 
 bool kiln_cpu_store_pair(cpu_lowering *c, const cpu_access accesses[2], const cpu_value values[2]) {
     for (int i = 0; i < 2; i++)
-        if (!kiln_cpu_index_steps_by(c, &accesses[i].index, 2) || accesses[i].type != accesses[0].type ||
-            accesses[i].type == KILN_BOOL)
+        if (!kiln_cpu_index_steps_by(c, &accesses[i].index, 2) ||
+            accesses[i].type != accesses[0].type || accesses[i].type == KILN_BOOL)
             return false;
-    move a = start_move(c, &accesses[0], "store", values[0]), b = start_move(c, &accesses[1], "store", values[1]);
+    move a = start_move(c, &accesses[0], "store", values[0]),
+         b = start_move(c, &accesses[1], "store", values[1]);
     c->scattered_types |= 1u << accesses->type;
-    kiln_cpu_line(&c->w, "store_pair_%s(%s, %s, %s, %s, %s, %s);", a.type, a.value.text, a.address, a.mask.text,
-                  b.value.text, b.address, b.mask.text);
+    kiln_cpu_line(&c->w, "store_pair_%s(%s, %s, %s, %s, %s, %s);", a.type, a.value.text, a.address,
+                  a.mask.text, b.value.text, b.address, b.mask.text);
     return true;
 }

@@ -136,8 +136,8 @@ typedef struct cpu_access {
 
 cpu_value kiln_cpu_load(cpu_lowering *c, const cpu_access *access, cpu_value fill);
 void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value);
-/* Two stores with a stride of 2, which may interleave, as a complex number's parts do. False, with nothing
- * written, for any others. */
+/* Two stores with a stride of 2, which may interleave, as a complex number's parts do. False, with
+ * nothing written, for any others. */
 bool kiln_cpu_store_pair(cpu_lowering *c, const cpu_access accesses[2], const cpu_value values[2]);
 /* That of a load, fetch, store or atomic. */
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);

@@ -112,7 +112,8 @@ static void search_expression(cpu_lowering *c, search *s, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
     if (!inst->axes || kiln_ref_set_has(&s->seen, ref) || s->count == MOST_TEMPORARIES) return;
     s->seen.words[ref / 64] |= (uint64_t)1 << ref % 64;
-    bool is_value = kiln_ops[inst->op].flags & KILN_LAZY || inst->op == KILN_OP_FETCH || kiln_cpu_binding(c, ref);
+    bool is_value = kiln_ops[inst->op].flags & KILN_LAZY || inst->op == KILN_OP_FETCH ||
+                    kiln_cpu_binding(c, ref);
     if (is_value && inst->op != KILN_OP_VAR && s->wants(c, s, ref)) {
         s->found[s->count++] = ref;
         return;

@@ -68,15 +68,15 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
     OUTLINE void scatter_##T(T##v v, T *p, i32v offsets, mask m) {                                 \
         FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                                \
     }                                                                                              \
-    INLINE void store_pair_##T(T##v a, T *p, mask m, T##v b, T *q, mask n) { \
-        if (__builtin_expect(all(m & n) && q == p + 1, 1)) { \
-            AT(T, p) = SHUFFLE(a, b, IN_TURN, 0); \
-            AT(T, p + LANES) = SHUFFLE(a, b, IN_TURN, 1); \
-            return; \
-        } \
-        scatter_##T(a, p, NUMBERS(i32) * 2, m); \
-        scatter_##T(b, q, NUMBERS(i32) * 2, n); \
-    } \
+    INLINE void store_pair_##T(T##v a, T *p, mask m, T##v b, T *q, mask n) {                       \
+        if (__builtin_expect(all(m & n) && q == p + 1, 1)) {                                       \
+            AT(T, p) = SHUFFLE(a, b, IN_TURN, 0);                                                  \
+            AT(T, p + LANES) = SHUFFLE(a, b, IN_TURN, 1);                                          \
+            return;                                                                                \
+        }                                                                                          \
+        scatter_##T(a, p, NUMBERS(i32) * 2, m);                                                    \
+        scatter_##T(b, q, NUMBERS(i32) * 2, n);                                                    \
+    }                                                                                              \
     INLINE void store_runs_##T(T##v v, T *p, i32v offsets, const runs *r, mask m) {                \
         if (r->is_consecutive)                                                                     \
             store_##T(v, p + r->start[0], m);                                                      \

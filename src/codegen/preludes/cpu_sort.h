@@ -190,7 +190,7 @@ INLINE KEY FOR_KEY(choose_pivot)(const KEY *from, int size) {
                                FOR_KEY(median)(from[2 * step], from[5 * step], from[8 * step]));
     }
     KEY sample[SAMPLES];
-    for (int i = 0; i < SAMPLES; i++) sample[i] = from[i * (size / SAMPLES - 1 | 1)];
+    for (int i = 0; i < SAMPLES; i++) sample[i] = from[i * ((size / SAMPLES - 1) | 1)];
     FOR_KEY(sort_leaf)(sample, sample, SAMPLES);
     return sample[SAMPLES / 2];
 }
