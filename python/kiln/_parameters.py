@@ -72,37 +72,48 @@ def _is_parameter(key: Any, value: Any, owner: Container | None) -> bool:
 _NOTHING: Any = object()
 
 
+def _visit(
+    function: Callable[[str, Any, bool], Any],
+    value: Any,
+    key: Any,
+    name: str,
+    owner: Container | None,
+    above: tuple[int, ...],
+) -> Any:
+    """As a closure that calls itself, this would hold its tensors until a garbage collection."""
+    if _is_parameter(key, value, owner):
+        return function(name, value, owner is not None)
+    if id(value) in above:
+        return _NOTHING
+    _check_depth(above)
+    is_module = isinstance(value, Container)
+    inner, above = value if is_module else owner, (*above, id(value))
+    parts = {
+        k: _visit(
+            function,
+            child,
+            k if is_module else key,
+            f"{name}.{k}" if name else str(k),
+            inner,
+            above,
+        )
+        for k, child in children(value)
+    }
+    found = {k: part for k, part in parts.items() if part is not _NOTHING}
+    if owner is not None and not found:
+        return _NOTHING
+    if is_module:
+        module = object.__new__(type(value))
+        vars(module).update(found, _is_value=True)
+        return module
+    split = _tree.split(value)
+    return split[0]([found.get(k) for k in parts]) if split else value
+
+
 def map_parameters(function: Callable[[str, Any, bool], Any], nest: Any) -> Any:
     """A nest of `function(name, parameter, is_in_module)`. A module becomes another of its class,
     with only the attributes that hold parameters."""
-
-    def visit(
-        value: Any, key: Any, name: str, owner: Container | None, above: tuple[int, ...]
-    ) -> Any:
-        if _is_parameter(key, value, owner):
-            return function(name, value, owner is not None)
-        if id(value) in above:
-            return _NOTHING
-        _check_depth(above)
-        is_module = isinstance(value, Container)
-        inner, above = value if is_module else owner, (*above, id(value))
-        parts = {
-            k: visit(
-                child, k if is_module else key, f"{name}.{k}" if name else str(k), inner, above
-            )
-            for k, child in children(value)
-        }
-        found = {k: part for k, part in parts.items() if part is not _NOTHING}
-        if owner is not None and not found:
-            return _NOTHING
-        if is_module:
-            module = object.__new__(type(value))
-            vars(module).update(found, _is_value=True)
-            return module
-        split = _tree.split(value)
-        return split[0]([found.get(k) for k in parts]) if split else value
-
-    return visit(nest, None, "", None, ())
+    return _visit(function, nest, None, "", None, ())
 
 
 def named_parameters(nest: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """kiln.nn and kiln.optim, against PyTorch's."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -249,3 +251,17 @@ def test_bad_input_is_refused_and_changes_nothing():
             step(batch(0), np.array([0, 1, label, 0, 0]))
     assert optimizer.steps == 0
     assert all(map(kiln.array_equal, net.state_dict().values(), before.values()))
+
+
+def test_a_step_frees_its_gradients_without_a_garbage_collection():
+    weights = [kiln.ones(4)]
+    optimizer = kiln.optim.AdamW(weights, 0.1)
+
+    def step():
+        gradients = kiln.grad(lambda w: w[0].sum())(weights)
+        optimizer.step(kiln.optim.clip_grad_norm(gradients, 1.0)[0])
+
+    step()
+    gc.collect()
+    step()
+    assert gc.collect() == 0
