@@ -169,6 +169,12 @@ LAYERS = [
     *each("tall wide odd", "softmax(?, 1)"),
     Op("layer_norm(x, (n,), row, row)", "f32 f64 bf16"),
     Op("rms_norm(x, row)", "f32 bf16", torch="rms_norm(x, (n,), row, 1e-6)"),
+    *each("True False", "batch_norm(images, row[:16] + 0, large[0, :16] + 0, training=?)"),
+    Op("cross_entropy(x, rows)", "f32 bf16"),
+    Op("dropout(x, 0.25)", "f32 bf16", is_random=True),
+    Op("linear(small, small, small[0])"),
+    Op("stop_gradient(x) + 1", torch="x.detach() + 1"),
+    Op("optim.clip_grad_norm(x, 1.0)[0]", torch="x * (1 / (x.norm() + 1e-6)).clamp(max=1)"),
     Op("rotary(heads, rows[: n // 4])"),
     *each("max_pool1d avg_pool1d", "?(signals, 3, 2)"),
     *each("max_pool2d avg_pool2d", "?(images, 2)"),
@@ -242,10 +248,11 @@ NOT_MEASURED = """
     asarray array empty empty_like from_dlpack promote_types realize seed jit
     counters reset_counters elapsed profile peak_bandwidth peak_flops device devices synchronize
     load load_graph load_metadata load_onnx load_sharded onnx_operators save export export_kernel
-    load_llm load_tokenizer
+    load_llm load_tokenizer from_blocks from_groups quantize
+    autocast checkpoint custom_vjp grad tree_map value_and_grad vjp
     shard from_shards distributed tuning
 """.split()
-"""Functions and modules that compute nothing, or that other suites measure."""
+"""Functions and modules that compute nothing, convert formats, or that other suites measure."""
 # fmt: on
 
 TABLES = {

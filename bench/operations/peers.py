@@ -25,6 +25,8 @@ def _rotary(x: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
 # PyTorch's spelling of what many cases use.
 _TORCH: dict[str, Callable[..., Any]] = {
     "astype": torch.Tensor.to,
+    "batch_norm": torch.nn.functional.batch_norm,
+    "dropout": torch.nn.functional.dropout,
     "bitwise_invert": torch.bitwise_not,
     "count_nonzero": lambda x, axis=None: torch.count_nonzero(x, axis),
     "equal": torch.eq,

@@ -127,8 +127,7 @@ void kiln_emit_open_grid(kiln_emitter *e) {
     kiln_emit_open_outer(e);
 }
 
-/* With one iteration there is no loop, and every statement shares one axis and so its loads. */
-static bool loops(const kiln_emitter *e) {
+bool kiln_emit_loops(const kiln_emitter *e) {
     bool is_shared = e->plan->is_tiny && !e->specialized && e->plan->reduction_count == 1;
     return kiln_tiling_iterations(e->plan, e->tiling) > 1 || is_shared ||
            e->tiling->stages == KILN_STAGES_THAT_FIT || e->tiling->splits > 1 ||
@@ -148,7 +147,7 @@ static kiln_ref open_iterations(kiln_emitter *e) {
 }
 
 void kiln_emit_open_k(kiln_emitter *e) {
-    if (!loops(e)) {
+    if (!kiln_emit_loops(e)) {
         if (!e->counts[KILN_ROLE_K].axis) kiln_emit_open_tile(e, KILN_ROLE_K, 0);
         return;
     }
@@ -170,7 +169,7 @@ void kiln_emit_open_k(kiln_emitter *e) {
 }
 
 void kiln_emit_close_k(kiln_emitter *e) {
-    if (loops(e)) kiln_ir_end(e->ir);
+    if (kiln_emit_loops(e)) kiln_ir_end(e->ir);
 }
 
 kiln_ref kiln_emit_variable(kiln_emitter *e, kiln_variable_set variables, kiln_dtype dtype,
@@ -200,8 +199,9 @@ static bool sums_each_iteration_apart(const kiln_emitter *e, const kiln_term *re
 
 static void reduce_tile(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
     kiln_ir *ir = e->ir;
-    kiln_ref part =
-        loops(e) && sums_each_iteration_apart(e, reduction) ? new_total(e, reduction) : total;
+    kiln_ref part = kiln_emit_loops(e) && sums_each_iteration_apart(e, reduction)
+                        ? new_total(e, reduction)
+                        : total;
     kiln_ref k = e->counts[KILN_ROLE_K].axis;
     if (e->plan->kind == KILN_PLAN_CONTRACTION) {
         kiln_ref a = kiln_emit_term(e, e->plan->factors[e->tiling->swapped].term);

@@ -63,6 +63,12 @@ static kiln_ref earlier_splits(const scanning *s, kiln_ref first, int64_t most, 
     return axis;
 }
 
+static void emit_one_tile(const scanning *s) {
+    kiln_ref total;
+    kiln_emit_open_k(s->e);
+    store_tile(s, scan_tile(s, &total));
+}
+
 /* Kahan's compensation keeps a long sum of floats as accurate as a short one. */
 static void emit_loop(const scanning *s) {
     enum { MOST_PLAIN_ITERATIONS = 256 };
@@ -183,5 +189,5 @@ void kiln_emit_scan(kiln_emitter *e) {
     if (is_split) s.totals = kiln_emit_buffer(e, e->expression->scan.totals);
     if (looks_back) take_ticket(&s);
     kiln_emit_open_grid(e);
-    (looks_back ? emit_looking_back : emit_loop)(&s);
+    (looks_back ? emit_looking_back : kiln_emit_loops(e) ? emit_loop : emit_one_tile)(&s);
 }

@@ -58,6 +58,8 @@ void kiln_emit_open_outer(kiln_emitter *e);
 kiln_ref kiln_emit_split_number(kiln_emitter *e);
 /* Opens this instance's tile of rows and of columns, and the outer group. */
 void kiln_emit_open_grid(kiln_emitter *e);
+/* With one iteration there is no loop, and every statement shares one axis and so its loads. */
+bool kiln_emit_loops(const kiln_emitter *e);
 /* The loop over this instance's steps and tiles of K. */
 void kiln_emit_open_k(kiln_emitter *e);
 void kiln_emit_close_k(kiln_emitter *e);

@@ -68,10 +68,12 @@ static kiln_tiling gpu_tiling(const kiln_plan *plan, int warps, int64_t bytes) {
 
 /* The scanned tile stays in the first-level cache. */
 static kiln_tiling cpu_tiling(const kiln_plan *plan, int64_t bytes) {
-    enum { FEWEST_ROWS = 4, NARROWEST = 256, ORDERED_LINES = 16 };
+    enum { FEWEST_ROWS = 4, NARROWEST = 256, ORDERED_LINES = 16, VECTOR = 16 };
     int64_t area = bytes / total_bytes(plan);
     bool has_k = plan->groups[KILN_ROLE_K].count;
     if (!has_k && plan->reduces_runs) area = ORDERED_LINES;
+    if (has_k && plan->reduces_runs) /* a short line takes a whole vector */
+        area /= kiln_most(1, VECTOR / kiln_power_of_two_above(kiln_plan_size(plan, KILN_ROLE_K)));
     int64_t widest = has_k ? area / FEWEST_ROWS : area;
     kiln_tiling tiling = shape(plan, area, NARROWEST, widest, plan->target->processors);
     while (!has_k && tiling.columns > NARROWEST &&

@@ -11,6 +11,17 @@
 #include <math.h>
 
 /* Keys of 64 bits, since ties among fewer would leave a long permutation partly in order. */
+/* Keys sort faster with their positions in their low bits, if that leaves them 40 random ones. */
+static kiln_tensor *order_of(kiln_tensor *keys, int64_t count) {
+    enum { MOST_PACKED = 1 << 24 };
+    if (!keys || count > MOST_PACKED)
+        return kiln_graph_sort(keys, (kiln_sort_options){count, .gives_positions = true});
+    int64_t low = kiln_power_of_two_above(count) - 1;
+    keys = kiln_map2(KILN_OP_OR, kiln_map_int(KILN_OP_AND, kiln_cast(keys, KILN_I64), ~low),
+                     kiln_cast(kiln_counted(keys, 0), KILN_I64));
+    return kiln_map_int(KILN_OP_AND, kiln_graph_sort(keys, (kiln_sort_options){count}), low);
+}
+
 kiln_tensor *kiln_randperm(kiln_device *device, int64_t count) {
     if (kiln_check_new_tensor("randperm", device, &(kiln_dtype){KILN_I64}, KILN_I64,
                               &KILN_SHAPE(count)))
@@ -18,8 +29,7 @@ kiln_tensor *kiln_randperm(kiln_device *device, int64_t count) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *keys = kiln_graph_random(device, KILN_U64, &KILN_SHAPE(count), kiln_random_draw());
     if (kiln_check_sortable("randperm", keys, &(int){0})) keys = NULL;
-    return kiln_finish(scope,
-                       kiln_graph_sort(keys, (kiln_sort_options){count, .gives_positions = true}));
+    return kiln_finish(scope, order_of(keys, count));
 }
 
 /* In (0, 1), with 31 random bits near 0, where the far tail of the noise comes from. */

@@ -85,6 +85,21 @@ kiln_tensor *kiln_isin(kiln_tensor *x, kiln_tensor *members) {
     return kiln_finish(scope, kiln_map2(KILN_OP_EQ, kiln_graph_gather(members, at), x));
 }
 
+/* Each element marks where its copies start, and a running maximum fills in the rest. */
+static kiln_tensor *sources_of_copies(kiln_tensor *times, int64_t total) {
+    kiln_tensor *ends = kiln_running(KILN_OP_ADD, times, 0);
+    kiln_device *device = kiln_tensor_device(times);
+    int64_t length = kiln_tensor_size(times);
+    if (length > INT32_MAX || total > INT32_MAX)
+        return kiln_search(ends, kiln_graph_iota(device, KILN_I64, &KILN_SHAPE(total)), true);
+    kiln_tensor *starts = kiln_cast(kiln_map2(KILN_OP_SUB, ends, times), KILN_I32);
+    starts = kiln_select(kiln_map_int(KILN_OP_EQ, times, 0), kiln_like_int(starts, -1), starts);
+    kiln_tensor *marks = kiln_scatter_vector(
+        KILN_SCATTER_UNIQUE, kiln_graph_constant(device, KILN_I32, &KILN_SHAPE(total), 0),
+        kiln_counted(times, 0), starts);
+    return kiln_running(KILN_OP_MAX, marks, 0);
+}
+
 static kiln_tensor *repeated_each(kiln_tensor *x, kiln_tensor *times, int axis) {
     int64_t length = kiln_shape_of(x)->dims[axis], total = 0;
     if (kiln_shape_of(times)->rank > 1 ||
@@ -94,12 +109,10 @@ static kiln_tensor *repeated_each(kiln_tensor *x, kiln_tensor *times, int axis) 
     times = kiln_broadcast(kiln_cast(times, KILN_I64), &KILN_SHAPE(length));
     kiln_tensor *is_valid = kiln_map_int(KILN_OP_LE, kiln_cast(times, KILN_U64),
                                          KILN_MAX_ELEMENTS / kiln_most(length, 1));
-    kiln_tensor *ends = kiln_running(KILN_OP_ADD, times, 0);
     if (kiln_require(is_valid, "repeat: a count is negative, or far too large") ||
-        (length && kiln_read(kiln_narrowed(ends, 0, length - 1, 1), &total, sizeof total)))
+        (length && kiln_read(kiln_reduce(KILN_OP_ADD, times, 1), &total, sizeof total)))
         return NULL;
-    kiln_tensor *sources = kiln_search(
-        ends, kiln_graph_iota(kiln_tensor_device(x), KILN_I64, &KILN_SHAPE(total)), true);
+    kiln_tensor *sources = sources_of_copies(times, total);
     return kiln_swapped(kiln_graph_gather(kiln_swapped(x, 0, axis), sources), 0, axis);
 }
 

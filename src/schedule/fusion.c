@@ -257,6 +257,14 @@ static bool is_result_of(const kiln_job *job, int position) {
     return false;
 }
 
+/* Such a scatter takes one index at a time, so costly ones are first stored by a vector kernel. */
+static bool is_sequential(const kiln_dag *dag, int scatter) {
+    enum { FEWEST_WRITES = 4096 };
+    return kiln_unpack_scatter(kiln_item_attributes(dag, scatter)).order ==
+               KILN_SCATTER_SEQUENTIAL &&
+           kiln_item_operation(dag, kiln_item_source(dag, scatter, 2))->size >= FEWEST_WRITES;
+}
+
 static void start_region(fuser *self, const kiln_job *job) {
     const kiln_dag *dag = self->dag;
     self->region++;
@@ -268,7 +276,7 @@ static void start_region(fuser *self, const kiln_job *job) {
         const kiln_item *item = &dag->items[result->item];
         reach(self, kiln_result_top(dag, result), true);
         for (int k = 2; item->kind == KILN_NODE_SCATTER && k < item->source_count; k++)
-            reach(self, kiln_item_source(dag, result->item, k), true);
+            reach(self, kiln_item_source(dag, result->item, k), !is_sequential(dag, result->item));
     }
 }
 

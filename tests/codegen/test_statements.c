@@ -70,6 +70,26 @@ KILN_TEST(every_kind_of_index_reaches_its_elements) {
     }
 }
 
+/* As in a reflected padding. With a large `s`, the lanes that are tested wrap around. */
+KILN_TEST(rows_are_partitioned_where_their_tests_change) {
+    static const char *const tests[] = {"a <= %at & %at < b", "a < %at & %at <= b"};
+    for (size_t i = 0; i < KILN_LENGTH(tests); i++) {
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel pad\ninput f32 x\noutput f32 y\nscalar i32 n\nscalar i32 s\n"
+                "scalar i32 a\nscalar i32 b\n%%r = axis(3)\n%%i = axis(512, n)\n"
+                "%%at = %%i + s + %%r\n%%inside = %s\n"
+                "store(y, %%r * n + %%i, true, load(x, %%i, %%inside, "
+                "load(x, 511 - %%i, b <= %%at, 7.0)))",
+                tests[i]),
+            .launches = {{{1}, {512, 1536, 512, 0, 31, 480}},
+                         {{1}, {512, 903, 301, -5, 3, 4}},
+                         {{1}, {512, 1500, 500, INT32_MAX - 200, -9, INT32_MAX}},
+                         {{1}, {512, 21, 7, 0, -100, 900}}}};
+        kiln_check_ir_case(&test, host_and_another());
+    }
+}
+
 KILN_TEST(patterns_of_nearby_lanes_are_shuffled) {
     kiln_ir_case test = {
         .ir = "kernel near\ninput f32 x\noutput f32 y\n%r = axis(3)\n%i = axis(32)\n"

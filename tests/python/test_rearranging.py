@@ -242,3 +242,12 @@ def test_results_larger_than_the_caches(columns):
     assert_same(x.T + 1, array.T + 1)
     assert_same(x - x.max(1, keepdims=True), array - array.max(1, keepdims=True))
     assert_same(x[:, :8] @ x[:8], array[:, :8] @ array[:8])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_long_rows_are_flipped_padded_and_interleaved(dtype):
+    x = sample((70, 701), dtype)
+    given = tensor(x, device="cpu")
+    assert_same(kiln.flip(given, 1), np.flip(x, 1))
+    assert_same(kiln.pad(given, 35, "reflect"), np.pad(x, 35, "reflect"))
+    assert_same(kiln.stack([given, given[::-1]], 2), np.stack([x, x[::-1]], 2))

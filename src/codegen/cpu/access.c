@@ -132,21 +132,26 @@ static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_va
         used |= (uint64_t)1 << source;
         sources = CPU_FORMAT(w, "%s, %d", sources, (int)source);
     }
-    move m = start_move(c, access, "load", kiln_cpu_constant(w, access->type, 0));
+    cpu_access unmasked = *access;
+    unmasked.mask = kiln_cpu_constant(w, KILN_BOOL, true);
+    move m = start_move(c, &unmasked, "load", kiln_cpu_constant(w, access->type, 0));
     const char *halves[2];
     for (int half = 0; half < 2; half++) {
         unsigned all = ~0u >> (32 - w->lanes);
         run part = {lowest + half * w->lanes, used >> half * w->lanes & all};
-        if (part.lanes == all && kiln_cpu_is(access->mask, true))
+        if (part.lanes == all)
             halves[half] = CPU_FORMAT(w, "(%sv)AT(%s, %s + %s)", m.type, m.type, m.address,
                                       kiln_cpu_number(w, part.start).text);
         else
             halves[half] = part.lanes ? move_run(c, &m, m.value.text, part, 2) : m.value.text;
     }
-    cpu_value loaded =
-        kiln_cpu_define_load(w, access->type, true, m.depth,
-                             CPU_FORMAT(w, "PERMUTE(%s, %s%s)", halves[0], halves[1], sources));
-    return kiln_cpu_is(fill, 0) ? loaded : kiln_cpu_select(w, access->mask, loaded, fill);
+    const char *text = CPU_FORMAT(w, "PERMUTE(%s, %s%s)", halves[0], halves[1], sources);
+    if (!kiln_cpu_is(access->mask, true)) {
+        fill = kiln_cpu_splat(w, fill);
+        m.depth = kiln_cpu_deeper(kiln_cpu_deeper(m.depth, access->mask), fill);
+        text = CPU_FORMAT(w, "%s ? (%sv)%s : %s", access->mask.text, m.type, text, fill.text);
+    }
+    return kiln_cpu_define_load(w, access->type, true, m.depth, text);
 }
 
 /* A uniform mask becomes a branch, since a masked load takes hundreds of cycles if its dead lanes

@@ -163,6 +163,16 @@ static cpu_value saturate(cpu_writer *w, kiln_dtype type, cpu_value value) {
     kiln_bits lowest = kiln_bits_lowest(type), highest = kiln_bits_highest(type);
     cpu_value low = kiln_cpu_constant(w, value.type, kiln_bits_convert(value.type, type, lowest));
     cpu_value high = kiln_cpu_constant(w, value.type, kiln_bits_convert(value.type, type, highest));
+    if (w->is_x86 && w->lanes <= (w->has_avx2 ? 8 : 16) && value.is_vector &&
+        value.type == KILN_F32 && type == KILN_I32) {
+        /* The instruction gives the lowest for all that is out of range. */
+        cpu_value result = spell_cast(
+            w, (spelling){NULL, "X86_CONVERT(\"vcvttps2dq\", i32v, f32v, $0)"}, type, value);
+        result = kiln_cpu_select(w, kiln_cpu_binary(w, KILN_OP_EQ, value, value), result,
+                                 kiln_cpu_constant(w, type, 0));
+        return kiln_cpu_select(w, kiln_cpu_binary(w, KILN_OP_LE, high, value),
+                               kiln_cpu_constant(w, type, highest), result);
+    }
     cpu_value above_low = kiln_cpu_binary(w, KILN_OP_LT, low, value);
     cpu_value fits =
         kiln_cpu_binary(w, KILN_OP_AND, above_low, kiln_cpu_binary(w, KILN_OP_LT, value, high));

@@ -22,8 +22,9 @@ static bool has_wide_data(const cpu_lowering *c, int64_t largest) {
 static bool is_plain_access(const cpu_lowering *c, const kiln_inst *inst, int axis) {
     int64_t first = kiln_sample_index(c->ir, inst->args[1], axis, 0);
     int64_t last = kiln_cpu_size(c, axis) - 1;
-    return kiln_sample_index(c->ir, inst->args[1], axis, 1) == first + 1 &&
-           kiln_sample_index(c->ir, inst->args[1], axis, last) == first + last;
+    int64_t step = kiln_sample_index(c->ir, inst->args[1], axis, 1) - first;
+    return (step == 1 || (step == -1 && inst->op == KILN_OP_LOAD)) &&
+           kiln_sample_index(c->ir, inst->args[1], axis, last) == first + step * last;
 }
 
 /* The widest element that varies along the axis, if all its accesses are consecutive. Their indices

@@ -119,6 +119,7 @@ static void lower_write(cpu_lowering *c, const kiln_inst *inst) {
 typedef struct storing {
     cpu_roots stores;
     int count;
+    int vector;
     int row; /* the axis to prefetch along, or CPU_NO_AXIS */
 } storing;
 
@@ -126,6 +127,7 @@ static void store_vectors(cpu_lowering *c, const cpu_point *point, const void *c
     enum { ROWS_AHEAD = 2 };
     const storing *s = context;
     cpu_value values[KILN_LENGTH(s->stores.refs)];
+    if (c->transposed) kiln_cpu_prefetch_next_tile(c, point, c->transposed, s->vector);
     for (int i = 0; i < s->count; i++) {
         if (s->row != CPU_NO_AXIS)
             kiln_cpu_prefetch_row(c, point, s->stores.refs[i], s->row, ROWS_AHEAD);
@@ -176,6 +178,7 @@ static kiln_ref lower_stores(cpu_lowering *c, kiln_ref first) {
             contiguous |= kiln_cpu_bit(axis);
     }
     int vector = kiln_cpu_best_axis(c, group.stores, contiguous ? contiguous : axes);
+    group.vector = vector;
     group.row = kiln_cpu_short_rows(c, first, vector);
     kiln_cpu_nest(c, group.stores, axes, vector, store_vectors, &group);
     kiln_cpu_close_guard(c, stack_bytes);
@@ -300,6 +303,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     c->w.lanes = c->target->vector_bytes / c->word_bytes;
     c->w.has_avx2 = c->target->isa == KILN_ISA_AVX2;
     c->prefetch_bytes = ir->hints[KILN_HINT_PREFETCH];
+    c->w.is_x86 = c->w.has_avx2 || c->target->isa == KILN_ISA_AVX512;
     kiln_cpu_weigh_axes(c);
     for (int i = 0; i < ir->param_count; i++) declare_param(c, i);
     declare_scratch(c);

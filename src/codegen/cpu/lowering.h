@@ -67,7 +67,8 @@ typedef struct cpu_lowering {
     int64_t stack_bytes, most_stack_bytes, kept_bytes;
     unsigned scattered_types, transposed_types; /* sets of the types that need those helpers */
     int prefetch_bytes;                         /* the prefetch distance of vector loads, or 0 */
-    bool polls;                                 /* some loop may jump to the label `stopped` */
+    kiln_ref transposed; /* a load that the open nest has replaced by a transposed copy, or 0 */
+    bool polls;          /* some loop may jump to the label `stopped` */
     kiln_arena arena;
     cpu_tile spare_tile; /* a placeholder for when memory has run out */
 } cpu_lowering;
@@ -96,6 +97,8 @@ int kiln_cpu_word_bytes(const cpu_lowering *c);
 kiln_hash kiln_cpu_key(const cpu_point *point, kiln_ref ref, char kind);
 cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 cpu_value kiln_cpu_uniform(cpu_lowering *c, kiln_ref ref);
+/* Gives an expression a known value at this one point. */
+void kiln_cpu_assume(cpu_lowering *c, const cpu_point *point, kiln_ref ref, cpu_value value);
 cpu_index kiln_cpu_index_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 /* The lanes that are live along all of `axes`. */
 cpu_value kiln_cpu_live(cpu_lowering *c, const cpu_point *point, kiln_axis_set axes);
@@ -147,6 +150,11 @@ cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref 
  * lane of that axis. */
 void kiln_cpu_prefetch_row(cpu_lowering *c, const cpu_point *point, kiln_ref ref, int axis,
                            int lanes);
+/* Whether a load that is transposed to `vector` is prefetched a whole tile ahead. */
+bool kiln_cpu_prefetches_next_tile(cpu_lowering *c, kiln_ref load, int vector);
+/* Prefetches a part of that tile, for the vector at which a store is. */
+void kiln_cpu_prefetch_next_tile(cpu_lowering *c, const cpu_point *point, kiln_ref load,
+                                 int vector);
 /* Prefetches `prefetch_bytes` past a load, unless that is 0. */
 void kiln_cpu_prefetch_ahead(cpu_lowering *c, const cpu_access *access);
 /* The other axis of a large store whose rows are short, or else CPU_NO_AXIS. */
@@ -219,6 +227,14 @@ void kiln_cpu_fill(cpu_lowering *c, const cpu_tile *tile, kiln_ref value, bool h
 /* Materialises the costly subexpressions of statements with the same axes that later ones use too.
  * It needs no guard. */
 void kiln_cpu_keep_shared(cpu_lowering *c, cpu_roots statements);
+
+/* partition.c */
+/* Whether it compares an int that counts up along the axis with one that does not vary there. */
+bool kiln_cpu_is_bound_test(cpu_lowering *c, kiln_ref ref, int axis);
+/* As kiln_cpu_visit_vectors(), for an axis of several vectors. In the main loop, such `tests` are
+ * scalars. */
+void kiln_cpu_visit_partitions(cpu_lowering *c, const cpu_point *point, int vector,
+                               const cpu_roots *tests, cpu_body body, const void *context);
 
 /* loops.c */
 /* Opens an IR `loop` and binds its counter. True if it is strip-mined, and so has opened two

@@ -44,9 +44,15 @@ typedef struct walk {
     bool splits; /* into an unmasked main loop and a masked tail */
     cpu_body body;
     const void *context;
+    cpu_roots bound_tests; /* at whose changes the main loop is partitioned */
 } walk;
 
 static void walk_vectors(cpu_lowering *c, const cpu_point *point, const walk *how) {
+    if (how->bound_tests.refs[0]) {
+        kiln_cpu_visit_partitions(c, point, how->vector, &how->bound_tests, how->body,
+                                  how->context);
+        return;
+    }
     cpu_writer *w = &c->w;
     cpu_value extent = kiln_cpu_extent(c, how->vector), first;
     bool is_whole = kiln_cpu_has_whole_vectors(c, how->vector);
@@ -188,8 +194,26 @@ static void transpose_gathers(cpu_lowering *c, cpu_roots roots, int vector, disp
     for (; before->count < s.count; before->count++) {
         kiln_ref ref = before->refs[before->count] = s.found[before->count];
         before->bindings[before->count] = c->bindings[ref];
+        if (!c->transposed && kiln_cpu_prefetches_next_tile(c, ref, vector)) c->transposed = ref;
         materialize(c, ref, vector, c->w.lanes);
     }
+}
+
+static bool is_bound_test(cpu_lowering *c, const search *s, kiln_ref ref) {
+    return kiln_cpu_is_bound_test(c, ref, s->axis);
+}
+
+/* None, unless most vectors of a row lie between their changes. */
+static cpu_roots find_bound_tests(cpu_lowering *c, cpu_roots roots, int vector) {
+    enum { VECTORS_PER_TEST = 8 };
+    cpu_roots tests = {0};
+    cpu_value extent = kiln_cpu_extent(c, vector);
+    int64_t vectors = (extent.is_constant ? extent.number : kiln_cpu_size(c, vector)) / c->w.lanes;
+    int64_t most = kiln_least(vectors / VECTORS_PER_TEST, KILN_LENGTH(tests.refs));
+    search s = {is_bound_test, .axis = vector};
+    if (most > 0) search_roots(c, &s, roots);
+    for (int i = 0; i < s.count && s.count <= most; i++) tests.refs[i] = s.found[i];
+    return tests;
 }
 
 typedef struct outer_vectors {
@@ -220,8 +244,9 @@ static void walk_tile(cpu_lowering *c, cpu_roots roots, kiln_axis_set others, in
         walk_vectors(c, &start, &(walk){vector, false, walk_inside, &outer});
         return;
     }
-    walk_lanes(c, &start, others,
-               &(walk){vector, work.cycles <= MOST_REPEATED_CYCLES, body, context});
+    walk how = {vector, work.cycles <= MOST_REPEATED_CYCLES, body, context};
+    if (how.splits) how.bound_tests = find_bound_tests(c, roots, vector);
+    walk_lanes(c, &start, others, &how);
 }
 
 void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vector, cpu_body body,
@@ -231,8 +256,10 @@ void kiln_cpu_nest(cpu_lowering *c, cpu_roots roots, kiln_axis_set axes, int vec
         return;
     }
     displaced before = {.count = 0};
+    kiln_ref outer = c->transposed;
     if (without(axes, vector)) transpose_gathers(c, roots, vector, &before);
     walk_tile(c, roots, without(axes, vector), vector, body, context);
+    c->transposed = outer;
     while (before.count--) c->bindings[before.refs[before.count]] = before.bindings[before.count];
 }
 
@@ -265,7 +292,7 @@ static void fill_square(cpu_lowering *c, const filling *f, int source, cpu_value
     cpu_value row = kiln_cpu_open_loop(w, kiln_cpu_number(w, 0), rows, 1);
     cpu_point inside = kiln_cpu_at_lane(c, &point, inner, kiln_cpu_sum(w, across, row));
     if (c->ir->insts[f->value].op == KILN_OP_LOAD && !kiln_cpu_binding(c, f->value) &&
-        kiln_cpu_size(c, inner) > 2 * w->lanes && !c->prefetch_bytes)
+        kiln_cpu_size(c, inner) > 2 * w->lanes && !c->prefetch_bytes && f->value != c->transposed)
         kiln_cpu_prefetch_row(c, &inside, f->value, inner, w->lanes);
     cpu_value value = value_for(c, &inside, f);
     if (value.type == KILN_BOOL) value = kiln_cpu_cast(w, KILN_U8, value);

@@ -95,3 +95,29 @@ void kiln_cpu_prefetch_store(cpu_lowering *c, const cpu_point *point, kiln_ref s
         kiln_cpu_line(&c->w, "__builtin_prefetch(%s + %s + %d, 1, 2);", buffer_of(c, store),
                       first.text, lane);
 }
+
+bool kiln_cpu_prefetches_next_tile(cpu_lowering *c, kiln_ref load, int vector) {
+    const kiln_inst *inst = &c->ir->insts[load];
+    return kiln_cpu_streams(c) && inst->op == KILN_OP_LOAD && is_arithmetic(c->ir, inst->args[1]) &&
+           !divides_along(c, load, vector) &&
+           !divides_along(c, load, kiln_cpu_first_axis(inst->axes ^ kiln_cpu_bit(vector)));
+}
+
+/* So memory is read while it is written, as in a copy. The next instance goes on along `vector`.
+ * Its tile is fetched in the order of memory, as many elements at a time as are stored. */
+void kiln_cpu_prefetch_next_tile(cpu_lowering *c, const cpu_point *point, kiln_ref load,
+                                 int vector) {
+    cpu_writer *w = &c->w;
+    const kiln_inst *inst = &c->ir->insts[load];
+    int source = kiln_cpu_first_axis(inst->axes ^ kiln_cpu_bit(vector));
+    cpu_value rows = kiln_cpu_number(w, kiln_cpu_size(c, vector)),
+              length = kiln_cpu_number(w, kiln_cpu_size(c, source));
+    cpu_value stored = kiln_cpu_sum(w, kiln_cpu_product(w, point->at[source]->index.base, rows),
+                                    point->at[vector]->index.base);
+    cpu_value row = kiln_cpu_sum(w, rows, kiln_cpu_binary(w, KILN_OP_INDEX_DIV, stored, length));
+    cpu_point ahead = kiln_cpu_at_lane(c, point, vector, row);
+    ahead =
+        kiln_cpu_at_lane(c, &ahead, source, kiln_cpu_binary(w, KILN_OP_INDEX_MOD, stored, length));
+    kiln_cpu_line(w, "__builtin_prefetch(%s + %s, 0, 2);", buffer_of(c, load),
+                  kiln_cpu_index_at(c, &ahead, inst->args[1]).base.text);
+}

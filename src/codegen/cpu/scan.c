@@ -26,13 +26,14 @@ static void scan_vector(cpu_lowering *c, const cpu_point *point, const void *con
         kiln_cpu_splat(w, kiln_cpu_constant(w, type, kiln_op_exact_identity(s->op, type)));
     cpu_value prefix = kiln_cpu_splat(w, kiln_cpu_value_at(c, point, s->value));
     prefix = kiln_cpu_select(w, point->at[s->axis]->live, prefix, identity);
-    for (int half = 1; half < w->lanes; half *= 2)
+    int used = (int)kiln_least(w->lanes, kiln_power_of_two_above(kiln_cpu_size(c, s->axis)));
+    for (int half = 1; half < used; half *= 2)
         prefix =
             kiln_cpu_binary(w, s->op, shuffle(w, prefix, identity, "LOWER_HALF", half), prefix);
     cpu_value before = kiln_cpu_declare(w, type, true, s->total.text);
     cpu_access access = kiln_cpu_tile_access(c, point, s->result);
     kiln_cpu_store(c, &access, kiln_cpu_binary(w, s->op, before, prefix));
-    cpu_value last = shuffle(w, prefix, prefix, "SAME", w->lanes - 1);
+    cpu_value last = shuffle(w, prefix, prefix, "SAME", used - 1);
     kiln_cpu_line(w, "%s = %s;", s->total.text, kiln_cpu_binary(w, s->op, before, last).text);
 }
 

@@ -148,6 +148,10 @@ cpu_value kiln_cpu_value_at(cpu_lowering *c, const cpu_point *point, kiln_ref re
     return value;
 }
 
+void kiln_cpu_assume(cpu_lowering *c, const cpu_point *point, kiln_ref ref, cpu_value value) {
+    kiln_cpu_remember(&c->w, kiln_cpu_key(point, ref, 'v'), value);
+}
+
 static cpu_index combine_indices(cpu_lowering *c, const cpu_point *point, const kiln_inst *inst) {
     cpu_index a = kiln_cpu_index_at(c, point, inst->args[0]);
     cpu_index b = kiln_cpu_index_at(c, point, inst->args[1]);

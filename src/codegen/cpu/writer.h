@@ -35,6 +35,7 @@ typedef struct cpu_writer {
     kiln_printer printer; /* holds the strings, and the functions that come before this one */
     kiln_status status;
     int lanes;
+    bool is_x86;
     bool has_avx2; /* and nothing better */
     unsigned needs;
     struct {

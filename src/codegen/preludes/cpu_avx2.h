@@ -1,20 +1,5 @@
 /* AVX2, which has masked moves for words only. */
 
-/* How each integer type is named in an instruction, and how it is widened. */
-#define LETTER_i8 "b"
-#define LETTER_i16 "w"
-#define LETTER_i32 "d"
-#define LETTER_i64 "q"
-#define LETTER_u8 "b"
-#define LETTER_u16 "w"
-#define LETTER_u32 "d"
-#define LETTER_u64 "q"
-#define IS_SIGNED(T) ((T)-1 < 0)
-#define CHOOSE __builtin_choose_expr
-#define WIDEN(To, From, x)                                                                         \
-    CHOOSE(IS_SIGNED(From), X86_CONVERT("vpmovsx" LETTER_##From LETTER_##To, To##v, From##v, x),   \
-           X86_CONVERT("vpmovzx" LETTER_##From LETTER_##To, To##v, From##v, x))
-
 /* Each half of a register shuffles the low bytes of its elements into their places. */
 #define NARROWED(i) ((i) % 16 / kept == (i) / 16 ? (i) % kept / to * from + (i) % to : 128)
 #define FOUR_NARROWED(i) NARROWED(i), NARROWED(i + 1), NARROWED(i + 2), NARROWED(i + 3)

@@ -52,6 +52,12 @@ INLINE mask interleave_high(mask m) { return interleave(m) >> LANES; }
 #define GATHER_32(T, letter) NATIVE_GATHER(T, letter, 4)
 #define GATHER_64(T, letter) NATIVE_GATHER(T, letter, 8)
 
+#undef RESIZE
+#define RESIZE(To, From, x)                                                                        \
+    CHOOSE(sizeof(To) == sizeof(From) || sizeof(To##v) > 64 || sizeof(From##v) > 64,               \
+           STEPWISE(To, From, x),                                                                  \
+           CHOOSE(sizeof(To) > sizeof(From), WIDEN(To, From, x),                                   \
+                  X86_CONVERT("vpmov" LETTER_##From LETTER_##To, To##v, From##v, x)))
 ALL_WORD_CONVERSIONS(WORD)
 NATIVE_TYPE(i16, "vpcmpw", "w", 16)
 NATIVE_TYPE(u16, "vpcmpuw", "w", 16)

@@ -10,6 +10,12 @@ INLINE u8v multiply_bytes(u8v a, u8v b) {
     return (u8v)((x * y & 0xff) | (x & 0xff00) * (y >> 8));
 }
 
+/* Bytes are shifted in pairs. */
+#define SHIFT_RIGHT(U, x, count)                                                                   \
+    __builtin_choose_expr(sizeof(U) == 1,                                                          \
+                          (u8v)((u8_pairs)CONVERT(x, u8v) >> (count)) & (u8)(0xff >> (count) % 8), \
+                          (x) >> (count))
+
 /* The products of the low halves of the lanes. */
 #define LOW_PRODUCTS(a, b, half) (((a) & (half)) * ((b) & (half)))
 #define PRODUCTS_u8(a, b) LOW_PRODUCTS(a, b, 0xff)
@@ -71,7 +77,8 @@ OUTLINE __attribute__((const)) u64 reciprocal_of(u64 size, int bits) {
     INLINE U##v quotient_##U(U##v a, U size, U reciprocal) {                                       \
         int shift = bits_to_count(size), first = shift > 0;                                        \
         U##v high = multiply_high_##U(a, reciprocal);                                              \
-        return (high + ((a - high) >> first)) >> (shift - first) & (U) - (size != 0);              \
+        return SHIFT_RIGHT(U, high + SHIFT_RIGHT(U, a - high, first), shift - first) &             \
+               (U) - (size != 0);                                                                  \
     }                                                                                              \
     INLINE I##v quotient_##I(I##v a, I divisor, U reciprocal) {                                    \
         U##v sign = (U##v)(a < 0), flips = sign ^ (U) - (divisor < 0);                             \

@@ -66,7 +66,10 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
         return v;                                                                                  \
     }                                                                                              \
     OUTLINE void scatter_##T(T##v v, T *p, i32v offsets, mask m) {                                 \
-        FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                                \
+        if (all(m))                                                                                \
+            FOR_ROWS p[offsets[row]] = v[row];                                                     \
+        else                                                                                       \
+            FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                            \
     }                                                                                              \
     INLINE void store_pair_##T(T##v a, T *p, mask m, T##v b, T *q, mask n) {                       \
         if (__builtin_expect(all(m & n) && q == p + 1, 1)) {                                       \

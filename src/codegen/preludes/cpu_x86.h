@@ -46,9 +46,12 @@
 /* A type of V's size that assembly can take in a vector register. */
 typedef u8 xmm __attribute__((vector_size(16)));
 typedef u8 ymm __attribute__((vector_size(32)));
+typedef u8 zmm __attribute__((vector_size(64)));
 #define BY_SIZE(V, size, then, otherwise) __builtin_choose_expr(sizeof(V) == size, then, otherwise)
 #define HOLDER(V)                                                                                  \
-    __typeof__(BY_SIZE(V, 4, 0.f, BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, (ymm){0}))))
+    __typeof__(BY_SIZE(                                                                            \
+        V, 4, 0.f,                                                                                 \
+        BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, BY_SIZE(V, 32, (ymm){0}, (zmm){0})))))
 #define HELD(V, x) BITCAST(HOLDER(V), V, x)
 #define X86_CONVERT(instruction, To, From, x)                                                      \
     ({                                                                                             \
@@ -56,6 +59,21 @@ typedef u8 ymm __attribute__((vector_size(32)));
         __asm__(instruction " %1, %0" : "=v"(converted) : "v"(HELD(From, x)));                     \
         BITCAST(To, HOLDER(To), converted);                                                        \
     })
+
+/* How each integer type is named in an instruction, and how it is widened. */
+#define LETTER_i8 "b"
+#define LETTER_i16 "w"
+#define LETTER_i32 "d"
+#define LETTER_i64 "q"
+#define LETTER_u8 "b"
+#define LETTER_u16 "w"
+#define LETTER_u32 "d"
+#define LETTER_u64 "q"
+#define IS_SIGNED(T) ((T)-1 < 0)
+#define CHOOSE __builtin_choose_expr
+#define WIDEN(To, From, x)                                                                         \
+    CHOOSE(IS_SIGNED(From), X86_CONVERT("vpmovsx" LETTER_##From LETTER_##To, To##v, From##v, x),   \
+           X86_CONVERT("vpmovzx" LETTER_##From LETTER_##To, To##v, From##v, x))
 
 #if WORD_BITS >= 32
 #define HAS_F16
