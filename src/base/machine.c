@@ -15,6 +15,7 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -157,6 +158,27 @@ bool kiln_machine_has_dot_products(kiln_isa isa) {
                                   : isa == KILN_ISA_AVX2 && features & AVX_VNNI;
 }
 
+bool kiln_machine_has_bf16_products(kiln_isa isa) {
+    enum { AVX512_BF16 = 1 << 5 };
+    unsigned features = 0, b, c, d;
+    __get_cpuid_count(7, 1, &features, &b, &c, &d);
+    return isa == KILN_ISA_AVX512 && features & AVX512_BF16;
+}
+
+/* The registers make every signal frame larger, so Linux refuses if some thread's alternate signal
+ * stack is too small for them. */
+bool kiln_machine_enable_amx(void) {
+    enum {
+        BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25,
+        REQUEST_PERMISSION = 0x1023,
+        TILE_DATA = 18
+    };
+    unsigned a, b, c, features = 0;
+    __get_cpuid_count(7, 0, &a, &b, &c, &features);
+    return (features & BF16_TILE_INT8) == BF16_TILE_INT8 &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+
 kiln_short_text kiln_machine_model(void) {
     const unsigned first_brand_leaf = 0x80000002;
     unsigned words[4][4] = {0};
@@ -178,6 +200,13 @@ bool kiln_machine_has_dot_products(kiln_isa isa) {
     return isa == KILN_ISA_NEON && getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 }
 
+bool kiln_machine_has_bf16_products(kiln_isa isa) {
+    enum { BF16 = 1 << 14 };
+    return kiln_machine_has_dot_products(isa) && getauxval(AT_HWCAP2) & BF16;
+}
+
+bool kiln_machine_enable_amx(void) { return false; }
+
 kiln_short_text kiln_machine_model(void) {
     kiln_short_text id = read_start("/sys/devices/system/cpu/cpu0/regs/identification", "midr_el1");
     unsigned long main_id = strtoul(id.chars, NULL, 16);
@@ -191,6 +220,8 @@ kiln_short_text kiln_machine_model(void) {
 
 kiln_isa kiln_machine_isa(void) { return KILN_ISA_GENERIC; }
 bool kiln_machine_has_dot_products(kiln_isa isa) { return (void)isa, false; }
+bool kiln_machine_has_bf16_products(kiln_isa isa) { return (void)isa, false; }
+bool kiln_machine_enable_amx(void) { return false; }
 kiln_short_text kiln_machine_model(void) { return (kiln_short_text){"CPU"}; }
 
 #endif

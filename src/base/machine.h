@@ -19,6 +19,9 @@ uint64_t kiln_machine_memory(void);
 
 kiln_isa kiln_machine_isa(void);
 bool kiln_machine_has_dot_products(kiln_isa isa);
+bool kiln_machine_has_bf16_products(kiln_isa isa);
+/* Asks Linux to let this process use AMX. False if the CPU lacks it, or Linux refuses. */
+bool kiln_machine_enable_amx(void);
 /* The bytes of one core's data cache at level 1 or 2. */
 size_t kiln_machine_cache(int level);
 kiln_short_text kiln_machine_model(void);

@@ -131,6 +131,9 @@ static kiln_status this_machine(kiln_target *target) {
         return kiln_fail(KILN_E_UNAVAILABLE, "KILN_CPU_ISA=%s cannot run on this CPU, which has %s",
                          forced, cpus[best].name);
     target->has_dot_products = kiln_machine_has_dot_products(target->isa);
+    target->has_bf16_products = kiln_machine_has_bf16_products(target->isa);
+    target->has_amx = target->isa == KILN_ISA_AVX512 &&
+                      kiln_setting_integer("KILN_CPU_AMX", 0, 1, 1) && kiln_machine_enable_amx();
     target->processors = kiln_thread_count();
     target->l1_bytes = kiln_machine_cache(1);
     target->l2_bytes = kiln_machine_cache(2);

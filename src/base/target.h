@@ -36,8 +36,10 @@ typedef struct kiln_target {
     /* CPUs */
     kiln_isa isa;
     int vector_bytes, vector_registers;
-    bool has_dot_products; /* of narrow integers: VNNI, Arm's sdot, or a GPU's dp4a */
-    int lane_bytes;        /* forces one lane width on kernels that share a prelude; or 0 */
+    bool has_dot_products;  /* of narrow integers: VNNI, Arm's sdot, or a GPU's dp4a */
+    bool has_bf16_products; /* AVX512-BF16, or Arm's bfdot */
+    bool has_amx;           /* for int8 and bfloat16, and this process may use it */
+    int lane_bytes;         /* forces one lane width on kernels that share a prelude; or 0 */
 
     /* GPUs */
     int architecture; /* the compute capability, as in 90, or the version of Vulkan, as in 12 */

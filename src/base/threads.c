@@ -42,7 +42,7 @@ typedef struct thread_pool {
 
     alignas(CACHE_LINE) atomic_uint generation; /* counts jobs */
     atomic_int joined;
-    atomic_int sleepers;
+    atomic_int sleepers, callers_cpu;
     kiln_task task;
     void *context;
     size_t scratch_bytes;
@@ -133,10 +133,25 @@ static void await_job(unsigned seen) {
     }
 }
 
+/* Linux may start or wake a worker on its caller's CPU, and leave two busy threads there for most
+ * of a second. Giving up that CPU for a moment moves the worker to another. */
+static void leave_callers_cpu(void) {
+    cpu_set_t allowed, others;
+    int cpu = sched_getcpu();
+    if (cpu < 0 || cpu != pool.callers_cpu || sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+        CPU_COUNT(&allowed) < kiln_thread_count())
+        return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 _Noreturn static void *worker(void *own_range) {
     int thread = (int)((work_range *)own_range - ranges);
     for (;;) {
         unsigned seen = pool.generation;
+        leave_callers_cpu();
         if (atomic_fetch_add(&pool.joined, 1) & OPEN) {
             void *memory = kiln_thread_scratch(pool.scratch_bytes);
             if (memory) work_and_steal(thread, memory); /* else the others steal its range */
@@ -192,6 +207,7 @@ static void await_workers(void (*watch)(void *)) {
 }
 
 static void run_job(void (*watch)(void *), void *memory) {
+    atomic_store_explicit(&pool.callers_cpu, sched_getcpu(), memory_order_relaxed);
     pool.joined += OPEN;
     pool.generation++;
     if (pool.sleepers) {

@@ -23,7 +23,8 @@ kiln_status kiln_unit_add(kiln_unit *unit, const kiln_ir *ir, int *number) {
     if (!KILN_RESERVE(unit->kernels, unit->capacity, unit->count + 1) ||
         !(kernel.ir = kiln_ir_clone(ir)))
         return KILN_E_NOMEM;
-    unit->target.has_dot_products = false; /* the code is for every CPU of its kind */
+    /* The code is for every CPU of its kind. */
+    unit->target.has_dot_products = unit->target.has_bf16_products = unit->target.has_amx = false;
     kiln_status status = kiln_lower(kernel.ir, &unit->target, &kernel.lowered);
     if (status == KILN_OK)
         unit->kernels[unit->count++] = kernel;

@@ -68,7 +68,7 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
         e->counts[role] = (kiln_counting){kiln_emit_int(e, 0), kiln_ir_axis(e->ir, size, 0), size};
         return;
     }
-    if (role == KILN_ROLE_ROWS && plan->has_strips) {
+    if (role == KILN_ROLE_ROWS && plan->has_strips && !kiln_plan_varies(plan, role)) {
         open_strip(e, position);
         return;
     }
@@ -194,7 +194,7 @@ static kiln_ref new_total(kiln_emitter *e, const kiln_term *reduction) {
 static bool sums_each_iteration_apart(const kiln_emitter *e, const kiln_term *reduction) {
     if (e->plan->kind == KILN_PLAN_CONTRACTION) return kiln_plan_sums_by_tiles(e->plan);
     return reduction->op == KILN_OP_ADD && kiln_dtype_is_float(reduction->dtype) &&
-           !kiln_target_is_gpu(e->plan->target);
+           !kiln_target_is_gpu(e->plan->target) && !e->plan->has_strips;
 }
 
 static void reduce_tile(kiln_emitter *e, const kiln_term *reduction, kiln_ref total) {
@@ -347,8 +347,9 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     KILN_TRY(ir->status);
     ir->hints[KILN_HINT_WARPS] = e->tiling->warps;
     ir->hints[KILN_HINT_STAGES] = e->tiling->stages;
-    ir->hints[KILN_HINT_VECTOR_COLUMNS] =
-        plan->kind == KILN_PLAN_CONTRACTION || plan->kind == KILN_PLAN_ATTENTION;
+    ir->hints[KILN_HINT_VECTOR_COLUMNS] = plan->kind == KILN_PLAN_CONTRACTION ||
+                                          plan->kind == KILN_PLAN_ATTENTION ||
+                                          (plan->has_strips && !kiln_target_is_gpu(plan->target));
     ir->hints[KILN_HINT_PANELS] = plan->has_panels && !e->tiling->swapped;
     ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
     ir->hints[KILN_HINT_NO_TMA] =

@@ -553,6 +553,68 @@ static void plan_blocks(kiln_plan *plan) {
     take_all(plan, KILN_ROLE_K, expression->reduced, terms[weights->args[1]].index);
 }
 
+/* The variables along which a CPU's vectors would lie in a strip: the fastest of the result, and
+ * the groups too if each has fewer outputs than a vector has lanes. None if that would gather. */
+static kiln_variable_set strip_columns(const kiln_plan *plan, const kiln_term *input) {
+    const kiln_expression *expression = plan->expression;
+    const kiln_indices *indices = indices_of(plan);
+    kiln_index order = expression->stores->index;
+    int64_t lanes = plan->target->vector_bytes /
+                    (int64_t)kiln_dtype_size(expression->terms[plan->reduction].dtype);
+    int first = fastest(plan, expression->kept, order);
+    int64_t size = size_of(indices, first),
+            stride = kiln_index_stride(indices, input->index, first);
+    if (stride < 0 || stride > 2 || indices->sums[input->index].non_affine) return 0;
+    if (stride || size >= lanes) return 2 * size >= lanes ? kiln_variable_bit(first) : 0;
+    int group = fastest(plan, expression->kept & ~kiln_variable_bit(first), order);
+    bool fills = continues(indices, order, first, group) &&
+                 size * size_of(indices, group) % lanes == 0 && lanes % size == 0 &&
+                 !(expression->terms[input->args[0]].variables >> group & 1) &&
+                 llabs(kiln_index_stride(indices, input->index, group)) <= 2 * size;
+    if (fills) return kiln_variable_bit(first) | kiln_variable_bit(group);
+    return 2 * size >= lanes ? kiln_variable_bit(first) : 0;
+}
+
+/* On a CPU, strips also suit a convolution with too few outputs in a group to repay packing its
+ * windows for a `dot`. */
+static bool plan_cpu_strips(kiln_plan *plan) {
+    enum { MOST_TAPS = 16, SMALL_POOL = 9 };
+    const kiln_expression *expression = plan->expression;
+    const kiln_indices *indices = indices_of(plan);
+    const kiln_term *sum = &expression->terms[plan->reduction], *input;
+    int64_t length = kiln_variables_size(indices, expression->reduced);
+    if (plan->target->language != KILN_LANGUAGE_C || plan->is_tiny || plan->reduction_count != 1 ||
+        kiln_stores_along_k(expression) || length > KILN_MOST_STRIP_TAPS ||
+        plan->varies & expression->reduced || sum->variables != expression->kept ||
+        (!sum->args[1] && length <= SMALL_POOL))
+        return false;
+    kiln_slides slides = {0};
+    int k = 0;
+    for (; k < 3 && !slides.count; k++)
+        if (sum->args[k] && find_main_load(expression, sum->args[k], &input, &slides)) return false;
+    kiln_variable_set columns = slides.count ? strip_columns(plan, input) : 0;
+    if (!columns || kiln_variables_size(indices, expression->kept & ~input->variables) >
+                        KILN_MOST_STRIP_OUTPUTS)
+        return false;
+    for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
+        kiln_variable_set pixel = kiln_variable_bit(slide->pixel),
+                          tap = kiln_variable_bit(slide->tap);
+        if (pixel & (columns | ~expression->kept) || size_of(indices, slide->tap) > MOST_TAPS)
+            continue;
+        take_all(plan, KILN_ROLE_OUTER, expression->kept & ~pixel & ~columns,
+                 expression->stores->index);
+        take_all(plan, KILN_ROLE_ROWS, pixel, 0);
+        take_all(plan, KILN_ROLE_COLUMNS, columns, expression->stores->index);
+        take_all(plan, KILN_ROLE_STEPS, expression->reduced & ~tap, input->index);
+        take_all(plan, KILN_ROLE_K, tap, 0);
+        plan->strip = *slide;
+        plan->factors[1].term =
+            scattered_filter(plan, plan->groups[KILN_ROLE_COLUMNS].variables[0]);
+        return plan->has_strips = true;
+    }
+    return false;
+}
+
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     return !plan->has_strips && !expression->attention.options.pass &&
@@ -693,6 +755,8 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
         plan_attention(plan);
     } else if (expression->scatter.key) {
         plan_scatter(plan);
+    } else if (plan_cpu_strips(plan)) {
+        plan->kind = KILN_PLAN_REDUCE;
     } else if (plan->reduction_count == 1 && !kiln_stores_along_k(expression) &&
                kiln_is_matrix_product(expression, plan->reduction, own)) {
         bool by_strips = has_small_groups(plan, own) && plan_strips(plan, load);

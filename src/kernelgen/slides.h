@@ -12,6 +12,9 @@ typedef struct kiln_slide {
 } kiln_slide;
 
 enum { KILN_MOST_SLIDES = 2 };
+/* A CPU slides its windows in registers, and packs none, if each has at most so many elements and
+ * makes at most so many outputs. */
+enum { KILN_MOST_STRIP_TAPS = 1024, KILN_MOST_STRIP_OUTPUTS = 16 };
 
 /* The one with the shortest strides first. */
 typedef struct kiln_slides {

@@ -86,7 +86,9 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
     int64_t size = kiln_packed_size(plan, side), k = kiln_plan_size(plan, KILN_ROLE_K);
     int64_t bytes = size * (int64_t)kiln_dtype_size(plan->expression->terms[factor->term].dtype);
-    if (plan->has_strips) return factor->term && 16 * size <= kiln_plan_outputs(plan);
+    if (plan->has_strips)
+        return factor->term &&
+               (kiln_target_is_gpu(plan->target) ? 16 * size : 0) <= kiln_plan_outputs(plan);
     if (factor->pixels)
         return size <= kiln_most(2 * factor->footprint, kiln_plan_outputs(plan)) ||
                (size <= 8 * factor->footprint && size <= plan->factors[!side].footprint);
@@ -111,8 +113,8 @@ bool kiln_plan_pads_channels(const kiln_plan *plan, int side) {
 
 bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side) {
     const kiln_factor *factor = &plan->factors[side];
-    if (!kiln_target_is_gpu(plan->target)) return true;
     if (plan->has_strips) return false;
+    if (!kiln_target_is_gpu(plan->target)) return true;
     if (factor->slides.count) return factor->pixels != KILN_ROLE_K;
     if (plan->factors[!side].slides.count && plan->factors[!side].pixels != KILN_ROLE_K)
         return true;

@@ -46,6 +46,18 @@ static void find_map_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         }
 }
 
+/* Where a few instances read the same data, as the taps do in the gradient of a depthwise filter,
+ * each split of it should stay in the second-level cache until they all have. */
+static int64_t splits_for_reuse(const kiln_plan *plan, int64_t length) {
+    enum { MOST_READERS = 128, SHORTEST = 4096 };
+    int64_t readers = kiln_plan_size(plan, KILN_ROLE_OUTER);
+    double read = (double)plan->widest * (double)length * (double)kiln_plan_outputs(plan);
+    if (plan->reduces_runs || readers > MOST_READERS || length < SHORTEST ||
+        read < 2 * (double)plan->work.bytes)
+        return 1;
+    return (int64_t)(2 * plan->work.bytes / plan->target->l2_bytes);
+}
+
 static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { LONGEST_RUN = 1 << 14, LONGEST_ROW = 1 << 18, WIDEST_BAND = 4096, IDEAL_TILE = 1 << 15 };
     bool stores_along_k = kiln_stores_along_k(plan->expression);
@@ -59,8 +71,8 @@ static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings)
         tiling.k = plan->reduces_runs ? kiln_covering_tile(plan, KILN_ROLE_K, 16, longest)
                                       : kiln_covering_tile(plan, KILN_ROLE_K, 256, 256);
         int64_t instances = kiln_tiling_instances(plan, &tiling);
-        kiln_tiling_split(plan, &tiling,
-                          instances < (plan->reduces_runs ? 1 : 2) * threads ? 4 * threads : 1);
+        int64_t wanted = instances < (plan->reduces_runs ? 1 : 2) * threads ? 4 * threads : 1;
+        kiln_tiling_split(plan, &tiling, kiln_most(wanted, splits_for_reuse(plan, length)));
         double columns =
             (double)kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
         double points = columns * (double)length / tiling.splits + kiln_prologue_bytes(plan) / 2;
@@ -78,12 +90,34 @@ static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings)
     }
 }
 
+/* Whole runs of columns suit the prefetcher, and the sums should stay in the first-level cache. */
+static void find_strip_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { MOST_STRIPS = 8, MOST_COLUMNS = 512, IDEAL_TILE = 4096, TILES_PER_THREAD = 8 };
+    int64_t taps = kiln_plan_size(plan, KILN_ROLE_K), size = kiln_plan_size(plan, KILN_ROLE_ROWS);
+    bool varies = kiln_plan_varies(plan, KILN_ROLE_ROWS);
+    int64_t strip = kiln_strip_length(plan->target, taps, varies ? 0 : size);
+    double share = (double)kiln_plan_outputs(plan) / (TILES_PER_THREAD * plan->target->processors);
+    for (int64_t most = MOST_COLUMNS; most >= MOST_COLUMNS / 8; most /= 2)
+        for (int64_t count = varies ? MOST_STRIPS : 1; count <= MOST_STRIPS; count++) {
+            int64_t rows = varies ? count * strip : kiln_least(count * strip, size);
+            kiln_tiling tiling = {
+                (int32_t)rows, kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 16, most), (int32_t)taps,
+                1, .packs = 2 * kiln_factor_can_be_packed(plan, 1)};
+            int64_t columns = kiln_least(tiling.columns, kiln_plan_size(plan, KILN_ROLE_COLUMNS));
+            double repeated = (double)kiln_round_up(size, rows) / (double)size;
+            kiln_offer_tiling(tilings, tiling,
+                              distance((double)(rows * columns), fmin(IDEAL_TILE, share)) +
+                                  2 * distance((double)columns, MOST_COLUMNS) + 16 * repeated);
+        }
+}
+
 /* A contraction as the lowering sees it: vectors lie along the right factor's own variables. */
 typedef struct product {
     const kiln_plan *plan;
     bool swapped, left_in_place;
     int64_t rows, columns, k;
     int lanes;
+    kiln_grouping group;
     double helper_cycles; /* to copy the left factor beforehand, or 0 if that is not done */
     double left_cycles, right_cycles, store_cycles; /* for each element that is packed or stored */
 } product;
@@ -93,13 +127,28 @@ static double packing_cycles(const product *p, const kiln_factor *factor, int64_
                              int64_t other_run) {
     double along = run > 1 ? 1 + (double)p->lanes / (double)run : p->lanes / 2.0 + 1;
     double across = 5 + (other_run > 1 ? 1 + (double)p->lanes / (double)other_run : p->lanes / 2.0);
-    return (fmin(along, across) + !factor->is_matrix + !factor->is_plain) * 2 / p->lanes;
+    int moved = factor->is_matrix ? p->group.size : 1; /* whole words at once */
+    return (fmin(along, across) + !factor->is_matrix + !factor->is_plain) * 2 / p->lanes / moved;
+}
+
+static double packed_bytes(const product *p) { return (double)kiln_dtype_size(p->group.left); }
+
+static kiln_register_tile registers_for(const product *p, int64_t rows, int64_t columns) {
+    return kiln_register_tile_for(p->plan->target, &p->group, rows,
+                                  kiln_divide_up(columns, p->lanes));
+}
+
+/* Before any cast to int32. */
+static kiln_dtype factor_type(const kiln_plan *plan, const kiln_factor *factor) {
+    const kiln_term *terms = plan->expression->terms, *term = &terms[factor->term];
+    bool widens =
+        term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST && term->dtype == KILN_I32;
+    return widens ? terms[term->args[0]].dtype : term->dtype;
 }
 
 /* To bring an element from beyond the second-level cache. Windows that overlap share theirs. */
 static double fetching_cycles(const product *p, const kiln_factor *factor, int64_t own) {
-    double bytes = (double)p->plan->target->vector_bytes / p->lanes,
-           footprint = (double)factor->footprint;
+    double bytes = packed_bytes(p), footprint = (double)factor->footprint;
     if (footprint * bytes <= (double)p->plan->target->l2_bytes / 2) return 0;
     return bytes / p->plan->cpu->memory_bytes * fmin(1, footprint / ((double)own * (double)p->k));
 }
@@ -114,6 +163,8 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
                  .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
                  .k = kiln_plan_size(plan, KILN_ROLE_K),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
+    p.group = kiln_grouping_for(plan->target, sums, factor_type(plan, left),
+                                factor_type(plan, right), p.rows * p.columns * p.k);
     bool is_strided = left->is_matrix && left->k_run < p.k;
     p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
                       (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
@@ -156,7 +207,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
     const kiln_plan *plan = p->plan;
     const kiln_target *target = plan->target;
     int64_t vectors = kiln_divide_up(columns, p->lanes);
-    kiln_register_tile registers = kiln_register_tile_for(target, rows, vectors);
+    kiln_register_tile registers = registers_for(p, rows, columns);
     double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double calls =
         (double)(kiln_divide_up(rows, registers.rows) * kiln_divide_up(vectors, registers.vectors));
@@ -165,12 +216,13 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
 
     /* What passes between two uses of a panel should leave it in the second-level cache. */
     double element = (double)target->vector_bytes / p->lanes, cache = (double)target->l2_bytes;
-    double panels = element * (double)columns * tiling->k;
-    double others = element * (double)rows * (double)(columns + (p->left_in_place ? 0 : tiling->k));
+    double panels = packed_bytes(p) * (double)columns * tiling->k;
+    double others = (double)rows * (element * (double)columns +
+                                    (p->left_in_place ? 0 : packed_bytes(p) * tiling->k));
     cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
 
     if (panels + others > (double)target->l1_bytes)
-        cycles += 2 * (double)vectors * (double)(rows + tiling->k);
+        cycles += 2 * (double)vectors * ((double)rows + (double)tiling->k / p->group.size);
 
     double sharing = 1;
     if (p->k <= tiling->k)
@@ -186,7 +238,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
 static double panel_cycles(const product *p, const kiln_tiling *tiling) {
     const kiln_plan *plan = p->plan;
     int64_t rows = tiling->rows, vectors = kiln_divide_up(p->columns, p->lanes);
-    kiln_register_tile registers = kiln_register_tile_for(plan->target, rows, vectors);
+    kiln_register_tile registers = registers_for(p, rows, p->columns);
     double k = (double)p->k / tiling->splits, iterations = ceil(k / tiling->k);
     double cycles =
         registers.cycles * k +
@@ -211,13 +263,12 @@ static double panel_cycles(const product *p, const kiln_tiling *tiling) {
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
                           int64_t most_columns, int64_t most_k) {
     const kiln_target *target = p->plan->target;
-    kiln_register_tile grain = kiln_register_tile_for(
-        target, most_rows, kiln_divide_up(kiln_least(most_columns, p->columns), p->lanes));
+    kiln_register_tile grain = registers_for(p, most_rows, kiln_least(most_columns, p->columns));
     int64_t rows = even_tile(p->rows, most_rows, grain.rows);
     int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
     kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
                           (int32_t)(p->swapped ? rows : columns),
-                          (int32_t)even_tile(p->k, most_k, p->lanes),
+                          (int32_t)even_tile(p->k, most_k, (int64_t)p->lanes * p->group.size),
                           1,
                           p->swapped,
                           p->helper_cycles > 0};
@@ -233,7 +284,7 @@ static void offer_products(const product *p, kiln_tilings *tilings) {
     enum { MOST_ROWS = 1024, MOST_COLUMNS = 1024, MOST_K = 2048 };
     int64_t all_rows = kiln_clamp(2 * p->rows - 1, 32, MOST_ROWS);
     int64_t all_columns = kiln_clamp(2 * p->columns - 1, 32, MOST_COLUMNS);
-    int64_t all_k = kiln_clamp(2 * p->k - 1, 128, MOST_K);
+    int64_t all_k = kiln_clamp(2 * p->k - 1, 128, MOST_K * p->group.size);
     for (int64_t rows = 32; rows <= all_rows; rows *= 2)
         for (int64_t columns = p->plan->has_panels ? all_columns : 32; columns <= all_columns;
              columns *= 2)
@@ -252,10 +303,9 @@ void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling) {
     product p = describe_product(plan, tiling->swapped);
     int32_t *rows = p.swapped ? &tiling->columns : &tiling->rows,
             *columns = p.swapped ? &tiling->rows : &tiling->columns;
-    kiln_register_tile grain =
-        kiln_register_tile_for(plan->target, *rows, kiln_divide_up(*columns, p.lanes));
+    kiln_register_tile grain = registers_for(&p, *rows, *columns);
     if (kiln_plan_varies(plan, KILN_ROLE_K))
-        tiling->k = (int32_t)even_tile(p.k, tiling->k, p.lanes);
+        tiling->k = (int32_t)even_tile(p.k, tiling->k, (int64_t)p.lanes * p.group.size);
     if (kiln_plan_varies(plan, KILN_ROLE_ROWS + !p.swapped))
         *columns = (int32_t)even_tile(p.columns, *columns, (int64_t)grain.vectors * p.lanes);
     if (!kiln_plan_varies(plan, KILN_ROLE_ROWS + p.swapped)) return;
@@ -282,6 +332,8 @@ void kiln_find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         find_map_tilings(plan, tilings);
     else if (plan->kind == KILN_PLAN_CONTRACTION)
         find_product_tilings(plan, tilings);
+    else if (plan->has_strips)
+        find_strip_tilings(plan, tilings);
     else
         find_reduction_tilings(plan, tilings);
 }

@@ -2,6 +2,8 @@
  */
 #include "kernelgen/translation.h"
 
+#include "kernelgen/slides.h"
+
 #include "base/integers.h"
 #include "graph/quantized.h"
 
@@ -117,20 +119,22 @@ static kiln_term_id embedded_at(kiln_translation *self, int source, const int64_
 }
 
 /* A CPU reads overlapping windows where they lie if they need no masks, which costs less than
- * packing each window, so a small input is first copied with its padding. */
+ * packing each window, so a small input is first copied with its padding. Strips take masks as they
+ * come. */
 static bool repays_padded_copy(const kiln_translation *self, int item,
                                const kiln_coordinates *element) {
     enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24 };
     const kiln_operation *pad = operation_of(self, item);
     int64_t points =
         kiln_variables_size(self->indices, self->expression->kept | self->expression->reduced);
+    int64_t windows =
+        kiln_variables_size(self->indices, self->indices->sums[element->flat].variables);
+    int64_t length = kiln_variables_size(self->indices, self->expression->reduced);
+    if (points / windows <= KILN_MOST_STRIP_OUTPUTS && length <= KILN_MOST_STRIP_TAPS) return false;
     return self->loops && kiln_item_device(self->dag, item)->target.language == KILN_LANGUAGE_C &&
            pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
            (points >= FEWEST_POINTS || self->dag->has_varying_sizes) &&
-           points / USES >= pad->size &&
-           kiln_variables_size(self->indices, self->indices->sums[element->flat].variables) /
-                   WINDOWS >=
-               pad->size;
+           points / USES >= pad->size && windows / WINDOWS >= pad->size;
 }
 
 static kiln_term_id pad_at(kiln_translation *self, int item, const kiln_coordinates *element,

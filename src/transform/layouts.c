@@ -120,20 +120,30 @@ static void pack_weights(chooser *self, int sum, int item, int output, int chann
     layout->order[layout->rank++] = (int8_t)(output + 1);
 }
 
-/* A depthwise filter has its channels last. Any other in groups has its inputs last, on tensor
- * cores. */
-static void pack_grouped_weights(chooser *self, int view, int group, bool is_depthwise) {
+/* A depthwise filter has its channels last, and on a CPU so has one with few outputs in a group.
+ * Any other in groups is in panels on a CPU, and has its inputs last on tensor cores. */
+static void pack_grouped_weights(chooser *self, int sum, int view, int group, int output) {
     const kiln_dag *dag = self->dag;
     int item = kiln_item_source(dag, view, 0);
+    const kiln_target *target = &kiln_item_device(dag, item)->target;
     const kiln_operation *own = kiln_item_operation(dag, view),
                          *weights = kiln_item_operation(dag, item);
     kiln_packed_view steps = kiln_unpack_view(kiln_attributes(own), own->rank);
-    if (!can_pack(self, item) || steps.axis[group] != 0 ||
-        !(is_depthwise || kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_MMA))
-        return;
-    int64_t first = is_depthwise ? 1 : weights->dims[0], middle = weights->dims[!is_depthwise];
-    dag->layouts[item] =
-        (kiln_layout){3, {0, 2, 1}, {first, middle, weights->size / first / middle}};
+    if (!can_pack(self, item) || steps.axis[group] != 0) return;
+    int64_t outputs = weights->dims[0], inputs = weights->dims[1],
+            taps = weights->size / outputs / inputs;
+    bool is_on_cpu =
+        target->language == KILN_LANGUAGE_C && output != NO_AXIS && steps.axis[output] == 0;
+    if (output == NO_AXIS || (is_on_cpu && own->dims[output] <= FEWEST_CHANNELS)) {
+        dag->layouts[item] = (kiln_layout){3, {0, 2, 1}, {1, outputs, inputs * taps}};
+    } else if (is_on_cpu) {
+        int64_t width = panel_width(dag, sum, item, own->dims[output], true);
+        if (outputs % width == 0)
+            dag->layouts[item] =
+                (kiln_layout){4, {0, 3, 2, 1}, {outputs / width, width, inputs, taps}};
+    } else if (target->matrix_units & KILN_MATRIX_MMA) {
+        dag->layouts[item] = (kiln_layout){3, {0, 2, 1}, {outputs, inputs, taps}};
+    }
 }
 
 /* Whether a view of images meets a view of filters that need not be constant, as in training. In
@@ -178,8 +188,7 @@ static void study_product(chooser *self, int sum) {
     }
     bool convolves = kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank > 2;
     if (group != NO_AXIS) {
-        if (convolves && is_constant)
-            pack_grouped_weights(self, factors[1], group, output == NO_AXIS);
+        if (convolves && is_constant) pack_grouped_weights(self, sum, factors[1], group, output);
         if (convolves && output != NO_AXIS && data->dims[output] >= FEWEST_CHANNELS)
             self->preferences[kiln_item_source(dag, factors[0], 0)].last_axis =
                 (int)kiln_unpack_view(kiln_attributes(data), data->rank).axis[group];
@@ -283,6 +292,18 @@ static bool repays_copy(const chooser *self, int item, int axis) {
                                         self->preferences[strides.base].is_pinned);
 }
 
+/* A padded copy of an input that is given with its channels last keeps them there. */
+static void follow_input(chooser *self, int item) {
+    const kiln_dag *dag = self->dag;
+    kiln_strides strides;
+    if (dag->items[item].kind != KILN_NODE_PAD || self->preferences[item].last_axis != NO_AXIS ||
+        !kiln_find_strides(dag, kiln_item_source(dag, item, 0), &strides) ||
+        !kiln_item_is_input(&dag->items[strides.base]))
+        return;
+    for (int axis = 0; axis < kiln_item_operation(dag, item)->rank; axis++)
+        if (strides.along[axis] == 1) self->preferences[item].last_axis = axis;
+}
+
 static void assign_layout(chooser *self, int item) {
     const kiln_operation *tensor = kiln_item_operation(self->dag, item);
     const kiln_item *about = &self->dag->items[item];
@@ -310,6 +331,7 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (int i = count; i-- > 0;) propagate_to_sources(&self, i);
         for (int i = 0; i < count; i++) propagate_from_sources(&self, i);
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
+        for (int i = 0; i < count; i++) follow_input(&self, i);
         for (int i = 0; i < count; i++) assign_layout(&self, i);
     }
     free(self.preferences);

@@ -274,44 +274,90 @@ KILN_TEST(products_take_operands_in_any_layout) {
     check_product("f32", "f32", small, "2.0", "load(b, %k)", host_and_another());
 }
 
-KILN_TEST(narrow_integers_are_multiplied_in_groups) {
-    const char *large[] = {"44", "80", "40"}, *odd[] = {"20", "35", "27"};
+KILN_TEST(narrow_operands_are_multiplied_in_groups) {
+    const char *large[] = {"44", "80", "70"}, *odd[] = {"20", "35", "27"};
     const char *a = "load(a, %r * k + %k)", *a_transposed = "load(a, %k * m + %r)";
     const char *b = "load(b, %k * n + %c)", *b_transposed = "load(b, %c * k + %k)";
-    check_product("i8", "i32", large, a, b, KILN_ON_ALL);
-    check_product("u8", "i32", odd, a_transposed, b_transposed, KILN_ON_HOST | KILN_ON_NEON);
+    const char *a_masked = "load(a, %r * k + %k, %r != %k)",
+               *b_masked = "load(b, %c * k + %k, %c != %k)";
+    const char *window = "load(b, %c + index_div(%k, 9) * n + index_mod(%k, 3) - 1, "
+                         "1 <= index_mod(%c, 10) + index_mod(%k, 3) & %c + index_mod(%k, 3) <= n)";
+    unsigned each = KILN_ON_HOST | KILN_ON_NEON | KILN_ON_AMX_MODEL;
+    check_product("i8", "i32", large, a, b, KILN_ON_ALL | each);
+    check_product("u8", "i32", odd, a_transposed, b_transposed, each);
     check_product("i16", "i32", odd, a, b_transposed, KILN_ON_HOST | KILN_ON_AVX2);
     check_product("u16", "i32", odd, a, b, KILN_ON_HOST);
     check_product("i8", "i32", odd, "cast.i32(cast.u8(load(a, %r * k + %k)))",
-                  "cast.i32(load(b, %k * n + %c))", KILN_ON_HOST | KILN_ON_NEON);
+                  "cast.i32(load(b, %k * n + %c))", each);
+    check_product("i8", "i32", odd, "cast.i32(load(a, %r * k + %k))",
+                  "cast.i32(cast.u8(load(b, %c * k + %k)))", each);
+    check_product("bf16", "f32", large, a, b_transposed, each | KILN_ON_CLANG);
+    check_product("bf16", "f32", odd, a_masked, b_masked, each);
+    check_product("bf16", "f32", odd, a_transposed, window, each);
 }
 
-KILN_TEST(each_cpu_gets_its_instruction_for_bytes) {
+KILN_TEST(each_cpu_gets_its_instruction_for_narrow_products) {
     static const struct {
-        const char *target;
-        bool has_dot_products;
+        const char *target, *type;
+        int extensions; /* 1 for dot products, and 2 for AMX too */
         const char *call;
-    } routes[] = {{"avx2", false, "add_pairs"},
-                  {"avx512", true, "add_vnni_pairs"},
-                  {"neon", true, "add_signed_quads"},
-                  {"neon", false, "add_i32"}};
+    } routes[] = {{"avx2", "i8", 0, "add_pairs"},
+                  {"avx2", "i8", 1, "add_mixed_quads"},
+                  {"avx512", "i8", 1, "add_mixed_quads"},
+                  {"avx512", "bf16", 1, "add_bf16_pairs"},
+                  {"avx512", "i8", 2, "tdpbssd"},
+                  {"avx512", "bf16", 2, "tdpbf16ps"},
+                  {"neon", "i8", 1, "add_signed_quads"},
+                  {"neon", "bf16", 1, "add_bf16_pairs"},
+                  {"neon", "i8", 0, "add_i32"}};
     for (size_t i = 0; i < KILN_LENGTH(routes); i++) {
-        kiln_ir *ir = kiln_ir_parse(
-            "kernel bytes\ninput i8 x\noutput i32 y\n%r = axis(8)\n%c = axis(32)\n%k = axis(16)\n"
-            "%sum = var.i32(0, %r, %c)\ndot(%sum, load(x, %r * 16 + %k), load(x, %k * 32 + %c), "
-            "%k)\n"
-            "store(y, %r * 32 + %c, true, read(%sum))");
+        bool is_integer = routes[i].type[0] == 'i';
+        const char *sums = is_integer ? "i32" : "f32";
+        kiln_ir *ir = kiln_ir_parse(kiln_test_format(
+            "kernel narrow\ninput %s x\noutput %s y\n%%r = axis(32)\n%%c = axis(32)\n"
+            "%%k = axis(16)\n%%sum = var.%s(0:%s, %%r, %%c)\n"
+            "dot(%%sum, load(x, %%r * 16 + %%k), load(x, %%k * 32 + %%c), %%k)\n"
+            "store(y, %%r * 32 + %%c, true, read(%%sum))",
+            routes[i].type, sums, sums, sums));
         kiln_target target;
         kiln_lowered lowered = {0};
         kiln_text binary = {0};
         KILN_CHECK_OK(kiln_target_named(routes[i].target, &target));
-        target.has_dot_products = routes[i].has_dot_products;
+        target.has_dot_products = routes[i].extensions;
+        target.has_bf16_products = !is_integer;
+        target.has_amx = routes[i].extensions == 2;
         KILN_CHECK_OK(kiln_lower_cpu(ir, &target, &lowered));
         KILN_CHECK(strstr(lowered.source.chars + lowered.prelude_bytes, routes[i].call));
         KILN_CHECK_OK(kiln_compile_source(&target, ir->name, lowered.source.chars, &binary));
         kiln_text_free(&binary);
         kiln_text_free(&lowered.source);
         kiln_ir_free(ir);
+    }
+}
+
+KILN_TEST(sliding_windows_are_reduced_in_strips) {
+    static const struct {
+        const char *rows, *op, *position, *factor;
+    } kinds[] = {
+        {"axis(19)", "add", "%r + %k - 1", " * load(x, (%step * 3 + %k) * n + %c)"},
+        {"axis(19, m)", "add", "%r * 2 + %k - 1", " * load(x, %k * n + %c)"},
+        {"axis(19, m)", "max", "%r + %k * 2 - 2", ""},
+        {"axis(19)", "add", "20 - %r - %k", " * load(x, %r + %k)"},
+    };
+    for (size_t i = 0; i < KILN_LENGTH(kinds); i++) {
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel slide\ninput f32 x\noutput f32 y\nscalar i32 m\nscalar i32 n\n"
+                "%%r = %s\n%%c = axis(40, n)\n%%v = var.f32(1.0, %%r, %%c)\n"
+                "%%step = loop(3)\n%%k = axis(3)\n%%at = %s\n"
+                "reduce.%s(%%v, load(x, ((%%step - 1) * m + %%at) * n + %%c, "
+                "1 <= %%step & 0 <= %%at & %%at < m)%s, %%k)\nend\n"
+                "store(y, %%r * n + %%c, true, read(%%v))",
+                kinds[i].rows, kinds[i].position, kinds[i].op, kinds[i].factor),
+            .launches = {{{1}, {2 * 19 * 37, 19 * 37, 19, 37}},
+                         {{1}, {2 * 9 * 16, 19 * 16, 9, 16}},
+                         {{1}, {2 * 5 * 3, 19 * 3, 5, 3}}}};
+        kiln_check_ir_case(&test, i ? host_and_another() : KILN_ON_ALL);
     }
 }
 

@@ -121,6 +121,41 @@ def test_a_product_in_both_halves_of_a_result_is_computed_once():
     assert_close(result, joined(np, a @ b))
 
 
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("name", "channels", "filters", "options"),
+    [
+        ("conv2d", 24, (24, 1, 7, 7), {"groups": 24, "padding": 3}),
+        ("conv2d", 16, (32, 1, 3, 3), {"groups": 16, "padding": 2, "dilation": 2}),
+        ("conv2d", 32, (32, 4, 3, 3), {"groups": 8, "padding": 1, "stride": 2}),
+        ("conv2d", 16, (64, 8, 3, 3), {"groups": 2, "padding": 1}),
+        ("conv_transpose2d", 32, (32, 8, 4, 4), {"groups": 4, "padding": 1, "stride": 2}),
+    ],
+)
+def test_convolutions_in_small_groups_on_the_cpu(name, channels, filters, options, channels_last):
+    """A second size is served by a kernel for all sizes."""
+    order, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if channels_last else ((0, 1, 2, 3),) * 2
+    w = sample(filters, seed=1)
+    weights = tensor(w, device="cpu")
+    layer = kiln.jit(
+        lambda x: getattr(kiln, name)(x.permute(back), weights, **options).permute(order)
+    )
+    for size in (19, 23)[: 1 + (channels == 24)]:
+        x = sample((2, channels, size, size))
+        expected = getattr(F, name)(torch.from_numpy(x), torch.from_numpy(w), **options)
+        found = layer(tensor(np.ascontiguousarray(x.transpose(order)), device="cpu"))
+        assert_close(found, expected.permute(order).numpy())
+
+
+def test_padding_times_an_infinite_weight_is_nan():
+    w = np.ones((16, 1, 3, 3), np.float32)
+    w[:, :, 0, 1] = np.inf
+    x = kiln.ones((2, 20, 20, 16), "float32", device="cpu").realize().permute(0, 3, 1, 2)
+    y = kiln.conv2d(x, w, padding=1, groups=16).permute(0, 2, 3, 1).numpy()
+    assert np.isnan(y[:, 0]).all()
+    assert np.isposinf(y[:, 1:]).all()
+
+
 def test_convolution_with_uneven_padding(device):
     x, w = sample((2, 3, 9, 7)), sample((5, 3, 3, 3), seed=1)
     expected = F.conv2d(F.pad(torch.from_numpy(x), (2, 0, 0, 1)), torch.from_numpy(w), stride=2)

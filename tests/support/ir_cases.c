@@ -178,14 +178,20 @@ static void run_here(const char *library, const char *const *images, int count) 
 }
 
 /* The IR skips the passes, so that the lowering meets it just as it is written. */
-static size_t compile(const char *text, const kiln_target *target, bool clang, const char *path) {
+static size_t compile(const char *text, const kiln_target *target, unsigned variant,
+                      const char *path) {
+    bool clang = variant == KILN_ON_CLANG;
+    const char *model =
+        variant == KILN_ON_AMX_MODEL ? kiln_test_read_file("codegen/cpu/amx_model.h", NULL) : "";
     kiln_ir *ir = kiln_ir_parse(text);
     kiln_lowered lowered = {0};
     kiln_text binary = {0};
     kiln_status status = kiln_lower_cpu(ir, target, &lowered);
     if (clang) setenv("KILN_CC", "clang", 1);
     if (status == KILN_OK)
-        status = kiln_compile_source(target, ir->name, kiln_text_chars(&lowered.source), &binary);
+        status = kiln_compile_source(
+            target, ir->name, kiln_test_format("%s%s", model, kiln_text_chars(&lowered.source)),
+            &binary);
     if (clang) unsetenv("KILN_CC");
     if (status == KILN_OK) kiln_test_write_file(path, binary.chars, binary.length);
     kiln_text_free(&binary);
@@ -197,23 +203,24 @@ static size_t compile(const char *text, const kiln_target *target, bool clang, c
 
 static void check_variant(const kiln_ir_case *test, const kiln_ir *ir, const image_file *images,
                           int count, unsigned variant) {
-    static const char *const targets[] = {"cpu", "avx2", "generic", "neon", "cpu"};
+    static const char *const targets[] = {"cpu", "avx2", "generic", "neon", "cpu", "cpu"};
     const char *name = targets[__builtin_ctz(variant)], *paths[KILN_CASE_LAUNCHES];
     kiln_target target;
     KILN_CHECK_OK(kiln_target_named(name, &target));
     kiln_isa host = kiln_machine_isa();
-    target.has_dot_products |=
-        target.isa == KILN_ISA_NEON && host != KILN_ISA_NEON; /* as qemu has */
+    bool is_foreign = target.isa == KILN_ISA_NEON && host != KILN_ISA_NEON;
+    if (is_foreign) target.has_dot_products = target.has_bf16_products = true; /* as qemu has */
     if (variant == KILN_ON_AVX2 && host != KILN_ISA_AVX512)
         return; /* it is the host's, or absent */
+    if (variant == KILN_ON_AMX_MODEL && target.isa != KILN_ISA_AVX512) return;
+    target.has_amx |= variant == KILN_ON_AMX_MODEL;
     kiln_short_text library = kiln_test_path("kernel.so");
-    size_t scratch_bytes = compile(test->ir, &target, variant == KILN_ON_CLANG, library.chars);
+    size_t scratch_bytes = compile(test->ir, &target, variant, library.chars);
     for (int i = 0; i < count; i++) {
         images[i].start->scratch_bytes = scratch_bytes;
         paths[i] = kiln_test_format("%s.%d", library.chars, i);
         kiln_test_write_file(paths[i], images[i].start, images[i].bytes);
     }
-    bool is_foreign = target.isa == KILN_ISA_NEON && host != KILN_ISA_NEON;
     (is_foreign ? run_under_qemu : run_here)(library.chars, paths, count);
     for (int i = 0; i < count; i++)
         compare(test, ir, &images[i], kiln_test_read_file(paths[i], NULL),
@@ -259,7 +266,7 @@ void kiln_check_ir_case(const kiln_ir_case *test, unsigned variants) {
     for (; count < KILN_CASE_LAUNCHES && test->launches[count].numbers[0]; count++)
         images[count] = interpret(ir, &test->launches[count], test->wild);
     const char *setting = getenv("KILN_TEST_VARIANTS");
-    if (setting) variants = strcmp(setting, "all") == 0 ? KILN_ON_ALL : 0;
+    if (setting) variants = strcmp(setting, "all") == 0 ? KILN_ON_ALL | variants : 0;
     kiln_device *gpu = variants ? kiln_device_get("cuda") : kiln_test_device(kiln_case_device());
     for (int i = 0; i < count && gpu && !test->is_sequential; i++)
         check_on_device(test, ir, &images[i], gpu);

@@ -29,7 +29,8 @@ enum {
     KILN_ON_GENERIC = 4,
     KILN_ON_NEON = 8,
     KILN_ON_CLANG = 16,
-    KILN_ON_ALL = 31
+    KILN_ON_ALL = 31,
+    KILN_ON_AMX_MODEL = 32 /* the host's AVX-512, with AMX in plain C */
 };
 
 /* Whatever `variants` says, KILN_TEST_VARIANTS=all runs them all, and a device's name runs

@@ -1,6 +1,8 @@
 /* Loads and stores, each with the cheapest instructions that its index is known to allow. */
 #include "codegen/cpu/lowering.h"
 
+#include "passes/address.h"
+
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref) {
     const kiln_inst *inst = &c->ir->insts[ref];
     cpu_access access = {.pointer = kiln_cpu_binding(c, inst->args[0])->scalar.text,
@@ -12,6 +14,21 @@ cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref 
     access.mask = kiln_cpu_binary(&c->w, KILN_OP_AND, access.live, mask);
     if (!mask.is_vector && !mask.is_constant) access.condition = mask;
     return access;
+}
+
+bool kiln_cpu_is_plain(const cpu_lowering *c, kiln_ref load, kiln_dtype type) {
+    const kiln_inst *inst = &c->ir->insts[load], *mask = &c->ir->insts[inst->args[2]];
+    return inst->op == KILN_OP_LOAD && inst->type == type && mask->op == KILN_OP_CONST && mask->imm;
+}
+
+kiln_ref kiln_cpu_stride_in_place(cpu_lowering *c, kiln_ref load, kiln_dtype type, int axis) {
+    if (!kiln_cpu_is_plain(c, load, type)) return 0;
+    return kiln_stride_along(c->ir, c->ir->insts[load].args[1], c->ir->axes[axis]);
+}
+
+bool kiln_cpu_is_contiguous(cpu_lowering *c, kiln_ref load, kiln_dtype type, int axis) {
+    kiln_ref stride = kiln_cpu_stride_in_place(c, load, type, axis);
+    return kiln_ir_is_const(c->ir, stride) && c->ir->insts[stride].imm == 1;
 }
 
 /* Lanes that one masked load or store can serve: lane l is at `start` + l. */

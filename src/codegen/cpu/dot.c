@@ -4,7 +4,6 @@
  * registers. */
 #include "codegen/cpu/lowering.h"
 
-#include "codegen/cpu/register_tile.h"
 #include "passes/address.h"
 
 #include <inttypes.h>
@@ -25,7 +24,9 @@ typedef struct product {
     int row, column, k_axis;
     kiln_ref left, right;
     kiln_register_tile registers;
-    cpu_grouping group;
+    cpu_grouped group;
+    kiln_dtype word; /* what the microkernel reads: the type of the sums, or i32 for groups */
+    int64_t start;   /* the offset in a panel of the sums to start from, or 0 */
     const cpu_tile *packed_left; /* NULL if it is read in place */
     const cpu_tile *offsets;     /* of each k in a row, unless those are consecutive */
     kiln_ref row_index;          /* of a row that is read in place, before those offsets */
@@ -37,30 +38,36 @@ typedef struct product {
     kiln_ref store;  /* whose cache lines are prefetched during the product, or 0 */
 } product;
 
-static kiln_register_tile register_tile(const cpu_lowering *c, int row, int column) {
-    return kiln_register_tile_for(c->target, kiln_cpu_size(c, row),
-                                  kiln_divide_up(kiln_cpu_size(c, column), c->w.lanes));
+static kiln_register_tile register_tile(const cpu_lowering *c, const cpu_grouped *g) {
+    return kiln_register_tile_for(c->target, &g->how, kiln_cpu_size(c, g->row),
+                                  kiln_divide_up(kiln_cpu_size(c, g->column), c->w.lanes));
 }
 
 cpu_tile *kiln_cpu_new_accumulator(cpu_lowering *c, kiln_ref var) {
     kiln_axis_set axes = kiln_ir_axes(c->ir, var);
     int column = c->ir->hints[KILN_HINT_VECTOR_COLUMNS] ? kiln_cpu_last_axis(axes)
                                                         : kiln_cpu_inner_axis(c, axes);
-    int rows = register_tile(c, kiln_cpu_first_axis(axes ^ kiln_cpu_bit(column)), column).rows;
-    return kiln_cpu_new_tile(c, kiln_ir_type(c->ir, var), axes, column, rows, false);
+    int row = kiln_cpu_first_axis(axes ^ kiln_cpu_bit(column));
+    int64_t rows = 1;
+    for (kiln_ref dot = var; dot <= c->lifetimes[var].last_use; dot++) {
+        if (c->ir->insts[dot].op != KILN_OP_DOT || c->ir->insts[dot].args[0] != var) continue;
+        cpu_grouped g = kiln_cpu_group_dot(c, dot, row, column);
+        rows = kiln_most(rows, kiln_round_up(kiln_cpu_size(c, row), register_tile(c, &g).rows));
+    }
+    return kiln_cpu_new_tile(c, kiln_ir_type(c->ir, var), axes, column, (int)rows, false);
 }
 
 static void print_multiply_adds(cpu_lowering *c, const product *p, int vectors) {
     kiln_printer *out = &c->w.printer;
-    const char *type = kiln_cpu_type_name(p->type, false);
+    const char *type = kiln_cpu_type_name(p->word, false);
     for (int j = 0; j < vectors; j++)
         kiln_print_line(out, "%sv b%d = AT(%s, b + %d);", type, j, type, j * c->w.lanes);
     kiln_print_line(out, "i64 at = %s;", p->offsets ? "offsets[k]" : "k");
     for (int i = 0; i < p->registers.rows; i++) {
         kiln_print_line(out, "%sv x%d = splat_%s(a%d[at]);", type, i, type, i);
         for (int j = 0; j < vectors; j++)
-            kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j, p->group.name,
-                            i, j, i, j);
+            kiln_print_line(out, "s%d%d = multiply_add_%s(x%d, b%d, s%d%d);", i, j,
+                            p->group.how.name, i, j, i, j);
     }
 }
 
@@ -81,17 +88,22 @@ static void print_results(cpu_lowering *c, const product *p, int vectors, const 
 static const char *print_microkernel(cpu_lowering *c, const product *p, int vectors) {
     kiln_printer *out = &c->w.printer;
     const char *name = kiln_cpu_new_name(&c->w, "multiply");
-    const char *type = kiln_cpu_type_name(p->type, false);
+    const char *type = kiln_cpu_type_name(p->type, false),
+               *word = kiln_cpu_type_name(p->word, false);
     kiln_print_open(out,
                     "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
                     "i64 k_size, const %s *offsets%s)",
-                    name, type, type, type,
+                    name, type, word, word,
                     p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void",
                     p->prefetches ? ", u64 ahead, i64 share" : "");
     if (p->offsets) kiln_print_line(out, "offsets += k_size;");
     for (int i = 0; i < p->registers.rows; i++) {
-        kiln_print_line(out, "const %s *a%d = a[%d]%s;", type, i, i, p->offsets ? "" : " + k_size");
-        for (int j = 0; j < vectors; j++) kiln_print_line(out, "%sv s%d%d = {0};", type, i, j);
+        kiln_print_line(out, "const %s *a%d = a[%d]%s;", word, i, i, p->offsets ? "" : " + k_size");
+        for (int j = 0; j < vectors; j++)
+            kiln_print_line(
+                out, "%sv s%d%d = %s;", type, i, j,
+                p->start ? CPU_FORMAT(&c->w, "AT(i32, b + %" PRId64 ")", p->start + j * c->w.lanes)
+                         : "{0}");
     }
     kiln_print_line(out, "i64 k = -k_size;");
     int sums = p->registers.rows * vectors;
@@ -110,23 +122,6 @@ static const char *print_microkernel(cpu_lowering *c, const product *p, int vect
     print_results(c, p, vectors, "$1 = $0;");
     kiln_print_close(out);
     return name;
-}
-
-/* Whether it is a load that needs no conversion and no mask. */
-static bool is_plain(const cpu_lowering *c, kiln_ref operand, kiln_dtype type) {
-    const kiln_inst *inst = &c->ir->insts[operand], *mask = &c->ir->insts[inst->args[2]];
-    return inst->op == KILN_OP_LOAD && inst->type == type && mask->op == KILN_OP_CONST && mask->imm;
-}
-
-/* The stride of such an operand, or 0. This may move ir->insts. */
-static kiln_ref stride_in_place(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
-    if (!is_plain(c, operand, type)) return 0;
-    return kiln_stride_along(c->ir, c->ir->insts[operand].args[1], c->ir->axes[axis]);
-}
-
-static bool is_contiguous(cpu_lowering *c, kiln_ref operand, kiln_dtype type, int axis) {
-    kiln_ref stride = stride_in_place(c, operand, type, axis);
-    return kiln_ir_is_const(c->ir, stride) && c->ir->insts[stride].imm == 1;
 }
 
 static cpu_index address_of(cpu_lowering *c, kiln_ref index, int axis, cpu_value lane, int k_axis,
@@ -174,14 +169,6 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
     return condition;
 }
 
-static void group_panels(cpu_lowering *c, const product *p, const cpu_tile *panels) {
-    cpu_value column = kiln_cpu_open_axis(c, p->column, panels->panel_width);
-    kiln_cpu_line(&c->w, "group_rows(%s + %s / %" PRId64 " * %" PRId64 ", %" PRId64 ", %s, %d);",
-                  panels->pointer, column.text, panels->panel_width, panels->panel_stride,
-                  panels->panel_width, kiln_cpu_extent(c, p->k_axis).text, p->group.size);
-    kiln_cpu_close(&c->w);
-}
-
 static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
@@ -191,9 +178,11 @@ static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_r
         is_windowed |=
             kiln_cpu_work_along(c, (cpu_roots){{operand}}, kiln_cpu_first_axis(axes)).divisions > 0;
     c->prefetch_bytes = is_windowed ? WINDOW_PREFETCH_BYTES : 0;
-    kiln_cpu_fill(c, tile, operand, true);
+    if (p->group.how.size == 1)
+        kiln_cpu_fill(c, tile, operand, true);
+    else
+        (tile->panel_width ? kiln_cpu_group_right : kiln_cpu_group_left)(c, &p->group, tile);
     c->prefetch_bytes = 0;
-    if (tile->panel_width && p->group.size > 1) group_panels(c, p, tile);
     kiln_cpu_close(&c->w);
 }
 
@@ -201,9 +190,9 @@ static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_r
 static bool may_stay_unpacked(cpu_lowering *c, const product *p) {
     bool is_small = kiln_cpu_size(c, p->row) <= MOST_UNPACKED_ROWS &&
                     kiln_cpu_size(c, p->k_axis) <= MOST_UNPACKED_K;
-    return (is_small || c->ir->hints[KILN_HINT_PANELS]) &&
-           is_contiguous(c, p->right, p->type, p->column) &&
-           stride_in_place(c, p->right, p->type, p->k_axis);
+    return (is_small || c->ir->hints[KILN_HINT_PANELS]) && p->group.how.size == 1 &&
+           kiln_cpu_is_contiguous(c, p->right, p->type, p->column) &&
+           kiln_cpu_stride_in_place(c, p->right, p->type, p->k_axis);
 }
 
 static bool has_bound(const cpu_lowering *c, int axis) {
@@ -213,7 +202,9 @@ static bool has_bound(const cpu_lowering *c, int axis) {
 static void prepare_right(cpu_lowering *c, product *p) {
     cpu_writer *w = &c->w;
     int width = p->registers.vectors * w->lanes;
-    cpu_tile *panels = kiln_cpu_new_panels(c, p->type, p->column, p->k_axis, width);
+    cpu_tile *panels =
+        kiln_cpu_new_panels(c, p->word, p->column, p->k_axis, width, p->group.how.size);
+    if (p->group.how.flips) p->start = panels->panel_stride - width;
     p->panels = panels->pointer;
     p->panel_step = kiln_cpu_number(w, panels->panel_stride).text;
     p->k_step = kiln_cpu_number(w, width).text;
@@ -244,7 +235,7 @@ static void prepare_right(cpu_lowering *c, product *p) {
 static const char *point_at_rows(cpu_lowering *c, const product *p, cpu_value first) {
     cpu_writer *w = &c->w;
     const char *rows = kiln_cpu_new_name(w, "rows");
-    kiln_cpu_line(w, "const %s *%s[%d];", kiln_cpu_type_name(p->type, false), rows,
+    kiln_cpu_line(w, "const %s *%s[%d];", kiln_cpu_type_name(p->word, false), rows,
                   p->registers.rows);
     cpu_value last = kiln_cpu_difference(w, kiln_cpu_extent(c, p->row), kiln_cpu_number(w, 1));
     cpu_value i =
@@ -319,9 +310,7 @@ static void multiply(cpu_lowering *c, const product *p) {
     if (p->store) prefetch_results(c, p, row, column);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
-    const char *k_size = kiln_cpu_extent(c, p->k_axis).text;
-    if (p->group.size > 1)
-        k_size = CPU_FORMAT(w, "(%s + %d) / %d", k_size, p->group.size - 1, p->group.size);
+    const char *k_size = kiln_cpu_word_count(c, &p->group).text;
     const char *arguments =
         CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
                    kiln_cpu_tile_address(c, &point, p->var->tile),
@@ -336,15 +325,41 @@ static void multiply(cpu_lowering *c, const product *p) {
                           (vectors - 1) * w->lanes, print_microkernel(c, p, vectors), arguments);
     kiln_cpu_close(w);
     kiln_cpu_close(w);
-    if (p->var->unset) kiln_cpu_line(w, "%s = 0;", p->var->unset);
+}
+
+/* The registers are configured for each dot, since an interrupt check may run other kernels. */
+static void multiply_by_amx(cpu_lowering *c, const product *p) {
+    cpu_writer *w = &c->w;
+    const cpu_tile *left = p->packed_left;
+    int width = p->registers.vectors * w->lanes;
+    const char *name = kiln_cpu_new_name(w, "multiply");
+    w->needs |= CPU_NEEDS_AMX;
+    kiln_print_line(&w->printer, "AMX_KERNEL(%s, %s, %" PRId64 ", %" PRId64 ", %d)", name,
+                    p->group.how.name, 4 * p->var->tile->strides[p->row],
+                    left->strides[p->row] * (int64_t)kiln_dtype_size(left->type), 4 * width);
+    kiln_cpu_line(w, "AMX_START();");
+    cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
+    cpu_value column = kiln_cpu_open_axis(c, p->column, width);
+    cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
+    point = kiln_cpu_at_lane(c, &point, p->column, column);
+    kiln_cpu_line(w, "%s(%s, !%s, %s + %s * %" PRId64 ", %s + (u64)%s / %d * %s, %s, %s, %s);",
+                  name, kiln_cpu_tile_address(c, &point, p->var->tile),
+                  p->var->unset ? p->var->unset : "0", left->pointer, row.text,
+                  left->strides[p->row], p->panels, column.text, width, p->panel_step,
+                  kiln_cpu_word_count(c, &p->group).text,
+                  kiln_cpu_difference(w, kiln_cpu_extent(c, p->row), row).text,
+                  kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column).text);
+    kiln_cpu_close(w);
+    kiln_cpu_close(w);
+    kiln_cpu_line(w, "AMX_FINISH();");
 }
 
 /* The left operand is broadcast one element at a time, so a table of offsets along K serves as well
  * as a packed copy. Only a long stride, whose lines conflict in the cache, is worth packing, and
  * only for many columns. */
 static bool read_by_offsets(cpu_lowering *c, product *p) {
-    if (!is_plain(c, p->left, p->type) ||
-        (stride_in_place(c, p->left, p->type, p->k_axis) &&
+    if (!kiln_cpu_is_plain(c, p->left, p->type) ||
+        (kiln_cpu_stride_in_place(c, p->left, p->type, p->k_axis) &&
          kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
         return false;
     kiln_ref along;
@@ -359,29 +374,32 @@ static bool read_by_offsets(cpu_lowering *c, product *p) {
 
 static void prepare_left(cpu_lowering *c, product *p) {
     p->row_index = c->ir->insts[p->left].args[1];
-    if (is_contiguous(c, p->left, p->type, p->k_axis) || read_by_offsets(c, p)) return;
-    p->packed_left =
-        kiln_cpu_new_tile(c, p->group.element, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->k_axis),
-                          p->k_axis, c->w.lanes, true);
+    if (p->group.how.size > 1)
+        p->packed_left = kiln_cpu_new_rows(c, p->group.how.left, p->row, p->k_axis, c->w.lanes);
+    else if (kiln_cpu_is_contiguous(c, p->left, p->type, p->k_axis) || read_by_offsets(c, p))
+        return;
+    else
+        p->packed_left =
+            kiln_cpu_new_tile(c, p->type, kiln_cpu_bit(p->row) | kiln_cpu_bit(p->k_axis), p->k_axis,
+                              c->w.lanes, true);
     pack(c, p, p->packed_left, p->left);
 }
 
 void kiln_cpu_dot(cpu_lowering *c, kiln_ref statement) {
-    kiln_inst inst = c->ir->insts[statement];
-    product p = {.var = kiln_cpu_binding(c, inst.args[0])};
+    product p = {.var = kiln_cpu_binding(c, c->ir->insts[statement].args[0])};
     p.type = p.var->tile->type;
     p.column = p.var->tile->inner;
     p.row = kiln_cpu_first_axis(p.var->tile->axes ^ kiln_cpu_bit(p.column));
-    p.k_axis = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst.args[3]));
-    p.registers = register_tile(c, p.row, p.column);
-    bool swapped = kiln_ir_axes(c->ir, inst.args[1]) & kiln_cpu_bit(p.column) ||
-                   kiln_ir_axes(c->ir, inst.args[2]) & kiln_cpu_bit(p.row);
-    p.left = inst.args[swapped ? 2 : 1];
-    p.right = inst.args[swapped ? 1 : 2];
-    p.group = kiln_cpu_group_operands(c, p.type, &p.left, &p.right);
+    p.group = kiln_cpu_group_dot(c, statement, p.row, p.column);
+    p.k_axis = p.group.k_axis;
+    p.left = p.group.left;
+    p.right = p.group.right;
+    p.word = p.group.how.size > 1 ? KILN_I32 : p.type;
+    p.registers = register_tile(c, &p.group);
 
     prepare_right(c, &p);
     prepare_left(c, &p);
     p.store = kiln_cpu_store_after(c, statement, p.row, p.column);
-    multiply(c, &p);
+    (p.group.how.is_amx ? multiply_by_amx : multiply)(c, &p);
+    if (p.var->unset) kiln_cpu_line(&c->w, "%s = 0;", p.var->unset);
 }

@@ -37,9 +37,8 @@ static void declare_scratch(cpu_lowering *c) {
 }
 
 static void open_instances(cpu_lowering *c) {
-    static const char *const ids[] = {"instance % grid[0]", "instance / grid[0] % grid[1]",
-                                      "instance / grid[0] / grid[1]"};
-    kiln_cpu_open(&c->w, "for (u64 instance = first; instance < end; instance++)");
+    static const char *const ids[] = {"id.x", "id.y", "id.z"};
+    kiln_cpu_open(&c->w, "FOR_INSTANCES(id, grid, first, end)");
     for (kiln_ref ref = 1; ref < c->ir->count; ref++) {
         const kiln_inst *inst = &c->ir->insts[ref];
         if (inst->op == KILN_OP_PROGRAM_ID) bind_scalar(c, ref, ids[inst->imm]);
@@ -77,7 +76,8 @@ static bool has_dot(const cpu_lowering *c, kiln_ref var) {
 
 static void lower_var(cpu_lowering *c, kiln_ref var) {
     kiln_ref initial = c->ir->insts[var].args[0];
-    if (__builtin_popcountll(kiln_ir_axes(c->ir, var)) != 2 || !has_dot(c, var)) {
+    kiln_axis_set axes = kiln_ir_axes(c->ir, var);
+    if (__builtin_popcountll(axes) != 2 || !(has_dot(c, var) || c->ir->hints[KILN_HINT_STRIPS])) {
         materialize(c, var, initial);
         return;
     }
@@ -231,6 +231,9 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     if (inst.op >= KILN_OP_READ && inst.op <= KILN_OP_SCAN) flush_zeros(c, inst.args[0]);
     if (inst.op != KILN_OP_READ && inst.op != KILN_OP_STORE)
         kiln_cpu_keep_shared(c, (cpu_roots){{ref}});
+    kiln_ref last =
+        inst.op == KILN_OP_LOOP || inst.op == KILN_OP_REDUCE ? kiln_cpu_reduce_strips(c, ref) : 0;
+    if (last) return last;
     switch (inst.op) {
     case KILN_OP_SORT: kiln_cpu_sort(c, ref); break;
     case KILN_OP_VAR: lower_var(c, ref); break;

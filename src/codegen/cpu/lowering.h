@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "base/target.h"
+#include "codegen/cpu/register_tile.h"
 #include "codegen/cpu/writer.h"
 #include "passes/lifetimes.h"
 
@@ -145,6 +146,11 @@ bool kiln_cpu_store_pair(cpu_lowering *c, const cpu_access accesses[2], const cp
 /* That of a load, fetch, store or atomic. */
 cpu_access kiln_cpu_access_at(cpu_lowering *c, const cpu_point *point, kiln_ref ref);
 
+/* The stride of a load of this type that needs no mask, or 0. This may move ir->insts. */
+kiln_ref kiln_cpu_stride_in_place(cpu_lowering *c, kiln_ref load, kiln_dtype type, int axis);
+bool kiln_cpu_is_plain(const cpu_lowering *c, kiln_ref load, kiln_dtype type);
+bool kiln_cpu_is_contiguous(cpu_lowering *c, kiln_ref load, kiln_dtype type, int axis);
+
 /* prefetch.c */
 /* Prefetches what a load or store will touch `lanes` further along `axis`. The point is at a single
  * lane of that axis. */
@@ -171,8 +177,11 @@ void kiln_cpu_prefetch_store(cpu_lowering *c, const cpu_point *point, kiln_ref s
  * instance to the next. */
 cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes, int inner,
                             int rows, bool kept);
-/* A kept tile of two axes, laid out as [inner / width][other][width]. */
-cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width);
+/* A kept tile of two axes, laid out as [inner / width][other / group + 1][width]. */
+cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width,
+                              int group);
+/* A kept tile of two axes, whose rows are whole registers and a multiple of `rows` in number. */
+cpu_tile *kiln_cpu_new_rows(cpu_lowering *c, kiln_dtype type, int row, int inner, int rows);
 /* A pointer to `count` elements, which last as a tile made here would. */
 const char *kiln_cpu_new_array(cpu_lowering *c, kiln_dtype type, int64_t count);
 /* A pointer to `count` i64 that persist from one instance to the next. */
@@ -241,16 +250,23 @@ void kiln_cpu_visit_partitions(cpu_lowering *c, const cpu_point *point, int vect
  * scopes. */
 bool kiln_cpu_open_ir_loop(cpu_lowering *c, kiln_ref loop);
 
-/* groups.c */
-/* How a dot multiplies its operands: `size` elements along K in one instruction. */
-typedef struct cpu_grouping {
-    int size;
-    kiln_dtype element;
-    const char *name; /* of the prelude's multiply_add */
-} cpu_grouping;
-/* If the size is above 1, the operands are changed to the narrow values that they were cast from.
- */
-cpu_grouping kiln_cpu_group_operands(cpu_lowering *c, kiln_dtype sums, kiln_ref *a, kiln_ref *b);
+/* groups.c: packing the narrow operands of a dot in words. */
+typedef struct cpu_grouped {
+    kiln_grouping how;
+    int row, column, k_axis;
+    kiln_ref left, right; /* before any cast that only widens them for the sums */
+} cpu_grouped;
+cpu_grouped kiln_cpu_group_dot(const cpu_lowering *c, kiln_ref dot, int row, int column);
+/* The words that K fills, with the padding that the instruction needs. */
+cpu_value kiln_cpu_word_count(cpu_lowering *c, const cpu_grouped *g);
+void kiln_cpu_group_left(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *rows);
+/* The last row of each panel gets the sums to start from, if the left operand is flipped. */
+void kiln_cpu_group_right(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels);
+
+/* strips.c */
+/* Lowers a `reduce`, or a `loop` around one, if its window slides. Gives the last instruction that
+ * it has lowered, or else 0. */
+kiln_ref kiln_cpu_reduce_strips(cpu_lowering *c, kiln_ref ref);
 
 /* byte_dots.c */
 /* The value of a `dot4` or a `lookup4`. */

@@ -10,7 +10,8 @@ extern const char kiln_prelude_cpu_types_h[], kiln_prelude_cpu_word_masks_h[],
     kiln_prelude_cpu_x86_h[], kiln_prelude_cpu_avx2_h[], kiln_prelude_cpu_avx512_h[],
     kiln_prelude_cpu_narrow_h[], kiln_prelude_cpu_polynomials_h[], kiln_prelude_cpu_math_common_h[],
     kiln_prelude_cpu_math_h[], kiln_prelude_cpu_integers_h[], kiln_prelude_cpu_trigonometry_h[],
-    kiln_prelude_cpu_groups_h[], kiln_prelude_cpu_scattered_h[], kiln_prelude_cpu_sort_h[];
+    kiln_prelude_cpu_groups_h[], kiln_prelude_cpu_scattered_h[], kiln_prelude_cpu_sort_h[],
+    kiln_prelude_cpu_panels_h[], kiln_prelude_cpu_amx_h[];
 
 static const char *const isa_parts[][3] = {
     [KILN_ISA_GENERIC] = {kiln_prelude_cpu_word_masks_h, kiln_prelude_cpu_portable_h,
@@ -82,6 +83,7 @@ void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kil
     int lanes = target->vector_bytes / needs.word_bytes;
     kiln_text_printf(out, "#define LANES %d\n#define WORD_BITS %d\n", lanes, 8 * needs.word_bytes);
     define_each(out, "EACH", lanes);
+    if (target->has_bf16_products) append(out, "#define HAS_BF16\n");
     append(out, kiln_prelude_cpu_types_h);
     for (size_t i = 0; i < KILN_LENGTH(isa_parts[0]); i++) append(out, isa_parts[target->isa][i]);
     if (needs.parts & CPU_NEEDS_NARROW) append(out, kiln_prelude_cpu_narrow_h);
@@ -92,4 +94,6 @@ void kiln_cpu_print_prelude(const kiln_target *target, kiln_cpu_needs needs, kil
     if (needs.scattered_types) append(out, kiln_prelude_cpu_scattered_h);
     instantiate(out, "SCATTERED", needs.scattered_types);
     instantiate(out, "TRANSPOSE", needs.transposed_types);
+    if (needs.parts & CPU_NEEDS_PANELS) append(out, kiln_prelude_cpu_panels_h);
+    if (needs.parts & CPU_NEEDS_AMX) append(out, kiln_prelude_cpu_amx_h);
 }

@@ -45,14 +45,26 @@ cpu_tile *kiln_cpu_new_tile(cpu_lowering *c, kiln_dtype type, kiln_axis_set axes
     return allocate_tile(c, tile, elements, kept);
 }
 
-cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width) {
+cpu_tile *kiln_cpu_new_panels(cpu_lowering *c, kiln_dtype type, int inner, int other, int width,
+                              int group) {
     cpu_tile tile = {.type = type, .inner = inner, .panel_width = width};
     tile.axes = kiln_cpu_bit(inner) | kiln_cpu_bit(other);
     tile.strides[inner] = 1;
     tile.strides[other] = width;
-    tile.panel_stride = (kiln_round_up(kiln_cpu_size(c, other), c->w.lanes) + 1) * width;
+    tile.panel_stride =
+        (kiln_round_up(kiln_divide_up(kiln_cpu_size(c, other), group), c->w.lanes) + 1) * width;
     return allocate_tile(c, tile,
                          kiln_divide_up(kiln_cpu_size(c, inner), width) * tile.panel_stride, true);
+}
+
+cpu_tile *kiln_cpu_new_rows(cpu_lowering *c, kiln_dtype type, int row, int inner, int rows) {
+    int64_t size = (int64_t)kiln_dtype_size(type), vector = c->target->vector_bytes;
+    int64_t bytes = kiln_round_up(kiln_cpu_size(c, inner) * size, vector);
+    if (bytes % CONFLICTING_BYTES == 0) bytes += vector;
+    cpu_tile tile = {.type = type, .axes = kiln_cpu_bit(row) | kiln_cpu_bit(inner), .inner = inner};
+    tile.strides[inner] = 1;
+    tile.strides[row] = bytes / size;
+    return allocate_tile(c, tile, bytes / size * kiln_round_up(kiln_cpu_size(c, row), rows), true);
 }
 
 const char *kiln_cpu_new_array(cpu_lowering *c, kiln_dtype type, int64_t count) {

@@ -196,9 +196,28 @@ static cpu_value on_offsets(cpu_writer *w, kiln_op op, const char *pattern, cpu_
         kiln_format_pattern(&w->printer, pattern, (const char *[]){a.text, b.text}));
 }
 
+static bool is_small(cpu_value value) {
+    return value.is_constant && value.number > INT32_MIN && value.number < INT32_MAX;
+}
+
+static cpu_value root_of(cpu_value value) {
+    return value.root ? (cpu_value){value.root, value.type, value.depth} : value;
+}
+
+static cpu_value with_offset(cpu_writer *w, cpu_value root, int64_t offset) {
+    cpu_value by = kiln_cpu_number(w, offset);
+    if (!offset) return root;
+    if (root.is_constant || root.type != KILN_I64 || !is_small(by))
+        return on_offsets(w, KILN_OP_ADD, "$0 + $1", root, by);
+    return (cpu_value){CPU_FORMAT(w, "(%s + %s)", root.text, by.text), KILN_I64, root.depth,
+                       .root = root.text, offset};
+}
+
 cpu_value kiln_cpu_sum(cpu_writer *w, cpu_value a, cpu_value b) {
-    if (kiln_cpu_is(a, 0)) return b;
-    return kiln_cpu_is(b, 0) ? a : on_offsets(w, KILN_OP_ADD, "$0 + $1", a, b);
+    if (is_small(a)) return with_offset(w, root_of(b), a.number + b.offset);
+    if (is_small(b)) return with_offset(w, root_of(a), b.number + a.offset);
+    return with_offset(w, on_offsets(w, KILN_OP_ADD, "$0 + $1", root_of(a), root_of(b)),
+                       a.offset + b.offset);
 }
 
 cpu_value kiln_cpu_difference(cpu_writer *w, cpu_value a, cpu_value b) {
@@ -208,6 +227,8 @@ cpu_value kiln_cpu_difference(cpu_writer *w, cpu_value a, cpu_value b) {
 cpu_value kiln_cpu_product(cpu_writer *w, cpu_value a, cpu_value b) {
     if (kiln_cpu_is(a, 1) || kiln_cpu_is(b, 0)) return b;
     if (kiln_cpu_is(b, 1) || kiln_cpu_is(a, 0)) return a;
+    if (a.root && is_small(b))
+        return with_offset(w, kiln_cpu_product(w, root_of(a), b), a.offset * b.number);
     return on_offsets(w, KILN_OP_MUL, "$0 * $1", a, b);
 }
 

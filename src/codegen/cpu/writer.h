@@ -15,6 +15,10 @@ typedef struct cpu_value {
     int depth; /* of the scope that defines it */
     bool is_vector, is_constant;
     int64_t number; /* the bits of a constant, which every lane has */
+    /* If not NULL, it is this named i64 plus `offset`. Sums keep their constant last, where the C
+     * compiler makes it the displacement of an address. */
+    const char *root;
+    int64_t offset;
 } cpu_value;
 
 /* Parts of the prelude that a kernel gets only if it needs them. */
@@ -26,7 +30,9 @@ enum {
     CPU_NEEDS_SORT_64 = 16,
     CPU_NEEDS_MATH_64 = 32,
     CPU_NEEDS_TRIGONOMETRY = 64,
-    CPU_NEEDS_INTEGERS = 128
+    CPU_NEEDS_INTEGERS = 128,
+    CPU_NEEDS_PANELS = 256,
+    CPU_NEEDS_AMX = 512
 };
 
 enum { CPU_MAX_DEPTH = 2 * KILN_MAX_BLOCK_DEPTH + KILN_MAX_AXES + 16 };

@@ -63,16 +63,3 @@ INLINE u32v look_up_bytes(u64 low, u64 high, u32v indices) {
 GROUP_PRODUCT(signed_quads, "sdot")
 GROUP_PRODUCT(unsigned_quads, "udot")
 #endif
-
-/* Interleaves each `group` rows of a panel into one. Rows past `k_size` count as zeros, so it does
- * not matter what the other operand holds there. */
-INLINE void group_rows(i32 *panel, i64 width, i64 k_size, int group) {
-    int bits = 32 / group;
-    for (i64 k = 0; k < k_size; k += group)
-        for (i64 at = 0; at < width; at += LANES) {
-            u32v grouped = {0};
-            for (int i = 0; i < group && k + i < k_size; i++)
-                grouped |= (AT(u32, panel + (k + i) * width + at) & ((1u << bits) - 1)) << bits * i;
-            AT(u32, panel + k / group * width + at) = grouped;
-        }
-}

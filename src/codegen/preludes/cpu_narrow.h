@@ -9,6 +9,14 @@ INLINE f32v narrow_to_odd(f64v x) {
 
 INLINE f32v widen_bf16(u16v x) { return (f32v)(RESIZE(u32, u16, x) << 16); }
 INLINE u16v narrow_bf16(f32v x) {
+#if defined HAS_BF16 && LANES == 16 && WORD_BITS == 32
+    /* The instruction would flush subnormals. */
+    mask subnormals;
+    __asm__("vfpclassps $0x20, %1, %0" : "=Yk"(subnormals) : "v"(x));
+    u16v result;
+    __asm__("vcvtneps2bf16 %1, %0" : "=v"(result) : "v"(x));
+    if (__builtin_expect(!subnormals, 1)) return result;
+#endif
     u32v bits = (u32v)x, rounded = bits + 0x7fff + (bits >> 16 & 1);
     rounded = select_u32(ne_f32(x, x), bits | 0x400000, rounded) >> 16;
     return RESIZE(u16, u32, rounded);

@@ -90,6 +90,23 @@ typedef JOIN(WORD, v) words;
 
 INLINE i64 least(i64 a, i64 b) { return a < b ? a : b; }
 
+/* The ids are counted, since dividing takes as long as a small instance. */
+typedef struct program_ids {
+    u64 x, y, z;
+} program_ids;
+#define FOR_INSTANCES(id, grid, first, end)                                                        \
+    for (program_ids id = first < end ? (program_ids){first % grid[0], first / grid[0] % grid[1],  \
+                                                      first / grid[0] / grid[1]}                   \
+                                      : (program_ids){0};                                          \
+         first < end; first++, next_ids(&id, grid))
+INLINE void next_ids(program_ids *id, const i64 *grid) {
+    if (++id->x < (u64)grid[0]) return;
+    id->x = 0;
+    if (++id->y < (u64)grid[1]) return;
+    id->y = 0;
+    id->z++;
+}
+
 INLINE int changes(i64 *last, i64 now) {
     i64 before = *last;
     *last = now;

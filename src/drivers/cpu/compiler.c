@@ -43,7 +43,8 @@ static kiln_status start_command(const kiln_target *target, kiln_tool *tool) {
     kiln_tool_add(tool, common_flags);
     kiln_tool_add(tool, isa_flags[target->isa]);
     if (target->isa == KILN_ISA_NEON && target->has_dot_products)
-        kiln_tool_add(tool, "-march=armv8.2-a+dotprod");
+        kiln_tool_add(tool, target->has_bf16_products ? "-march=armv8.2-a+dotprod+bf16"
+                                                      : "-march=armv8.2-a+dotprod");
     return tool->status;
 }
 

@@ -24,9 +24,10 @@ static kiln_status open_device(int index, kiln_queue **queue, kiln_target *targe
     *queue = NULL;
     KILN_TRY(kiln_target_named("cpu", target));
     (void)snprintf(description->chars, sizeof description->chars,
-                   "%.128s, %d thread%s, %s, %zu KiB L1, %zu KiB L2", kiln_machine_model().chars,
+                   "%.128s, %d thread%s, %s%s, %zu KiB L1, %zu KiB L2", kiln_machine_model().chars,
                    target->processors, target->processors == 1 ? "" : "s",
-                   kiln_isa_name(target->isa), target->l1_bytes >> 10, target->l2_bytes >> 10);
+                   kiln_isa_name(target->isa), target->has_amx ? " with AMX" : "",
+                   target->l1_bytes >> 10, target->l2_bytes >> 10);
     return KILN_OK;
 }
 
