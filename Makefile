@@ -40,8 +40,14 @@ ifeq ($(wildcard $(toolkits:=/include/nvrtc.h)),)
 endif
 nvrtc_for_gpu := $(if $(shell command -v nvidia-smi),$(nvrtc))
 
+# Most systems' own shaderc is too old for Vulkan's cooperative matrices. Kiln looks for this one
+# beside the folder that its code is in.
+shaderc := $(VENV)/kiln-shaderc
+link_shaderc = ln -sfn "$(abspath $(shaderc))" $(1)
+
 # $(call configure,FOLDER,OPTIONS)
-configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS)
+configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING $(2) $(CMAKE_FLAGS) && \
+            $(call link_shaderc,$(1)) && $(call link_shaderc,$(1)/python)
 with_python := -DKILN_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(venv_python))"
 with_tests := -DKILN_TESTS=ON -DKILN_EXAMPLES=ON -DKILN_REQUIRE_ALL=ON
 with_sanitizers := -DKILN_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
@@ -62,16 +68,16 @@ summarize := awk -f scripts/summarize_tests.awk
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
-all: packages-build
+all: packages-build $(shaderc)
 	$(call configure,$(BUILD))
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln kiln_static kiln_cli
 
-demo: packages-build $(nvrtc_for_gpu)
+demo: packages-build $(shaderc) $(nvrtc_for_gpu)
 	$(call configure,$(BUILD),-DKILN_EXAMPLES=ON)
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln kiln_cli example_demo
 	$(BUILD)/examples/demo
 
-test: packages-build packages-test $(VENV)/test.txt $(VENV)/nvrtc-12 $(nvrtc)
+test: packages-build packages-test $(shaderc) $(VENV)/test.txt $(VENV)/nvrtc-12 $(nvrtc)
 	$(call configure,$(BUILD),$(with_tests) $(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS)
 	rm -f $(BUILD)/pytest.xml
@@ -133,7 +139,7 @@ format: packages-lint $(VENV)/lint.txt
 	@echo clang-format; clang-format -i $(c_files)
 	$(venv_python) -m ruff format
 
-bench: packages-build packages-test packages-bench $(VENV)/test.txt $(nvrtc_for_gpu)
+bench: packages-build packages-test packages-bench $(shaderc) $(VENV)/test.txt $(nvrtc_for_gpu)
 	$(call configure,$(BUILD),$(with_python))
 	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
 	$(pip_install) tinygrad
@@ -142,8 +148,9 @@ bench: packages-build packages-test packages-bench $(VENV)/test.txt $(nvrtc_for_
 	$(pip_install) kp || echo 'Going on without Kompute, which builds from source and needs the network.'
 	$(use_build) $(venv_python) -m bench --tune 3 --json $(BUILD)/bench.json $(BENCH_FLAGS)
 
-venv: packages-build $(VENV)/test.txt
+venv: packages-build $(shaderc) $(VENV)/test.txt
 	$(pip_install) --force-reinstall --no-deps .
+	$(call link_shaderc,$(VENV)/lib/python3*/site-packages)
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"
@@ -171,6 +178,10 @@ $(VENV)/%.txt: pyproject.toml | $(venv_python)
 
 $(VENV)/cuda: | $(venv_python)
 	bash scripts/install-nvrtc $(venv_python) $@
+
+$(shaderc):
+	@micromamba create --quiet --yes --prefix "$(abspath $@)" --channel conda-forge shaderc || \
+	    echo "Going on with this system's shaderc. With micromamba, a recent one would be installed."
 
 # For the tests of old GPUs. It stays out of site-packages, where PyTorch would load it.
 $(VENV)/nvrtc-12: | $(venv_python)

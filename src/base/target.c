@@ -80,7 +80,8 @@ void kiln_target_set_cuda_limits(kiln_target *target) {
     target->is_discrete = true;
 }
 
-/* Generic OpenCL and Vulkan targets, with limits that nearly every desktop GPU meets. */
+/* Generic OpenCL and Vulkan targets, with limits that nearly every desktop GPU meets; and Vulkan as
+ * NVIDIA has it. */
 static bool find_portable(const char *name, kiln_target *target) {
     bool is_opencl = strcmp(name, "opencl") == 0;
     *target = (kiln_target){.language = is_opencl ? KILN_LANGUAGE_OPENCL : KILN_LANGUAGE_GLSL,
@@ -94,7 +95,15 @@ static bool find_portable(const char *name, kiln_target *target) {
                             .max_groups = {65535, 65535, 65535},
                             .max_buffers = 32,
                             .push_constant_bytes = 128};
-    return is_opencl || strcmp(name, "vulkan") == 0;
+    if (strcmp(name, "vulkan_nvidia") != 0) return is_opencl || strcmp(name, "vulkan") == 0;
+    target->architecture = 12;
+    target->shared_bytes = 48 << 10;
+    target->features |= KILN_FEATURE_FLOAT16 | KILN_FEATURE_STORAGE_8 | KILN_FEATURE_STORAGE_16 |
+                        KILN_FEATURE_SUBGROUPS | KILN_FEATURE_MATRICES;
+    target->matrix_units = KILN_MATRIX_COOPERATIVE;
+    target->has_addresses = target->keeps_specials = target->rounds_halves = true;
+    target->has_known_fragments = true;
+    return true;
 }
 
 static bool find_gpu(const char *name, kiln_target *target) {
@@ -155,8 +164,8 @@ kiln_status kiln_target_named(const char *name, kiln_target *target) {
     for (size_t i = 0; i < KILN_LENGTH(cpus); i++) kiln_text_printf(&known, "%s, ", cpus[i].name);
     for (size_t i = 0; i < KILN_LENGTH(gpus); i++) kiln_text_printf(&known, "%s, ", gpus[i].name);
     kiln_fail(KILN_E_ARGUMENT,
-              "unknown target '%s': expected cpu, cuda, opencl, vulkan, %sor interp", name,
-              kiln_text_chars(&known));
+              "unknown target '%s': expected cpu, cuda, opencl, vulkan, vulkan_nvidia, %sor interp",
+              name, kiln_text_chars(&known));
     kiln_text_free(&known);
     return KILN_E_ARGUMENT;
 }

@@ -53,7 +53,7 @@ typedef struct kiln_target {
     int max_buffers; /* of one kernel */
     uint64_t max_buffer_bytes, memory_bytes;
 
-    bool is_user_source; /* a user's source, so the compiler keeps its default options */
+    bool is_user_source; /* so the compiler keeps its default options, and is not trusted */
 
     /* OpenCL and Vulkan */
     int push_constant_bytes;
@@ -64,7 +64,8 @@ typedef struct kiln_target {
                             do not apply */
     bool keeps_specials; /* float controls can preserve NaN, infinities and signed zeros */
     bool rounds_halves;  /* and can round float16 to nearest even, keeping subnormals */
-    uint64_t driver_version; /* changes whenever cached binaries may be stale */
+    bool has_known_fragments; /* its cooperative matrices lie in threads as those of mma.sync do */
+    uint64_t driver_version;  /* changes whenever cached binaries may be stale */
 } kiln_target;
 
 static inline bool kiln_target_is_gpu(const kiln_target *target) {

@@ -1,19 +1,58 @@
-/* Running glslc and spirv-val. */
+/* Choosing the GLSL compiler, and running glslc and spirv-val. */
 #include "drivers/shaderc.h"
 
 #include "base/error.h"
 #include "base/settings.h"
 #include "drivers/tools.h"
+#include "drivers/vendor.h"
 
+#include <pthread.h>
+#include <stdio.h>
 #include <string.h>
+
+/* Where the Make targets install shaderc, which is newer than most systems' own. */
+static char own_shaderc[PATH_MAX + 32];
+static bool has_library;
+
+typedef struct program_path {
+    char chars[sizeof own_shaderc + 32];
+} program_path;
+
+static program_path find_program(const char *name) {
+    program_path path;
+    (void)snprintf(path.chars, sizeof path.chars, "%s/bin/%s", own_shaderc, name);
+    if (!kiln_program_exists(path.chars)) (void)snprintf(path.chars, sizeof path.chars, "%s", name);
+    return path;
+}
+
+/* Its library does not load beside an older C++ library, and then its glslc comes next. */
+static void find_shaderc(void) {
+    char own[PATH_MAX];
+    kiln_own_folder(own);
+    (void)snprintf(own_shaderc, sizeof own_shaderc, "%s/../kiln-shaderc", own);
+    has_library = kiln_libshaderc_open(own_shaderc) ||
+                  (!strchr(find_program("glslc").chars, '/') && kiln_libshaderc_open(NULL));
+}
+
+static void look_for_shaderc(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, find_shaderc);
+}
+
+static bool uses_library(const kiln_target *target) {
+    look_for_shaderc();
+    return has_library && !kiln_setting("KILN_GLSLC") &&
+           !(target->is_user_source && kiln_program_exists(find_program("glslc").chars));
+}
 
 static kiln_status start(kiln_tool *tool, const char *program, const char *setting,
                          const char *package) {
-    const char *chosen = kiln_setting(setting);
-    if (kiln_tool_start(tool, chosen ? chosen : program) || tool->status != KILN_OK)
-        return tool->status;
+    look_for_shaderc();
+    program_path found = find_program(program);
+    const char *chosen = kiln_setting(setting) ? kiln_setting(setting) : found.chars;
+    if (kiln_tool_start(tool, chosen) || tool->status != KILN_OK) return tool->status;
     return kiln_fail(KILN_E_UNAVAILABLE, "vulkan: '%s' was not found: install %s, or set %s",
-                     chosen ? chosen : program, package, setting);
+                     chosen, package, setting);
 }
 
 static const char *environment(const kiln_target *target) {
@@ -31,6 +70,11 @@ static kiln_status start_compiler(const kiln_target *target, kiln_tool *tool) {
 
 kiln_status kiln_shaderc_identify(const kiln_target *target, kiln_text *identity) {
     kiln_tool tool;
+    if (uses_library(target)) {
+        kiln_libshaderc_identify(identity);
+        kiln_text_printf(identity, "%s\n", environment(target));
+        return identity->failed ? KILN_E_NOMEM : KILN_OK;
+    }
     kiln_status status = start_compiler(target, &tool);
     if (status == KILN_OK) kiln_tool_identify(&tool, identity);
     kiln_arena_free(&tool.arena);
@@ -38,6 +82,7 @@ kiln_status kiln_shaderc_identify(const kiln_target *target, kiln_text *identity
 }
 
 kiln_status kiln_shaderc_compile(const kiln_target *target, const char *source, kiln_text *binary) {
+    if (uses_library(target)) return kiln_libshaderc_compile(target, source, binary);
     kiln_tool tool;
     kiln_status status = start_compiler(target, &tool);
     if (status == KILN_OK)

@@ -42,7 +42,8 @@ void kiln_own_folder(char folder[PATH_MAX]) {
     static const char own_object = 0;
     Dl_info info;
     char *slash = NULL;
-    if (dladdr(&own_object, &info) && realpath(info.dli_fname, folder))
+    if (dladdr(&own_object, &info) &&
+        realpath(strchr(info.dli_fname, '/') ? info.dli_fname : "/proc/self/exe", folder))
         slash = strrchr(folder, '/');
     *(slash ? slash : folder) = '\0';
 }

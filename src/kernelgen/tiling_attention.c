@@ -13,6 +13,7 @@ static kiln_dtype value_type(const kiln_plan *plan) {
 }
 
 static bool has_tensor_cores(const kiln_plan *plan) {
+    if (plan->target->has_known_fragments) return value_type(plan) == KILN_F16;
     return kiln_dtype_is_half(value_type(plan)) && plan->target->matrix_units & KILN_MATRIX_MMA;
 }
 
@@ -46,6 +47,9 @@ static void fit_shared_memory(const kiln_plan *plan, kiln_tiling *t) {
         int64_t elements =
             (t->rows + PADDING) * (inner + t->k + PADDING) +
             2 * (t->k + PADDING) * (inner + plan->reduction_count * (t->columns + PADDING));
+        if (has_tensor_cores(plan) &&
+            plan->target->has_known_fragments) /* one stage, and nothing else */
+            elements = (t->k + PADDING) * (inner + plan->reduction_count * (t->columns + PADDING));
         if ((size_t)elements * element <= plan->target->shared_bytes) break;
         *(t->k >= t->rows ? &t->k : &t->rows) /= 2;
     }

@@ -23,4 +23,7 @@ kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *protot
 kiln_status kiln_load_binary(kiln_device *device, const kiln_text *binary,
                              const kiln_prototype *prototype, kiln_function **function);
 
+/* fragments.c: sets `has_known_fragments` of a device that has just been opened. */
+kiln_status kiln_probe_fragments(kiln_device *device);
+
 #endif

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/settings.h"
 #include "drivers/cpu/cpu.h"
+#include "runtime/compile.h"
 #include "runtime/pool.h"
 
 #include <stdio.h>
@@ -98,6 +99,7 @@ static kiln_status start(kiln_device *device) {
                          device->name, count, driver->name);
     KILN_TRY(driver->open(device->index, &device->queue, &device->target, &device->description));
     device->limits = limits_of(&device->target);
+    KILN_TRY(kiln_probe_fragments(device));
     return interpret_if_no_compiler(device);
 }
 

@@ -75,7 +75,9 @@ static kiln_status compile(shader_builder *b, kiln_shader_language language, con
     if (language == KILN_SHADER_CUDA)
         return kiln_cuda_inspect(&device->target, b->source.chars, &b->binary,
                                  &b->shader->interface);
-    KILN_TRY(kiln_compile_source(&device->target, "shader", b->source.chars, &b->binary));
+    kiln_target target = device->target;
+    target.is_user_source = true;
+    KILN_TRY(kiln_compile_source(&target, "shader", b->source.chars, &b->binary));
     return device->driver->inspect ? device->driver->inspect(device->queue, b->source.chars,
                                                              b->macros.chars, &b->shader->interface)
                                    : KILN_OK;

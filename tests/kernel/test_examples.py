@@ -115,10 +115,10 @@ def test_attention(launch, device, dtype, head, tile):
     assert_allclose(out, expected, atol=max(4 * np.finfo(dtype).eps, 1e-5))
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "avx2", "neon", "vulkan"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a", "avx2", "neon", "vulkan", "vulkan_nvidia"])
 def test_every_example_compiles_without_its_device(target):
     for path in EXAMPLES:
-        magic = b"\x03\x02\x23\x07" if target == "vulkan" else b"\x7fELF"
+        magic = b"\x03\x02\x23\x07" if "vulkan" in target else b"\x7fELF"
         assert kiln.Kernel(path.read_text()).compile(target, "binary").startswith(magic), path
     assert len(EXAMPLES) == 8
 

@@ -8,6 +8,7 @@
 typedef enum gpu_route {
     GPU_ROUTE_AT_DOT,    /* copied to shared memory just before the dot */
     GPU_ROUTE_REGISTERS, /* computed directly in the matrix unit's fragments */
+    GPU_ROUTE_HELD,      /* the same, but once, before the loop */
     GPU_ROUTE_ONCE,      /* loop-invariant, so copied before the loop */
     GPU_ROUTE_STREAMED   /* addressable in advance, so pipelined through a ring of stages */
 } gpu_route;
@@ -48,6 +49,7 @@ typedef struct gpu_dot {
     gpu_operand operands[2];
     bool decodes; /* its rows are packed and routed REGISTERS, with their words loaded ahead */
     struct gpu_words *words;
+    const struct gpu_pipeline *holder; /* before which its rows are loaded, if they are HELD */
     const struct gpu_unit *unit;
     const kiln_layout *layout; /* the variable's */
 } gpu_dot;
@@ -95,7 +97,7 @@ void kiln_gpu_plan_operands(gpu_lowering *g);
 /* loader_threads.c */
 
 void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot);
-/* Loads the operands that are routed ONCE. */
+/* Loads the operands that are routed HELD or ONCE. */
 void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline);
 
 /* loader_words.c: for a loop whose first dot `decodes`. */
@@ -124,6 +126,8 @@ const char *kiln_gpu_operand_type(const gpu_lowering *g, const gpu_dot *dot);
  * to its registers. */
 void kiln_gpu_clear_matrices(gpu_lowering *g, kiln_ref var, bool declares);
 void kiln_gpu_collect_matrices(gpu_lowering *g, kiln_ref var);
+/* Loads the rows of a dot, which are routed HELD, if `guard` is true. */
+void kiln_gpu_hold_blocks(gpu_lowering *g, const gpu_dot *dot, const char *guard);
 
 /* unit_wgmma.c: a wgmma runs on while the threads do other work. */
 

@@ -281,14 +281,28 @@ static void mark_weights(gpu_lowering *g, kiln_ref operand) {
         g->notes[i].makes_weights |= kiln_ref_set_has(&parts, i);
 }
 
+static bool takes_fragments(const gpu_lowering *g, const gpu_dot *dot) {
+    return dot->unit == &kiln_gpu_unit_cooperative && g->target->has_known_fragments && !g->k_slice;
+}
+
+/* Vulkan has too little shared memory for attention's queries beside its keys and values. */
+static bool holds_rows(const gpu_lowering *g, const gpu_dot *dot, const gpu_pipeline *pipeline) {
+    enum { MOST_ELEMENTS = 128 };
+    const gpu_operand *rows = &dot->operands[GPU_ROWS];
+    return takes_fragments(g, dot) && ready_after(g, rows) < pipeline->loop &&
+           ready_after(g, &dot->operands[GPU_COLUMNS]) == pipeline->loop &&
+           pipeline->operand_count &&
+           kiln_dim_slots(&dot->layout->dims[GPU_ROWS]) * gpu_tile_k(rows) / 4 <= MOST_ELEMENTS;
+}
+
 static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
     for (int side = 0; side < 2; side++) {
         gpu_operand *operand = &dot->operands[side];
         shape_tile(g, dot, side, operand);
         operand->route = GPU_ROUTE_AT_DOT;
         kiln_ref latest = ready_after(g, operand);
-        if (side == GPU_ROWS && operand->tile.swizzle && kiln_dtype_is_half(dot->type) &&
-            uses_accumulator(g, operand)) {
+        if (side == GPU_ROWS && (operand->tile.swizzle || takes_fragments(g, dot)) &&
+            kiln_dtype_is_half(dot->type) && uses_accumulator(g, operand)) {
             operand->route = GPU_ROUTE_REGISTERS;
             mark_weights(g, operand->value);
         } else if (side == GPU_ROWS && pipeline && transposes_in_registers(g, dot)) {
@@ -296,6 +310,9 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
         } else if (side == GPU_ROWS && pipeline && decodes_in_registers(g, dot, pipeline)) {
             dot->decodes = true;
             operand->route = GPU_ROUTE_REGISTERS;
+        } else if (side == GPU_ROWS && pipeline && holds_rows(g, dot, pipeline)) {
+            operand->route = GPU_ROUTE_HELD;
+            dot->holder = pipeline;
         } else if (pipeline && latest <= pipeline->loop &&
                    pipeline->operand_count < (int)KILN_LENGTH(pipeline->operands)) {
             operand->route = latest < pipeline->loop ? GPU_ROUTE_ONCE : GPU_ROUTE_STREAMED;

@@ -88,8 +88,12 @@ void kiln_gpu_write_dot(gpu_lowering *g, gpu_dot *dot) {
 }
 
 void kiln_gpu_load_invariants(gpu_lowering *g, gpu_pipeline *pipeline) {
-    load_now(g, pipeline->operands, pipeline->operand_count, GPU_ROUTE_ONCE, pipeline->end,
-             kiln_gpu_let(g, "bool", "%s > 0", pipeline->count));
+    const char *runs = kiln_gpu_let(g, "bool", "%s > 0", pipeline->count);
+    for (kiln_ref i = pipeline->loop; i < pipeline->end; i++)
+        if (g->notes[i].dot && g->notes[i].dot->operands[GPU_ROWS].route == GPU_ROUTE_HELD &&
+            g->notes[i].dot->holder == pipeline)
+            kiln_gpu_hold_blocks(g, g->notes[i].dot, runs);
+    load_now(g, pipeline->operands, pipeline->operand_count, GPU_ROUTE_ONCE, pipeline->end, runs);
 }
 
 static void reserve_rings(gpu_lowering *g, gpu_pipeline *pipeline) {

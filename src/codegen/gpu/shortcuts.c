@@ -1,4 +1,4 @@
-/* Expressions around an exponential that CUDA has a shorter way to, within their usual error. They
+/* Expressions around an exponential that a GPU has a shorter way to, within their usual error. They
  * bound a product's epilogue, or attention. */
 #include "codegen/gpu/lowering.h"
 
@@ -24,11 +24,12 @@ static const char *nearly(gpu_lowering *g, kiln_ref ref, const gpu_point *point)
 
 const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
-    if (g->target->language != KILN_LANGUAGE_CUDA || inst->type != KILN_F32) return NULL;
+    if (inst->type != KILN_F32) return NULL;
     /* Keeping subnormal weights would take three more instructions for each. */
     if (inst->op == KILN_OP_EXP2 && g->notes[ref].makes_weights)
         return kiln_gpu_let(g, "f32", "kiln_exp2_normal(%s)",
                             kiln_gpu_value(g, inst->args[0], point));
+    if (g->target->language != KILN_LANGUAGE_CUDA) return NULL;
     /* GELU. The sum has no use for the relative accuracy of erf near 0. */
     kiln_ref argument = one_plus(g->ir, ref, KILN_OP_ERF);
     if (argument)

@@ -27,8 +27,10 @@ KILN_INLINE bf16 kiln_f32_to_bf16(f32 value) {
 }
 #define kiln_pack_bf16(low, high)                                                                  \
     (to_u32(kiln_f32_to_bf16(low)) | to_u32(kiln_f32_to_bf16(high)) << 16)
+#ifndef kiln_pack_f16
 #define kiln_pack_f16(low, high)                                                                   \
     (to_u32(kiln_f32_to_f16(low)) | to_u32(kiln_f32_to_f16(high)) << 16)
+#endif
 /* NaN wins. */
 KILN_INLINE f32 kiln_max_f32(f32 a, f32 b) { return kiln_is_nan(b) || a < b ? b : a; }
 KILN_INLINE f32 kiln_min_f32(f32 a, f32 b) { return kiln_is_nan(b) || a > b ? b : a; }

@@ -99,6 +99,7 @@ float kiln_ceil(float x) { return ceil(x); }
 float kiln_trunc(float x) { return trunc(x); }
 float kiln_rint(float x) { return roundEven(x); }
 #define kiln_fma fma
+#define kiln_exp2_normal exp2
 #define kiln_f32_from_bits(bits) uintBitsToFloat(uint(bits))
 #define kiln_f32_bits floatBitsToUint
 #define kiln_f64_from_bits(bits) uint64BitsToDouble(uint64_t(bits))
@@ -157,7 +158,8 @@ float kiln_f16_to_f32(uint bits) {
  * needs. */
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
 spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
-uint kiln_f32_to_f16(float value) { return packFloat2x16(f16vec2(value, 0)); }
+#define kiln_pack_f16(low, high) packFloat2x16(f16vec2(low, high))
+uint kiln_f32_to_f16(float value) { return kiln_pack_f16(value, 0); }
 #else
 uint kiln_f32_to_f16(float value) {
     const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
@@ -196,4 +198,16 @@ shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
 #define kiln_load_block(m, a, b, pitch, order) coopMatLoad(m, kiln_shared, (a >> 4) + b / 16, pitch / 16, order)
 #define kiln_store_sums(m, at) \
     subgroupBarrier(), coopMatStore(m, kiln_shared, at >> 4, 4, kiln_by_rows), subgroupBarrier()
+/* For a driver whose layout is that of mma.sync. The two rows in this thread start at r[upper] and r[lower]. */
+#define kiln_gather_sums(m, r, upper, lower) \
+    m[0] = r[upper], m[1] = r[upper + 1], m[2] = r[lower], m[3] = r[lower + 1], \
+    m[4] = r[upper + 2], m[5] = r[upper + 3], m[6] = r[lower + 2], m[7] = r[lower + 3]
+#define kiln_scatter_sums(m, r, upper, lower) \
+    r[upper] = m[0], r[upper + 1] = m[1], r[lower] = m[2], r[lower + 1] = m[3], \
+    r[upper + 2] = m[4], r[upper + 3] = m[5], r[lower + 2] = m[6], r[lower + 3] = m[7]
+kiln_rows kiln_rows_of(uvec4 words) {
+    kiln_rows m = kiln_rows(0.0hf);
+    [[unroll]] for (int i = 0; i < 8; i++) m[i] = unpackFloat2x16(words[i / 2])[i % 2];
+    return m;
+}
 #endif

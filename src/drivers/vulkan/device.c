@@ -136,6 +136,22 @@ static bool can_shuffle(const device_info *s) {
            s->subgroups.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
 }
 
+static bool has_matrices(const device_info *s, const kiln_target *target) {
+    return s->features[MATRICES].on[0] && s->features[MEMORY_MODEL].on[1] && can_shuffle(s) &&
+           target->warp_size == 32 && target->features & KILN_FEATURE_FLOAT16 &&
+           kiln_vk_has_matrices(s->physical);
+}
+
+static const char *about_matrices(const device_info *s, const kiln_target *target) {
+    if (target->matrix_units) return ", cooperative matrices";
+    if (has_matrices(s, target))
+        return ", cooperative matrices unused, since the GLSL compiler is too old: install shaderc "
+               "2023.7 or later";
+    return s->has[MATRICES]
+               ? ", cooperative matrices unused: Kiln needs 16x16x16 in subgroups of 32"
+               : "";
+}
+
 static bool compiler_has_matrices(const kiln_target *target) {
     kiln_saved_error earlier;
     kiln_error_save(&earlier);
@@ -204,9 +220,7 @@ static kiln_target read_target(const device_info *s) {
         target.max_local_size[axis] = (int)limits->maxComputeWorkGroupSize[axis];
         target.max_groups[axis] = limits->maxComputeWorkGroupCount[axis];
     }
-    if (s->features[MATRICES].on[0] && s->features[MEMORY_MODEL].on[1] && can_shuffle(s) &&
-        target.warp_size == 32 && target.features & KILN_FEATURE_FLOAT16 &&
-        kiln_vk_has_matrices(s->physical) && compiler_has_matrices(&target)) {
+    if (has_matrices(s, &target) && compiler_has_matrices(&target)) {
         target.features |= KILN_FEATURE_MATRICES;
         target.matrix_units = KILN_MATRIX_COOPERATIVE;
     }
@@ -245,15 +259,15 @@ kiln_status kiln_vk_open(int index, kiln_queue **handle, kiln_target *target,
     KILN_TRY(find_extensions(&s));
     query_device(&s);
     *target = read_target(&s);
-    /* Without glslc the device is unusable. */
+    /* Without a compiler the device is unusable. */
     kiln_text identity = {0};
     kiln_status status = kiln_shaderc_identify(target, &identity);
     kiln_text_free(&identity);
     KILN_TRY(status);
-    (void)snprintf(description->chars, sizeof description->chars, "%.160s, Vulkan%s%s",
+    (void)snprintf(description->chars, sizeof description->chars, "%.120s, Vulkan%s%s",
                    s.about.properties.deviceName,
                    target->features & KILN_FEATURE_SUBGROUPS ? ", subgroups" : "",
-                   target->matrix_units ? ", cooperative matrices" : "");
+                   about_matrices(&s, target));
     kiln_vk_queue *queue = kiln_allocate(1, sizeof *queue);
     if (!queue) return KILN_E_NOMEM;
     *queue = (kiln_vk_queue){.limits = s.about.properties.limits,
