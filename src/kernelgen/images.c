@@ -30,6 +30,13 @@ static void move(kiln_plan *plan, kiln_variable_set variables, kiln_role from, k
             all.variables[i]);
 }
 
+static void put_last(kiln_plan *plan, kiln_role role, int variable) {
+    kiln_group *group = &plan->groups[role];
+    for (int i = 0; i + 1 < group->count; i++)
+        if (group->variables[i] == variable)
+            group->variables[i] = group->variables[i + 1], group->variables[i + 1] = (uint8_t)variable;
+}
+
 static kiln_variable_set first_run(const kiln_plan *plan, kiln_role role, kiln_index index) {
     const kiln_group *group = &plan->groups[role];
     kiln_variable_set run = 0;
@@ -67,6 +74,7 @@ static void separate_taps(kiln_plan *plan, int side, kiln_slides slides) {
     if ((is_grouped && bytes % STEP_BYTES) || (bytes < STEP_BYTES && slides.count == 1)) return;
     if (bytes < STEP_BYTES) {
         taps &= ~kiln_variable_bit(slides.items[0].tap);
+        put_last(plan, channels, slides.items[0].tap); /* so that few steps of it pad the line */
         slides.items[0] = slides.items[1];
         slides.count--;
     }

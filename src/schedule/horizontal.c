@@ -34,7 +34,7 @@ static int64_t instances_of(const kiln_step *step) {
     return step->grid[0] * step->grid[1] * step->grid[2];
 }
 
-/* A user's kernel reports no work. A `dot` shapes its whole kernel, and PoCL takes minutes over
+/* A user's kernel reports no work. A `dot` or strips shape their whole kernel, and PoCL takes minutes over
  * barriers in branches. */
 static bool can_be_branch(const kiln_program *program, const kiln_step *step) {
     if (!step->executable || !step->work.bytes || step->work.bytes > MOST_BYTES ||
@@ -45,6 +45,7 @@ static bool can_be_branch(const kiln_program *program, const kiln_step *step) {
     if (!kiln_target_is_gpu(target) || (target->language == KILN_LANGUAGE_OPENCL && target->is_cpu))
         return false;
     const kiln_ir *ir = kiln_executable_ir(step->executable);
+    if (ir->hints[KILN_HINT_STRIPS]) return false;
     for (kiln_ref i = 1; i < ir->count; i++)
         if (ir->insts[i].op == KILN_OP_DOT) return false;
     return ir->count <= KILN_MAX_INSTS / (2 * MOST_MEMBERS);
