@@ -102,7 +102,7 @@ static bool find_portable(const char *name, kiln_target *target) {
                         KILN_FEATURE_SUBGROUPS | KILN_FEATURE_MATRICES;
     target->matrix_units = KILN_MATRIX_COOPERATIVE;
     target->has_addresses = target->keeps_specials = target->rounds_halves = true;
-    target->has_known_fragments = true;
+    target->has_known_fragments = target->has_rows_first = true;
     return true;
 }
 

@@ -65,6 +65,7 @@ typedef struct kiln_target {
     bool keeps_specials; /* float controls can preserve NaN, infinities and signed zeros */
     bool rounds_halves;  /* and can round float16 to nearest even, keeping subnormals */
     bool has_known_fragments; /* its cooperative matrices lie in threads as those of mma.sync do */
+    bool has_rows_first;      /* but a thread's four elements of one row come before the other's */
     uint64_t driver_version;  /* changes whenever cached binaries may be stale */
 } kiln_target;
 

@@ -6,11 +6,14 @@
 
 #include <string.h>
 
+enum { VECTOR_BYTES = 16, STEP_BYTES = 32, LONG_LINE = 64 };
+
 /* An expression that is being rewritten, with its plan. */
 typedef struct rewriting {
     const kiln_emission *emission;
     kiln_expression expression;
     kiln_plan plan;
+    bool pads_both; /* both factors are copied, with the same zeros along K */
 } rewriting;
 
 static kiln_status begin(rewriting *self, const kiln_plan *plan) {
@@ -94,55 +97,75 @@ static const kiln_group *line_of(const kiln_plan *plan, int side) {
                                                                    : KILN_ROLE_ROWS + side];
 }
 
-static int64_t granule_of(const kiln_plan *plan, int side) {
-    enum { GRANULE_BYTES = 16 };
-    kiln_dtype dtype = plan->expression->terms[plan->factors[side].term].dtype;
-    return kiln_most(8, GRANULE_BYTES / (int64_t)kiln_dtype_size(dtype));
+static int64_t element_bytes(const kiln_plan *plan, int side) {
+    return (int64_t)kiln_dtype_size(plan->expression->terms[plan->factors[side].term].dtype);
 }
 
-/* Each line starts afresh. That of an image's channels is padded by whole steps of its last
- * variable. */
-static int64_t line_length(const kiln_plan *plan, int side, int64_t size) {
-    enum { LONG_LINE = 64 };
-    const kiln_group *line = line_of(plan, side);
-    int64_t granule = granule_of(plan, side);
-    if (!kiln_plan_pads_channels(plan, side))
-        return kiln_round_up(size, size > LONG_LINE ? LONG_LINE : granule);
-    int64_t step =
-        size / plan->expression->indices.variables[line->variables[line->count - 1]].size;
-    return kiln_round_up(size, step / kiln_gcd(step, granule) * granule);
+/* The sizes of a line's variables. */
+typedef struct line_sizes {
+    int64_t of[KILN_MAX_VARIABLES];
+} line_sizes;
+
+/* TMA is slow to fill the end of a box with zeros, so an image's channels are padded to whole
+ * steps of a product. All but the last variable grow only if the other factor's grow too. */
+static line_sizes padded_sizes(const rewriting *self, int side) {
+    const kiln_group *line = line_of(&self->plan, side);
+    int64_t granule = kiln_most(8, (self->pads_both ? STEP_BYTES : VECTOR_BYTES) /
+                                       element_bytes(&self->plan, side)),
+            run = 1;
+    line_sizes sizes = {0};
+    for (int i = 0; i < line->count; i++) {
+        int64_t size = self->expression.indices.variables[line->variables[i]].size;
+        if (i + 1 == line->count)
+            size = kiln_round_up(size, granule / kiln_gcd(run, granule));
+        else if (self->pads_both && size < granule)
+            size = kiln_power_of_two_above(size);
+        run *= sizes.of[i] = size;
+    }
+    return sizes;
 }
 
-/* Gives the variable that is then longer, and its size before. */
-static int lengthen_line(const kiln_plan *plan, int side, kiln_indices *indices, int64_t *given) {
-    const kiln_group *line = line_of(plan, side);
-    int last = line->variables[line->count - 1];
-    *given = plan->expression->indices.variables[last].size;
-    indices->variables[last].size = line_length(plan, side, line->size) / (line->size / *given);
-    return last;
+/* Gives those that it had. */
+static line_sizes resize_line(kiln_indices *indices, const kiln_group *line, line_sizes sizes) {
+    line_sizes old = {0};
+    for (int i = 0; i < line->count; i++) {
+        old.of[i] = indices->variables[line->variables[i]].size;
+        indices->variables[line->variables[i]].size = sizes.of[i];
+    }
+    return old;
 }
 
 /* Has the helper write zeros to the padding, so that both kernels move whole vectors. */
-static void fill_padding(const kiln_plan *plan, int side, kiln_expression *helper) {
-    int64_t given;
-    int last = lengthen_line(plan, side, &helper->indices, &given);
-    kiln_term_id count = (kiln_term_id)helper->term_count, value = helper->stores->value;
-    kiln_term_id is_given =
-        kiln_term_within(helper, 0, kiln_index_variable(&helper->indices, last), given, false);
-    if (!is_given) return;
-    for (kiln_term_id i = 1; i < count; i++) {
-        if (helper->terms[i].kind != KILN_TERM_LOAD || !(helper->terms[i].variables >> last & 1))
-            continue;
-        kiln_term_id mask = kiln_term_both(helper, helper->terms[i].args[0], is_given);
-        helper->terms[i].args[0] = mask;
+static void fill_padding(const rewriting *self, int side, kiln_expression *helper) {
+    const kiln_group *line = line_of(&self->plan, side);
+    line_sizes given = resize_line(&helper->indices, line, padded_sizes(self, side));
+    kiln_term_id count = (kiln_term_id)helper->term_count, value = helper->stores->value, all = 0;
+    for (int i = 0; i < line->count; i++) {
+        int variable = line->variables[i];
+        kiln_term_id is_given = kiln_term_within(
+            helper, 0, kiln_index_variable(&helper->indices, variable), given.of[i], false);
+        all = kiln_term_both(helper, all, is_given);
+        for (kiln_term_id id = 1; id < count && is_given; id++) {
+            const kiln_term *load = &helper->terms[id];
+            if ((load->kind != KILN_TERM_LOAD && load->kind != KILN_TERM_DEQUANTIZE) ||
+                !(load->variables >> variable & 1))
+                continue;
+            kiln_term_id mask = kiln_term_both(helper, load->args[0], is_given);
+            helper->terms[id].args[0] = mask;
+        }
     }
     kiln_dtype dtype = helper->terms[value].dtype;
-    if (helper->terms[value].kind != KILN_TERM_LOAD ||
-        !(helper->terms[value].variables >> last & 1))
-        helper->stores->value = kiln_term_apply(helper, KILN_OP_SELECT, dtype, is_given, value,
+    if (all && (helper->terms[value].kind != KILN_TERM_LOAD ||
+                line->set & ~helper->terms[value].variables))
+        helper->stores->value = kiln_term_apply(helper, KILN_OP_SELECT, dtype, all, value,
                                                 kiln_term_constant(helper, dtype, 0));
 }
 
+static bool pads_channels(const rewriting *self, int side) {
+    return self->pads_both || self->plan.factors[side].slides.count;
+}
+
+/* Each line starts afresh. */
 static kiln_index packed_index(rewriting *self, int side, kiln_variable_set variables,
                                int64_t *size) {
     const kiln_factor *factor = &self->plan.factors[side];
@@ -152,11 +175,20 @@ static kiln_index packed_index(rewriting *self, int side, kiln_variable_set vari
                                KILN_ROLE_OUTER};
     kiln_index index = 0;
     *size = 1;
+    kiln_indices *indices = &self->expression.indices;
+    const kiln_group *padded =
+        pads_channels(self, side) ? line_of(&self->plan, side) : &(kiln_group){0};
+    line_sizes given = resize_line(indices, padded, padded_sizes(self, side));
     for (size_t i = 0; i < KILN_LENGTH(roles); i++) {
-        index = lay_out_factor(&self->expression.indices, index, &self->plan.groups[roles[i]],
-                               factor, variables, size);
-        if (!i) *size = line_length(&self->plan, side, *size);
+        index = lay_out_factor(indices, index, &self->plan.groups[roles[i]], factor,
+                               variables | padded->set, size);
+        if (!i && !padded->count)
+            *size = kiln_round_up(
+                *size, *size > LONG_LINE
+                           ? LONG_LINE
+                           : kiln_most(8, VECTOR_BYTES / element_bytes(&self->plan, side)));
     }
+    resize_line(indices, padded, given);
     return index;
 }
 
@@ -188,7 +220,7 @@ static kiln_status pack(rewriting *self, int side) {
         helper.kept = variables;
         helper.reduced = 0;
         fold_slides(&helper, &self->plan.factors[side].slides);
-        if (kiln_plan_pads_channels(&self->plan, side)) fill_padding(&self->plan, side, &helper);
+        if (pads_channels(self, side)) fill_padding(self, side, &helper);
         status = add_helper(self, (kiln_kernel_request){&helper});
     }
     kiln_expression_free(&helper);
@@ -432,11 +464,11 @@ static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
     for (int i = 0; i < self->plan.product_count; i++)
         if (self->plan.products[i].rounds_like == i)
             KILN_TRY(round_activations(self, &self->plan.products[i]));
+    self->pads_both = kiln_tiling_pads_both(&self->plan, tiling);
     for (int side = 0; side < 2 && !self->plan.product_count; side++)
         if (tiling->packs >> side & 1) KILN_TRY(pack(self, side));
-    if (tiling->packs == 3 &&
-        kiln_plan_pads_both(&self->plan)) { /* the sum may take in the zeros too */
-        lengthen_line(&self->plan, 0, &self->expression.indices, &(int64_t){0});
+    if (self->pads_both) { /* the sum may take in the zeros too */
+        resize_line(&self->expression.indices, line_of(&self->plan, 0), padded_sizes(self, 0));
         KILN_TRY(kiln_plan_review(&self->plan, &self->expression));
     }
     const kiln_emission *emission = self->emission;

@@ -34,7 +34,8 @@ static void put_last(kiln_plan *plan, kiln_role role, int variable) {
     kiln_group *group = &plan->groups[role];
     for (int i = 0; i + 1 < group->count; i++)
         if (group->variables[i] == variable)
-            group->variables[i] = group->variables[i + 1], group->variables[i + 1] = (uint8_t)variable;
+            group->variables[i] = group->variables[i + 1],
+            group->variables[i + 1] = (uint8_t)variable;
 }
 
 static kiln_variable_set first_run(const kiln_plan *plan, kiln_role role, kiln_index index) {

@@ -16,6 +16,7 @@ enum {
     SHORT_WINDOW = 8,
     LONG_SUM = 2048,
     FEW_CHANNELS = 8,
+    MOST_TAPS = 16,
     GRAIN_BYTES = 16
 };
 
@@ -478,19 +479,30 @@ static kiln_term_id scattered_filter(const kiln_plan *plan, int channel) {
     return 0;
 }
 
+static bool suits_strips(const kiln_plan *plan) {
+    return kiln_target_is_gpu(plan->target) && !plan->target->is_cpu &&
+           plan->reduction_count == 1 && !kiln_stores_along_k(plan->expression);
+}
+
+/* Those of the sum's operand that has any, whose largest load is then `*load`. */
+static kiln_slides slides_of_sum(const kiln_plan *plan, const kiln_term **load) {
+    const kiln_term *sum = &plan->expression->terms[plan->reduction];
+    kiln_slides slides = {0};
+    for (int k = 0; k < 3 && !slides.count; k++)
+        if (sum->args[k] && find_main_load(plan->expression, sum->args[k], load, &slides))
+            return (kiln_slides){0};
+    return slides;
+}
+
 /* The windows of a pooling, or of a convolution in small groups. Threads lie along the fastest
  * axis, so a strip runs along another. */
 static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
-    enum { MOST_TAPS = 16, LARGEST = 1024 };
+    enum { LARGEST = 1024 };
     const kiln_expression *expression = plan->expression;
-    const kiln_term *sum = &expression->terms[plan->reduction];
-    if (!kiln_target_is_gpu(plan->target) || plan->target->is_cpu || plan->reduction_count != 1 ||
-        kiln_stores_along_k(expression) || kiln_plan_outputs(plan) < 4 * FEWEST_WINDOWS ||
+    if (!suits_strips(plan) || kiln_plan_outputs(plan) < 4 * FEWEST_WINDOWS ||
         kiln_variables_size(indices_of(plan), expression->reduced) > LARGEST)
         return false;
-    kiln_slides slides = {0};
-    for (int k = 0; k < 3 && !slides.count; k++)
-        if (sum->args[k] && find_main_load(expression, sum->args[k], &load, &slides)) return false;
+    kiln_slides slides = slides_of_sum(plan, &load);
     int first = fastest(plan, expression->kept, expression->stores->index);
     for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
         kiln_variable_set pixel = kiln_variable_bit(slide->pixel),
@@ -512,6 +524,38 @@ static bool plan_strips(kiln_plan *plan, const kiln_term *load) {
         plan->strip = *slide;
         plan->factors[1].term = scattered_filter(plan, first);
         return plan->has_strips = true;
+    }
+    return false;
+}
+
+/* The gradient of a depthwise filter: the strip is a row of its taps, and K a run of pixels. If
+ * memory is contiguous along other pixels, a first stage keeps those, as its columns. */
+static bool plan_filter_strips(kiln_plan *plan, const kiln_term *load) {
+    enum { FEWEST_POINTS = 1 << 20 };
+    const kiln_expression *expression = plan->expression;
+    if (!suits_strips(plan) ||
+        kiln_variables_size(indices_of(plan), expression->kept | expression->reduced) <
+            FEWEST_POINTS)
+        return false;
+    kiln_slides slides = slides_of_sum(plan, &load);
+    int across = unit_variable(plan, expression->reduced, load->index);
+    for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
+        kiln_variable_set pixel = kiln_variable_bit(slide->pixel),
+                          tap = kiln_variable_bit(slide->tap);
+        if (!(tap & expression->kept) || (pixel | tap) & plan->varies || tap == expression->kept ||
+            size_of(indices_of(plan), slide->tap) > MOST_TAPS ||
+            kiln_index_stride(indices_of(plan), load->index, slide->tap) == 1)
+            continue;
+        if (across != KILN_NO_VARIABLE) {
+            kiln_group_append(plan, &plan->short_run, across);
+            return false;
+        }
+        take_all(plan, KILN_ROLE_ROWS, tap, 0);
+        take_all(plan, KILN_ROLE_COLUMNS, expression->kept & ~tap, load->index);
+        take_all(plan, KILN_ROLE_K, pixel, 0);
+        take_all(plan, KILN_ROLE_STEPS, expression->reduced & ~pixel, load->index);
+        plan->strip = (kiln_slide){slide->tap, slide->pixel, slide->dilation, slide->step};
+        return plan->has_strips = plan->has_long_strips = true;
     }
     return false;
 }
@@ -617,7 +661,7 @@ static bool plan_cpu_strips(kiln_plan *plan) {
 
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
-    return !plan->has_strips && !expression->attention.options.pass &&
+    return plan->has_strips == plan->has_long_strips && !expression->attention.options.pass &&
            (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
             plan->kind == KILN_PLAN_ATTENTION) &&
            plan->pass_count == 1 &&
@@ -762,7 +806,7 @@ kiln_status kiln_plan_make(kiln_plan *plan, const kiln_expression *expression,
         bool by_strips = has_small_groups(plan, own) && plan_strips(plan, load);
         plan->kind = by_strips ? KILN_PLAN_REDUCE : KILN_PLAN_CONTRACTION;
         if (!by_strips) KILN_TRY(plan_contraction(plan, own));
-    } else if (plan_strips(plan, load)) {
+    } else if (plan_strips(plan, load) || plan_filter_strips(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;
     } else if (expression->reduced && !is_window(plan, load)) {
         plan->kind = KILN_PLAN_REDUCE;

@@ -101,6 +101,7 @@ typedef struct kiln_plan {
     /* The rows are a strip of windows that overlap, and K their taps, so that one thread can make
      * them all from the same loads. Its weights are factors[1], if they should be packed. */
     bool has_strips;
+    bool has_long_strips; /* K is too long for one tile, as in the gradient of a filter */
     kiln_slide strip;
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
 

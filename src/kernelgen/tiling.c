@@ -100,15 +100,11 @@ bool kiln_factor_can_be_packed(const kiln_plan *plan, int side) {
     return size <= factor->footprint && (may_be_large || bytes <= MOST_HELPER_BYTES);
 }
 
-bool kiln_plan_pads_both(const kiln_plan *plan) {
-    for (int side = 0; side < 2; side++)
+bool kiln_tiling_pads_both(const kiln_plan *plan, const kiln_tiling *tiling) {
+    for (int side = 0; side < 2 && tiling->packs == 3; side++)
         if (plan->factors[side].slides.count && kiln_factor_is_packed_along_k(plan, side))
             return true;
     return false;
-}
-
-bool kiln_plan_pads_channels(const kiln_plan *plan, int side) {
-    return plan->factors[side].slides.count || kiln_plan_pads_both(plan);
 }
 
 bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side) {

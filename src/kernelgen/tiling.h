@@ -75,10 +75,8 @@ int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
 int64_t kiln_packed_size(const kiln_plan *plan, int side);
 /* Whether that copy would be little larger than what the kernel moves anyway. */
 bool kiln_factor_can_be_packed(const kiln_plan *plan, int side);
-/* Whether the lines of the copy are an image's channels, which are padded with zeros. */
-bool kiln_plan_pads_channels(const kiln_plan *plan, int side);
-/* Whether both copies' are, along K. */
-bool kiln_plan_pads_both(const kiln_plan *plan);
+/* Whether it copies an image and its filters, and pads the channels of both with zeros. */
+bool kiln_tiling_pads_both(const kiln_plan *plan, const kiln_tiling *tiling);
 /* A CPU's copy lies along K. A GPU's keeps the direction in which the factor is contiguous, unless
  * its matrix unit needs another. */
 bool kiln_factor_is_packed_along_k(const kiln_plan *plan, int side);

@@ -68,6 +68,20 @@ static double stage_bytes(const kiln_plan *plan, const kiln_tiling *tiling) {
     return lanes * (double)(tiling->k * bytes_of(plan));
 }
 
+/* TMA takes a while for each row however short, and far longer if im2col has to fill its end. */
+static double row_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
+    int64_t k = kiln_plan_size(plan, KILN_ROLE_K);
+    if (kiln_tiling_pads_both(plan, tiling))
+        k = k * bytes_of(plan) < LINE_BYTES ? kiln_power_of_two_above(k)
+                                            : kiln_round_up(k, STEP_BYTES / bytes_of(plan));
+    double cycles = 0, filling = k % tiling->k ? 4.6 / (double)kiln_divide_up(k, tiling->k) : 0;
+    for (int side = 0; side < 2; side++)
+        if (lies_along_k(plan, tiling, side))
+            cycles +=
+                tile_of(tiling, side) * (plan->factors[side].slides.count ? 2.4 + filling : 2);
+    return cycles;
+}
+
 /* Those of each output that the epilogue loads, such as a residual. */
 static double side_bytes(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
@@ -151,7 +165,7 @@ double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
         multiplying =
             fmax(hypot(multiplying, 128 * tiling->k / DECODED_A_CYCLE), 1.3 * plan->gpu->latency);
     double loading = stage_bytes(plan, tiling) / (64 - 12 * fmin(instances / processors, 1));
-    if (tiling->k * size < LINE_BYTES) loading *= 1.3;
+    loading = fmax(loading, row_cycles(plan, tiling));
     double step = fmax(pow(pow(multiplying, 6) + pow(loading, 6), 1.0 / 6) + 10,
                        1.5 * plan->gpu->latency / (stages - 1));
     double loop = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits) * step;
@@ -167,6 +181,9 @@ double kiln_wgmma_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     cycles = pow(pow(cycles, 4) +
                      pow(memory * waves * processors / fmax(instances, 0.6 * processors), 4),
                  0.25);
+    /* Scattered stores slow the loads too. */
+    cycles += 0.15 * waves * moving +
+              0.03 * cycles * (m > 16 * tiling->warps && tiling->warps > GROUP_WARPS);
     /* Other sizes can share the kernel of a usual width. */
     if (n != (double)kiln_power_of_two_above((int64_t)n)) cycles = 1.01 * cycles + 200;
     return cycles + kiln_gpu_helper_cycles(plan, tiling);

@@ -27,9 +27,10 @@ kiln_status kiln_probe_fragments(kiln_device *device) {
     if (status == KILN_OK) status = kiln_load_binary(device, &binary, &prototype, &probe);
     kiln_text_free(&binary);
     KILN_TRY(status);
-    uint32_t misplaced = 1;
+    uint32_t misplaced = UINT32_MAX;
     status = count_misplaced(device, probe, &misplaced);
     device->driver->unload(device->queue, probe);
-    device->target.has_known_fragments = !misplaced;
+    device->target.has_rows_first = !(misplaced >> 16);
+    device->target.has_known_fragments = device->target.has_rows_first || !(misplaced & UINT16_MAX);
     return status;
 }

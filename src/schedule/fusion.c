@@ -384,6 +384,7 @@ static bool repeats_reduction(const kiln_fusion *fusion, size_t first) {
 /* Where the result interleaves products, as the phases of a transposed convolution, each gets a
  * kernel that stores its own elements. Adds no job if there is an obstacle. */
 static kiln_status translate_by_halves(fuser *self, kiln_job plan, int *obstacle) {
+    enum { SHORTEST_RUN = 8 }; /* of stores. Shorter ones cost more than a pass that interleaves. */
     size_t first = self->fusion->job_count;
     kiln_job *job = new_job(self->fusion);
     if (!job) return KILN_E_NOMEM;
@@ -393,7 +394,7 @@ static kiln_status translate_by_halves(fuser *self, kiln_job plan, int *obstacle
     int whole = *obstacle;
     int64_t run = job->halving_run;
     drop_jobs(self->fusion, first);
-    if (!run || plan.half_count == KILN_MOST_HALVINGS ||
+    if (run < SHORTEST_RUN || plan.half_count == KILN_MOST_HALVINGS ||
         kiln_result_top(self->dag, plan.results) != plan.results->item)
         return KILN_OK;
     plan.half_count++;

@@ -34,8 +34,8 @@ static int64_t instances_of(const kiln_step *step) {
     return step->grid[0] * step->grid[1] * step->grid[2];
 }
 
-/* A user's kernel reports no work. A `dot` or strips shape their whole kernel, and PoCL takes minutes over
- * barriers in branches. */
+/* A user's kernel reports no work. A `dot` or strips shape their whole kernel, and PoCL takes
+ * minutes over barriers in branches. */
 static bool can_be_branch(const kiln_program *program, const kiln_step *step) {
     if (!step->executable || !step->work.bytes || step->work.bytes > MOST_BYTES ||
         step->work.flops > MOST_FLOPS || kiln_grid_is_empty(step->grid) ||

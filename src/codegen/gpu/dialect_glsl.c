@@ -38,7 +38,9 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
         kiln_text_printf(text, "#define KILN_SUBGROUPS %d\n", prototype->subgroup_size);
     if (prototype->takes_addresses)
         kiln_text_printf(text, "#extension GL_EXT_buffer_reference : require\n");
-    if (g->uses_matrices) kiln_text_printf(text, "#define KILN_MATRICES\n");
+    if (g->uses_matrices)
+        kiln_text_printf(text, "#define KILN_MATRICES\n#define KILN_ROWS_FIRST %d\n",
+                         g->target->has_rows_first);
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
     if (g->uses_matrices && g->target->rounds_halves)
         kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");

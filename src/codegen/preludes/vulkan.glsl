@@ -199,15 +199,16 @@ shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
 #define kiln_store_sums(m, at) \
     subgroupBarrier(), coopMatStore(m, kiln_shared, at >> 4, 4, kiln_by_rows), subgroupBarrier()
 /* For a driver whose layout is that of mma.sync. The two rows in this thread start at r[upper] and r[lower]. */
+#define KILN_AT(i) (KILN_ROWS_FIRST != 0 ? i & 1 | i >> 1 & 2 | i << 1 & 4 : i)
 #define kiln_gather_sums(m, r, upper, lower) \
-    m[0] = r[upper], m[1] = r[upper + 1], m[2] = r[lower], m[3] = r[lower + 1], \
-    m[4] = r[upper + 2], m[5] = r[upper + 3], m[6] = r[lower + 2], m[7] = r[lower + 3]
+    m[KILN_AT(0)] = r[upper], m[KILN_AT(1)] = r[upper + 1], m[KILN_AT(2)] = r[lower], m[KILN_AT(3)] = r[lower + 1], \
+    m[KILN_AT(4)] = r[upper + 2], m[KILN_AT(5)] = r[upper + 3], m[KILN_AT(6)] = r[lower + 2], m[KILN_AT(7)] = r[lower + 3]
 #define kiln_scatter_sums(m, r, upper, lower) \
-    r[upper] = m[0], r[upper + 1] = m[1], r[lower] = m[2], r[lower + 1] = m[3], \
-    r[upper + 2] = m[4], r[upper + 3] = m[5], r[lower + 2] = m[6], r[lower + 3] = m[7]
+    r[upper] = m[KILN_AT(0)], r[upper + 1] = m[KILN_AT(1)], r[lower] = m[KILN_AT(2)], r[lower + 1] = m[KILN_AT(3)], \
+    r[upper + 2] = m[KILN_AT(4)], r[upper + 3] = m[KILN_AT(5)], r[lower + 2] = m[KILN_AT(6)], r[lower + 3] = m[KILN_AT(7)]
 kiln_rows kiln_rows_of(uvec4 words) {
     kiln_rows m = kiln_rows(0.0hf);
-    [[unroll]] for (int i = 0; i < 8; i++) m[i] = unpackFloat2x16(words[i / 2])[i % 2];
+    [[unroll]] for (int i = 0; i < 8; i++) m[KILN_AT(i)] = unpackFloat2x16(words[i / 2])[i % 2];
     return m;
 }
 #endif

@@ -1,5 +1,6 @@
 #version 450
-/* Counts the elements of two cooperative matrices that are not where mma.sync has them. */
+/* Counts the elements of two cooperative matrices that are not where mma.sync has them: in its
+ * order within a thread, and from bit 16 on, with the rows first. */
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
@@ -18,11 +19,13 @@ void main() {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> rows;
     coopMatLoad(sums, floats, 0, 16, gl_CooperativeMatrixLayoutRowMajor);
     coopMatLoad(rows, halves, 0, 8, gl_CooperativeMatrixLayoutRowMajor);
-    for (int i = 0; i < 8; i++) {
-        const float wanted = (lane / 4 + i / 2 % 2 * 8) * 16 + lane % 4 * 2 + i % 2 + i / 4 * 8;
-        if (sums.length() != 8 || rows.length() != 8 || sums[i] != wanted || float(rows[i]) != wanted)
-            atomicAdd(count, 1);
-    }
+    for (int order = 0; order < 2; order++)
+        for (int i = 0; i < 8; i++) {
+            const uint row = lane / 4 + (i >> 1 + order & 1) * 8, column = lane % 4 * 2 + i % 2 + (i >> 2 - order & 1) * 8;
+            const float wanted = row * 16 + column;
+            if (sums.length() != 8 || rows.length() != 8 || sums[i] != wanted || float(rows[i]) != wanted)
+                atomicAdd(count, 1 << 16 * order);
+        }
     barrier();
     misplaced = count;
 }
