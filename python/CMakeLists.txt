@@ -18,7 +18,14 @@ target_link_libraries(kiln_extension PRIVATE kiln_static Python::Module)
 target_link_options(kiln_extension PRIVATE LINKER:--exclude-libs,ALL)
 
 file(GLOB modules CONFIGURE_DEPENDS kiln/*.py kiln/*.pyi kiln/py.typed)
+file(GLOB backend CONFIGURE_DEPENDS kiln/_torch/*.py)
+# What pip would record from pyproject.toml, so that PyTorch finds the backend here too.
+set(record ${CMAKE_CURRENT_BINARY_DIR}/kiln_build-0.dist-info)
+file(WRITE ${record}/METADATA "Metadata-Version: 2.1\nName: kiln-build\nVersion: 0\n")
+file(WRITE ${record}/entry_points.txt "[torch_dynamo_backends]\nkiln = kiln._torch:compile_graph\n")
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/kiln/_torch)
 add_custom_target(kiln_python ALL
+  COMMAND ${CMAKE_COMMAND} -E copy_if_different ${backend} ${CMAKE_CURRENT_BINARY_DIR}/kiln/_torch
   COMMAND ${CMAKE_COMMAND} -E copy_if_different ${modules} ${CMAKE_CURRENT_BINARY_DIR}/kiln
   VERBATIM)
 add_dependencies(kiln_python kiln_extension)

@@ -13,6 +13,7 @@
 #include <kiln/elementwise.h>
 #include <kiln/export.h>
 #include <kiln/fft.h>
+#include <kiln/foreign.h>
 #include <kiln/grad.h>
 #include <kiln/graph_file.h>
 #include <kiln/indexing.h>

@@ -92,7 +92,7 @@ typedef union kiln_py_value {
     const char *text;         /* c: str or bytes */
     kiln_precision precision; /* p: its name */
     kiln_window window;       /* w: its eight integers */
-    void *handle;             /* G, H, K, L, M, N, P, Q, Z: as capsule_name() has them */
+    void *handle;             /* F, G, H, K, L, M, N, P, Q, Z: as capsule_name() has them */
     PyObject *object;         /* O: as it is */
 } kiln_py_value;
 
@@ -171,7 +171,7 @@ PyObject *kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_va
 extern PyMethodDef kiln_py_operations[], kiln_py_devices[], kiln_py_exchange[], kiln_py_files[],
     kiln_py_model[], kiln_py_export[], kiln_py_jit[], kiln_py_kernel[], kiln_py_shader[],
     kiln_py_sharding[], kiln_py_measuring[], kiln_py_writes[], kiln_py_guards[], kiln_py_indexing[],
-    kiln_py_training[], kiln_py_llm[];
+    kiln_py_training[], kiln_py_llm[], kiln_py_foreign[];
 extern const PyType_Slot kiln_py_operator_slots[], kiln_py_indexing_slots[], kiln_py_buffer_slots[];
 
 #endif

@@ -95,10 +95,10 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyMethodDef *topics[] = {
-        kiln_py_operations, kiln_py_devices,  kiln_py_exchange,  kiln_py_files,
-        kiln_py_model,      kiln_py_export,   kiln_py_jit,       kiln_py_kernel,
-        kiln_py_shader,     kiln_py_sharding, kiln_py_measuring, kiln_py_writes,
-        kiln_py_guards,     kiln_py_indexing, kiln_py_training,  kiln_py_llm};
+        kiln_py_operations, kiln_py_devices, kiln_py_exchange, kiln_py_files,    kiln_py_model,
+        kiln_py_export,     kiln_py_jit,     kiln_py_kernel,   kiln_py_shader,   kiln_py_sharding,
+        kiln_py_measuring,  kiln_py_writes,  kiln_py_guards,   kiln_py_indexing, kiln_py_training,
+        kiln_py_llm,        kiln_py_foreign};
     PyObject *module = PyModule_Create(&definition);
     bool ok = module && kiln_py_add_tensor_type(module) && kiln_py_add_launcher_type(module) &&
               kiln_py_add_captures_type(module) &&

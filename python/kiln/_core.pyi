@@ -303,6 +303,11 @@ forget_captures: _Action
 payloads: Callable[..., list[Any]]
 to_dlpack: Callable[..., object]
 capture: Callable[..., tuple[Tensor, ...]]
+foreign_capture: Callable[..., object]
+foreign_with_weights: Callable[..., object]
+foreign_workspace: Callable[..., int]
+foreign_replay: _Action
+borrow_constant: _Operation
 graph_open: Callable[..., object]
 dlpack_device: Callable[..., tuple[int, int]]
 dlpack_stream: Callable[..., int]

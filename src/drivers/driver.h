@@ -23,6 +23,7 @@ typedef struct kiln_transfer {
     uint64_t to, from; /* addresses */
     size_t bytes;
     size_t rows, to_pitch, from_pitch; /* a 2D copy if rows > 1, with `bytes` in each row */
+    uint64_t stream;                   /* as in kiln_launch */
 } kiln_transfer;
 
 /* A launch if `function` is set, else a copy within the device. */
@@ -48,6 +49,9 @@ typedef struct kiln_interface {
     int param_count;
     kiln_interface_param params[KILN_MAX_PARAMS];
 } kiln_interface;
+
+/* CUDA's name for the stream 0, which here means the queue's own. */
+enum { KILN_LEGACY_STREAM = 1 };
 
 /* Every entry may be called from any thread. */
 typedef struct kiln_driver {
@@ -101,6 +105,11 @@ typedef struct kiln_driver {
      * make_stream_wait() makes later work on their `stream` wait for all that is queued here. */
     uint64_t (*stream)(kiln_queue *);
     kiln_status (*make_stream_wait)(kiln_queue *, uint64_t stream);
+    /* Optional: working on their stream. wait_for_stream() is the converse of the above, and
+     * is_capturing() tells whether the stream is being captured into a graph. */
+    kiln_status (*wait_for_stream)(kiln_queue *, uint64_t stream);
+    bool (*is_capturing)(kiln_queue *, uint64_t stream);
+    kiln_status (*replay_on)(kiln_queue *, kiln_recording *, uint64_t stream);
 
     /* Optional: a copy to another device of this kind, ordered with both queues and waiting for
      * neither. */

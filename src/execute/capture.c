@@ -336,10 +336,12 @@ void kiln_capture_free(kiln_capture *capture) {
     if (!capture || capture->borrowers--) return;
     kiln_replay_free(capture->replay);
     kiln_replay_free(capture->check_replay);
+    kiln_replay_free(capture->foreign_replay);
     kiln_folded_free(&capture->schedule.setup, &capture->folded);
     for (size_t i = 0; i < capture->input_count; i++) {
         kiln_release(capture->inputs[i].fixed);
         kiln_packed_free(&capture->inputs[i].packed);
+        if (capture->inputs[i].prepared) kiln_node_release(capture->inputs[i].prepared);
     }
     free(capture->inputs);
     pthread_mutex_destroy(&capture->weights_lock);

@@ -30,6 +30,7 @@ typedef struct kiln_captured_input {
     bool is_stored_to; /* by a user's kernel, at any point */
     kiln_layout layout; /* in which the program reads it */
     kiln_packed packed;
+    kiln_node *prepared; /* a weight's value, as of the last foreign call */
 } kiln_captured_input;
 
 typedef struct kiln_captured_output {
@@ -79,6 +80,8 @@ struct kiln_capture {
 
     kiln_schedule schedule;
     kiln_replay *replay, *check_replay;
+    kiln_replay *foreign_replay; /* made when it is first wanted */
+    bool is_prepared;            /* a foreign call has found its weights */
     size_t argument_count;
     /* The program's inputs that the function made for itself; NULL for all others. */
     kiln_kept **constants;

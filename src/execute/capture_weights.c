@@ -70,6 +70,7 @@ static kiln_status replace_weights(kiln_capture *own, kiln_capture *from,
         is_written |= fixed != input->fixed && input->result >= 0;
         input->fixed = kiln_retain(fixed);
         input->packed = (kiln_packed){0};
+        input->prepared = NULL;
     }
     pthread_mutex_unlock(&from->weights_lock);
     return is_written ? kiln_fail(KILN_E_ARGUMENT, "jit: the function writes to a weight")

@@ -83,6 +83,11 @@ void kiln_random_replay(const kiln_random_use *use, const kiln_bits *drawn, size
     sequence.draws += use->draws;
     if (use->after.is_seeded) sequence = use->after;
     kiln_graph_unlock();
+    kiln_random_keys(use, before, drawn, count, keys);
+}
+
+void kiln_random_keys(const kiln_random_use *use, kiln_random_state before, const kiln_bits *drawn,
+                      size_t count, kiln_bits *keys) {
     for (size_t i = 0; i < count; i++)
         keys[i] = drawn[i] < use->draws ? key_of(before.seed, before.draws + drawn[i]) : drawn[i];
 }

@@ -23,6 +23,9 @@ kiln_bits kiln_random_draw(void);
 /* Repeats `use`, and finds this replay's `keys` for what kiln_random_draw() gave in the capture. */
 void kiln_random_replay(const kiln_random_use *use, const kiln_bits *drawn, size_t count,
                         kiln_bits *keys);
+/* The same keys, from a sequence of the caller's. */
+void kiln_random_keys(const kiln_random_use *use, kiln_random_state before, const kiln_bits *drawn,
+                      size_t count, kiln_bits *keys);
 
 kiln_random_state kiln_random_get_state(void);
 /* Continues from another process's state, unless this one has been seeded. */

@@ -20,8 +20,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEGACY_STREAM = 1 };
-
 typedef struct launch {
     kiln_kernel *kernel;
     kiln_device *device;
@@ -397,7 +395,7 @@ kiln_status kiln_kernel_launch_on(kiln_kernel *kernel, kiln_device *device, uint
                          kernel->summary.name);
     grid_string string = {grid, &kernel->summary, arguments, kernel->hash};
     launch self = {kernel,  device,    .grid = grid_of_string,
-                   &string, arguments, !is_cuda ? 0 : stream ? stream : LEGACY_STREAM};
+                   &string, arguments, !is_cuda ? 0 : stream ? stream : KILN_LEGACY_STREAM};
     KILN_TRY(take_arguments(&self, arguments, count));
     return run(&self);
 }

@@ -79,7 +79,8 @@ static kiln_status move(kiln_device *device, kiln_transfer transfer) {
     size_t bytes = transfer.bytes * (transfer.rows ? transfer.rows : 1);
     if (bytes == 0) return KILN_OK;
     kiln_count(KILN_COUNTER_BYTES_COPIED, bytes);
-    if (!kiln_timeline_enabled()) return device->driver->copy(device->queue, &transfer);
+    if (!kiln_timeline_enabled() || transfer.stream)
+        return device->driver->copy(device->queue, &transfer);
     kiln_span span = {.category = "copy", .name = "copy", .device = device->name};
     span.start = kiln_seconds();
     KILN_TRY(device->driver->copy(device->queue, &transfer));
@@ -118,6 +119,11 @@ static kiln_status copy_through_host(kiln_buffer *to, size_t to_offset, kiln_buf
 }
 
 kiln_status kiln_buffer_copy_region(kiln_buffer *to, kiln_buffer *from, kiln_region region) {
+    return kiln_buffer_copy_on(to, from, region, 0);
+}
+
+kiln_status kiln_buffer_copy_on(kiln_buffer *to, kiln_buffer *from, kiln_region region,
+                                uint64_t stream) {
     size_t more = region.rows > 1 ? region.rows - 1 : 0;
     KILN_TRY(check_range(to, region.to_offset, more * region.to_pitch + region.bytes));
     KILN_TRY(check_range(from, region.from_offset, more * region.from_pitch + region.bytes));
@@ -127,7 +133,8 @@ kiln_status kiln_buffer_copy_region(kiln_buffer *to, kiln_buffer *from, kiln_reg
                               region.bytes,
                               region.rows,
                               region.to_pitch,
-                              region.from_pitch};
+                              region.from_pitch,
+                              stream};
     const kiln_driver *driver = from->device->driver;
     if (to->device == from->device) return move(to->device, transfer);
     if (driver->host_memory || to->device->driver->host_memory) {

@@ -42,6 +42,9 @@ typedef struct kiln_region {
 } kiln_region;
 
 kiln_status kiln_buffer_copy_region(kiln_buffer *to, kiln_buffer *from, kiln_region region);
+/* The same within one device, on a stream as in kiln_launch. */
+kiln_status kiln_buffer_copy_on(kiln_buffer *to, kiln_buffer *from, kiln_region region,
+                                uint64_t stream);
 /* A new buffer with the first `bytes` of this one. Passes NULL on. */
 kiln_buffer *kiln_buffer_duplicate(kiln_buffer *buffer, size_t bytes);
 

@@ -141,7 +141,7 @@ static kiln_status fill_slot(const kiln_program *program, size_t slot, kiln_buff
 }
 
 static kiln_status run_step(const kiln_program *program, size_t position, kiln_buffer **buffers,
-                            const kiln_bits *scalars) {
+                            const kiln_bits *scalars, uint64_t stream) {
     const kiln_step *step = &program->steps[position];
     int slots[KILN_MAX_PARAMS];
     int count = kiln_step_slots(step, slots);
@@ -151,11 +151,12 @@ static kiln_status run_step(const kiln_program *program, size_t position, kiln_b
         kiln_step_arguments(step, buffers, scalars, arguments);
         kiln_work work = step->work;
         work.may_stop = position < program->first_input_write;
+        work.stream = stream;
         KILN_TRY(kiln_executable_launch(step->executable, arguments, step->grid, work));
     } else {
         kiln_buffer *to = buffers[step->copy.to], *from = buffers[step->copy.from];
         KILN_TRY(step->copy.collective ? kiln_the_world->run(step->copy.collective, to, from)
-                                       : kiln_buffer_copy_region(to, from, step->copy.region));
+                                       : kiln_buffer_copy_on(to, from, step->copy.region, stream));
     }
     for (int k = 0; k < count; k++) {
         int slot = slots[k];
@@ -167,15 +168,15 @@ static kiln_status run_step(const kiln_program *program, size_t position, kiln_b
     return KILN_OK;
 }
 
-static kiln_status run_steps(const kiln_program *program, kiln_buffer **buffers,
-                             const kiln_bits *scalars) {
+kiln_status kiln_program_run_steps(const kiln_program *program, kiln_buffer **buffers,
+                                   const kiln_bits *scalars, uint64_t stream) {
     uint64_t unchecked_work = 0;
     for (size_t i = 0; i < program->step_count; i++) {
         if (unchecked_work >= work_between_checks && i <= program->first_input_write) {
             KILN_TRY(kiln_check_interrupt());
             unchecked_work = 0;
         }
-        KILN_TRY(run_step(program, i, buffers, scalars));
+        KILN_TRY(run_step(program, i, buffers, scalars, stream));
         unchecked_work += program->steps[i].work.flops + program->steps[i].work.bytes;
     }
     for (size_t slot = 0; slot < program->slot_count; slot++)
@@ -192,7 +193,7 @@ kiln_status kiln_program_run(const kiln_program *program, kiln_buffer *const *in
     for (size_t i = 0; i < count; i++)
         buffers[i] = program->slots[i].input >= 0 ? inputs[program->slots[i].input] : NULL;
 
-    kiln_status status = run_steps(program, buffers, scalars);
+    kiln_status status = kiln_program_run_steps(program, buffers, scalars, 0);
     for (size_t i = 0; i < count; i++) {
         const kiln_slot *slot = &program->slots[i];
         if (status == KILN_OK && slot->output >= 0)

@@ -68,6 +68,11 @@ kiln_status kiln_program_finish(kiln_program *program);
 kiln_status kiln_program_run(const kiln_program *program, kiln_buffer *const *inputs,
                              const kiln_bits *scalars, kiln_buffer **outputs);
 
+/* The same, given a reference to a buffer for each input and output slot, and for any others. It
+ * releases those of temporaries as it goes. `stream` is as in kiln_launch. */
+kiln_status kiln_program_run_steps(const kiln_program *program, kiln_buffer **buffers,
+                                   const kiln_bits *scalars, uint64_t stream);
+
 /* The slots that a step reads or writes, some perhaps twice. Gives their count. */
 int kiln_step_slots(const kiln_step *step, int slots[KILN_MAX_PARAMS]);
 bool kiln_step_writes(const kiln_step *step, int slot);
@@ -88,5 +93,17 @@ kiln_replay *kiln_replay_create(kiln_program *program);
 kiln_status kiln_replay_run(kiln_replay *replay, kiln_buffer *const *inputs,
                             const kiln_bits *scalars, kiln_buffer **outputs);
 void kiln_replay_free(kiln_replay *replay);
+
+/* On a GPU, another library's stream, and its memory for the temporaries. On a CPU, zeros. */
+typedef struct kiln_foreign_place {
+    uint64_t workspace, stream;
+    bool is_capturing; /* the stream is, so it takes launches and no recording */
+} kiln_foreign_place;
+
+size_t kiln_replay_workspace(const kiln_replay *replay);
+/* As kiln_replay_run(), for a program on one device, into the given outputs. */
+kiln_status kiln_replay_run_foreign(kiln_replay *replay, kiln_buffer *const *inputs,
+                                    const kiln_bits *scalars, kiln_buffer *outputs,
+                                    kiln_foreign_place place);
 
 #endif

@@ -27,11 +27,10 @@ struct kiln_replay {
     kiln_arena arena;
 };
 
-/* NULL if the program cannot be recorded. On CUDA a single launch is faster without a graph. */
+/* NULL if the program cannot be recorded. */
 static kiln_device *recording_device(const kiln_program *program) {
     if (program->slot_count == 0) return NULL;
     kiln_device *device = program->slots[0].device;
-    if (program->step_count < 2 && device->target.language == KILN_LANGUAGE_CUDA) return NULL;
     for (size_t i = 1; i < program->slot_count; i++)
         if (program->slots[i].device != device) return NULL;
     for (size_t i = 0; i < program->step_count; i++)
@@ -147,7 +146,8 @@ static kiln_status update_recording(kiln_replay *replay, const kiln_bits *scalar
     return KILN_OK;
 }
 
-static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scalars) {
+static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scalars,
+                                     uint64_t stream) {
     kiln_device *device = replay->device;
     /* A driver may refuse some changes, such as a copy from another kind of memory. */
     if (replay->recording && update_recording(replay, scalars) != KILN_OK) drop_recording(replay);
@@ -157,7 +157,8 @@ static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scala
         kiln_arena_free(&scratch);
         KILN_TRY(status);
     }
-    KILN_TRY(device->driver->replay(device->queue, replay->recording));
+    KILN_TRY(stream ? device->driver->replay_on(device->queue, replay->recording, stream)
+                    : device->driver->replay(device->queue, replay->recording));
     kiln_count(KILN_COUNTER_KERNELS, replay->kernels);
     kiln_count(KILN_COUNTER_FLOPS, replay->flops);
     kiln_count(KILN_COUNTER_BYTES_COPIED, replay->bytes_copied);
@@ -184,7 +185,7 @@ static kiln_status run_recorded(kiln_replay *replay, kiln_buffer *const *inputs,
     const kiln_program *program = replay->program;
     KILN_TRY(kiln_scratch_take(replay->device, &replay->scratch, replay->blocks));
     kiln_status status = fill_slots(replay, inputs);
-    if (status == KILN_OK) status = record_and_replay(replay, scalars);
+    if (status == KILN_OK) status = record_and_replay(replay, scalars, 0);
     if (status != KILN_OK) drop_recording(replay);
     for (size_t i = 0; i < replay->scratch.count; i++) kiln_buffer_release(replay->blocks[i]);
     for (size_t i = 0; i < program->slot_count; i++) {
@@ -199,12 +200,75 @@ static kiln_status run_recorded(kiln_replay *replay, kiln_buffer *const *inputs,
     return status;
 }
 
-/* A thread that finds the recording in use runs the program step by step instead of waiting. */
+/* On CUDA a single launch is faster without a graph. A thread that finds the recording in use runs
+ * the program step by step instead of waiting. */
+static bool take_recording(kiln_replay *replay) {
+    if (replay->step_count == 0 || kiln_launches_observed()) return false;
+    if (replay->program->step_count < 2 && replay->device->target.language == KILN_LANGUAGE_CUDA)
+        return false;
+    return !atomic_exchange(&replay->busy, true);
+}
+
 kiln_status kiln_replay_run(kiln_replay *replay, kiln_buffer *const *inputs,
                             const kiln_bits *scalars, kiln_buffer **outputs) {
-    if (replay->step_count == 0 || kiln_launches_observed() || atomic_exchange(&replay->busy, true))
-        return kiln_program_run(replay->program, inputs, scalars, outputs);
+    if (!take_recording(replay)) return kiln_program_run(replay->program, inputs, scalars, outputs);
     kiln_status status = run_recorded(replay, inputs, scalars, outputs);
     replay->busy = false;
+    return status;
+}
+
+static size_t room_for_block(const kiln_replay *replay, size_t position) {
+    enum { ALIGNMENT = 256 };
+    return (replay->scratch.bytes[position] + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+size_t kiln_replay_workspace(const kiln_replay *replay) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < replay->scratch.count; i++) bytes += room_for_block(replay, i);
+    return bytes;
+}
+
+/* Takes a reference for each slot. The `blocks` keep one more, so they are never freed. */
+static void place_slots(const kiln_replay *replay, kiln_buffer *const *inputs, kiln_buffer *outputs,
+                        uint64_t workspace, kiln_buffer *blocks, kiln_buffer **buffers) {
+    for (size_t i = 0; i < replay->scratch.count; workspace += room_for_block(replay, i++))
+        blocks[i] = (kiln_buffer){replay->device, workspace, replay->scratch.bytes[i], 1};
+    for (size_t i = 0; i < replay->program->slot_count; i++) {
+        const kiln_slot *slot = &replay->program->slots[i];
+        int block = replay->scratch.count ? replay->scratch.block_of[i] : -1;
+        buffers[i] = kiln_buffer_retain(slot->input >= 0    ? inputs[slot->input]
+                                        : slot->output >= 0 ? &outputs[slot->output]
+                                        : block >= 0        ? &blocks[block]
+                                                            : NULL);
+    }
+}
+
+static kiln_status run_placed(kiln_replay *replay, kiln_buffer **buffers, const kiln_bits *scalars,
+                              kiln_foreign_place place) {
+    if (place.is_capturing || !take_recording(replay))
+        return kiln_program_run_steps(replay->program, buffers, scalars, place.stream);
+    kiln_buffer **own = replay->buffers;
+    replay->buffers = buffers;
+    kiln_status status = record_and_replay(replay, scalars, place.stream);
+    if (status != KILN_OK) drop_recording(replay);
+    replay->buffers = own;
+    replay->busy = false;
+    return status;
+}
+
+kiln_status kiln_replay_run_foreign(kiln_replay *replay, kiln_buffer *const *inputs,
+                                    const kiln_bits *scalars, kiln_buffer *outputs,
+                                    kiln_foreign_place place) {
+    size_t count = replay->program->slot_count;
+    kiln_buffer **buffers = kiln_allocate(count, sizeof *buffers),
+                *blocks = kiln_allocate(replay->scratch.count, sizeof *blocks);
+    kiln_status status = KILN_E_NOMEM;
+    if (buffers && blocks) {
+        place_slots(replay, inputs, outputs, place.workspace, blocks, buffers);
+        status = run_placed(replay, buffers, scalars, place);
+        for (size_t i = 0; i < count; i++) kiln_buffer_release(buffers[i]);
+    }
+    free((void *)buffers);
+    free(blocks);
     return status;
 }

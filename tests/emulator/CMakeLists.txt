@@ -34,6 +34,7 @@ endfunction()
 
 add_emulated_test(cuda_driver test_drivers_cuda_driver "_")
 add_emulated_test(cuda_instructions test_drivers_cuda_instructions "_")
+add_emulated_test(foreign test_execute_foreign /cuda)
 add_emulated_test(executables test_runtime_executables /cuda)
 add_emulated_test(products test_codegen_products "_" env KILN_TEST_VARIANTS=cuda)
 add_emulated_test(products_sm_80 test_codegen_products "_" env KILN_TEST_VARIANTS=cuda KILN_CUDA_ARCH=sm_80)

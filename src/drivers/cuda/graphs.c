@@ -88,10 +88,14 @@ kiln_status kiln_cuda_update_recording(kiln_queue *handle, kiln_recording *recor
 }
 
 kiln_status kiln_cuda_replay(kiln_queue *handle, kiln_recording *recording) {
+    return kiln_cuda_replay_on(handle, recording, (uintptr_t)kiln_as_cuda(handle)->stream);
+}
+
+kiln_status kiln_cuda_replay_on(kiln_queue *handle, kiln_recording *recording, uint64_t stream) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
-    int result = kiln_cuda.cuGraphLaunch(((graph *)recording)->instance, queue->stream);
+    int result = kiln_cuda.cuGraphLaunch(((graph *)recording)->instance, (cu_stream)stream);
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "replay a graph"));
 }
 

@@ -194,7 +194,8 @@ static kiln_status copy(kiln_queue *handle, const kiln_transfer *transfer) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
-    int result = transfer->bytes ? queue_copy(transfer, queue->stream) : 0;
+    cu_stream stream = transfer->stream ? (cu_stream)transfer->stream : queue->stream;
+    int result = transfer->bytes ? queue_copy(transfer, stream) : 0;
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "copy memory"));
 }
 
@@ -249,18 +250,36 @@ static uint64_t native_stream(kiln_queue *handle) {
     return (uintptr_t)kiln_as_cuda(handle)->stream;
 }
 
-static kiln_status make_stream_wait(kiln_queue *handle, uint64_t stream) {
+static kiln_status order_streams(kiln_queue *handle, uint64_t earlier, uint64_t later) {
     kiln_cuda_queue *queue = kiln_as_cuda(handle);
-    if (stream == native_stream(handle)) return KILN_OK;
+    if (earlier == later) return KILN_OK;
     cu_context previous;
     KILN_TRY(kiln_cuda_enter(queue, &previous));
     cu_event recorded;
-    int result = record_event(queue->stream, KILN_CU_UNTIMED, &recorded);
+    int result = record_event((cu_stream)earlier, KILN_CU_UNTIMED, &recorded);
     if (result == 0) {
-        result = kiln_cuda.cuStreamWaitEvent((cu_stream)(uintptr_t)stream, recorded, 0);
+        result = kiln_cuda.cuStreamWaitEvent((cu_stream)later, recorded, 0);
         kiln_cuda.cuEventDestroy_v2(recorded);
     }
     return kiln_cuda_leave(queue, previous, kiln_cuda_check(result, "order two streams"));
+}
+
+static kiln_status make_stream_wait(kiln_queue *handle, uint64_t stream) {
+    return order_streams(handle, native_stream(handle), stream);
+}
+
+static kiln_status wait_for_stream(kiln_queue *handle, uint64_t stream) {
+    return order_streams(handle, stream, native_stream(handle));
+}
+
+static bool is_capturing(kiln_queue *handle, uint64_t stream) {
+    kiln_cuda_queue *queue = kiln_as_cuda(handle);
+    cu_context previous;
+    int capture = 0;
+    if (!kiln_cuda_enter_quietly(queue, &previous)) return false;
+    kiln_cuda.cuStreamIsCapturing((cu_stream)stream, &capture);
+    kiln_cuda_leave(queue, previous, KILN_OK);
+    return capture;
 }
 
 /* The copy first waits for the peer's queue, which may still be using the destination. Where the
@@ -300,5 +319,8 @@ const kiln_driver kiln_driver_cuda = {
     .free_recording = kiln_cuda_free_recording,
     .stream = native_stream,
     .make_stream_wait = make_stream_wait,
+    .wait_for_stream = wait_for_stream,
+    .is_capturing = is_capturing,
+    .replay_on = kiln_cuda_replay_on,
     .copy_to_peer = copy_to_peer,
 };

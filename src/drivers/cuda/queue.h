@@ -66,6 +66,7 @@ kiln_status kiln_cuda_record(kiln_queue *queue, const kiln_command *commands, si
 kiln_status kiln_cuda_update_recording(kiln_queue *queue, kiln_recording *recording,
                                        size_t position, const kiln_command *command);
 kiln_status kiln_cuda_replay(kiln_queue *queue, kiln_recording *recording);
+kiln_status kiln_cuda_replay_on(kiln_queue *queue, kiln_recording *recording, uint64_t stream);
 void kiln_cuda_free_recording(kiln_queue *queue, kiln_recording *recording);
 
 #endif

@@ -1,0 +1,239 @@
+"""Keeping attention whole.
+
+PyTorch would choose among its own kernels, or write attention out, before a backend sees it. So in
+Dynamo's graph each call is replaced by an operator of Kiln's, which has another for its gradient.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._subclasses import FakeTensor
+from torch.fx import GraphModule, Node
+
+import kiln
+from kiln import Tensor, _core
+from kiln._torch import strides
+from kiln._torch.table import Op, gradients, is_ordinary, lowers
+
+_TF32 = 1  # the C API's kiln_precision
+_OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale"
+
+_library = torch.library.Library("kiln_backend", "DEF")
+_library.define(f"attention({_OPERANDS}, int[] order) -> Tensor")
+_library.define(
+    f"attention_backward(Tensor g, {_OPERANDS}, bool of_mask) -> (Tensor, Tensor, Tensor, Tensor?)"
+)
+
+
+def _fake_forward(q: Any, k: Any, v: Any, mask: Any, causal: Any, scale: Any, order: Any) -> Any:
+    return torch.empty_permuted((*q.shape[:-1], v.shape[-1]), order, dtype=q.dtype, device=q.device)
+
+
+def _fake_backward(g: Any, q: Any, k: Any, v: Any, mask: Any, *options: Any) -> Any:
+    return *map(torch.empty_like, (q, k, v)), torch.empty_like(mask) if options[-1] else None
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs[:4])
+    ctx.options = inputs[4:6]
+
+
+def _differentiate(ctx: Any, g: torch.Tensor) -> tuple[Any, ...]:
+    mask = ctx.saved_tensors[3]
+    found = torch.ops.kiln_backend.attention_backward(
+        g, *ctx.saved_tensors, *ctx.options, mask is not None and ctx.needs_input_grad[3]
+    )
+    return *found, None, None, None
+
+
+torch.library.register_fake("kiln_backend::attention", _fake_forward, lib=_library)
+torch.library.register_fake("kiln_backend::attention_backward", _fake_backward, lib=_library)
+torch.library.register_autograd(
+    "kiln_backend::attention", _differentiate, setup_context=_save, lib=_library
+)
+
+
+def _attend(
+    op: Op, causal: bool, scale: float | None, q: Tensor, k: Tensor, v: Tensor, mask: Any = None
+) -> Tensor:
+    """PyTorch's causal mask aligns the first query and key, and Kiln's the last."""
+    queries, keys = q.shape[-2], k.shape[-2]
+    if causal and queries > keys:
+        causal, mask = False, kiln.tril(op.full((queries, keys), True, kiln.bool))
+    before = _core.set_default_precision(_TF32 if op.trace.matmul_precision else 0)
+    try:
+        return kiln.attention(q, k, v, mask, causal, scale, queries if causal else None)
+    finally:
+        _core.set_default_precision(before)
+
+
+@lowers("kiln_backend::attention")
+def _forward(
+    op: Op, q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any, order: Any
+) -> Tensor:
+    return _attend(op, causal, scale, q, k, v, mask)
+
+
+@lowers("kiln_backend::attention_backward")
+def _backward(
+    op: Op,
+    g: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
+    causal: bool,
+    scale: Any,
+    of_mask: bool,
+) -> Any:
+    attend = functools.partial(_attend, op, causal, scale)
+    if of_mask:
+        return gradients(attend, g, q, k, v, mask)
+    return *gradients(functools.partial(attend, mask=mask), g, q, k, v), None
+
+
+def _for_each_query_head(x: Any, q: Any) -> Any:
+    return x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if q.ndim > 2 else x
+
+
+def _probabilities(q: Any, k: Any, mask: Any, causal: bool, scale: float | None) -> Any:
+    scores = (q @ _for_each_query_head(k, q).mT).to(torch.promote_types(q.dtype, torch.float32))
+    scores = scores * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril()
+    if mask is None:
+        return scores.softmax(-1).to(q.dtype)
+    scores = scores.where(mask, -math.inf) if mask.dtype is torch.bool else scores + mask
+    return torch.ops.aten._safe_softmax(scores, -1).to(q.dtype)
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    *,
+    order: list[int] | None = None,
+) -> Any:
+    """`scaled_dot_product_attention`, whose result has its axes in this order in memory."""
+    operands = [query, key, value]
+    if torch.is_autocast_enabled(query.device.type) and query.dtype is not torch.float64:
+        operands = [x.to(torch.get_autocast_dtype(query.device.type)) for x in operands]
+    order = order or strides.order_of(query.stride())
+    if not dropout_p:
+        return torch.ops.kiln_backend.attention(*operands, attn_mask, is_causal, scale, order)
+    q, k, v = operands  # written out, since the backward pass needs what was dropped
+    weights = F.dropout(_probabilities(q, k, attn_mask, is_causal, scale), dropout_p)
+    result = weights @ _for_each_query_head(v, q)
+    return result.permute(order).contiguous().permute(strides.inverse(order))
+
+
+def _multi_head_attention(*arguments: Any, **options: Any) -> Any:
+    """PyTorch's own code, which Dynamo does not enter, with Kiln's attention in it."""
+    original = F.multi_head_attention_forward
+    names = {**original.__globals__, "scaled_dot_product_attention": _attention}
+    names[original.__name__] = types.FunctionType(
+        original.__code__, names, None, original.__defaults__
+    )
+    return names[original.__name__](*arguments, **options)
+
+
+def _fused_multi_head_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    width: int,
+    heads: int,
+    weight: Any,
+    bias: Any,
+    out_weight: Any,
+    out_bias: Any,
+    mask: Any = None,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    mask_type: int | None = None,
+) -> Any:
+    """What `nn.MultiheadAttention` calls in inference. A nonzero mask hides a key."""
+    projections = map(F.linear, (query, key, value), weight.chunk(3), bias.chunk(3))
+    q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in projections)
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
+    result = F.linear(_attention(q, k, v, mask).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if not need_weights:
+        return result, None
+    weights = _probabilities(q, k, mask, False, None)
+    return result, weights.mean(1) if average_attn_weights else weights
+
+
+def _fused_encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls in inference."""
+    projections, (uses_gelu, norms_first, eps), norms = rest[:4], rest[4:7], (rest[7:9], rest[9:11])
+    up, down, (mask, mask_type) = rest[11:13], rest[13:15], (*rest[15:], None, None)[:2]
+
+    def attend(x: Any) -> Any:
+        options: Any = {"mask": mask, "need_weights": False, "mask_type": mask_type}
+        return _fused_multi_head_attention(x, x, x, width, heads, *projections, **options)[0]
+
+    def feed_forward(x: Any) -> Any:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norms_first:
+            x = x + block(F.layer_norm(x, [width], weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), [width], weight, bias, eps)
+    return x
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    F.scaled_dot_product_attention: _attention,
+    F.multi_head_attention_forward: _multi_head_attention,
+    torch._native_multi_head_attention: _fused_multi_head_attention,
+    torch._transformer_encoder_layer_fwd: _fused_encoder_layer,
+}
+
+
+def _is_plain(node: Node) -> bool:
+    """Tensor subclasses and `vmap` have rules only for PyTorch's operator."""
+    values = (source.meta.get("example_value") for source in node.all_input_nodes)
+    return all(
+        type(x) is FakeTensor and is_ordinary(x) for x in values if isinstance(x, torch.Tensor)
+    )
+
+
+def _fits_kiln(query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> bool:
+    """PyTorch also broadcasts the queries, and lets keys and values differ in their heads."""
+    q, k, v = (strides.hints(x.meta["example_value"].shape[:-2]) for x in (query, key, value))
+    if q is None or k is None:
+        return False
+    return k == v and len(q) == len(k) and q[:-1] == k[:-1] and q[-1:] >= k[-1:]
+
+
+def _replace(node: Node) -> bool:
+    replacement = _REPLACEMENTS.get(node.target) if node.op == "call_function" else None
+    if not replacement or not _is_plain(node):
+        return False
+    if replacement is _attention:
+        if not _fits_kiln(*node.args, **node.kwargs):
+            return False
+        node.update_kwarg("order", strides.order_of(node.meta["example_value"].stride()))
+    node.target = replacement
+    return True
+
+
+def keep_whole(root: GraphModule) -> None:
+    """Rewrites Dynamo's graph, and those of its checkpoints and custom functions."""
+    for module in root.modules():
+        if isinstance(module, GraphModule) and sum(map(_replace, module.graph.nodes)):
+            module.recompile()

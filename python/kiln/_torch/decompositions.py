@@ -1,0 +1,33 @@
+"""Which of PyTorch's decompositions are applied while it traces."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+
+from kiln._torch.table import row_of
+
+# These would end in primitives that Kiln lacks too, which PyTorch runs more slowly.
+_LEFT_WHOLE = """
+    digamma erfc erfinv frexp gcd i0 igamma igammac lcm lgamma mvlgamma nextafter item
+    special_bessel_j0 special_bessel_j1 special_erfcx special_i0e special_i1 special_i1e
+    special_log_ndtr special_ndtri special_spherical_bessel_j0 special_zeta
+""".split()
+_LEFT_WHOLE.append("_scaled_dot_product_flash_attention_for_cpu")  # its log-sum-exp would be lost
+
+
+def _is_wanted(operator: Any) -> bool:
+    if not isinstance(operator, torch._ops.OpOverload) or operator.namespace != "aten":
+        return False
+    name = operator.overloadpacket.__name__
+    return not (row_of(operator) or name in _LEFT_WHOLE or name.startswith(("fft_", "sym_")))
+
+
+@functools.cache
+def table() -> dict[Any, Callable[..., Any]]:
+    """All that PyTorch has for operators that Kiln's table lacks."""
+    return {op: rule for op, rule in decomposition_table.items() if _is_wanted(op)}
