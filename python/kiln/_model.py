@@ -13,10 +13,13 @@ import numpy as np
 
 from kiln import _core, _devices, _dtypes
 from kiln._devices import Device
+from kiln._dlpack import from_dlpack
 from kiln._dtypes import DType, DTypeLike
 from kiln._errors import DTypeError
 from kiln._files import Path, encode_path
 from kiln._tensor import Tensor
+
+_FEWEST_LENT_BYTES = 1 << 16  # copying less is quicker
 
 
 class ModelPort(NamedTuple):
@@ -55,6 +58,21 @@ def _output(value: Any, narrow: str | None) -> Any:
     if narrow is None or value is None:
         return value
     return value.numpy().astype(np.float32).astype(getattr(ml_dtypes, narrow)).view(_NarrowArray)
+
+
+def _can_lend(value: Any, device: Device) -> bool:
+    """Whether a call can read an array where it is. A trace would keep it beyond the call."""
+    return (
+        type(value) is np.ndarray
+        and value.nbytes >= _FEWEST_LENT_BYTES
+        and value.dtype.isbuiltin == 1
+        and value.dtype.kind in "iuf"
+        and value.flags.c_contiguous
+        and value.flags.aligned
+        and device == "cpu"
+        and not _core.capturing()
+        and not _core.differentiating()
+    )
 
 
 class Model:
@@ -119,6 +137,8 @@ class Model:
         if narrow:
             wide = np.asarray(value, getattr(ml_dtypes, narrow)).astype(np.float32)
             value = wide.astype(str(dtype))
+        if _can_lend(value, self.device):
+            return from_dlpack(value)
         return Tensor(value, None if hasattr(value, "dtype") else dtype, device=self.device)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from onnx import helper
 
 import kiln
-from small_models import model_of, node
+from small_models import FLOAT, model_of, node
 
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
@@ -115,3 +115,28 @@ def test_non_zero_of_a_scalar(run):
 def test_integers_near_their_limits(run):
     assert run("ReduceL2", np.int32([300_000, 400_000])).tolist() == [500_000]
     assert run("Pad", np.uint64([1]), [1, 0], np.uint64(2**64 - 1)).tolist() == [2**64 - 1, 1]
+
+
+def test_an_exported_angle_of_a_spectrum_is_as_in_pytorch(load):
+    """That is pi on the negative real axis, and a number at 0."""
+    nodes = [
+        node("STFT", "x,four,,four", "z"),
+        node("Split", "z", "real,imaginary", axis=-1),
+        node("Div", "imaginary,real", "slope"),
+        node("Greater", "imaginary,zero", "is_above"),
+    ]
+    constants = {"four": np.int64(4), "zero": np.float32(0)}
+    model = load(model_of(nodes, [("x", FLOAT, [1, 4, 1])], ["slope", "is_above"], constants))
+    found = model(x=np.full((1, 4, 1), -1, "f4"))
+    assert found["is_above"].numpy().all()
+    assert not np.isnan(found["slope"].numpy()).any()
+
+
+def test_outputs_do_not_follow_an_array_that_was_read_in_place(load):
+    nodes = [node("Identity", "x", "same"), node("Flatten", "x", "flat"), node("Neg", "x", "y")]
+    model = load(model_of(nodes, [("x", FLOAT, None)], ["same", "flat", "y"]), "cpu")
+    x = np.ones((200, 100), "f4")
+    found = model(x=x)
+    x[:] = 5
+    assert [abs(y).max().item() for y in found.values()] == [1, 1, 1]
+    assert model(x=x[:, ::-1])["y"].min().item() == -5

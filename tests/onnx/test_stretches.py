@@ -184,3 +184,14 @@ def test_random_operators_draw_anew_at_each_call(load, op):
     assert (draws[1].mean(), draws[1].std()) == pytest.approx((mean, deviation), abs=deviation / 10)
     assert not np.array_equal(draws[0], draws[1])
     assert_array_equal(draws[0], draws[2])
+
+
+@pytest.mark.parametrize("spread", [0, 3, 40, 1e5])
+def test_suppression_of_boxes_near_and_far(load, spread):
+    corners = RNG.random((1, 700, 2), "f4") + np.float32(RNG.integers(0, 9, (1, 700, 1)) * spread)
+    boxes = np.concatenate([corners, corners + RNG.random((1, 700, 2), "f4") * 2], axis=2)
+    constants = {"most": np.array([500]), "overlap": np.float32([0.2])}
+    ports = [("boxes", FLOAT, [1, 700, 4]), ("scores", FLOAT, [1, 2, 700])]
+    nodes = [node("NonMaxSuppression", "boxes,scores,most,overlap", "y")]
+    proto = model_of(nodes, ports, ["y"], constants)
+    assert_agrees(load(proto), proto, {"boxes": boxes, "scores": reals(1, 2, 700)}, 0)

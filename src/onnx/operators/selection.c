@@ -143,10 +143,38 @@ static box box_at(const float *numbers, bool is_centred) {
 static float area_of(box own) { return (own.high[0] - own.low[0]) * (own.high[1] - own.low[1]); }
 
 /* The boxes that were kept, by coordinates, so that the test for any overlap is vector code. */
-enum { BOXES_PER_BLOCK = 16 };
+enum { BOXES_PER_BLOCK = 16, MOST_STRIPS = 1024 };
 typedef struct box_block {
     float low[2][BOXES_PER_BLOCK], high[2][BOXES_PER_BLOCK];
+    int count;
+    struct box_block *earlier;
 } box_block;
+
+/* Each kept box is listed in the strip where it starts. No box is wider than a strip, so only those
+ * of neighbouring strips can overlap. Exporters keep the classes apart by moving each one's boxes
+ * along the diagonal, so they get strips of their own. */
+typedef struct strips {
+    double start, width;
+    int count;
+    box_block *latest[MOST_STRIPS + 2]; /* with an empty one at each end */
+} strips;
+
+static void lay_strips(strips *all, const float *boxes, int64_t count, bool is_centred) {
+    double low = INFINITY, high = -INFINITY, widest = 0;
+    bool is_finite = true;
+    for (int64_t i = 0; i < count; i++) {
+        box own = box_at(boxes + 4 * i, is_centred);
+        is_finite &= isfinite(own.low[0]) && isfinite(own.high[0]);
+        low = fmin(low, own.low[0]), high = fmax(high, own.low[0]);
+        widest = fmax(widest, (double)own.high[0] - own.low[0]);
+    }
+    all->start = low, all->width = 1.001 * fmax(widest, (high - low) / MOST_STRIPS);
+    all->count = is_finite && all->width > 0 ? (int)((high - low) / all->width) + 1 : 1;
+}
+
+static box_block **strip_of(strips *all, box own) {
+    return all->latest + 1 + (all->count > 1 ? (int)((own.low[0] - all->start) / all->width) : 0);
+}
 
 static bool overlaps_too_much(box own, const box_block *block, int lane, float most) {
     box other, both;
@@ -159,16 +187,27 @@ static bool overlaps_too_much(box own, const box_block *block, int lane, float m
     return area_of(both) / (area_of(own) + area_of(other) - area_of(both)) > most;
 }
 
-static bool is_suppressed(box own, const box_block *kept, int64_t count, float most_overlap) {
-    for (const box_block *block = kept; count > 0; block++, count -= BOXES_PER_BLOCK) {
-        int any = 0;
+static bool is_suppressed(box own, const box_block *latest, float most_overlap) {
+    for (const box_block *block = latest; block; block = block->earlier) {
+        int meets[BOXES_PER_BLOCK];
         for (int i = 0; i < BOXES_PER_BLOCK; i++)
-            any |= (block->low[0][i] < own.high[0]) & (block->high[0][i] > own.low[0]) &
-                   (block->low[1][i] < own.high[1]) & (block->high[1][i] > own.low[1]);
-        for (int i = 0; any && i < BOXES_PER_BLOCK && i < count; i++)
-            if (overlaps_too_much(own, block, i, most_overlap)) return true;
+            meets[i] = (block->low[0][i] < own.high[0]) & (block->high[0][i] > own.low[0]) &
+                       (block->low[1][i] < own.high[1]) & (block->high[1][i] > own.low[1]);
+        for (int i = 0; i < block->count; i++)
+            if (meets[i] && overlaps_too_much(own, block, i, most_overlap)) return true;
     }
     return false;
+}
+
+/* `*spare` is the next block that no strip has. */
+static void keep_box(box own, box_block **strip, box_block **spare) {
+    if (!*strip || (*strip)->count == BOXES_PER_BLOCK) {
+        **spare = (box_block){.earlier = *strip};
+        *strip = (*spare)++;
+    }
+    int lane = (*strip)->count++;
+    for (int k = 0; k < 2; k++)
+        (*strip)->low[k][lane] = own.low[k], (*strip)->high[k][lane] = own.high[k];
 }
 
 typedef struct suppression {
@@ -180,6 +219,7 @@ typedef struct suppression {
     box_block *kept;
     int64_t *selected; /* a batch item, a class and a box for each */
     size_t count, capacity;
+    strips strips;
 } suppression;
 
 static kiln_status select_of_class(suppression *self, const float *boxes, const float *scores,
@@ -189,15 +229,19 @@ static kiln_status select_of_class(suppression *self, const float *boxes, const 
         if (self->has_least_score ? scores[i] > self->least_score : !isnan(scores[i]))
             self->candidates[count++] = candidate_of(scores[i], i, true);
     sort_candidates(self->candidates, count);
+    if (!class) lay_strips(&self->strips, boxes, self->box_count, self->is_centred);
+    memset((void *)self->strips.latest, 0, (size_t)(self->strips.count + 2) * sizeof(box_block *));
+    box_block *spare = self->kept;
     int64_t kept = 0;
     for (size_t i = 0; i < count && kept < self->most_kept; i++) {
         if (i % 1024 == 0) KILN_TRY(kiln_onnx_check_interrupt(self->run));
         box own = box_at(boxes + 4 * (int64_t)self->candidates[i].position, self->is_centred);
-        if (is_suppressed(own, self->kept, kept, self->most_overlap)) continue;
-        box_block *block = &self->kept[kept / BOXES_PER_BLOCK];
-        for (int k = 0; k < 2; k++)
-            block->low[k][kept % BOXES_PER_BLOCK] = own.low[k],
-                                 block->high[k][kept % BOXES_PER_BLOCK] = own.high[k];
+        box_block **strip = strip_of(&self->strips, own);
+        if (is_suppressed(own, strip[0], self->most_overlap) ||
+            is_suppressed(own, strip[-1], self->most_overlap) ||
+            is_suppressed(own, strip[1], self->most_overlap))
+            continue;
+        keep_box(own, strip, &spare);
         kept++;
         if (!KILN_RESERVE(self->selected, self->capacity, self->count + 3)) return KILN_E_NOMEM;
         memcpy(self->selected + self->count, (int64_t[]){item, class, self->candidates[i].position},
@@ -224,7 +268,7 @@ static kiln_tensor *non_max_suppression(onnx_node *node) {
     int64_t lists = self.box_count ? s.dims[0] * s.dims[1] : 0;
     size_t room = lists && !node->has_failed ? (size_t)self.box_count : 0;
     self.candidates = kiln_allocate(2 * room, sizeof *self.candidates);
-    self.kept = kiln_allocate(room / BOXES_PER_BLOCK + 1, sizeof *self.kept);
+    self.kept = kiln_allocate(room / BOXES_PER_BLOCK + MOST_STRIPS, sizeof *self.kept);
     node->has_failed |=
         !self.candidates || !self.kept || !KILN_RESERVE(self.selected, self.capacity, 1);
     for (int64_t i = 0; i < lists && !node->has_failed; i++)

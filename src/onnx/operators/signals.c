@@ -1,6 +1,7 @@
 /* Fourier transforms, their windows, and mel filters. A complex number is a last axis of two. */
 #include "onnx/node.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -27,54 +28,25 @@ static double cosine_of(int64_t part, int64_t whole) {
     return sin(M_PI * (double)(whole - 4 * part) / (double)(2 * whole));
 }
 
-/* [inputs, parts of an input, outputs, 2]: what each real or imaginary part adds to each output. */
-static kiln_tensor *transform_matrix(const onnx_node *node, kiln_dtype dtype, int64_t length,
-                                     int64_t inputs, int64_t parts, int64_t outputs,
-                                     bool is_inverse) {
-    double *roots = kiln_allocate((size_t)length, 4 * sizeof *roots);
-    for (int64_t i = 0; i < length && roots; i++) {
-        double cosine = cosine_of(i, length),
-               sine = cosine_of(4 * i - length, 4 * length) * (is_inverse ? 1 : -1);
-        memcpy(roots + 4 * i, (double[]){cosine, sine, -sine, cosine}, 4 * sizeof *roots);
-    }
-    kiln_tensor *table =
-        kiln_slice(table_of(node, dtype, KILN_SHAPE(length, 2, 2), roots), 1, 0, parts, 1);
-    kiln_tensor *powers = kiln_remainder(
-        kiln_mul(kiln_onnx_iota(node, inputs, 0, 2), kiln_onnx_iota(node, outputs, 1, 2)),
-        kiln_scalar_int(length));
-    powers = kiln_clip(powers, kiln_scalar_int(0), kiln_scalar_int(length - 1));
-    return kiln_swap_axes(kiln_take(table, powers, 0), 1, 2);
+/* From a last axis of one real or two. */
+static kiln_tensor *joined_parts(onnx_node *node, kiln_tensor *x) {
+    kiln_shape shape = kiln_tensor_shape(x);
+    int64_t parts = shape.rank ? shape.dims[shape.rank - 1] : 0;
+    if (parts == 1 || !x) return kiln_onnx_select(x, -1, 0);
+    if (parts == 2) return kiln_complex(kiln_onnx_select(x, -1, 0), kiln_onnx_select(x, -1, 1));
+    return ONNX_FAIL(node, KILN_E_SHAPE, "its last axis must have 1 or 2 elements");
 }
 
-/* x is [..., samples, 1 or 2]. Gives the first `outputs` of its transform of this length. */
-static kiln_tensor *transformed(onnx_node *node, kiln_tensor *x, int64_t length, int64_t outputs,
-                                bool is_inverse) {
+static kiln_tensor *transformed(onnx_node *node, kiln_tensor *x, int axis, int64_t length,
+                                bool is_inverse, bool is_half) {
     if (length < 1 || length > LONGEST_TRANSFORM)
         return ONNX_FAIL(node, KILN_E_LIMIT, "its length must be from 1 to %d", LONGEST_TRANSFORM);
-    x = kiln_slice(x, -2, 0, length, 1);
-    kiln_shape shape = kiln_tensor_shape(x);
-    if (!x) return NULL;
-    int64_t parts = shape.dims[shape.rank - 1];
-    if (parts != 1 && parts != 2)
-        return ONNX_FAIL(node, KILN_E_SHAPE, "its last axis must have 1 or 2 elements");
-    x = kiln_tensordot(x,
-                       transform_matrix(node, kiln_tensor_dtype(x), length,
-                                        shape.dims[shape.rank - 2], parts, outputs, is_inverse),
-                       KILN_AXES(-2, -1), KILN_AXES(0, 1));
-    return is_inverse ? kiln_div(x, kiln_scalar((double)length)) : x;
-}
-
-/* Each bin but the first, and the one at half the length, also stands for its mirror image. */
-static kiln_tensor *inverse_of_half(onnx_node *node, kiln_tensor *x, int64_t length) {
-    x = kiln_slice(x, -2, 0, length / 2 + 1, 1);
-    if (!x) return NULL;
-    kiln_tensor *bin =
-        kiln_onnx_iota(node, kiln_tensor_shape(x).dims[kiln_tensor_shape(x).rank - 2], 0, 2);
-    kiln_tensor *is_single =
-        kiln_equal(kiln_remainder(kiln_add(bin, bin), kiln_scalar_int(length)), kiln_scalar_int(0));
-    return kiln_slice(
-        transformed(node, kiln_where(is_single, x, kiln_add(x, x)), length, length, true), -1, 0, 1,
-        1);
+    bool is_real = kiln_tensor_dtype(x) == KILN_F32 || kiln_tensor_dtype(x) == KILN_F64;
+    kiln_fft_kind kind = is_inverse           ? (is_half ? KILN_IRFFT : KILN_IFFT)
+                         : is_half && is_real ? KILN_RFFT
+                                              : KILN_FFT;
+    x = kiln_fft(x, kind, KILN_AXES(axis), KILN_SHAPE(length), KILN_FFT_BACKWARD);
+    return is_half && kind == KILN_FFT ? kiln_slice(x, axis, 0, length / 2 + 1, 1) : x;
 }
 
 static kiln_tensor *dft(onnx_node *node) {
@@ -85,30 +57,36 @@ static kiln_tensor *dft(onnx_node *node) {
                               shape.rank);
     if (axis == shape.rank - 1) return ONNX_FAIL(node, KILN_E_AXIS, "its axis cannot be the last");
     bool is_inverse = kiln_onnx_integer(node, "inverse", 0),
-         is_half = kiln_onnx_integer(node, "onesided", 0);
+         is_half = kiln_onnx_integer(node, "onesided", 0), gives_reals = is_inverse && is_half;
     int64_t length = kiln_onnx_read_integer(
-        node, 1, is_inverse && is_half ? 2 * (shape.dims[axis] - 1) : shape.dims[axis]);
-    kiln_tensor *x = kiln_move_axis(kiln_onnx_wide_input(node, 0), axis, -2);
-    x = is_inverse && is_half
-            ? inverse_of_half(node, x, length)
-            : transformed(node, x, length, is_half ? length / 2 + 1 : length, is_inverse);
-    return kiln_onnx_like_input(node, 0, kiln_move_axis(x, -2, axis));
+        node, 1, gives_reals ? 2 * (shape.dims[axis] - 1) : shape.dims[axis]);
+    kiln_tensor *z = transformed(node, joined_parts(node, kiln_onnx_wide_input(node, 0)), axis,
+                                 length, is_inverse, is_half);
+    return kiln_onnx_like_input(
+        node, 0, kiln_stack((kiln_tensor *[]){kiln_real(z), kiln_imag(z)}, 2 - gives_reals, -1));
+}
+
+/* PyTorch exports atan2(y, x) in a form that gives -pi where y is 0 and x is negative, and NaN
+ * where both are 0. Vocoders take that of an STFT, and get by on onnxruntime's rounding errors. So
+ * an imaginary part of 0 becomes the smallest normal float32. */
+static kiln_tensor *off_the_real_axis(kiln_tensor *imaginary) {
+    return kiln_where(kiln_equal(imaginary, kiln_scalar(0)), kiln_scalar(FLT_MIN), imaginary);
 }
 
 static kiln_tensor *stft(onnx_node *node) {
     enum { STEP = 1, WINDOW, LENGTH };
     kiln_tensor *x = kiln_onnx_wide_input(node, 0);
-    if (kiln_tensor_shape(x).rank == 2) x = kiln_unsqueeze(x, 2);
+    if (kiln_tensor_shape(x).rank != 2) x = joined_parts(node, x);
     bool has_window = kiln_onnx_has_input(node, WINDOW);
     int64_t length = kiln_onnx_read_integer(node, LENGTH,
                                             has_window ? kiln_onnx_ranked(node, WINDOW, 1).dims[0]
                                                        : kiln_tensor_shape(x).dims[1]);
     x = kiln_windows(x, 1, length, kiln_onnx_read_integer(node, STEP, 1), 1);
     if (has_window) x = kiln_mul(x, kiln_onnx_wide_input(node, WINDOW));
+    x = transformed(node, x, -1, length, false, kiln_onnx_integer(node, "onesided", 1));
     return kiln_onnx_like_input(
         node, 0,
-        transformed(node, kiln_swap_axes(x, -2, -1), length,
-                    kiln_onnx_integer(node, "onesided", 1) ? length / 2 + 1 : length, false));
+        kiln_stack((kiln_tensor *[]){kiln_real(x), off_the_real_axis(kiln_imag(x))}, 2, -1));
 }
 
 static kiln_dtype output_type(const onnx_node *node) {
