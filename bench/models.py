@@ -15,9 +15,7 @@ from bench.environment import BUILD
 
 REPOSITORIES = {
     "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
     "minilm": "Xenova/all-MiniLM-L6-v2",
-    "distilbert": "distilbert/distilbert-base-uncased",
     "vit": "google/vit-base-patch16-224",
 }
 """The trained weights, for tests. Speed does not depend on them, so the benchmarks draw theirs."""

@@ -1,14 +1,18 @@
 """Published models against ONNX Runtime, and the examples that use them."""
 
+import json
 import subprocess
 import sys
+import wave
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+from huggingface_hub import hf_hub_download
 
 import kiln
-from bench import models
+from bench import models, onnx_runtime, published
 from bench.environment import BUILD, ROOT
 
 
@@ -20,10 +24,19 @@ def error_of(model, name, inputs):
     return np.abs(found - expected).max() / np.ptp(expected)
 
 
-@pytest.mark.parametrize("name", models.REPOSITORIES)
+@pytest.mark.parametrize("name", ["resnet18", "minilm", "vit"])
 def test_models_on_the_cpu(name):
     model = kiln.load_onnx(models.path_of(name), "cpu")
     assert error_of(model, name, models.inputs_for(name, 2, 20)) < 1e-4
+
+
+@pytest.mark.parametrize("name", ["minilm int8", "minilm 4-bit", "whisper decoder"])
+def test_published_models(name):
+    """`python -m bench published` checks the others, which take minutes to make and compile."""
+    case = published.MODELS[name]
+    model, peer = kiln.load_onnx(case.path(), "cpu"), onnx_runtime.load(case.path(), 1)
+    feeds = next(case.stream(np.random.default_rng(0)))
+    assert published.checked_error(name, model, peer, feeds) <= case.tolerance
 
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
@@ -108,3 +121,19 @@ def test_gpt2_writes_what_transformers_does():
     )
     text = run(sys.executable, ROOT / "examples" / "gpt2.py", prompt, "--tokens", "20")
     assert text == tokenizer.decode(tokens[0]) + "\n"
+
+
+def test_whisper_writes_down_what_piper_says(tmp_path):
+    voice = json.loads(
+        Path(hf_hub_download(published.PIPER[0], published.PIPER[1] + ".json")).read_text()
+    )
+    phonemes = "_".join("^ðə wˈɛðɚɹ ɪz vˈɛɹi nˈaɪs tədˈeɪ.$")  # noqa: RUF001
+    ids = np.array([[voice["phoneme_id_map"][phoneme][0] for phoneme in phonemes]])
+    feeds = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.float32([0, 1, 0])}
+    (sound,) = onnx_runtime.load(hf_hub_download(*published.PIPER), 1).run(None, feeds)
+    with wave.open(str(tmp_path / "speech.wav"), "w") as file:
+        file.setparams((1, 2, voice["audio"]["sample_rate"], 0, "NONE", ""))
+        file.writeframes((sound * 30000).astype("<i2").tobytes())
+    command = sys.executable, ROOT / "examples" / "transcribe.py", tmp_path / "speech.wav"
+    folder = published.MODELS["whisper decoder"].path().parent
+    assert run(*command, "--folder", folder).endswith("weather is very nice today.\n")
