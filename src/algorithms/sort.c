@@ -4,9 +4,9 @@
 #include "algorithms/sort.h"
 
 #include "algorithms/call.h"
-#include "algorithms/sort_keys.h"
 #include "base/error.h"
 #include "graph/sorting.h"
+#include "ir/sort_keys.h"
 
 enum {
     CPU_LONGEST_RUN = 1 << 20,

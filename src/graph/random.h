@@ -31,7 +31,4 @@ kiln_random_state kiln_random_get_state(void);
 /* Continues from another process's state, unless this one has been seeded. */
 void kiln_random_adopt(kiln_random_state other);
 
-/* The expression for the u32 or u64 at `position`, given the u64 `key`. */
-kiln_ref kiln_threefry(kiln_ir *ir, kiln_dtype dtype, kiln_ref key, kiln_ref position);
-
 #endif

@@ -3,10 +3,7 @@
 #define KILN_GRAPH_SORTING_H
 
 #include "graph/primitives.h"
-
-static inline kiln_dtype kiln_key_type(kiln_dtype dtype) {
-    return kiln_dtype_size(dtype) == 8 ? KILN_I64 : KILN_I32;
-}
+#include "ir/sort_keys.h"
 
 /* Signed integers that compare as the real numbers `x` sort: the two zeros are equal, and so are
  * all NaNs, which are above infinity. */

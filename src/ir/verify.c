@@ -121,7 +121,10 @@ static const char *check_elementwise(const kiln_ir *ir, const kiln_inst *inst) {
 
 static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
     kiln_param buffer = kiln_ir_param(ir, inst->args[0]);
-    kiln_dtype type = buffer.type;
+    bool is_atomic = inst->op == KILN_OP_ATOMIC || inst->op == KILN_OP_CAS;
+    kiln_dtype type = is_atomic && kiln_dtype_size(inst->type) == kiln_dtype_size(buffer.type)
+                          ? inst->type
+                          : buffer.type;
     REQUIRE(buffer.written || inst->op == KILN_OP_LOAD, "the buffer must be a written one");
     REQUIRE(!buffer.written || inst->op != KILN_OP_LOAD, "a written buffer needs a fetch");
     REQUIRE(operand(ir, inst, 0)->op == KILN_OP_PARAM || inst->op <= KILN_OP_STORE,
@@ -132,10 +135,12 @@ static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
     REQUIRE(operand(ir, inst, 3)->type == type && inst->type == type,
             "the value must have the buffer's type");
     REQUIRE(inst->op != KILN_OP_FETCH || !inst->imm || type == KILN_U64, "it awaits only a u64");
+    bool is_bitwise =
+        inst->imm >= KILN_OP_AND && inst->imm <= KILN_OP_XOR && kiln_dtype_is_integer(type);
     if (inst->op == KILN_OP_ATOMIC)
         REQUIRE(inst->imm == KILN_OP_NOP || inst->imm == KILN_OP_ADD || inst->imm == KILN_OP_MAX ||
-                    inst->imm == KILN_OP_MIN,
-                "the op must be add, max, min or none");
+                    inst->imm == KILN_OP_MIN || is_bitwise,
+                "the op must be add, max, min or none, or for integers and, or or xor");
     return NULL;
 }
 

@@ -181,8 +181,10 @@ const kiln_tunable *kiln_kernel_tunables(const kiln_kernel *kernel, size_t *coun
 }
 
 static bool has_same_parameters(const kiln_lang_summary *summary, const kiln_ir *ir) {
-    bool same = (size_t)ir->param_count == summary->parameter_count;
-    for (int i = 0; i < ir->param_count && same; i++)
+    size_t count = (size_t)ir->param_count;
+    if (count && strcmp(ir->params[count - 1].name, KILN_FAILURE_PARAM) == 0) count--;
+    bool same = count == summary->parameter_count;
+    for (size_t i = 0; i < count && same; i++)
         same = ir->params[i].type == summary->parameters[i].dtype &&
                ir->params[i].is_buffer == summary->parameters[i].is_pointer;
     return same;

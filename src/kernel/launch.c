@@ -4,10 +4,11 @@
 #include "execute/calls.h"
 #include "kernel/kernel.h"
 
-#include <kiln/jit.h>
+#include <kiln/kiln.h>
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "execute/guards.h"
 #include "execute/memory.h"
 #include "graph/primitives.h"
 #include "graph/snapshot.h"
@@ -17,6 +18,7 @@
 #include "runtime/tuner.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -146,7 +148,7 @@ static kiln_hash variant_key(const launch *self) {
     const kiln_lang_summary *summary = &self->kernel->summary;
     kiln_hash key = {0};
     kiln_hash_word(&key, (uintptr_t)self->device);
-    kiln_hash_word(&key, kiln_preferences_epoch());
+    kiln_hash_word(&key, 2 * kiln_preferences_epoch() + self->variant.checks_assertions);
     kiln_hash_bytes(&key, self->variant.tunables, summary->tunable_count * sizeof(int32_t));
     kiln_hash_bytes(&key, self->variant.multiples, summary->parameter_count * sizeof(uint32_t));
     for (size_t i = 0; i < summary->parameter_count; i++)
@@ -282,6 +284,7 @@ static kiln_status choose(launch *self, kiln_executable **executable) {
         KILN_TRY(search(self, key, &winner));
         has_winner = true;
     }
+    self->variant.checks_assertions = !self->foreign;
     for (size_t tried = !has_winner; tried <= count; tried++) {
         kiln_kernel_configure(self->kernel, tried ? tried - 1 : (size_t)winner.values[0],
                               &self->variant);
@@ -304,6 +307,37 @@ static kiln_status run_on_foreign_memory(const launch *self, kiln_executable *ex
     return kiln_executable_launch(executable, arguments, grid, (kiln_work){.stream = self->stream});
 }
 
+static kiln_status report_assertion(const kiln_kernel *kernel, int32_t line) {
+    const char *text = kernel->text.source;
+    for (int32_t passed = 1; passed < line && strchr(text, '\n'); passed++)
+        text = strchr(text, '\n') + 1;
+    text += strspn(text, " \t");
+    return kiln_fail(KILN_E_INDEX, "%.100s, line %d: an assertion failed: %.*s",
+                     kernel->summary.name, line,
+                     (int)kiln_least((int64_t)strcspn(text, "\r\n"), 200), text);
+}
+
+static kiln_status run_with_assertions(launch *self, kiln_executable *executable,
+                                       const int64_t grid[3]) {
+    const kiln_lang_summary *summary = &self->kernel->summary;
+    kiln_scope scope = kiln_scope_open();
+    kiln_tensor *failure = kiln_zeros(self->device, KILN_I32, KILN_SHAPE(1));
+    self->arguments[summary->parameter_count] = (kiln_call_argument){failure};
+    kiln_status status =
+        failure ? kiln_launch_on_tensors(executable, self->arguments, grid, (kiln_work){0})
+                : kiln_earlier_failure();
+    int32_t line = 0;
+    kiln_short_text message;
+    (void)snprintf(message.chars, sizeof message.chars,
+                   "%.100s: an assertion failed; launch it outside jit to see which",
+                   summary->name);
+    if (status == KILN_OK)
+        status = kiln_capturing() ? kiln_require_range(failure, 0, 0, message.chars)
+                                  : kiln_read(failure, &line, sizeof line);
+    kiln_scope_close(scope);
+    return line ? report_assertion(self->kernel, line) : status;
+}
+
 static kiln_status run(launch *self) {
     kiln_executable *executable = NULL;
     int64_t grid[3];
@@ -315,6 +349,10 @@ static kiln_status run(launch *self) {
     KILN_TRY(status);
     KILN_TRY(find_grid(self, grid));
     if (self->foreign) return run_on_foreign_memory(self, executable, grid);
+    int count;
+    kiln_executable_params(executable, &count);
+    if ((size_t)count > self->kernel->summary.parameter_count)
+        return run_with_assertions(self, executable, grid);
     return kiln_launch_on_tensors(executable, self->arguments, grid, (kiln_work){0});
 }
 

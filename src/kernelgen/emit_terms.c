@@ -3,7 +3,7 @@
 
 #include "base/integers.h"
 #include "graph/dag.h"
-#include "graph/random.h"
+#include "ir/threefry.h"
 #include "kernelgen/emit_weights.h"
 
 #include <stdio.h>

@@ -82,13 +82,19 @@ static lang_tile on_pointers(lang_builder *b, const lang_token *at, kiln_op op, 
                              lang_tile y) {
     if (kiln_ops[op].flags & KILN_COMPARES || (op == KILN_OP_SUB && y.is_pointer)) {
         need_one_buffer(b, at, &x, &y);
-        return kiln_lang_binary(b, at, op, offset_of(x), offset_of(y));
+        lang_tile result = kiln_lang_binary(b, at, op, offset_of(x), offset_of(y));
+        if (op == KILN_OP_SUB && kiln_lang_pointer_step(b, &x) > 1)
+            result.ref =
+                kiln_ir_with(b->ir, KILN_OP_DIV, result.ref, kiln_lang_pointer_step(b, &x));
+        return result;
     }
     const lang_tile *pointer = x.is_pointer ? &x : &y, *step = x.is_pointer ? &y : &x;
     if (op != KILN_OP_ADD && op != KILN_OP_SUB) need_number(b, at, pointer);
     need_integer(b, at, step);
-    return with_offset(pointer, kiln_lang_binary(b, at, op, offset_of(*pointer),
-                                                 kiln_lang_cast(b, at, *step, KILN_I64)));
+    lang_tile distance = kiln_lang_cast(b, at, *step, KILN_I64);
+    distance.ref =
+        kiln_ir_with(b->ir, KILN_OP_MUL, distance.ref, kiln_lang_pointer_step(b, pointer));
+    return with_offset(pointer, kiln_lang_binary(b, at, op, offset_of(*pointer), distance));
 }
 
 lang_tile kiln_lang_binary(lang_builder *b, const lang_token *at, kiln_op op, lang_tile x,

@@ -31,10 +31,9 @@ lang_tile kiln_lang_load(lang_builder *b, const lang_token *at, lang_tile pointe
                  mask)};
     kiln_lang_align(b, at, parts, 2);
     lang_tile loaded = parts[0];
-    loaded.ref = kiln_ir_load(b->ir, buffer, parts[0].ref, parts[1].ref, 0);
+    loaded.ref = kiln_lang_load_through(b, &parts[0], parts[1].ref);
     loaded.is_pointer = false;
-    if (b->ir->insts[loaded.ref].op == KILN_OP_FETCH)
-        loaded.stored_axes = kiln_ir_axes(b->ir, loaded.ref);
+    if (kiln_ir_param(b->ir, buffer).written) loaded.stored_axes = kiln_ir_axes(b->ir, loaded.ref);
     return loaded;
 }
 
@@ -77,7 +76,7 @@ static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *
         mask = and_mask(b, target->at, mask, &own);
     }
     lang_tile pointer = target_pointer(b, target), element = pointer, old = {0};
-    kiln_ref buffer = kiln_lang_written_buffer(b, target->at, &pointer);
+    kiln_lang_written_buffer(b, target->at, &pointer);
     lang_tile value = right_side(b, node, &mask);
     if (!kiln_lang_is(node->at, "=")) {
         old = kiln_lang_load(b, target->at, pointer, &mask);
@@ -88,7 +87,7 @@ static lang_tile store(lang_builder *b, const lang_node *node, const lang_tile *
     lang_tile parts[] = {kiln_lang_convert(b, node->at, value, &element), pointer, mask};
     kiln_lang_align(b, node->at, parts, 3);
     kiln_lang_step(b, target->at);
-    kiln_ir_store(b->ir, buffer, parts[1].ref, parts[2].ref, parts[0].ref);
+    kiln_lang_store_through(b, &parts[1], parts[2].ref, parts[0].ref);
     return node->is_postfix ? old : parts[0];
 }
 

@@ -14,7 +14,7 @@ enum { LANG_MOST_RANK = 6, LANG_MOST_ELEMENTS = 1 << 20, LANG_NO_BUFFER = -1 };
 
 /* A scalar is a tile of rank 0. */
 typedef struct lang_tile {
-    kiln_ref ref;     /* 0 for no value; of a pointer, its i64 offset in elements */
+    kiln_ref ref;     /* 0 for no value; of a pointer, its i64 offset: see pointer_casts.c */
     kiln_dtype dtype; /* of a pointer, that of the elements */
     bool is_pointer;
     bool is_weak; /* a real literal: a float, unless it meets a double */
@@ -61,6 +61,8 @@ typedef struct lang_builder {
     kiln_ir *ir;
     const lang_token *stores[KILN_MAX_PARAMS]; /* the first store through each parameter */
     kiln_axis_set shared_axes;                 /* the axes that any expression may reuse */
+    bool checks_assertions;
+    kiln_ref failure; /* the buffer that takes the line of one that fails, or 0 */
 
     lang_variable *scope, *globals;
     lang_construct *construct;
@@ -122,6 +124,10 @@ lang_tile kiln_lang_select(lang_builder *b, const lang_token *at, lang_tile cond
 
 lang_tile kiln_lang_range(lang_builder *b, const lang_node *node);
 lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile tile);
+/* Of an axis that may count from the end. */
+int kiln_lang_position(lang_builder *b, const lang_token *at, const lang_tile *tile, int64_t axis);
+lang_tile kiln_lang_with_new_axis(lang_builder *b, const lang_token *at, const lang_tile *tile,
+                                  int position);
 lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile,
                            int64_t position);
 /* With no `order`, it swaps the first two axes. */
@@ -130,6 +136,23 @@ lang_tile kiln_lang_transpose(lang_builder *b, const lang_token *at, lang_tile t
 int kiln_lang_elements(const lang_tile *tile);
 lang_tile kiln_lang_reshape(lang_builder *b, const lang_token *at, lang_tile tile,
                             const lang_node *sizes);
+
+/* lines.c: built-in functions. */
+
+lang_tile kiln_lang_scan(lang_builder *b, const lang_node *call, kiln_op op);
+lang_tile kiln_lang_extreme_position(lang_builder *b, const lang_node *call, kiln_op op);
+lang_tile kiln_lang_sort(lang_builder *b, const lang_node *call, kiln_op op);
+lang_tile kiln_lang_argsort(lang_builder *b, const lang_node *call, kiln_op op);
+lang_tile kiln_lang_gather(lang_builder *b, const lang_node *call, kiln_op op);
+
+/* pointer_casts.c */
+
+/* What adding 1 to the pointer adds to its offset. */
+int64_t kiln_lang_pointer_step(const lang_builder *b, const lang_tile *pointer);
+lang_tile kiln_lang_cast_pointer(lang_builder *b, lang_tile pointer, kiln_dtype dtype);
+kiln_ref kiln_lang_load_through(lang_builder *b, const lang_tile *pointer, kiln_ref mask);
+void kiln_lang_store_through(lang_builder *b, const lang_tile *pointer, kiln_ref mask,
+                             kiln_ref value);
 
 /* products.c */
 
@@ -171,7 +194,8 @@ int kiln_lang_count_arguments(lang_builder *b, const lang_node *call, int least,
 
 /* printing.c */
 
-void kiln_lang_printf(lang_builder *b, const lang_node *call);
+lang_tile kiln_lang_printf(lang_builder *b, const lang_node *call, kiln_op op);
+lang_tile kiln_lang_assert(lang_builder *b, const lang_node *call, kiln_op op);
 
 /* statements.c */
 

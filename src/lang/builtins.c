@@ -1,6 +1,8 @@
 /* The functions and constants that the language provides. */
 #include "lang/builder.h"
 
+#include "ir/threefry.h"
+
 #include <fnmatch.h>
 #include <math.h>
 
@@ -74,6 +76,78 @@ static lang_tile multiply_add(lang_builder *b, const lang_node *call, kiln_op op
     return x[0];
 }
 
+/* Compares the magnitude with itself, or with infinity. */
+static lang_tile classify(lang_builder *b, const lang_node *call, kiln_op op) {
+    lang_tile x = lanewise(b, call, KILN_OP_ABS);
+    lang_tile infinity =
+        kiln_lang_scalar(b, kiln_ir_const(b->ir, KILN_F32, kiln_bits_highest(KILN_F32)));
+    return kiln_lang_binary(b, call->at, op, x, op == KILN_OP_NE ? x : infinity);
+}
+
+static lang_tile clamp(lang_builder *b, const lang_node *call, kiln_op op) {
+    (void)op;
+    lang_tile x[3];
+    evaluate_arguments(b, call, x);
+    return kiln_lang_binary(b, call->at, KILN_OP_MIN,
+                            kiln_lang_binary(b, call->at, KILN_OP_MAX, x[0], x[1]), x[2]);
+}
+
+/* The bits that a seed has at each offset. */
+static lang_tile draw(lang_builder *b, const lang_node *call, kiln_dtype dtype) {
+    lang_tile x[2];
+    evaluate_arguments(b, call, x);
+    for (int k = 0; k < 2; k++) {
+        if (kiln_dtype_is_float(x[k].dtype))
+            LANG_FAIL(b, call->at, "expected an integer seed and offsets, but found %s",
+                      kiln_lang_describe(b, &x[k]));
+        x[k] = kiln_lang_cast(b, call->at, x[k], KILN_U64);
+    }
+    kiln_lang_align(b, call->at, x, 2);
+    x[0].ref = kiln_threefry(b->ir, x[0].dtype = dtype, x[0].ref, x[1].ref);
+    return x[0];
+}
+
+static lang_tile random_bits(lang_builder *b, const lang_node *call, kiln_op op) {
+    (void)op;
+    return draw(b, call, KILN_U32);
+}
+
+static kiln_ref scaled(kiln_ir *ir, kiln_ref x, double factor) {
+    return kiln_ir_binary(ir, KILN_OP_MUL, x,
+                          kiln_ir_const(ir, KILN_F32, kiln_bits_from_double(KILN_F32, factor)));
+}
+
+/* In [0, 1), from the 24 bits that start at `first`. */
+static kiln_ref fraction(kiln_ir *ir, kiln_ref bits, int first) {
+    kiln_ref whole = kiln_ir_with(
+        ir, KILN_OP_AND, kiln_ir_cast(ir, KILN_I32, kiln_ir_with(ir, KILN_OP_SHR, bits, first)),
+        0xffffff);
+    return scaled(ir, kiln_ir_cast(ir, KILN_F32, whole), 0x1p-24);
+}
+
+static lang_tile random_uniform(lang_builder *b, const lang_node *call, kiln_op op) {
+    lang_tile x = random_bits(b, call, op);
+    x.ref = fraction(b->ir, x.ref, 8);
+    x.dtype = KILN_F32;
+    return x;
+}
+
+/* The Box-Muller transform. */
+static lang_tile random_normal(lang_builder *b, const lang_node *call, kiln_op op) {
+    (void)op;
+    kiln_ir *ir = b->ir;
+    lang_tile x = draw(b, call, KILN_U64);
+    kiln_ref tail =
+        kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_int(ir, KILN_F32, 1), fraction(ir, x.ref, 8));
+    kiln_ref radius =
+        kiln_ir_unary(ir, KILN_OP_SQRT, scaled(ir, kiln_ir_unary(ir, KILN_OP_LOG, tail), -2));
+    x.ref = kiln_ir_binary(
+        ir, KILN_OP_MUL, radius,
+        kiln_ir_unary(ir, KILN_OP_COS, scaled(ir, fraction(ir, x.ref, 40), 2 * M_PI)));
+    x.dtype = KILN_F32;
+    return x;
+}
+
 static lang_tile reduction(lang_builder *b, const lang_node *call, kiln_op op) {
     lang_tile x = kiln_lang_unmasked_value(b, call->parts[0]);
     return kiln_lang_reduce(b, call->at, op, x, kiln_lang_integer(b, call->parts[0]->next));
@@ -95,6 +169,15 @@ static lang_tile atomic(lang_builder *b, const lang_node *call, kiln_op op) {
     kiln_ref buffer = kiln_lang_written_buffer(b, call->at, &x[0]);
     kiln_dtype dtype = x[0].dtype;
     if (dtype == KILN_BOOL) LANG_FAIL(b, call->at, "expected a pointer to numbers, not to bools");
+    if (!(kiln_ops[op].flags & KILN_ON_FLOATS) && kiln_ops[op].flags & KILN_ON_BOOLS &&
+        kiln_dtype_is_float(dtype))
+        LANG_FAIL(b, call->at, "expected a pointer to integers, but found %s: cast it",
+                  kiln_lang_describe(b, &x[0]));
+    if (kiln_dtype_size(dtype) != kiln_dtype_size(kiln_ir_type(ir, buffer)) ||
+        kiln_ir_type(ir, buffer) == KILN_BOOL)
+        LANG_FAIL(b, call->at,
+                  "expected a pointer to numbers of the size of its argument's, but found %s",
+                  kiln_lang_describe(b, &x[0]));
     x[1] = kiln_lang_cast(b, call->at, x[1], dtype);
     x[2] = kiln_lang_cast(b, call->at, x[2], op == KILN_OP_CAS ? dtype : KILN_BOOL);
     kiln_lang_align(b, call->at, x, 3);
@@ -114,12 +197,6 @@ static lang_tile atomic(lang_builder *b, const lang_node *call, kiln_op op) {
     x[0].is_pointer = false;
     x[0].stored_axes = kiln_lang_axes_of(b, &x[0]);
     return x[0];
-}
-
-static lang_tile print(lang_builder *b, const lang_node *call, kiln_op op) {
-    (void)op;
-    kiln_lang_printf(b, call);
-    return (lang_tile){0};
 }
 
 /* An instance's accesses already happen in order, so a barrier has nothing to do. */
@@ -146,14 +223,34 @@ static const struct {
     {" __sum ", 2, 2, reduction, KILN_OP_ADD},
     {" __max ", 2, 2, reduction, KILN_OP_MAX},
     {" __min ", 2, 2, reduction, KILN_OP_MIN},
+    {" cumsum ", 1, 3, kiln_lang_scan, KILN_OP_ADD},
+    {" cumprod ", 1, 3, kiln_lang_scan, KILN_OP_MUL},
+    {" cummax ", 1, 3, kiln_lang_scan, KILN_OP_MAX},
+    {" cummin ", 1, 3, kiln_lang_scan, KILN_OP_MIN},
+    {" argmax ", 1, 2, kiln_lang_extreme_position, KILN_OP_MAX},
+    {" argmin ", 1, 2, kiln_lang_extreme_position, KILN_OP_MIN},
+    {" sort ", 1, 3, kiln_lang_sort},
+    {" argsort ", 1, 3, kiln_lang_argsort},
+    {" gather ", 2, 3, kiln_lang_gather},
+    {" isnan ", 1, 1, classify, KILN_OP_NE},
+    {" isinf ", 1, 1, classify, KILN_OP_EQ},
+    {" isfinite ", 1, 1, classify, KILN_OP_LT},
+    {" clamp ", 3, 3, clamp},
+    {" randint ", 2, 2, random_bits},
+    {" rand ", 2, 2, random_uniform},
+    {" randn ", 2, 2, random_normal},
     {" trans __reshape ", 1, 1 + LANG_MOST_RANK, rearrangement},
     {" atomic_cas __atomic_cas ", 3, 3, atomic, KILN_OP_CAS},
     {" atomic_xchg __atomic_exch ", 2, 3, atomic, KILN_OP_NOP},
     {" atomic_add __atomic_add f32_atomic_add ", 2, 3, atomic, KILN_OP_ADD},
     {" atomic_max ", 2, 3, atomic, KILN_OP_MAX},
     {" atomic_min ", 2, 3, atomic, KILN_OP_MIN},
+    {" atomic_and ", 2, 3, atomic, KILN_OP_AND},
+    {" atomic_or ", 2, 3, atomic, KILN_OP_OR},
+    {" atomic_xor ", 2, 3, atomic, KILN_OP_XOR},
     {" __debug_barrier ", 0, 0, barrier},
-    {" printf ", 1, 32, print},
+    {" printf ", 1, 32, kiln_lang_printf},
+    {" assert ", 1, 2, kiln_lang_assert},
 };
 
 /* A function of <math.h>, with or without its f. */

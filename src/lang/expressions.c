@@ -127,6 +127,7 @@ static lang_tile cast(lang_builder *b, const lang_node *node) {
     if (reshapes && x.rank && !b->lane_mask.rank &&
         kiln_lang_elements(&target) == kiln_lang_elements(&x))
         x = kiln_lang_reshape(b, node->at, x, node->parts[1]);
+    if (x.is_pointer && target.is_pointer) x = kiln_lang_cast_pointer(b, x, target.dtype);
     return kiln_lang_convert(b, node->at, x, &target);
 }
 

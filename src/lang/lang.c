@@ -133,6 +133,8 @@ static void build(lang_builder *b, reading *r, const lang_node *entry) {
     b->scope = b->globals = NULL;
     b->shared_axes = 0;
     b->work = 0;
+    b->failure = 0;
+    b->checks_assertions = r->variant && r->variant->checks_assertions;
     b->uniform_mask = kiln_ir_const(b->ir, KILN_BOOL, true);
     kiln_lang_step(b, entry->at);
     declare_globals(b, r);

@@ -9,6 +9,9 @@
 
 enum { KILN_MOST_TUNABLES = 64 };
 
+/* The name of the buffer for assertions. It is a keyword, so no user's parameter has it. */
+#define KILN_FAILURE_PARAM "break"
+
 typedef struct kiln_lang_text {
     const char *source, *file_name;
     const char *entry;          /* or NULL */
@@ -37,6 +40,9 @@ typedef struct kiln_lang_variant {
     /* The pointer is only read, but may overlap one that is written. It is then compiled as a
      * written one, whose loads keep their order among the stores. */
     bool is_aliased[KILN_MAX_PARAMS];
+    /* A kernel that has any then takes one more buffer: an i32 that is 0, for the line of one that
+     * fails. */
+    bool checks_assertions;
 } kiln_lang_variant;
 
 /* Checks the source with the first value of each tunable. `summary` comes with the tunables of the

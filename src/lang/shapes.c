@@ -37,12 +37,16 @@ lang_tile kiln_lang_range(lang_builder *b, const lang_node *node) {
     return range;
 }
 
+int kiln_lang_position(lang_builder *b, const lang_token *at, const lang_tile *tile, int64_t axis) {
+    if (axis < -tile->rank || axis >= tile->rank)
+        LANG_FAIL(b, at, "expected an axis of %s, but found %" PRId64, kiln_lang_describe(b, tile),
+                  axis);
+    return (int)(axis < 0 ? axis + tile->rank : axis);
+}
+
 lang_tile kiln_lang_reduce(lang_builder *b, const lang_token *at, kiln_op op, lang_tile tile,
                            int64_t position) {
-    if (position < -tile.rank || position >= tile.rank)
-        LANG_FAIL(b, at, "expected an axis of %s, but found %" PRId64, kiln_lang_describe(b, &tile),
-                  position);
-    int which = (int)(position < 0 ? position + tile.rank : position);
+    int which = kiln_lang_position(b, at, &tile, position);
     kiln_dtype given = tile.dtype;
     tile = kiln_lang_cast(
         b, at, tile, kiln_dtype_is_narrow(given) ? KILN_F32 : kiln_lang_common_type(&tile, &tile));
@@ -107,8 +111,8 @@ static void take_one(lang_builder *b, const lang_node *node, lang_tile *tile, in
     remove_position(tile, position);
 }
 
-static lang_tile with_new_axis(lang_builder *b, const lang_token *at, const lang_tile *tile,
-                               int position) {
+lang_tile kiln_lang_with_new_axis(lang_builder *b, const lang_token *at, const lang_tile *tile,
+                                  int position) {
     lang_tile wider = without_sizes(*tile);
     for (int i = 0; i <= tile->rank; i++) {
         if (i == position) kiln_lang_add_size(b, at, &wider, 1, 0);
@@ -133,7 +137,7 @@ lang_tile kiln_lang_subscript(lang_builder *b, const lang_node *node, lang_tile 
     int position = 0;
     for (const lang_node *part = node->parts[1]; part; part = part->next) {
         if (part->kind == NODE_WORD && kiln_lang_is(part->at, "newaxis"))
-            tile = with_new_axis(b, part->at, &tile, position++);
+            tile = kiln_lang_with_new_axis(b, part->at, &tile, position++);
         else if (position == tile.rank)
             LANG_FAIL(b, part->at, "expected at most %d subscripts of %s, apart from newaxis",
                       given.rank, kiln_lang_describe(b, &given));

@@ -2,7 +2,7 @@
 #include "support/check.h"
 
 #include "base/integers.h"
-#include "graph/random.h"
+#include "ir/threefry.h"
 
 KILN_TEST(threefry_gives_the_known_answers) {
     static const uint64_t key_position_answer[][3] = {

@@ -42,6 +42,24 @@ EXPRESSIONS = {
     "tanh(x) + rsqrt(x * x + 1) + expf(x / 9) + log(2.0) + sqrtf(4)": (
         np.tanh(X) + (X * X + 1) ** -0.5 + np.exp(X / 9) + np.log(2) + 2
     ),
+    "cumsum(x) + cummax(x, 0) + cummin(x, -1, true) + cumprod(clamp(x, 1, 2), 0, true)": (
+        X.cumsum(1)
+        + np.maximum.accumulate(X)
+        + np.minimum.accumulate(X[:, ::-1], 1)[:, ::-1]
+        + X.clip(1, 2)[::-1].cumprod(0)[::-1]
+    ),
+    "argmax(x)[:, newaxis] * 10 + argmin((int8)x, 0)": X.argmax(1)[:, None] * 10 + X.argmin(0),
+    "sort(x) * 20 + sort((int)x, 0, true)": np.sort(X) * 20 - np.sort(-X, 0),
+    "argsort((half)x, 0) * 10 + argsort((long)x * 3000000001, 1, true)": (
+        X.argsort(0, kind="stable") * 10 + (-X).argsort(1, kind="stable")
+    ),
+    "gather(x, (int)x[:, :4] + 3) + gather(x[1], (int)x[:, 6:])": (
+        np.take_along_axis(X, (X[:, :4] + 3).astype(int).clip(0, 9), 1)
+        + X[1][X[:, 6:].astype(int).clip(0, 9)]
+    ),
+    "gather(x[:, :6], (int)^x[:, :6], 0) + cumsum((int[6])n)": (
+        np.take_along_axis(SQUARE, SQUARE.T.astype(int).clip(0, 5), 0) + 2 * np.arange(1, 7)
+    ),
     "(double)x * 0.1 + (bfloat16)x * (half)x": X * 0.1 + X * X,
 }
 

@@ -20,7 +20,8 @@ static void update_lane(cpu_lowering *c, const cpu_point *point, const void *con
     cpu_writer *w = &c->w;
     const kiln_inst *inst = &c->ir->insts[u->statement];
     cpu_access access = kiln_cpu_access_at(c, point, u->statement);
-    const char *address = CPU_FORMAT(w, "%s + %s", access.pointer, access.index.base.text);
+    const char *address = CPU_FORMAT(w, "(%s *)(%s + %s)", kiln_cpu_type_name(inst->type, false),
+                                     access.pointer, access.index.base.text);
     const char *order = inst->axes ? "__ATOMIC_RELAXED" : "__ATOMIC_SEQ_CST";
     cpu_value value = kiln_cpu_value_at(c, point, inst->args[3]);
     bool is_cas = inst->op == KILN_OP_CAS;

@@ -53,7 +53,8 @@ void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic) {
     gpu_point point = {0};
     const char *is_leader = kiln_gpu_is_leader(g, note->layout), *type = gpu_type(inst->type);
     bool is_native = g->dialect->has_atomic_add && inst->op == KILN_OP_ATOMIC &&
-                     inst->imm == KILN_OP_ADD && gpu_bytes(inst->type) >= 4;
+                     inst->imm == KILN_OP_ADD && gpu_bytes(inst->type) >= 4 &&
+                     inst->type == kiln_ir_type(g->ir, inst->args[0]);
     for (int slot = 0, slots = kiln_layout_slots(note->layout); slot < slots; slot++) {
         kiln_gpu_visit(g, atomic, note->layout, slot, &point);
         const char *address = kiln_gpu_address(g, atomic, &point);

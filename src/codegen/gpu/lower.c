@@ -4,7 +4,9 @@
 #include "codegen/gpu/producer.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_DROPPED_STAGES = 6, LONGEST_K_SLICE = 32, SHORTEST_K_SLICE = 4 };
 
@@ -83,6 +85,17 @@ static kiln_ref write_if(gpu_lowering *g, kiln_ref ref) {
     }
 }
 
+/* The format is a user's text, so every byte of it is escaped. */
+static void write_print(gpu_lowering *g, const kiln_inst *inst) {
+    if (g->target->language != KILN_LANGUAGE_CUDA) return;
+    const char *format = g->ir->strings[inst->imm];
+    char *escaped = kiln_gpu_allocate(g, 4 * strlen(format) + 1, 1);
+    for (size_t i = 0; escaped && format[i]; i++)
+        (void)snprintf(escaped + 4 * i, 5, "\\%03o", (unsigned char)format[i]);
+    const char *value = inst->args[0] ? kiln_gpu_uniform(g, inst->args[0]) : "0";
+    if (escaped) GPU_LINE(g, "if (thread == 0) printf(\"%s\", %s);", escaped, value);
+}
+
 static void write_fetch(gpu_lowering *g, kiln_ref fetch) {
     const kiln_layout *layout = g->notes[fetch].layout;
     const char **values = kiln_gpu_new_values(g, fetch);
@@ -112,8 +125,8 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
-    case KILN_OP_PREFETCH:
-    case KILN_OP_PRINT: break;
+    case KILN_OP_PRINT: write_print(g, &g->ir->insts[ref]); break;
+    case KILN_OP_PREFETCH: break;
     default: write_jump(g, op); break;
     }
     if (g->notes[ref].wants_shared && g->status == KILN_OK) kiln_gpu_share(g, ref);

@@ -1,10 +1,7 @@
 /* A float's key is its magnitude's bits with its sign. All NaNs become one, which frees enough
  * codes to move the other numbers away from 0. The gap holds the zeros, each with its lane and its
  * sign. */
-#include "algorithms/sort_keys.h"
-
-#include "algorithms/call.h"
-#include "graph/sorting.h"
+#include "ir/sort_keys.h"
 
 #include <math.h>
 

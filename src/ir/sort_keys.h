@@ -1,8 +1,12 @@
 /* Any real number as a key of the IR's `sort`, and back, such that the sort is stable. */
-#ifndef KILN_ALGORITHMS_SORT_KEYS_H
-#define KILN_ALGORITHMS_SORT_KEYS_H
+#ifndef KILN_IR_SORT_KEYS_H
+#define KILN_IR_SORT_KEYS_H
 
 #include "ir/ir.h"
+
+static inline kiln_dtype kiln_key_type(kiln_dtype dtype) {
+    return kiln_dtype_size(dtype) == 8 ? KILN_I64 : KILN_I32;
+}
 
 typedef struct kiln_key_format {
     kiln_dtype dtype;  /* of the values */
