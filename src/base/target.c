@@ -75,6 +75,7 @@ void kiln_target_set_cuda_limits(kiln_target *target) {
         target->max_local_size[axis] = axis < 2 ? 1024 : 64;
         target->max_groups[axis] = axis ? 65535 : INT32_MAX;
     }
+    target->has_dot_products = target->architecture >= 61;
     target->max_buffers = KILN_MAX_PARAMS;
     target->max_buffer_bytes = PTRDIFF_MAX;
     target->is_discrete = true;

@@ -214,6 +214,7 @@ static kiln_ref finish(parser *p, kiln_inst inst, operand *args) {
         inst.args[k] = typed_operand(p, args[k], operand_type(p, &inst, args, k));
     if (p->ir->status) return 0;
     if (kiln_ops[inst.op].flags & KILN_COMPARES) inst.type = KILN_BOOL;
+    if (kiln_ops[inst.op].flags & KILN_ON_BYTES) inst.type = KILN_U32;
     if (inst.type == KILN_AUTO) {
         kiln_ref like = inst.args[inst.op == KILN_OP_SELECT];
         inst.type = like ? kiln_ir_type(p->ir, like) : KILN_I32;

@@ -117,7 +117,10 @@ kiln_ref kiln_emit_split_number(kiln_emitter *e) {
 }
 
 void kiln_emit_open_grid(kiln_emitter *e) {
-    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION || e->plan->has_strips;
+    /* On a GPU, the tiles of tokens that read the same weights run together. */
+    bool is_product = e->plan->kind == KILN_PLAN_CONTRACTION || e->plan->has_strips ||
+                      (e->plan->product_count && kiln_target_is_gpu(e->plan->target) &&
+                       e->plan->groups[KILN_ROLE_ROWS].count);
     for (int side = 0; side < 2; side++) {
         kiln_role role = KILN_ROLE_ROWS + (side ^ e->tiling->swapped);
         kiln_emit_open_tile(

@@ -2,7 +2,7 @@
  * row tiles, outer). The rows are tokens, and the columns rows of the weights. */
 #include "kernelgen/emit_weights.h"
 
-enum { QUAD = 4, CPU_PREFETCH_BYTES = 4608, GPU_PREFETCH_BYTES = 16 << 20 };
+enum { QUAD = 4, CPU_PREFETCH_BYTES = 8192, GPU_PREFETCH_BYTES = 16 << 20 };
 
 static kiln_ref apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b, kiln_ref c) {
     return kiln_ir_apply(e->ir, op, KILN_AUTO, (kiln_ref[]){a, b, c});
@@ -177,9 +177,9 @@ typedef struct tile {
 typedef struct tiles {
     tile list[KILN_MOST_BLOCK_PRODUCTS];
     int count;
-    kiln_ref rows;     /* of the weights: an axis */
-    kiln_ref start, k; /* of this iteration, and its axis */
-    int64_t unit;      /* the weights of one lane of that */
+    kiln_ref rows;                /* of the weights: an axis */
+    kiln_ref iteration, start, k; /* its first weight, and its axis */
+    int64_t unit;                 /* the weights of one lane of that */
 } tiles;
 
 /* A CPU decodes the weights again for every few tokens, so it keeps what takes more than a shift
@@ -200,13 +200,26 @@ static kiln_block_reader reader_at(kiln_emitter *e, const tiles *all, const tile
         all->start, (kiln_position){{all->k, all->unit, count}, .offset = offset});
 }
 
-/* The element of a token's buffer that has one for every `span` weights, `per_span` side by side.
- */
-static kiln_ref activation_at(kiln_emitter *e, const tiles *all, kiln_ref buffer, kiln_ref first,
-                              int64_t span, int64_t offset) {
+/* A lane's elements in a token's buffer, which has one for every `span` weights. A GPU loads them
+ * as vectors along an axis of their own. */
+typedef struct lane_elements {
+    kiln_ref buffer, first, axis;
+} lane_elements;
+
+static lane_elements elements_of(kiln_emitter *e, const tiles *all, kiln_ref buffer, kiln_ref first,
+                                 int64_t span) {
     first = kiln_emit_apply(e, KILN_OP_ADD, first,
-                            kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, all->start, span));
-    return kiln_ir_load(e->ir, buffer, index_at(e, first, all->k, all->unit / span, offset), 0, 0);
+                            kiln_ir_with(e->ir, KILN_OP_MUL, all->iteration, e->tiling->k / span));
+    return (lane_elements){buffer, index_at(e, first, all->k, all->unit / span, 0),
+                           is_gpu(e) && e->tiling->packs ? kiln_ir_axis(e->ir, all->unit / span, 0)
+                                                         : 0};
+}
+
+static kiln_ref element_at(kiln_emitter *e, lane_elements own, int64_t position) {
+    kiln_ref at = kiln_ir_int(e->ir, KILN_I32, position);
+    kiln_ref load = kiln_ir_load(e->ir, own.buffer,
+                                 kiln_ir_offset(e->ir, own.first, own.axis ? own.axis : at), 0, 0);
+    return own.axis ? kiln_ir_reindex(e->ir, load, own.axis, at) : load;
 }
 
 static kiln_ref multiply_add(kiln_emitter *e, kiln_ref a, kiln_ref b, kiln_ref sum) {
@@ -214,8 +227,8 @@ static kiln_ref multiply_add(kiln_emitter *e, kiln_ref a, kiln_ref b, kiln_ref s
 }
 
 /* Adds the products of the group that starts `offset` weights into each lane. */
-static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, int64_t offset,
-                          kiln_ref sum) {
+static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, lane_elements codes,
+                          lane_elements scales, int64_t offset, kiln_ref sum) {
     const rounded *x = &t->x;
     kiln_block_reader reader = reader_at(e, all, t, offset);
     bool is_plain =
@@ -225,12 +238,11 @@ static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, int6
         kiln_block_reader own = reader_at(e, all, t, at);
         kiln_ref levels = kiln_read_levels(&own);
         if (!is_plain) levels = kept_for_all_tokens(e, all, levels);
-        dot = apply(e, KILN_OP_DOT4, levels,
-                    activation_at(e, all, x->codes, x->first_word, QUAD, at / QUAD), dot);
+        dot = apply(e, KILN_OP_DOT4, levels, element_at(e, codes, at / QUAD), dot);
     }
     int64_t half = x->how.group / 2;
-    kiln_ref scale = activation_at(e, all, x->scales, x->first_scale, half, offset / half),
-             total = activation_at(e, all, x->scales, x->first_scale, half, offset / half + 1);
+    kiln_ref scale = element_at(e, scales, offset / half),
+             total = element_at(e, scales, offset / half + 1);
     bool has_offsets = kiln_has_offsets(reader.encoding);
     if (has_offsets)
         sum = multiply_add(e, kept_for_all_tokens(e, all, kiln_read_offset(&reader)), total, sum);
@@ -241,16 +253,18 @@ static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, int6
 
 static void multiply(kiln_emitter *e, tiles *all) {
     int64_t size = e->tiling->k, iterations = kiln_emit_tile_count(e, KILN_ROLE_K);
-    all->start = kiln_emit_int(e, 0);
-    if (iterations > 1)
-        all->start = kiln_ir_with(e->ir, KILN_OP_MUL,
-                                  kiln_ir_loop(e->ir, kiln_emit_int(e, iterations)), size);
+    all->iteration =
+        iterations > 1 ? kiln_ir_loop(e->ir, kiln_emit_int(e, iterations)) : kiln_emit_int(e, 0);
+    all->start = kiln_ir_with(e->ir, KILN_OP_MUL, all->iteration, size);
     all->unit = (int64_t)KILN_BLOCK_STEP * e->tiling->stages;
     all->k = k_axis(e, all->start, size, all->unit);
     for (const tile *t = all->list; t < all->list + all->count; t++) {
+        lane_elements codes = elements_of(e, all, t->x.codes, t->x.first_word, QUAD),
+                      scales =
+                          elements_of(e, all, t->x.scales, t->x.first_scale, t->x.how.group / 2);
         kiln_ref sum = 0;
         for (int64_t offset = 0; offset < all->unit; offset += t->x.how.group)
-            sum = add_group(e, all, t, offset, sum);
+            sum = add_group(e, all, t, codes, scales, offset, sum);
         kiln_ir_reduce(e->ir, KILN_OP_ADD, t->total, sum, all->k);
     }
     if (iterations > 1) kiln_ir_end(e->ir);
@@ -284,7 +298,8 @@ static void prefetch(kiln_emitter *e, const tiles *all, const tile *t) {
     const kiln_operand *words = &e->expression->operands[t->weights->value];
     int64_t panels = (int64_t)e->ir->insts[all->rows].imm / KILN_PANEL_ROWS,
             each = words->row_words * KILN_PANEL_ROWS;
-    int64_t share = GPU_PREFETCH_BYTES / QUAD / all->count / panels / e->grid[0] / e->grid[2];
+    int64_t share =
+        GPU_PREFETCH_BYTES / QUAD / all->count / panels / e->grid[0] / e->grid[1] / e->grid[2];
     share = kiln_least(share / KILN_PANEL_ROWS * KILN_PANEL_ROWS, each);
     for (int64_t i = 0; i < panels && share; i++) {
         kiln_ref first =
@@ -317,11 +332,18 @@ static kiln_ref open_weight_rows(kiln_emitter *e) {
     return !axis.args[0] && (int64_t)axis.imm == size ? columns : kiln_ir_axis(e->ir, size, 0);
 }
 
+/* Several tokens stay long on one slice of a panel, so they ask for the whole of the next. */
+static int32_t prefetch_distance(const kiln_emitter *e) {
+    if (!e->plan->groups[KILN_ROLE_ROWS].count) return CPU_PREFETCH_BYTES;
+    const kiln_encoding *encoding = kiln_product_encoding(e->expression, e->plan->products->term);
+    return (int32_t)kiln_row_words(encoding, e->tiling->k) * KILN_PANEL_ROWS * QUAD;
+}
+
 void kiln_emit_block_products(kiln_emitter *e) {
     const kiln_plan *plan = e->plan;
     kiln_ir *ir = e->ir;
     ir->hints[KILN_HINT_DISJOINT_STORES] = true;
-    ir->hints[KILN_HINT_PREFETCH] = is_gpu(e) ? 0 : CPU_PREFETCH_BYTES;
+    if (!is_gpu(e)) ir->hints[KILN_HINT_PREFETCH] = prefetch_distance(e);
     kiln_emit_open_grid(e);
     tiles all = {.rows = open_weight_rows(e)};
     tile *tile_of[KILN_MOST_BLOCK_PRODUCTS];

@@ -52,7 +52,9 @@ kiln_ref kiln_emit_number(kiln_emitter *e, int64_t owner, int64_t value) {
 kiln_ref kiln_emit_group_number(kiln_emitter *e, kiln_role role, kiln_number which, int64_t value) {
     kiln_variable_set counted =
         which >= KILN_ITERATIONS ? e->expression->reduced : e->plan->groups[role].set;
-    bool is_count = which != KILN_SIZE && which != KILN_OUTPUTS && counted & e->plan->varies;
+    bool is_size =
+        which == KILN_OUTPUTS || (which == KILN_SIZE && e->plan->kind != KILN_PLAN_BLOCKS);
+    bool is_count = !is_size && counted & e->plan->varies;
     return number(e, -1 - 8 * (int64_t)role - which, value, is_count);
 }
 

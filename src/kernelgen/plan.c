@@ -592,6 +592,8 @@ static void plan_blocks(kiln_plan *plan) {
     kiln_variable_set tokens =
         expression->kept & terms[first->args[1]].variables & ~weights->variables;
     take_all(plan, KILN_ROLE_ROWS, tokens, expression->stores->index);
+    /* These kernels are slow to compile, so on a CPU one serves any number of tokens. */
+    if (!kiln_target_is_gpu(plan->target)) plan->varies |= tokens;
     take_all(plan, KILN_ROLE_OUTER,
              expression->kept & ~tokens & ~plan->groups[KILN_ROLE_COLUMNS].set, weights->index);
     take_all(plan, KILN_ROLE_K, expression->reduced, terms[weights->args[1]].index);

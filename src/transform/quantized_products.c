@@ -1,6 +1,6 @@
 /* Chooses how each product with quantised weights is summed. A CPU has the most to gain from
  * integer dot products, and so has a GPU that waits for memory. With more tokens, a GPU decodes the
- * weights for its tensor cores. */
+ * weights for its tensor cores, if it has those. */
 #include "transform/rewriter.h"
 
 #include "graph/encoding.h"
@@ -36,7 +36,8 @@ static kiln_precision precision_for(const kiln_dag *dag, int item, int64_t token
     if (!kiln_target_is_gpu(target) || tokens <= (dag->has_varying_sizes ? 1 : MOST_GPU_TOKENS))
         return (kiln_precision)KILN_PRECISION_BLOCKS;
     if (kiln_mixed_type(dag, item)) return kiln_item_attributes(dag, item)[1];
-    return target->matrix_units & KILN_MATRIX_MMA ? KILN_PRECISION_BF16 : KILN_PRECISION_FULL;
+    if (target->matrix_units & KILN_MATRIX_MMA) return KILN_PRECISION_BF16;
+    return target->has_dot_products ? (kiln_precision)KILN_PRECISION_BLOCKS : KILN_PRECISION_FULL;
 }
 
 static bool choose_precision(kiln_rewriter *r, int item, kiln_tensor **replacement) {

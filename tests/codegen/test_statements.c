@@ -440,3 +440,25 @@ KILN_TEST(tiles_too_large_are_refused) {
     KILN_CHECK_ERROR(KILN_E_LIMIT, "need at least 1526 MiB, and a CPU thread has 256 MiB");
     kiln_ir_free(ir);
 }
+
+/* The mask tells a lowering how large the unsigned bytes can be, and so which instructions cannot
+ * overflow. Wide results give the kernel lanes of 64 bits. */
+KILN_TEST(chains_of_byte_products_are_exact) {
+    static const char *const levels[] = {
+        "%w & 252645135:u32", "%w & 2139062143:u32", "%w",
+        "lookup4(8532741130419509249:u64, 17427247381893254529:u64, %w & 252645135:u32)"};
+    for (size_t i = 0; i < KILN_LENGTH(levels); i++) {
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel chains\ninput u32 w\ninput u32 x\noutput %s y\nscalar i32 n\n"
+                "%%t = axis(8, n)\n%%r = axis(32)\n%%k = axis(3)\n%%w = load(w, %%k * 32 + %%r)\n"
+                "%%a = %s\n%%b = load(x, %%t * 3 + %%k)\n%%v = var.u32(0:u32, %%t, %%r)\n"
+                "reduce.add(%%v, dot4(%%a, %%b, dot4(%%a, %%b * 77:u32, dot4(%%a, %%b, %%w))), "
+                "%%k)\n"
+                "store(y, %%t * 32 + %%r, true, cast.%s(read(%%v)))",
+                i == 1 ? "u64" : "u32", levels[i], i == 1 ? "u64" : "u32"),
+            .launches = {{{1}, {96, 21, 224, 7}}, {{1}, {96, 3, 32, 1}}},
+            .wild = true};
+        kiln_check_ir_case(&test, KILN_ON_ALL);
+    }
+}

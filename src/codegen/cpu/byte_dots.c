@@ -254,7 +254,8 @@ bool kiln_cpu_sum_byte_dots(cpu_lowering *c, kiln_ref statement) {
     int64_t width = kiln_cpu_size(c, b.var->inner);
     bool is_wide = width % (2 * c->w.lanes) == 0 && !ir->insts[ir->axes[b.var->inner]].args[0];
     kiln_axis_set others = b.var->axes ^ kiln_cpu_bit(b.var->inner);
-    b.vectors = is_wide && (!others || largest <= how.largest) ? 2 : 1;
+    /* One row waits for memory, which is fastest as a single stream. */
+    b.vectors = is_wide && others && largest <= how.largest ? 2 : 1;
     if (others) {
         b.row = kiln_cpu_last_axis(others);
         others ^= kiln_cpu_bit(b.row);

@@ -47,8 +47,8 @@ typedef struct gpu_dot {
     bool overwrites; /* the variable is still its initial zero */
     bool stays_in_flight; /* a wgmma may still run when the next iteration begins */
     gpu_operand operands[2];
-    bool decodes; /* its rows are packed and routed REGISTERS, with their words loaded ahead */
-    struct gpu_words *words;
+    bool decodes;            /* its rows are packed and routed REGISTERS */
+    struct gpu_words *words; /* that those are decoded from, if they are loaded a step ahead */
     const struct gpu_pipeline *holder; /* before which its rows are loaded, if they are HELD */
     const struct gpu_unit *unit;
     const kiln_layout *layout; /* the variable's */

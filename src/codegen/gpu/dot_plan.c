@@ -119,6 +119,14 @@ static void choose_unit(gpu_lowering *g, kiln_ref ref) {
     dot->unit = agree ? best_unit(g, dot) : &kiln_gpu_unit_fma;
 }
 
+/* Each warp has 16 rows of its own, so no weight is decoded twice. */
+static bool can_decode_fragments(const gpu_lowering *g, const gpu_dot *dot) {
+    const gpu_operand *rows = &dot->operands[GPU_ROWS];
+    return rows->is_packed && dot->unit == &kiln_gpu_unit_wgmma && kiln_dtype_is_half(dot->type) &&
+           !dot->whole_rows && gpu_size(g, rows->k_axis) % (2 * SMALLEST_BLOCK) == 0 &&
+           gpu_size(g, rows->outer) == g->threads / KILN_GPU_WARP * SMALLEST_BLOCK;
+}
+
 static void lay_out_accumulator(gpu_lowering *g, gpu_dot *dot) {
     gpu_note *note = &g->notes[dot->var];
     if (!note->layout) {
@@ -177,6 +185,7 @@ void kiln_gpu_plan_accumulators(gpu_lowering *g) {
         g->uses_hopper |= dot->unit == &kiln_gpu_unit_wgmma;
         g->uses_matrices |= g->notes[dot->var].has_matrices =
             dot->unit == &kiln_gpu_unit_cooperative;
+        dot->decodes = can_decode_fragments(g, dot);
         for (int side = 0; side < 2; side++) orient(g, dot, &dot->operands[side]);
         lay_out_accumulator(g, dot);
     }
@@ -263,17 +272,6 @@ static bool transposes_in_registers(gpu_lowering *g, const gpu_dot *dot) {
            suits_tma(g, dot, columns->value, columns->k_axis, columns->outer);
 }
 
-/* Each warp has 16 rows of its own, so no weight is decoded twice. */
-static bool decodes_in_registers(const gpu_lowering *g, const gpu_dot *dot,
-                                 const gpu_pipeline *pipeline) {
-    const gpu_operand *rows = &dot->operands[GPU_ROWS];
-    return rows->is_packed && dot->unit == &kiln_gpu_unit_wgmma && kiln_dtype_is_half(dot->type) &&
-           !pipeline->dot_count && ready_after(g, rows) == pipeline->loop &&
-           dot->operands[GPU_COLUMNS].route == GPU_ROUTE_STREAMED &&
-           gpu_size(g, rows->k_axis) % (2 * SMALLEST_BLOCK) == 0 &&
-           gpu_size(g, rows->outer) == g->threads / KILN_GPU_WARP * SMALLEST_BLOCK;
-}
-
 static void mark_weights(gpu_lowering *g, kiln_ref operand) {
     kiln_ref_set parts;
     kiln_find_subexpressions(g->ir, operand, &parts);
@@ -307,8 +305,7 @@ static void route(gpu_lowering *g, gpu_dot *dot, gpu_pipeline *pipeline) {
             mark_weights(g, operand->value);
         } else if (side == GPU_ROWS && pipeline && transposes_in_registers(g, dot)) {
             operand->route = GPU_ROUTE_REGISTERS;
-        } else if (side == GPU_ROWS && pipeline && decodes_in_registers(g, dot, pipeline)) {
-            dot->decodes = true;
+        } else if (side == GPU_ROWS && dot->decodes) {
             operand->route = GPU_ROUTE_REGISTERS;
         } else if (side == GPU_ROWS && pipeline && holds_rows(g, dot, pipeline)) {
             operand->route = GPU_ROUTE_HELD;

@@ -41,9 +41,8 @@ static gpu_words *list_uses(gpu_lowering *g, const gpu_operand *operand) {
 }
 
 static gpu_point at_step(gpu_lowering *g, const gpu_pipeline *pipeline, const char *step) {
-    step = kiln_gpu_let(g, gpu_type(kiln_ir_type(g->ir, pipeline->loop)), "%s", step);
-    return (gpu_point){
-        .guard = kiln_gpu_let(g, "bool", "%s < %s", step, pipeline->count), pipeline->loop, step};
+    return (gpu_point){.loop = pipeline->loop,
+                       kiln_gpu_let(g, gpu_type(kiln_ir_type(g->ir, pipeline->loop)), "%s", step)};
 }
 
 static const char *type_of(const gpu_lowering *g, const use *own) {
@@ -52,8 +51,12 @@ static const char *type_of(const gpu_lowering *g, const use *own) {
 
 void kiln_gpu_open_words(gpu_lowering *g, const gpu_pipeline *pipeline) {
     gpu_dot *dot = pipeline->first_dot;
-    if (!dot->decodes || !(dot->words = list_uses(g, &dot->operands[GPU_ROWS]))) return;
+    if (!dot->decodes ||
+        g->lifetimes[dot->operands[GPU_ROWS].value].ready_after != pipeline->loop ||
+        !(dot->words = list_uses(g, &dot->operands[GPU_ROWS])))
+        return;
     gpu_point point = at_step(g, pipeline, "0");
+    point.guard = kiln_gpu_let(g, "bool", "%s > 0", pipeline->count);
     use *uses = dot->words->uses;
     for (int i = 0; i < dot->words->count; i++) {
         move_to(g, dot, &uses[i], &point);
@@ -67,8 +70,12 @@ void kiln_gpu_open_words(gpu_lowering *g, const gpu_pipeline *pipeline) {
 
 void kiln_gpu_advance_words(gpu_lowering *g, const gpu_pipeline *pipeline) {
     const gpu_dot *dot = pipeline->first_dot;
-    if (!dot->decodes || !dot->words) return;
-    gpu_point now = {0}, next = at_step(g, pipeline, GPU_TEXT(g, "step%u + 1", pipeline->loop));
+    if (!dot->words) return;
+    /* The last step loads its own again, so that no load needs a predicate. */
+    const char *step = GPU_TEXT(g, "step%u", pipeline->loop);
+    gpu_point now = {0},
+              next = at_step(g, pipeline,
+                             GPU_TEXT(g, "%s + (%s + 1 < %s)", step, step, pipeline->count));
     use *uses = dot->words->uses;
     for (int i = 0; i < dot->words->count; i++) {
         use *own = &uses[i];

@@ -263,6 +263,16 @@ static void lay_out_strips(gpu_lowering *g) {
         dim->strides[bit] = run << bit;
 }
 
+/* Threads that split the tokens of a `dot4` would each unpack the same weights. */
+static void keep_tokens_whole(gpu_lowering *g) {
+    for (const kiln_inst *inst = g->ir->insts; inst < g->ir->insts + g->count; inst++) {
+        kiln_axis_set weights = inst->op == KILN_OP_DOT4 ? kiln_ir_axes(g->ir, inst->args[0]) : 0;
+        if (__builtin_popcountll(weights) != 2 || inst->axes == weights) continue;
+        int axis = gpu_first_axis(inst->axes & ~weights);
+        g->preferred[axis] = (kiln_dim_layout){axis, gpu_size(g, axis)};
+    }
+}
+
 void kiln_gpu_plan(gpu_lowering *g) {
     for (int axis = 0; axis < g->ir->axis_count; axis++) {
         kiln_ref bound = g->ir->insts[g->ir->axes[axis]].args[0];
@@ -272,6 +282,7 @@ void kiln_gpu_plan(gpu_lowering *g) {
     shape_work_group(g);
     if (g->ir->hints[KILN_HINT_IMAGES]) choose_images(g);
     if (g->ir->hints[KILN_HINT_STRIPS] && !g->has_dot) lay_out_strips(g);
+    if (!g->has_dot) keep_tokens_whole(g);
     if (g->status == KILN_OK) kiln_gpu_plan_accumulators(g);
     if (g->status == KILN_OK) lay_out_largest_first(g);
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++)

@@ -40,8 +40,8 @@ void kiln_gpu_move_to_fragment(gpu_lowering *g, const gpu_dot *dot, int row, int
     const gpu_operand *operand = &dot->operands[GPU_ROWS];
     int lanes = 4 / gpu_bytes(dot->type);
     kiln_dim_layout along = {operand->k_axis, 8 * lanes, {lanes, 2 * lanes}};
-    point->lanes[operand->outer] =
-        kiln_gpu_lane(g, &dot->layout->dims[GPU_ROWS], row + word % 2 * 8);
+    const kiln_dim_layout *rows = &dot->layout->dims[GPU_ROWS];
+    point->lanes[operand->outer] = kiln_gpu_lane(g, rows, row + kiln_dim_offset(rows, word % 2));
     point->lanes[operand->k_axis] = kiln_gpu_lane(g, &along, k + word / 2 * 4 * lanes);
 }
 

@@ -30,6 +30,8 @@ static bool accepts(const gpu_lowering *g, const gpu_dot *dot) {
 static void distribute(const gpu_lowering *g, const gpu_dot *dot, kiln_layout *layout) {
     kiln_gpu_distribute_fragment(layout);
     kiln_dim_layout *rows = &layout->dims[GPU_ROWS], *columns = &layout->dims[GPU_COLUMNS];
+    /* Fragments may hold any rows. A thread whose two are neighbours loads their words together. */
+    for (int bit = 0; bit < KILN_GPU_LANE_BITS && dot->decodes; bit++) rows->strides[bit] *= 2;
     int row_stride = 16, share = columns->extent;
     for (int bit = KILN_GPU_LANE_BITS; bit < gpu_thread_bits(g); bit++, row_stride *= 2) {
         if (row_stride < rows->extent)

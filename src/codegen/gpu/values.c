@@ -94,6 +94,10 @@ static const char *reindexed_value(gpu_lowering *g, const kiln_inst *reindex,
     kiln_axis_set lane_axes = kiln_ir_axes(g->ir, reindex->args[2]);
     gpu_lane lane = {kiln_gpu_index(g, reindex->args[2], point), -1, 1};
     if (!lane.at.text) lane.span = 0;
+    /* Fixed lanes of a load share the vector that holds them. */
+    if (kiln_ir_is_const(g->ir, reindex->args[2]) &&
+        g->ir->insts[reindex->args[0]].op == KILN_OP_LOAD)
+        lane.run = GPU_VECTOR_BYTES;
     for (kiln_axis_set axes = lane_axes; axes; axes &= axes - 1)
         if (point->lanes[gpu_first_axis(axes)].at.text == lane.at.text)
             lane.span = point->lanes[gpu_first_axis(axes)].span;
