@@ -92,7 +92,7 @@ static kiln_status split_stages(scheduler *self, kiln_arena *scratch) {
         slots[slot] =
             is_constant && slots[slot] != KILN_SLOT_VARIES ? KILN_SLOT_CONSTANT : KILN_SLOT_VARIES;
     }
-    kiln_find_constant_steps(program, slots, moves);
+    KILN_TRY(kiln_find_constant_steps(program, slots, moves));
     size_t count = program->step_count, check_steps = 0;
     for (size_t i = 0; i < self->builder.check_steps; i++) check_steps += !moves[i];
     KILN_TRY(kiln_split_stage(program, moves, is_checked, self->snapshot->input_count,

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A helper's copy is kept if it is not much larger than what it is made from. */
 static bool is_constant_step(const kiln_program *program, const kiln_step *step,
@@ -25,17 +26,30 @@ static bool is_constant_step(const kiln_program *program, const kiln_step *step,
     return largest_helper <= (1 << 20) || largest_helper <= largest_read + largest_read / 4;
 }
 
+/* In the setup, it would do so before a step that stays has read what is there. */
+static bool overwrites_input_of_others(const kiln_step *step, const bool *is_read) {
+    int used[KILN_MAX_PARAMS];
+    for (int k = kiln_step_slots(step, used); k-- > 0;)
+        if (is_read[used[k]] && kiln_step_writes(step, used[k])) return true;
+    return false;
+}
+
 /* A later write in place can show that a slot varies after all, so this goes on until nothing
  * changes. */
-void kiln_find_constant_steps(const kiln_program *program, kiln_constancy *slots,
-                              bool *is_constant) {
+kiln_status kiln_find_constant_steps(const kiln_program *program, kiln_constancy *slots,
+                                     bool *is_constant) {
+    bool *is_read = kiln_allocate(program->slot_count, sizeof(bool)); /* by steps that stay */
+    if (!is_read) return KILN_E_NOMEM;
     for (bool has_changed = true; has_changed;) {
         has_changed = false;
+        memset(is_read, 0, program->slot_count * sizeof(bool));
         for (size_t i = 0; i < program->step_count; i++) {
             const kiln_step *step = &program->steps[i];
             int used[KILN_MAX_PARAMS];
-            is_constant[i] = is_constant_step(program, step, slots);
+            is_constant[i] = is_constant_step(program, step, slots) &&
+                             !overwrites_input_of_others(step, is_read);
             for (int k = is_constant[i] ? 0 : kiln_step_slots(step, used); k-- > 0;) {
+                is_read[used[k]] = true;
                 if (slots[used[k]] == KILN_SLOT_VARIES || !kiln_step_writes(step, used[k]))
                     continue;
                 slots[used[k]] = KILN_SLOT_VARIES;
@@ -43,6 +57,8 @@ void kiln_find_constant_steps(const kiln_program *program, kiln_constancy *slots
             }
         }
     }
+    free(is_read);
+    return KILN_OK;
 }
 
 static kiln_status move_step(const kiln_program *program, const kiln_step *step, kiln_stage *stage,

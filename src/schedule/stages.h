@@ -19,8 +19,8 @@ typedef enum kiln_constancy {
 } kiln_constancy;
 
 /* Marks the steps that read and write only constant slots. */
-void kiln_find_constant_steps(const kiln_program *program, kiln_constancy *slots,
-                              bool *is_constant);
+kiln_status kiln_find_constant_steps(const kiln_program *program, kiln_constancy *slots,
+                                     bool *is_constant);
 /* Moves the marked steps. The stage's outputs are what they write and other steps read, and those
  * of that which are marked in `is_checked`. They become the inputs from `first_input` on. */
 kiln_status kiln_split_stage(kiln_program *program, const bool *moves, const bool *is_checked,

@@ -62,8 +62,11 @@ bool step_on_reference(const step *s, int position, ref_array **values);
 bool step_on_device(const step *s, int position, kiln_tensor **values, kiln_device *device);
 
 /* What went wrong, until the next call; or NULL, also if the reference does not define it. */
-const char *program_check(const program *self, kiln_device *device);
+typedef const char *program_checker(const program *self, kiln_device *device);
+program_checker program_check, program_check_gradients;
+/* How many programs have had gradients that the reference defines. */
+extern int program_gradients_checked;
 /* Takes away what it can from a program that fails, while it still fails. */
-void program_shrink(program *self, kiln_device *device);
+void program_shrink(program *self, program_checker *check, kiln_device *device);
 
 #endif

@@ -49,7 +49,7 @@ static bool without_capture(program *self, int position) {
     return changed;
 }
 
-void program_shrink(program *self, kiln_device *device) {
+void program_shrink(program *self, program_checker *check, kiln_device *device) {
     static bool (*const simplifications[])(program *, int) = {without_capture, ending_at_step,
                                                               without_step, with_data_for_step};
     static program trial;
@@ -58,7 +58,7 @@ void program_shrink(program *self, kiln_device *device) {
         for (size_t k = 0; k < KILN_LENGTH(simplifications); k++) {
             for (int i = self->count - 1; i >= 0; i--) {
                 trial = *self;
-                if (!simplifications[k](&trial, i) || !program_check(&trial, device)) continue;
+                if (!simplifications[k](&trial, i) || !check(&trial, device)) continue;
                 *self = trial;
                 shrank = true;
             }
