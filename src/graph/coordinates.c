@@ -75,5 +75,6 @@ kiln_index kiln_position_in_layout(kiln_indices *indices, const kiln_coordinates
         dims[i] = layout->dims[layout->order[i]];
         packed.at[i] = split.at[layout->order[i]];
     }
+    dims[layout->rank - 1] += layout->padding;
     return position_among(indices, &packed, 0, packed.rank);
 }

@@ -78,6 +78,12 @@ static inline bool kiln_item_is_view(const kiln_dag *dag, int item) {
     return dag->items[item].kind == KILN_NODE_VIEW || dag->items[item].kind == KILN_NODE_RESHAPE;
 }
 
+/* Attention's second result, which whatever kernel computes the first also stores. */
+static inline bool kiln_item_is_log_sum_exp(const kiln_dag *dag, int item) {
+    return dag->items[item].kind == KILN_NODE_RESULT &&
+           dag->items[kiln_item_source(dag, item, 0)].kind == KILN_NODE_ATTENTION;
+}
+
 /* An update or a scatter that keeps some of its base, which is its first source. */
 static inline bool kiln_item_is_write(const kiln_dag *dag, int item) {
     return dag->items[item].kind == KILN_NODE_UPDATE ||
@@ -94,6 +100,15 @@ static inline kiln_dtype kiln_item_storage(const kiln_dag *dag, int item) {
 /* NULL if it is row-major. */
 static inline const kiln_layout *kiln_item_layout(const kiln_dag *dag, int item) {
     return dag->layouts && dag->layouts[item].rank ? &dag->layouts[item] : NULL;
+}
+
+/* The elements that it takes up in memory, with any padding. */
+static inline int64_t kiln_item_extent(const kiln_dag *dag, int item) {
+    const kiln_layout *layout = kiln_item_layout(dag, item);
+    int64_t size = kiln_item_operation(dag, item)->size;
+    return layout && layout->padding
+               ? size + size / layout->dims[layout->order[layout->rank - 1]] * layout->padding
+               : size;
 }
 
 /* The widest queries, keys and values whose tiles one attention kernel can hold. */

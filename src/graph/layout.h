@@ -11,6 +11,7 @@ typedef struct kiln_layout {
     int rank;
     int8_t order[KILN_MOST_LAYOUT_AXES];
     int64_t dims[KILN_MOST_LAYOUT_AXES];
+    int64_t padding; /* unused elements after each run along the last axis in memory */
 } kiln_layout;
 
 #endif

@@ -357,6 +357,7 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
     ir->hints[KILN_HINT_NO_TMA] =
         kiln_plan_suits_wgmma(plan) && e->tiling->stages != KILN_STAGES_THAT_FIT;
+    ir->hints[KILN_HINT_PADDED_ROWS] = kiln_plan_stores_padded_rows(plan) && e->tiling->splits == 1;
     ir->hints[KILN_HINT_STRIPS] = plan->has_strips;
     ir->hints[KILN_HINT_DISJOINT_STORES] |= e->expression->store_count > 1;
     (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kiln_plan_names[plan->kind],

@@ -57,6 +57,7 @@ typedef struct kiln_operand {
     bool written;
     int64_t row_words; /* of quantised weights; else 0 */
     kiln_encoding encoding;
+    int64_t padded_row; /* the length of its rows, if each is followed by padding; else 0 */
 } kiln_operand;
 
 typedef struct kiln_store {

@@ -661,6 +661,17 @@ static bool plan_cpu_strips(kiln_plan *plan) {
     return false;
 }
 
+bool kiln_plan_stores_padded_rows(const kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    const kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
+    bool does = plan->kind == KILN_PLAN_CONTRACTION;
+    for (const kiln_store *s = expression->stores;
+         does && s < expression->stores + expression->store_count; s++)
+        does = !s->mask && expression->operands[s->operand].padded_row == columns->size &&
+               contiguous_run(plan, columns, s->index) == columns->size;
+    return does;
+}
+
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     return plan->has_strips == plan->has_long_strips && !expression->attention.options.pass &&

@@ -159,6 +159,8 @@ static inline kiln_role kiln_plan_channels(const kiln_plan *plan, int side) {
     return plan->factors[side].pixels == KILN_ROLE_K ? KILN_ROLE_ROWS + side : KILN_ROLE_K;
 }
 
+/* Whether it is a product whose columns are whole rows of each result, with padding after them. */
+bool kiln_plan_stores_padded_rows(const kiln_plan *plan);
 /* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */
 bool kiln_plan_can_split(const kiln_plan *plan);
 

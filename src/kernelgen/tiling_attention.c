@@ -184,7 +184,7 @@ static void offer_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
 /* A thread holds each of its sums and inner products, and the fragments of one set of weights.
  * The longest step that fits is the fastest. */
 static void offer_backward_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { PANEL = 64, BOXES = 4096, MOST_REGISTERS = 208 };
+    enum { PANEL = 64, BOXES = 4096, MOST_REGISTERS = 224 };
     int64_t columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS),
             products = inner_products(plan);
     int64_t held = products * kiln_round_up(kiln_attention_width(plan, KILN_ROLE_INNER), PANEL);

@@ -115,7 +115,8 @@ static bool stores_by_tma(const kiln_plan *plan, const kiln_tiling *tiling) {
         tiling->splits > 1
             ? 4
             : (int64_t)kiln_dtype_size(expression->operands[expression->stores->operand].dtype);
-    return !tiling->swapped && columns->size * size % 16 == 0 &&
+    bool is_padded = tiling->splits == 1 && kiln_plan_stores_padded_rows(plan);
+    return !tiling->swapped && (is_padded || columns->size * size % 16 == 0) &&
            (tiling->splits > 1 ||
             (!expression->stores->mask &&
              kiln_group_run(&expression->indices, columns, 0, index) == columns->count &&

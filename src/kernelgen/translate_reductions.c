@@ -12,9 +12,27 @@ static bool wants_splitting(const kiln_translation *self, int64_t rows, int64_t 
     return length > ALWAYS || (length > IF_FEW_ROWS && rows < enough);
 }
 
+/* Whether it sums down the columns of a tall matrix, as a batch norm does. One instance would need
+ * the whole height of a few columns, which makes too few instances, or short runs in memory. */
+static bool is_tall(const kiln_translation *self, int item) {
+    enum { TALL = 4096, WIDE = 8192 };
+    const kiln_dag *dag = self->dag;
+    int source = kiln_item_source(dag, item, 0);
+    const kiln_operation *own = kiln_item_operation(dag, item),
+                         *whole = kiln_item_operation(dag, source);
+    bool has_reduced = false, keeps_inner = false;
+    for (int axis = 0; axis < own->rank; axis++) {
+        keeps_inner |= has_reduced && own->dims[axis] > 1;
+        has_reduced |= own->dims[axis] != whole->dims[axis];
+    }
+    return keeps_inner && own->size < WIDE && whole->size / own->size > TALL &&
+           (kiln_target_is_gpu(&kiln_item_device(dag, item)->target) ||
+            kiln_item_layout(dag, source));
+}
+
 /* The first reduction divides the root's variables into those it keeps and the rest, which if
  * there are any must double as its K: that is the form of a softmax. */
-static bool open_k(kiln_translation *self, kiln_variable_set kept, int64_t length) {
+static bool open_k(kiln_translation *self, int item, kiln_variable_set kept, int64_t length) {
     kiln_indices *indices = self->indices;
     kiln_variable_set reduced = self->expression->kept & ~kept;
     int variable = self->root_variable;
@@ -23,7 +41,8 @@ static bool open_k(kiln_translation *self, kiln_variable_set kept, int64_t lengt
             self->k_variable = kiln_indices_add_variable(indices, length);
         variable = self->k_variable;
         reduced = kiln_variable_parts(indices, variable);
-    } else if (wants_splitting(self, kiln_variables_size(indices, kept), length)) {
+    } else if (wants_splitting(self, kiln_variables_size(indices, kept), length) ||
+               is_tall(self, item)) {
         return false;
     }
     self->expression->kept = kept;
@@ -58,12 +77,12 @@ static kiln_variable_set admit(kiln_translation *self, int item, const kiln_coor
         kiln_stop_at(self, item);
     } else if (self->first_reduction < 0) {
         self->first_reduction = item;
-        if (expression->reduced || expression->scatter.key || !open_k(self, kept, length))
+        if (expression->reduced || expression->scatter.key || !open_k(self, item, kept, length))
             kiln_stop_at(self, item);
     } else if (self->has_dot || self->has_scan ||
                kept != (self->prologue < 0 ? expression->kept : 0) ||
                length != kiln_variables_size(self->indices, expression->reduced) ||
-               (wants_splitting(self, rows, length) &&
+               ((wants_splitting(self, rows, length) || is_tall(self, item)) &&
                 (self->loops || self->job->result_count == 1))) {
         stop_at_earlier(self, item);
     }

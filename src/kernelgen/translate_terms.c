@@ -47,11 +47,13 @@ int kiln_operand_for(kiln_translation *self, int item, bool written) {
             self->expression->operands[i].written == written)
             return (int)i;
     const kiln_item *about = &self->dag->items[item];
+    const kiln_layout *layout = kiln_item_layout(self->dag, item);
     return kiln_expression_add_operand(
         self->expression,
-        (kiln_operand){item, -1, kiln_item_storage(self->dag, item), operation_of(self, item)->size,
-                       about->aligned || !kiln_item_is_input(about),
-                       about->constant && kiln_item_layout(self->dag, item), written});
+        (kiln_operand){item, -1, kiln_item_storage(self->dag, item),
+                       kiln_item_extent(self->dag, item),
+                       about->aligned || !kiln_item_is_input(about), about->constant && layout,
+                       written, .padded_row = layout && layout->padding ? layout->dims[1] : 0});
 }
 
 static kiln_term_id scalar_of(kiln_translation *self, int item, kiln_dtype dtype) {

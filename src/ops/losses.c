@@ -89,6 +89,14 @@ static kiln_tensor *row_losses(kiln_tensor *x, kiln_tensor *labels, const classe
                      kiln_map_number(KILN_OP_MUL, uniform, smoothing));
 }
 
+/* As the first factor, it is computed before the logits are read. Their gradient needs it, and can
+ * then share the kernel of the loss. */
+static kiln_tensor *inverse_count(kiln_tensor *counts, kiln_dtype dtype) {
+    kiln_tensor *count =
+        kiln_reduce(KILN_OP_ADD, kiln_cast(counts, dtype), kiln_axis_range(0, counts->shape.rank));
+    return kiln_map2(KILN_OP_DIV, kiln_like(count, 1), count);
+}
+
 kiln_tensor *kiln_cross_entropy_with(kiln_tensor *logits, kiln_tensor *labels,
                                      kiln_loss_options options) {
     if (check_loss(logits, labels, &options)) return NULL;
@@ -109,8 +117,7 @@ kiln_tensor *kiln_cross_entropy_with(kiln_tensor *logits, kiln_tensor *labels,
     else if (options.reduction != KILN_LOSS_NONE)
         loss = kiln_reduce(KILN_OP_ADD, loss, every_axis);
     if (options.reduction == KILN_LOSS_MEAN && counts)
-        loss = kiln_map2(KILN_OP_DIV, loss,
-                         kiln_reduce(KILN_OP_ADD, kiln_cast(counts, dtype), every_axis));
+        loss = kiln_map2(KILN_OP_MUL, inverse_count(counts, dtype), loss);
     loss = kiln_squeezed(loss, options.reduction == KILN_LOSS_NONE ? all.mask : every_axis);
     return kiln_finish(scope, kiln_cast(loss, kiln_layer_type(logits->dtype)));
 }

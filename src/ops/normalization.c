@@ -167,14 +167,29 @@ static kiln_status move_towards(kiln_tensor *running, kiln_tensor *batch, double
                        kiln_add(kiln_mul(kiln_widen(running), kiln_scalar(1 - momentum)), batch));
 }
 
+/* A batch is too large for the caches, so both its moments are summed at once. They are taken about
+ * an element of the channel, which is near enough to the mean that they do not cancel. Shards have
+ * no element in common, and take the mean itself. */
+static kiln_tensor *variance_in_one_pass(kiln_tensor *x, uint32_t mask, kiln_tensor **mean) {
+    kiln_tensor *origin = x->composite ? kiln_average(x, mask) : kiln_stopped(x);
+    for (int axis = 0; axis < x->shape.rank && !x->composite; axis++)
+        if (mask >> axis & 1) origin = kiln_narrowed(origin, axis, x->shape.dims[axis] / 2, 1);
+    kiln_tensor *centred = with_reduced(KILN_OP_SUB, x, origin);
+    kiln_tensor *square = kiln_average(kiln_map2(KILN_OP_MUL, centred, centred), mask);
+    *mean = origin;
+    if (x->composite) return square;
+    kiln_tensor *offset = kiln_average(with_reduced(KILN_OP_SUB, x, origin), mask);
+    *mean = kiln_map2(KILN_OP_ADD, origin, offset);
+    return kiln_map_number(
+        KILN_OP_MAX, kiln_map2(KILN_OP_SUB, square, kiln_map2(KILN_OP_MUL, offset, offset)), 0);
+}
+
 static kiln_tensor *by_batch(kiln_tensor *x, kiln_tensor *const *given, kiln_tensor *const *own,
                              double momentum, double epsilon) {
     uint32_t mask = kiln_axis_range(0, x->shape.rank) & ~2u;
     double count = (double)kiln_size_along(&x->shape, mask);
-    kiln_tensor *mean = kiln_average(x, mask),
-                *sources[KILN_NORM_SOURCES] = {x, [KILN_NORM_MEAN] = mean};
-    kiln_tensor *centred = with_reduced(KILN_OP_SUB, x, mean);
-    kiln_tensor *variance = kiln_average(kiln_map2(KILN_OP_MUL, centred, centred), mask);
+    kiln_tensor *mean, *variance = variance_in_one_pass(x, mask, &mean),
+                       *sources[KILN_NORM_SOURCES] = {x, [KILN_NORM_MEAN] = mean};
     kiln_tensor *result = standardize("batch_norm", sources, with_reduced(KILN_OP_SUB, x, mean),
                                       variance, epsilon, mask, own[WEIGHT], own[BIAS]);
     if (!result || move_towards(given[MEAN], mean, momentum, 1) ||

@@ -21,6 +21,7 @@ struct kiln_replay {
     kiln_recording *recording;
     kiln_scratch_plan scratch;
     kiln_buffer **buffers, **blocks; /* by slot, and of the scratch memory; during a run */
+    kiln_buffer *parts;              /* by slot: a temporary's part of its block */
     recorded_step *steps;
     size_t step_count;
     uint64_t kernels, flops, bytes_copied;
@@ -44,7 +45,9 @@ static kiln_status list_steps(kiln_replay *replay) {
     replay->buffers = kiln_arena_zeroed(arena, program->slot_count, sizeof *replay->buffers);
     replay->steps = kiln_arena_zeroed(arena, program->step_count, sizeof *replay->steps);
     replay->blocks = kiln_arena_zeroed(arena, program->slot_count, sizeof *replay->blocks);
-    if (!replay->buffers || !replay->steps || !replay->blocks) return KILN_E_NOMEM;
+    replay->parts = kiln_arena_zeroed(arena, program->slot_count, sizeof *replay->parts);
+    if (!replay->buffers || !replay->parts || !replay->steps || !replay->blocks)
+        return KILN_E_NOMEM;
     KILN_TRY(kiln_scratch_plan_make(program, arena, &replay->scratch));
     for (size_t i = 0; i < program->step_count; i++) {
         const kiln_step *step = &program->steps[i];
@@ -165,13 +168,22 @@ static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scala
     return KILN_OK;
 }
 
+/* Describes a temporary in `parts`, which are by slot. */
+static kiln_buffer *part_of(const kiln_replay *replay, size_t slot, const kiln_buffer *block,
+                            kiln_buffer *parts) {
+    size_t offset = replay->scratch.offsets[slot];
+    parts[slot] = (kiln_buffer){replay->device, block->address + offset, block->bytes - offset, 1};
+    return &parts[slot];
+}
+
 static kiln_status fill_slots(kiln_replay *replay, kiln_buffer *const *inputs) {
     const kiln_program *program = replay->program;
     for (size_t i = 0; i < program->slot_count; i++) {
         const kiln_slot *slot = &program->slots[i];
         int block = replay->scratch.block_of[i];
         if (kiln_slot_is_temporary(slot))
-            replay->buffers[i] = block < 0 ? NULL : replay->blocks[block];
+            replay->buffers[i] =
+                block < 0 ? NULL : part_of(replay, i, replay->blocks[block], replay->parts);
         else if (slot->input >= 0)
             replay->buffers[i] = inputs[slot->input];
         else if (!(replay->buffers[i] = kiln_buffer_create(slot->device, slot->bytes)))
@@ -228,18 +240,20 @@ size_t kiln_replay_workspace(const kiln_replay *replay) {
     return bytes;
 }
 
-/* Takes a reference for each slot. The `blocks` keep one more, so they are never freed. */
+/* Takes a reference for each slot. The `parts` keep one more, so they are never freed. */
 static void place_slots(const kiln_replay *replay, kiln_buffer *const *inputs, kiln_buffer *outputs,
-                        uint64_t workspace, kiln_buffer *blocks, kiln_buffer **buffers) {
+                        uint64_t workspace, kiln_buffer *parts, kiln_buffer **buffers) {
+    size_t count = replay->program->slot_count;
+    kiln_buffer *blocks = parts + count;
     for (size_t i = 0; i < replay->scratch.count; workspace += room_for_block(replay, i++))
         blocks[i] = (kiln_buffer){replay->device, workspace, replay->scratch.bytes[i], 1};
-    for (size_t i = 0; i < replay->program->slot_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const kiln_slot *slot = &replay->program->slots[i];
         int block = replay->scratch.count ? replay->scratch.block_of[i] : -1;
         buffers[i] = kiln_buffer_retain(slot->input >= 0    ? inputs[slot->input]
                                         : slot->output >= 0 ? &outputs[slot->output]
-                                        : block >= 0        ? &blocks[block]
-                                                            : NULL);
+                                        : block >= 0 ? part_of(replay, i, &blocks[block], parts)
+                                                     : NULL);
     }
 }
 
@@ -261,14 +275,14 @@ kiln_status kiln_replay_run_foreign(kiln_replay *replay, kiln_buffer *const *inp
                                     kiln_foreign_place place) {
     size_t count = replay->program->slot_count;
     kiln_buffer **buffers = kiln_allocate(count, sizeof *buffers),
-                *blocks = kiln_allocate(replay->scratch.count, sizeof *blocks);
+                *parts = kiln_allocate(count + replay->scratch.count, sizeof *parts);
     kiln_status status = KILN_E_NOMEM;
-    if (buffers && blocks) {
-        place_slots(replay, inputs, outputs, place.workspace, blocks, buffers);
+    if (buffers && parts) {
+        place_slots(replay, inputs, outputs, place.workspace, parts, buffers);
         status = run_placed(replay, buffers, scalars, place);
         for (size_t i = 0; i < count; i++) kiln_buffer_release(buffers[i]);
     }
     free((void *)buffers);
-    free(blocks);
+    free(parts);
     return status;
 }

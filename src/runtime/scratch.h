@@ -7,8 +7,9 @@
 
 /* Which of a few blocks each temporary slot of a program is in. */
 typedef struct kiln_scratch_plan {
-    int *block_of; /* by slot, or -1 */
-    size_t *bytes; /* of each block, the largest first */
+    int *block_of;   /* by slot, or -1 */
+    size_t *offsets; /* by slot, within its block */
+    size_t *bytes;   /* of each block, the largest first */
     size_t count;
 } kiln_scratch_plan;
 

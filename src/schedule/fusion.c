@@ -57,17 +57,11 @@ static bool reduces(kiln_node_kind kind) {
            kind == KILN_NODE_ATTENTION || kind == KILN_NODE_SCAN;
 }
 
-/* Whichever kernel computes an attention also stores this. */
-static bool is_log_sum_exp(const kiln_dag *dag, int position) {
-    return dag->items[position].kind == KILN_NODE_RESULT &&
-           dag->items[kiln_item_source(dag, position, 0)].kind == KILN_NODE_ATTENTION;
-}
-
 /* How many of an item's sources, from the first, have to be in memory. */
 static int stored_sources(const kiln_dag *dag, int position) {
     const kiln_item *item = &dag->items[position];
     if (kiln_item_is_write(dag, position) ||
-        (item->kind == KILN_NODE_RESULT && !is_log_sum_exp(dag, position)))
+        (item->kind == KILN_NODE_RESULT && !kiln_item_is_log_sum_exp(dag, position)))
         return 1;
     return item->kind == KILN_NODE_CALL || item->kind == KILN_NODE_COLLECTIVE ? item->source_count
                                                                               : 0;
@@ -184,7 +178,7 @@ static void survey_item(fuser *self, int position) {
     for (int k = 0; k < item->source_count; k++) {
         int source = kiln_item_source(dag, position, k);
         self->decisions[source].stored |= k < stored_sources(dag, position);
-        if (is_log_sum_exp(dag, position)) continue;
+        if (kiln_item_is_log_sum_exp(dag, position)) continue;
         if (!self->facts[source].uses++) self->facts[source].first_consumer = position;
         self->facts[source].consumer = position;
         footprint = kiln_most(footprint, self->facts[source].footprint);
@@ -481,7 +475,7 @@ static kiln_status add_parts(fuser *self, int position) {
 /* An attention with a log-sum-exp is computed once, before the first reader of that. */
 static void place_attentions(fuser *self) {
     for (int i = 0; i < (int)self->dag->item_count; i++) {
-        if (!is_log_sum_exp(self->dag, i)) continue;
+        if (!kiln_item_is_log_sum_exp(self->dag, i)) continue;
         int attention = kiln_item_source(self->dag, i, 0), limit = self->facts[i].first_consumer;
         if (!self->decisions[attention].stored)
             self->decisions[with_epilogue(self, attention, limit)].stored = true;

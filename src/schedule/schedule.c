@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "kernelgen/plan.h"
+#include "schedule/hoist.h"
 #include "schedule/horizontal.h"
 #include "schedule/order.h"
 #include "schedule/overlap.h"
@@ -25,6 +26,7 @@ static kiln_status find_tasks(const kiln_dag *dag, kiln_history *history, kiln_t
     KILN_TRY(kiln_transform(dag, graph));
     KILN_TRY(kiln_tasks_make(&graph->dag, tasks));
     KILN_TRY(kiln_merge_siblings(tasks));
+    KILN_TRY(kiln_hoist_tasks(tasks));
     KILN_TRY(kiln_order_tasks(tasks));
     for (kiln_task *task = tasks->list; task < tasks->list + tasks->count; task++) {
         if (!task->job || task->is_transfer) continue;

@@ -20,6 +20,7 @@ typedef struct merger {
     traffic *homes;
     bool *has_readers; /* of each task, among those before the one in hand */
     int *merged_into;  /* of each task that is gone */
+    int last_large;    /* the latest task that reads much, or 0 */
 } merger;
 
 static int task_now(const merger *self, int position) {
@@ -202,6 +203,21 @@ static bool can_move_up(const merger *self, const kiln_homes *reads, int positio
     return true;
 }
 
+enum { LARGE_BYTES = 4 << 20, SMALL_BYTES = LARGE_BYTES / 16 };
+
+/* To save a launch, a small task does not move down past a large one if others read its result,
+ * since one of those may yet join the large one. */
+static bool can_move_down(const merger *self, const kiln_homes *reads, int position) {
+    if (self->has_readers[position]) return false;
+    if (position >= self->last_large) return true;
+    const kiln_tasks *tasks = self->tasks;
+    kiln_homes own;
+    kiln_task_reads(tasks, &tasks->list[position], &own);
+    int home = tasks->values[tasks->list[position].item].home;
+    return bytes_of(tasks->dag, &own, NULL) > SMALL_BYTES ||
+           tasks->values[home].reads <= kiln_count_home(reads, home);
+}
+
 /* The latest task before `limit` that writes or reads one of these, or -1. */
 static int next_candidate(const merger *self, const kiln_homes *reads, int limit, int own) {
     int latest = -1;
@@ -224,7 +240,7 @@ static kiln_status merge_once(merger *self, int *position, bool *is_merged) {
     *is_merged = false;
     for (int trials = 0; trials < MOST_TRIALS && !*is_merged; trials++) {
         if ((other = next_candidate(self, &reads, other, *position)) < 0) return KILN_OK;
-        if ((!self->has_readers[other] || can_move_up(self, &reads, other)) &&
+        if ((can_move_down(self, &reads, other) || can_move_up(self, &reads, other)) &&
             are_compatible(tasks, &tasks->list[other], task) &&
             share_enough(tasks, &tasks->list[other], task, &reads))
             KILN_TRY(try_to_merge(tasks, &tasks->list[other], task, &reads, is_merged));
@@ -241,6 +257,8 @@ static kiln_status merge_once(merger *self, int *position, bool *is_merged) {
 static void note_traffic(merger *self, int position) {
     kiln_homes homes;
     kiln_task_reads(self->tasks, &self->tasks->list[position], &homes);
+    if (position > self->last_large && bytes_of(self->tasks->dag, &homes, NULL) >= LARGE_BYTES)
+        self->last_large = position;
     for (int i = 0; i < homes.count; i++) {
         traffic *home = &self->homes[homes.items[i]];
         int writer = writer_of(self, homes.items[i]);

@@ -20,7 +20,7 @@ static kiln_status add_slot(kiln_step_builder *self, int item, kiln_dtype dtype,
 
 static kiln_status add_slot_like(kiln_step_builder *self, int item, int *slot) {
     kiln_dtype dtype = kiln_item_storage(self->tasks->dag, item);
-    size_t size = (size_t)kiln_item_operation(self->tasks->dag, item)->size;
+    size_t size = (size_t)kiln_item_extent(self->tasks->dag, item);
     return add_slot(self, item, dtype, size * kiln_dtype_size(dtype), slot);
 }
 
@@ -68,29 +68,57 @@ static bool is_taken(const kiln_step_builder *self, const kiln_job *job, int slo
     return false;
 }
 
-/* An elementwise result can replace an input that the caller is done with, as a parameter's new
- * value does. That halves the memory in the caches, and a recording's addresses stay the same. */
-static void take_spare_input(kiln_step_builder *self, const kiln_task *task,
-                             const kiln_store *store) {
-    enum { FEWEST_BYTES_ON_CPU = 64 << 10 };
+/* Whether no loop over K follows the one that makes this store. */
+static kiln_status ends_the_reading(const kiln_expression *expression, const kiln_store *store,
+                                    bool *ends) {
+    kiln_usage usage = {0};
+    kiln_status status = kiln_usage_add_stores(&usage, expression);
+    int stage = status == KILN_OK ? kiln_store_stage(&usage, store) : 0;
+    *ends = status == KILN_OK;
+    for (size_t i = 1; i < expression->term_count && *ends; i++) *ends = usage.terms[i] <= stage;
+    kiln_usage_free(&usage);
+    return status;
+}
+
+/* A result can replace an operand of which it makes the last read, element by element. A
+ * parameter's new value replaces the old: that halves the memory in the caches, and a recording's
+ * addresses stay the same. A large temporary replaces another, as a gradient does the logits. */
+static kiln_status take_over_operand(kiln_step_builder *self, const kiln_task *task,
+                                     const kiln_store *store) {
+    enum { FEWEST_BYTES_ON_CPU = 64 << 10, LARGE_BYTES = 64 << 20 };
     const kiln_dag *dag = self->tasks->dag;
     const kiln_expression *expression = &task->job->expression;
     const kiln_operand *result = &expression->operands[store->operand];
+    const kiln_item *item = &dag->items[result->item];
     size_t bytes = (size_t)result->size * kiln_dtype_size(result->dtype);
-    if (expression->reduced || !dag->items[result->item].wanted ||
-        kiln_variables_size(&expression->indices, expression->kept) != result->size ||
-        dag->items[result->item].kind == KILN_NODE_SCATTER ||
-        (bytes < FEWEST_BYTES_ON_CPU &&
-         !kiln_target_is_gpu(&kiln_item_device(dag, result->item)->target)))
-        return;
-    for (size_t i = 0; i < expression->operand_count && kiln_slot_of(self, result->item) < 0; i++) {
+    bool is_along_k = kiln_store_is_along_k(expression, store);
+    kiln_variable_set loops = expression->kept | (is_along_k ? expression->reduced : 0);
+    bool takes_input =
+        item->wanted && (bytes >= FEWEST_BYTES_ON_CPU ||
+                         kiln_target_is_gpu(&kiln_item_device(dag, result->item)->target));
+    bool takes_temporary = !kiln_item_is_root(item) && !item->constant && bytes >= LARGE_BYTES &&
+                           (is_along_k || !expression->reduced) && !dag->has_varying_sizes;
+    if ((!takes_input && !takes_temporary) || item->kind == KILN_NODE_SCATTER ||
+        expression->attention.queries || kiln_find_scan(expression) ||
+        kiln_variables_size(&expression->indices, loops) !=
+            kiln_item_operation(dag, result->item)->size)
+        return KILN_OK;
+    bool is_last = true;
+    if (is_along_k) KILN_TRY(ends_the_reading(expression, store, &is_last));
+    for (size_t i = 0;
+         i < expression->operand_count && is_last && kiln_slot_of(self, result->item) < 0; i++) {
         const kiln_operand *old = &expression->operands[i];
-        if (dag->items[old->item].spare && old->dtype == result->dtype &&
-            old->size == result->size && may_overwrite(self, task, old->item) &&
-            is_read_only_at(expression, i, store->index) &&
+        const kiln_item *home = &dag->items[self->tasks->values[old->item].home];
+        bool is_offered = takes_input
+                              ? dag->items[old->item].spare
+                              : !old->written && !kiln_item_is_input(home) && !home->constant &&
+                                    self->program->slots[kiln_slot_of(self, old->item)].input < 0;
+        if (is_offered && old->dtype == result->dtype && old->size == result->size &&
+            may_overwrite(self, task, old->item) && is_read_only_at(expression, i, store->index) &&
             !is_taken(self, task->job, kiln_slot_of(self, old->item)))
             self->placements[result->item].slot = kiln_slot_of(self, old->item) + 1;
     }
+    return KILN_OK;
 }
 
 static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
@@ -107,7 +135,7 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
         self->placements[result->item].slot = slot + 1;
     }
     for (int i = 0; i < expression->store_count; i++)
-        take_spare_input(self, task, &expression->stores[i]);
+        KILN_TRY(take_over_operand(self, task, &expression->stores[i]));
     for (kiln_operand *operand = expression->operands;
          operand < expression->operands + expression->operand_count; operand++) {
         if (operand->written) KILN_TRY(give_slot(self, operand->item));

@@ -15,8 +15,9 @@ typedef struct preference {
     int last_axis;  /* or NO_AXIS */
     bool is_pinned; /* something other than a generated kernel uses its memory */
     bool is_product;
-    bool is_epilogue; /* it can be made in the kernel of a product with weights, row-major */
-    int permutation;  /* the view after such an epilogue that it follows elementwise, or 0 */
+    bool is_epilogue;       /* it can be made in the kernel of a product with weights, row-major */
+    int permutation;        /* the view after such an epilogue that it follows elementwise, or 0 */
+    bool follows_attention; /* elementwise */
 } preference;
 
 typedef struct chooser {
@@ -164,6 +165,14 @@ static bool slides_filters(const kiln_dag *dag, int sum, const int factors[2]) {
                kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank;
 }
 
+/* The outputs of all the groups of a filter lie along one axis, or else it has taps after them. */
+static bool is_batch_of_matrices(const kiln_dag *dag, int view, int group, int output) {
+    const kiln_operation *own = kiln_item_operation(dag, view);
+    const int64_t *axes = kiln_unpack_view(kiln_attributes(own), own->rank).axis;
+    return axes[output] != axes[group] &&
+           axes[output] >= kiln_item_operation(dag, kiln_item_source(dag, view, 0))->rank - 2;
+}
+
 static void study_product(chooser *self, int sum) {
     const kiln_dag *dag = self->dag;
     int factors[2], output = NO_AXIS, channel = NO_AXIS, group = NO_AXIS;
@@ -188,6 +197,7 @@ static void study_product(chooser *self, int sum) {
     }
     bool convolves = kiln_item_operation(dag, kiln_item_source(dag, factors[1], 0))->rank > 2;
     if (group != NO_AXIS) {
+        convolves &= output == NO_AXIS || !is_batch_of_matrices(dag, factors[1], group, output);
         if (convolves && is_constant) pack_grouped_weights(self, sum, factors[1], group, output);
         if (convolves && output != NO_AXIS && data->dims[output] >= FEWEST_CHANNELS)
             self->preferences[kiln_item_source(dag, factors[0], 0)].last_axis =
@@ -214,6 +224,7 @@ static void pin(chooser *self, int item) {
         NO_AXIS, kiln_item_is_root(about) || !(is_expression || kind == KILN_NODE_PLACEHOLDER)};
     if (kind == KILN_NODE_TRANSFER)
         self->preferences[kiln_transfer_origin(self->dag, item)].is_pinned = true;
+    if (kiln_item_is_log_sum_exp(self->dag, item)) return;
     for (int k = 0; k < about->source_count && !is_expression && kind != KILN_NODE_CONCAT; k++)
         self->preferences[kiln_item_source(self->dag, item, k)].is_pinned = true;
 }
@@ -319,6 +330,83 @@ static void assign_layout(chooser *self, int item) {
     self->dag->items[item].stored |= repays_copy(self, item, axis);
 }
 
+static bool is_free(const chooser *self, int item) {
+    const kiln_item *about = &self->dag->items[item];
+    return !self->preferences[item].is_pinned && !kiln_item_is_input(about) && !about->constant &&
+           !self->dag->layouts[item].rank;
+}
+
+static bool is_elementwise(const kiln_item *item) {
+    return item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE;
+}
+
+/* The layout of a permutation's source in which the permutation itself is row-major. */
+static kiln_layout anticipating(const kiln_dag *dag, int permutation) {
+    const kiln_operation *view = kiln_item_operation(dag, permutation),
+                         *source = kiln_item_operation(dag, kiln_item_source(dag, permutation, 0));
+    kiln_layout layout = {0};
+    for (int axis = 0; axis < source->rank; axis++) {
+        layout.dims[axis] = source->dims[axis];
+        if (source->dims[axis] == 1) layout.order[layout.rank++] = (int8_t)axis;
+    }
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->dims[axis] > 1)
+            layout.order[layout.rank++] = (int8_t)source_axis(dag, permutation, 0, axis);
+    return layout;
+}
+
+/* Attention stores its heads side by side if a product will read them so, even where a backward
+ * pass also reads them apart. */
+static void join_heads(chooser *self) {
+    kiln_dag *dag = self->dag;
+    for (int i = 0; i < (int)dag->item_count; i++) {
+        bool *follows = &self->preferences[i].follows_attention;
+        *follows = dag->items[i].kind == KILN_NODE_ATTENTION;
+        for (int k = 0; k < dag->items[i].source_count && is_elementwise(&dag->items[i]); k++)
+            *follows |= self->preferences[kiln_item_source(dag, i, k)].follows_attention;
+    }
+    for (int i = (int)dag->item_count; i-- > 0;)
+        for (int k = 0; k < dag->items[i].source_count; k++) {
+            int source = kiln_item_source(dag, i, k), last = kiln_item_operation(dag, i)->rank - 1;
+            if (!self->preferences[source].follows_attention || !is_free(self, source)) continue;
+            if (is_elementwise(&dag->items[i]))
+                dag->layouts[source] = dag->layouts[i];
+            else if (dag->items[i].kind == KILN_NODE_VIEW && last > 0 && permutes(dag, i) &&
+                     source_axis(dag, i, 0, last) == last)
+                dag->layouts[source] = anticipating(dag, i);
+        }
+}
+
+static int64_t row_length(const kiln_operation *tensor) {
+    int axis = tensor->rank;
+    while (axis > 0 && tensor->dims[axis - 1] == 1) axis--;
+    return axis ? tensor->dims[axis - 1] : 1;
+}
+
+/* TMA needs aligned rows. A large product with long rows of an odd length, as the logits over a
+ * vocabulary are, gets padding after each, and so does what is made from it elementwise. */
+static void pad_rows(chooser *self, int item) {
+    enum { LONG_ROW = 1024, MANY_ROWS = 64, GRAIN = 8, LINE = 64 };
+    kiln_dag *dag = self->dag;
+    const kiln_item *about = &dag->items[item];
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    int64_t length = row_length(own);
+    if (length < LONG_ROW || length % GRAIN == 0 || own->size / length < MANY_ROWS ||
+        !is_free(self, item))
+        return;
+    bool is_padded =
+        about->kind == KILN_NODE_CONTRACTION &&
+        kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_WGMMA &&
+        kiln_dtype_is_half(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
+    for (int k = 0; k < about->source_count && is_elementwise(about); k++) {
+        const kiln_layout *layout = &dag->layouts[kiln_item_source(dag, item, k)];
+        is_padded |= layout->padding && layout->dims[1] == length;
+    }
+    if (is_padded)
+        dag->layouts[item] =
+            (kiln_layout){2, {0, 1}, {own->size / length, length}, LINE - length % LINE};
+}
+
 kiln_status kiln_choose_layouts(kiln_transformed *graph) {
     kiln_dag *dag = &graph->dag;
     if (!dag->has_weights) return KILN_OK;
@@ -333,6 +421,8 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
         for (int i = 0; i < count; i++) follow_input(&self, i);
         for (int i = 0; i < count; i++) assign_layout(&self, i);
+        join_heads(&self);
+        for (int i = 0; i < count && !dag->has_varying_sizes; i++) pad_rows(&self, i);
     }
     free(self.preferences);
     return dag->layouts ? KILN_OK : KILN_E_NOMEM;

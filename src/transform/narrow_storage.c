@@ -1,7 +1,8 @@
 /* In mixed precision, a float32 value is stored in the half type where its range allows: if a
  * product rounds it anyway, or if it is the result of products with only biases, scales and
  * activations since. A residual stream that starts from an embedding stays in float32, since it can
- * outgrow float16, and so do logits, to which masks add huge numbers. */
+ * outgrow float16, and so do logits, to which masks add huge numbers. Bfloat16 has the range for
+ * anything, so it passes through all that PyTorch's autocast would compute in it. */
 #include "transform/passes.h"
 
 #include <stdlib.h>
@@ -70,6 +71,38 @@ static kiln_dtype inherited_type(const kiln_dag *dag, int item, const size_bound
     return found;
 }
 
+/* How many axes of more than one element a broadcast value is made from, or -1 if it is none. */
+static int broadcast_axes(const kiln_dag *dag, int item) {
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    if (dag->items[item].kind != KILN_NODE_VIEW) return -1;
+    const int64_t *steps = kiln_unpack_view(kiln_attributes(own), own->rank).step;
+    int moving = 0, repeating = 0;
+    for (int axis = 0; axis < own->rank; axis++)
+        *(steps[axis] ? &moving : &repeating) += own->dims[axis] > 1;
+    return repeating ? moving : -1;
+}
+
+/* Whether it is made from bfloat16 values, with nothing else but scales, biases and numbers. */
+static bool inherits_bfloat16(const kiln_dag *dag, int item) {
+    enum { MOST_TAPS = 9 };
+    const kiln_item *own = &dag->items[item];
+    kiln_op op = own->node->operation.op;
+    bool sums_window = own->kind == KILN_NODE_REDUCE && op == KILN_OP_ADD &&
+                       kiln_item_operation(dag, kiln_item_source(dag, item, 0))->size <=
+                           MOST_TAPS * own->node->operation.size;
+    if (!sums_window && (own->kind != KILN_NODE_MAP || kiln_ops[op].flags & KILN_COSTLY))
+        return false;
+    bool inherits = false, adds = op == KILN_OP_ADD || op == KILN_OP_SUB;
+    for (int k = op == KILN_OP_SELECT; k < own->source_count; k++) {
+        int source = kiln_item_source(dag, item, k), axes = broadcast_axes(dag, source);
+        if (dag->items[source].storage == KILN_BF16)
+            inherits = true;
+        else if (!is_neutral(dag, source) && (axes < 0 || (adds && axes > 1)))
+            return false;
+    }
+    return inherits;
+}
+
 /* The cast from float32 that an operand is a view of, or -1. Quantised weights stay packed. */
 static int cast_below(const kiln_dag *dag, int operand) {
     while (kiln_item_is_view(dag, operand) || dag->items[operand].kind == KILN_NODE_PAD)
@@ -112,19 +145,28 @@ static bool is_generated(const kiln_item *item) {
            kind != KILN_NODE_SCAN;
 }
 
+/* Two kernels must agree on a softmax's maximum, of which one may have it before it is rounded. */
+static void keep_shift_wide(kiln_dag *dag, int item) {
+    while (dag->items[item].source_count) {
+        dag->items[item].storage = 0;
+        if (!kiln_item_is_view(dag, item) && !kiln_item_is_map(dag, item, KILN_OP_SELECT)) return;
+        item = kiln_item_source(dag, item, dag->items[item].source_count - 1);
+    }
+}
+
 static void keep_some_wide(kiln_dag *dag, bool *feeds_exp) {
     for (int i = (int)dag->item_count; i-- > 0;) {
         kiln_item *item = &dag->items[i];
-        bool is_log_sum_exp = item->kind == KILN_NODE_RESULT &&
-                              dag->items[kiln_item_source(dag, i, 0)].kind == KILN_NODE_ATTENTION;
-        bool widens =
-            needs_wide_sources(dag, i, feeds_exp) || (!is_generated(item) && !is_log_sum_exp);
+        bool widens = needs_wide_sources(dag, i, feeds_exp) ||
+                      (!is_generated(item) && !kiln_item_is_log_sum_exp(dag, i));
         for (int k = 0; k < item->source_count; k++) {
             int source = kiln_item_source(dag, i, k);
             feeds_exp[source] |= kiln_item_is_map(dag, i, KILN_OP_EXP);
             if (widens || (item->kind == KILN_NODE_ATTENTION && k == 0))
                 dag->items[source].storage = 0;
         }
+        if (feeds_exp[i] && kiln_item_is_map(dag, i, KILN_OP_SUB))
+            keep_shift_wide(dag, kiln_item_source(dag, i, 1));
         if (kiln_item_is_root(item) || !is_generated(item)) item->storage = 0;
     }
 }
@@ -160,7 +202,8 @@ kiln_status kiln_narrow_storage(kiln_transformed *graph) {
     for (int i = 0; i < (int)dag->item_count; i++) {
         bounds[i] = bound_of(dag, i, bounds);
         if (!dag->items[i].storage && kiln_item_operation(dag, i)->dtype == KILN_F32)
-            dag->items[i].storage = (uint8_t)inherited_type(dag, i, bounds);
+            dag->items[i].storage =
+                (uint8_t)(inherits_bfloat16(dag, i) ? KILN_BF16 : inherited_type(dag, i, bounds));
     }
     keep_some_wide(dag, (bool *)(bounds + dag->item_count));
     store_casts_of_wide_operands(dag);

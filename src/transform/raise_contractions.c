@@ -10,6 +10,15 @@ static bool widens_half(const kiln_dag *dag, int item) {
            kiln_dtype_is_narrow(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
 }
 
+/* Other work needs all of a product that is no larger than a factor, so its sum costs nothing more.
+ */
+static bool is_made_anyway(const kiln_dag *dag, int product) {
+    return dag->items[product].consumer_count > 1 &&
+           !kiln_dtype_is_narrow(kiln_item_operation(dag, product)->dtype) &&
+           !(kiln_item_is_view(dag, kiln_item_source(dag, product, 0)) &&
+             kiln_item_is_view(dag, kiln_item_source(dag, product, 1)));
+}
+
 static bool raise_contraction(kiln_rewriter *r, int item, kiln_tensor **contraction) {
     const kiln_dag *dag = r->dag;
     const kiln_operation *sum = kiln_item_operation(dag, item);
@@ -22,7 +31,9 @@ static bool raise_contraction(kiln_rewriter *r, int item, kiln_tensor **contract
         if (kiln_item_is_view(dag, product)) views[count++] = product;
         product = kiln_item_source(dag, product, 0);
     }
-    if (!kiln_item_is_map(dag, product, KILN_OP_MUL) || dag->items[product].wanted) return false;
+    if (!kiln_item_is_map(dag, product, KILN_OP_MUL) || dag->items[product].wanted ||
+        is_made_anyway(dag, product))
+        return false;
     kiln_tensor *a = kiln_rewriter_source(r, product, 0), *b = kiln_rewriter_source(r, product, 1);
     bool is_square = kiln_item_source(dag, product, 0) == kiln_item_source(dag, product, 1);
     while (count-- > 0) {

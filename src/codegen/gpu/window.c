@@ -185,6 +185,13 @@ static bool find_matrix(kiln_ir *ir, const kiln_inst *access, const gpu_shared_t
     kiln_ref slack = columns.limit ? congruent(ir, columns.limit, granule, 8) : number(ir, 0);
     if (!slack || !is_multiple(ir, first, granule)) return false;
     slack = kiln_ir_binary(ir, KILN_OP_AND, slack, number(ir, granule - 1));
+    if (access->op == KILN_OP_STORE && ir->hints[KILN_HINT_PADDED_ROWS] &&
+        !is_number(ir, slack, 0)) {
+        kiln_ref missing = kiln_ir_binary(ir, KILN_OP_AND, kiln_ir_unary(ir, KILN_OP_NEG, slack),
+                                          number(ir, granule - 1));
+        columns.limit = kiln_ir_binary(ir, KILN_OP_ADD, columns.limit, missing);
+        slack = number(ir, 0);
+    }
     /* A padded tile would reach into the slack, and TMA stores only whole granules. */
     if (!is_number(ir, slack, 0) &&
         (tile->extents[0] > columns.size || access->op == KILN_OP_STORE))
