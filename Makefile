@@ -140,8 +140,8 @@ format: packages-lint $(VENV)/lint.txt
 	$(venv_python) -m ruff format
 
 bench: packages-build packages-test packages-bench $(shaderc) $(VENV)/test.txt $(nvrtc_for_gpu)
-	$(call configure,$(BUILD),$(with_python))
-	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python
+	$(call configure,$(BUILD),$(with_python) -DKILN_EXAMPLES=ON)
+	cmake --build $(BUILD) --parallel $(JOBS) --target kiln_cli kiln_python example_fashion_mnist
 	$(pip_install) tinygrad
 	CMAKE_ARGS="$(if $(shell command -v nvidia-smi),$(if $(shell command -v nvcc),-DGGML_CUDA=ON))" \
 	    $(pip_install) llama-cpp-python || echo 'Going on without llama.cpp, which builds from source.'

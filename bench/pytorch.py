@@ -14,7 +14,7 @@ from bench.session import Session, WrongResult
 
 Forms: TypeAlias = dict[str, Callable[[], Any]]
 """The ways in which PyTorch can compute one result, by name. The fastest is the peer."""
-Check: TypeAlias = Callable[[torch.Tensor, bool], None]
+Check: TypeAlias = Callable[[Any, bool], None]
 """Raises WrongResult unless this result is right. The flag says that it is a peer's."""
 
 _PEER_SLACK = 4  # Winograd's method and sums in half precision round more than Kiln may
@@ -30,10 +30,10 @@ def configure(session: Session, mode: Mode) -> None:
         torch.cuda.set_device(torch.device(session.device).index or 0)
         torch.backends.cudnn.allow_tf32 = mode.precision == "tf32"
         torch.backends.cuda.matmul.allow_tf32 = mode.precision == "tf32"
-        _let_cudnn_search(False)
+        let_cudnn_search(False)
 
 
-def _let_cudnn_search(on: bool) -> None:
+def let_cudnn_search(on: bool) -> None:
     """Its search must wait until no other case uses the GPU. PyTorch keeps the choice for each
     convolution under a key that has `deterministic` in it, so those made until then go unused."""
     torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = on, not on
@@ -136,13 +136,18 @@ class _Replays:
         return float(start.elapsed_time(end)) / 1e3 / (count * len(self._outputs))
 
 
+def run_once(session: Session, form: Callable[[], Any]) -> Any:
+    """Runs it once, as `clock` will."""
+    return _on_side_stream(form) if session.on_gpu else form()
+
+
 def clock(session: Session, call: Callable[[], object], repeats: int = 1) -> Clock:
     """Times plain calls on a CPU, and on a GPU a graph that holds `repeats` of them."""
     return _Replays(call, repeats) if session.on_gpu else host_clock(call)
 
 
 def _entrant(session: Session, call: Callable[[], Any], check: Check, repeats: int) -> Entrant:
-    run, failure = functools.partial(_on_side_stream, call) if session.on_gpu else call, None
+    run, failure = functools.partial(run_once, session, call), None
     try:
         run()
     except Exception as problem:
@@ -152,8 +157,8 @@ def _entrant(session: Session, call: Callable[[], Any], check: Check, repeats: i
         if failure:
             raise failure
         if session.on_gpu:
-            _let_cudnn_search(True)
-        check(torch.as_tensor(run()), True)
+            let_cudnn_search(True)
+        check(result if isinstance(result := run(), tuple) else torch.as_tensor(result), True)
         return clock(session, call, repeats)
 
     return enter

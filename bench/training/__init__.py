@@ -1,0 +1,1 @@
+"""Training steps and attention's backward pass, for the suite `training`."""
