@@ -468,12 +468,15 @@ static void plan_scatter(kiln_plan *plan) {
 
 /* The load of the weights, if those of neighbouring channels lie apart. */
 static kiln_term_id scattered_filter(const kiln_plan *plan, int channel) {
+    const kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
     const kiln_expression *expression = plan->expression;
     for (size_t i = 1; i < expression->term_count; i++) {
         const kiln_term *term = &expression->terms[i];
         if (plan->usage.terms[i] && term->kind == KILN_TERM_LOAD &&
             term->variables >> plan->strip.tap & 1 && !(term->variables >> plan->strip.pixel & 1) &&
-            kiln_index_stride(indices_of(plan), term->index, channel) > 1)
+            term->variables >> channel & 1 &&
+            contiguous_run(plan, columns, term->index) <
+                kiln_variables_size(indices_of(plan), columns->set & term->variables))
             return (kiln_term_id)i;
     }
     return 0;

@@ -21,6 +21,9 @@ static kiln_tiling usual_tiling(const kiln_plan *plan) {
     const kiln_target *target = plan->target;
     if (target->language == KILN_LANGUAGE_IR) return (kiln_tiling){16, .k = 16};
     if (target->language == KILN_LANGUAGE_C) return (kiln_tiling){96, .k = 256};
+    if (has_tensor_cores(plan) && target->has_known_fragments &&
+        kiln_plan_size(plan, KILN_ROLE_INNER) > 64)
+        return (kiln_tiling){128, .k = 64, .warps = 8, 2}; /* fewer loads wait in each thread */
     if (has_tensor_cores(plan)) return (kiln_tiling){64, .k = 64, .warps = 4, 2};
     int64_t rows = kiln_plan_size(plan, KILN_ROLE_ROWS) * kiln_plan_size(plan, KILN_ROLE_OUTER);
     bool is_ample =
@@ -221,6 +224,7 @@ void kiln_find_attention_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     if (is_gpu) {
         if (has_tensor_cores(plan) && plan->groups[KILN_ROLE_COLUMNS].count)
             tiling.rows = (int32_t)kiln_most(tiling.rows, SMALLEST);
+        if (tiling.rows < 128) tiling.warps = 4;
         fit_shared_memory(plan, &tiling);
         if (!tilings->count || !kiln_attention_is_persistent(plan, &tiling))
             offer_splits(plan, tilings, tiling);

@@ -167,7 +167,7 @@ static product describe_product(const kiln_plan *plan) {
         return (product){plan, MMA, 2, costs->rates.mma, costs->mma_reading};
     if ((type == KILN_I8 || type == KILN_U8) && sum->dtype == KILN_I32 && units)
         return (product){plan, MMA, 1, 2 * costs->rates.mma, costs->mma_reading};
-    if (type == KILN_F64 && units) return (product){plan, MMA, 8, 2 * costs->rates.f64, 1};
+    if (type == KILN_F64 && units) return (product){plan, MMA, 8, 2 * costs->rates.f64, 4};
     if (type == KILN_F32 && sum->value == KILN_PRECISION_TF32 && units)
         return (product){plan, MMA, 4, costs->rates.tf32, costs->mma_reading};
     double bytes = (double)kiln_dtype_size(sum->dtype);
@@ -234,10 +234,12 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / plan->target->processors);
     double stage_bytes = sides * tiling->k * p->bytes;
     double all_shared = (double)plan->target->shared_bytes * plan->gpu->groups_in_shared;
-    double together = fmin(floor(all_shared / (stage_bytes * tiling->stages)),
-                           floor(65536 / threads / (each * (p->best == FMA ? 1.3 : 1) + 44)));
+    double together =
+        fmin(floor(all_shared / (stage_bytes * tiling->stages)),
+             floor(65536 / threads / (each * (p->best == FMA ? 1.3 : fmax(1, p->bytes / 4)) + 44)));
     together = fmax(1, fmin(together, groups));
     step *= 1 + 1.2 / (together * tiling->warps);
+    if (p->best == MMA && p->bytes == 8 && together == 1) step *= 1.12; /* idle at its barriers */
     step = fmax(step, plan->gpu->latency / (fmax(tiling->stages - 1, 1) * together));
     double iterations = ceil((double)kiln_tiling_iterations(plan, tiling) / tiling->splits);
     double ends =

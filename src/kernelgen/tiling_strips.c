@@ -38,8 +38,13 @@ static double strip_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
                   reach_of(plan, tiling) * (4 + depth_of(plan, tiling)) + 8;
     double instructions = steps * step + outputs * (2 + kiln_epilogue_length(plan)) + 80;
     double groups = ceil((double)kiln_tiling_instances(plan, tiling) / processors);
-    double together = fmin(fmin(floor(512 / registers_of(plan, tiling)), 16), groups);
-    double waiting = ceil(groups / together) * ((steps + 1) * plan->gpu->latency + instructions);
+    double together = fmin(
+        fmin(floor(512 / (plan->has_long_strips ? 40 + outputs : registers_of(plan, tiling))), 16),
+        groups);
+    /* The compiler spreads a long strip's loads among its products, a few at a time. */
+    double trips = plan->has_long_strips ? 1 + sqrt(tiling->k) / 2 : 1;
+    double waiting =
+        ceil(groups / together) * ((steps * trips + 1) * plan->gpu->latency + instructions);
     double moving =
         (double)plan->work.bytes / (plan->gpu->memory_bytes * processors) * (1 + 0.8 / together);
     return hypot(hypot(groups * instructions, waiting), moving) +
@@ -83,7 +88,7 @@ static void find_long_strips(const kiln_plan *plan, kiln_tilings *tilings) {
     kiln_tiling tiling = {(int32_t)kiln_plan_size(plan, KILN_ROLE_ROWS), .warps = WARPS};
     for (tiling.columns = THREADS; tiling.columns <= vector * THREADS; tiling.columns *= 2)
         for (tiling.k = 1; tiling.k <= kiln_least(length, 2 * LONGEST); tiling.k++)
-            for (int groups = 2; groups <= 8 && length % tiling.k == 0; groups *= 2) {
+            for (int groups = 2; groups <= 32 && length % tiling.k == 0; groups *= 2) {
                 tiling.splits = 1;
                 kiln_tiling_split(plan, &tiling,
                                   groups * plan->target->processors /

@@ -75,10 +75,11 @@ static double row_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
         k = k * bytes_of(plan) < LINE_BYTES ? kiln_power_of_two_above(k)
                                             : kiln_round_up(k, STEP_BYTES / bytes_of(plan));
     double cycles = 0, filling = k % tiling->k ? 4.6 / (double)kiln_divide_up(k, tiling->k) : 0;
+    double panels = (double)kiln_divide_up(tiling->k * bytes_of(plan), LINE_BYTES);
     for (int side = 0; side < 2; side++)
         if (lies_along_k(plan, tiling, side))
-            cycles +=
-                tile_of(tiling, side) * (plan->factors[side].slides.count ? 2.4 + filling : 2);
+            cycles += tile_of(tiling, side) *
+                      (plan->factors[side].slides.count ? 2.4 * panels + filling : 2 * panels);
     return cycles;
 }
 

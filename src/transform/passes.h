@@ -18,6 +18,8 @@ kiln_status kiln_quantized_products(kiln_transformed *graph);
 kiln_status kiln_split_products(kiln_transformed *graph);
 /* A contraction leaves out the work on an operand's zero padding. */
 kiln_status kiln_skip_padding(kiln_transformed *graph);
+/* Small groups with a long sum share a tensor core's tile. */
+kiln_status kiln_merge_groups(kiln_transformed *graph);
 /* The operands of products in mixed precision are cast to the half type. */
 kiln_status kiln_mix_precision(kiln_transformed *graph);
 /* A long running product of floats is rescaled, so that a GPU may take it in any order. */

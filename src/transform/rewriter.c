@@ -64,6 +64,8 @@ static kiln_status replace_item(kiln_rewriter *self, int position, kiln_tensor *
     kiln_node *node = graph->nodes[graph->node_count++] = kiln_tensor_node(replacement);
     const kiln_item *old = &self->dag->items[position];
     KILN_TRY(splice(self, node, old->serial));
+    if (self->stored) self->fresh.items[self->stored->node->position].stored = true;
+    self->stored = NULL;
     kiln_item *fresh = &self->fresh.items[self->moved[position] = node->position];
     fresh->wanted |= old->wanted;
     fresh->checked |= old->checked;

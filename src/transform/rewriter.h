@@ -19,6 +19,7 @@ typedef struct kiln_rewriter {
     kiln_transformed *graph;
     kiln_dag fresh;
     int *moved; /* for each old item, its position in `fresh`; NULL until a rule has applied */
+    kiln_tensor *stored; /* a rule may name a part of its replacement that must go to memory */
 } kiln_rewriter;
 
 /* False keeps the item. Otherwise `*replacement` has its type and shape, or is NULL on failure.

@@ -22,6 +22,7 @@ static const pass passes[] = {
     {"quantized_products", kiln_quantized_products},
     {"split_products", kiln_split_products},
     {"skip_padding", kiln_skip_padding},
+    {"merge_groups", kiln_merge_groups},
     {"mix_precision", kiln_mix_precision},
     {"rescale_products", kiln_rescale_products},
     {"lower_scatters", kiln_lower_scatters},

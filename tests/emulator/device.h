@@ -179,6 +179,7 @@ ACCESS(8, u32x2, u32x2) ACCESS(16, u32x4, u32x4)
 COPY(4) COPY(8) COPY(16)
 MOVE_MATRICES(, 0) MOVE_MATRICES(_transposed, 1)
 MMA(f16, f32) MMA(bf16, f32) MMA(tf32, f32) MMA(i8, i32) MMA(u8, i32)
+#define kiln_copy_16_cached kiln_copy_16
 KILN_INLINE void kiln_copy_commit() { emulated_copy_commit(); }
 // clang-format on
 template <int pending> void kiln_copy_wait() { emulated_copy_wait(pending); }

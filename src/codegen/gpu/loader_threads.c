@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { USUAL_STAGES = 3, MOST_STAGES = 8, TILE_ALIGNMENT = 1024 };
+enum { USUAL_STAGES = 3, MOST_STAGES = 8, TILE_ALIGNMENT = 1024, SHORT_ROW_BYTES = 64 };
 
 static void start_loads(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
     if (!operand->copy_lanes) kiln_gpu_load_all(g, operand->value, &operand->layout, point);
@@ -14,6 +14,11 @@ static void start_loads(gpu_lowering *g, const gpu_operand *operand, gpu_point *
 static void start_copies(gpu_lowering *g, const gpu_operand *operand, gpu_point *point) {
     const kiln_layout *layout = &operand->layout;
     if (!operand->copy_lanes) return;
+    int bytes = operand->copy_lanes * gpu_bytes(operand->tile.type);
+    /* A padded image's short rows come again with the next tap, from the first-level cache. */
+    bool is_reread = bytes == GPU_VECTOR_BYTES &&
+                     !kiln_ir_is_const(g->ir, g->ir->insts[operand->value].args[2]) &&
+                     operand->tile.extents[0] * gpu_bytes(operand->tile.type) <= SHORT_ROW_BYTES;
     for (int slot = 0, slots = kiln_layout_slots(layout); slot < slots; slot++) {
         kiln_gpu_move_to_slot(g, layout, slot, point);
         if (point->lanes[operand->tile.axes[0]].at.offset % operand->copy_lanes) continue;
@@ -21,9 +26,8 @@ static void start_copies(gpu_lowering *g, const gpu_operand *operand, gpu_point 
         const char *from = kiln_gpu_address(g, operand->value, point);
         const char *live = gpu_condition(kiln_gpu_predicate(g, operand->value, point));
         kiln_gpu_line_if(g, kiln_gpu_writes_at(g, &operand->tile, layout, point),
-                         GPU_TEXT(g, "kiln_copy_%d(%s, %s, %s);",
-                                  operand->copy_lanes * gpu_bytes(operand->tile.type), to, from,
-                                  live));
+                         GPU_TEXT(g, "kiln_copy_%d%s(%s, %s, %s);", bytes,
+                                  is_reread ? "_cached" : "", to, from, live));
     }
 }
 

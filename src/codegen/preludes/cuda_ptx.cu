@@ -214,15 +214,16 @@ KILN_DEFINE_STORE(16, u32x4, "st.global.v4.u32 [%0], {%2, %3, %4, %5}", "r"(v.x)
 
 /* Starts a copy to shared memory, of zeros unless `live`. The bytes arrive by the time that
  * kiln_copy_wait<n>() leaves no more than the n latest groups pending. */
-#define KILN_DEFINE_COPY(bytes, cache)                                                             \
-    KILN_INLINE void kiln_copy_##bytes(i32 to, const void *from, bool live) {                      \
+#define KILN_DEFINE_COPY(bytes, suffix, cache)                                                     \
+    KILN_INLINE void kiln_copy_##bytes##suffix(i32 to, const void *from, bool live) {              \
         asm volatile("cp.async." cache ".shared.global [%0], [%1], " #bytes ", %2;"                \
                      :                                                                             \
                      : "r"(kiln_shared_address(to)), "l"(from), "r"(live ? bytes : 0));            \
     }
-KILN_DEFINE_COPY(4, "ca")
-KILN_DEFINE_COPY(8, "ca")
-KILN_DEFINE_COPY(16, "cg")
+KILN_DEFINE_COPY(4, , "ca")
+KILN_DEFINE_COPY(8, , "ca")
+KILN_DEFINE_COPY(16, , "cg")
+KILN_DEFINE_COPY(16, _cached, "ca")
 KILN_INLINE void kiln_copy_commit() { asm volatile("cp.async.commit_group;"); }
 template <int pending> KILN_INLINE void kiln_copy_wait() {
     asm volatile("cp.async.wait_group %0;" : : "n"(pending) : "memory");
