@@ -38,7 +38,8 @@ _BEST_FORMS: dict[str, Callable[..., Any]] = {
 
 def _copy(session: Session, size: int) -> Callable[[], object]:
     """Reads and writes `size` bytes in all, by memcpy: on a CPU, that beats PyTorch's loop."""
-    source, target = (pytorch.normal(session, MODES["f32"], size // 8) for _ in range(2))
+    count = size // 8 // 1024 * 1024 or 1  # a GPU copies an odd size at two thirds of its speed
+    source, target = (pytorch.normal(session, MODES["f32"], count) for _ in range(2))
     if session.on_gpu:
         return lambda: target.copy_(source)
     threads = ThreadPoolExecutor(session.options.threads)

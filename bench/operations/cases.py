@@ -18,6 +18,8 @@ class Op(NamedTuple):
     """NumPy's likewise, or None if it has none. It is left out anyway if it lacks a name."""
     is_random: bool = False
     """Then only shapes are checked."""
+    reference: str = ""
+    """What PyTorch checks with, where what it is timed on is too rough."""
 
 
 def each(names: str, form: str, types: str = "f32") -> list[Op]:
@@ -90,7 +92,9 @@ REDUCTIONS = [
     Op("allclose(x, same)"),
     Op("array_equal(x, same)", "f32 i32", torch="x.equal(same)"),
     Op("cumsum(flat, 0)", "f32 f64 i32 i64 u8 bool"),
-    *each("0 1", "cumsum(x, ?)", "f32 f64 f16 i64"),
+    *each("0 1", "cumsum(x, ?)", "f32 f64 i64"),
+    *(Op(f"cumsum(x, {axis})", "f16", reference=f"cumsum(x.float(), {axis}).half()")
+      for axis in (0, 1)),
     *each("tall wide odd", "cumsum(?, 0)"),
     *each("tall wide odd cube", "cumsum(?, 1)"),
     Op("cumulative_sum(x, axis=1, include_initial=True)", torch="pad(cumsum(x, 1), (1, 0))"),

@@ -111,7 +111,8 @@ def race(session: Session, op: Op, dtype: str, n: int) -> Row:
     where = session.device, dtype, n
     ours = operands.kiln_call(op.expression, *where)
     theirs = _peer_call(operands.bind(op.torch or op.expression, _in_torch, _to_torch, *where))
-    wanted = theirs()
+    exact = op.reference and _peer_call(operands.bind(op.reference, _in_torch, _to_torch, *where))
+    wanted = (exact or theirs)()
     _check(op, ours(), wanted)
     wait = torch.cuda.synchronize if session.on_gpu else None
     entrants = {"PyTorch": method.host_entrant(theirs, lambda _: None, wait)}

@@ -17,7 +17,7 @@ enum { WARP = 32, MOST_STEPS = 8 };
 typedef struct row {
     kiln_emitter *e;
     kiln_ir *ir;
-    kiln_term_id maximum;
+    kiln_term_id maximum, rounded_weight;
     kiln_dtype dtype;
     kiln_index main; /* the index that is aligned */
     int64_t threads, lanes,
@@ -111,9 +111,14 @@ static kiln_ref shift_for(const row *r, kiln_ref top) {
     return apply(r, KILN_OP_MAX, apply(r, KILN_OP_MIN, top, real(r, largest)), real(r, -largest));
 }
 
-/* Its rounding error is large only for terms that are small beside the maximum's 1. */
+/* Its rounding error is large only for terms that are small beside the maximum's 1. Without the
+ * subnormal ones, float32 takes one instruction on CUDA. */
 static kiln_ref quick_exp(const row *r, kiln_ref x) {
-    return kiln_ir_unary(r->ir, KILN_OP_EXP2, apply(r, KILN_OP_MUL, x, real(r, M_LOG2E)));
+    x = apply(r, KILN_OP_MUL, x, real(r, M_LOG2E));
+    kiln_ref power = kiln_ir_unary(r->ir, KILN_OP_EXP2, x);
+    if (r->dtype != KILN_F32) return power;
+    return kiln_ir_select(r->ir, apply(r, KILN_OP_LT, x, real(r, FLT_MIN_EXP - 1)), real(r, 0),
+                          power);
 }
 
 /* Gives the sum and the ones relative to a shift that is higher by `-drop`. */
@@ -236,6 +241,9 @@ static void finish_reductions(const row *r) {
 }
 
 static void store_here(const row *r) {
+    const kiln_term *weight = &r->e->expression->terms[r->rounded_weight];
+    if (r->rounded_weight)
+        r->e->terms[r->rounded_weight] = quick_exp(r, kiln_emit_term(r->e, weight->args[0]));
     for (int stage = 1; stage <= r->e->plan->pass_count; stage++) kiln_emit_stores(r->e, stage);
 }
 
@@ -292,6 +300,7 @@ void kiln_emit_softmax(kiln_emitter *e) {
              .main = terms[plan->row_load].index,
              .threads = e->tiling->warps * WARP,
              kiln_plan_row_lanes(plan)};
+    r.rounded_weight = kiln_find_rounded_weight(e->expression, r.maximum);
     r.dtype = terms[r.maximum].dtype;
     r.steps = kiln_clamp(e->tiling->k / (r.threads * r.lanes), 1, MOST_STEPS);
     kiln_emit_open_outer(e);

@@ -741,7 +741,9 @@ static kiln_status survey(kiln_plan *plan) {
 }
 
 static bool streams(const kiln_plan *plan) {
-    enum { LINE_BYTES = 64 };
+    enum { LINE_BYTES = 64, GPU_CACHE_BYTES = 48 << 20 };
+    if (plan->kind == KILN_PLAN_SOFTMAX)
+        return plan->target->language == KILN_LANGUAGE_CUDA && plan->work.bytes > GPU_CACHE_BYTES;
     const kiln_expression *expression = plan->expression;
     const kiln_operand *output = &expression->operands[0];
     bool stores_along_k = kiln_stores_along_k(expression);

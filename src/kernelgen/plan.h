@@ -86,7 +86,7 @@ typedef struct kiln_plan {
     kiln_variable_set varies;
     bool is_tiny;    /* not worth a kernel of its own, so it shares a general one */
     bool transposes; /* a large operand is contiguous along the rows */
-    bool streams;    /* it fills a buffer too large for a CPU's caches, in runs of whole lines */
+    bool streams;    /* it fills a buffer too large for the caches, in runs of whole lines */
     size_t widest;   /* the bytes of the widest element that it reads or writes */
 
     int reduction_count;

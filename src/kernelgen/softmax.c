@@ -55,3 +55,16 @@ kiln_term_id kiln_find_softmax(const kiln_expression *expression, const kiln_usa
     }
     return has_sums ? maximum : 0;
 }
+
+kiln_term_id kiln_find_rounded_weight(const kiln_expression *expression, kiln_term_id maximum) {
+    const kiln_term *terms = expression->terms, *result = &terms[expression->stores->value],
+                    *product = &terms[result->args[0]], *scale = &terms[product->args[1]];
+    kiln_term_id weight = product->args[0], sum = scale->args[1], shift;
+    bool matches =
+        expression->store_count == 1 && applies(result, KILN_OP_CAST) &&
+        kiln_dtype_is_narrow(result->dtype) && applies(product, KILN_OP_MUL) &&
+        applies(scale, KILN_OP_DIV) && terms[scale->args[0]].kind == KILN_TERM_CONSTANT &&
+        terms[sum].kind == KILN_TERM_REDUCE && terms[sum].args[0] == weight &&
+        kiln_softmax_sum_of(expression, maximum, sum, &shift) == KILN_SUM_OF_EXPONENTIALS;
+    return matches && shift == maximum ? weight : 0;
+}

@@ -21,4 +21,8 @@ kiln_softmax_sum kiln_softmax_sum_of(const kiln_expression *expression, kiln_ter
 /* The maximum, if there are such sums of it and no other reduction waits for one. Otherwise 0. */
 kiln_term_id kiln_find_softmax(const kiln_expression *expression, const kiln_usage *usage);
 
+/* The exponential, if all that is stored is a softmax in a narrow float, which has no use for its
+ * last bits. Otherwise 0. */
+kiln_term_id kiln_find_rounded_weight(const kiln_expression *expression, kiln_term_id maximum);
+
 #endif

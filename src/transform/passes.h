@@ -24,6 +24,8 @@ kiln_status kiln_merge_groups(kiln_transformed *graph);
 kiln_status kiln_mix_precision(kiln_transformed *graph);
 /* A long running product of floats is rescaled, so that a GPU may take it in any order. */
 kiln_status kiln_rescale_products(kiln_transformed *graph);
+/* On a GPU, reductions and stacks with a last axis of a few elements get long rows. */
+kiln_status kiln_widen_short_axes(kiln_transformed *graph);
 /* Scatters that a device would be slow to do in order are sorted first, or made atomic. */
 kiln_status kiln_lower_scatters(kiln_transformed *graph);
 /* A sort becomes calls of its kernels. */

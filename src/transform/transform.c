@@ -25,6 +25,7 @@ static const pass passes[] = {
     {"merge_groups", kiln_merge_groups},
     {"mix_precision", kiln_mix_precision},
     {"rescale_products", kiln_rescale_products},
+    {"widen_short_axes", kiln_widen_short_axes},
     {"lower_scatters", kiln_lower_scatters},
     {"lower_sorts", kiln_lower_sorts},
     {"cut_loops", kiln_cut_loops},

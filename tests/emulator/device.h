@@ -176,6 +176,7 @@ KILN_INLINE u32 kiln_round_to_tf32(u32 bits) {
 // clang-format off
 ACCESS(1, u32, u8) ACCESS(2, u32, u16) ACCESS(4, u32, u32)
 ACCESS(8, u32x2, u32x2) ACCESS(16, u32x4, u32x4)
+ACCESS(streaming_16, u32x4, u32x4)
 COPY(4) COPY(8) COPY(16)
 MOVE_MATRICES(, 0) MOVE_MATRICES(_transposed, 1)
 MMA(f16, f32) MMA(bf16, f32) MMA(tf32, f32) MMA(i8, i32) MMA(u8, i32)

@@ -50,6 +50,13 @@ def test_a_running_product_overflows_only_if_its_result_does(device):
     assert_same(tensor(x, device=device).cumprod(1), x.cumprod(1), ulps=100)
 
 
+def test_a_running_product_in_float64_passes_subnormal_factors(device):
+    x = np.tile([2.0**900, 3 * 2.0**-1070, -(2.0**170) / 3, 1.01], (2, 40))
+    x[1, -9], x[1, -3] = 0, np.inf
+    with np.errstate(invalid="ignore"):
+        assert_same(tensor(x, device=device).cumprod(1), x.cumprod(1), ulps=100)
+
+
 def test_a_captured_scan_serves_other_lengths(fast_device):
     running = kiln.jit(lambda x: x.cumsum(0))
     for length in 300_000, 400_001, 7, 150_000:

@@ -153,3 +153,10 @@ def test_tensordot_and_outer():
     for axes in (2, 0, ([0, 1], [2, 0]), (-1, 1)):
         assert_close(kiln.tensordot(tensor(a), b, axes), np.tensordot(a, b, axes))
     assert_close(kiln.outer(tensor(a), b), np.outer(a, b))
+
+
+def test_many_pixels_are_stacked_and_reduced(fast_device):
+    planes = [sample((2, 320, 288), "uint8", seed) for seed in range(3)]
+    image = kiln.stack([tensor(x, device=fast_device) for x in planes], 3).realize()
+    assert_same(image, np.stack(planes, 3))
+    assert_same(image.sum((1, 2)), np.stack(planes, 3).sum((1, 2)))

@@ -79,6 +79,13 @@ static vector vector_at(gpu_lowering *g, kiln_ref access, const gpu_point *point
     return best;
 }
 
+/* What a streaming kernel stores, and what it loads to do so, is not needed again. So it leaves the
+ * caches first, and the rest of a row that is read twice stays there. */
+static bool evicts_first(const gpu_lowering *g, int bytes) {
+    return g->is_storing && g->ir->hints[KILN_HINT_STREAMS] && bytes == GPU_VECTOR_BYTES &&
+           g->target->language == KILN_LANGUAGE_CUDA;
+}
+
 static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *point, int bytes) {
     if (g->notes[access].stream) {
         gpu_sum at = kiln_gpu_shared_offset(g, &g->notes[access].stream->tile, point);
@@ -95,7 +102,9 @@ static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *
     const kiln_inst *inst = &g->ir->insts[access];
     const char *verb = gpu_is_image(g, inst->args[0]) ? "sample"
                        : inst->imm                    ? "await"
-                                                      : kiln_ops[inst->op].name;
+                       : inst->op == KILN_OP_LOAD && evicts_first(g, bytes)
+                           ? "load_streaming"
+                           : kiln_ops[inst->op].name;
     return GPU_TEXT(g, "kiln_%s_%d(%s, %s)", verb, bytes, kiln_gpu_address(g, access, point), live);
 }
 
@@ -204,8 +213,8 @@ void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *poi
         kiln_gpu_line_if(g, live,
                          kiln_gpu_shared_store(g, scratch_offset(g, store, point), bytes, value));
     else
-        GPU_LINE(g, "kiln_store_%d(%s, %s, %s);", bytes, kiln_gpu_address(g, store, point), live,
-                 value);
+        GPU_LINE(g, "kiln_store_%s%d(%s, %s, %s);", evicts_first(g, bytes) ? "streaming_" : "",
+                 bytes, kiln_gpu_address(g, store, point), live, value);
 }
 
 /* Whether it directly follows a store that it cannot meet. */
@@ -216,9 +225,10 @@ static bool continues_stores(const kiln_ir *ir, kiln_ref store) {
 
 void kiln_gpu_store(gpu_lowering *g, kiln_ref store) {
     if (!continues_stores(g->ir, store)) kiln_gpu_order_access(g, true);
-    g->w.has_written = true;
+    g->w.has_written = g->is_storing = true;
     if (g->notes[store].tma_store)
         kiln_gpu_store_boxes(g, g->notes[store].tma_store);
     else if (is_in_scratch(g, store) || !kiln_gpu_store_fragments(g, store))
         store_by_vectors(g, store);
+    g->is_storing = false;
 }

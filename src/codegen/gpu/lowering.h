@@ -109,6 +109,7 @@ typedef struct gpu_lowering {
 
     gpu_writer w;
     size_t prelude_bytes;
+    bool is_storing; /* a store is being lowered */
 } gpu_lowering;
 
 static inline kiln_axis_set gpu_bit(int axis) { return (kiln_axis_set)1 << axis; }

@@ -2,11 +2,26 @@
  * bound a product's epilogue, or attention. */
 #include "codegen/gpu/lowering.h"
 
+static bool is_number(const kiln_ir *ir, kiln_ref ref, double number) {
+    return kiln_ir_is_const(ir, ref) &&
+           ir->insts[ref].imm == kiln_bits_from_double(KILN_F32, number);
+}
+
 /* The argument, if `ref` is 1 + function(argument). */
 static kiln_ref one_plus(const kiln_ir *ir, kiln_ref ref, kiln_op function) {
     const kiln_inst *sum = &ir->insts[ref], *call = &ir->insts[sum->args[0]];
-    return sum->op == KILN_OP_ADD && call->op == function && kiln_ir_is_const(ir, sum->args[1]) &&
-                   ir->insts[sum->args[1]].imm == kiln_bits_from_double(KILN_F32, 1)
+    return sum->op == KILN_OP_ADD && call->op == function && is_number(ir, sum->args[1], 1)
+               ? call->args[0]
+               : 0;
+}
+
+/* The argument, if `ref` is `argument < -126 ? 0 : exp2(argument)`. */
+static kiln_ref flushed_exp2(const kiln_ir *ir, kiln_ref ref) {
+    const kiln_inst *choice = &ir->insts[ref], *test = &ir->insts[choice->args[0]],
+                    *call = &ir->insts[choice->args[2]];
+    return choice->op == KILN_OP_SELECT && test->op == KILN_OP_LT && call->op == KILN_OP_EXP2 &&
+                   call->args[0] == test->args[0] && is_number(ir, test->args[1], -126) &&
+                   is_number(ir, choice->args[1], 0)
                ? call->args[0]
                : 0;
 }
@@ -30,6 +45,9 @@ const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *po
         return kiln_gpu_let(g, "f32", "kiln_exp2_normal(%s)",
                             kiln_gpu_value(g, inst->args[0], point));
     if (g->target->language != KILN_LANGUAGE_CUDA) return NULL;
+    kiln_ref exponent = flushed_exp2(g->ir, ref);
+    if (exponent)
+        return kiln_gpu_let(g, "f32", "kiln_exp2_normal(%s)", kiln_gpu_value(g, exponent, point));
     /* GELU. The sum has no use for the relative accuracy of erf near 0. */
     kiln_ref argument = one_plus(g->ir, ref, KILN_OP_ERF);
     if (argument)

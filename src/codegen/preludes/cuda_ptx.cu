@@ -189,13 +189,16 @@ KILN_INLINE u32x2 kiln_load_8(const void *from, bool live) {
         : "l"(from), "r"((u32)live));
     return v;
 }
-KILN_INLINE u32x4 kiln_load_16(const void *from, bool live) {
-    u32x4 v = {0, 0, 0, 0};
-    asm(KILN_IF_LIVE("%5", KILN_LOAD ".v4.u32 {%0, %1, %2, %3}, [%4]")
-        : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)
-        : "l"(from), "r"((u32)live));
-    return v;
-}
+#define KILN_DEFINE_LOAD_16(name, instruction)                                                     \
+    KILN_INLINE u32x4 name(const void *from, bool live) {                                          \
+        u32x4 v = {0, 0, 0, 0};                                                                    \
+        asm(KILN_IF_LIVE("%5", instruction ".v4.u32 {%0, %1, %2, %3}, [%4]")                       \
+            : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w)                                           \
+            : "l"(from), "r"((u32)live));                                                          \
+        return v;                                                                                  \
+    }
+KILN_DEFINE_LOAD_16(kiln_load_16, KILN_LOAD)
+KILN_DEFINE_LOAD_16(kiln_load_streaming_16, "ld.global.cs")
 
 /* Stores of the same sizes, which do nothing unless `live`. */
 #define KILN_DEFINE_STORE(bytes, type, instruction, ...)                                           \
@@ -211,6 +214,8 @@ KILN_DEFINE_STORE(4, u32, "st.global.u32 [%0], %2", "r"(v))
 KILN_DEFINE_STORE(8, u32x2, "st.global.v2.u32 [%0], {%2, %3}", "r"(v.x), "r"(v.y))
 KILN_DEFINE_STORE(16, u32x4, "st.global.v4.u32 [%0], {%2, %3, %4, %5}", "r"(v.x), "r"(v.y),
                   "r"(v.z), "r"(v.w))
+KILN_DEFINE_STORE(streaming_16, u32x4, "st.global.cs.v4.u32 [%0], {%2, %3, %4, %5}", "r"(v.x),
+                  "r"(v.y), "r"(v.z), "r"(v.w))
 
 /* Starts a copy to shared memory, of zeros unless `live`. The bytes arrive by the time that
  * kiln_copy_wait<n>() leaves no more than the n latest groups pending. */

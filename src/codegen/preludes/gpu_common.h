@@ -102,19 +102,18 @@ KILN_INLINE u32 kiln_lookup4(u64 low, u64 high, u32 indices) {
 #endif
 
 /* The divisor is made harmless before it is used, since a device may evaluate both sides of a
- * ?:. */
+ * ?:. With no branch around a division, the lanes share the work on a common divisor. */
 #define KILN_INTEGER_FUNCTIONS(I, U, to_I, to_U)                                                   \
     KILN_INLINE U kiln_quotient_##U(U a, U b) {                                                    \
-        return b == 0 ? to_U(0) : a / (b == 0 ? to_U(1) : b);                                      \
+        return a / (b == 0 ? to_U(1) : b) * (b == 0 ? to_U(0) : to_U(1));                          \
     }                                                                                              \
     KILN_INLINE U kiln_remainder_##U(U a, U b) { return a % (b == 0 ? to_U(1) : b); }              \
     KILN_INLINE I kiln_quotient_##I(I a, I b) {                                                    \
-        return b == 0    ? to_I(0)                                                                 \
-               : b == -1 ? to_I(-to_U(a))                                                          \
-                         : a / (b == 0 || b == -1 ? to_I(1) : b);                                  \
+        const bool is_special = b == 0 || b == -1;                                                 \
+        return to_I(to_U(a / (is_special ? to_I(1) : b)) * to_U(is_special ? b : to_I(1)));        \
     }                                                                                              \
     KILN_INLINE I kiln_remainder_##I(I a, I b) {                                                   \
-        return b == 0 ? to_I(0) : to_I(to_U(a) - to_U(kiln_quotient_##I(a, b)) * to_U(b));         \
+        return to_I(to_U(b == 0 ? to_I(0) : a) - to_U(kiln_quotient_##I(a, b)) * to_U(b));         \
     }                                                                                              \
     KILN_INLINE U kiln_power_##U(U base, U exponent) {                                             \
         U result = to_U(1);                                                                        \
