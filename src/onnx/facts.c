@@ -34,8 +34,8 @@ static void go_forwards(const kiln_model *model, const onnx_graph *graph, onnx_f
 /* A Loop's inputs line up with its body's, and its outputs with all but the body's first. */
 static void enter_subgraphs(const kiln_model *model, const onnx_step *step, onnx_facts *facts) {
     bool is_loop = kiln_onnx_is(step, "Loop");
-    for (const onnx_graph *inner = step->subgraphs; inner < step->subgraphs + step->subgraph_count;
-         inner++) {
+    for (size_t k = 0; k < step->subgraph_count; k++) {
+        const onnx_graph *inner = &step->subgraphs[k];
         if (!inner->proto) continue;
         for (size_t i = 0; i < inner->proto->n_input && !kiln_onnx_is(step, "If"); i++) {
             int given = is_loop && i < step->proto->n_input ? step->inputs[i] : ONNX_ABSENT;

@@ -61,21 +61,38 @@ void read_graph(sample input) {
     kiln_graph_file_close(graph);
 }
 
+/* Ones, twice over for a sequence. */
+static bool make_input(const kiln_model *model, const kiln_model_port *port, kiln_tensor **pair,
+                       kiln_model_value *input) {
+    kiln_shape shape = port->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] < 0) shape.dims[axis] = 2;
+    bool is_sequence = kiln_model_port_type(model, port).is_sequence;
+    pair[0] = pair[1] = is_small(shape) ? kiln_ones(device(), port->dtype, shape) : NULL;
+    *input = (kiln_model_value){is_sequence ? KILN_MODEL_SEQUENCE : KILN_MODEL_TENSOR, pair,
+                                1 + is_sequence};
+    return pair[0];
+}
+
 void read_onnx(sample input) {
+    enum { MOST_PORTS = 24 };
     size_t count, output_count;
     kiln_model *model = kiln_model_load(device(), input.path, KILN_AUTO);
     const kiln_model_port *ports = kiln_model_inputs(model, &count);
-    bool runs = kiln_model_outputs(model, &output_count) && count <= MOST_TENSORS &&
-                output_count <= MOST_TENSORS;
-    kiln_tensor *inputs[MOST_TENSORS], *outputs[MOST_TENSORS];
+    bool runs = kiln_model_outputs(model, &output_count) && count <= MOST_PORTS &&
+                output_count <= MOST_PORTS;
+    const char *names[MOST_PORTS];
+    kiln_tensor *pairs[MOST_PORTS][2];
+    kiln_model_value inputs[MOST_PORTS], outputs[MOST_PORTS];
     for (size_t i = 0; i < count && runs; i++) {
-        kiln_shape shape = ports[i].shape;
-        for (int axis = 0; axis < shape.rank; axis++)
-            if (shape.dims[axis] < 0) shape.dims[axis] = 2;
-        runs = is_small(shape);
-        inputs[i] = kiln_ones(device(), ports[i].dtype, shape);
+        names[i] = ports[i].name;
+        runs = make_input(model, &ports[i], pairs[i], &inputs[i]);
     }
-    if (runs) kiln_model_run(model, inputs, count, outputs);
+    if (runs && kiln_model_run_values(model, names, inputs, count, outputs) == KILN_OK)
+        for (const kiln_model_value *y = outputs; y < outputs + output_count; y++) {
+            if (y->count) compute(y->tensors[0]);
+            free((void *)y->tensors);
+        }
     kiln_model_free(model);
 }
 

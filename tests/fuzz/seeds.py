@@ -1,6 +1,7 @@
 """Writes the first samples of each fuzzer into FOLDER/NAME: python seeds.py FOLDER"""
 
 import io
+import itertools
 import json
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import onnx.parser
 import safetensors.numpy
 from onnx.backend.test.loader import load_model_tests
 from sentencepiece import sentencepiece_model_pb2
@@ -17,6 +19,26 @@ import kiln
 
 ROOT = Path(__file__).resolve().parents[2]
 ARRAYS = [np.arange(6, dtype=t).reshape(2, 3) for t in ("f4", ">i2", "u1", "f2")]
+NESTED = """
+<ir_version: 10, opset_import: ["": 21, "local": 1]>
+layers (float[n, 2] x, int64 turns) => (float[] y, int64[] at) <float[2, 2] w = {1, 2, 3, 4}> {
+    a = local.Layer <slope = 0.5> (x, w)
+    b = local.Layer <slope = 2.0> (a, w)
+    c = local.Layer <slope = 2.0> (b, w)
+    d = local.Layer <slope = 2.0> (c, w)
+    at = NonZero (d)
+    y = Loop (turns, "", d) <body = turn (int64 i, bool go, float[] h) => (bool go, float[] next) {
+        next = local.Layer <slope = 0.5> (h, w)
+    }>
+}
+<domain: "local", opset_import: ["": 21]>
+Layer <slope> (x, w) => (y) {
+    p = MatMul (x, w)
+    q = LeakyRelu <alpha: float = @slope> (p)
+    r = MatMul (q, w)
+    y = MatMul (r, w)
+}
+"""
 
 
 def npy(array):
@@ -103,6 +125,20 @@ def language_model(tokenizer, template):
         return finished(writer, file)
 
 
+def onnx_models():
+    """The node tests, and random nodes of every operator, both whole and damaged."""
+    sys.path.append(str(ROOT / "tests" / "onnx"))
+    from random_models import GENERATORS, damaged, random_model
+
+    with warnings.catch_warnings(action="ignore"):
+        models = [case.model for case in load_model_tests(kind="node")]
+        for op, seed in itertools.product(GENERATORS, range(3)):
+            model, rng = random_model(op, seed)[0], np.random.default_rng(len(models))
+            models += [model, *(damaged(model, rng) for _ in range(3))]
+    models.append(onnx.parser.parse_model(NESTED))
+    return [model.SerializeToString() for model in models if model.ByteSize() < 4096]
+
+
 def samples():
     chatml = r"'<|im_start|>system\nHi<|im_end|>' split('</think>') bos_token"
     llms = [language_model("gpt2", chatml), language_model("llama", "[INST] <<SYS>>")]
@@ -113,8 +149,6 @@ def samples():
         sentencepiece_model(),
     ]
     kernels = [path.read_text() for path in ROOT.glob("examples/kernels/*.tc")]
-    with warnings.catch_warnings(action="ignore"):
-        models = [case.model.SerializeToString() for case in load_model_tests(kind="node")]
     tensors = {"a": ARRAYS[0], "b": ARRAYS[2]}
     return {
         "language": kernels,
@@ -123,7 +157,7 @@ def samples():
         "safetensors": [safetensors.numpy.save(tensors, metadata={"key": "value"})],
         "gguf": [gguf_file(format) for format in ("F16", "Q4_0", "Q5_1", "Q6_K", "MXFP4")],
         "graph": [path.read_text() for path in ROOT.glob("workloads/*.json")],
-        "onnx": [model for model in models if len(model) < 4096],
+        "onnx": onnx_models(),
         "tokenizer": tokenizers + llms,
         "llm": llms,
         "einsum": ["ij,jk->ik", "...ii->...i", "ab, bc ,cD", "i,i,i->"],
