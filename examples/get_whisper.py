@@ -24,7 +24,7 @@ def keys_and_values(attention: Any, x: Any) -> list[Any]:
 
 def attend(attention: Any, x: Any, keys_values: list[Any], mask: Any = None) -> Any:
     queries = heads(attention, attention.q_proj(x))
-    y = functional.scaled_dot_product_attention(queries, *keys_values, mask)
+    y = functional.scaled_dot_product_attention(queries, keys_values[0], keys_values[1], mask)
     return attention.out_proj(y.transpose(1, 2).flatten(2))
 
 

@@ -190,6 +190,17 @@ onnx_list kiln_onnx_list(onnx_node *node, const char *name) {
     return list;
 }
 
+void kiln_onnx_refuse_inputs(onnx_node *node, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++)
+        if (kiln_onnx_has_input(node, i))
+            (void)ONNX_FAIL(node, KILN_E_UNAVAILABLE, "its input %zu is not supported", i);
+}
+
+void kiln_onnx_refuse_attribute(onnx_node *node, const char *name) {
+    if (kiln_onnx_integer(node, name, 0))
+        (void)ONNX_FAIL(node, KILN_E_UNAVAILABLE, "%s is not supported", name);
+}
+
 int kiln_onnx_find_word(ProtobufCBinaryData text, const char *words) {
     int position = 0;
     for (const char *word = words; *word; position++) {

@@ -84,6 +84,10 @@ onnx_list kiln_onnx_list(onnx_node *node, const char *name);
 /* The index of a string attribute's value in the space-separated `words`; 0 if it is absent. */
 int kiln_onnx_choice(onnx_node *node, const char *name, const char *words);
 
+/* These fail the node if it has one of these inputs, or an integer attribute other than 0. */
+void kiln_onnx_refuse_inputs(onnx_node *node, size_t first, size_t end);
+void kiln_onnx_refuse_attribute(onnx_node *node, const char *name);
+
 /* The position of `text` among such words, whatever its case, or -1. */
 int kiln_onnx_find_word(ProtobufCBinaryData text, const char *words);
 

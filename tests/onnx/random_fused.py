@@ -126,6 +126,17 @@ def n_bits(d):
     return inputs, {"K": k, "N": n, "bits": bits, "block_size": size}
 
 
+@contrib("MatMulBnb4")
+def four_bit_floats(d):
+    size, n, k = d.pick(16, 32), d.between(1, 20), d.between(1, 80)
+    inputs = [
+        reals(d, *counts(d, 2), k),
+        codes(d, "u1", -(-n * k // 2)),
+        scales(d, -(-n * k // size)),
+    ]
+    return inputs, {"K": k, "N": n, "block_size": size, "quant_type": d.pick(0, 1)}
+
+
 @contrib("GatherBlockQuantized")
 def gather_blocks(d):
     rows, groups, dtype = d.between(1, 9), 2 * d.between(1, 2), d.pick("u1", "int4", "uint4")

@@ -33,7 +33,7 @@ def recurrent(d):
     return inputs[: d.schema.max_input], attributes | {"outputs": d.between(1, d.schema.max_output)}
 
 
-@generates("LinearAttention")
+@generates("LinearAttention com.microsoft.LinearAttention")
 def linear_attention(d):
     batch, steps, heads, width, values = counts(d, 5, 3)
     rule, queries = d.pick("linear", "gated", "delta", "gated_delta"), heads * d.between(1, 2)
@@ -54,7 +54,7 @@ def linear_attention(d):
     }
 
 
-@generates("CausalConvWithState")
+@generates("CausalConvWithState com.microsoft.CausalConvWithState")
 def causal_convolution(d):
     batch, channels, length, taps = counts(d, 4)
     inputs = [reals(d, batch, channels, length), reals(d, channels, 1, taps)]

@@ -10,17 +10,6 @@ static int64_t heads_of(onnx_node *node, const char *name) {
 
 static int64_t tokens_of(const kiln_tensor *x) { return kiln_tensor_shape(x).dims[2]; }
 
-static void refuse_inputs(onnx_node *node, size_t first, size_t end) {
-    for (size_t i = first; i < end; i++)
-        if (kiln_onnx_has_input(node, i))
-            (void)ONNX_FAIL(node, KILN_E_UNAVAILABLE, "its input %zu is not supported", i);
-}
-
-static void refuse_attribute(onnx_node *node, const char *name) {
-    if (kiln_onnx_integer(node, name, 0))
-        (void)ONNX_FAIL(node, KILN_E_UNAVAILABLE, "%s is not supported", name);
-}
-
 static kiln_tensor *appended(onnx_node *node, kiln_tensor *past, kiln_tensor *x) {
     return kiln_onnx_required(node, kiln_concat((kiln_tensor *[]){past, x}, 2, 2));
 }
@@ -64,8 +53,8 @@ static kiln_tensor *attend(onnx_node *node, onnx_attention all, size_t mask, siz
 
 /* From the projections side by side. The past and the present have the keys and then the values. */
 static onnx_attention projected(onnx_node *node, kiln_tensor *x, size_t past) {
-    refuse_attribute(node, "do_rotary");
-    refuse_attribute(node, "past_present_share_buffer");
+    kiln_onnx_refuse_attribute(node, "do_rotary");
+    kiln_onnx_refuse_attribute(node, "past_present_share_buffer");
     onnx_list sizes = kiln_onnx_list(node, "qkv_hidden_sizes");
     int64_t heads = heads_of(node, "num_heads"), start = 0, whole = kiln_tensor_shape(x).dims[2];
     kiln_tensor *parts[3];
@@ -121,7 +110,7 @@ static kiln_tensor *projection(onnx_node *node, size_t which, int64_t *bias_used
 
 static kiln_tensor *multi_head_attention(onnx_node *node) {
     enum { MASK = 4, SCORE_BIAS, PAST, PAST_LENGTH = PAST + 2 };
-    refuse_inputs(node, PAST_LENGTH, node->input_count);
+    kiln_onnx_refuse_inputs(node, PAST_LENGTH, node->input_count);
     kiln_tensor *parts[3];
     int64_t bias_used = 0;
     for (size_t i = 0; i < 3; i++) {
@@ -224,9 +213,9 @@ static kiln_tensor *grouped_projection(onnx_node *node, const cache *self, size_
 }
 
 static kiln_tensor *grouped_attention(onnx_node *node) {
-    refuse_inputs(node, CACHE_SCALES, NORM_WEIGHTS);
-    refuse_inputs(node, QUERY_LENGTHS, node->input_count);
-    refuse_attribute(node, "sliding_window_cache");
+    kiln_onnx_refuse_inputs(node, CACHE_SCALES, NORM_WEIGHTS);
+    kiln_onnx_refuse_inputs(node, QUERY_LENGTHS, node->input_count);
+    kiln_onnx_refuse_attribute(node, "sliding_window_cache");
     cache self = cache_of(node);
     kiln_tensor *query = kiln_add(self.starts, kiln_onnx_iota(node, self.tokens, 1, 2)), *parts[3];
     for (size_t i = 0; i < 3; i++) {
@@ -268,7 +257,7 @@ static kiln_tensor *grouped_attention(onnx_node *node) {
 
 /* One position stands for that of the first token. */
 static kiln_tensor *rotary_embedding(onnx_node *node) {
-    refuse_attribute(node, "is_packed_batching");
+    kiln_onnx_refuse_attribute(node, "is_packed_batching");
     kiln_shape shape = kiln_onnx_input_shape(node, 0);
     int64_t pairs = kiln_onnx_ranked(node, 2, 2).dims[1],
             heads = kiln_onnx_integer(node, "num_heads", 0),

@@ -225,6 +225,35 @@ static kiln_tensor *matmul_n_bits(onnx_node *node) {
         kiln_add(kiln_matmul(x, kiln_swap_axes(weights, 0, 1)), kiln_onnx_input_or(node, BIAS, 0)));
 }
 
+/* The four-bit floats of bitsandbytes, with the first of a byte in its high half. */
+static kiln_tensor *matmul_bnb4(onnx_node *node) {
+    enum { FP4, NF4, CODE_COUNT = 16 };
+    static const float tables[][CODE_COUNT] = {
+        [FP4] = {0, 1 / 192.f, 2 / 3.f, 1, 1 / 3.f, 1 / 2.f, 1 / 6.f, 1 / 4.f, 0, -1 / 192.f,
+                 -2 / 3.f, -1, -1 / 3.f, -1 / 2.f, -1 / 6.f, -1 / 4.f},
+        [NF4] = {-1, -0.6961928f, -0.52507305f, -0.39491749f, -0.28444138f, -0.18477343f,
+                 -0.09105004f, 0, 0.0795803f, 0.1609302f, 0.2461123f, 0.33791524f, 0.44070983f,
+                 0.562617f, 0.72295684f, 1}};
+    kiln_shape shape = KILN_SHAPE(kiln_onnx_bounded(node, "N", 0, 1, INT32_MAX),
+                                  kiln_onnx_bounded(node, "K", 0, 1, INT32_MAX));
+    int64_t count = shape.dims[0] * shape.dims[1],
+            size = kiln_onnx_bounded(node, "block_size", 0, 1, INT32_MAX);
+    const float *table = tables[kiln_onnx_bounded(node, "quant_type", -1, FP4, NF4)];
+    kiln_tensor *codes =
+        kiln_bitwise_and(kiln_shift_right(kiln_unsqueeze(kiln_onnx_input(node, 1), -1),
+                                          kiln_arange_int(node->device, KILN_I32, 4, -4, -4)),
+                         kiln_scalar_int(CODE_COUNT - 1));
+    kiln_tensor *values = kiln_take(kiln_from_data(node->device, KILN_F32, KILN_SHAPE(CODE_COUNT),
+                                                   table, sizeof *tables),
+                                    kiln_slice(kiln_flatten(codes), 0, 0, count, 1), 0),
+                *scales = kiln_slice(kiln_repeat(kiln_flatten(kiln_onnx_input(node, 2)), size, 0),
+                                     0, 0, count, 1);
+    kiln_tensor *weights = kiln_onnx_like_input(
+        node, 0, kiln_mul(kiln_reshape(values, shape), kiln_reshape(scales, shape)));
+    return kiln_matmul(kiln_onnx_input(node, 0),
+                       kiln_swap_axes(weights, 0, kiln_onnx_integer(node, "transB", 1) != 0));
+}
+
 /* The rows are picked first, so that only they are decoded. An index out of range gives zeros. */
 static kiln_tensor *gather_blocks(onnx_node *node) {
     enum { INDICES = 1, SCALE, ZERO };
@@ -365,6 +394,7 @@ const onnx_operator kiln_onnx_packed[] = {
     {"Pack", 29, 1, pack},
     {"Unpack", 29, 2, unpack, .reads = ONNX_INPUT(1)},
     {"com.microsoft.GatherBlockQuantized", 1, 3, gather_blocks},
+    {"com.microsoft.MatMulBnb4", 1, 3, matmul_bnb4, .traits = ONNX_HEAVY},
     {"com.microsoft.MatMulNBits", 1, 3, matmul_n_bits, .traits = ONNX_HEAVY, .prepare = pack_matmul},
     {0},
 };

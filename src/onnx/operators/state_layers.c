@@ -6,6 +6,12 @@
 
 static kiln_tensor *causal_convolution(onnx_node *node) {
     enum { BIAS = 2, PAST };
+    static const char *const other_layouts[] = {"channels_last", "state_window", "state_length",
+                                                "input_channels", "input_channel_offset"};
+    for (size_t i = 0; i < KILN_LENGTH(other_layouts); i++)
+        kiln_onnx_refuse_attribute(node, other_layouts[i]);
+    kiln_onnx_refuse_inputs(node, PAST + 1, node->input_count);
+    kiln_onnx_bounded(node, "state_channels_last", 0, -1, 0);
     kiln_shape x = kiln_onnx_ranked(node, 0, 3), w = kiln_onnx_ranked(node, 1, 3);
     int64_t dilation = kiln_onnx_bounded(node, "dilation", 1, 1, 1 << 30);
     if (w.dims[2] < 1 || w.dims[2] > 1 << 30)
@@ -86,6 +92,7 @@ static void step(onnx_node *node, const void *context, int pass, kiln_tensor *ti
 
 /* The rule of its update follows from which of the decay and beta it has. */
 static kiln_tensor *linear_attention(onnx_node *node) {
+    kiln_onnx_refuse_attribute(node, "state_window");
     kiln_shape q = kiln_onnx_ranked(node, QUERIES, 3);
     linear_heads heads = {kiln_onnx_bounded(node, "q_num_heads", 0, 1, INT32_MAX),
                           kiln_onnx_bounded(node, "kv_num_heads", 0, 1, INT32_MAX),
@@ -138,6 +145,8 @@ const onnx_operator kiln_onnx_state_layers[] = {
     {"CausalConvWithState", 1, 2, causal_convolution, .traits = ONNX_HEAVY},
     {"LinearAttention", 1, 3, linear_attention, .traits = ONNX_ITERATES},
     {"TensorScatter", 1, 2, tensor_scatter, .traits = ONNX_UPDATES},
+    {"com.microsoft.CausalConvWithState", 1, 2, causal_convolution, .traits = ONNX_HEAVY},
+    {"com.microsoft.LinearAttention", 1, 3, linear_attention, .traits = ONNX_ITERATES},
     {0},
 };
 /* clang-format on */
