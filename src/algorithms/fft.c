@@ -15,7 +15,7 @@ typedef kiln_ir_complex value;
 
 typedef struct pass {
     kiln_fft_pass plan;
-    int64_t outer, inner;
+    int64_t outer, inner, chirp_length;
     bool takes_reals, gives_reals;
     double first_sign, last_sign, scale;
 } pass;
@@ -96,20 +96,56 @@ static value finished(kernel *k, value x, kiln_fft_lanes at, int64_t offset) {
         ir, x, twiddle(k, block, plan->last + KILN_TWIDDLE_BLOCK * plan->length + offset));
 }
 
-static void run_stage(kernel *k, int stage, int64_t done, const kiln_fft_place *from,
+/* In Bluestein's convolution, the second half of the input is padding and that of the output is not
+ * wanted. */
+static bool is_padding(const kernel *k, int64_t offset) {
+    return k->pass->chirp_length && 2 * offset >= k->pass->plan.length;
+}
+
+static value times_chirp(kernel *k, value x, kiln_fft_lanes at, int64_t offset) {
+    return k->pass->chirp_length
+               ? kiln_complex_product(k->tile.ir, x,
+                                      twiddle(k, at.position, k->pass->plan.size + offset))
+               : x;
+}
+
+static value stage_input(kernel *k, int step, const kiln_fft_place *from, kiln_fft_lanes at,
+                         int64_t offset) {
+    if (step) return kiln_fft_load(&k->tile, from, at, offset);
+    kiln_ref zero = kiln_ir_int(k->tile.ir, k->tile.real, 0);
+    return is_padding(k, offset) ? (value){zero, zero}
+                                 : times_chirp(k, read_input(k, from, at, offset), at, offset);
+}
+
+/* A convolution goes through the stages twice: the second time between conjugations, to transform
+ * back. */
+static void store_output(kernel *k, int step, const kiln_fft_place *to, kiln_fft_lanes at,
+                         int64_t offset, value x) {
+    kiln_ir *ir = k->tile.ir;
+    const kiln_fft_pass *plan = &k->pass->plan;
+    if (step == plan->stage_count - 1 && k->pass->chirp_length) {
+        x = conjugate(ir, kiln_complex_product(
+                              ir, x, twiddle(k, at.position, plan->size + plan->length + offset)));
+    } else if (step % plan->stage_count == plan->stage_count - 1 && !k->pass->takes_reals) {
+        if (is_padding(k, offset)) return;
+        if (k->pass->chirp_length) x = times_chirp(k, conjugate(ir, x), at, offset);
+        x = finished(k, x, at, offset);
+    }
+    kiln_fft_store(&k->tile, to, at, offset, x);
+}
+
+static void run_stage(kernel *k, int step, int64_t done, const kiln_fft_place *from,
                       const kiln_fft_place *to) {
     kiln_ir *ir = k->tile.ir;
     const kiln_fft_pass *plan = &k->pass->plan;
-    int radix = plan->radices[stage];
+    int stage = step % plan->stage_count, radix = plan->radices[stage];
     int64_t count = plan->length / radix;
-    bool is_last = stage == plan->stage_count - 1 && !k->pass->takes_reals;
     kiln_fft_lanes at = kiln_fft_spread(&k->tile, count, from->is_tensor ? from : to);
     kiln_ref phase =
         done == count ? at.position : kiln_ir_with(ir, KILN_OP_INDEX_MOD, at.position, done);
     value x[KILN_LARGEST_RADIX];
     for (int r = 0; r < radix; r++) {
-        x[r] = stage ? kiln_fft_load(&k->tile, from, at, r * count)
-                     : read_input(k, from, at, r * count);
+        x[r] = stage_input(k, step, from, at, r * count);
         if (stage && r)
             x[r] = kiln_complex_product(ir, x[r],
                                         twiddle(k, phase, plan->stages[stage] + (r - 1) * done));
@@ -119,8 +155,7 @@ static void run_stage(kernel *k, int stage, int64_t done, const kiln_fft_place *
     at.position = done == count
                       ? phase
                       : kiln_ir_offset(ir, kiln_ir_with(ir, KILN_OP_MUL, group, radix), phase);
-    for (int r = 0; r < radix && is_last; r++) x[r] = finished(k, x[r], at, r * done);
-    for (int r = 0; r < radix; r++) kiln_fft_store(&k->tile, to, at, r * done, x[r]);
+    for (int r = 0; r < radix; r++) store_output(k, step, to, at, r * done, x[r]);
 }
 
 static void untangle_output(kernel *k, const kiln_fft_place *from, const kiln_fft_place *to) {
@@ -152,19 +187,22 @@ static void build_body(kernel *k) {
     places[1] = tile->is_gpu ? places[0] : kiln_fft_scratch(tile, plan->length + 1, 0);
     if (!tile->is_gpu && !from.is_columns) {
         from = places[1];
+        from.length = k->input.length;
         kiln_fft_transpose(tile, &from, &k->input, plan->length + k->pass->gives_reals);
     }
-    int steps = plan->stage_count + k->pass->takes_reals;
+    int steps = plan->stage_count * (k->pass->chirp_length ? 2 : 1) + k->pass->takes_reals;
     for (int step = 0; step < steps; step++) {
         kiln_fft_place to = step == steps - 1 && (tile->is_gpu || k->output.is_columns)
                                 ? k->output
                                 : places[step % 2];
-        to.pad_every = step ? 0 : pad_every;
-        if (step == plan->stage_count)
+        int stage = k->pass->takes_reals ? step : step % plan->stage_count;
+        to.pad_every = stage ? 0 : pad_every;
+        if (!stage) done = 1;
+        if (stage == plan->stage_count)
             untangle_output(k, &from, &to);
         else
             run_stage(k, step, done, &from, &to);
-        done *= plan->radices[step];
+        done *= plan->radices[stage];
         from = to;
     }
     if (!from.is_tensor)
@@ -184,6 +222,8 @@ static void choose_tile(kernel *k, const kiln_target *target, kiln_dtype real, b
         lines = kiln_most(kiln_power_of_two_above(lines + 1) / 2, GPU_FEWEST_COLUMNS * 4 / bytes);
     while (lines > 1 && lines > room) lines /= 2;
     k->tile.lines = lines;
+    per_thread =
+        kiln_most(per_thread, k->pass->plan.radices[0]); /* or threads would have no butterfly */
     k->call.ir->hints[KILN_HINT_WARPS] =
         (int32_t)kiln_least(kiln_divide_up(lines * length, 32 * per_thread), 16);
 }
@@ -229,8 +269,12 @@ static void lay_out(kernel *k, kiln_ref input, kiln_ref output, kiln_dtype index
     k->grid[1] = inner > 1 ? columns : 1;
     k->grid[2] = inner * columns > 1 ? p->outer : 1;
     from.line = length + p->gives_reals, to.line = length + p->takes_reals;
+    if (p->chirp_length) from.line = to.line = p->chirp_length;
     k->input = tensor_place(k, input, from, inner * columns > 1, index);
     k->output = tensor_place(k, output, to, inner > 1, index);
+    if (p->chirp_length)
+        k->input.length = k->output.length =
+            kiln_call_scalar(&k->call, "length", KILN_I32, (kiln_bits)p->chirp_length);
     kiln_ref first = kiln_ir_with(
         ir, KILN_OP_MUL, kiln_ir_cast(ir, index, kiln_ir_program_id(ir, 0)), k->tile.lines);
     kiln_ref left = kiln_ir_binary(
@@ -271,6 +315,7 @@ kiln_tensor *kiln_call_fft(kiln_device *target, kiln_tensor *x, kiln_tensor *twi
     double sign = node->is_inverse ? -1 : 1;
     pass p = {.outer = kiln_size_along(shape, kiln_axis_range(0, (int)node->axis)),
               .inner = plan->is_real ? 1 : kiln_stride_of(shape, (int)node->axis) / 2,
+              .chirp_length = plan->chirp_length,
               .takes_reals = plan->is_real && !node->is_inverse,
               .gives_reals = plan->is_real && node->is_inverse,
               .first_sign = sign,

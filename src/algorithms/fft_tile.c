@@ -57,6 +57,16 @@ static kiln_ref mask_of(const kiln_fft_tile *tile, const kiln_fft_place *place, 
     return place->is_tensor ? kiln_ir_binary(tile->ir, KILN_OP_LT, line, tile->live_lines) : 0;
 }
 
+static kiln_ref mask_at(const kiln_fft_tile *tile, const kiln_fft_place *place, kiln_fft_lanes at,
+                        int64_t offset) {
+    kiln_ir *ir = tile->ir;
+    kiln_ref has_line = mask_of(tile, place, at.line);
+    if (!place->length) return has_line;
+    kiln_ref is_inside = kiln_ir_binary(
+        ir, KILN_OP_LT, kiln_ir_with(ir, KILN_OP_ADD, at.position, offset), place->length);
+    return has_line ? kiln_ir_binary(ir, KILN_OP_AND, has_line, is_inside) : is_inside;
+}
+
 static kiln_ref bitcast(kiln_ir *ir, kiln_dtype type, kiln_ref value) {
     return kiln_ir_apply(ir, KILN_OP_BITCAST, type, (kiln_ref[3]){value});
 }
@@ -64,7 +74,7 @@ static kiln_ref bitcast(kiln_ir *ir, kiln_dtype type, kiln_ref value) {
 kiln_ir_complex kiln_fft_load(const kiln_fft_tile *tile, const kiln_fft_place *from,
                               kiln_fft_lanes at, int64_t offset) {
     kiln_ir *ir = tile->ir;
-    kiln_ref index = index_of(ir, from, at, offset), mask = mask_of(tile, from, at.line);
+    kiln_ref index = index_of(ir, from, at, offset), mask = mask_at(tile, from, at, offset);
     kiln_ref first = kiln_ir_load(ir, from->buffer, index, mask, 0);
     if (tile->element == tile->real)
         return (kiln_ir_complex){
@@ -79,7 +89,7 @@ kiln_ir_complex kiln_fft_load(const kiln_fft_tile *tile, const kiln_fft_place *f
 void kiln_fft_store(const kiln_fft_tile *tile, const kiln_fft_place *to, kiln_fft_lanes at,
                     int64_t offset, kiln_ir_complex value) {
     kiln_ir *ir = tile->ir;
-    kiln_ref index = index_of(ir, to, at, offset), mask = mask_of(tile, to, at.line);
+    kiln_ref index = index_of(ir, to, at, offset), mask = mask_at(tile, to, at, offset);
     if (tile->element == tile->real) {
         kiln_ir_store(ir, to->buffer, index, mask, value.re);
         kiln_ir_store(ir, to->buffer, kiln_ir_with(ir, KILN_OP_ADD, index, to->imaginary), mask,
@@ -98,12 +108,15 @@ void kiln_fft_transpose(const kiln_fft_tile *tile, const kiln_fft_place *to,
                         const kiln_fft_place *from, int64_t length) {
     enum { PIECE = 256 };
     kiln_ir *ir = tile->ir;
-    kiln_ref first = kiln_ir_with(
-        ir, KILN_OP_MUL, kiln_ir_loop(ir, number(ir, kiln_divide_up(2 * length, PIECE))), PIECE);
+    kiln_ref live = (from->is_tensor ? from : to)->length;
+    kiln_ref floats = live ? kiln_ir_with(ir, KILN_OP_MUL, live, 2) : number(ir, 2 * length);
+    kiln_ref pieces = kiln_ir_with(ir, KILN_OP_INDEX_DIV,
+                                   kiln_ir_with(ir, KILN_OP_ADD, floats, PIECE - 1), PIECE);
+    kiln_ref first = kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_loop(ir, pieces), PIECE);
     kiln_ref line = kiln_ir_axis(ir, tile->lines, 0),
-             left = kiln_ir_binary(ir, KILN_OP_SUB, number(ir, 2 * length), first);
+             left = kiln_ir_binary(ir, KILN_OP_SUB, floats, first);
     kiln_ref part =
-        kiln_ir_offset(ir, first, kiln_ir_axis(ir, PIECE, 2 * length % PIECE ? left : 0));
+        kiln_ir_offset(ir, first, kiln_ir_axis(ir, PIECE, live || 2 * length % PIECE ? left : 0));
     kiln_ref indices[2];
     for (int i = 0; i < 2; i++) {
         const kiln_fft_place *place = i ? to : from;

@@ -22,6 +22,7 @@ typedef struct kiln_fft_place {
     int64_t pad_every; /* if not 0, a gap follows so many positions, against bank conflicts */
     bool is_tensor;    /* it has only the live lines */
     bool is_columns;   /* neighbouring lines are closer than neighbouring positions */
+    kiln_ref length;   /* if not 0, the positions from here on read as zeros, and are not written */
 } kiln_fft_place;
 
 /* A lane for each of `count` positions of each line. */

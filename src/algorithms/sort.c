@@ -9,8 +9,8 @@
 #include "ir/sort_keys.h"
 
 enum {
-    CPU_LONGEST_RUN = 1 << 20,
-    CPU_SHORTEST_SHARED_RUN = 1 << 14, /* worth a thread of its own */
+    CPU_LONGEST_RUN = KILN_MOST_KEY_LANES, /* a multiple of the merge tile */
+    CPU_SHORTEST_SHARED_RUN = 1 << 14,     /* worth a thread of its own */
     CPU_MERGE_TILE = 1 << 14,
     TILE = 4096, /* the keys of an instance, but for a CPU's long runs */
     GPU_KEYS_PER_THREAD = 16,
@@ -24,7 +24,8 @@ typedef struct sorter {
     int64_t lines, length;
     int64_t run, merge_tile; /* the first is sorted so far, and is a multiple of the second */
     bool is_gpu, needs_values;
-    kiln_sorted data;
+    kiln_dtype dtype;
+    kiln_sorted data; /* between kernels, keys that have positions are its `values`, as they are */
 } sorter;
 
 /* The parameters that both kernels have. */
@@ -37,7 +38,7 @@ typedef struct kernel {
 
 static kiln_status begin(kernel *k, const char *name, const sorter *self) {
     KILN_TRY(kiln_call_begin(&k->call, name, self->target));
-    kiln_dtype dtype = kiln_tensor_dtype(self->data.values);
+    kiln_dtype dtype = self->dtype;
     k->format =
         (kiln_key_format){dtype, kiln_call_scalar(&k->call, "reversal", kiln_key_type(dtype),
                                                   -(kiln_bits)self->options.descending)};
@@ -53,21 +54,28 @@ static kiln_ref line_start(kernel *k, kiln_ref line, kiln_ref length) {
                           kiln_ir_cast(ir, k->index_type, length));
 }
 
-/* Positions are i32 until the last kernel, which also leaves out values that nobody wants. */
+static void store(kernel *k, const sorter *self, const char *name, kiln_tensor **tensor,
+                  kiln_ref index, kiln_ref value) {
+    kiln_dtype type = kiln_ir_type(k->call.ir, value);
+    kiln_ir_store(k->call.ir, kiln_call_output(&k->call, name, type, type, &self->shape, tensor),
+                  index, 0, value);
+}
+
+/* Only the last kernel takes positions apart from their keys. It leaves out values that nobody
+ * wants. */
 static void store_keys(kernel *k, sorter *self, kiln_ref keys, kiln_ref index, bool is_last) {
     kiln_ir *ir = k->call.ir;
-    kiln_dtype dtype = k->format.dtype, type = is_last ? KILN_I64 : KILN_I32;
-    bool has_positions = self->options.gives_positions;
-    if (!is_last || self->needs_values)
-        kiln_ir_store(
-            ir,
-            kiln_call_output(&k->call, "values", dtype, dtype, &self->shape, &self->data.values),
-            index, 0, (has_positions ? kiln_decode_value : kiln_decode_key)(ir, k->format, keys));
-    if (has_positions)
-        kiln_ir_store(ir,
-                      kiln_call_output(&k->call, "positions", type, type, &self->shape,
-                                       &self->data.positions),
-                      index, 0, kiln_ir_cast(ir, type, kiln_decode_position(ir, keys)));
+    if (!self->options.gives_positions) {
+        store(k, self, "values", &self->data.values, index, kiln_decode_key(ir, k->format, keys));
+    } else if (!is_last) {
+        store(k, self, "pairs", &self->data.values, index, keys);
+    } else {
+        if (self->needs_values)
+            store(k, self, "values", &self->data.values, index,
+                  kiln_decode_value(ir, k->format, keys));
+        store(k, self, "positions", &self->data.positions, index,
+              kiln_ir_cast(ir, KILN_I64, kiln_decode_position(ir, keys)));
+    }
 }
 
 static kiln_status finish(kernel *k, const sorter *self, int64_t tile, const int64_t grid[3]) {
@@ -85,8 +93,8 @@ static kiln_status sort_runs(sorter *self) {
     KILN_TRY(begin(&k, "sort", self));
     kiln_ir *ir = k.call.ir;
     int64_t width = self->is_gpu ? 4 : 16;
-    while (width < self->run) width *= self->is_gpu ? 2 : 16;
-    int64_t height = kiln_most((self->is_gpu ? self->merge_tile / 4 : TILE) / width, 1);
+    while (width < self->run) width = kiln_least(width * (self->is_gpu ? 2 : 16), CPU_LONGEST_RUN);
+    int64_t height = kiln_most((self->is_gpu ? self->merge_tile / 2 : TILE) / width, 1);
     bool is_last = self->run >= self->length;
 
     kiln_ref first_line =
@@ -133,13 +141,15 @@ typedef struct pair {
     kiln_ref values;
     kiln_ref start;         /* the index of the first */
     kiln_ref first, second; /* their lengths */
+    bool has_keys;          /* and not values */
 } pair;
 
-static kiln_ref key_at(kernel *k, const pair *runs, kiln_ref position, kiln_ref mask) {
+static kiln_ref key_at(kernel *k, const pair *runs, kiln_ref position, kiln_ref mask,
+                       kiln_ref lane) {
     kiln_ir *ir = k->call.ir;
-    return kiln_encode_key(
-        ir, k->format,
-        kiln_ir_load(ir, runs->values, kiln_ir_offset(ir, runs->start, position), mask, 0), 0);
+    kiln_ref value =
+        kiln_ir_load(ir, runs->values, kiln_ir_offset(ir, runs->start, position), mask, 0);
+    return runs->has_keys ? value : kiln_encode_key(ir, k->format, value, lane);
 }
 
 /* How many of the first `taken` elements of the merge come from the first run, which wins ties. It
@@ -169,8 +179,8 @@ static void narrow(kernel *k, const pair *runs, search s, kiln_ref axis, int64_t
     kiln_ref rival = kiln_ir_binary(
         ir, KILN_OP_SUB, kiln_ir_with(ir, KILN_OP_SUB, kiln_ir_offset(ir, runs->first, s.taken), 1),
         probe);
-    kiln_ref wins = kiln_ir_binary(ir, KILN_OP_LE, key_at(k, runs, probe, is_valid),
-                                   key_at(k, runs, rival, is_valid));
+    kiln_ref wins = kiln_ir_binary(ir, KILN_OP_LE, key_at(k, runs, probe, is_valid, 0),
+                                   key_at(k, runs, rival, is_valid, 0));
     wins = kiln_ir_cast(ir, KILN_I32, kiln_ir_binary(ir, KILN_OP_AND, wins, is_valid));
     if (axis) {
         kiln_ref count = kiln_ir_var(ir, 0, kiln_ir_int(ir, KILN_I32, 0));
@@ -206,9 +216,10 @@ static kiln_status merge_runs(sorter *self) {
     kiln_ref start = kiln_ir_binary(ir, KILN_OP_MUL, kiln_ir_with(ir, KILN_OP_AND, run_number, -2),
                                     k.run),
              left = kiln_ir_binary(ir, KILN_OP_SUB, k.length, start);
-    pair runs = {kiln_call_input(&k.call, "x", k.format.dtype, self->data.values),
-                 kiln_ir_offset(ir, line_start(&k, kiln_ir_program_id(ir, 1), k.length), start),
-                 kiln_ir_binary(ir, KILN_OP_MIN, left, k.run)};
+    pair runs = {
+        kiln_call_input(&k.call, "x", kiln_tensor_dtype(self->data.values), self->data.values),
+        kiln_ir_offset(ir, line_start(&k, kiln_ir_program_id(ir, 1), k.length), start),
+        kiln_ir_binary(ir, KILN_OP_MIN, left, k.run), .has_keys = self->options.gives_positions};
     runs.second =
         kiln_ir_binary(ir, KILN_OP_MIN, kiln_ir_binary(ir, KILN_OP_SUB, left, runs.first), k.run);
     kiln_ref taken = kiln_ir_binary(ir, KILN_OP_SUB, position, start);
@@ -223,14 +234,7 @@ static kiln_status merge_runs(sorter *self) {
         kiln_ir_binary(ir, KILN_OP_SUB, kiln_ir_offset(ir, runs.first, taken), ends[1]);
     kiln_ref from =
         kiln_ir_select(ir, kiln_ir_binary(ir, KILN_OP_LT, lane, split), ends[0], in_second);
-    kiln_ref index = kiln_ir_offset(ir, runs.start, kiln_ir_offset(ir, from, lane));
-    kiln_ref value = kiln_ir_load(ir, runs.values, index, 0, 0), keys;
-    if (self->options.gives_positions) {
-        kiln_ref positions = kiln_call_input(&k.call, "from", KILN_I32, self->data.positions);
-        keys = kiln_encode_pair(ir, k.format, value, kiln_ir_load(ir, positions, index, 0, 0));
-    } else {
-        keys = kiln_encode_key(ir, k.format, value, lane);
-    }
+    kiln_ref keys = key_at(&k, &runs, kiln_ir_offset(ir, from, lane), 0, lane);
     store_keys(&k, self, kiln_ir_sort(ir, keys, lane, split),
                kiln_ir_offset(ir, runs.start, kiln_ir_offset(ir, taken, lane)),
                2 * self->run >= self->length);
@@ -238,8 +242,9 @@ static kiln_status merge_runs(sorter *self) {
                   (int64_t[]){kiln_divide_up(self->length, self->merge_tile), self->lines, 1});
 }
 
-/* A GPU's tile is what its shared memory holds. A CPU's quicksort is faster than merging, so it
- * takes the longest runs that give each thread one. */
+/* A GPU's run is what its shared memory holds. It merges in smaller tiles, whose searches overlap
+ * better. A CPU's quicksort is faster than merging, so it takes the longest runs that give each
+ * thread one. */
 static void choose_runs(sorter *self) {
     const kiln_target *target = &self->target->target;
     self->run = self->merge_tile =
@@ -255,6 +260,7 @@ static void choose_runs(sorter *self) {
     }
     while (self->is_gpu && (size_t)self->merge_tile * (sizeof(int64_t) + 1) > target->shared_bytes)
         self->run = self->merge_tile /= 2;
+    if (self->is_gpu && !target->is_cpu) self->merge_tile /= 2;
     self->run = kiln_least(self->run, self->length);
 }
 
@@ -280,7 +286,7 @@ kiln_status kiln_call_sort(kiln_device *target, kiln_tensor *x, kiln_sort_option
     if (!x) return kiln_earlier_failure();
     if (options.gives_positions && kiln_key_type(kiln_tensor_dtype(x)) == KILN_I64)
         return sort_by_halves(target, x, options, result);
-    sorter self = {target, options, *kiln_shape_of(x), .data = {x}};
+    sorter self = {target, options, *kiln_shape_of(x), .dtype = kiln_tensor_dtype(x), .data = {x}};
     int last = self.shape.rank - 1;
     self.length = self.shape.dims[last];
     self.lines = kiln_tensor_size(x) / self.length;

@@ -16,6 +16,10 @@ enum { KILN_TWIDDLE_BLOCK = 16 };
 
 typedef struct kiln_fft_plan {
     int64_t is_real; /* 2n reals are transformed as n complex numbers, in one pass */
+    /* If it is not 0, rows of this length are transformed as Bluestein's convolution, by one pass
+     * of at least twice the length. The plan's table is followed by the chirp and then the filter,
+     * each as long as the pass. */
+    int64_t chirp_length;
     int64_t pass_count, lengths[KILN_MOST_FFT_PASSES];
 } kiln_fft_plan;
 

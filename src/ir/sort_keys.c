@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-enum { GAP = 1 << 21 };
+enum { GAP = KILN_MOST_KEY_LANES };
 
 static kiln_dtype wide_float(kiln_dtype dtype) { return dtype == KILN_F64 ? KILN_F64 : KILN_F32; }
 
@@ -42,7 +42,10 @@ kiln_ref kiln_encode_key(kiln_ir *ir, kiln_key_format format, kiln_ref value, ki
              moved = kiln_ir_with(ir, KILN_OP_ADD, size, GAP);
     kiln_ref is_low =
         kiln_ir_with(ir, KILN_OP_LT, kiln_ir_binary(ir, KILN_OP_XOR, bits, format.reversal), 0);
-    if (lane) zero = kiln_ir_offset(ir, top_bit(ir, bits), kiln_ir_with(ir, KILN_OP_MUL, lane, 2));
+    if (lane)
+        zero = kiln_ir_offset(
+            ir, top_bit(ir, bits),
+            kiln_ir_with(ir, KILN_OP_SUB, kiln_ir_with(ir, KILN_OP_MUL, lane, 2), GAP));
     return kiln_ir_select(ir, kiln_ir_with(ir, KILN_OP_EQ, size, 0), zero,
                           kiln_ir_select(ir, is_low, kiln_ir_unary(ir, KILN_OP_NEG, moved), moved));
 }
@@ -56,7 +59,7 @@ kiln_ref kiln_decode_key(kiln_ir *ir, kiln_key_format format, kiln_ref key) {
         kiln_ir_with(ir, KILN_OP_AND, kiln_ir_binary(ir, KILN_OP_XOR, key, format.reversal),
                      (int64_t)kiln_bits_lowest(type));
     kiln_ref zero = kiln_ir_with(ir, KILN_OP_SHL, key, 8 * (int64_t)kiln_dtype_size(type) - 1);
-    kiln_ref bits = kiln_ir_select(ir, kiln_ir_with(ir, KILN_OP_LT, size, 0), zero,
+    kiln_ref bits = kiln_ir_select(ir, kiln_ir_with(ir, KILN_OP_LE, size, 0), zero,
                                    kiln_ir_binary(ir, KILN_OP_OR, size, sign));
     return kiln_ir_cast(ir, format.dtype, bitcast(ir, wide_float(format.dtype), bits));
 }

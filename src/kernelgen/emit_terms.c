@@ -36,7 +36,10 @@ static kiln_ref number(kiln_emitter *e, int64_t owner, int64_t value, bool is_co
     kiln_number_history known = {.multiple = kiln_promised_multiple(value)};
     if (e->form && !kiln_form_observe(e->form, owner, value, &known)) e->ir->status = KILN_E_NOMEM;
     bool varies = known.varies || is_count;
-    bool is_trivial = owner >= 0 && value >= -1 && value <= 1;
+    /* A stride of 2, as between complex numbers, needs shuffles where an unknown one needs gathers.
+     */
+    int small = e->plan->is_tiny ? 1 : 2;
+    bool is_trivial = owner >= 0 && value >= -small && value <= small;
     if (!varies && (is_trivial || e->specialized)) return kiln_emit_int(e, value);
     if (!e->liftable) return kiln_emit_int(e, value);
     e->liftable--;

@@ -97,12 +97,33 @@ static kiln_tensor *times_along(kiln_tensor *z, int axis, kiln_tensor *factors) 
     return kiln_map2(KILN_OP_MUL, z, kiln_viewed(factors, &along));
 }
 
+static kiln_tensor *filter_for(kiln_device *device, kiln_dtype dtype, int64_t length) {
+    return kiln_fft_table(make_filter, device, dtype, &length, sizeof length);
+}
+
+static kiln_tensor *make_convolution_table(kiln_device *device, kiln_dtype dtype, const void *key) {
+    const kiln_fft_plan *plan = key;
+    kiln_tensor *parts[] = {
+        kiln_make_twiddles(device, dtype, plan),
+        kiln_resized(chirp_for(device, dtype, plan->chirp_length), 0, plan->lengths[0]),
+        filter_for(device, dtype, plan->chirp_length)};
+    return kiln_graph_concat(parts, 3, 0);
+}
+
 /* Since 2jk = j^2 + k^2 - (k - j)^2, a transform is a convolution between two products with a
- * chirp. */
+ * chirp. One kernel does it all for rows that fit a pass. */
 static kiln_tensor *bluestein(kiln_tensor *z, int axis, bool is_inverse, double scale) {
     int64_t length = z->shape.dims[axis];
+    kiln_fft_node node = {
+        {.chirp_length = length, 1, {padded_length(length)}}, axis, is_inverse, scale};
+    if (kiln_stride_of(&z->shape, axis) == 1 && padded_length(length) <= longest_pass(z, false) &&
+        !has_too_few_lines(z, length))
+        return kiln_graph_fft(z,
+                              kiln_fft_table(make_convolution_table, z->device, z->dtype,
+                                             &node.plan, sizeof node.plan),
+                              &node);
     kiln_tensor *chirp = chirp_for(z->device, z->dtype, length),
-                *filter = kiln_fft_table(make_filter, z->device, z->dtype, &length, sizeof length);
+                *filter = filter_for(z->device, z->dtype, length);
     if (is_inverse) chirp = kiln_conjugate(chirp), filter = kiln_conjugate(filter);
     z = kiln_complex_fft(kiln_resized(times_along(z, axis, chirp), axis, padded_length(length)),
                          axis, false, 1);
@@ -130,14 +151,55 @@ kiln_tensor *kiln_complex_fft(kiln_tensor *z, int axis, bool is_inverse, double 
 /* Whether one kernel can take so many reals, packed in pairs. */
 static bool packs_in_pairs(const kiln_tensor *x, int axis, int64_t length) {
     return length % 2 == 0 && length > 2 && is_smooth(length) &&
-           kiln_stride_of(&x->shape, axis) == 1 && length / 2 <= longest_pass(x, false);
+           kiln_stride_of(&x->shape, axis) == 1 && length / 2 <= longest_pass(x, false) &&
+           !has_too_few_lines(x, x->shape.dims[axis]);
+}
+
+/* Longer lines are packed in pairs too, by elementwise kernels, if halving the transform pays for
+ * those and the table is small enough to stay cached. */
+static bool is_worth_halving(const kiln_tensor *x, int64_t length) {
+    enum { FEWEST_ELEMENTS = 1 << 14, SHORTEST = 64, LONGEST = 1 << 24 };
+    return length % 2 == 0 && length >= SHORTEST && length <= LONGEST &&
+           kiln_tensor_size(x) >= FEWEST_ELEMENTS;
+}
+
+/* From the transform of packed pairs, with its first term again at the end, to that of the reals;
+ * or back. */
+static kiln_tensor *untangled(kiln_tensor *z, int axis, bool is_inverse) {
+    if (!z) return NULL;
+    int64_t half = z->shape.dims[axis] - 1;
+    kiln_tensor *factors =
+        kiln_fft_table(kiln_make_untangler, z->device, z->dtype, &half, sizeof half);
+    kiln_tensor *mirrored = kiln_conjugate(kiln_flip(z, KILN_AXES(axis)));
+    z = times_along(kiln_map2(KILN_OP_SUB, z, mirrored), axis,
+                    is_inverse ? kiln_conjugate(factors) : factors);
+    return kiln_map2(KILN_OP_ADD, z, mirrored);
+}
+
+static kiln_tensor *halved_fft(kiln_tensor *x, int axis, double scale) {
+    kiln_parts parts = {kiln_slice(x, axis, 0, KILN_OPEN, 2), kiln_slice(x, axis, 1, KILN_OPEN, 2)};
+    kiln_tensor *z = kiln_complex_fft(kiln_graph_pair(parts), axis, false, scale);
+    return untangled(kiln_graph_concat((kiln_tensor *[]){z, kiln_narrowed(z, axis, 0, 1)}, 2, axis),
+                     axis, false);
+}
+
+static kiln_tensor *halved_inverse(kiln_tensor *z, int axis, double scale) {
+    if (!z) return NULL;
+    kiln_shape shape = z->shape;
+    int64_t half = shape.dims[axis] - 1;
+    shape.dims[axis] = 2 * half;
+    z = kiln_complex_fft(kiln_narrowed(untangled(z, axis, true), axis, 0, half), axis, true,
+                         2 * scale);
+    kiln_parts parts = kiln_parts_of(z);
+    return kiln_reshaped(kiln_stack((kiln_tensor *[]){parts.re, parts.im}, 2, axis + 1), &shape);
 }
 
 kiln_tensor *kiln_real_fft(kiln_tensor *x, int axis, double scale) {
     if (!x) return NULL;
     int64_t length = x->shape.dims[axis];
     if (packs_in_pairs(x, axis, length))
-        return planned(x, (kiln_fft_node){{true, 1, {length / 2}}, axis, false, scale});
+        return planned(x, (kiln_fft_node){{true, 0, 1, {length / 2}}, axis, false, scale});
+    if (is_worth_halving(x, length)) return halved_fft(x, axis, scale);
     kiln_tensor *all =
         kiln_complex_fft(kiln_cast(x, kiln_complex_type(x->dtype)), axis, false, scale);
     return kiln_narrowed(all, axis, 0, length / 2 + 1);
@@ -146,15 +208,16 @@ kiln_tensor *kiln_real_fft(kiln_tensor *x, int axis, double scale) {
 kiln_tensor *kiln_inverse_real_fft(kiln_tensor *z, int axis, int64_t length, double scale) {
     if (!z) return NULL;
     if (packs_in_pairs(z, axis, length))
-        return planned(z, (kiln_fft_node){{true, 1, {length / 2}}, axis, true, scale});
-    /* Every term but the first and the middle one stands for its conjugate too. */
+        return planned(z, (kiln_fft_node){{true, 0, 1, {length / 2}}, axis, true, scale});
     kiln_parts parts = kiln_parts_of(z);
     kiln_tensor *twice = kiln_map_int(KILN_OP_MUL, kiln_counted(z, axis), 2);
     kiln_tensor *is_end = kiln_map2(KILN_OP_OR, kiln_map_int(KILN_OP_EQ, twice, 0),
                                     kiln_map_int(KILN_OP_EQ, twice, length));
-    z = kiln_graph_pair((kiln_parts){
-        kiln_select(is_end, parts.re, kiln_map_number(KILN_OP_MUL, parts.re, 2)),
-        kiln_select(is_end, kiln_like(parts.im, 0), kiln_map_number(KILN_OP_MUL, parts.im, 2))});
-    return kiln_graph_part(kiln_complex_fft(kiln_resized(z, axis, length), axis, true, scale),
-                           false);
+    parts.im = kiln_select(is_end, kiln_like(parts.im, 0), parts.im);
+    if (is_worth_halving(z, length)) return halved_inverse(kiln_graph_pair(parts), axis, scale);
+    /* Every term but the first and the middle one stands for its conjugate too. */
+    parts.re = kiln_select(is_end, parts.re, kiln_map_number(KILN_OP_MUL, parts.re, 2));
+    parts.im = kiln_map_number(KILN_OP_MUL, parts.im, 2);
+    z = kiln_resized(kiln_graph_pair(parts), axis, length);
+    return kiln_graph_part(kiln_complex_fft(z, axis, true, scale), false);
 }

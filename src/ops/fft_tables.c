@@ -103,3 +103,13 @@ kiln_tensor *kiln_make_chirp(kiln_device *device, kiln_dtype dtype, const void *
         kiln_root_of_unity(k * k, 2 * length, pairs + 2 * k);
     return uploaded(device, dtype, pairs, length);
 }
+
+kiln_tensor *kiln_make_untangler(kiln_device *device, kiln_dtype dtype, const void *key) {
+    int64_t half = *(const int64_t *)key;
+    double *pairs = kiln_allocate((size_t)half + 1, 2 * sizeof *pairs), root[2];
+    for (int64_t k = 0; pairs && k <= half; k++) {
+        kiln_root_of_unity(k, 2 * half, root);
+        pairs[2 * k] = (1 + root[1]) / 2, pairs[2 * k + 1] = -root[0] / 2;
+    }
+    return uploaded(device, dtype, pairs, half + 1);
+}

@@ -15,5 +15,7 @@ kiln_tensor *kiln_fft_table(kiln_table_maker *make, kiln_device *device, kiln_dt
 /* The key of the first is a kiln_fft_plan. That of the second is an int64 n, and it gives exp(-pi i
  * k^2 / n) for each k below that. */
 kiln_table_maker kiln_make_twiddles, kiln_make_chirp;
+/* (1 - i exp(-pi i k / n)) / 2 for k from 0 to n, where the key is n as an int64_t. */
+kiln_table_maker kiln_make_untangler;
 
 #endif

@@ -82,7 +82,9 @@ static kiln_status add_tensor(kiln_selection *selection, int axis, int axis_coun
     if (kiln_is_scalar(index)) index = kiln_to(index, kiln_tensor_device(selection->x));
     if (!index) return kiln_earlier_failure();
     for (int i = 0; i < axis_count; i++) {
-        if (is_mask(index) && kiln_shape_of(index)->dims[i] != shape->dims[axis + i])
+        int64_t own =
+            is_mask(index) ? kiln_shape_of(index)->dims[i] : 0; /* as in NumPy, 0 fits any axis */
+        if (own && own != shape->dims[axis + i])
             return kiln_fail(KILN_E_INDEX, "%s: a mask of shape %s does not match axis %d of %s",
                              selection->operation, KILN_SHAPE_CHARS(index), axis + i,
                              KILN_SHAPE_CHARS(selection->x));

@@ -37,9 +37,11 @@ static kiln_tensor *complex_sign(kiln_tensor *z) {
     parts = (kiln_parts){kiln_map2(KILN_OP_MUL, parts.re, scale),
                          kiln_map2(KILN_OP_MUL, parts.im, scale)};
     kiln_tensor *size = kiln_map2(KILN_OP_HYPOT, parts.re, parts.im);
-    size = kiln_select(kiln_map_number(KILN_OP_EQ, size, 0), kiln_like(size, INFINITY), size);
-    return kiln_graph_pair((kiln_parts){kiln_map2(KILN_OP_DIV, parts.re, size),
-                                        kiln_map2(KILN_OP_DIV, parts.im, size)});
+    kiln_tensor *is_zero = kiln_map_number(KILN_OP_EQ, size, 0), *zero = kiln_like(size, 0);
+    size = kiln_select(is_zero, kiln_like(size, 1), size);
+    return kiln_graph_pair(
+        (kiln_parts){kiln_select(is_zero, zero, kiln_map2(KILN_OP_DIV, parts.re, size)),
+                     kiln_select(is_zero, zero, kiln_map2(KILN_OP_DIV, parts.im, size))});
 }
 
 /* What is neither above nor below zero is 0 or NaN, and its own magnitude. */

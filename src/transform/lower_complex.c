@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+enum { MOST_VIEWS = 16 }; /* between a pair and what takes it apart again */
+
 static bool is_complex(const kiln_dag *dag, int item) {
     return kiln_dtype_is_complex(kiln_item_operation(dag, item)->dtype);
 }
@@ -37,19 +39,24 @@ static kiln_tensor *operand_of_pair(kiln_rewriter *r, int item, int which, int d
 }
 
 static kiln_tensor *lower_part(kiln_rewriter *r, int item) {
-    enum { MOST_VIEWS = 16 };
     int which = (int)*kiln_item_attributes(r->dag, item);
     kiln_tensor *part = operand_of_pair(r, kiln_item_source(r->dag, item, 0), which, MOST_VIEWS);
     return part ? part : part_of_floats(kiln_rewriter_source(r, item, 0), which);
 }
 
-/* A GPU's thread stores both parts as one vector. A CPU's vectors each hold one part. */
+/* A GPU's thread stores both parts as one vector. A CPU's vectors each hold one part; but
+ * a constant part shares no reads with the other, so it would get a kernel of its own. */
 static kiln_tensor *interleaved(kiln_device *device, kiln_parts parts, const kiln_shape *shape) {
     kiln_shape single = *shape;
     int last = shape->rank - 1;
     single.dims[last] = 1;
     kiln_tensor *both[] = {kiln_reshaped(parts.re, &single), kiln_reshaped(parts.im, &single)};
-    if (!kiln_target_is_gpu(&device->target)) return kiln_graph_concat(both, 2, last);
+    kiln_bits bits;
+    bool has_constant =
+        parts.re && parts.im &&
+        (kiln_graph_is_constant(parts.re, &bits) || kiln_graph_is_constant(parts.im, &bits));
+    if (!kiln_target_is_gpu(&device->target) && !has_constant)
+        return kiln_graph_concat(both, 2, last);
     for (int i = 0; i < 2; i++) both[i] = kiln_broadcast(both[i], shape);
     return kiln_select(kiln_map_int(KILN_OP_EQ, kiln_counted(both[0], last), 0), both[0], both[1]);
 }
@@ -113,13 +120,12 @@ static kiln_tensor *lowered(kiln_rewriter *r, int item) {
     const kiln_dag *dag = r->dag;
     const kiln_operation *own = kiln_item_operation(dag, item);
     kiln_shape shape = shape_in_floats(own);
+    kiln_tensor *re = operand_of_pair(r, item, 0, MOST_VIEWS);
+    if (re || own->kind == KILN_NODE_PAIR)
+        return interleaved(kiln_item_device(dag, item),
+                           (kiln_parts){re, operand_of_pair(r, item, 1, MOST_VIEWS)}, &shape);
     switch (own->kind) {
     case KILN_NODE_PART: return lower_part(r, item);
-    case KILN_NODE_PAIR: {
-        kiln_tensor *re = kiln_rewriter_source(r, item, 0);
-        return interleaved(kiln_item_device(dag, item),
-                           (kiln_parts){re, kiln_rewriter_source(r, item, 1)}, &shape);
-    }
     case KILN_NODE_VIEW: return lower_view(own, kiln_rewriter_source(r, item, 0));
     case KILN_NODE_UPDATE:
     case KILN_NODE_SCATTER: return lower_write(r, item);

@@ -18,7 +18,8 @@ static void check_is_sample(kiln_tensor *tensor) {
 }
 
 KILN_DEVICE_TEST(a_saved_tensor_loads_again, device) {
-    static const char *const names[] = {"a.npy", "a.safetensors", "b.safetensors:x:y", "c:d.npy"};
+    static const char *const names[] = {"a.npy", "a.safetensors", "b.safetensors:x:y", "c:d.npy",
+                                        "a.npz"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         kiln_short_text path = kiln_test_path(names[i]);
         KILN_CHECK_OK(kiln_save(path.chars, sample(device)));
@@ -69,7 +70,7 @@ KILN_TEST(a_file_is_known_by_its_content_and_saved_by_its_name) {
     KILN_CHECK_OK(kiln_save(path.chars, tensor));
     kiln_checkpoint_save(path.chars, &name, &tensor, 1, NULL, 0);
     KILN_CHECK_EQ(kiln_file_format_of(path.chars), KILN_FORMAT_NPY);
-    KILN_CHECK_ERROR(KILN_E_ARGUMENT, "ends in .NPY: use .safetensors");
+    KILN_CHECK_ERROR(KILN_E_ARGUMENT, "ends in .NPY: use .npz or .safetensors");
 }
 
 KILN_TEST(the_systems_reason_is_left_in_errno) {
@@ -111,7 +112,7 @@ static void check_damage(const char *original, bool (*reads)(const char *)) {
 }
 
 KILN_TEST(damaged_tensor_files_are_refused_by_name) {
-    static const char *const names[] = {"a.npy", "a.safetensors"};
+    static const char *const names[] = {"a.npy", "a.safetensors", "a.npz"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         kiln_short_text path = kiln_test_path(names[i]);
         KILN_CHECK_OK(kiln_save(path.chars, sample(kiln_test_device("interp"))));

@@ -47,7 +47,7 @@ KILN_TEST(creation_errors) {
         "ones: the shape [1099511627776, 1099511627776] is beyond the limit of 2^56 elements");
     CHECK_REFUSED(kiln_ones(d, KILN_F32, (kiln_shape){.rank = 33}), KILN_E_LIMIT,
                   "ones: needs 33 axes, and a tensor can have 0 to 32");
-    CHECK_REFUSED(kiln_zeros(d, (kiln_dtype)13, one), KILN_E_TYPE, "zeros: 13 is not a data type");
+    CHECK_REFUSED(kiln_zeros(d, (kiln_dtype)99, one), KILN_E_TYPE, "zeros: 99 is not a data type");
     CHECK_REFUSED(kiln_full(d, KILN_U8, one, 256), KILN_E_OVERFLOW,
                   "full: 256 is out of range for uint8");
     CHECK_REFUSED(kiln_full(d, KILN_I32, one, NAN), KILN_E_ARGUMENT,

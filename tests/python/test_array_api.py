@@ -359,6 +359,13 @@ def test_copy_says_what_is_shared():
             xp.asarray(data, copy=False, **options)
 
 
+def test_the_special_cases_that_numpy_shares():
+    assert tensor(np.ones((2, 4, 3)))[tensor(np.ones((0, 4), bool))].numpy().shape == (0, 3)
+    zeros = tensor([complex(-0.0, -0.0), complex(0, math.inf)])
+    assert np.signbit(xp.sign(zeros[:1]).numpy().view(float)).tolist() == [False, False]
+    assert np.signbit(xp.real(xp.tanh(zeros)).numpy()).tolist() == [True, False]
+
+
 def test_arrays_become_constants_under_jit():
     scale = np.arange(3.0)
     function = kiln.jit(lambda x: x * xp.asarray(scale, device="cpu"))

@@ -52,7 +52,9 @@ def test_several_axes(name):
     check(name, signal(name, (3, 4, 6)), s=(5, 8), axes=(2, 0), norm="ortho")
 
 
-@pytest.mark.parametrize(("name", "length"), [("fft", 400), ("rfft", 1024), ("irfft", 400)])
+@pytest.mark.parametrize(
+    ("name", "length"), [("fft", 400), ("ifft", 383), ("rfft", 1024), ("irfft", 400)]
+)
 def test_rows_on_every_device(fast_device, name, length):
     check(name, signal(name, (11, length)), fast_device, n=length)
 
@@ -68,6 +70,11 @@ def test_a_long_transform_takes_passes(fast_device):
 @pytest.mark.parametrize(("shape", "dtype"), [((10007,), "float32"), ((100 * 100, 7), "float64")])
 def test_large_primes_and_long_columns(shape, dtype):
     check("ifft", signal("ifft", shape, dtype), "cpu", axis=0)
+
+
+@pytest.mark.parametrize("name", ["rfft", "irfft"])
+def test_long_or_strided_reals_are_halved(name):
+    check(name, signal(name, (3, 100, 140), "float64"), n=96, axis=1)
 
 
 def test_a_new_batch_or_prime_compiles_nothing():

@@ -87,6 +87,13 @@ def test_no_pattern_upsets_the_quicksort(pattern):
     check_sort(array.astype(np.float32), "cpu")
 
 
+def test_zeros_keep_their_order_in_the_longest_runs():
+    """Each line is one run of four million, for any number of threads up to two."""
+    array = np.resize(np.float32([0, -0.0, np.nan, -0.0, 1e-45, -1e-45, -np.inf]), (2, 4_177_920))
+    found = kiln.sort(kiln.Tensor(array, device="cpu")).numpy()
+    assert np.array_equal(found.view(np.int32), np.sort(array, stable=True).view(np.int32))
+
+
 def test_a_new_length_seldom_compiles():
     def run(length):
         x = kiln.Tensor(sample((3, length)), device="cpu")

@@ -72,9 +72,10 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
             FOR_LANES_OF(m) p[offsets[lane]] = v[lane];                                            \
     }                                                                                              \
     INLINE void store_pair_##T(T##v a, T *p, mask m, T##v b, T *q, mask n) {                       \
-        if (__builtin_expect(all(m & n) && q == p + 1, 1)) {                                       \
-            AT(T, p) = SHUFFLE(a, b, IN_TURN, 0);                                                  \
-            AT(T, p + LANES) = SHUFFLE(a, b, IN_TURN, 1);                                          \
+        if (__builtin_expect(all(m & n) && (q == p + 1 || p == q + 1), 1)) {                       \
+            T##v first = p < q ? a : b, second = p < q ? b : a;                                    \
+            AT(T, p < q ? p : q) = SHUFFLE(first, second, IN_TURN, 0);                             \
+            AT(T, (p < q ? p : q) + LANES) = SHUFFLE(first, second, IN_TURN, 1);                   \
             return;                                                                                \
         }                                                                                          \
         scatter_##T(a, p, NUMBERS(i32) * 2, m);                                                    \

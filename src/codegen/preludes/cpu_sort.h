@@ -174,6 +174,29 @@ INLINE int FOR_KEY(partition)(KEY *to, const KEY *from, int size, KEY pivot) {
     return left;
 }
 
+/* The same in place, which halves the traffic to memory. A block from each end waits in `spare`, and the next
+ * is read from the side with the smaller gap, so both have room for its stores. */
+INLINE int FOR_KEY(partition_in_place)(KEY *all, KEY *spare, int size, KEY pivot) {
+    enum { VECTORS = 8, BLOCK = VECTORS * KEY_LANES };
+    i64 left = 0, right = size, first = BLOCK + size % BLOCK, end = size - BLOCK;
+    __builtin_memcpy(spare, all + end, BLOCK * sizeof *all);
+    for (int at = 0; at < first; at += KEY_LANES) KEYS_AT(spare + BLOCK + at) = KEYS_AT(all + at);
+    while (first < end) {
+        i64 step = first - left <= right - end ? BLOCK : 0;
+        const KEY *from = all + (step ? first : end - BLOCK);
+        first += step, end -= BLOCK - step;
+        keys v[VECTORS];
+        UNROLLED_FOR(int i = 0; i < VECTORS; i++) v[i] = KEYS_AT(from + i * KEY_LANES);
+        UNROLLED_FOR(int i = 0; i < VECTORS; i++) {
+            __builtin_prefetch(from + (step ? 4 * BLOCK : -4 * BLOCK) + i * KEY_LANES);
+            int above = FOR_KEY(split)(&v[i], (keys){0} + pivot);
+            KEYS_AT(all + left) = KEYS_AT(all + right - KEY_LANES) = v[i];
+            left += KEY_LANES - above, right -= above;
+        }
+    }
+    return left + FOR_KEY(partition)(all + left, spare, right - left, pivot);
+}
+
 INLINE KEY FOR_KEY(median)(KEY a, KEY b, KEY c) {
     KEY low = a < b ? a : b, high = a < b ? b : a;
     high = high < c ? high : c;
@@ -195,17 +218,27 @@ INLINE KEY FOR_KEY(choose_pivot)(const KEY *from, int size) {
     return sample[SAMPLES / 2];
 }
 
-/* Partitions go back and forth between `from` and `spare`. All keys are from `low` to `high`. Once
- * the tries are spent, the pivot halves that range, so no input takes quadratic time. */
+/* Partitions of what fits the cache go back and forth between `from` and `spare`. All keys are from
+ * `low` to `high`. Once the tries are spent, the pivot halves that range, so no input takes quadratic
+ * time. */
 OUTLINE void FOR_KEY(quicksort)(KEY *to, KEY *from, KEY *spare, int size, KEY low, KEY high,
                                 int tries) {
+    enum { CACHED_BYTES = 16 << 10 };
     while (size > LEAF_VECTORS * KEY_LANES && low < high) {
         KEY pivot = tries-- > 0 ? FOR_KEY(choose_pivot)(from, size) : (low >> 1) + (high >> 1);
         pivot = pivot < low ? low : pivot - (pivot == high);
-        int left = FOR_KEY(partition)(spare, from, size, pivot);
-        FOR_KEY(quicksort)(to, spare, from, left, low, pivot, tries);
-        KEY *rest = spare + left;
-        to += left, spare = from + left, from = rest, size -= left, low = pivot + 1;
+        int left;
+        if (size > CACHED_BYTES / (int)sizeof *from) {
+            left = FOR_KEY(partition_in_place)(from, spare, size, pivot);
+            FOR_KEY(quicksort)(to, from, spare, left, low, pivot, tries);
+            from += left;
+        } else {
+            left = FOR_KEY(partition)(spare, from, size, pivot);
+            FOR_KEY(quicksort)(to, spare, from, left, low, pivot, tries);
+            KEY *rest = spare + left;
+            spare = from + left, from = rest;
+        }
+        to += left, size -= left, low = pivot + 1;
     }
     if (low < high) return FOR_KEY(sort_leaf)(to, from, size);
     for (int at = 0; at < size; at += KEY_LANES) KEYS_AT(to + at) = (keys){0} + low;
