@@ -251,3 +251,15 @@ def test_misuse_of_the_command(program):
     assert "only a tile kernel" in program("export", WORKLOADS[0], "--to=torch", status=2).stderr
     Path("file").touch()
     assert "cannot write file/" in program.error("export", WORKLOADS[0], "-o", "file")
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_vector_arithmetic_compiles_without_warnings(dtype, target, compiler, tmp_path):
+    def work(x):
+        whole = x // x[0] + x**x
+        return whole if dtype == "uint8" else kiln.tan(kiln.pad(whole, 3).astype("float64"))
+
+    kiln.export(work, (kiln.ones(512, dtype, device="cpu"),), tmp_path, target=target)
+    run(compiler, *STRICT, "-fsyntax-only", "work.c", cwd=tmp_path)

@@ -43,15 +43,15 @@
         store_##T(x, p, m)
 #define FINISH_STREAMS() __asm__ volatile("sfence" ::: "memory")
 
-/* A type of V's size that assembly can take in a vector register. */
+/* A type of V's size that assembly can take in a vector register. It is never wider than one,
+ * since Clang checks assembly even in a branch that is not chosen. */
 typedef u8 xmm __attribute__((vector_size(16)));
 typedef u8 ymm __attribute__((vector_size(32)));
-typedef u8 zmm __attribute__((vector_size(64)));
 #define BY_SIZE(V, size, then, otherwise) __builtin_choose_expr(sizeof(V) == size, then, otherwise)
 #define HOLDER(V)                                                                                  \
     __typeof__(BY_SIZE(                                                                            \
         V, 4, 0.f,                                                                                 \
-        BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, BY_SIZE(V, 32, (ymm){0}, (zmm){0})))))
+        BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, BY_SIZE(V, 32, (ymm){0}, (words){0})))))
 #define HELD(V, x) BITCAST(HOLDER(V), V, x)
 #define X86_CONVERT(instruction, To, From, x)                                                      \
     ({                                                                                             \
@@ -69,7 +69,7 @@ typedef u8 zmm __attribute__((vector_size(64)));
 #define LETTER_u16 "w"
 #define LETTER_u32 "d"
 #define LETTER_u64 "q"
-#define IS_SIGNED(T) ((T)-1 < 0)
+#define IS_SIGNED(T) ((T)-1 < 1)
 #define CHOOSE __builtin_choose_expr
 #define WIDEN(To, From, x)                                                                         \
     CHOOSE(IS_SIGNED(From), X86_CONVERT("vpmovsx" LETTER_##From LETTER_##To, To##v, From##v, x),   \
