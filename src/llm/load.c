@@ -77,6 +77,8 @@ static kiln_status make_state(kiln_llm *llm, kiln_dtype dtype) {
         KILN_TRY(keep(&layer->keys, kiln_unwritten(device, dtype, cache)));
         KILN_TRY(keep(&layer->values, kiln_unwritten(device, dtype, cache)));
     }
+    KILN_TRY(
+        keep(&llm->embedded, kiln_unwritten(device, KILN_F32, KILN_SHAPE(2, model->config.width))));
     KILN_TRY(keep(&llm->counter, kiln_unwritten(device, KILN_I32, KILN_SHAPE(2))));
     KILN_TRY(
         keep(&llm->recent, kiln_unwritten(device, KILN_I32, KILN_SHAPE(KILN_MOST_QUEUED_TOKENS))));
@@ -160,7 +162,8 @@ void kiln_llm_free(kiln_llm *llm) {
         kiln_release(model->layers[i].values);
     }
     kiln_tensor *state[] = {model->frequencies,   llm->counter,      llm->recent,
-                            llm->sampler.numbers, llm->sampler.seed, llm->prompt_state};
+                            llm->sampler.numbers, llm->sampler.seed, llm->prompt_state,
+                            llm->embedded};
     for (size_t i = 0; i < KILN_LENGTH(state); i++) kiln_release(state[i]);
     kiln_tokenizer_free(llm->tokenizer);
     pthread_mutex_destroy(&llm->lock);

@@ -78,6 +78,10 @@ static inline bool kiln_is_gpu(const kiln_device *device) {
     return kiln_device_limits(device)->max_threads;
 }
 
+static inline bool kiln_has_matrix_units(const kiln_device *device) {
+    return kiln_device_limits(device)->features & KILN_FEATURE_MATRICES;
+}
+
 /* config.c */
 
 /* KILN_E_UNAVAILABLE if Kiln lacks it. */

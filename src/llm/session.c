@@ -2,13 +2,15 @@
  * chunks of a few fixed sizes, the last of them padded. */
 #include "llm/session.h"
 
-enum { MOST_ROWS_OF_LOGITS = 512 };
+enum { MOST_ROWS_OF_LOGITS = 512, MOST_SIZES = 3 };
 
 int64_t kiln_choose_chunks(kiln_llm *llm, int64_t context) {
     static const int64_t for_cpu[] = {16, 64, 256, 0}, for_gpu[] = {32, 128, 512, 2048, 0};
     const int64_t *sizes = kiln_is_gpu(llm->model.device) ? for_gpu : for_cpu;
     int count = 1;
     while (sizes[count] && sizes[count] <= context) count++;
+    /* Each size is some 17 kernels to compile, and tensor cores gain little by the smallest. */
+    if (count > MOST_SIZES && kiln_has_matrix_units(llm->model.device)) sizes++, count--;
     llm->chunk_sizes = sizes;
     llm->chunk_size_count = count;
     return sizes[count - 1];
@@ -65,7 +67,7 @@ static kiln_status run_chunk(kiln_llm *llm, kiln_capture_kind kind, const int32_
     if (!KILN_RESERVE(cached->items, cached->capacity, done + size)) return KILN_E_NOMEM;
     for (size_t i = 0; i < size; i++) cached->items[done + i] = i < taken ? ids[done + i] : 0;
     kiln_device *device = llm->model.device;
-    KILN_TRY(kiln_set_position(llm->counter, number_on(device, done)));
+    KILN_TRY(kiln_set_first_row(llm->counter, number_on(device, done)));
     kiln_tensor *inputs[] = {llm->counter,
                              kiln_from_data(device, KILN_I32, KILN_SHAPE((int64_t)size),
                                             cached->items + done, size * sizeof *ids),
@@ -99,7 +101,7 @@ kiln_status kiln_queue_prompt(kiln_llm *llm, const int32_t *ids, size_t count,
         llm->prompt_state = kiln_retain(state);
         llm->prompt_length = llm->cached.count;
     }
-    KILN_TRY(kiln_set_position(llm->counter, number_on(llm->model.device, count - 1)));
+    KILN_TRY(kiln_set_first_row(llm->counter, number_on(llm->model.device, count - 1)));
     return kiln_replay_capture(llm, KILN_FINISH, llm->sampler.steps,
                                (kiln_tensor *[]){llm->counter, llm->prompt_state}, NULL);
 }

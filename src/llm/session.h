@@ -30,11 +30,10 @@ struct kiln_llm {
 
     pthread_mutex_t lock; /* guards the rest, and the cache */
     kiln_capture *captures[KILN_CAPTURE_KINDS][KILN_MOST_VARIANTS];
-    /* On the device, where a step finds all that it needs, and leaves all that the next one does.
-     */
-    /* The position of the next token to go in, and a spare element: a write to a part of a tensor
-     * is made in place, so a recording's addresses stay the same. */
-    kiln_tensor *counter;
+    /* A step finds all that it needs on the device, and leaves there all that the next one does.
+     * These two are the position of the next token to go in, and its embedding. Each has a spare
+     * row: a write to a part of a tensor is in place, so a recording's addresses stay the same. */
+    kiln_tensor *counter, *embedded;
     kiln_tensor *recent; /* a ring of the tokens that were sampled, by their positions */
     kiln_sampler sampler;
 
@@ -48,7 +47,7 @@ struct kiln_llm {
 
 /* captures.c. Hold the lock, for session.c too. */
 
-kiln_status kiln_set_position(kiln_tensor *counter, kiln_tensor *position);
+kiln_status kiln_set_first_row(kiln_tensor *state, kiln_tensor *row);
 /* Captures and compiles `chunks` of the first few sizes, and with KILN_PREFILL also what follows
  * it, for the sampler's steps. */
 kiln_status kiln_prepare_captures(kiln_llm *llm, kiln_capture_kind chunks, int size_count);

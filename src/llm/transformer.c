@@ -11,15 +11,12 @@ typedef struct places {
     kiln_tensor *cos, *sin; /* [tokens, 1, pairs] */
 } places;
 
-static bool has_matrix_units(const kiln_transformer *model) {
-    return kiln_device_limits(model->device)->features & KILN_FEATURE_MATRICES;
-}
-
 /* Matrix units need both operands in the weights' half type. One token gains nothing by them. */
 static kiln_tensor *linear(const kiln_transformer *model, kiln_tensor *x, kiln_weight w) {
     kiln_dtype stored = kiln_tensor_dtype(w.weight);
     kiln_precision precision = KILN_PRECISION_FULL;
-    if (has_matrix_units(model) && kiln_tensor_shape(x).dims[0] > 1 && stored != KILN_F32)
+    if (kiln_has_matrix_units(model->device) && kiln_tensor_shape(x).dims[0] > 1 &&
+        stored != KILN_F32)
         precision = stored == KILN_BF16 ? KILN_PRECISION_BF16 : KILN_PRECISION_F16;
     kiln_tensor *y = kiln_matmul_with(x, kiln_swap_axes(w.weight, 0, 1), KILN_F32, precision);
     return w.bias ? kiln_add(y, w.bias) : y;
@@ -61,7 +58,7 @@ static kiln_tensor *attend(const kiln_transformer *model, int64_t number, kiln_t
     k = rotate(model, norm(model, k, layer->key_norm), at);
     if (append(layer->keys, k, at) || append(layer->values, v, at)) return NULL;
 
-    if (has_matrix_units(model)) q = kiln_astype(q, kiln_tensor_dtype(layer->keys));
+    if (kiln_has_matrix_units(model->device)) q = kiln_astype(q, kiln_tensor_dtype(layer->keys));
     double scale = pow(config->rope.magnitude, 2) / sqrt((double)config->head_width);
     kiln_tensor *mixed = kiln_attention(kiln_swap_axes(q, 0, 1), layer->keys, layer->values,
                                         window_mask(model, number, at), true, scale, at->length);
