@@ -36,8 +36,7 @@ KILN_INLINE void kiln_fence() { __threadfence(); }
 
 /* With programmatic dependent launch, a kernel in a graph may start before the previous one's
  * stores are visible, so it first waits for them. Its pointers are then made opaque, and its loads
- * avoid ld.global.nc, or the compiler could hoist a load above the wait. Triggering the next kernel
- * any earlier measures slower. */
+ * avoid ld.global.nc, or the compiler could hoist a load above the wait. */
 #if __CUDA_ARCH__ >= 900
 #define KILN_LOAD "ld.global"
 template <class T> KILN_INLINE void kiln_make_opaque(T *&pointer) {
@@ -46,6 +45,12 @@ template <class T> KILN_INLINE void kiln_make_opaque(T *&pointer) {
 template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...pointers) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     (kiln_make_opaque(pointers), ...);
+}
+/* Lets the next kernel start, and run up to its wait. After a grid of more than `most` groups, its
+ * groups would crowd onto the multiprocessors that happen to finish first. */
+KILN_INLINE void kiln_release_next_grid(u32 most) {
+    if (gridDim.x * gridDim.y * gridDim.z <= most)
+        asm volatile("griddepcontrol.launch_dependents;");
 }
 /* Into L2, which is coherent, so it may come before the wait. */
 KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
@@ -61,6 +66,7 @@ KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
         asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)from + at));
 }
 template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
+KILN_INLINE void kiln_release_next_grid(u32) {}
 #endif
 
 /* The value of the thread whose lane number differs by the bits of `mask`. */
