@@ -675,12 +675,23 @@ bool kiln_plan_stores_padded_rows(const kiln_plan *plan) {
     return does;
 }
 
+double kiln_prologue_bytes(const kiln_plan *plan) {
+    const kiln_expression *expression = plan->expression;
+    double bytes = 0;
+    for (size_t i = 1; i < expression->term_count && expression->kept; i++)
+        if (plan->usage.terms[i] && expression->terms[i].kind == KILN_TERM_REDUCE &&
+            !expression->terms[i].variables)
+            bytes += 3.0 * (double)plan->widest *
+                     (double)kiln_variables_size(&expression->indices, expression->reduced);
+    return bytes;
+}
+
 bool kiln_plan_can_split(const kiln_plan *plan) {
     const kiln_expression *expression = plan->expression;
     return plan->has_strips == plan->has_long_strips && !expression->attention.options.pass &&
            (plan->kind == KILN_PLAN_REDUCE || plan->kind == KILN_PLAN_CONTRACTION ||
             plan->kind == KILN_PLAN_ATTENTION) &&
-           plan->pass_count == 1 &&
+           plan->pass_count == 1 && !kiln_prologue_bytes(plan) &&
            plan->reduction_count + expression->store_count <= KILN_MOST_STORES / 2 + 1;
 }
 

@@ -161,6 +161,8 @@ static inline kiln_role kiln_plan_channels(const kiln_plan *plan, int side) {
 
 /* Whether it is a product whose columns are whole rows of each result, with padding after them. */
 bool kiln_plan_stores_padded_rows(const kiln_plan *plan);
+/* What each instance reads anew for the reductions that all of them share, such as a norm's. */
+double kiln_prologue_bytes(const kiln_plan *plan);
 /* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */
 bool kiln_plan_can_split(const kiln_plan *plan);
 

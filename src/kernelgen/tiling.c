@@ -52,17 +52,6 @@ void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wante
     tiling->splits = (int32_t)kiln_divide_up(iterations, kiln_divide_up(iterations, wanted));
 }
 
-double kiln_prologue_bytes(const kiln_plan *plan) {
-    const kiln_expression *expression = plan->expression;
-    double bytes = 0;
-    for (size_t i = 1; i < expression->term_count && expression->kept; i++)
-        if (plan->usage.terms[i] && expression->terms[i].kind == KILN_TERM_REDUCE &&
-            !expression->terms[i].variables)
-            bytes += 3.0 * (double)plan->widest *
-                     (double)kiln_variables_size(&expression->indices, expression->reduced);
-    return bytes;
-}
-
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling) {
     return kiln_plan_size(plan, KILN_ROLE_OUTER) * tiling->splits *
            kiln_divide_up(kiln_plan_size(plan, KILN_ROLE_ROWS), tiling->rows) *

@@ -68,8 +68,6 @@ void kiln_offer_tiling(kiln_tilings *tilings, kiln_tiling tiling, double cost);
 /* Sets the splits to about `wanted`: more if a long sum would lose accuracy, fewer if there are too
  * few iterations or the parts would take too much memory, and so that none is empty. */
 void kiln_tiling_split(const kiln_plan *plan, kiln_tiling *tiling, int64_t wanted);
-/* What each instance reads anew for the reductions that all of them share, such as a norm's. */
-double kiln_prologue_bytes(const kiln_plan *plan);
 int64_t kiln_tiling_instances(const kiln_plan *plan, const kiln_tiling *tiling);
 /* The elements of a copy of the factor, before its lines are padded. */
 int64_t kiln_packed_size(const kiln_plan *plan, int side);

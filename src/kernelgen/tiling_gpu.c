@@ -101,8 +101,27 @@ static void offer_reduction(const kiln_plan *plan, kiln_tilings *tilings, kiln_t
     kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
 }
 
+/* A norm before a matrix-vector product seems to call for wide tiles, which repeat it less. But it
+ * is read from the first-level cache, and each column costs every thread its shuffles. On an H200,
+ * two to four rows of weights in a group of four warps are 1.4 to 1.7 times as fast. */
+static bool offer_normalized_products(const kiln_plan *plan, kiln_tilings *tilings) {
+    enum { WARPS = 4, SHORTEST_K = 1024, MANY_GROUPS = 32 };
+    if (!kiln_prologue_bytes(plan) || !plan->reduces_runs || plan->target->is_cpu ||
+        kiln_plan_size(plan, KILN_ROLE_K) < SHORTEST_K || plan->target->max_threads < WARPS * WARP)
+        return false;
+    bool is_paired = plan->reduction_count > 2 &&
+                     kiln_plan_outputs(plan) < MANY_GROUPS * (int64_t)plan->target->processors;
+    int32_t columns = kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, is_paired ? 1 : 2);
+    for (int32_t k = SHORTEST_K; k <= 2 * SHORTEST_K; k *= 2)
+        offer_reduction(
+            plan, tilings,
+            (kiln_tiling){1, columns, kiln_covering_tile(plan, KILN_ROLE_K, 1, k), .warps = WARPS});
+    return true;
+}
+
 static void find_reduction_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     enum { MOST_LANES = 32 };
+    if (offer_normalized_products(plan, tilings)) return;
     for (int32_t warps = 2; warps <= kiln_clamp(plan->target->max_threads / WARP, 2, 16);
          warps *= 2)
         for (int64_t lanes = warps * WARP; lanes <= MOST_LANES * warps * WARP; lanes *= 2)

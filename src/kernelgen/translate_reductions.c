@@ -166,6 +166,51 @@ static void find_body(kiln_translation *self, int item, const kiln_coordinates *
     sum->value = precision < KILN_PRECISION_F16 ? precision : KILN_PRECISION_FULL;
 }
 
+/* Whether the term is made from a sum of squares in at most so many steps. */
+static bool rests_on_squares(const kiln_expression *expression, kiln_term_id id, int steps) {
+    const kiln_term *term = &expression->terms[id], *body = &expression->terms[term->args[0]];
+    if (term->kind == KILN_TERM_REDUCE)
+        return body->op == KILN_OP_MUL && body->args[0] == body->args[1];
+    return term->kind == KILN_TERM_APPLY && steps &&
+           (rests_on_squares(expression, term->args[0], steps - 1) ||
+            rests_on_squares(expression, term->args[1], steps - 1));
+}
+
+/* Takes the scale of an RMS norm out of a product. While the squares are finite, what is left
+ * cannot overflow either. */
+static kiln_term_id without_scale(kiln_expression *expression, kiln_term_id id,
+                                  kiln_term_id *scale) {
+    enum { MOST_STEPS = 6 };
+    const kiln_term product = expression->terms[id];
+    if (product.kind != KILN_TERM_APPLY || product.op != KILN_OP_MUL) return id;
+    for (int side = 0; side < 2; side++) {
+        const kiln_term *factor = &expression->terms[product.args[side]];
+        if (factor->variables || !rests_on_squares(expression, product.args[side], MOST_STEPS))
+            continue;
+        *scale = product.args[side];
+        return product.args[!side];
+    }
+    kiln_term_id rest = without_scale(expression, product.args[0], scale);
+    return kiln_term_apply(expression, KILN_OP_MUL, product.dtype, rest, product.args[1], 0);
+}
+
+/* After an RMS norm, a GPU's matrix-vector product is scaled last. The sum of squares then shares
+ * its loop, and the weights are loaded without waiting for that. Gives the scale, or 0. */
+static kiln_term_id postpone_scale(kiln_translation *self, int item, kiln_term *sum) {
+    kiln_expression *expression = self->expression;
+    kiln_term_id scale = 0;
+    if (!kiln_target_is_gpu(&kiln_item_device(self->dag, item)->target) || !sum->args[1] ||
+        sum->dtype != KILN_F32 || sum->value != KILN_PRECISION_FULL)
+        return 0;
+    for (int side = 1; side <= 2 && !scale; side++)
+        if (expression->terms[sum->args[side]].variables == expression->reduced)
+            sum->args[side] = without_scale(expression, sum->args[side], &scale);
+    if (scale)
+        sum->args[0] =
+            kiln_term_apply(expression, KILN_OP_MUL, sum->dtype, sum->args[1], sum->args[2], 0);
+    return scale;
+}
+
 /* The queries times the keys, which attention computes for a tile of each at a time. */
 static kiln_term_id inner_product_at(kiln_translation *self, int item, kiln_coordinates *own,
                                      int64_t length) {
@@ -234,6 +279,8 @@ kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coor
     self->loops = around;
     bool has_blocks = self->dag->items[item].kind == KILN_NODE_CONTRACTION &&
                       kiln_attributes(operation)[1] == KILN_PRECISION_BLOCKS;
+    kiln_term_id scale =
+        has_blocks || kiln_has_stopped(self) ? 0 : postpone_scale(self, item, &sum);
     kiln_term_id reduction = has_blocks && !kiln_has_stopped(self)
                                  ? admit_blocks(self, item, sum)
                                  : kiln_expression_add(self->expression, sum);
@@ -242,7 +289,8 @@ kiln_term_id kiln_reduction_at(kiln_translation *self, int item, const kiln_coor
     if (!kiln_has_stopped(self) && kiln_is_matrix_product(self->expression, reduction, sides))
         admit_dot(self, item);
     self->concat = concat;
-    return reduction;
+    return scale ? kiln_term_apply(self->expression, KILN_OP_MUL, sum.dtype, reduction, scale, 0)
+                 : reduction;
 }
 
 /* The kernel's own loops must visit the whole of each line, forwards or backwards, and once. */

@@ -195,3 +195,13 @@ def test_short_products_of_one_vector_share_a_launch(gpu, present):
     assert kiln.counters().kernels == 2
     for ours, expected in zip(found, [a, np.exp(b / 9), d + c[:9]], strict=True):
         np.testing.assert_allclose(ours.numpy(), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e-25, 1, 1e15])
+def test_the_scale_of_a_norm_may_follow_its_product(fast_device, size):
+    """On a GPU it does, which must not be seen at either end of the range."""
+    x, gain, w = normal(1, 1100) * np.float32(size), normal(1100), normal(70, 1100).astype("f2")
+    ours = kiln.jit(lambda x, gain, w: kiln.rms_norm(x, gain) @ w.T)(*on(fast_device, x, gain, w))
+    x = x.astype(np.float64)
+    expected = x / np.sqrt((x * x).mean() + 1e-6) * gain @ w.T
+    np.testing.assert_allclose(ours.numpy(), expected, atol=1e-5 * np.abs(expected).max())
