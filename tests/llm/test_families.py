@@ -84,6 +84,20 @@ def test_on_gpus(gpu, present, tmp_path):
     assert (logits.max(1) - logits[range(20), generation.ids]).max() < 0.02
 
 
+def round_to_int8(_, inputs):
+    blocks = inputs[0].unflatten(-1, (-1, 32))
+    scales = blocks.abs().amax(-1, keepdim=True) / 127
+    return ((blocks / scales).round() * scales).flatten(-2)
+
+
+def error_of_int8_activations(model):
+    exact = expected_logits(model, IDS)
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(round_to_int8)
+    return np.abs(expected_logits(model, IDS) - exact).max() / np.ptp(exact)
+
+
 @pytest.mark.parametrize("matrices", ["F16", "BF16", "Q8_0", "Q4_0"])
 def test_narrow_weights_in_gguf(matrices, tmp_path):
     model, kind = random_model("qwen2"), gguf.GGMLQuantizationType[matrices]
@@ -91,7 +105,8 @@ def test_narrow_weights_in_gguf(matrices, tmp_path):
     for weight in model.parameters():
         if weight.ndim == 2:
             weight[:] = torch.tensor(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
-    assert error_of(ours, model) < (0.02 if "Q" in matrices else 1e-5)
+    error = error_of(ours, model)
+    assert error < (2 * error_of_int8_activations(model) if "Q" in matrices else 1e-5)
 
 
 def test_quantizing_at_load(tmp_path):
