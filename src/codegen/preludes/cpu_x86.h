@@ -47,11 +47,12 @@
  * since Clang checks assembly even in a branch that is not chosen. */
 typedef u8 xmm __attribute__((vector_size(16)));
 typedef u8 ymm __attribute__((vector_size(32)));
+typedef words widest;
 #define BY_SIZE(V, size, then, otherwise) __builtin_choose_expr(sizeof(V) == size, then, otherwise)
 #define HOLDER(V)                                                                                  \
     __typeof__(BY_SIZE(                                                                            \
         V, 4, 0.f,                                                                                 \
-        BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, BY_SIZE(V, 32, (ymm){0}, (words){0})))))
+        BY_SIZE(V, 8, 0., BY_SIZE(V, 16, (xmm){0}, BY_SIZE(V, 32, (ymm){0}, (widest){0})))))
 #define HELD(V, x) BITCAST(HOLDER(V), V, x)
 #define X86_CONVERT(instruction, To, From, x)                                                      \
     ({                                                                                             \
