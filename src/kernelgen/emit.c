@@ -353,7 +353,7 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     ir->hints[KILN_HINT_VECTOR_COLUMNS] = plan->kind == KILN_PLAN_CONTRACTION ||
                                           plan->kind == KILN_PLAN_ATTENTION ||
                                           (plan->has_strips && !kiln_target_is_gpu(plan->target));
-    ir->hints[KILN_HINT_PANELS] = plan->has_panels && !e->tiling->swapped;
+    ir->hints[KILN_HINT_PANELS] = e->tiling->swapped ? 0 : plan->panel_word;
     ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
     ir->hints[KILN_HINT_NO_TMA] =
         kiln_plan_suits_wgmma(plan) && e->tiling->stages != KILN_STAGES_THAT_FIT;

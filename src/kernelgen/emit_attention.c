@@ -93,6 +93,8 @@ static void open_keys(attention *self) {
                     apply(self, KILN_OP_ADD, outermost_query(self, true), one));
     }
     end = apply(self, KILN_OP_MAX, end, kiln_emit_int(e, 0));
+    /* A CPU's tiles may have any length, so the last one ends at the diagonal. */
+    if (self->diagonal && !kiln_target_is_gpu(e->plan->target)) e->k_limit = end;
     if (self->is_idle) end = kiln_ir_select(e->ir, self->is_idle, kiln_emit_int(e, 0), end);
     kiln_ref tiles = apply(self, KILN_OP_INDEX_DIV,
                            apply(self, KILN_OP_ADD, end, kiln_emit_int(e, e->tiling->k - 1)),

@@ -380,35 +380,95 @@ static void order_k(kiln_plan *plan, const kiln_term *const loads[2]) {
         take_all(plan, KILN_ROLE_K, expression->reduced, loads[!larger]->index);
 }
 
-/* Columns that are long enough end where the store would jump, as from one image to the next. */
-static void keep_one_image(kiln_plan *plan) {
+/* Pixels that are long enough end where the store would jump, as from one image to the next. */
+static void keep_one_image(kiln_plan *plan, kiln_role pixels) {
     enum { LONG_ENOUGH = 1024 };
-    const kiln_group *all = &plan->groups[KILN_ROLE_COLUMNS];
+    const kiln_group *all = &plan->groups[pixels];
     kiln_group first = {.size = 1};
     for (int count = kiln_group_run(indices_of(plan), all, 0, plan->expression->stores->index);
          first.count < count;)
         kiln_group_append(plan, &first, all->variables[first.count]);
-    if (first.size >= LONG_ENOUGH) plan->groups[KILN_ROLE_COLUMNS] = first;
+    if (first.size >= LONG_ENOUGH) plan->groups[pixels] = first;
 }
 
-static void keep_one_panel(kiln_plan *plan, const kiln_term *load) {
-    kiln_group *columns = &plan->groups[KILN_ROLE_COLUMNS];
-    int first = columns->variables[0];
-    plan->has_panels = load == &plan->expression->terms[plan->factors[1].term] &&
-                       plan->expression->operands[load->value].is_packed &&
-                       load->dtype == KILN_F32 &&
-                       kiln_index_stride(indices_of(plan), load->index, first) == 1 &&
-                       size_of(indices_of(plan), first) <= KILN_WIDEST_PANEL;
+/* Before any cast to int32. */
+static const kiln_term *narrow_factor(const kiln_plan *plan, kiln_term_id factor) {
+    const kiln_term *terms = plan->expression->terms, *term = &terms[factor];
+    bool widens =
+        term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST && term->dtype == KILN_I32;
+    return widens ? &terms[term->args[0]] : term;
+}
+
+kiln_grouping kiln_plan_grouping(const kiln_plan *plan, kiln_term_id left, kiln_term_id right) {
+    const kiln_expression *expression = plan->expression;
+    return kiln_grouping_for(
+        plan->target, expression->terms[plan->reduction].dtype, narrow_factor(plan, left)->dtype,
+        narrow_factor(plan, right)->dtype,
+        plan->is_general
+            ? INT64_MAX
+            : kiln_variables_size(&expression->indices, expression->kept | expression->reduced));
+}
+
+/* If `right` is weights in panels that a CPU's `dot` can read in place: the elements of K in each
+ * word of those. Otherwise 0. */
+static int panel_word(const kiln_plan *plan, kiln_term_id left, kiln_term_id right,
+                      kiln_variable_set own) {
+    enum { LANES = 16 };
+    const kiln_indices *indices = indices_of(plan);
+    const kiln_term *load = narrow_factor(plan, right);
+    if (plan->target->language != KILN_LANGUAGE_C || load->kind != KILN_TERM_LOAD ||
+        !plan->expression->operands[load->value].is_packed)
+        return 0;
+    kiln_grouping group = kiln_plan_grouping(plan, left, right);
+    int column = fastest(plan, own, plan->expression->stores->index);
+    int64_t width = size_of(indices, column), size = 1;
+    if (kiln_index_stride(indices, load->index, column) != group.size || width > KILN_WIDEST_PANEL)
+        return 0;
+    if (group.size == 1) return load->dtype == KILN_F32 && load == &plan->expression->terms[right];
+    for (kiln_variable_set rest = plan->expression->reduced; rest;) {
+        int next = fastest(plan, rest, load->index);
+        if (kiln_index_stride(indices, load->index, next) != (size == 1 ? 1 : size * width))
+            return 0;
+        if (size == 1 && size_of(indices, next) != group.size) return 0;
+        size *= size_of(indices, next);
+        rest &= ~kiln_variable_bit(next);
+    }
+    group.is_amx = plan->target->has_amx;
+    bool is_whole = width % LANES == 0 && size % kiln_k_grain(&group) == 0 &&
+                    !(plan->varies & plan->expression->reduced);
+    return is_whole && load->dtype == group.right && !indices->sums[load->index].non_affine
+               ? group.size
+               : 0;
+}
+
+/* Vectors lie along the fastest axis of the result. But panels are worth a transposing store if
+ * they are in words, or if the other factor has its channels last. */
+static int side_of_columns(const kiln_plan *plan, const kiln_variable_set own[2]) {
+    enum { LINE = 16 };
+    const kiln_expression *expression = plan->expression;
+    const kiln_term_id *factors = expression->terms[plan->reduction].args + 1;
+    int side = own[1] >> fastest(plan, own[0] | own[1], expression->stores->index) & 1;
+    int word = panel_word(plan, factors[side], factors[!side], own[!side]);
+    const kiln_term *other = &expression->terms[factors[side]];
+    int unit = other->kind == KILN_TERM_LOAD
+                   ? unit_variable(plan, expression->reduced, other->index)
+                   : KILN_NO_VARIABLE;
+    return side ^ (word > 1 || (word && unit >= 0 && size_of(indices_of(plan), unit) >= LINE));
+}
+
+static void keep_one_panel(kiln_plan *plan, kiln_variable_set own) {
+    plan->panel_word = panel_word(plan, plan->factors[0].term, plan->factors[1].term, own);
+    plan->has_panels = plan->panel_word;
     if (!plan->has_panels) return;
-    *columns = (kiln_group){0};
-    kiln_group_append(plan, columns, first);
+    plan->groups[KILN_ROLE_COLUMNS] = (kiln_group){0};
+    kiln_group_append(plan, &plan->groups[KILN_ROLE_COLUMNS],
+                      fastest(plan, own, plan->expression->stores->index));
 }
 
 static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own[2]) {
     const kiln_term_id *factors = plan->expression->terms[plan->reduction].args + 1;
     const kiln_expression *expression = plan->expression;
-    kiln_variable_set matrix = own[0] | own[1];
-    int columns = own[1] >> fastest(plan, matrix, expression->stores->index) & 1;
+    int columns = side_of_columns(plan, own);
     const kiln_term *loads[2];
     kiln_slides slides[2] = {0};
     for (int side = 0; side < 2; side++) {
@@ -421,8 +481,10 @@ static kiln_status plan_contraction(kiln_plan *plan, const kiln_variable_set own
         take_all(plan, KILN_ROLE_ROWS + side, own[which],
                  by_load ? loads[side]->index : expression->stores->index);
     }
-    if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan);
-    if (plan->target->language == KILN_LANGUAGE_C) keep_one_panel(plan, loads[1]);
+    bool stores_rows =
+        own[!columns] >> fastest(plan, own[0] | own[1], expression->stores->index) & 1;
+    if (!kiln_target_is_gpu(plan->target)) keep_one_image(plan, KILN_ROLE_COLUMNS - stores_rows);
+    keep_one_panel(plan, own[columns]);
     take_all(plan, KILN_ROLE_OUTER,
              expression->kept & ~plan->groups[KILN_ROLE_ROWS].set &
                  ~plan->groups[KILN_ROLE_COLUMNS].set,
@@ -642,8 +704,11 @@ static bool plan_cpu_strips(kiln_plan *plan) {
     for (; k < 3 && !slides.count; k++)
         if (sum->args[k] && find_main_load(expression, sum->args[k], &input, &slides)) return false;
     kiln_variable_set columns = slides.count ? strip_columns(plan, input) : 0;
-    if (!columns || kiln_variables_size(indices, expression->kept & ~input->variables) >
-                        KILN_MOST_STRIP_OUTPUTS)
+    if (!columns) return false;
+    bool skips = kiln_index_stride(indices, input->index,
+                                   fastest(plan, columns, expression->stores->index)) > 1;
+    if (kiln_variables_size(indices, expression->kept & ~input->variables) >
+        kiln_most_strip_outputs(skips))
         return false;
     for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
         kiln_variable_set pixel = kiln_variable_bit(slide->pixel),

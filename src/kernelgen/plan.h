@@ -5,6 +5,7 @@
 
 #include <kiln/linalg.h>
 
+#include "codegen/cpu/register_tile.h"
 #include "kernelgen/blocks.h"
 #include "kernelgen/costs.h"
 #include "kernelgen/slides.h"
@@ -104,6 +105,7 @@ typedef struct kiln_plan {
     bool has_long_strips; /* K is too long for one tile, as in the gradient of a filter */
     kiln_slide strip;
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
+    int panel_word;  /* the elements of K that lie side by side in those, or 0 without panels */
 
     kiln_block_product products[KILN_MOST_BLOCK_PRODUCTS];
     int product_count;
@@ -163,6 +165,9 @@ static inline kiln_role kiln_plan_channels(const kiln_plan *plan, int side) {
 bool kiln_plan_stores_padded_rows(const kiln_plan *plan);
 /* What each instance reads anew for the reductions that all of them share, such as a norm's. */
 double kiln_prologue_bytes(const kiln_plan *plan);
+/* How a CPU multiplies these two terms of a contraction. */
+kiln_grouping kiln_plan_grouping(const kiln_plan *plan, kiln_term_id left, kiln_term_id right);
+
 /* Whether K can be shared among instances (split-K), and the sums finished by a second kernel. */
 bool kiln_plan_can_split(const kiln_plan *plan);
 

@@ -12,6 +12,12 @@ static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
     return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
 }
 
+/* Threads run at different speeds, above all where some share a core, so the last instance holds
+ * the others up. */
+static double uneven_waves(const kiln_plan *plan, const kiln_tiling *tiling) {
+    return waves(plan, tiling) + fmin(0.03 * plan->target->processors, 0.5);
+}
+
 static double second_kernel_cycles(const kiln_plan *plan, const kiln_tiling *tiling) {
     if (tiling->splits == 1) return 0;
     return plan->cpu->kernel + 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits;
@@ -138,14 +144,6 @@ static kiln_register_tile registers_for(const product *p, int64_t rows, int64_t 
                                   kiln_divide_up(columns, p->lanes));
 }
 
-/* Before any cast to int32. */
-static kiln_dtype factor_type(const kiln_plan *plan, const kiln_factor *factor) {
-    const kiln_term *terms = plan->expression->terms, *term = &terms[factor->term];
-    bool widens =
-        term->kind == KILN_TERM_APPLY && term->op == KILN_OP_CAST && term->dtype == KILN_I32;
-    return widens ? terms[term->args[0]].dtype : term->dtype;
-}
-
 /* To bring an element from beyond the second-level cache. Windows that overlap share theirs. */
 static double fetching_cycles(const product *p, const kiln_factor *factor, int64_t own) {
     double bytes = packed_bytes(p), footprint = (double)factor->footprint;
@@ -163,8 +161,7 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
                  .columns = kiln_plan_size(plan, KILN_ROLE_ROWS + !swapped),
                  .k = kiln_plan_size(plan, KILN_ROLE_K),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
-    p.group = kiln_grouping_for(plan->target, sums, factor_type(plan, left),
-                                factor_type(plan, right), p.rows * p.columns * p.k);
+    p.group = kiln_plan_grouping(plan, left->term, right->term);
     bool is_strided = left->is_matrix && left->k_run < p.k;
     p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
                       (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
@@ -221,6 +218,8 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
                                     (p->left_in_place ? 0 : packed_bytes(p) * tiling->k));
     cycles *= 1 + fmax(0, panels / cache - 0.45) + 0.03 * fmin(2, others / cache);
 
+    /* AMX waits for whatever has left that cache, which two threads may share. */
+    if (p->group.is_amx) cycles *= 1 + fmax(0, (panels + others) / cache - 0.45);
     if (panels + others > (double)target->l1_bytes)
         cycles += 2 * (double)vectors * ((double)rows + (double)tiling->k / p->group.size);
 
@@ -229,8 +228,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling, int64_
         sharing = fmin((double)kiln_divide_up(p->rows, rows), waves(p->plan, tiling));
     cycles += k * ((double)rows * p->left_cycles + (double)columns * p->right_cycles / sharing);
     cycles += (double)(rows * columns) * p->store_cycles + plan->cpu->instance;
-    /* Threads run at different speeds, so the last instance holds the others up. */
-    return cycles * (waves(p->plan, tiling) + 0.05) + second_kernel_cycles(p->plan, tiling);
+    return cycles * uneven_waves(plan, tiling) + second_kernel_cycles(p->plan, tiling);
 }
 
 /* Each tile of rows meets every panel in iteration, so it should stay in the second-level cache,
@@ -246,18 +244,21 @@ static double panel_cycles(const product *p, const kiln_tiling *tiling) {
                       (double)(rows * vectors));
     double left =
         fmin((double)rows * k, (double)plan->factors[0].footprint * (double)rows / (double)p->rows);
+    double panels = 2 * packed_bytes(p) * (double)p->columns * tiling->k,
+           cache = (double)plan->target->l2_bytes;
+    if (!p->left_in_place) left = (double)rows * tiling->k;
     double bytes =
-        sizeof(float) * (left + (double)p->columns * (2.0 * tiling->k + 2.0 * (double)rows));
-    cycles *= 1 + 0.1 * fmin(1, fmax(0, bytes / (double)plan->target->l2_bytes - 0.7)) +
-              0.3 * fmax(0, sizeof(float) * 2.0 * (double)p->columns * tiling->k /
-                                    (double)plan->target->l2_bytes -
-                                0.5);
-    cycles += k * (double)p->columns * 0.15 + (double)(rows * p->columns) * p->store_cycles +
-              plan->cpu->instance;
+        packed_bytes(p) * left + panels + 2.0 * sizeof(float) * (double)(p->columns * rows);
+    cycles *= 1 + 0.1 * fmin(1, fmax(0, bytes / cache - 0.7)) + 0.3 * fmax(0, panels / cache - 0.5);
+    if (p->group.is_amx) cycles *= 1 + fmax(0, (bytes - panels / 2) / cache - 0.45);
+    cycles += k * (double)p->columns * 0.15 / p->group.size +
+              (double)(rows * p->columns) * p->store_cycles + plan->cpu->instance;
     if (!p->left_in_place)
         cycles += k * (double)rows * p->left_cycles /
-                  (iterations > 1 ? 1 : (double)kiln_plan_size(plan, KILN_ROLE_OUTER));
-    return cycles * (waves(plan, tiling) + 0.05) + second_kernel_cycles(plan, tiling);
+                  (iterations > 1
+                       ? 1
+                       : fmin((double)kiln_plan_size(plan, KILN_ROLE_OUTER), waves(plan, tiling)));
+    return cycles * uneven_waves(plan, tiling) + second_kernel_cycles(plan, tiling);
 }
 
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,

@@ -120,23 +120,32 @@ static kiln_term_id embedded_at(kiln_translation *self, int source, const int64_
     return inside == mask || !otherwise ? value : choose(self, inside, value, otherwise);
 }
 
+static bool has_unit_stride(const kiln_translation *self, kiln_index index) {
+    for (kiln_variable_set rest = self->expression->kept; rest; rest &= rest - 1)
+        if (kiln_index_stride(self->indices, index, __builtin_ctzll(rest)) == 1) return true;
+    return false;
+}
+
 /* A CPU reads overlapping windows where they lie if they need no masks, which costs less than
- * packing each window, so a small input is first copied with its padding. Strips take masks as they
- * come. */
+ * packing each window for each panel, so a small input is first copied with its padding. Strips
+ * take masks as they come. */
 static bool repays_padded_copy(const kiln_translation *self, int item,
                                const kiln_coordinates *element) {
-    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24 };
+    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 2, USES = 24 };
     const kiln_operation *pad = operation_of(self, item);
+    const kiln_indices *indices = self->indices;
     int64_t points =
-        kiln_variables_size(self->indices, self->expression->kept | self->expression->reduced);
-    int64_t windows =
-        kiln_variables_size(self->indices, self->indices->sums[element->flat].variables);
-    int64_t length = kiln_variables_size(self->indices, self->expression->reduced);
-    if (points / windows <= KILN_MOST_STRIP_OUTPUTS && length <= KILN_MOST_STRIP_TAPS) return false;
+        kiln_variables_size(indices, self->expression->kept | self->expression->reduced);
+    int64_t windows = kiln_variables_size(indices, indices->sums[element->flat].variables);
+    if (points / windows <= kiln_most_strip_outputs(!has_unit_stride(self, element->flat)) &&
+        kiln_variables_size(indices, self->expression->reduced) <= KILN_MOST_STRIP_TAPS)
+        return false;
+    int64_t panels = kiln_most(points / windows / KILN_WIDEST_PANEL, 1);
     return self->loops && kiln_item_device(self->dag, item)->target.language == KILN_LANGUAGE_C &&
            pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
            (points >= FEWEST_POINTS || self->dag->has_varying_sizes) &&
-           points / USES >= pad->size && windows / WINDOWS >= pad->size;
+           points / USES >= pad->size &&
+           1.25 * (double)(windows * panels) >= (double)(WINDOWS * pad->size);
 }
 
 static kiln_term_id pad_at(kiln_translation *self, int item, const kiln_coordinates *element,

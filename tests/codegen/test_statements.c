@@ -296,6 +296,44 @@ KILN_TEST(narrow_operands_are_multiplied_in_groups) {
     check_product("bf16", "f32", odd, a_transposed, window, each);
 }
 
+KILN_TEST(words_of_packed_weights_are_read_in_place) {
+    static const struct {
+        const char *type, *sums;
+        int word;
+    } kinds[] = {{"i8", "i32", 4}, {"bf16", "f32", 2}};
+    for (size_t i = 0; i < KILN_LENGTH(kinds); i++) {
+        const char *type = kinds[i].type, *sums = kinds[i].sums;
+        int word = kinds[i].word;
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel panels\nhint panels %d\nhint vector_columns 1\ninput %s a\ninput %s b\n"
+                "output %s c\nscalar i32 m\n%%r = axis(40, m)\n%%c = axis(48)\n"
+                "%%sum = var.%s(0:%s, %%r, %%c)\n%%tile = loop(2)\n%%ka = axis(64)\n"
+                "%%k = %%tile * 64 + %%ka\ndot(%%sum, load(a, %%r * 128 + %%k), "
+                "load(b, (index_div(%%k, %d) * 48 + %%c) * %d + index_mod(%%k, %d)), %%ka)\nend\n"
+                "store(c, %%r * 48 + %%c, true, read(%%sum))",
+                word, type, type, sums, sums, sums, word, word, word),
+            .launches = {{{1}, {37 * 128, 128 * 48, 37 * 48, 37}},
+                         {{1}, {3 * 128, 128 * 48, 3 * 48, 3}}},
+            .wild = word == 4};
+        kiln_check_ir_case(&test, KILN_ON_HOST | KILN_ON_NEON | KILN_ON_AMX_MODEL);
+    }
+}
+
+KILN_TEST(masked_lanes_within_two_vectors_are_shuffled) {
+    static const char *const types[] = {"f32", "u8", "f64"};
+    for (size_t i = 0; i < KILN_LENGTH(types); i++) {
+        kiln_ir_case test = {
+            .ir = kiln_test_format(
+                "kernel spread\ninput %s x\noutput %s y\nscalar i32 n\n%%i = axis(64, n)\n"
+                "store(y, %%i * 2 + 1, %%i != 5, load(x, index_div(%%i, 2), %%i != 2))",
+                types[i], types[i]),
+            .launches = {{{1}, {19, 74, 37}}, {{1}, {32, 128, 64}}, {{1}, {1, 2, 1}}},
+            .wild = true};
+        kiln_check_ir_case(&test, KILN_ON_HOST);
+    }
+}
+
 KILN_TEST(each_cpu_gets_its_instruction_for_narrow_products) {
     static const struct {
         const char *target, *type;

@@ -129,6 +129,7 @@ def test_a_product_in_both_halves_of_a_result_is_computed_once():
         ("conv2d", 16, (32, 1, 3, 3), {"groups": 16, "padding": 2, "dilation": 2}),
         ("conv2d", 32, (32, 4, 3, 3), {"groups": 8, "padding": 1, "stride": 2}),
         ("conv2d", 16, (64, 8, 3, 3), {"groups": 2, "padding": 1}),
+        ("conv_transpose2d", 16, (16, 32, 3, 3), {"groups": 2, "stride": 2}),
         ("conv_transpose2d", 32, (32, 8, 4, 4), {"groups": 4, "padding": 1, "stride": 2}),
     ],
 )
@@ -145,6 +146,42 @@ def test_convolutions_in_small_groups_on_the_cpu(name, channels, filters, option
         expected = getattr(F, name)(torch.from_numpy(x), torch.from_numpy(w), **options)
         found = layer(tensor(np.ascontiguousarray(x.transpose(order)), device="cpu"))
         assert_close(found, expected.permute(order).numpy())
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_bfloat16_convolution_with_packed_weights(order):
+    x, w = (np.round(sample(shape) * 2) for shape in ((2, 32, 13, 13), (96, 32, 3, 3)))
+    weights = tensor(w, device="cpu").astype("bfloat16").realize()
+    layer = kiln.jit(lambda x: kiln.conv2d(x.astype("bfloat16"), weights, padding=1).permute(order))
+    expected = F.conv2d(torch.from_numpy(x), torch.from_numpy(w), padding=1).bfloat16().float()
+    assert_same(layer(tensor(x, device="cpu")).astype("float32"), expected.permute(order).numpy())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "n"), [("uint8", 192, 96), ("int8", 128, 64), ("int8", 70, 48)]
+)
+def test_products_of_bytes_with_packed_weights(dtype, k, n):
+    dice = np.random.default_rng(0)
+    w = dice.integers(-128, 128, (k, n), np.int8)
+    weights = tensor(w, device="cpu")
+    layer = kiln.jit(lambda x: kiln.matmul(x, weights, acc="int32"))
+    for rows in (9, 40, 1):
+        x = dice.integers(0, 256, (rows, k)).astype(dtype)
+        assert_same(layer(tensor(x, device="cpu")), x.astype(np.int32) @ w)
+
+
+def test_depthwise_windows_of_bytes():
+    dice = np.random.default_rng(0)
+    x, w = (
+        dice.integers(0, 256, (20, 20, 32), np.uint8),
+        dice.integers(-128, 128, (3, 3, 32), np.int8),
+    )
+    windows = kiln.pad(tensor(x, device="cpu"), [(1, 1), (1, 1), None], value=7)
+    windows = kiln.windows(kiln.windows(windows, 3, 0), 3, 1)
+    found = kiln.einsum("yxcrs,rsc->yxc", windows, w, acc="int32")
+    padded = np.pad(x, [(1, 1), (1, 1), (0, 0)], constant_values=7).astype(np.int32)
+    expected = sum(padded[r : r + 20, s : s + 20] * w[r, s] for r in range(3) for s in range(3))
+    assert_same(found, expected)
 
 
 def test_padding_times_an_infinite_weight_is_nan():

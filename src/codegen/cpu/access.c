@@ -133,42 +133,99 @@ static const char *move_scattered(cpu_lowering *c, move *m, const char *general)
                       start, offsets.text, near.text, find_runs(c, near, live), m->mask.text);
 }
 
-/* Loads a pattern that spans at most two vectors, under a uniform mask, as those two and a shuffle.
- * For any other, the result has no text. */
+/* A pattern that spans at most two vectors, which start at `lowest`. */
+typedef struct span {
+    int64_t lowest;
+    unsigned users[2][CPU_MAX_LANES]; /* the lanes that have each element */
+    unsigned used[2];
+    bool repeats;
+} span;
+
+static bool find_span(const cpu_lowering *c, const cpu_index *index, span *s) {
+    uint64_t lanes = (uint64_t)c->w.lanes;
+    *s = (span){INT64_MAX};
+    for (uint64_t lane = 0; lane < lanes; lane++)
+        s->lowest = kiln_least(s->lowest, index->pattern[lane]);
+    for (uint64_t lane = 0; lane < lanes; lane++) {
+        uint64_t at = (uint64_t)index->pattern[lane] - (uint64_t)s->lowest;
+        if (at >= 2 * lanes) return false;
+        s->repeats |= s->users[at / lanes][at % lanes];
+        s->users[at / lanes][at % lanes] |= 1u << lane;
+        s->used[at / lanes] |= 1u << at % lanes;
+    }
+    return !index->varying.text;
+}
+
+/* Whether a move under any mask is one instruction. */
+static bool has_masked_moves(const cpu_lowering *c, kiln_dtype type) {
+    return c->target->isa == KILN_ISA_AVX512 && kiln_dtype_size(type) * (size_t)c->w.lanes >= 16 &&
+           kiln_dtype_size(type) <= (size_t)c->word_bytes;
+}
+
+/* The elements of one half of a span that the lanes of a mask have. */
+static const char *spread_mask(cpu_lowering *c, const span *s, int half, cpu_value mask) {
+    cpu_writer *w = &c->w;
+    if (!mask.is_vector) return CPU_FORMAT(w, "lanes_in(0x%x)", s->used[half]);
+    const char *users = "";
+    for (int lane = 0; lane < w->lanes; lane++)
+        users = CPU_FORMAT(w, "%s0x%x, ", users, s->users[half][lane]);
+    return kiln_cpu_define(
+               w, KILN_BOOL, true, mask.depth,
+               CPU_FORMAT(w, "ne_u32(bits_of(%s) & (u32v){%s}, splat_u32(0))", mask.text, users))
+        .text;
+}
+
+/* Loads a span as its two vectors and a shuffle. For any other pattern the result has no text. */
 static cpu_value load_shuffled(cpu_lowering *c, const cpu_access *access, cpu_value fill) {
     cpu_writer *w = &c->w;
     const cpu_index *index = &access->index;
-    if (index->varying.text || access->mask.is_vector) return (cpu_value){0};
-    int64_t lowest = INT64_MAX;
-    for (int lane = 0; lane < w->lanes; lane++) lowest = kiln_least(lowest, index->pattern[lane]);
-    uint64_t used = 0;
-    const char *sources = "";
-    for (int lane = 0; lane < w->lanes; lane++) {
-        uint64_t source = (uint64_t)index->pattern[lane] - (uint64_t)lowest;
-        if (source >= 2 * (uint64_t)w->lanes) return (cpu_value){0};
-        used |= (uint64_t)1 << source;
-        sources = CPU_FORMAT(w, "%s, %d", sources, (int)source);
-    }
-    cpu_access unmasked = *access;
-    unmasked.mask = kiln_cpu_constant(w, KILN_BOOL, true);
-    move m = start_move(c, &unmasked, "load", kiln_cpu_constant(w, access->type, 0));
-    const char *halves[2];
+    cpu_value mask = access->mask;
+    span s;
+    if (!find_span(c, index, &s) || (mask.is_vector && (!has_masked_moves(c, access->type) ||
+                                                        kiln_cpu_index_steps_by(c, index, 2) ||
+                                                        kiln_cpu_index_steps_by(c, index, -1))))
+        return (cpu_value){0};
+    const char *type = kiln_cpu_type_name(access->type, false), *sources = "", *halves[2];
+    for (int lane = 0; lane < w->lanes; lane++)
+        sources = CPU_FORMAT(w, "%s, %d", sources, (int)(index->pattern[lane] - s.lowest));
     for (int half = 0; half < 2; half++) {
-        unsigned all = ~0u >> (32 - w->lanes);
-        run part = {lowest + half * w->lanes, used >> half * w->lanes & all};
-        if (part.lanes == all)
-            halves[half] = CPU_FORMAT(w, "(%sv)AT(%s, %s + %s)", m.type, m.type, m.address,
-                                      kiln_cpu_number(w, part.start).text);
-        else
-            halves[half] = part.lanes ? move_run(c, &m, m.value.text, part, 2) : m.value.text;
+        const char *address = CPU_FORMAT(w, "%s + %s + %s", access->pointer, index->base.text,
+                                         kiln_cpu_number(w, s.lowest + half * w->lanes).text);
+        halves[half] = CPU_FORMAT(w, "splat_%s(0)", type);
+        if (s.used[half] == ~0u >> (32 - w->lanes) && !mask.is_vector)
+            halves[half] = CPU_FORMAT(w, "(%sv)AT(%s, %s)", type, type, address);
+        else if (s.used[half])
+            halves[half] = CPU_FORMAT(w, "load_%s(%s, %s, %s)", type, halves[half], address,
+                                      spread_mask(c, &s, half, mask));
     }
     const char *text = CPU_FORMAT(w, "PERMUTE(%s, %s%s)", halves[0], halves[1], sources);
-    if (!kiln_cpu_is(access->mask, true)) {
+    int depth = kiln_cpu_deeper(index->base.depth, mask);
+    if (!mask.is_vector && !kiln_cpu_is(mask, true)) {
         fill = kiln_cpu_splat(w, fill);
-        m.depth = kiln_cpu_deeper(kiln_cpu_deeper(m.depth, access->mask), fill);
-        text = CPU_FORMAT(w, "%s ? (%sv)%s : %s", access->mask.text, m.type, text, fill.text);
+        depth = kiln_cpu_deeper(depth, fill);
+        text = CPU_FORMAT(w, "%s ? (%sv)%s : %s", mask.text, type, text, fill.text);
     }
-    return kiln_cpu_define_load(w, access->type, true, m.depth, text);
+    cpu_value loaded = kiln_cpu_define_load(w, access->type, true, depth, text);
+    return mask.is_vector ? kiln_cpu_select(w, mask, loaded, fill) : loaded;
+}
+
+/* Stores a span as two shuffles, each under a mask. False for any other pattern. */
+static bool store_shuffled(cpu_lowering *c, const move *m) {
+    cpu_writer *w = &c->w;
+    span s;
+    if (!has_masked_moves(c, m->access->type) || !find_span(c, &m->access->index, &s) || s.repeats)
+        return false;
+    for (int half = 0; half < 2 && s.used[half]; half++) {
+        const char *sources = "";
+        for (int lane = 0; lane < w->lanes; lane++)
+            sources = CPU_FORMAT(w, "%s, %d", sources,
+                                 s.users[half][lane] ? __builtin_ctz(s.users[half][lane]) : 0);
+        kiln_cpu_line(
+            w, "store_%s(PERMUTE(%s, %s%s), %s + %s, %s);", m->type, m->value.text, m->value.text,
+            sources, m->address, kiln_cpu_number(w, s.lowest + half * w->lanes).text,
+            spread_mask(c, &s, half, kiln_cpu_is(m->mask, true) ? m->access->mask : m->mask));
+    }
+    return true;
 }
 
 /* A uniform mask becomes a branch, since a masked load takes hundreds of cycles if its dead lanes
@@ -199,7 +256,9 @@ static cpu_value load_vector(cpu_lowering *c, const cpu_access *access, cpu_valu
         return load_consecutive(c, access, fill);
     run runs[MOST_RUNS];
     int count = split_into_runs(c, index, runs);
-    cpu_value shuffled = count == 1 ? (cpu_value){0} : load_shuffled(c, access, fill);
+    cpu_value shuffled = count == 1 || (count && access->mask.is_vector)
+                             ? (cpu_value){0}
+                             : load_shuffled(c, access, fill);
     if (shuffled.text) return shuffled;
     move m = start_move(c, access, "load", fill);
     const char *text = m.value.text;
@@ -270,7 +329,7 @@ void kiln_cpu_store(cpu_lowering *c, const cpu_access *access, cpu_value value) 
     int count = split_into_runs(c, index, runs);
     for (int i = 0; i < count; i++)
         kiln_cpu_line(w, "%s;", move_run(c, &m, m.value.text, runs[i], count));
-    if (!count) kiln_cpu_line(w, "%s;", move_scattered(c, &m, "scatter"));
+    if (!count && !store_shuffled(c, &m)) kiln_cpu_line(w, "%s;", move_scattered(c, &m, "scatter"));
 }
 
 bool kiln_cpu_store_pair(cpu_lowering *c, const cpu_access accesses[2], const cpu_value values[2]) {

@@ -26,7 +26,7 @@ typedef struct product {
     kiln_register_tile registers;
     cpu_grouped group;
     kiln_dtype word; /* what the microkernel reads: the type of the sums, or i32 for groups */
-    int64_t start;   /* the offset in a panel of the sums to start from, or 0 */
+    const cpu_tile *starts;      /* of each column's sums, if the left operand is flipped */
     const cpu_tile *packed_left; /* NULL if it is read in place */
     const cpu_tile *offsets;     /* of each k in a row, unless those are consecutive */
     kiln_ref row_index;          /* of a row that is read in place, before those offsets */
@@ -90,20 +90,19 @@ static const char *print_microkernel(cpu_lowering *c, const product *p, int vect
     const char *name = kiln_cpu_new_name(&c->w, "multiply");
     const char *type = kiln_cpu_type_name(p->type, false),
                *word = kiln_cpu_type_name(p->word, false);
-    kiln_print_open(out,
-                    "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
-                    "i64 k_size, const %s *offsets%s)",
-                    name, type, word, word,
-                    p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void",
-                    p->prefetches ? ", u64 ahead, i64 share" : "");
+    kiln_print_open(
+        out,
+        "OUTLINE void %s(%s *sums, int adds, const %s **a, const %s *b, i64 step, "
+        "i64 k_size, const %s *offsets%s%s)",
+        name, type, word, word, p->offsets ? kiln_cpu_type_name(p->offsets->type, false) : "void",
+        p->prefetches ? ", u64 ahead, i64 share" : "", p->starts ? ", const i32 *starts" : "");
     if (p->offsets) kiln_print_line(out, "offsets += k_size;");
     for (int i = 0; i < p->registers.rows; i++) {
         kiln_print_line(out, "const %s *a%d = a[%d]%s;", word, i, i, p->offsets ? "" : " + k_size");
         for (int j = 0; j < vectors; j++)
-            kiln_print_line(
-                out, "%sv s%d%d = %s;", type, i, j,
-                p->start ? CPU_FORMAT(&c->w, "AT(i32, b + %" PRId64 ")", p->start + j * c->w.lanes)
-                         : "{0}");
+            kiln_print_line(out, "%sv s%d%d = %s;", type, i, j,
+                            p->starts ? CPU_FORMAT(&c->w, "AT(i32, starts + %d)", j * c->w.lanes)
+                                      : "{0}");
     }
     kiln_print_line(out, "i64 k = -k_size;");
     int sums = p->registers.rows * vectors;
@@ -169,6 +168,21 @@ static const char *is_stale(cpu_lowering *c, kiln_ref operand, kiln_axis_set axe
     return condition;
 }
 
+static const char *panel_at(cpu_lowering *c, const product *p, cpu_value column) {
+    return CPU_FORMAT(&c->w, "%s + (u64)%s / %d * %s", p->panels, column.text,
+                      p->registers.vectors * c->w.lanes, p->panel_step);
+}
+
+static void find_starts(cpu_lowering *c, const product *p) {
+    cpu_writer *w = &c->w;
+    cpu_value column = kiln_cpu_open_axis(c, p->column, w->lanes);
+    kiln_cpu_line(w, "AT(i32, %s + %s) = UNDO_FLIP(%s, %s + %s %% %d, %s, %s);", p->starts->pointer,
+                  column.text, p->group.how.name, panel_at(c, p, column), column.text,
+                  p->registers.vectors * w->lanes, p->k_step,
+                  kiln_cpu_word_count(c, &p->group).text);
+    kiln_cpu_close(w);
+}
+
 static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
@@ -183,6 +197,7 @@ static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_r
     else
         (tile->panel_width ? kiln_cpu_group_right : kiln_cpu_group_left)(c, &p->group, tile);
     c->prefetch_bytes = 0;
+    if (tile->panel_width && p->starts) find_starts(c, p);
     kiln_cpu_close(&c->w);
 }
 
@@ -199,12 +214,33 @@ static bool has_bound(const cpu_lowering *c, int axis) {
     return c->ir->insts[c->ir->axes[axis]].args[0];
 }
 
+/* Packed weights are in words already, which fill whole vectors and whole steps along K. */
+static bool read_words_in_place(cpu_lowering *c, product *p) {
+    cpu_writer *w = &c->w;
+    int size = p->group.how.size;
+    if (size == 1 || c->ir->hints[KILN_HINT_PANELS] != size ||
+        !kiln_cpu_is_plain(c, p->right, p->group.how.right))
+        return false;
+    cpu_value zero = kiln_cpu_number(w, 0);
+    kiln_ref index = c->ir->insts[p->right].args[1];
+    cpu_value first = address_of(c, index, p->column, zero, p->k_axis, 0).base;
+    cpu_value next = address_of(c, index, p->column, zero, p->k_axis, size).base;
+    p->panels = CPU_FORMAT(w, "(const i32 *)(%s + %s)", buffer_of(c, p->right), first.text);
+    p->panel_step = kiln_cpu_number(w, p->registers.vectors * w->lanes).text;
+    p->k_step = CPU_FORMAT(w, "((%s - %s) / %d)", next.text, first.text, size);
+    p->has_k_step = p->prefetches = true;
+    if (p->starts) find_starts(c, p);
+    return true;
+}
+
 static void prepare_right(cpu_lowering *c, product *p) {
     cpu_writer *w = &c->w;
     int width = p->registers.vectors * w->lanes;
+    if (p->group.how.flips)
+        p->starts = kiln_cpu_new_tile(c, KILN_I32, kiln_cpu_bit(p->column), p->column, 1, true);
+    if (read_words_in_place(c, p)) return;
     cpu_tile *panels =
         kiln_cpu_new_panels(c, p->word, p->column, p->k_axis, width, p->group.how.size);
-    if (p->group.how.flips) p->start = panels->panel_stride - width;
     p->panels = panels->pointer;
     p->panel_step = kiln_cpu_number(w, panels->panel_stride).text;
     p->k_step = kiln_cpu_number(w, width).text;
@@ -260,7 +296,7 @@ static bool needs_width(const cpu_lowering *c, const product *p, int vectors) {
 
 /* Where a block of rows starts to prefetch, and by how many bytes it moves on with each k. */
 static const char *prefetch_arguments(cpu_lowering *c, const product *p, cpu_value row) {
-    const char *k_size = kiln_cpu_extent(c, p->k_axis).text,
+    const char *k_size = kiln_cpu_word_count(c, &p->group).text,
                *rows = kiln_cpu_extent(c, p->row).text;
     const char *step = CPU_FORMAT(&c->w, "(u32)(%s) * %zu", p->k_step, kiln_dtype_size(p->type));
     const char *blocks =
@@ -312,11 +348,12 @@ static void multiply(cpu_lowering *c, const product *p) {
     point = kiln_cpu_at_lane(c, &point, p->column, column);
     const char *k_size = kiln_cpu_word_count(c, &p->group).text;
     const char *arguments =
-        CPU_FORMAT(w, "%s, !%s, %s, %s + (u64)%s / %d * %s, %s, %s, %s",
-                   kiln_cpu_tile_address(c, &point, p->var->tile),
-                   p->var->unset ? p->var->unset : "0", rows, p->panels, column.text, width,
-                   p->panel_step, p->k_step, k_size, p->offsets ? p->offsets->pointer : "0");
+        CPU_FORMAT(w, "%s, !%s, %s, %s, %s, %s, %s", kiln_cpu_tile_address(c, &point, p->var->tile),
+                   p->var->unset ? p->var->unset : "0", rows, panel_at(c, p, column), p->k_step,
+                   k_size, p->offsets ? p->offsets->pointer : "0");
     if (p->prefetches) arguments = CPU_FORMAT(w, "%s%s", arguments, prefetch_arguments(c, p, row));
+    if (p->starts)
+        arguments = CPU_FORMAT(w, "%s, %s + %s", arguments, p->starts->pointer, column.text);
     cpu_value left = kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column);
     for (int vectors = p->registers.vectors; vectors; vectors--)
         if (needs_width(c, p, vectors))
@@ -334,18 +371,18 @@ static void multiply_by_amx(cpu_lowering *c, const product *p) {
     int width = p->registers.vectors * w->lanes;
     const char *name = kiln_cpu_new_name(w, "multiply");
     w->needs |= CPU_NEEDS_AMX;
-    kiln_print_line(&w->printer, "AMX_KERNEL(%s, %s, %" PRId64 ", %" PRId64 ", %d)", name,
+    kiln_print_line(&w->printer, "AMX_KERNEL(%s, %s, %" PRId64 ", %" PRId64 ")", name,
                     p->group.how.name, 4 * p->var->tile->strides[p->row],
-                    left->strides[p->row] * (int64_t)kiln_dtype_size(left->type), 4 * width);
+                    left->strides[p->row] * (int64_t)kiln_dtype_size(left->type));
     kiln_cpu_line(w, "AMX_START();");
     cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
     cpu_point point = kiln_cpu_at_lane(c, &(cpu_point){0}, p->row, row);
     point = kiln_cpu_at_lane(c, &point, p->column, column);
-    kiln_cpu_line(w, "%s(%s, !%s, %s + %s * %" PRId64 ", %s + (u64)%s / %d * %s, %s, %s, %s);",
-                  name, kiln_cpu_tile_address(c, &point, p->var->tile),
+    kiln_cpu_line(w, "%s(%s, !%s, %s + %s * %" PRId64 ", %s, 4 * %s, %s, %s, %s);", name,
+                  kiln_cpu_tile_address(c, &point, p->var->tile),
                   p->var->unset ? p->var->unset : "0", left->pointer, row.text,
-                  left->strides[p->row], p->panels, column.text, width, p->panel_step,
+                  left->strides[p->row], panel_at(c, p, column), p->k_step,
                   kiln_cpu_word_count(c, &p->group).text,
                   kiln_cpu_difference(w, kiln_cpu_extent(c, p->row), row).text,
                   kiln_cpu_difference(w, kiln_cpu_extent(c, p->column), column).text);

@@ -32,7 +32,7 @@ cpu_grouped kiln_cpu_group_dot(const cpu_lowering *c, kiln_ref dot, int row, int
 
 static cpu_value padded_k(cpu_lowering *c, const cpu_grouped *g) {
     cpu_writer *w = &c->w;
-    int grain = g->how.size * (g->how.is_amx ? KILN_AMX_ROWS : 1);
+    int grain = kiln_k_grain(&g->how);
     return kiln_cpu_round_down(
         w, kiln_cpu_sum(w, kiln_cpu_extent(c, g->k_axis), kiln_cpu_number(w, grain - 1)), grain);
 }
@@ -167,17 +167,10 @@ static void interleave(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *pa
 }
 
 void kiln_cpu_group_right(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels) {
-    cpu_writer *w = &c->w;
     int64_t stack_bytes = kiln_cpu_open_guard(c, 0);
     if (kiln_cpu_best_axis(c, (cpu_roots){{g->right}}, panels->axes) == g->k_axis)
         transpose_words(c, g, panels);
     else
         interleave(c, g, panels);
     kiln_cpu_close_guard(c, stack_bytes);
-    if (!g->how.flips) return;
-    cpu_value column = kiln_cpu_open_axis(c, g->column, w->lanes);
-    kiln_cpu_line(w, "UNDO_FLIP(%s, %s, %" PRId64 ", %s, %" PRId64 ");", g->how.name,
-                  panel_at(c, g, panels, column, kiln_cpu_number(w, 0)), panels->panel_width,
-                  kiln_cpu_word_count(c, g).text, panels->panel_stride - panels->panel_width);
-    kiln_cpu_close(w);
 }

@@ -260,7 +260,6 @@ cpu_grouped kiln_cpu_group_dot(const cpu_lowering *c, kiln_ref dot, int row, int
 /* The words that K fills, with the padding that the instruction needs. */
 cpu_value kiln_cpu_word_count(cpu_lowering *c, const cpu_grouped *g);
 void kiln_cpu_group_left(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *rows);
-/* The last row of each panel gets the sums to start from, if the left operand is flipped. */
 void kiln_cpu_group_right(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels);
 
 /* strips.c */

@@ -27,6 +27,11 @@ typedef struct kiln_grouping {
 kiln_grouping kiln_grouping_for(const kiln_target *target, kiln_dtype sums, kiln_dtype left,
                                 kiln_dtype right, int64_t points);
 
+/* The elements of K that one instruction takes. */
+static inline int kiln_k_grain(const kiln_grouping *group) {
+    return group->size * (group->is_amx ? KILN_AMX_ROWS : 1);
+}
+
 typedef struct kiln_register_tile {
     int rows, vectors;
     double cycles; /* for the whole tile, per element of K */

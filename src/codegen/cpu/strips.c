@@ -82,14 +82,38 @@ static cpu_value new_total(cpu_lowering *c, const strip *s) {
     return copy_of(c, kiln_cpu_splat(&c->w, kiln_cpu_constant(&c->w, s->var->type, identity)));
 }
 
+static bool fits_int16(const kiln_ir *ir, kiln_ref ref) {
+    if (ir->insts[ref].op != KILN_OP_CAST) return false;
+    kiln_dtype from = kiln_ir_type(ir, ir->insts[ref].args[0]);
+    return from == KILN_I8 || from == KILN_U8 || from == KILN_I16;
+}
+
+/* A product of pairs is faster than one of words, and the same if a factor's upper half is 0. */
+static cpu_value multiply_add(cpu_lowering *c, const strip *s, cpu_value input, cpu_value weight,
+                              cpu_value total) {
+    cpu_writer *w = &c->w;
+    if (kiln_dtype_is_float(total.type))
+        return kiln_cpu_apply(w, KILN_OP_FMA, total.type, (cpu_value[]){input, weight, total});
+    kiln_grouping pairs = kiln_grouping_for(c->target, total.type, KILN_I16, KILN_I16, 0);
+    if (pairs.size == 1 || 4 * w->lanes != c->target->vector_bytes ||
+        !fits_int16(c->ir, s->input) || !fits_int16(c->ir, s->weights))
+        return kiln_cpu_binary(w, KILN_OP_ADD, total,
+                               kiln_cpu_binary(w, KILN_OP_MUL, input, weight));
+    w->needs |= CPU_NEEDS_GROUPS;
+    weight = kiln_cpu_binary(w, KILN_OP_AND, weight, kiln_cpu_constant(w, KILN_I32, UINT16_MAX));
+    return kiln_cpu_define(w, KILN_I32, true, w->depth,
+                           CPU_FORMAT(w, "multiply_add_%s(%s, %s, %s)", pairs.name,
+                                      kiln_cpu_splat(w, input).text, weight.text, total.text));
+}
+
 /* Adds the inputs in the order of their positions, so that each is soon dead. */
 static void add_taps(cpu_lowering *c, const strip *s, const cpu_point *vector, cpu_value first) {
     cpu_writer *w = &c->w;
     cpu_point taps[MOST_TAPS];
-    cpu_value totals[KILN_LONGEST_STRIP];
+    cpu_value totals[KILN_LONGEST_STRIP], weights[MOST_TAPS];
     for (int j = 0; j < s->taps; j++) {
         taps[j] = kiln_cpu_at_lane(c, vector, s->tap, kiln_cpu_number(w, j));
-        if (s->weights) kiln_cpu_splat(w, kiln_cpu_value_at(c, &taps[j], s->weights));
+        if (s->weights) weights[j] = kiln_cpu_splat(w, kiln_cpu_value_at(c, &taps[j], s->weights));
     }
     for (int i = 0; i < s->rows; i++) totals[i] = copy_of(c, s->totals[i]);
     for (int64_t at = 0; at <= (s->rows - 1) * s->step + (s->taps - 1) * s->dilation; at++) {
@@ -102,9 +126,8 @@ static void add_taps(cpu_lowering *c, const strip *s, const cpu_point *vector, c
                                                    kiln_cpu_sum(w, first, kiln_cpu_number(w, i)));
                 input = kiln_cpu_value_at(c, &point, s->input);
             }
-            cpu_value operands[3] = {input, totals[i], totals[i]};
-            if (s->weights) operands[1] = kiln_cpu_value_at(c, &taps[j], s->weights);
-            totals[i] = kiln_cpu_apply(w, s->weights ? KILN_OP_FMA : s->op, s->var->type, operands);
+            totals[i] = s->weights ? multiply_add(c, s, input, weights[j], totals[i])
+                                   : kiln_cpu_binary(w, s->op, input, totals[i]);
         }
     }
     for (int i = 0; i < s->rows; i++)
@@ -191,8 +214,8 @@ static bool describe(cpu_lowering *c, kiln_ref statement, strip *s) {
     s->tap = kiln_cpu_first_axis(kiln_ir_axes(c->ir, inst.args[2]));
     s->taps = (int)kiln_cpu_size(c, s->tap);
     if (s->taps > MOST_TAPS || c->ir->insts[c->ir->axes[s->tap]].args[0]) return false;
-    bool fuses = s->op == KILN_OP_ADD && value.op == KILN_OP_MUL &&
-                 kiln_dtype_is_float(value.type) && !kiln_cpu_binding(c, inst.args[1]);
+    bool fuses =
+        s->op == KILN_OP_ADD && value.op == KILN_OP_MUL && !kiln_cpu_binding(c, inst.args[1]);
     return (fuses && (find_slide(c, s, value.args[0], value.args[1]) ||
                       find_slide(c, s, value.args[1], value.args[0]))) ||
            find_slide(c, s, inst.args[1], 0);

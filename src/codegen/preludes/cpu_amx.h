@@ -27,9 +27,9 @@ static const struct {
 #define AMX_CLEAR(tile, address, stride) AMX_ZERO(tile)
 
 /* Defines the microkernel for up to 32 rows and columns. Strides are in bytes. */
-#define AMX_KERNEL(name, instruction, sums_stride, a_stride, b_stride)                             \
-    INLINE void name##_block(char *sums, int adds, const char *a, const char *b, i64 words,        \
-                             int is_tall, int is_wide) {                                           \
+#define AMX_KERNEL(name, instruction, sums_stride, a_stride)                                       \
+    INLINE void name##_block(char *sums, int adds, const char *a, const char *b, i64 b_stride,     \
+                             i64 words, int is_tall, int is_wide) {                                \
         if (adds) {                                                                                \
             AMX_EACH_SUM(AMX_LOAD, sums_stride);                                                   \
         } else {                                                                                   \
@@ -47,10 +47,10 @@ static const struct {
         }                                                                                          \
         AMX_EACH_SUM(AMX_STORE, sums_stride);                                                      \
     }                                                                                              \
-    OUTLINE void name(void *sums, int adds, const void *a, const void *b, i64 words, i64 rows,     \
-                      i64 columns) {                                                               \
+    OUTLINE void name(void *sums, int adds, const void *a, const void *b, i64 b_stride, i64 words, \
+                      i64 rows, i64 columns) {                                                     \
         if (rows > 16 && columns > 16)                                                             \
-            name##_block(sums, adds, a, b, words, 1, 1);                                           \
+            name##_block(sums, adds, a, b, b_stride, words, 1, 1);                                 \
         else                                                                                       \
-            name##_block(sums, adds, a, b, words, rows > 16, columns > 16);                        \
+            name##_block(sums, adds, a, b, b_stride, words, rows > 16, columns > 16);              \
     }

@@ -56,12 +56,12 @@ OUTLINE void transpose_words(i32 *panel, i64 width, const void **lines, i64 coun
     }
 }
 
-/* Stores at `start` minus what a row of flipped zeros would add to a vector of columns. */
-#define UNDO_FLIP(name, panel, width, count, start)                                                \
-    do {                                                                                           \
+/* Minus what a row of flipped zeros would add to a vector of columns. */
+#define UNDO_FLIP(name, panel, step, count)                                                        \
+    ({                                                                                             \
         u32v total = {0};                                                                          \
         for (i64 word = 0; word < count; word++)                                                   \
             total -=                                                                               \
-                (u32v)multiply_add_##name(TOP_BITS, AT(i32, panel + word * width), splat_i32(0));  \
-        AT(u32, panel + start) = total;                                                            \
-    } while (0)
+                (u32v)multiply_add_##name(TOP_BITS, AT(i32, panel + word * step), splat_i32(0));   \
+        (i32v) total;                                                                              \
+    })

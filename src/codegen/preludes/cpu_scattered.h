@@ -78,6 +78,13 @@ INLINE runs find_runs(i32v offsets, mask live, int search) {
             AT(T, (p < q ? p : q) + LANES) = SHUFFLE(first, second, IN_TURN, 1);                   \
             return;                                                                                \
         }                                                                                          \
+        if (q == p + 1) {                                                                          \
+            words first = words_of(m), second = words_of(n);                                       \
+            store_##T(SHUFFLE(a, b, IN_TURN, 0), p, mask_of(SHUFFLE(first, second, IN_TURN, 0)));  \
+            store_##T(SHUFFLE(a, b, IN_TURN, 1), p + LANES,                                        \
+                      mask_of(SHUFFLE(first, second, IN_TURN, 1)));                                \
+            return;                                                                                \
+        }                                                                                          \
         scatter_##T(a, p, NUMBERS(i32) * 2, m);                                                    \
         scatter_##T(b, q, NUMBERS(i32) * 2, n);                                                    \
     }                                                                                              \
