@@ -34,6 +34,16 @@ KILN_API kiln_status kiln_capture_workspace(kiln_capture *capture, size_t *bytes
 KILN_API kiln_status kiln_capture_replay_foreign(kiln_capture *capture,
                                                  const kiln_foreign_call *call);
 
+/* kiln_attention() over all keys, for a framework that runs the backward pass as a capture of its
+ * own. The first also gives each query's log-sum-exp, as [..., heads, queries, 1]. The second takes
+ * the two back, and gives `result` with attention's gradient, which then recomputes neither. */
+KILN_API kiln_status kiln_attention_forward(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v,
+                                            kiln_tensor *mask, bool causal, double scale,
+                                            kiln_tensor **result, kiln_tensor **log_sum_exp);
+KILN_API kiln_tensor *kiln_attention_resume(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v,
+                                            kiln_tensor *mask, bool causal, double scale,
+                                            kiln_tensor *result, kiln_tensor *log_sum_exp);
+
 KILN_END_DECLARATIONS
 
 #endif

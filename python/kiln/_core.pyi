@@ -307,6 +307,8 @@ foreign_capture: Callable[..., object]
 foreign_with_weights: Callable[..., object]
 foreign_workspace: Callable[..., int]
 foreign_replay: _Action
+attention_forward: Callable[..., tuple[Tensor, Tensor]]
+attention_resume: _Operation
 borrow_constant: _Operation
 graph_open: Callable[..., object]
 dlpack_device: Callable[..., tuple[int, int]]

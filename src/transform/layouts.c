@@ -451,6 +451,25 @@ static void pad_rows(chooser *self, int item) {
             (kiln_layout){2, {0, 1}, {own->size / length, length}, LINE - length % LINE};
 }
 
+/* A result that permutes a tensor is that tensor in another layout, and needs no copy of it. */
+static void store_as_permuted(chooser *self, kiln_transformed *graph, size_t original) {
+    kiln_dag *dag = self->dag;
+    int item = graph->item_of[original];
+    kiln_item *view = item < 0 ? NULL : &dag->items[item];
+    if (!view || !view->wanted || view->checked || view->consumer_count || view->kind != KILN_NODE_VIEW ||
+        !permutes(dag, item))
+        return;
+    int source = kiln_item_source(dag, item, 0);
+    kiln_item *tensor = &dag->items[source];
+    if (self->preferences[source].is_pinned || kiln_item_is_input(tensor) || tensor->constant || tensor->storage)
+        return;
+    dag->layouts[source] = anticipating(dag, item);
+    self->preferences[source].is_pinned = tensor->wanted = true;
+    view->wanted = false;
+    for (size_t i = 0; i < graph->original_count; i++)
+        if (graph->item_of[i] == item) graph->item_of[i] = source;
+}
+
 kiln_status kiln_choose_layouts(kiln_transformed *graph) {
     kiln_dag *dag = &graph->dag;
     if (!dag->has_weights) return KILN_OK;
@@ -459,6 +478,7 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
     if (self.preferences) dag->layouts = kiln_allocate(dag->item_count, sizeof(kiln_layout));
     if (dag->layouts) {
         for (int i = 0; i < count; i++) pin(&self, i);
+        for (size_t i = 0; i < graph->original_count; i++) store_as_permuted(&self, graph, i);
         for (int i = 0; i < count; i++) study_product(&self, i);
         for (int i = count; i-- > 0;) propagate_to_sources(&self, i);
         for (int i = 0; i < count; i++) propagate_from_sources(&self, i);

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 
 from kiln._errors import ArgumentError
@@ -29,6 +28,7 @@ from kiln._torch import (
     ops_reductions,
     ops_views,
     ops_windows,
+    saved,
 )
 from kiln._torch.partition import compile_pass
 from kiln._torch.table import Settings
@@ -47,11 +47,6 @@ _LOWERINGS = (
     ops_views,
     ops_windows,
 )
-
-
-def _split_joint_graph(joint: torch.fx.GraphModule, *arguments: Any, **options: Any) -> Any:
-    ops_windows.drop_pooling_indices(joint.graph)
-    return min_cut_rematerialization_partition(joint, *arguments, **options)
 
 
 def _compile_inference(settings: Settings, module: torch.fx.GraphModule, inputs: Any) -> Any:
@@ -82,7 +77,7 @@ def compile_graph(
         fw_compiler=functools.partial(compile_pass, settings),
         bw_compiler=functools.partial(compile_pass, settings._replace(checks_indices=False)),
         inference_compiler=functools.partial(_compile_inference, settings),
-        partition_fn=_split_joint_graph,
+        partition_fn=saved.split,
         decompositions=decompositions.table(),
         keep_inference_input_mutations=True,
     )(module, inputs)

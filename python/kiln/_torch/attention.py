@@ -26,30 +26,34 @@ _TF32 = 1  # the C API's kiln_precision
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale"
 
 _library = torch.library.Library("kiln_backend", "DEF")
-_library.define(f"attention({_OPERANDS}, int[] order) -> Tensor")
+_library.define(f"attention({_OPERANDS}, int[] order) -> (Tensor result, Tensor log_sum_exp)")
 _library.define(
-    f"attention_backward(Tensor g, {_OPERANDS}, bool of_mask) -> (Tensor, Tensor, Tensor, Tensor?)"
+    f"attention_backward(Tensor g, Tensor result, Tensor log_sum_exp, {_OPERANDS}, bool of_mask)"
+    " -> (Tensor, Tensor, Tensor, Tensor?)"
 )
 
 
 def _fake_forward(q: Any, k: Any, v: Any, mask: Any, causal: Any, scale: Any, order: Any) -> Any:
-    return torch.empty_permuted((*q.shape[:-1], v.shape[-1]), order, dtype=q.dtype, device=q.device)
+    rows, sums = q.shape[:-1], torch.promote_types(q.dtype, torch.float32)
+    result = torch.empty_permuted((*rows, v.shape[-1]), order, dtype=q.dtype, device=q.device)
+    return result, q.new_empty((*rows, 1), dtype=sums)
 
 
-def _fake_backward(g: Any, q: Any, k: Any, v: Any, mask: Any, *options: Any) -> Any:
-    return *map(torch.empty_like, (q, k, v)), torch.empty_like(mask) if options[-1] else None
+def _fake_backward(*arguments: Any) -> Any:
+    *operands, mask, _, _, of_mask = arguments[3:]
+    return *map(torch.empty_like, operands), torch.empty_like(mask) if of_mask else None
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs[:4])
+    ctx.save_for_backward(*output, *inputs[:4])
+    ctx.mark_non_differentiable(output[1])
     ctx.options = inputs[4:6]
 
 
-def _differentiate(ctx: Any, g: torch.Tensor) -> tuple[Any, ...]:
-    mask = ctx.saved_tensors[3]
-    found = torch.ops.kiln_backend.attention_backward(
-        g, *ctx.saved_tensors, *ctx.options, mask is not None and ctx.needs_input_grad[3]
-    )
+def _differentiate(ctx: Any, g: torch.Tensor, unused: Any) -> tuple[Any, ...]:
+    saved = ctx.saved_tensors
+    of_mask = saved[-1] is not None and ctx.needs_input_grad[3]
+    found = torch.ops.kiln_backend.attention_backward(g, *saved, *ctx.options, of_mask)
     return *found, None, None, None
 
 
@@ -61,42 +65,35 @@ torch.library.register_autograd(
 
 
 def _attend(
-    op: Op, causal: bool, scale: float | None, q: Tensor, k: Tensor, v: Tensor, mask: Any = None
-) -> Tensor:
+    op: Op, function: Callable[..., Any], causal: bool, scale: Any, kept: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any
+) -> Any:
     """PyTorch's causal mask aligns the first query and key, and Kiln's the last."""
     queries, keys = q.shape[-2], k.shape[-2]
     if causal and queries > keys:
         causal, mask = False, kiln.tril(op.full((queries, keys), True, kiln.bool))
+    if causal and queries < keys:
+        k, v = k[..., :queries, :], v[..., :queries, :]
     before = _core.set_default_precision(_TF32 if op.trace.matmul_precision else 0)
     try:
-        return kiln.attention(q, k, v, mask, causal, scale, queries if causal else None)
+        mask, scale = 0 if mask is None else mask, math.nan if scale is None else scale
+        return function(q, k, v, mask, causal, scale, *kept)
     finally:
         _core.set_default_precision(before)
 
 
 @lowers("kiln_backend::attention")
-def _forward(
-    op: Op, q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: Any, order: Any
-) -> Tensor:
-    return _attend(op, causal, scale, q, k, v, mask)
+def _forward(op: Op, *arguments: Any) -> Any:
+    *operands, causal, scale, _ = arguments
+    return _attend(op, _core.attention_forward, causal, scale, (), *operands)
 
 
 @lowers("kiln_backend::attention_backward")
-def _backward(
-    op: Op,
-    g: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Any,
-    causal: bool,
-    scale: Any,
-    of_mask: bool,
-) -> Any:
-    attend = functools.partial(_attend, op, causal, scale)
+def _backward(op: Op, g: Tensor, *arguments: Any) -> Any:
+    *operands, mask, causal, scale, of_mask = arguments[2:]
+    attend = functools.partial(_attend, op, _core.attention_resume, causal, scale, arguments[:2])
     if of_mask:
-        return gradients(attend, g, q, k, v, mask)
-    return *gradients(functools.partial(attend, mask=mask), g, q, k, v), None
+        return gradients(attend, g, *operands, mask)
+    return *gradients(functools.partial(attend, mask=mask), g, *operands), None
 
 
 def _for_each_query_head(x: Any, q: Any) -> Any:
@@ -132,7 +129,7 @@ def _attention(
         operands = [x.to(torch.get_autocast_dtype(query.device.type)) for x in operands]
     order = order or strides.order_of(query.stride())
     if not dropout_p:
-        return torch.ops.kiln_backend.attention(*operands, attn_mask, is_causal, scale, order)
+        return torch.ops.kiln_backend.attention(*operands, attn_mask, is_causal, scale, order)[0]
     q, k, v = operands  # written out, since the backward pass needs what was dropped
     weights = F.dropout(_probabilities(q, k, attn_mask, is_causal, scale), dropout_p)
     result = weights @ _for_each_query_head(v, q)

@@ -77,6 +77,19 @@ def _measure(
     return _Norm(x, tuple(axes), mean, 1 / kiln.sqrt(variance + eps)), variance
 
 
+def _measure_once(x: Tensor, axes: Sequence[int], eps: float) -> tuple[_Norm, Tensor]:
+    """For what is too large for the caches, both moments are summed in one pass. They are taken
+    about one of the elements, which is near enough to the mean that they do not cancel."""
+    if not x.size:
+        return _measure(x, axes, eps)
+    middle = (slice(n // 2, n // 2 + 1) if i in axes else slice(None) for i, n in enumerate(x.shape))
+    origin = widened(x[tuple(middle)])
+    square = kiln.square(widened(x) - origin).mean(axes, keepdims=True)
+    offset = (widened(x) - origin).mean(axes, keepdims=True)
+    variance = kiln.maximum(square - offset * offset, 0)
+    return _Norm(x, tuple(axes), origin + offset, 1 / kiln.sqrt(variance + eps)), variance
+
+
 def _wanted(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
     return [value if is_wanted else None for value, is_wanted in zip(values, mask, strict=True)]
 
@@ -200,7 +213,7 @@ def _batch_norm(
 ) -> Any:
     if not is_training:
         return *_by_running_statistics(op, x, weight, bias, mean, variance, 0, eps), mean, variance
-    norm, own_variance = _measure(x, _batch_axes(x), eps)
+    norm, own_variance = _measure_once(x, _batch_axes(x), eps)
     own_mean, scale, own_variance = (kiln.reshape(s, x.shape[1]) for s in (*norm[2:], own_variance))
     if mean is not None:
         count = math.prod(x.shape[axis] for axis in norm.axes)

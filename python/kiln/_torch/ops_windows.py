@@ -8,13 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 import kiln
 from kiln import Tensor
-from kiln._torch.table import Op, clipped, gradients, is_float, is_ordinary, lowers, widened
+from kiln._torch.table import Op, clipped, gradients, is_float, lowers, widened
 
-_aten = torch.ops.aten
 
 
 def windows_of(
@@ -90,17 +88,6 @@ def _first_maxima(
     places = windows(op.positions([count], 0).reshape(x.shape[-rank:]), count)
     is_best = (values == values.max(taps, keepdims=True)) | (values != values)
     return kiln.where(is_best, places, count).min(taps)
-
-
-def drop_pooling_indices(joint: torch.fx.Graph) -> None:
-    """Finding the maxima again, in an input that is saved anyway, beats int64 indices."""
-    for node in joint.find_nodes(
-        op="call_function", target=_aten.max_pool2d_with_indices_backward.default
-    ):
-        sources = node.args[-1].all_input_nodes
-        is_own = [source.target for source in sources] == [_aten.max_pool2d_with_indices.default]
-        if is_own and sources[0].args[0] is node.args[1] and is_ordinary(node.meta["val"]):
-            node.update_arg(len(node.args) - 1, None)
 
 
 def _max_pool(

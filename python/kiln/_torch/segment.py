@@ -131,7 +131,7 @@ class _Capture:
         results = []
         for position, node in enumerate(segment.outputs):
             if isinstance(value := trace.values[node], Tensor):
-                results.append(self._output(value, node.meta["val"]))
+                results.append(self._output(value, node))
             else:
                 self.numbers.append((position, value))
         for node in (node for node in segment.nodes if node.target is _COPY):
@@ -140,7 +140,7 @@ class _Capture:
                 memory[i][...] = strides.permuted(trace.values[node], self._layouts[i].order)
             else:
                 self.late_writes.append(i)
-                results.append(self._output(trace.values[node], node.meta["val"]))
+                results.append(self._output(trace.values[node], node))
         self.messages = list(trace.conditions)
         self.allocations += [_Allocation((), (), torch.bool)] * len(self.messages)
         return *results, *trace.conditions.values()
@@ -150,14 +150,13 @@ class _Capture:
         value = kiln.conj(value) if argument.is_conj() else value
         return -value if argument.is_neg() else value
 
-    def _output(self, value: Tensor, fake: torch.Tensor) -> Tensor:
-        """It gets the strides that PyTorch's own result would have."""
+    def _output(self, value: Tensor, node: Node) -> Tensor:
+        """It gets the strides that PyTorch's own result would have, unless it is only saved."""
+        fake, order = node.meta["val"], node.meta.get("kiln_order")
         wanted = fake.stride()
-        order = strides.order_of(wanted)
-        if not all(isinstance(n, int) for n in (*wanted, *fake.shape)) or not strides.is_dense(
-            value.shape, wanted
-        ):
-            wanted = strides.dense_strides(value.shape, order)
+        is_static = all(isinstance(n, int) for n in (*wanted, *fake.shape))
+        if order or not is_static or not strides.is_dense(value.shape, wanted):
+            wanted = strides.dense_strides(value.shape, order or strides.order_of(wanted))
         self.allocations.append(_Allocation(value.shape, wanted, fake.dtype))
         return strides.permuted(value, Layout(value.shape, wanted, 0).order)
 

@@ -68,6 +68,14 @@ def is_view(node: Node) -> bool:
     )
 
 
+def needs_strides(node: Node) -> bool:
+    """Whether it, or a view of it, depends on the strides of its first argument."""
+    name = str(node.target)
+    if "stride" in name or (is_view(node) and "view" in name):
+        return True
+    return is_view(node) and any(map(needs_strides, node.users))
+
+
 def base_of(node: Any) -> Node:
     while is_view(node):
         node = node.args[0]
