@@ -6,6 +6,7 @@ import operator
 from typing import Any
 
 import torch
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 
@@ -24,6 +25,18 @@ def _drop_pooling_indices(joint: Graph) -> None:
         is_own = [source.target for source in sources] == [_aten.max_pool2d_with_indices.default]
         if is_own and sources[0].args[0] is node.args[1] and is_ordinary(node.meta["val"]):
             node.update_arg(len(node.args) - 1, None)
+
+
+def _share_casts(joint: Graph) -> None:
+    """Autocast rounds an activation for each layer that reads it, and each copy would be saved."""
+    outputs = set(map(strides.base_of, joint.find_nodes(op="output")[0].all_input_nodes))
+    first: dict[Any, Node] = {}
+    for node in joint.find_nodes(op="call_function", target=_aten._to_copy.default):
+        if node not in outputs and node.args[0].op != "placeholder":  # which may be written between
+            key = node.args, *node.kwargs.items(), node.meta.get("recompute"), node.meta.get("partitioner_tag")
+            if first.setdefault(key, node) is not node:
+                node.replace_all_uses_with(first[key])
+                joint.erase_node(node)
 
 
 def _is_image(node: Node) -> bool:
@@ -58,6 +71,8 @@ def _save_channels_last(forward: GraphModule, backward: GraphModule, own_count: 
 def split(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
     """Gives the two passes. The backward one recomputes what is cheap."""
     _drop_pooling_indices(joint.graph)
-    forward, backward = min_cut_rematerialization_partition(joint, *arguments, **options)
+    _share_casts(joint.graph)
+    with config.patch(cse=False):  # which would spend seconds importing the default backend
+        forward, backward = min_cut_rematerialization_partition(joint, *arguments, **options)
     _save_channels_last(forward, backward, options["num_fwd_outputs"])
     return forward, backward
