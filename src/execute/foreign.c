@@ -5,6 +5,7 @@
 #include "execute/in_place.h"
 #include "execute/replay.h"
 #include "graph/primitives.h"
+#include "runtime/observe.h"
 
 #include <stdlib.h>
 
@@ -157,6 +158,15 @@ static kiln_status prepare(foreign_run *self) {
     return KILN_OK;
 }
 
+/* Launches are timed on Kiln's own queue, so a profile takes the work there. */
+static kiln_status run_observed(const foreign_run *self) {
+    const kiln_run *run = &self->run;
+    KILN_TRY(self->device->driver->wait_for_stream(self->device->queue, self->place.stream));
+    KILN_TRY(kiln_replay_run_foreign(run->capture->foreign_replay, run->arguments, run->keys,
+                                     self->memory, (kiln_foreign_place){self->place.workspace}));
+    return kiln_synchronize(self->device);
+}
+
 static kiln_status replay(foreign_run *self) {
     kiln_run *run = &self->run;
     kiln_capture *capture = run->capture;
@@ -171,6 +181,7 @@ static kiln_status replay(foreign_run *self) {
     kiln_random_keys(&capture->trace.random, (kiln_random_state){self->call->seed}, capture->draws,
                      capture->scalar_count, run->keys);
     KILN_TRY(prepare(self));
+    if (place->stream && !place->is_capturing && kiln_launches_observed()) return run_observed(self);
     KILN_TRY(kiln_replay_run_foreign(capture->foreign_replay, run->arguments, run->keys,
                                      self->memory, *place));
     /* So that Kiln does not reuse a packed weight's memory while the stream reads it. */

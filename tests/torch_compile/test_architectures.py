@@ -1,6 +1,7 @@
 """Small random models against eager PyTorch, with no operator left to it."""
 
 import copy
+import functools
 import os
 
 import torch
@@ -43,6 +44,12 @@ def of_efficientnet(*blocks):
     stages = decode_arch_def([[block] for block in blocks])
     options = {"stem_size": 8, "num_features": 16, "act_layer": torch.nn.SiLU, "pad_type": "same"}
     return EfficientNet(stages, num_classes=5, **options), images(18)
+
+
+def of_metaformer():
+    from timm.models.metaformer import MetaFormer
+
+    return MetaFormer(num_classes=5, depths=(1, 1), dims=(8, 16), norm_layers=functools.partial(torch.nn.GroupNorm, 2)), images(16)
 
 
 def of_torchvision(name):
@@ -100,7 +107,7 @@ ARCHITECTURES = {
     "timm efficientnet": lambda: of_efficientnet(
         "ds_r1_k3_s1_c8_se0.25", "ir_r1_k5_s2_e2_c8_se0.25"
     ),
-    "timm poolformer": lambda: of_timm("poolformer_s12", depths=(1, 1), dims=(8, 8)),
+    "timm poolformer": lambda: of_metaformer(),
     "timm eva": lambda: of_timm("eva02_tiny_patch14_224", 28, img_size=28, embed_dim=24, depth=1),
     "torchvision resnext": lambda: of_torchvision("resnext"),
     "torchvision densenet": lambda: of_torchvision("densenet"),
