@@ -97,7 +97,12 @@ static void offer_reduction(const kiln_plan *plan, kiln_tilings *tilings, kiln_t
     tiling.splits = 1;
     int64_t wanted =
         (int64_t)plan->target->processors * plan->gpu->resident_threads / 2 / (tiling.warps * WARP);
-    kiln_tiling_split(plan, &tiling, wanted / kiln_tiling_instances(plan, &tiling));
+    /* The sum of the parts may be split in turn, so it has to be far shorter. */
+    enum { SHORTEST_PART = 16 };
+    int64_t most =
+        kiln_plan_size(plan, KILN_ROLE_STEPS) * kiln_plan_size(plan, KILN_ROLE_K) / SHORTEST_PART;
+    kiln_tiling_split(plan, &tiling,
+                      kiln_least(wanted / kiln_tiling_instances(plan, &tiling), most));
     kiln_offer_tiling(tilings, tiling, reduction_cycles(plan, &tiling));
 }
 

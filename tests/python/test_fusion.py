@@ -205,3 +205,26 @@ def test_the_scale_of_a_norm_may_follow_its_product(fast_device, size):
     x = x.astype(np.float64)
     expected = x / np.sqrt((x * x).mean() + 1e-6) * gain @ w.T
     np.testing.assert_allclose(ours.numpy(), expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_a_result_that_permutes_a_tensor_needs_no_copy_of_it(device):
+    def function(x, w):
+        y = kiln.relu(kiln.conv2d(x, w))
+        return y.permute(0, 2, 3, 1), kiln.conv2d(y, w), y.permute(1, 0, 2, 3)
+
+    tensors = on(device, normal(2, 16, 5, 6), normal(16, 16, 1, 1))
+    assert_close(kiln.jit(function)(*tensors), [y.numpy() for y in function(*tensors)])
+    first_two, second = (kiln.jit(lambda *a, at=at: function(*a)[at]) for at in (slice(2), 1))
+    assert launches(lambda: first_two(*tensors)) == launches(lambda: second(*tensors))
+
+
+def test_a_gpu_does_not_split_the_parts_of_a_sum_without_end(tmp_path):
+    parts = kiln.zeros((523, 64), kiln.float32, device="interp")
+    kiln.export(
+        lambda a, b: (a.sum(0), b.sum(0) * a.sum(0)),
+        (parts, parts + 1),
+        tmp_path,
+        name="sums",
+        target="sm_90a",
+    )
+    assert 1 <= (tmp_path / "sums.cu").read_text().count("__global__") <= 2
