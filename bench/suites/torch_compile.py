@@ -80,7 +80,9 @@ def _decoder(name: str) -> Any:
     import transformers
 
     kind = getattr(transformers, _DECODERS[name][0])
-    return kind(kind.config_class(**_DECODERS[name][1]))
+    decoder = kind(kind.config_class(**_DECODERS[name][1]))
+    decoder.loss_type = "ForCausalLM"  # or a warning would break the graph
+    return decoder
 
 
 def _prepare(session: Session, name: str, trains: bool) -> Finish:

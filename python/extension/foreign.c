@@ -57,14 +57,16 @@ KILN_PY_BIND_TENSOR(borrow_constant, "Ddsi",
                                          (uint64_t)a[3].integer))
 
 KILN_PY_BIND_TENSOR(attention_resume, "tttobftt",
-                    kiln_attention_resume(a[0].tensor, a[1].tensor, a[2].tensor, a[3].tensor, a[4].flag, a[5].number, a[6].tensor, a[7].tensor))
+                    kiln_attention_resume(a[0].tensor, a[1].tensor, a[2].tensor, a[3].tensor,
+                                          a[4].flag, a[5].number, a[6].tensor, a[7].tensor))
 
 KILN_PY_FUNCTION(attention_forward) {
     kiln_py_call call;
     const kiln_py_value *a = call.values;
     kiln_tensor *results[2] = {0};
     if (kiln_py_begin(&call, "attention", "tttobf", arguments, count))
-        KILN_PY_UNLOCKED(kiln_attention_forward(a[0].tensor, a[1].tensor, a[2].tensor, a[3].tensor, a[4].flag, a[5].number, &results[0], &results[1]));
+        KILN_PY_UNLOCKED(kiln_attention_forward(a[0].tensor, a[1].tensor, a[2].tensor, a[3].tensor,
+                                                a[4].flag, a[5].number, &results[0], &results[1]));
     return kiln_py_end(&call, kiln_py_wrap_all(results, 2));
 }
 
@@ -99,5 +101,6 @@ KILN_PY_FUNCTION(foreign_replay) {
 PyMethodDef kiln_py_foreign[] = {
     KILN_PY_ROW(foreign_capture, NULL),   KILN_PY_ROW(foreign_with_weights, NULL),
     KILN_PY_ROW(foreign_workspace, NULL), KILN_PY_ROW(foreign_replay, NULL),
-    KILN_PY_ROW(borrow_constant, NULL), KILN_PY_ROW(attention_forward, NULL), KILN_PY_ROW(attention_resume, NULL),   {0},
+    KILN_PY_ROW(borrow_constant, NULL),   KILN_PY_ROW(attention_forward, NULL),
+    KILN_PY_ROW(attention_resume, NULL),  {0},
 };

@@ -181,7 +181,8 @@ static kiln_status replay(foreign_run *self) {
     kiln_random_keys(&capture->trace.random, (kiln_random_state){self->call->seed}, capture->draws,
                      capture->scalar_count, run->keys);
     KILN_TRY(prepare(self));
-    if (place->stream && !place->is_capturing && kiln_launches_observed()) return run_observed(self);
+    if (place->stream && !place->is_capturing && kiln_launches_observed())
+        return run_observed(self);
     KILN_TRY(kiln_replay_run_foreign(capture->foreign_replay, run->arguments, run->keys,
                                      self->memory, *place));
     /* So that Kiln does not reuse a packed weight's memory while the stream reads it. */

@@ -20,7 +20,7 @@ typedef struct attention {
     kiln_tensor *mask; /* in the shape of the logits, or NULL */
     /* Where the caller keeps these between the passes, or NULL. If `result` is, both are given. */
     kiln_tensor *result, **log_sum_exp;
-    kiln_shape batch;  /* the axes before the heads */
+    kiln_shape batch; /* the axes before the heads */
     int64_t heads, key_heads, queries, keys;
     bool has_heads; /* some operand has an axis for them */
 } attention;
@@ -177,7 +177,9 @@ static kiln_status take_length(attention *self, kiln_tensor *length, kiln_tensor
 static kiln_tensor *take_kept(const attention *self, kiln_tensor *kept, int64_t columns,
                               const kiln_tensor *computed) {
     kiln_shape shape = with_heads(self, columns);
-    if (!computed || !kiln_common_device("attention", (kiln_tensor *[]){kept, self->operands[KEYS]}, 2)) return NULL;
+    if (!computed ||
+        !kiln_common_device("attention", (kiln_tensor *[]){kept, self->operands[KEYS]}, 2))
+        return NULL;
     if (!kiln_shape_equal(&kept->shape, &shape))
         return KILN_REFUSE(KILN_E_SHAPE, "attention: what was kept is %s, and should be %s",
                            KILN_SHAPE_CHARS(kept), kiln_shape_text(&shape).chars);
@@ -203,8 +205,10 @@ static kiln_tensor *attend(attention *self, kiln_tensor *mask, bool causal, doub
     kiln_tensor *values = by_heads(self, VALUES), *log_sum_exp = NULL;
     bool is_traced = kiln_any_traced((kiln_tensor *[]){logits, values}, 2);
     kiln_tensor *computed = kiln_cast(
-        kiln_graph_attention(logits, values, lengths, options, is_traced || self->log_sum_exp ? &log_sum_exp : NULL),
-        dtype), *result = computed;
+                    kiln_graph_attention(logits, values, lengths, options,
+                                         is_traced || self->log_sum_exp ? &log_sum_exp : NULL),
+                    dtype),
+                *result = computed;
     if (self->result) {
         result = take_kept(self, self->result, shape.dims[shape.rank - 1], computed);
         if (!(log_sum_exp = take_kept(self, *self->log_sum_exp, 1, log_sum_exp))) return NULL;
@@ -216,12 +220,13 @@ static kiln_tensor *attend(attention *self, kiln_tensor *mask, bool causal, doub
     kiln_tensor *q = by_heads(self, QUERIES), *k = by_heads(self, KEYS);
     kiln_named_attention named = {options, scale};
     if (!q || !k) return NULL;
-    return kiln_reshaped(KILN_NAMED_WITH(KILN_NAMED_ATTENTION, &named, result, computed, q, k, values,
-                                         self->mask, lengths, log_sum_exp),
+    return kiln_reshaped(KILN_NAMED_WITH(KILN_NAMED_ATTENTION, &named, result, computed, q, k,
+                                         values, self->mask, lengths, log_sum_exp),
                          &shape);
 }
 
-static bool are_operands(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask, kiln_tensor *length) {
+static bool are_operands(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,
+                         kiln_tensor *length) {
     return !kiln_check_tensor("attention", q) && !kiln_check_tensor("attention", k) &&
            !kiln_check_tensor("attention", v) &&
            kiln_common_device("attention", (kiln_tensor *[]){q, k, v, mask, length}, 5);
@@ -235,20 +240,24 @@ kiln_tensor *kiln_attention(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln
     return kiln_finish(scope, attend(&self, mask, causal, scale, length));
 }
 
-kiln_status kiln_attention_forward(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,
-                                   bool causal, double scale, kiln_tensor **result, kiln_tensor **log_sum_exp) {
+kiln_status kiln_attention_forward(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v,
+                                   kiln_tensor *mask, bool causal, double scale,
+                                   kiln_tensor **result, kiln_tensor **log_sum_exp) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *all = kiln_scalar_int(KILN_OPEN), *made[2] = {0};
     attention self = {.operands = {q, k, v}, .log_sum_exp = &made[1]};
     if (are_operands(q, k, v, mask, all)) made[0] = attend(&self, mask, causal, scale, all);
-    return kiln_finish_all(scope, made, (kiln_tensor **[]){result, log_sum_exp}, 2);
+    return kiln_finish_all(scope, made, (kiln_tensor * *[]){result, log_sum_exp}, 2);
 }
 
-kiln_tensor *kiln_attention_resume(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v, kiln_tensor *mask,
-                                   bool causal, double scale, kiln_tensor *result, kiln_tensor *log_sum_exp) {
+kiln_tensor *kiln_attention_resume(kiln_tensor *q, kiln_tensor *k, kiln_tensor *v,
+                                   kiln_tensor *mask, bool causal, double scale,
+                                   kiln_tensor *result, kiln_tensor *log_sum_exp) {
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *all = kiln_scalar_int(KILN_OPEN);
     attention self = {.operands = {q, k, v}, .result = result, &log_sum_exp};
-    bool is_valid = !kiln_check_tensor("attention", result) && !kiln_check_tensor("attention", log_sum_exp) && are_operands(q, k, v, mask, all);
+    bool is_valid = !kiln_check_tensor("attention", result) &&
+                    !kiln_check_tensor("attention", log_sum_exp) &&
+                    are_operands(q, k, v, mask, all);
     return kiln_finish(scope, is_valid ? attend(&self, mask, causal, scale, all) : NULL);
 }

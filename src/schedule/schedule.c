@@ -47,9 +47,9 @@ static void find_survivors(scheduler *self, int *output_of) {
         const kiln_item *item = &original->items[i];
         int now = self->graph.item_of[i];
         bool survives = output_of[i] || item->visible || item->wanted;
-        bool is_in_memory = now >= 0 && self->tasks.fusion.decisions[now].stored &&
-                            !dag->items[now].storage && (!kiln_item_layout(dag, now) || item->wanted) &&
-                            (!item->node->packing || item->wanted);
+        bool is_in_memory =
+            now >= 0 && self->tasks.fusion.decisions[now].stored && !dag->items[now].storage &&
+            (!kiln_item_layout(dag, now) || item->wanted) && (!item->node->packing || item->wanted);
         /* A log-sum-exp may be asked of it later, and needs its sources. */
         if (item->kind == KILN_NODE_ATTENTION && item->visible && !item->wanted)
             is_in_memory = false;

@@ -16,6 +16,7 @@ typedef struct preference {
     int last_axis;  /* or NO_AXIS */
     bool is_pinned; /* something other than a generated kernel uses its memory */
     bool is_product;
+    bool is_half_factor;    /* of a product on tensor cores that TMA feeds */
     bool is_epilogue;       /* it can be made in the kernel of a product with weights, row-major */
     int permutation;        /* the view after such an epilogue that it follows elementwise, or 0 */
     bool follows_attention; /* elementwise */
@@ -322,6 +323,34 @@ static void follow_epilogue(chooser *self, int item) {
     }
 }
 
+/* Whether it shows images that have their channels last as NCHW. What is made from them keeps that
+ * layout: a backward pass that is a capture of its own has no other hint. */
+static bool follows_images(chooser *self, int item) {
+    const kiln_dag *dag = self->dag;
+    int rank = kiln_item_operation(dag, item)->rank;
+    if (dag->items[item].kind != KILN_NODE_VIEW || dag->items[item].constant || rank < 4 ||
+        self->preferences[item].last_axis != NO_AXIS || !permutes(dag, item) ||
+        source_axis(dag, item, 0, 1) != rank - 1)
+        return false;
+    self->preferences[item].last_axis = 1;
+    return true;
+}
+
+static void propagate(chooser *self) {
+    int count = (int)self->dag->item_count;
+    for (int i = count; i-- > 0;) propagate_to_sources(self, i);
+    for (int i = 0; i < count; i++) propagate_from_sources(self, i);
+}
+
+static void spread_from_images(chooser *self) {
+    bool has_images = false;
+    for (int i = 0; i < (int)self->dag->item_count; i++) {
+        has_images |= follows_images(self, i);
+        propagate_from_sources(self, i);
+    }
+    if (has_images) propagate(self);
+}
+
 static kiln_layout undoing(const kiln_dag *dag, int permutation) {
     const kiln_operation *view = kiln_item_operation(dag, permutation);
     kiln_layout layout = {0};
@@ -427,8 +456,23 @@ static int64_t row_length(const kiln_operation *tensor) {
     return axis ? tensor->dims[axis - 1] : 1;
 }
 
+static bool multiplies_by_tma(const kiln_dag *dag, int item) {
+    return dag->items[item].kind == KILN_NODE_CONTRACTION &&
+           kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_WGMMA &&
+           kiln_dtype_is_half(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
+}
+
+static void mark_half_factors(chooser *self, int item) {
+    const kiln_dag *dag = self->dag;
+    if (multiplies_by_tma(dag, item) ||
+        (kiln_item_is_view(dag, item) && self->preferences[item].is_half_factor))
+        for (int k = 0; k < dag->items[item].source_count; k++)
+            self->preferences[kiln_item_source(dag, item, k)].is_half_factor = true;
+}
+
 /* TMA needs aligned rows. A large product with long rows of an odd length, as the logits over a
- * vocabulary are, gets padding after each, and so does what is made from it elementwise. */
+ * vocabulary are, gets padding after each, and so does what is made from it elementwise, and
+ * such a factor of a product. */
 static void pad_rows(chooser *self, int item) {
     enum { LONG_ROW = 1024, MANY_ROWS = 64, GRAIN = 8, LINE = 64 };
     kiln_dag *dag = self->dag;
@@ -438,10 +482,8 @@ static void pad_rows(chooser *self, int item) {
     if (length < LONG_ROW || length % GRAIN == 0 || own->size / length < MANY_ROWS ||
         !is_free(self, item))
         return;
-    bool is_padded =
-        about->kind == KILN_NODE_CONTRACTION &&
-        kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_WGMMA &&
-        kiln_dtype_is_half(kiln_item_operation(dag, kiln_item_source(dag, item, 0))->dtype);
+    bool is_padded = multiplies_by_tma(dag, item) ||
+                     (is_elementwise(about) && self->preferences[item].is_half_factor);
     for (int k = 0; k < about->source_count && is_elementwise(about); k++) {
         const kiln_layout *layout = &dag->layouts[kiln_item_source(dag, item, k)];
         is_padded |= layout->padding && layout->dims[1] == length;
@@ -456,12 +498,13 @@ static void store_as_permuted(chooser *self, kiln_transformed *graph, size_t ori
     kiln_dag *dag = self->dag;
     int item = graph->item_of[original];
     kiln_item *view = item < 0 ? NULL : &dag->items[item];
-    if (!view || !view->wanted || view->checked || view->consumer_count || view->kind != KILN_NODE_VIEW ||
-        !permutes(dag, item))
+    if (!view || !view->wanted || view->checked || view->consumer_count ||
+        view->kind != KILN_NODE_VIEW || !permutes(dag, item))
         return;
     int source = kiln_item_source(dag, item, 0);
     kiln_item *tensor = &dag->items[source];
-    if (self->preferences[source].is_pinned || kiln_item_is_input(tensor) || tensor->constant || tensor->storage)
+    if (self->preferences[source].is_pinned || kiln_item_is_input(tensor) || tensor->constant ||
+        tensor->storage)
         return;
     dag->layouts[source] = anticipating(dag, item);
     self->preferences[source].is_pinned = tensor->wanted = true;
@@ -480,12 +523,13 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (int i = 0; i < count; i++) pin(&self, i);
         for (size_t i = 0; i < graph->original_count; i++) store_as_permuted(&self, graph, i);
         for (int i = 0; i < count; i++) study_product(&self, i);
-        for (int i = count; i-- > 0;) propagate_to_sources(&self, i);
-        for (int i = 0; i < count; i++) propagate_from_sources(&self, i);
+        propagate(&self);
+        spread_from_images(&self);
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
         for (int i = 0; i < count; i++) follow_input(&self, i);
         for (int i = 0; i < count; i++) assign_layout(&self, i);
         join_heads(&self);
+        for (int i = count; i-- > 0;) mark_half_factors(&self, i);
         for (int i = 0; i < count && !dag->has_varying_sizes; i++) pad_rows(&self, i);
     }
     free(self.preferences);

@@ -49,7 +49,12 @@ def of_efficientnet(*blocks):
 def of_metaformer():
     from timm.models.metaformer import MetaFormer
 
-    return MetaFormer(num_classes=5, depths=(1, 1), dims=(8, 16), norm_layers=functools.partial(torch.nn.GroupNorm, 2)), images(16)
+    return MetaFormer(
+        num_classes=5,
+        depths=(1, 1),
+        dims=(8, 16),
+        norm_layers=functools.partial(torch.nn.GroupNorm, 2),
+    ), images(16)
 
 
 def of_torchvision(name):

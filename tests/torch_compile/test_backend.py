@@ -253,12 +253,17 @@ def test_pytorchs_transformer_under_autocast_checkpointing_and_in_inference(plac
 
 @torch.no_grad()
 def test_multi_head_attention_in_inference(place):
-    layer, x = nn.MultiheadAttention(8, 2, batch_first=True).eval().to(place), torch.randn(2, 5, 8, device=place)
+    layer, x = (
+        nn.MultiheadAttention(8, 2, batch_first=True).eval().to(place),
+        torch.randn(2, 5, 8, device=place),
+    )
     projections = layer.in_proj_weight, layer.in_proj_bias, *layer.out_proj.parameters()
     hidden = torch.arange(5, device=place) >= torch.tensor([[5], [3]], device=place)
 
     def function(x):
-        return torch._native_multi_head_attention(x, x, x, 8, 2, *projections, hidden, True, True, 1)
+        return torch._native_multi_head_attention(
+            x, x, x, 8, 2, *projections, hidden, True, True, 1
+        )
 
     assert_close(compiled(function)(x), layer(x, x, x, hidden), rtol=1e-4, atol=1e-4)
 

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch._subclasses import FakeTensor
 from torch.fx import GraphModule, Node
 
@@ -22,6 +21,7 @@ from kiln import Tensor, _core
 from kiln._torch import strides
 from kiln._torch.table import Op, gradients, is_ordinary, lowers
 
+F = torch.nn.functional
 _TF32 = 1  # the C API's kiln_precision
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale"
 
@@ -65,7 +65,15 @@ torch.library.register_autograd(
 
 
 def _attend(
-    op: Op, function: Callable[..., Any], causal: bool, scale: Any, kept: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any
+    op: Op,
+    function: Callable[..., Any],
+    causal: bool,
+    scale: Any,
+    kept: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Any,
 ) -> Any:
     """PyTorch's causal mask aligns the first query and key, and Kiln's the last."""
     queries, keys = q.shape[-2], k.shape[-2]

@@ -11,6 +11,7 @@ from torch._decomp import decomposition_table
 
 from kiln._torch.table import row_of
 
+_MEAN = 1  # of the reductions of a loss
 # These would end in primitives that Kiln lacks too, which PyTorch runs more slowly.
 _LEFT_WHOLE = """
     digamma erfc erfinv frexp gcd i0 igamma igammac lcm lgamma mvlgamma nextafter item
@@ -18,6 +19,20 @@ _LEFT_WHOLE = """
     special_log_ndtr special_ndtri special_spherical_bessel_j0 special_zeta
 """.split()
 _LEFT_WHOLE.append("_scaled_dot_product_flash_attention_for_cpu")  # its log-sum-exp would be lost
+
+
+def _nll_loss_backward(
+    g: Any, x: Any, labels: Any, weight: Any, reduction: int, ignored: int, total: Any
+) -> Any:
+    """Without PyTorch's scatter, so that it fuses into the gradient of `log_softmax`."""
+    axis = min(1, x.ndim - 1)
+    labels = labels.unsqueeze(axis) if x.ndim > 1 else labels.reshape(1)
+    counts = labels != ignored
+    g = g / total if reduction == _MEAN else g.reshape(labels.shape) if g.ndim else g
+    if weight is not None:
+        g = g * weight[labels.where(counts, 0).long()]
+    classes = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.ndim - 1 - axis))
+    return torch.where(classes == labels, torch.where(counts, -g, 0), 0)
 
 
 def _is_wanted(operator: Any) -> bool:
@@ -30,4 +45,6 @@ def _is_wanted(operator: Any) -> bool:
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     """All that PyTorch has for operators that Kiln's table lacks."""
-    return {op: rule for op, rule in decomposition_table.items() if _is_wanted(op)}
+    own = torch.ops.aten.nll_loss_backward.default, torch.ops.aten.nll_loss2d_backward.default
+    rules = {op: rule for op, rule in decomposition_table.items() if _is_wanted(op)}
+    return rules | dict.fromkeys(own, _nll_loss_backward)

@@ -13,10 +13,10 @@ from kiln._torch.table import Op, also_complex, lowers
 _FORWARD_NORMS: Any = "backward", "ortho", "forward"
 
 also_complex("""
-    view_as_real view_as_complex complex polar _conj _conj_physical _neg_view angle abs
-    _fft_c2c _fft_r2c _fft_c2r add sub rsub mul div neg exp log sqrt reciprocal sin cos eq ne where
-    sum mean mm mv dot bmm addmm alias detach clone lift_fresh lift_fresh_copy _to_copy copy
-    copy_ view _unsafe_view permute t transpose expand squeeze unsqueeze slice select split split_with_sizes
+    view_as_real view_as_complex complex polar _conj _conj_physical _neg_view angle abs _fft_c2c
+    _fft_r2c _fft_c2r add sub rsub mul div neg exp log sqrt reciprocal sin cos eq ne where sum mean
+    mm mv dot bmm addmm alias detach clone lift_fresh lift_fresh_copy _to_copy copy copy_ view
+    _unsafe_view permute t transpose expand squeeze unsqueeze slice select split split_with_sizes
     unbind flip roll repeat cat stack constant_pad_nd slice_scatter select_scatter slice_backward
     select_backward index index_select gather zeros zeros_like new_zeros empty ones ones_like full
     full_like diagonal diagonal_scatter reflection_pad1d scalar_tensor sym_size sym_numel

@@ -1,4 +1,4 @@
-"""Gathers and scatters, with the embeddings and the loss that are made of them."""
+"""Gathers and scatters, with the embeddings that are made of them."""
 
 from __future__ import annotations
 
@@ -214,45 +214,3 @@ def _embedding_bag(
     ]
     found = kiln.where(sizes > 0, totals.max(rows), 0) if mode == 2 else totals.add(rows)
     return (found / kiln.maximum(sizes, 1) if mode == 1 else found)[:count], None, None, None
-
-
-def _label_weights(
-    op: Op, x: Tensor, labels: Tensor, weight: Any, ignored: int
-) -> tuple[Tensor, ...]:
-    """Whether each label counts, its class, and its weight. They have the rank of x."""
-    axis = min(1, x.ndim - 1)
-    labels = cast(labels, kiln.int64).reshape(
-        [1 if i == axis else n for i, n in enumerate(x.shape)]
-    )
-    counts = labels != ignored
-    classes = op.checked(kiln.where(counts, labels, 0), x.shape[axis])
-    weights = cast(counts, wide(x.dtype))
-    return counts, classes, weights if weight is None else weights * widened(weight[classes])
-
-
-@lowers("nll_loss_forward nll_loss2d_forward")
-def _nll_loss(op: Op, x: Tensor, labels: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
-    """The reductions are none, the mean and the sum."""
-    counts, classes, weights = _label_weights(op, x, labels, weight, ignored)
-    picked = widened(kiln.take_along_axis(x, classes, min(1, x.ndim - 1)))
-    losses, total = kiln.where(counts, -picked * weights, 0), weights.sum()
-    if reduction == 0 and x.ndim > 1:
-        return losses.reshape(labels.shape), op.full((), 0)
-    return losses.sum() / total if reduction == 1 else losses.sum(), total
-
-
-@lowers("nll_loss_backward nll_loss2d_backward")
-def _nll_loss_backward(
-    op: Op,
-    g: Tensor,
-    x: Tensor,
-    labels: Tensor,
-    weight: Any,
-    reduction: int,
-    ignored: int,
-    total: Tensor,
-) -> Tensor:
-    counts, classes, weights = _label_weights(op, x, labels, weight, ignored)
-    g = widened(g) / widened(total) if reduction == 1 else widened(g)
-    shares = kiln.where(counts, -weights * (g.reshape(weights.shape) if g.ndim else g), 0)
-    return kiln.where(op.positions(x.shape, min(1, x.ndim - 1)) == classes, shares, 0)

@@ -82,7 +82,9 @@ def _measure_once(x: Tensor, axes: Sequence[int], eps: float) -> tuple[_Norm, Te
     about one of the elements, which is near enough to the mean that they do not cancel."""
     if not x.size:
         return _measure(x, axes, eps)
-    middle = (slice(n // 2, n // 2 + 1) if i in axes else slice(None) for i, n in enumerate(x.shape))
+    middle = (
+        slice(n // 2, n // 2 + 1) if i in axes else slice(None) for i, n in enumerate(x.shape)
+    )
     origin = widened(x[tuple(middle)])
     square = kiln.square(widened(x) - origin).mean(axes, keepdims=True)
     offset = (widened(x) - origin).mean(axes, keepdims=True)

@@ -14,7 +14,6 @@ from kiln import Tensor
 from kiln._torch.table import Op, clipped, gradients, is_float, lowers, widened
 
 
-
 def windows_of(
     x: Tensor, sizes: Any, strides: Any, margins: Any, dilations: Any, fill: Any
 ) -> Tensor:

@@ -27,13 +27,30 @@ def _drop_pooling_indices(joint: Graph) -> None:
             node.update_arg(len(node.args) - 1, None)
 
 
+def _respell_views(joint: Graph) -> None:
+    """The partitioner would save whatever passes through a view that it does not know."""
+    for node in joint.nodes:
+        if node.target is _aten.detach.default:
+            node.target = _aten.alias.default
+        elif node.target is _aten.transpose.int and (rank := node.meta["val"].ndim):
+            source, a, b = node.args
+            order = list(range(rank))
+            order[a], order[b] = order[b], order[a]
+            node.target, node.args = _aten.permute.default, (source, order)
+
+
 def _share_casts(joint: Graph) -> None:
     """Autocast rounds an activation for each layer that reads it, and each copy would be saved."""
     outputs = set(map(strides.base_of, joint.find_nodes(op="output")[0].all_input_nodes))
     first: dict[Any, Node] = {}
     for node in joint.find_nodes(op="call_function", target=_aten._to_copy.default):
         if node not in outputs and node.args[0].op != "placeholder":  # which may be written between
-            key = node.args, *node.kwargs.items(), node.meta.get("recompute"), node.meta.get("partitioner_tag")
+            key = (
+                node.args,
+                *node.kwargs.items(),
+                node.meta.get("recompute"),
+                node.meta.get("partitioner_tag"),
+            )
             if first.setdefault(key, node) is not node:
                 node.replace_all_uses_with(first[key])
                 joint.erase_node(node)
@@ -51,9 +68,10 @@ def _near_convolutions(graph: Graph) -> set[Node]:
     for node in graph.nodes:
         if node.target is _aten.convolution.default:
             found.update(filter(_is_image, (node, node.args[0])))
-        elif not strides.is_view(node) and not found.isdisjoint(node.all_input_nodes):
-            if _is_image(node) or any(user.target is operator.getitem for user in node.users):
-                found.add(node)
+            continue
+        holds_images = _is_image(node) or any(u.target is operator.getitem for u in node.users)
+        if holds_images and not strides.is_view(node) and found.intersection(node.all_input_nodes):
+            found.add(node)
     return set(filter(_is_image, found))
 
 
@@ -71,6 +89,7 @@ def _save_channels_last(forward: GraphModule, backward: GraphModule, own_count: 
 def split(joint: GraphModule, *arguments: Any, **options: Any) -> Any:
     """Gives the two passes. The backward one recomputes what is cheap."""
     _drop_pooling_indices(joint.graph)
+    _respell_views(joint.graph)
     _share_casts(joint.graph)
     with config.patch(cse=False):  # which would spend seconds importing the default backend
         forward, backward = min_cut_rematerialization_partition(joint, *arguments, **options)
