@@ -143,7 +143,9 @@ def test_the_top_of_a_long_line():
 def test_a_product_with_quantised_weights():
     w = kiln.quantize(kiln.Tensor(normal(4, 32), "float32", "interp"), "q8_0")
     exact = torch.tensor(w.numpy()).double()
-    check(lambda x: x @ w.T, lambda x: x @ exact.T, normal(3, 32), dtype="float32", tolerance=1e-5)
+    x = np.rint(normal(3, 32) * 20)
+    x[:, 0] = 127  # so that rounding to int8 changes nothing
+    check(lambda x: x @ w.T, lambda x: x @ exact.T, x, dtype="float32", tolerance=1e-5)
 
 
 def test_bounds_of_a_clip_have_gradients():
