@@ -182,7 +182,7 @@ static kiln_status test(network *net, data set, float *accuracy) {
 
 int main(int argc, char **argv) {
     const char *folder = argc > 1 ? argv[1] : "/usr/share/datasets/fashion-mnist";
-    long steps = argc > 2 ? strtol(argv[2], NULL, 10) : 1800;
+    long steps = argc > 2 ? strtol(argv[2], NULL, 10) : 1200;
     if (argc > 3 || steps < 1 || steps > 1000000) {
         fputs("usage: fashion_mnist [FOLDER [STEPS]], with 1 to 1000000 steps\n", stderr);
         return 2;

@@ -82,7 +82,7 @@ def accuracy(net: nn.Module, images: Any, labels: Any) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?", default="/usr/share/datasets/fashion-mnist")
-    parser.add_argument("--steps", type=int, default=1800, help=f"of {BATCH} images each")
+    parser.add_argument("--steps", type=int, default=1200, help=f"of {BATCH} images each")
     options = parser.parse_args()
     try:
         training, test = read(options.folder, "train"), read(options.folder, "t10k")

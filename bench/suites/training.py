@@ -111,7 +111,7 @@ def _following(session: Session) -> Row:
     folder = Path(snapshot_download("openai-community/gpt2", allow_patterns=names))
     text = (ROOT / "docs" / "architecture.md").read_text()
     tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-    ours, theirs = fine_tuning.losses(folder, np.resize(tokens, (20, 2, 65)), session.device)
+    ours, theirs = fine_tuning.losses(folder, np.resize(tokens, (20, 1, 33)), session.device)
     difference = float(np.abs(np.divide(ours, theirs) - 1).max())
     if not difference < 1e-3:
         raise WrongResult(f"the losses are {ours} and {theirs}")

@@ -101,8 +101,7 @@ kiln_status kiln_take_cotangent(kiln_adjoint *x, kiln_tensor **sum) {
     return status;
 }
 
-/* What x only rearranges or converts, or NULL. */
-static kiln_adjoint *below(const kiln_adjoint *x) {
+kiln_adjoint *kiln_adjoint_below(const kiln_adjoint *x) {
     int kind = x->entry->kind;
     bool moves = kind == KILN_NODE_VIEW || kind == KILN_NODE_RESHAPE ||
                  (kind == KILN_NODE_MAP && x->entry->op == KILN_OP_CAST);
@@ -111,9 +110,22 @@ static kiln_adjoint *below(const kiln_adjoint *x) {
 
 bool kiln_is_expansion(const kiln_adjoint *x) {
     enum { DEEPEST = 16 };
-    for (int depth = 0; depth < DEEPEST && below(x); depth++, x = below(x))
+    for (int depth = 0; depth < DEEPEST && kiln_adjoint_below(x);
+         depth++, x = kiln_adjoint_below(x))
         if (kiln_tensor_size(x->value) > kiln_tensor_size(x->sources[0])) return true;
     return false;
+}
+
+kiln_tensor *kiln_applied_again(const kiln_adjoint *y, kiln_tensor *const *sources) {
+    const kiln_entry *entry = y->entry;
+    kiln_operation operation = {entry->kind,
+                                entry->op,
+                                y->value->dtype,
+                                .device = y->value->device,
+                                .source_count = entry->source_count,
+                                .attribute_count = entry->attribute_bytes / sizeof(int64_t)};
+    return kiln_graph_apply(
+        &(kiln_primitive){operation, &y->value->shape, sources, entry->attributes});
 }
 
 static void through_view(kiln_view *view, const kiln_view *inner) {
@@ -192,7 +204,7 @@ static bool step_down(const kiln_adjoint *x, kiln_transposition *t) {
 
 kiln_status kiln_accumulate_viewed(kiln_adjoint *x, kiln_transposition *t) {
     if (!kiln_shape_size(&t->view.shape)) return KILN_OK;
-    while (kiln_is_expansion(x) && step_down(x, t)) x = below(x);
+    while (kiln_is_expansion(x) && step_down(x, t)) x = kiln_adjoint_below(x);
     if (x->entry->kind == KILN_NODE_PAD && x->inputs[0]) { /* the border's share is not computed */
         for (int axis = 0; axis < x->value->shape.rank; axis++)
             t->view.start[axis] -= kiln_integers_of(x)[1 + axis];

@@ -38,6 +38,10 @@ kiln_status kiln_accumulate(kiln_adjoint *x, kiln_tensor *share);
 kiln_status kiln_accumulate_viewed(kiln_adjoint *x, kiln_transposition *transposition);
 /* Whether x is such an expansion, whose own cotangent is better never formed. */
 bool kiln_is_expansion(const kiln_adjoint *x);
+/* What x only rearranges or converts, or NULL. */
+kiln_adjoint *kiln_adjoint_below(const kiln_adjoint *x);
+/* A new node for y's primitive, on these sources. */
+kiln_tensor *kiln_applied_again(const kiln_adjoint *y, kiln_tensor *const *sources);
 /* Appends a factor, as a view of what it repeats. */
 void kiln_add_factor(kiln_transposition *transposition, kiln_tensor *factor);
 /* Takes the sum so far, which is NULL if there is none. */

@@ -17,6 +17,8 @@ kiln_gradient_rule kiln_map_gradient, kiln_relu_gradient, kiln_clip_gradient,
 kiln_gradient_rule kiln_view_gradient, kiln_pad_gradient, kiln_concat_gradient,
     kiln_update_gradient, kiln_gather_gradient, kiln_scatter_gradient, kiln_sort_gradient,
     kiln_part_gradient, kiln_parts_gradient;
+/* New nodes for the value of an activation whose gradient keeps its input; or else the value. */
+kiln_tensor *kiln_activation_again(const kiln_adjoint *y);
 /* rules_reductions.c */
 kiln_gradient_rule kiln_reduce_gradient, kiln_contraction_gradient, kiln_scan_gradient,
     kiln_max_pool_gradient, kiln_softmax_gradient, kiln_log_softmax_gradient, kiln_sum_exp_gradient,

@@ -39,6 +39,7 @@ typedef struct backward {
     kiln_tensor *g;
     /* For each query. */
     kiln_tensor *log_sum_exp, *deltas;
+    kiln_tensor *shift;      /* the log-sum-exp, as a term of an exponent of 2 */
     kiln_tensor *correction; /* of P, or NULL */
     bool adds_mask;
 } backward;
@@ -94,9 +95,8 @@ static kiln_tensor *probabilities(const backward *self, kiln_attention_pass pass
     kiln_tensor *scores = inner_products(self, self->sources[KILN_ATTENTION_Q],
                                          self->sources[KILN_ATTENTION_K], pass);
     if (!self->adds_mask) {
-        kiln_tensor *shift = kiln_map_number(KILN_OP_MUL, self->log_sum_exp, -M_LOG2E);
         kiln_tensor *operands[] = {scores, kiln_like(scores, self->named.scale * M_LOG2E),
-                                   for_tile(shift, pass, scores)};
+                                   for_tile(self->shift, pass, scores)};
         return kiln_map1(KILN_OP_EXP2, kiln_graph_map(KILN_OP_FMA, KILN_AUTO, operands));
     }
     kiln_tensor *logits = kiln_plus(kiln_map_number(KILN_OP_MUL, scores, self->named.scale),
@@ -152,6 +152,7 @@ kiln_status kiln_fused_attention_gradient(const kiln_adjoint *y, kiln_tensor *g)
                      .adds_mask = mask && mask->dtype != KILN_BOOL};
     self.deltas = kiln_reduce(KILN_OP_ADD, kiln_times(kiln_widen(g), kiln_widen(y->value)),
                               1u << (g->shape.rank - 1));
+    self.shift = kiln_map_number(KILN_OP_MUL, self.log_sum_exp, -M_LOG2E);
     if (self.adds_mask) KILN_TRY(renormalize(&self));
     for (int k = KILN_ATTENTION_Q; k <= KILN_ATTENTION_K; k++) {
         kiln_attention_pass pass =

@@ -197,10 +197,11 @@ static kiln_tensor *slope_of(int kind, kiln_tensor *x, kiln_tensor *y, double pa
                       0.5);
     }
     default: {
-        double scale = 2 * sqrt(M_2_PI);
+        double scale = -2 * sqrt(M_2_PI); /* as in the function, whose exponential it can share */
         kiln_tensor *square = squared(x);
-        return slope_of_gate(kiln_times(x, shifted(scaled(square, scale * parameter), scale)),
-                             kiln_times(x, shifted(scaled(square, 3 * scale * parameter), scale)));
+        return slope_of_gate(
+            negated(kiln_times(x, shifted(scaled(square, scale * parameter), scale))),
+            kiln_times(x, shifted(scaled(square, -3 * scale * parameter), -scale)));
     }
     }
 }
@@ -209,6 +210,15 @@ kiln_status kiln_activation_gradient(const kiln_adjoint *y, kiln_tensor *g) {
     const double *parameter = y->entry->attributes;
     return kiln_accumulate(
         y->inputs[0], kiln_times(g, slope_of(y->entry->kind, y->sources[0], y->value, *parameter)));
+}
+
+kiln_tensor *kiln_activation_again(const kiln_adjoint *y) {
+    switch (y->entry->kind) {
+    case KILN_NAMED_SILU: return kiln_silu(y->sources[0]);
+    case KILN_NAMED_GELU: return kiln_gelu(y->sources[0]);
+    case KILN_NAMED_GELU_TANH: return kiln_gelu_tanh(y->sources[0]);
+    default: return y->value;
+    }
 }
 
 kiln_status kiln_logaddexp_gradient(const kiln_adjoint *y, kiln_tensor *g) {

@@ -56,6 +56,21 @@ kiln_status kiln_reduce_gradient(const kiln_adjoint *y, kiln_tensor *g) {
     return kiln_accumulate(y->inputs[0], kiln_only_where(ties, spread(kiln_over(g, count), x)));
 }
 
+/* An activation's result is not kept beside its input. The kernel that applies its slope can make
+ * it again at little cost. */
+static kiln_tensor *with_activation_again(const kiln_adjoint *x, int depth) {
+    enum { DEEPEST = 8 };
+    const kiln_adjoint *below = depth < DEEPEST ? kiln_adjoint_below(x) : NULL;
+    if (!below) return kiln_activation_again(x);
+    kiln_tensor *source = with_activation_again(below, depth + 1);
+    return source == below->value ? x->value : source ? kiln_applied_again(x, &source) : NULL;
+}
+
+static kiln_tensor *factor_of(const kiln_adjoint *y, int k) {
+    kiln_tensor *again = y->inputs[k] ? with_activation_again(y->inputs[k], 0) : y->sources[k];
+    return y->inputs[k] && again == y->inputs[k]->value ? y->sources[k] : again;
+}
+
 /* Half operands get a half cotangent, so that all three products run on the same units. */
 kiln_status kiln_contraction_gradient(const kiln_adjoint *y, kiln_tensor *g) {
     kiln_dtype sums = g->dtype, operands = y->sources[0]->dtype;
@@ -66,7 +81,7 @@ kiln_status kiln_contraction_gradient(const kiln_adjoint *y, kiln_tensor *g) {
         kiln_transposition product = {.sums = sums, .precision = kiln_integers_of(y)[1]};
         kiln_view_whole(&product.view, &y->sources[k]->shape);
         kiln_add_factor(&product, spread(g, y->sources[k]));
-        kiln_add_factor(&product, y->sources[!k]);
+        kiln_add_factor(&product, factor_of(y, !k));
         KILN_TRY(kiln_accumulate_viewed(y->inputs[k], &product));
     }
     return KILN_OK;

@@ -83,14 +83,7 @@ static kiln_tensor *recomputed(const walker *self, const kiln_adjoint *y) {
         return is_same ? y->sources[0] : primitive ? primitive->value : y->value;
     }
     if (entry->kind == KILN_NODE_TRANSFER || entry->kind == KILN_NODE_CALL) return y->value;
-    kiln_operation operation = {entry->kind,
-                                entry->op,
-                                y->value->dtype,
-                                .device = y->value->device,
-                                .source_count = entry->source_count,
-                                .attribute_count = entry->attribute_bytes / sizeof(int64_t)};
-    return kiln_graph_apply(
-        &(kiln_primitive){operation, &y->value->shape, y->sources, entry->attributes});
+    return kiln_applied_again(y, y->sources);
 }
 
 /* Gives a checkpoint's entries new nodes, so that nothing keeps the forward pass's. */

@@ -81,6 +81,8 @@ static void open_k(backward *self) {
     else if (base && self->diagonal)
         end = apply(self, KILN_OP_MIN, end,
                     apply(self, KILN_OP_ADD, plus(self, base, e->tiling->rows), self->diagonal));
+    if (self->diagonal && !self->rows_are_keys && !kiln_target_is_gpu(e->plan->target))
+        e->k_limit = end;
     if (self->is_idle) end = kiln_ir_select(e->ir, self->is_idle, zero, end);
     kiln_ref tile = kiln_emit_int(e, e->tiling->k);
     first = apply(self, KILN_OP_INDEX_DIV, first, tile);

@@ -19,8 +19,11 @@ static bool has_tensor_cores(const kiln_plan *plan) {
 
 static kiln_tiling usual_tiling(const kiln_plan *plan) {
     const kiln_target *target = plan->target;
+    kiln_attention_options options = plan->expression->attention.options;
+    bool starts_at_diagonal = options.causal && options.pass == KILN_ATTENTION_BY_KEYS;
     if (target->language == KILN_LANGUAGE_IR) return (kiln_tiling){16, .k = 16};
-    if (target->language == KILN_LANGUAGE_C) return (kiln_tiling){96, .k = 256};
+    if (target->language == KILN_LANGUAGE_C)
+        return (kiln_tiling){96, .k = starts_at_diagonal ? 96 : 256};
     if (has_tensor_cores(plan) && target->has_known_fragments &&
         kiln_plan_size(plan, KILN_ROLE_INNER) > 64)
         return (kiln_tiling){128, .k = 64, .warps = 8, 2}; /* fewer loads wait in each thread */
@@ -164,22 +167,26 @@ static bool fits_wgmma(const kiln_plan *plan, const kiln_tiling *t) {
            bytes + BOXES * t->warps < (int64_t)plan->target->shared_bytes;
 }
 
+/* Cuts K into equal steps, if its length is known. */
+static int32_t even_step(const kiln_plan *plan, int64_t longest) {
+    int64_t length = kiln_plan_size(plan, KILN_ROLE_K);
+    if (kiln_plan_varies(plan, KILN_ROLE_K) || plan->expression->terms[plan->reduction].args[2])
+        return (int32_t)longest;
+    return (int32_t)kiln_round_up(kiln_divide_up(length, kiln_divide_up(length, longest)),
+                                  SMALLEST);
+}
+
 static void offer_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
     static const kiln_tiling shapes[] = {
         {64, .warps = 4}, {128, .warps = 8}, {256, .warps = 8}, {256, .warps = 16}};
     static const int32_t longest[] = {32, 64, 96, 128, 160, 208};
-    int64_t keys = kiln_plan_size(plan, KILN_ROLE_K);
     for (const kiln_tiling *shape = shapes; shape < shapes + KILN_LENGTH(shapes); shape++)
         for (size_t i = 0; i < KILN_LENGTH(longest); i++) {
             kiln_tiling tiling = *shape;
             if (shape > shapes && 2 * kiln_plan_size(plan, KILN_ROLE_ROWS) <= tiling.rows) return;
             tiling.stages = KILN_STAGES_THAT_FIT;
             tiling.columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS);
-            tiling.k = kiln_plan_varies(plan, KILN_ROLE_K) ||
-                               plan->expression->terms[plan->reduction].args[2]
-                           ? longest[i]
-                           : (int32_t)kiln_round_up(
-                                 kiln_divide_up(keys, kiln_divide_up(keys, longest[i])), SMALLEST);
+            tiling.k = even_step(plan, longest[i]);
             if (fits_wgmma(plan, &tiling)) offer_splits(plan, tilings, tiling);
         }
 }
@@ -195,11 +202,15 @@ static void offer_backward_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
                                    ? 0
                                    : plan->reduction_count * kiln_round_up(columns, PANEL));
     for (int32_t rows = GROUP_ROWS; rows <= 2 * GROUP_ROWS; rows *= 2)
-        for (int32_t k = 32; k <= 128; k *= 2) {
+        for (int64_t longest = 32; longest <= 128; longest *= 2) {
+            int32_t k = even_step(plan, longest);
             kiln_tiling tiling = {rows, (int32_t)columns,         k,
                                   1,    .warps = rows / SMALLEST, KILN_STAGES_THAT_FIT};
-            int64_t registers = (2 * plan->reduction_count * columns + (2 * products + 1) * k) / 4;
-            int64_t bytes = 2 * (rows * held + 2 * k * streamed) + BOXES * tiling.warps;
+            int64_t registers = (2 * plan->reduction_count * columns +
+                                 (2 * products + 1 + (bias_bytes(plan) > 0)) * k) /
+                                4;
+            int64_t bytes = 2 * (rows * held + 2 * k * streamed + rows * k * bias_bytes(plan)) +
+                            BOXES * tiling.warps;
             if (registers <= MOST_REGISTERS && bytes < (int64_t)plan->target->shared_bytes)
                 kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
         }

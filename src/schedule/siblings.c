@@ -65,11 +65,29 @@ static bool can_have_siblings(const kiln_tasks *tasks, const kiln_task *task) {
     return !expression->scatter.may_collide && !kiln_find_scan(expression);
 }
 
+/* An optimiser's update streams several matrices, which a product's tiles would do slowly. But a
+ * GPU splits the sum for a small weight, and the kernel that adds the parts streams well. */
+static bool would_slow_product(const kiln_dag *dag, const kiln_task *product,
+                               const kiln_task *update) {
+    enum { SMALL_WEIGHT = 1 << 22 };
+    const kiln_expression *expression = &update->job->expression;
+    int64_t size = kiln_item_operation(dag, product->item)->size;
+    if (!has_dot(&product->job->expression) || !dag->items[update->item].wanted ||
+        (kiln_target_is_gpu(&kiln_item_device(dag, product->item)->target) && size <= SMALL_WEIGHT))
+        return false;
+    for (const kiln_operand *old = expression->operands;
+         old < expression->operands + expression->operand_count; old++)
+        if (dag->items[old->item].spare && old->size == size &&
+            !kiln_item_is_write(dag, update->item))
+            return true;
+    return false;
+}
+
 static bool are_compatible(const kiln_tasks *tasks, const kiln_task *a, const kiln_task *b) {
     const kiln_dag *dag = tasks->dag;
     const kiln_item *x = &dag->items[a->item], *y = &dag->items[b->item];
-    return can_have_siblings(tasks, a) && x->constant == y->constant &&
-           x->foldable == y->foldable && x->band == y->band &&
+    return can_have_siblings(tasks, a) && !would_slow_product(dag, a, b) &&
+           x->constant == y->constant && x->foldable == y->foldable && x->band == y->band &&
            tasks->values[a->item].feeds_check == tasks->values[b->item].feeds_check &&
            kiln_item_device(dag, a->item) == kiln_item_device(dag, b->item) &&
            a->job->expression.term_count + b->job->expression.term_count <= MOST_TERMS &&

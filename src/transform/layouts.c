@@ -513,6 +513,36 @@ static void store_as_permuted(chooser *self, kiln_transformed *graph, size_t ori
         if (graph->item_of[i] == item) graph->item_of[i] = source;
 }
 
+/* The gradient of attention's keys reads a few numbers for each query at every step. TMA can bring
+ * those too, if each head's start at a multiple of 16 bytes. */
+static void pad_statistics(chooser *self, int item, int64_t queries, int64_t count, int depth) {
+    enum { DEEPEST = 8, GRAIN = 4 };
+    kiln_dag *dag = self->dag;
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    kiln_node_kind kind = dag->items[item].kind;
+    if (kiln_item_is_view(dag, item) || (kind == KILN_NODE_MAP && own->size > count)) {
+        for (int k = 0; k < dag->items[item].source_count && depth < DEEPEST; k++)
+            pad_statistics(self, kiln_item_source(dag, item, k), queries, count, depth + 1);
+    } else if (own->size == count && queries % GRAIN && !self->preferences[item].is_pinned &&
+               !kiln_item_is_input(&dag->items[item])) {
+        dag->items[item].stored = true;
+        dag->layouts[item] =
+            (kiln_layout){2, {0, 1}, {count / queries, queries}, GRAIN - queries % GRAIN};
+    }
+}
+
+static void pad_for_attention(chooser *self, int item) {
+    const kiln_dag *dag = self->dag;
+    if (dag->items[item].kind != KILN_NODE_ATTENTION ||
+        kiln_unpack_attention(kiln_item_attributes(dag, item)).pass != KILN_ATTENTION_BY_KEYS ||
+        !(kiln_item_device(dag, item)->target.matrix_units & KILN_MATRIX_WGMMA))
+        return;
+    int weights = kiln_item_source(dag, item, 0);
+    const kiln_operation *tile = kiln_item_operation(dag, weights);
+    pad_statistics(self, weights, tile->dims[tile->rank - 1],
+                   tile->size / tile->dims[tile->rank - 2], 0);
+}
+
 kiln_status kiln_choose_layouts(kiln_transformed *graph) {
     kiln_dag *dag = &graph->dag;
     if (!dag->has_weights) return KILN_OK;
@@ -530,7 +560,10 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (int i = 0; i < count; i++) assign_layout(&self, i);
         join_heads(&self);
         for (int i = count; i-- > 0;) mark_half_factors(&self, i);
-        for (int i = 0; i < count && !dag->has_varying_sizes; i++) pad_rows(&self, i);
+        for (int i = 0; i < count && !dag->has_varying_sizes; i++) {
+            pad_rows(&self, i);
+            pad_for_attention(&self, i);
+        }
     }
     free(self.preferences);
     return dag->layouts ? KILN_OK : KILN_E_NOMEM;

@@ -125,6 +125,16 @@ def test_compiled(present, name, sizes, kind, dtype):
     compare(operands(*sizes), options, device=present(name), dtype=dtype, tolerance=tolerance)
 
 
+def test_a_capture_with_an_odd_number_of_queries(present):
+    ours = kiln.jit(kiln.grad(lambda *x: (kiln.attention(*x) ** 2).sum(), (0, 1, 2)))
+    arrays = operands(1, 2, 2, 197, 197, 64)
+    inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
+    (plain(*inputs) ** 2).sum().backward()
+    found = ours(*(kiln.Tensor(x, "float16", present("cuda")) for x in arrays))
+    for actual, x in zip(found, inputs, strict=True):
+        assert_matches(actual, x.grad, 1e-2)
+
+
 @pytest.mark.parametrize("portable", ["opencl", "vulkan"])
 def test_on_portable_devices(present, portable):
     arrays = operands(1, 2, 2, 40, 40, 16)

@@ -42,8 +42,13 @@ def test_binary_with_broadcasts_ties_and_zeros(name):
     ours, theirs = getattr(kiln, name), getattr(torch, name)
     check_twice(ours, theirs, abs(normal(3, 1, 4)) + 0.1, normal(2, 1))
     values = np.array([-2.0, -1, 0, 1, 2, 3])
-    divisors = values[values != 0] if name in ("remainder", "fmod", "atan2") else values
+    divisors = values[values != 0] if name in ("remainder", "fmod", "atan2", "hypot") else values
     check(ours, theirs, values[:, None] + 0 * divisors, divisors + 0 * values[:, None])
+
+
+def test_hypot_at_the_origin_is_a_kink_like_that_of_abs():
+    zero = kiln.zeros((), device="interp")
+    assert [g.item() for g in kiln.grad(kiln.hypot, (0, 1))(zero, zero.copy())] == [0, 0]
 
 
 def _set(index):

@@ -110,3 +110,15 @@ def test_a_write_to_what_rests_on_weights_waits_for_its_other_readers():
 
     part, rest = function(kiln.Tensor(np.ones(6), device="interp"))
     assert (part.tolist(), rest.tolist()) == ([10, 20], [0, 0, 0, 30, 40, 50])
+
+
+@pytest.mark.parametrize("activation", [kiln.silu, kiln.gelu, lambda x: kiln.gelu(x, "tanh")])
+def test_an_activation_is_made_again_beside_its_slope(activation):
+    """The kernel with the slope reads one matrix and writes two."""
+    net = nn.Sequential(
+        nn.Linear(2, 64, False, "interp"), activation, nn.Linear(64, 2, False, "interp")
+    )
+    x = kiln.Tensor(normal(64, 2), "float32", "interp")
+    gradient = kiln.jit(kiln.grad(lambda net, x: (net(x) ** 2).sum()))
+    matrices = [record.bytes // (4 * 64 * 64) for record in kiln.profile(lambda: gradient(net, x))]
+    assert sorted(filter(None, matrices)) == [1, 1, 1, 2, 3]

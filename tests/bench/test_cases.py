@@ -11,6 +11,7 @@ from bench.layers.attention import Attention
 from bench.layers.convolutions import Layer
 from bench.modes import MODES
 from bench.session import WrongResult
+from bench.training import attention as backward_attention
 from workloads import oracle
 
 F32 = MODES["f32"]
@@ -90,3 +91,8 @@ def test_layers(session, case, monkeypatch):
     monkeypatch.setattr("bench.pytorch.from_kiln", with_its_last_element_wrong)
     with pytest.raises(WrongResult):
         case.function(session, *case.arguments)
+
+
+def test_attentions_backward_pass(session):
+    finish = backward_attention.prepare(session, Attention(1, 4, 2, 40, 40, 8, "causal"), F32)
+    assert finish()["all peers (us)"].keys() == {"PyTorch"}
