@@ -69,6 +69,14 @@ static kiln_status add_all_below(walk *self, kiln_node *root) {
     return KILN_OK;
 }
 
+/* An attention that gets its value lets go of its sources, so this has to be computed with it. */
+static kiln_node *pending_log_sum_exp(const kiln_node *attention) {
+    if (attention->operation.kind != KILN_NODE_ATTENTION) return NULL;
+    for (kiln_node *node = attention->newer; node; node = node->newer)
+        if (node->operation.kind == KILN_NODE_RESULT && node->sources[0] == attention) return node;
+    return NULL;
+}
+
 static kiln_status walk_tensors(walk *self, kiln_tensor *const *tensors, size_t count,
                                 int *positions) {
     static uint64_t last_visit; /* guarded by the graph lock */
@@ -83,6 +91,8 @@ static kiln_status walk_tensors(walk *self, kiln_tensor *const *tensors, size_t 
         if (!self->snapshot->trace && (node->buffer || captured || !tensors[i]->device)) continue;
         KILN_TRY(add_all_below(self, node));
         if (positions) positions[i] = node->position;
+        kiln_node *second = self->snapshot->trace ? NULL : pending_log_sum_exp(node);
+        if (second) KILN_TRY(add_all_below(self, second));
     }
     return KILN_OK;
 }

@@ -91,10 +91,13 @@ def test_rows_that_a_huge_mask_absorbs():
     np.testing.assert_allclose(g.numpy(), 3 / 20, 1e-6)
 
 
-def test_a_result_that_has_been_read_still_has_a_pullback():
+@pytest.mark.parametrize("is_captured", [False, True])
+def test_a_result_that_has_been_read_still_has_a_pullback(is_captured):
     arrays = operands(1, 2, 2, 20, 20, 4)
     result, pull_back = kiln.vjp(kiln.attention, *(kiln.Tensor(x, device="interp") for x in arrays))
     result.realize()
+    if is_captured:
+        pull_back = kiln.jit(pull_back)
     inputs = [torch.tensor(x, requires_grad=True) for x in arrays]
     (plain(*inputs) ** 2).sum().backward()
     for actual, x in zip(pull_back(2 * result), inputs, strict=True):
