@@ -181,12 +181,21 @@ static void find_short_run(kiln_plan *plan, const kiln_term *load) {
         plan->short_run = run;
 }
 
+/* As along one part of complex numbers, which a vector still gets from contiguous memory. */
+static bool reduces_every_other(const kiln_plan *plan, kiln_index index) {
+    const kiln_expression *expression = plan->expression;
+    int variable = fastest(plan, expression->kept | expression->reduced, index);
+    return variable != KILN_NO_VARIABLE && expression->reduced >> variable & 1 &&
+           kiln_index_stride(indices_of(plan), index, variable) == 2;
+}
+
 static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
     enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_K = 64, GPU_K = 256 };
     const kiln_expression *expression = plan->expression;
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_variable_set kept = expression->kept, reduced = expression->reduced;
-    plan->reduces_runs = !kept || unit_variable(plan, reduced, load->index) >= 0;
+    plan->reduces_runs = !kept || unit_variable(plan, reduced, load->index) >= 0 ||
+                         reduces_every_other(plan, load->index);
     /* Part of a vector that is contiguous is cheaper than a whole one that is not. */
     bool is_by_runs = !is_gpu && !plan->reduces_runs && unit_variable(plan, kept, load->index) >= 0;
     fill(plan, KILN_ROLE_COLUMNS, &kept,

@@ -77,6 +77,13 @@ static int64_t padded_length(int64_t length) {
     return power / 4 * 3 >= 2 * length - 1 ? power / 4 * 3 : power;
 }
 
+/* On a CPU, one kernel that outgrows the second cache still beats the seven that would replace it.
+ * A line has to fit a GPU's shared memory even so, since it may be exported for one. */
+static int64_t longest_convolution(const kiln_tensor *x) {
+    return longest_pass(x, false) *
+           (kiln_target_is_gpu(&x->device->target) || x->dtype == KILN_C128 ? 1 : 2);
+}
+
 static kiln_tensor *chirp_for(kiln_device *device, kiln_dtype dtype, int64_t length) {
     return kiln_fft_table(kiln_make_chirp, device, dtype, &length, sizeof length);
 }
@@ -116,7 +123,7 @@ static kiln_tensor *bluestein(kiln_tensor *z, int axis, bool is_inverse, double 
     int64_t length = z->shape.dims[axis];
     kiln_fft_node node = {
         {.chirp_length = length, 1, {padded_length(length)}}, axis, is_inverse, scale};
-    if (kiln_stride_of(&z->shape, axis) == 1 && padded_length(length) <= longest_pass(z, false) &&
+    if (kiln_stride_of(&z->shape, axis) == 1 && padded_length(length) <= longest_convolution(z) &&
         !has_too_few_lines(z, length))
         return kiln_graph_fft(z,
                               kiln_fft_table(make_convolution_table, z->device, z->dtype,

@@ -99,11 +99,18 @@ static kiln_tensor *dominant_projection(kiln_tensor *a) {
 }
 
 /* U V^H, by Newton and Schulz's iteration, which takes singular values from below 1 up to it. Each
- * step makes a small one 1.5 times as large, and the last few converge quadratically. */
+ * step is scaled for the lowest that they can be, as Chen and Chow do: that grows by up to 2.5
+ * times, while 1 falls no lower than 0.1. The last step squares the error. */
 static kiln_tensor *polar_factor(kiln_tensor *a) {
-    for (int step = (int)(precise_bits(a) / log2(1.5)) + 6; step > 0; step--)
-        a = kiln_sub(kiln_mul(a, kiln_scalar(1.5)),
-                     kiln_mul(kiln_matmul(a, kiln_matmul(adjoint(a), a)), kiln_scalar(0.5)));
+    const double rounding = exp2(-precise_bits(a)), largest_scale = 1.697;
+    for (double lowest = rounding, error = 1; error > sqrt(rounding) / 2;) {
+        double scale = fmin(sqrt(3 / (1 + lowest + lowest * lowest)), largest_scale);
+        double linear = 1.5 * scale, cubic = 0.5 * pow(scale, 3);
+        kiln_tensor *cube = kiln_matmul(a, kiln_matmul(adjoint(a), a));
+        a = kiln_sub(kiln_mul(a, kiln_scalar(linear)), kiln_mul(cube, kiln_scalar(cubic)));
+        error = 1 - lowest;
+        lowest = linear * lowest - cubic * pow(lowest, 3);
+    }
     return a;
 }
 

@@ -41,14 +41,14 @@ static int64_t group_size(const kiln_tensor *x, int64_t count) {
         SHORTEST_LINE = 512,
         STEP = 8,
         GPU_TILE = 4096,
-        FEWEST_ON_CPU = 1 << 13,
-        FEWEST_ON_GPU = 1 << 21
+        FEWEST = 1 << 13,
+        FEWEST_IN_GPU_TILES = 1 << 21
     };
     int64_t length = length_of(x),
             size = kiln_round_up((int64_t)sqrt((double)length / (double)count), STEP);
     bool is_gpu = kiln_target_is_gpu(&kiln_tensor_device(x)->target);
     bool is_small =
-        length <= GPU_TILE && kiln_tensor_size(x) < (is_gpu ? FEWEST_ON_GPU : FEWEST_ON_CPU);
+        kiln_tensor_size(x) < (is_gpu && length <= GPU_TILE ? FEWEST_IN_GPU_TILES : FEWEST);
     return is_small || length < SHORTEST_LINE || 2 * (count * size + length / size) > length ? 0
                                                                                              : size;
 }
