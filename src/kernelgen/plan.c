@@ -674,7 +674,7 @@ static void plan_blocks(kiln_plan *plan) {
 }
 
 /* The variables along which a CPU's vectors would lie in a strip: the fastest of the result, and
- * the groups too if each has fewer outputs than a vector has lanes. None if that would gather. */
+ * the next too if the first is short, as the outputs of a group are. None if that would gather. */
 static kiln_variable_set strip_columns(const kiln_plan *plan, const kiln_term *input) {
     const kiln_expression *expression = plan->expression;
     const kiln_indices *indices = indices_of(plan);
@@ -685,14 +685,16 @@ static kiln_variable_set strip_columns(const kiln_plan *plan, const kiln_term *i
     int64_t size = size_of(indices, first),
             stride = kiln_index_stride(indices, input->index, first);
     if (stride < 0 || stride > 2 || indices->sums[input->index].non_affine) return 0;
-    if (stride || size >= lanes) return 2 * size >= lanes ? kiln_variable_bit(first) : 0;
     int group = fastest(plan, expression->kept & ~kiln_variable_bit(first), order);
-    bool fills = continues(indices, order, first, group) &&
-                 size * size_of(indices, group) % lanes == 0 && lanes % size == 0 &&
-                 !(expression->terms[input->args[0]].variables >> group & 1) &&
-                 llabs(kiln_index_stride(indices, input->index, group)) <= 2 * size;
-    if (fills) return kiln_variable_bit(first) | kiln_variable_bit(group);
-    return 2 * size >= lanes ? kiln_variable_bit(first) : 0;
+    if (size < lanes && group != KILN_NO_VARIABLE) {
+        int64_t apart = kiln_index_stride(indices, input->index, group);
+        if (continues(indices, order, first, group) && lanes % size == 0 &&
+            size * size_of(indices, group) % lanes == 0 &&
+            !(expression->terms[input->args[0]].variables >> group & 1) &&
+            (stride ? apart == stride * size : llabs(apart) <= 2 * size))
+            return kiln_variable_bit(first) | kiln_variable_bit(group);
+    }
+    return (stride ? 3 : 2) * size >= lanes ? kiln_variable_bit(first) : 0;
 }
 
 /* On a CPU, strips also suit a convolution with too few outputs in a group to repay packing its
@@ -714,10 +716,9 @@ static bool plan_cpu_strips(kiln_plan *plan) {
         if (sum->args[k] && find_main_load(expression, sum->args[k], &input, &slides)) return false;
     kiln_variable_set columns = slides.count ? strip_columns(plan, input) : 0;
     if (!columns) return false;
-    bool skips = kiln_index_stride(indices, input->index,
-                                   fastest(plan, columns, expression->stores->index)) > 1;
-    if (kiln_variables_size(indices, expression->kept & ~input->variables) >
-        kiln_most_strip_outputs(skips))
+    kiln_variable_set outputs = expression->kept & ~input->variables;
+    if (kiln_variables_size(indices, outputs) >
+        KILN_MOST_STRIP_OUTPUTS * (outputs & columns ? 2 : 1))
         return false;
     for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
         kiln_variable_set pixel = kiln_variable_bit(slide->pixel),

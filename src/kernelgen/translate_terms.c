@@ -120,41 +120,62 @@ static kiln_term_id embedded_at(kiln_translation *self, int source, const int64_
     return inside == mask || !otherwise ? value : choose(self, inside, value, otherwise);
 }
 
-static bool has_unit_stride(const kiln_translation *self, kiln_index index) {
-    for (kiln_variable_set rest = self->expression->kept; rest; rest &= rest - 1)
-        if (kiln_index_stride(self->indices, index, __builtin_ctzll(rest)) == 1) return true;
-    return false;
+/* Whether an image with `outputs` results for each window is sure to be read by strips, whatever
+ * its layout: it slides along two axes, and its groups fill vectors. */
+static bool suits_strips(const kiln_translation *self, int item, const kiln_coordinates *own,
+                         int64_t outputs) {
+    enum { LANES = 16 };
+    const int64_t *before = kiln_attributes(operation_of(self, item)) + 1,
+                  *after = before + own->rank;
+    const kiln_expression *expression = self->expression;
+    int64_t groups = 1, slides = 0;
+    for (int axis = 0; axis < own->rank; axis++) {
+        kiln_variable_set variables = self->indices->sums[own->at[axis]].variables;
+        if (before[axis] || after[axis])
+            slides += variables & expression->kept && variables & expression->reduced;
+        else if (axis)
+            groups *= kiln_variables_size(self->indices, variables & expression->kept);
+    }
+    return slides >= 2 &&
+           kiln_variables_size(self->indices, expression->reduced) <= KILN_MOST_STRIP_TAPS &&
+           (outputs <= 1 || (outputs <= KILN_MOST_STRIP_OUTPUTS && LANES % outputs == 0 &&
+                             groups * outputs % LANES == 0));
 }
 
 /* A CPU reads overlapping windows where they lie if they need no masks, which costs less than
- * packing each window for each panel, so a small input is first copied with its padding. Strips
- * take masks as they come. */
+ * packing each window, so a small input is first copied with its padding. Strips take masks as they
+ * come. With packed weights, each panel would pack the windows again. */
 static bool repays_padded_copy(const kiln_translation *self, int item,
-                               const kiln_coordinates *element) {
-    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 2, USES = 24 };
+                               const kiln_coordinates *own) {
+    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24, LANES = 16 };
     const kiln_operation *pad = operation_of(self, item);
     const kiln_indices *indices = self->indices;
+    if (!self->loops || !own->rank ||
+        kiln_item_device(self->dag, item)->target.language != KILN_LANGUAGE_C)
+        return false;
     int64_t points =
         kiln_variables_size(indices, self->expression->kept | self->expression->reduced);
-    int64_t windows = kiln_variables_size(indices, indices->sums[element->flat].variables);
-    if (points / windows <= kiln_most_strip_outputs(!has_unit_stride(self, element->flat)) &&
-        kiln_variables_size(indices, self->expression->reduced) <= KILN_MOST_STRIP_TAPS)
-        return false;
-    int64_t panels = kiln_most(points / windows / KILN_WIDEST_PANEL, 1);
-    return self->loops && kiln_item_device(self->dag, item)->target.language == KILN_LANGUAGE_C &&
-           pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
+    int64_t windows = kiln_variables_size(indices, indices->sums[own->flat].variables);
+    int64_t width = kiln_variables_size(indices, indices->sums[own->at[own->rank - 1]].variables &
+                                                     self->expression->kept);
+    /* Rows that are not whole vectors are dearer to pack. */
+    double packings =
+        (double)kiln_most(points / windows / KILN_WIDEST_PANEL, 1) * (width % LANES ? 2.5 : 1);
+    if (!self->dag->layouts) packings = 1;
+    return pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
            (points >= FEWEST_POINTS || self->dag->has_varying_sizes) &&
            points / USES >= pad->size &&
-           1.25 * (double)(windows * panels) >= (double)(WINDOWS * pad->size);
+           packings * (double)windows / WINDOWS >= (double)pad->size &&
+           !suits_strips(self, item, own, points / windows);
 }
 
 static kiln_term_id pad_at(kiln_translation *self, int item, const kiln_coordinates *element,
                            kiln_term_id mask) {
     const kiln_operation *operation = operation_of(self, item);
     const int64_t *attributes = kiln_attributes(operation);
-    if (repays_padded_copy(self, item, element)) return kiln_stop_at(self, item);
     kiln_coordinates own;
     kiln_in_own_shape(self, item, element, &own);
+    if (repays_padded_copy(self, item, &own)) return kiln_stop_at(self, item);
     return embedded_at(
         self, source_of(self, item, 0), attributes + 1, &own, mask,
         kiln_term_constant(self->expression, operation->dtype, (kiln_bits)*attributes),
