@@ -268,6 +268,35 @@ def test_multi_head_attention_in_inference(place):
     assert_close(compiled(function)(x), layer(x, x, x, hidden), rtol=1e-4, atol=1e-4)
 
 
+@torch.no_grad()
+def test_attention_inside_a_branch_is_left_to_pytorch():
+    def function(x):
+        branches = lambda x: F.scaled_dot_product_attention(x, x, x) + 1, torch.sin
+        return torch.cond(x.sum() > 0, *branches, [x]).exp()
+
+    for x in (torch.rand(1, 2, 3, 4), -torch.rand(1, 2, 3, 4)):
+        assert_close(compiled(function, fallback=True)(x), function(x))
+
+
+def test_every_distribution_draws_anew_with_the_right_moments(place):
+    def function(x):
+        return torch.stack([
+            torch.rand_like(x),
+            torch.randn_like(x),
+            torch.normal(x + 2, 3.0),
+            x.clone().uniform_(-1, 3),
+            x.clone().exponential_(2),
+            torch.bernoulli(x + 0.3),
+            torch.randint_like(x, 2, 6),
+            torch.randperm(len(x), device=place) / len(x),
+        ])
+
+    fast, x = compiled(function), torch.zeros(3000, device=place)
+    first, second = fast(x), fast(x)
+    assert (first != second).any(1).all()
+    assert_close(torch.std_mean(first, 1), torch.std_mean(function(x), 1), rtol=0.1, atol=0.1)
+
+
 @pytest.mark.parametrize("index", [-1, 4])
 def test_an_index_out_of_range_is_an_error(index):
     fast = compiled(lambda i: F.embedding(i, torch.ones(4, 2)))

@@ -24,6 +24,13 @@ DTYPES = os.environ.get(
 UNREPEATABLE = """bernoulli cauchy dropout empty exponential geometric log_normal multinomial normal
     rand rrelu uniform resize fractional_max_pool multi_head_attention""".split()
 
+# Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right.
+AMBIGUOUS = {
+    torch.bfloat16: ("topk", "fmod", "remainder", "floor_rounding", "trunc_rounding", "floor_divide"),
+    torch.int64: ("topk",),
+    torch.uint8: ("topk", "bilinear", "bicubic", "lanczos"),
+}
+
 
 class NotTraced(Exception):
     pass
@@ -109,6 +116,8 @@ def check(info, sample):
 
 def samples_of(info, dtypes, count, chooser):
     for dtype in dtypes:
+        if any(word in info.full_name for word in AMBIGUOUS.get(dtype, ())):
+            continue
         differentiates = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
         samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiates))
         for i in chooser.sample(range(len(samples)), min(count, len(samples))):

@@ -75,7 +75,6 @@ def compile_graph(
     attention.keep_whole(module)
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=functools.partial(compile_pass, settings),
-        bw_compiler=functools.partial(compile_pass, settings._replace(checks_indices=False)),
         inference_compiler=functools.partial(_compile_inference, settings),
         partition_fn=saved.split,
         decompositions=decompositions.table(),

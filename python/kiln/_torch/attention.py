@@ -22,6 +22,7 @@ from kiln._torch import strides
 from kiln._torch.table import Op, gradients, is_ordinary, lowers
 
 F = torch.nn.functional
+_INLINED = "tag_activation_checkpoint", "autograd_function_apply", "wrap"
 _TF32 = 1  # the C API's kiln_precision
 _OPERANDS = "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale"
 
@@ -211,16 +212,17 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 
 def _is_plain(node: Node) -> bool:
     """Tensor subclasses and `vmap` have rules only for PyTorch's operator."""
-    values = (source.meta.get("example_value") for source in node.all_input_nodes)
-    return all(
-        type(x) is FakeTensor and is_ordinary(x) for x in values if isinstance(x, torch.Tensor)
-    )
+    values = [each.meta.get("example_value") for each in (node, *node.all_input_nodes)]
+    tensors = (x for x in values if x is None or isinstance(x, torch.Tensor))
+    return all(type(x) is FakeTensor and is_ordinary(x) for x in tensors)
 
 
-def _fits_kiln(query: Any, key: Any, value: Any, *rest: Any, **options: Any) -> bool:
+def _fits_kiln(
+    query: Node, key: Node, value: Node, attn_mask: Any = None, dropout_p: Any = 0, is_causal: Any = False, **options: Any
+) -> bool:
     """PyTorch also broadcasts the queries, and lets keys and values differ in their heads."""
     q, k, v = (strides.hints(x.meta["example_value"].shape[:-2]) for x in (query, key, value))
-    if q is None or k is None:
+    if q is None or k is None or (attn_mask is not None and is_causal is not False):
         return False
     return k == v and len(q) == len(k) and q[:-1] == k[:-1] and q[-1:] >= k[-1:]
 
@@ -237,8 +239,11 @@ def _replace(node: Node) -> bool:
     return True
 
 
-def keep_whole(root: GraphModule) -> None:
-    """Rewrites Dynamo's graph, and those of its checkpoints and custom functions."""
-    for module in root.modules():
-        if isinstance(module, GraphModule) and sum(map(_replace, module.graph.nodes)):
-            module.recompile()
+def keep_whole(module: GraphModule) -> None:
+    """Rewrites Dynamo's graph, and the parts of it that AOTAutograd will inline."""
+    if sum(map(_replace, module.graph.nodes)):
+        module.recompile()
+    for node in module.graph.find_nodes(op="get_attr"):
+        part = getattr(module, node.target, None)
+        if isinstance(part, GraphModule) and all(str(user.target).startswith(_INLINED) for user in node.users):
+            keep_whole(part)

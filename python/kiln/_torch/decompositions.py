@@ -11,6 +11,7 @@ from torch._decomp import decomposition_table
 
 from kiln._torch.table import row_of
 
+_aten = torch.ops.aten
 _MEAN = 1  # of the reductions of a loss
 # These would end in primitives that Kiln lacks too, which PyTorch runs more slowly.
 _LEFT_WHOLE = """
@@ -35,6 +36,29 @@ def _nll_loss_backward(
     return torch.where(classes == labels, torch.where(counts, -g, 0), 0)
 
 
+def _linspace(*arguments: Any, **options: Any) -> Any:
+    """The decomposition rounds integers otherwise than the kernel does."""
+    dtype = options.get("dtype")
+    if dtype is not None and not dtype.is_floating_point:
+        return NotImplemented
+    return decomposition_table[_aten.linspace.default](*arguments, **options)
+
+
+def _grid_sample(x: Any, grid: Any, *options: Any) -> Any:
+    """A half type is too coarse for the coordinates."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    sample = decomposition_table[_aten.grid_sampler_2d.default]
+    return sample(x.to(wide), grid.to(wide), *options).to(x.dtype)
+
+
+_OWN: dict[str, Callable[..., Any]] = {
+    "aten::nll_loss_backward": _nll_loss_backward,
+    "aten::nll_loss2d_backward": _nll_loss_backward,
+    "aten::linspace": _linspace,
+    "aten::grid_sampler_2d": _grid_sample,
+}
+
+
 def _is_wanted(operator: Any) -> bool:
     if not isinstance(operator, torch._ops.OpOverload) or operator.namespace != "aten":
         return False
@@ -45,6 +69,8 @@ def _is_wanted(operator: Any) -> bool:
 @functools.cache
 def table() -> dict[Any, Callable[..., Any]]:
     """All that PyTorch has for operators that Kiln's table lacks."""
-    own = torch.ops.aten.nll_loss_backward.default, torch.ops.aten.nll_loss2d_backward.default
-    rules = {op: rule for op, rule in decomposition_table.items() if _is_wanted(op)}
-    return rules | dict.fromkeys(own, _nll_loss_backward)
+    return {
+        op: rule if op._schema.is_mutable else _OWN.get(op._schema.name, rule)
+        for op, rule in decomposition_table.items()
+        if _is_wanted(op)
+    }

@@ -23,6 +23,12 @@ def _shape(like: Tensor | Sequence[int]) -> Sequence[int]:
     return like.shape if isinstance(like, Tensor) else like
 
 
+def _drawing(op: Op) -> str:
+    """The device. Each replay will then be given a seed."""
+    op.trace.draws = True
+    return op.trace.device
+
+
 @makes("zeros.default zeros_like zero empty.memory_format empty_like empty_strided empty_permuted")
 @makes("_efficientzerotensor")
 def _zeros(op: Op, like: Any, *layout: Any, **options: Any) -> Tensor:
@@ -71,12 +77,12 @@ def _iota(op: Op, length: int, *, start: int, step: int, **options: Any) -> Tens
 
 @makes("rand.default rand_like.default")
 def _rand(op: Op, like: Any, **options: Any) -> Tensor:
-    return kiln.rand(_shape(like), dtype=op.dtype, device=op.trace.device)
+    return kiln.rand(_shape(like), dtype=op.dtype, device=_drawing(op))
 
 
 @makes("randn.default randn_like.default")
 def _randn(op: Op, like: Any, **options: Any) -> Tensor:
-    return kiln.randn(_shape(like), dtype=op.dtype, device=op.trace.device)
+    return kiln.randn(_shape(like), dtype=op.dtype, device=_drawing(op))
 
 
 @makes("uniform")
@@ -97,7 +103,7 @@ def _normal_primitive(op: Op, shape: Any, *, mean: float, std: float, **options:
 @makes("randint.default randint.low")
 def _randint(op: Op, *arguments: Any, **options: Any) -> Tensor:
     low, high, shape = (0, *arguments)[-3:]
-    return kiln.randint(low, high, shape, device=op.trace.device)
+    return kiln.randint(low, high, shape, device=_drawing(op))
 
 
 @makes("randint_like.default randint_like.low_dtype")
@@ -107,12 +113,12 @@ def _randint_like(op: Op, x: Tensor, *bounds: int, **options: Any) -> Tensor:
 
 @makes("randperm.default")
 def _randperm(op: Op, count: int, **options: Any) -> Tensor:
-    return kiln.randperm(count, device=op.trace.device)
+    return kiln.randperm(count, device=_drawing(op))
 
 
 @makes("bernoulli")
 def _bernoulli(op: Op, x: Tensor, p: Any = None, **options: Any) -> Tensor:
-    return kiln.rand(x.shape, device=op.trace.device) < (x if p is None else p)
+    return kiln.rand(x.shape, device=_drawing(op)) < (x if p is None else p)
 
 
 @lowers("native_dropout")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import logging
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import torch
@@ -230,7 +230,7 @@ def _report(names: tuple[str, ...]) -> None:
 
 
 def compile_pass(
-    settings: Settings, module: GraphModule, inputs: Any, parameters: Sequence[int] = ()
+    settings: Settings, module: GraphModule, inputs: Any, parameters: Collection[int] = ()
 ) -> Callable[[list[Any]], Any]:
     """A forward or backward pass. The inputs at `parameters` are weights, unless it writes them."""
     partition = _Partition(module.graph)
@@ -245,7 +245,7 @@ def compile_pass(
         if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
         for source in node.all_input_nodes[:1]
     }
-    weights = {placeholders[i] for i in parameters} - written
+    weights = {node for i, node in enumerate(placeholders) if i in parameters} - written
     forward = GraphModule(module, _Builder(module, partition, settings, weights).graph).forward
 
     def run(arguments: list[Any]) -> Any:

@@ -48,6 +48,11 @@ def _next_seed(device: torch.device) -> int:
     return int(generator.initial_seed() * 0x9E3779B97F4A7C15 + offset) % (1 << 63)
 
 
+def _moved(x: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """CUDA stages pageable memory at once, so the host need not wait."""
+    return x.to(device, non_blocking=x.is_cpu and not x.is_pinned())
+
+
 def _constant(tensor: torch.Tensor, device: str) -> Tensor:
     dtype = DTYPES[tensor.dtype]
     if tensor.numel() == 1:
@@ -99,7 +104,7 @@ class _Capture:
         self.messages: list[str] = []  # of the conditions
         self.numbers: list[tuple[int, Any]] = []  # the other outputs, with their positions
         self.bound: dict[Hashable, tuple[object, list[Any]]] = {}
-        self.workspace = -1
+        self.workspace, self.draws = 0, False
         self._layouts = {
             i: Layout.of(arguments[i], weights.address_of(arguments[i]))
             for i in (*segment.tensors, *segment.weights)
@@ -118,7 +123,7 @@ class _Capture:
     def _trace(self, arguments: Sequence[Any], *placeholders: Tensor) -> tuple[Tensor, ...]:
         segment = self._segment
         precisions = _precisions() if segment.is_on_gpu else (None, None)
-        trace = Trace(segment.kiln_device, segment.settings, *precisions)
+        trace = Trace(segment.kiln_device, *precisions)
         memory = dict(
             zip((*segment.tensors, *segment.weights), placeholders + self.stand_ins, strict=True)
         )
@@ -141,7 +146,7 @@ class _Capture:
             else:
                 self.late_writes.append(i)
                 results.append(self._output(trace.values[node], node))
-        self.messages = list(trace.conditions)
+        self.messages, self.draws = list(trace.conditions), trace.draws
         self.allocations += [_Allocation((), (), torch.bool)] * len(self.messages)
         return *results, *trace.conditions.values()
 
@@ -167,6 +172,8 @@ class _Capture:
             forget = functools.partial(_forget, weakref.ref(self), key)
             self.workspace = _core.foreign_workspace(handle)
             self.bound[key] = handle, [weakref.ref(x.untyped_storage(), forget) for x in parameters]
+        if len(self.bound) > _MOST_CAPTURES:
+            del self.bound[next(iter(self.bound))]
         return self.bound[key]
 
 
@@ -189,11 +196,8 @@ class Segment:
         settings: Settings,
     ) -> None:
         self.module, self.nodes, self.inputs, self.outputs = module, nodes, inputs, outputs
-        self.settings, self._device, self.is_on_gpu = settings, device, device.type == "cuda"
+        self._device, self.is_on_gpu = device, device.type == "cuda"
         self.kiln_device = f"cuda:{device.index}" if self.is_on_gpu else settings.host
-        self._draws = any(
-            torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) for node in nodes
-        )
         fakes = {
             i: node.meta["val"]
             for i, node in enumerate(inputs)
@@ -208,21 +212,20 @@ class Segment:
         self._pick_varying = _picker(sorted(varying))
         self._pick_numbers = _picker([i for i in range(len(inputs)) if i not in fakes])
         self._lock = threading.RLock()
-        self.tensors = list(fakes)
+        self._all_tensors = list(fakes)
         self._set_weights(
             [i for i in fakes if inputs[i] in parameters and i not in (*varying, *self._elsewhere)]
         )
 
     def _set_weights(self, positions: list[int]) -> None:
-        everything = {*self.tensors, *getattr(self, "weights", ())}
-        self.weights, self.tensors = positions, sorted(everything.difference(positions))
+        self.weights, self.tensors = positions, sorted(set(self._all_tensors).difference(positions))
         self._plan = _picker(self.tensors), _picker(self.weights), dict[Hashable, _Capture]()
 
     def run(self, *arguments: Any) -> list[Any]:
         """Each call comes this way, so it leaves the loops over tensors to `map`."""
         if self._elsewhere:
             arguments = tuple(
-                x.to(self._device) if i in self._elsewhere else x for i, x in enumerate(arguments)
+                _moved(x, self._device) if i in self._elsewhere else x for i, x in enumerate(arguments)
             )
         pick_tensors, pick_weights, captures = self._plan
         tensors, parameters = pick_tensors(arguments), pick_weights(arguments)
@@ -281,7 +284,7 @@ class Segment:
             list(map(_address, results)),
             0 if workspace is None else workspace.data_ptr(),
             stream,
-            _next_seed(device) if self._draws else 0,
+            _next_seed(device) if capture.draws else 0,
         )
         for message in reversed(capture.messages):
             torch._assert_async(results.pop(), message)

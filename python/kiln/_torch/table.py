@@ -24,13 +24,13 @@ DTYPES: dict[torch.dtype, kiln.DType] = {
     getattr(torch, name): dtype for name, dtype in _dtypes.BY_NAME.items() if hasattr(torch, name)
 }
 TORCH_DTYPES = {dtype.name: own for own, dtype in DTYPES.items()}
+_ALREADY_CHECKED = "_unsafe_", "_backward"  # in the names of operators that take indices
 _MOST_AXES = 16  # leaves room for the axes of windows and products
 
 
 class Settings(NamedTuple):
     host: str  # the device for PyTorch's CPU tensors
     allows_fallback: bool
-    checks_indices: bool = True  # a backward pass has only those that the forward pass checked
 
 
 class Row(NamedTuple):
@@ -93,11 +93,11 @@ class Trace:
     """What the lowerings of one capture share."""
 
     device: str
-    settings: Settings
     matmul_precision: Precision
     convolution_precision: Precision
     values: dict[Node, Any] = dataclasses.field(default_factory=dict)
     conditions: dict[str, Tensor] = dataclasses.field(default_factory=dict)  # by their messages
+    draws: bool = False  # random numbers
 
     def require(self, condition: Tensor, message: str) -> None:
         """PyTorch asserts it after the replay, which on a GPU does not make the host wait."""
@@ -136,7 +136,7 @@ class Op(NamedTuple):
         indices = cast(indices, kiln.int64)
         if not indices.size or not size:
             return indices
-        if self.trace.settings.checks_indices and "_unsafe_" not in str(self.node.target):
+        if not any(word in str(self.node.target) for word in _ALREADY_CHECKED):
             if not self.trace.device.startswith("cuda"):
                 return indices if wraps else kiln.where(indices < 0, size, indices)
             self.trace.require(
