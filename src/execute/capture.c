@@ -274,9 +274,24 @@ kiln_status kiln_capture_follow(kiln_capture *capture, kiln_capture *earlier) {
     return status;
 }
 
-static kiln_status schedule(kiln_capture *capture) {
+/* The written inputs are the last roots. */
+static int *list_successors(const kiln_capture *capture, const roots *all) {
+    const kiln_trace *trace = &capture->trace;
+    const kiln_dag *dag = &capture->graph.dag;
+    int *successors = kiln_allocate(dag->item_count + trace->input_count, sizeof(int));
+    if (!successors) return NULL;
+    int *by_input = successors + dag->item_count;
+    for (size_t i = trace->input_count, root = all->count; i-- > 0;)
+        if (is_written(&trace->inputs[i])) by_input[i] = all->items[--root];
+    for (size_t i = 0; i < dag->item_count; i++)
+        if (dag->items[i].kind == KILN_NODE_PLACEHOLDER)
+            successors[i] = by_input[dag->items[i].node->scalar];
+    return successors;
+}
+
+static kiln_status schedule(kiln_capture *capture, const int *successors) {
     kiln_schedule_options options = {!capture->is_general || capture->target, capture->history,
-                                     capture->is_deferred};
+                                     capture->is_deferred, successors};
     capture->graph.dag.has_varying_sizes = !options.specialized;
     if (options.history) KILN_TRY(begin_history(capture, options.history));
     kiln_status status = kiln_schedule_make(&capture->graph, options, &capture->schedule);
@@ -305,7 +320,10 @@ static kiln_status compile(kiln_capture *capture, const roots *all, size_t outpu
     KILN_TRY(check_inputs_disjoint(capture));
     KILN_TRY(mark_inputs(capture, snapshot));
     mark_checks(capture, &snapshot->dag, all);
-    KILN_TRY(schedule(capture));
+    int *successors = list_successors(capture, all);
+    kiln_status status = successors ? schedule(capture, successors) : KILN_E_NOMEM;
+    free(successors);
+    KILN_TRY(status);
     describe_results(capture, all);
     return capture->target ? KILN_OK : kiln_capture_create_replays(capture);
 }

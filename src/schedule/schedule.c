@@ -65,6 +65,13 @@ static void find_survivors(scheduler *self, int *output_of) {
     }
 }
 
+static void note_successors(scheduler *self, const int *successors) {
+    const int *item_of = self->graph.item_of;
+    for (size_t i = 0; successors && i < self->snapshot->dag.item_count; i++)
+        if (successors[i] && item_of[i] >= 0)
+            self->builder.placements[item_of[i]].successor = item_of[successors[i]];
+}
+
 static void number_outputs(scheduler *self, int *output_of) {
     for (size_t i = self->snapshot->dag.item_count; i-- > 0;) {
         if (output_of[i] < 0) continue;
@@ -146,6 +153,7 @@ static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_ar
         !snapshot->trace};
     if (!(schedule->output_of = output_of) || !self->builder.placements) return KILN_E_NOMEM;
     find_survivors(self, output_of);
+    note_successors(self, options.successors);
     KILN_TRY(kiln_build_steps(&self->builder));
     number_outputs(self, output_of);
     if (snapshot->trace && !snapshot->dag.target) KILN_TRY(split_stages(self, scratch));

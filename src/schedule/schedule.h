@@ -24,6 +24,9 @@ typedef struct kiln_schedule_options {
     bool specialized;      /* sizes may be written into kernels */
     kiln_history *history; /* begun; of a capture whose sizes vary, or NULL */
     bool is_deferred;      /* it is left for kiln_schedules_compile() */
+    /* For each item of the snapshot, or NULL: of an input that is written, its new value; else 0.
+     */
+    const int *successors;
 } kiln_schedule_options;
 
 /* Compiles what is needed. The schedule is zeroed on failure. */

@@ -80,6 +80,12 @@ static kiln_status ends_the_reading(const kiln_expression *expression, const kil
     return status;
 }
 
+/* A caller that owns the memory would have to copy any other result out of an input again. */
+static bool is_successor(const kiln_step_builder *self, int input, int result) {
+    int successor = self->placements[input].successor;
+    return !successor || self->tasks->values[successor].home == self->tasks->values[result].home;
+}
+
 /* A result can replace an operand of which it makes the last read, element by element. A
  * parameter's new value replaces the old: that halves the memory in the caches, and a recording's
  * addresses stay the same. A large temporary replaces another, as a gradient does the logits. */
@@ -109,10 +115,10 @@ static kiln_status take_over_operand(kiln_step_builder *self, const kiln_task *t
          i < expression->operand_count && is_last && kiln_slot_of(self, result->item) < 0; i++) {
         const kiln_operand *old = &expression->operands[i];
         const kiln_item *home = &dag->items[self->tasks->values[old->item].home];
-        bool is_offered = takes_input
-                              ? dag->items[old->item].spare
-                              : !old->written && !kiln_item_is_input(home) && !home->constant &&
-                                    self->program->slots[kiln_slot_of(self, old->item)].input < 0;
+        bool is_offered =
+            takes_input ? dag->items[old->item].spare && is_successor(self, old->item, result->item)
+                        : !old->written && !kiln_item_is_input(home) && !home->constant &&
+                              self->program->slots[kiln_slot_of(self, old->item)].input < 0;
         if (is_offered && old->dtype == result->dtype && old->size == result->size &&
             may_overwrite(self, task, old->item) && is_read_only_at(expression, i, store->index) &&
             !is_taken(self, task->job, kiln_slot_of(self, old->item)))

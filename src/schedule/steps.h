@@ -8,6 +8,7 @@
 typedef struct kiln_placement {
     int slot;      /* plus one, or 0 until it has one */
     bool survives; /* its value is needed after the run, so nothing may overwrite it */
+    int successor; /* of an input that is written, the item that it becomes; else 0 */
 } kiln_placement;
 
 typedef struct kiln_step_builder {

@@ -104,6 +104,19 @@ def test_training_with_a_compiled_optimiser_follows_eager(place):
     assert_close(model.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-4)
 
 
+def test_each_new_value_is_made_in_its_own_input(place):
+    def step(p, m, v, g):
+        m.lerp_(g, 0.1), v.mul_(0.9).addcmul_(g, g)
+        p.addcdiv_(m, v.sqrt())
+
+    found = [torch.rand(1 << 14, device=place) for _ in range(4)]
+    wanted, fast = copy.deepcopy(found), compiled(step)
+    kiln.reset_counters()
+    fast(*found), step(*wanted)
+    assert kiln.counters().bytes_copied == 0
+    assert_close(found, wanted)
+
+
 def test_new_sizes_reuse_the_graph_and_its_kernels(place):
     weight = torch.randn(8, 8, device=place, requires_grad=True)
 
@@ -280,16 +293,18 @@ def test_attention_inside_a_branch_is_left_to_pytorch():
 
 def test_every_distribution_draws_anew_with_the_right_moments(place):
     def function(x):
-        return torch.stack([
-            torch.rand_like(x),
-            torch.randn_like(x),
-            torch.normal(x + 2, 3.0),
-            x.clone().uniform_(-1, 3),
-            x.clone().exponential_(2),
-            torch.bernoulli(x + 0.3),
-            torch.randint_like(x, 2, 6),
-            torch.randperm(len(x), device=place) / len(x),
-        ])
+        return torch.stack(
+            [
+                torch.rand_like(x),
+                torch.randn_like(x),
+                torch.normal(x + 2, 3.0),
+                x.clone().uniform_(-1, 3),
+                x.clone().exponential_(2),
+                torch.bernoulli(x + 0.3),
+                torch.randint_like(x, 2, 6),
+                torch.randperm(len(x), device=place) / len(x),
+            ]
+        )
 
     fast, x = compiled(function), torch.zeros(3000, device=place)
     first, second = fast(x), fast(x)

@@ -26,7 +26,14 @@ UNREPEATABLE = """bernoulli cauchy dropout empty exponential geometric log_norma
 
 # Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right.
 AMBIGUOUS = {
-    torch.bfloat16: ("topk", "fmod", "remainder", "floor_rounding", "trunc_rounding", "floor_divide"),
+    torch.bfloat16: (
+        "topk",
+        "fmod",
+        "remainder",
+        "floor_rounding",
+        "trunc_rounding",
+        "floor_divide",
+    ),
     torch.int64: ("topk",),
     torch.uint8: ("topk", "bilinear", "bicubic", "lanczos"),
 }

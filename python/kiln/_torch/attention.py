@@ -218,7 +218,13 @@ def _is_plain(node: Node) -> bool:
 
 
 def _fits_kiln(
-    query: Node, key: Node, value: Node, attn_mask: Any = None, dropout_p: Any = 0, is_causal: Any = False, **options: Any
+    query: Node,
+    key: Node,
+    value: Node,
+    attn_mask: Any = None,
+    dropout_p: Any = 0,
+    is_causal: Any = False,
+    **options: Any,
 ) -> bool:
     """PyTorch also broadcasts the queries, and lets keys and values differ in their heads."""
     q, k, v = (strides.hints(x.meta["example_value"].shape[:-2]) for x in (query, key, value))
@@ -245,5 +251,7 @@ def keep_whole(module: GraphModule) -> None:
         module.recompile()
     for node in module.graph.find_nodes(op="get_attr"):
         part = getattr(module, node.target, None)
-        if isinstance(part, GraphModule) and all(str(user.target).startswith(_INLINED) for user in node.users):
+        if isinstance(part, GraphModule) and all(
+            str(user.target).startswith(_INLINED) for user in node.users
+        ):
             keep_whole(part)

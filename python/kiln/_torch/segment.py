@@ -225,7 +225,8 @@ class Segment:
         """Each call comes this way, so it leaves the loops over tensors to `map`."""
         if self._elsewhere:
             arguments = tuple(
-                _moved(x, self._device) if i in self._elsewhere else x for i, x in enumerate(arguments)
+                _moved(x, self._device) if i in self._elsewhere else x
+                for i, x in enumerate(arguments)
             )
         pick_tensors, pick_weights, captures = self._plan
         tensors, parameters = pick_tensors(arguments), pick_weights(arguments)
