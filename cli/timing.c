@@ -24,7 +24,7 @@ static double median(double *times, size_t count) {
     return (times[(count - 1) / 2] + times[count / 2]) / 2;
 }
 
-static kiln_capture *capture_job(const cli_job *job) {
+kiln_capture *cli_capture_job(const cli_job *job) {
     kiln_tensor **placeholders = cli_allocate(job->input_count, sizeof(kiln_tensor *));
     if (!placeholders) return NULL;
     kiln_scope scope = kiln_scope_open();
@@ -128,7 +128,7 @@ kiln_status cli_time(const cli_job *job, double seconds, cli_timing *timing) {
     *timing = (cli_timing){0};
     kiln_reset_counters();
     double started = kiln_seconds();
-    replayer subject = {kiln_tensor_device(job->inputs[0]), NULL, job, capture_job(job)};
+    replayer subject = {kiln_tensor_device(job->inputs[0]), NULL, job, cli_capture_job(job)};
     kiln_status status = subject.capture ? time_prepared(&subject, started, seconds, timing)
                                          : kiln_last_error()->status;
     kiln_capture_free(subject.capture);

@@ -14,6 +14,8 @@ typedef struct cli_timing {
     double *kernel_seconds; /* for each of its kernels, the median of several replays */
 } cli_timing;
 
+kiln_capture *cli_capture_job(const cli_job *job);
+
 /* Replays for about `seconds`. Free the timing afterwards, even on failure. */
 kiln_status cli_time(const cli_job *job, double seconds, cli_timing *timing);
 kiln_status cli_time_model(const cli_model *model, double seconds, cli_timing *timing);

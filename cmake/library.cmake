@@ -89,7 +89,7 @@ else()
 endif()
 
 # The prelude cuda.cu becomes `const char kiln_prelude_cuda_cu[]`, and so do templates.
-file(GLOB preludes CONFIGURE_DEPENDS src/codegen/preludes/* src/export/templates/*)
+file(GLOB preludes CONFIGURE_DEPENDS src/codegen/preludes/* src/*/templates/*)
 foreach(prelude IN LISTS preludes)
   get_filename_component(file_name ${prelude} NAME)
   string(MAKE_C_IDENTIFIER kiln_prelude_${file_name} symbol)

@@ -33,11 +33,12 @@ LAYERS = {
     "distributed": ["sharding"],
     "export": ["kernel"],
     "io": ["base"],
+    "explain": ["runtime", "io"],
     "onnx": ["io"],
     "llm": ["io"],
 }
 # These also call the public API, whichever layer defines it.
-CLIENTS = {"io", "onnx", "llm"}
+CLIENTS = {"io", "explain", "onnx", "llm"}
 # These see the public headers and their own files alone.
 USERS = ["include", "cli", "python", "examples", "bench"]
 

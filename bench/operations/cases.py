@@ -251,6 +251,7 @@ NOT_MEASURED = """
     can_cast finfo iinfo isdtype result_type
     asarray array empty empty_like from_dlpack promote_types realize seed jit
     counters reset_counters elapsed profile peak_bandwidth peak_flops device devices synchronize
+    explain
     load load_graph load_metadata load_onnx load_sharded onnx_operators save export export_kernel
     load_llm load_tokenizer from_blocks from_groups quantize
     autocast checkpoint custom_vjp grad tree_map value_and_grad vjp

@@ -11,6 +11,7 @@
 #include <kiln/device.h>
 #include <kiln/dlpack.h>
 #include <kiln/elementwise.h>
+#include <kiln/explain.h>
 #include <kiln/export.h>
 #include <kiln/fft.h>
 #include <kiln/foreign.h>

@@ -13,7 +13,16 @@ typedef struct kiln_kernel_record {
     int64_t grid[3]; /* instances along each axis */
     double seconds;  /* by the device's clock */
     uint64_t flops, bytes;
+    const char *origin; /* of its heaviest operation, or NULL */
 } kiln_kernel_record;
+
+/* Says where the operations that this thread builds from now on come from: a line of source, or a
+ * layer. NULL says nothing. Gives the text that it replaces, which stays valid. A process keeps the
+ * last 255 bytes of up to 65,536 different texts. */
+KILN_API const char *kiln_set_origin(const char *origin);
+/* Whether an origin could be shown: this thread is profiling or capturing, or $KILN_DEBUG or
+ * $KILN_TRACE is set. For a caller whose origins take time to find. */
+KILN_API bool kiln_origins_wanted(void);
 
 typedef struct kiln_profile kiln_profile;
 

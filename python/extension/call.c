@@ -199,6 +199,7 @@ static const char *capsule_name(char letter) {
     if (letter == 'M') return "kiln.model";
     if (letter == 'P') return "kiln.pullback";
     if (letter == 'Q') return "kiln.sequence";
+    if (letter == 'R') return "kiln.report";
     if (letter == 'U') return "kiln.guard";
     return letter == 'G' ? "kiln.graph" : "kiln.kernel";
 }
@@ -252,6 +253,7 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'H':
     case 'P':
     case 'Q':
+    case 'R':
     case 'K': return (value->handle = PyCapsule_GetPointer(object, capsule_name(letter))) != NULL;
     default: value->object = object; return true;
     }
@@ -290,6 +292,13 @@ static bool survey(kiln_py_call *call, const char *format, PyObject *const *argu
     return only_numbers;
 }
 
+static bool set_origin(kiln_py_call *call) {
+    if (!kiln_origins_wanted()) return kiln_set_origin(NULL), true;
+    PyObject *line = kiln_py_hold(call, kiln_py_hook("origin", "()"));
+    if (line) kiln_set_origin(PyBytes_AsString(line));
+    return line != NULL;
+}
+
 bool kiln_py_begin(kiln_py_call *call, const char *name, const char *format,
                    PyObject *const *arguments, Py_ssize_t count) {
     call->name = name;
@@ -302,6 +311,7 @@ bool kiln_py_begin(kiln_py_call *call, const char *name, const char *format,
         kiln_fail(KILN_E_TYPE, "%s: expected %zu arguments, not %zd", name, strlen(format), count);
         return false;
     }
+    if (!set_origin(call)) return false;
     bool only_numbers = survey(call, format, arguments);
     for (int i = 0; format[i]; i++) {
         char letter = (char)(only_numbers && format[i] == 'o' ? 't' : format[i]);

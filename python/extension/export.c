@@ -1,15 +1,7 @@
 /* Exporting functions and kernels. An option that is left out comes as "". */
 #include "extension.h"
 
-#include <stdlib.h>
-
 static const char *or_null(const char *text) { return *text ? text : NULL; }
-
-static PyObject *take_text(char *text) {
-    PyObject *result = text ? PyUnicode_DecodeFSDefault(text) : NULL;
-    free(text);
-    return result;
-}
 
 /* export_function(function, inputs, folder, name, target) */
 KILN_PY_FUNCTION(export_function) {
@@ -51,8 +43,8 @@ static char *export_source(const kiln_py_value *a) {
 }
 
 KILN_PY_BIND_STATUS(export_kernel, "Kxcacccc", export_kernel(a))
-KILN_PY_BIND(export_source, "Kxcaccc", char *, export_source(a), take_text(result))
-KILN_PY_BIND(export_cache, "", char *, kiln_export_cache(), take_text(result))
+KILN_PY_BIND(export_source, "Kxcaccc", char *, export_source(a), kiln_py_take_text(result))
+KILN_PY_BIND(export_cache, "", char *, kiln_export_cache(), kiln_py_take_text(result))
 
 PyMethodDef kiln_py_export[] = {
     KILN_PY_ROW(export_function, NULL),

@@ -24,6 +24,9 @@ bool kiln_py_expected(const char *operation, const char *wanted, PyObject *found
 /* Takes over `item`, which may be NULL, as the next of a list. On failure the list goes too. */
 void kiln_py_append(PyObject **list, PyObject *item);
 
+/* Takes over `text`, which may be NULL, and frees it. */
+PyObject *kiln_py_take_text(char *text);
+
 /* Runs a statement without the GIL, letting Kiln check for Ctrl-C meanwhile. */
 #define KILN_PY_UNLOCKED(statement)                                                                \
     do {                                                                                           \

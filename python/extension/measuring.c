@@ -6,10 +6,10 @@ static PyObject *describe_kernels(const kiln_profile *profile) {
     for (size_t i = 0; list && i < kiln_profile_count(profile); i++) {
         const kiln_kernel_record *kernel = kiln_profile_at(profile, i);
         kiln_shape grid = KILN_SHAPE(kernel->grid[0], kernel->grid[1], kernel->grid[2]);
-        kiln_py_append(&list, Py_BuildValue("(ssNdKK)", kernel->name,
+        kiln_py_append(&list, Py_BuildValue("(ssNdKKz)", kernel->name,
                                             kiln_device_name(kernel->device), kiln_py_shape(&grid),
                                             kernel->seconds, (unsigned long long)kernel->flops,
-                                            (unsigned long long)kernel->bytes));
+                                            (unsigned long long)kernel->bytes, kernel->origin));
     }
     return list;
 }
@@ -34,6 +34,31 @@ KILN_PY_BIND(profile, "O", kiln_profile *, kiln_profile_begin(),
              run_profiled(&call, result, a[0].object))
 KILN_PY_BIND(elapsed, "OD", kiln_timer *, kiln_timer_start(a[1].device),
              run_timed(&call, result, a[0].object))
+
+static kiln_status call_function(void *function) {
+    PyObject *result = PyObject_CallNoArgs(function);
+    Py_XDECREF(result);
+    return result ? KILN_OK : KILN_E_INTERRUPTED;
+}
+
+static void free_report(void *report) { kiln_report_free(report); }
+
+static PyObject *explained(kiln_report *report) {
+    PyObject *handle = kiln_py_handle('R', report, free_report);
+    return handle ? Py_BuildValue("(NN)", handle, describe_kernels(kiln_report_profile(report)))
+                  : NULL;
+}
+
+KILN_PY_FUNCTION(explain) {
+    kiln_py_call call;
+    const kiln_py_value *a = call.values;
+    if (!kiln_py_begin(&call, "explain", "cO", arguments, count)) return kiln_py_end(&call, NULL);
+    return kiln_py_end(&call, explained(kiln_explain(a[0].text, call_function, a[1].object)));
+}
+
+KILN_PY_BIND(report_text, "R", char *, kiln_report_text(a[0].handle), kiln_py_take_text(result))
+KILN_PY_BIND(report_page, "R", char *, kiln_report_page(a[0].handle), kiln_py_take_text(result))
+KILN_PY_BIND_STATUS(report_save, "Rc", kiln_report_save(a[0].handle, a[1].text))
 
 static PyObject *rate_or_null(double rate) { return rate < 0 ? NULL : PyFloat_FromDouble(rate); }
 
@@ -62,6 +87,10 @@ KILN_PY_BIND_STATUS(tuning_clear, "", kiln_tuning_clear())
 
 PyMethodDef kiln_py_measuring[] = {
     KILN_PY_ROW(profile, NULL),
+    KILN_PY_ROW(explain, NULL),
+    KILN_PY_ROW(report_text, NULL),
+    KILN_PY_ROW(report_page, NULL),
+    KILN_PY_ROW(report_save, NULL),
     KILN_PY_ROW(elapsed, NULL),
     KILN_PY_ROW(peak_flops, NULL),
     KILN_PY_ROW(peak_bandwidth, NULL),

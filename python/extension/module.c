@@ -1,6 +1,8 @@
 /* The module itself: its link to the Python layer, its errors, the GIL and Ctrl-C. */
 #include "extension.h"
 
+#include <stdlib.h>
+
 #include <errno.h>
 #include <stdarg.h>
 
@@ -43,6 +45,12 @@ bool kiln_py_expected(const char *operation, const char *wanted, PyObject *found
     if (name) kiln_fail(KILN_E_TYPE, "%s: expected %s, not %s", operation, wanted, name);
     Py_XDECREF(type);
     return false;
+}
+
+PyObject *kiln_py_take_text(char *text) {
+    PyObject *result = text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape") : NULL;
+    free(text);
+    return result;
 }
 
 void kiln_py_append(PyObject **list, PyObject *item) {

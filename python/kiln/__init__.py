@@ -145,6 +145,7 @@ from kiln._errors import (
     SourceError,
     UnavailableError,
 )
+from kiln._explain import Report, explain
 from kiln._export import export, export_kernel
 from kiln._files import Graph, GraphInput, load, load_graph, load_metadata, load_sharded, save
 from kiln._grad import autocast, checkpoint, custom_vjp, grad, value_and_grad, vjp
@@ -322,9 +323,9 @@ __all__ = [
     "ArgumentError", "AxisError", "CompileError", "Counters", "DType", "DTypeError", "Device",
     "DeviceError", "Error", "ExchangeError", "FileError", "FormatError", "Graph", "GraphInput",
     "IndexingError", "InternalError", "Kernel", "KernelParameter", "KernelRecord", "KernelWarning",
-    "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Sequence", "Shader", "ShapeError",
+    "LimitError", "Limits", "OutOfMemoryError", "RangeError", "Report", "Sequence", "Shader", "ShapeError",
     "Generation", "LanguageModel", "Tokenizer", "load_llm", "load_tokenizer",
-    "SourceError", "Tensor", "distributed", "export", "export_kernel", "Model", "ModelPort",
+    "SourceError", "Tensor", "distributed", "explain", "export", "export_kernel", "Model", "ModelPort",
     "load_onnx", "onnx_operators",
     "from_shards", "load_sharded", "shard",
     "from_blocks", "from_groups", "quantize",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from kiln import _core, _devices, _dlpack, _dtypes, _errors, _writes
+from kiln import _core, _devices, _dlpack, _dtypes, _errors, _locations, _writes
 from kiln._dtypes import DTypeLike, as_dtype
 
 if TYPE_CHECKING:
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 error = _errors.from_status
 is_local, is_unpacking = _writes.is_local, _writes.is_unpacking
 refuse_write, refuse_store = _writes.refuse_write, _writes.refuse_store
+
+
+def origin() -> bytes:
+    return _locations.call_site()[1].encode(errors="replace")
 
 
 def dtype_name(like: DTypeLike) -> str:

@@ -1,4 +1,4 @@
-"""Naming the user's own line, in errors of a function that is being differentiated."""
+"""Naming the user's own line: for its kernels, and in errors of a differentiated function."""
 
 from __future__ import annotations
 

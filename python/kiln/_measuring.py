@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from kiln import _core, _devices
 from kiln._devices import Device, synchronize
@@ -77,14 +77,17 @@ class KernelRecord(NamedTuple):
     seconds: float
     flops: int
     bytes: int
+    origin: str | None = None
+    """The Python line or the ONNX node of its heaviest operation."""
+
+
+def as_records(launches: list[Any]) -> list[KernelRecord]:
+    return [KernelRecord(name, _devices.named(device), *rest) for name, device, *rest in launches]
 
 
 def profile(function: Callable[[], object], /) -> list[KernelRecord]:
     """Calls the function and lists the kernels that it launched, each of which is waited for."""
-    return [
-        KernelRecord(name, _devices.named(device), *rest)
-        for name, device, *rest in _core.profile(function)
-    ]
+    return as_records(_core.profile(function))
 
 
 def elapsed(function: Callable[[], object], /, device: str | None = None) -> float:

@@ -168,7 +168,11 @@ static kiln_status step_back(walker *self, kiln_adjoint *y) {
     if (kiln_shard_axis(y->value) != KILN_REPLICATED && !(g = kiln_placed_like(g, y->value)))
         return kiln_earlier_failure();
     kiln_gradient_rule *rule = kiln_rule_for(kind);
-    return (rule ? rule : kiln_refuse_gradient)(y, g);
+    const char *origin = kiln_origin; /* a gradient comes from the line of its operation */
+    if (y->value->node && y->value->node->origin) kiln_origin = y->value->node->origin;
+    kiln_status status = (rule ? rule : kiln_refuse_gradient)(y, g);
+    kiln_origin = origin;
+    return status;
 }
 
 /* A tensor that is passed twice has two entries, of which the later rests on the earlier. */

@@ -65,10 +65,11 @@ typedef struct kiln_prototype {
     const char *macros;       /* on OpenCL: -D options, or NULL */
     const kiln_specialization *constants;
     int constant_count;
+    char symbol[64]; /* if not empty, a macro has given Kiln's own kernel this name */
 } kiln_prototype;
 
 static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) {
-    return prototype->entry ? prototype->entry : KILN_ENTRY_NAME;
+    return prototype->entry ? prototype->entry : *prototype->symbol ? prototype->symbol : KILN_ENTRY_NAME;
 }
 
 static inline int kiln_prototype_threads(const kiln_prototype *prototype) {

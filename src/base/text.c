@@ -60,3 +60,53 @@ kiln_short_text kiln_shape_text(const kiln_shape *shape) {
                    axis < shape->rank ? ", ..." : "");
     return text;
 }
+
+/* The bytes of the UTF-8 character that starts here, or 0 if none does. */
+static size_t character_length(const char *chars) {
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    unsigned char first = (unsigned char)*chars;
+    if (first < 0x80) return 1;
+    size_t length = (size_t)__builtin_clz(~((unsigned)first << 24));
+    if (length < 2 || length > 4) return 0;
+    uint32_t code = first & 0x7fU >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((chars[i] & 0xc0) != 0x80) return 0;
+        code = code << 6 | (chars[i] & 0x3f);
+    }
+    return code < least[length] || code > 0x10ffff || code >> 11 == 0xd800 >> 11 ? 0 : length;
+}
+
+static bool is_control(const char *chars) {
+    const unsigned char *bytes = (const unsigned char *)chars;
+    return *bytes < ' ' || *bytes == 0x7f || (*bytes == 0xc2 && bytes[1] < 0xa0);
+}
+
+void kiln_make_printable(char *string) {
+    while (*string) {
+        size_t length = is_control(string) ? 0 : character_length(string);
+        if (!length) *string = '?';
+        string += length ? length : 1;
+    }
+}
+
+void kiln_text_json_string(kiln_text *text, const char *string) {
+    kiln_text_append(text, "\"", 1);
+    for (size_t length; *string; string += length ? length : 1) {
+        length = character_length(string);
+        if (*string == '\n')
+            kiln_text_append(text, "\\n", 2);
+        else if ((unsigned char)*string < ' ' || strchr("\"\\<", *string))
+            kiln_text_printf(text, "\\u%04x", *string);
+        else
+            kiln_text_append(text, length ? string : "?", length ? length : 1);
+    }
+    kiln_text_append(text, "\"", 1);
+}
+
+void kiln_append(char *string, size_t room, const char *format, ...) {
+    size_t length = strlen(string);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(string + length, room - length, format, arguments);
+    va_end(arguments);
+}

@@ -23,6 +23,17 @@ void kiln_text_vprintf(kiln_text *text, const char *format, va_list arguments)
 const char *kiln_text_chars(const kiln_text *text);
 void kiln_text_free(kiln_text *text);
 
+/* A JSON string, which is also safe within a page's <script>. What is not UTF-8 becomes '?'. */
+void kiln_text_json_string(kiln_text *text, const char *string);
+
+/* Replaces control characters, and bytes that are not UTF-8, with '?'. */
+void kiln_make_printable(char *string);
+
+/* Appends to the string in an array, as much as fits. */
+void kiln_append(char *string, size_t room, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define KILN_APPEND(array, ...) kiln_append(array, sizeof(array), __VA_ARGS__)
+
 /* Returned by value, for use within one message. */
 typedef struct kiln_short_text {
     char chars[256];

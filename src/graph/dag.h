@@ -18,6 +18,7 @@ typedef struct kiln_item {
     /* Its position among the inputs, if it has memory, or among the scalars; or -1. */
     int argument;
     uint32_t serial; /* of the node that it came from */
+    const char *origin; /* likewise */
     bool wanted;     /* the evaluation was asked for it */
     bool checked;    /* a replay checks its values before it writes anything */
     bool visible;    /* something outside the graph refers to it */

@@ -53,6 +53,7 @@ kiln_node *kiln_node_create(kiln_operation operation, const kiln_shape *shape) {
     node->references = 1;
     static _Thread_local uint32_t made;
     node->serial = made++;
+    node->origin = kiln_origin;
     return node;
 }
 

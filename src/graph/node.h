@@ -127,6 +127,7 @@ typedef struct kiln_node {
     /* If it is quantised, a hash of how its value follows from its words. Else 0. */
     uint64_t packing;
     uint32_t serial; /* counts the nodes that its thread had made, and wraps */
+    const char *origin; /* see runtime/note.h */
     kiln_buffer *_Atomic buffer;
 
     /* Guarded by the graph lock. */

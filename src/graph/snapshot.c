@@ -6,6 +6,7 @@
 #include "graph/packed.h"
 #include "graph/quantized.h"
 #include "graph/trace.h"
+#include "runtime/observe.h"
 
 #include <stdlib.h>
 
@@ -47,7 +48,7 @@ static kiln_status add_item(kiln_dag *dag, kiln_node *node) {
     node->position = (int)dag->item_count;
     int *sources =
         kiln_dag_add(dag, (kiln_item){node, node->buffer ? KILN_NODE_BUFFER : node->operation.kind,
-                                      .source_count = (int)count, .argument = -1, node->serial});
+                                      .source_count = (int)count, .argument = -1, node->serial, node->origin});
     if (!sources) return kiln_earlier_failure();
     for (size_t i = 0; i < count; i++)
         dag->items[sources[i] = node->sources[i]->position].consumer_count++;
@@ -154,7 +155,7 @@ static void hash_item(kiln_snapshot *snapshot, const kiln_item *item) {
     snapshot->hash = so_far;
 }
 
-static kiln_status hold_items(kiln_snapshot *snapshot) {
+static kiln_status hold_items(kiln_snapshot *snapshot, bool is_observed) {
     size_t count = snapshot->dag.item_count;
     if (!count) return KILN_OK;
     snapshot->scalars = kiln_allocate(count, sizeof(kiln_bits) + sizeof(kiln_buffer *));
@@ -162,6 +163,9 @@ static kiln_status hold_items(kiln_snapshot *snapshot) {
     snapshot->inputs = (kiln_buffer **)(snapshot->scalars + count);
     for (size_t i = 0; i < count; i++) {
         kiln_item *item = &snapshot->dag.items[i];
+        /* A program that was scheduled for another line would report that line. */
+        if (is_observed && !kiln_item_is_input(item))
+            kiln_hash_word(&snapshot->hash, (uintptr_t)item->origin);
         item->visible = !snapshot->trace && item->node->references > (size_t)item->consumer_count;
         item->node->references++;
         take_arguments(snapshot, item);
@@ -192,6 +196,7 @@ kiln_status kiln_snapshot_take(kiln_snapshot *snapshot, uint64_t trace, kiln_ten
                                size_t count, int *positions) {
     snapshot->trace = trace;
     walk self = {.snapshot = snapshot};
+    bool is_observed = !trace && kiln_launches_observed();
     kiln_graph_lock();
     kiln_status status;
     while ((status = walk_tensors(&self, tensors, count, positions)) == KILN_OK) {
@@ -200,7 +205,7 @@ kiln_status kiln_snapshot_take(kiln_snapshot *snapshot, uint64_t trace, kiln_ten
         else if (!self.met_packed || (status = unpack_weights(&snapshot->dag)) != KILN_OK)
             break;
     }
-    if (status == KILN_OK) status = hold_items(snapshot);
+    if (status == KILN_OK) status = hold_items(snapshot, is_observed);
     if (status != KILN_OK) snapshot->dag.item_count = 0;
     kiln_graph_unlock();
     free(self.frames);

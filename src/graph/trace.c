@@ -2,6 +2,7 @@
 #include "graph/trace.h"
 
 #include "graph/quantized.h"
+#include "runtime/observe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,8 @@ void kiln_trace_free(kiln_trace *trace) {
 
 kiln_trace *kiln_trace_current(void) { return current; }
 uint64_t kiln_trace_id(void) { return current ? current->id : 0; }
+
+bool kiln_origins_wanted(void) { return current || kiln_launches_observed(); }
 
 /* The entry of the table that has the tensor, or is to. */
 static size_t *entry_for(const kiln_trace *trace, const kiln_tensor *original) {

@@ -3,6 +3,7 @@
  * the outer axis comes first, so that one tile of rows meets every panel while it is in the cache.
  */
 #include "kernelgen/emitter.h"
+#include "kernelgen/names.h"
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -360,13 +361,17 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     ir->hints[KILN_HINT_PADDED_ROWS] = kiln_plan_stores_padded_rows(plan) && e->tiling->splits == 1;
     ir->hints[KILN_HINT_STRIPS] = plan->has_strips;
     ir->hints[KILN_HINT_DISJOINT_STORES] |= e->expression->store_count > 1;
-    (void)snprintf(ir->name, sizeof ir->name, "%s_%06" PRIx64, kiln_plan_names[plan->kind],
-                   kiln_ir_hash(ir).low & 0xffffff);
+    kiln_note note = {0};
+    kiln_describe_plan(plan, e->tiling, &note);
+    *ir->name = '\0'; /* a kernel that serves other shapes too has none in its own name */
+    KILN_APPEND(ir->name, "%s%s", note.name, e->specialized && !e->form ? e->expression->shape : "");
+    KILN_APPEND(note.name, "%s", e->expression->shape);
     kiln_step step = {
         kiln_executable_get(program->slots[e->expression->operands[0].slot].device, ir),
         e->bindings,
         {e->grid[0], e->grid[1], e->grid[2]},
-        plan->work};
+        plan->work,
+        .note = &note};
     e->ir = NULL;
     if (!step.executable) return kiln_earlier_failure();
     kiln_status status = kiln_program_add_step(program, &step);

@@ -103,6 +103,10 @@ typedef struct kiln_expression {
         kiln_index query, key, feature; /* which of each, counted from 0 */
         int64_t queries;
     } attention;
+
+    /* For its name alone. */
+    const char *helper; /* what it does for another kernel, or NULL */
+    char shape[24];     /* of its result, as in "_64x56x56" */
 } kiln_expression;
 
 /* As kiln_indices_restart(), and forgets every term and operand. */

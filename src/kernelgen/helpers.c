@@ -214,6 +214,7 @@ static kiln_status pack(rewriting *self, int side) {
     KILN_TRY(add_buffer(self, expression->terms[id].dtype, size, &packed));
     kiln_status status = kiln_expression_clone(&helper, expression);
     if (status == KILN_OK) {
+        helper.helper = "pack";
         helper.store_count = 0;
         helper.scatter.may_collide = false;
         add_store(&helper, packed, (kiln_store){.value = id, .index = index});
@@ -369,6 +370,7 @@ static void merge_attention(rewriting *self, division *d, kiln_term_id id) {
 static kiln_status divide_sum(rewriting *self, division *d) {
     kiln_expression *expression = &self->expression, *rest = &d->rest;
     KILN_TRY(kiln_expression_clone(rest, expression));
+    rest->helper = "finish_splits";
     d->split_variable = kiln_indices_add_variable(&rest->indices, d->splits);
     rest->reduced = d->own->set | kiln_variable_parts(&rest->indices, d->split_variable);
     int count = expression->store_count;

@@ -5,6 +5,9 @@
 #include "graph/dag.h"
 #include "kernelgen/expression.h"
 
+/* Why fusion chose to store an item that it might have computed in its reader. */
+typedef enum kiln_cause { KILN_CAUSE_NONE, KILN_CAUSE_SHARED, KILN_CAUSE_FULL, KILN_CAUSE_OBSTACLE } kiln_cause;
+
 /* What fusion has decided of an item so far. */
 typedef struct kiln_decision {
     bool stored;        /* it is an input, or a kernel writes it to memory */
@@ -12,6 +15,7 @@ typedef struct kiln_decision {
     bool worth_storing; /* rather than computing it twice */
     bool inflated;      /* it is much larger than what it is made from */
     bool is_prologue;   /* only matrix-vector products read it, and each may compute it again */
+    kiln_cause cause;
     int result, next_result; /* a list of the RESULT items of a call or an attention; 0 ends it */
 } kiln_decision;
 

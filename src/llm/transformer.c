@@ -89,8 +89,12 @@ kiln_tensor *kiln_run_layers(const kiln_transformer *model, kiln_tensor *x, kiln
     places at = places_from(model, start, kiln_tensor_shape(x).dims[0]);
     for (int64_t i = first; i < end && x; i++) {
         const kiln_layer *layer = &model->layers[i];
+        char name[24] = "";
+        KILN_APPEND(name, "layer %d", (int)i);
+        const char *origin = kiln_set_origin(name);
         x = kiln_add(x, attend(model, i, norm(model, x, layer->attention_norm), &at));
         x = kiln_add(x, feed_forward(model, layer, norm(model, x, layer->mlp_norm)));
+        kiln_set_origin(origin);
     }
     return x;
 }

@@ -45,6 +45,42 @@ static bool is_interpreted(const kiln_executable *executable) {
     return executable->device->target.language == KILN_LANGUAGE_IR;
 }
 
+kiln_short_text kiln_executable_symbol(const kiln_executable *executable) {
+    kiln_short_text symbol = {""};
+    for (const char *at = executable->ir->name; *at; at++) {
+        bool is_letter = (*at | 0x20) >= 'a' && (*at | 0x20) <= 'z';
+        bool is_digit = *at >= '0' && *at <= '9' && *symbol.chars;
+        KILN_APPEND(symbol.chars, "%c", is_letter || is_digit ? *at : '_');
+    }
+    KILN_APPEND(symbol.chars, "_%06" PRIx64, executable->hash.low & 0xffffff);
+    return symbol;
+}
+
+kiln_status kiln_executable_source(const kiln_executable *executable, kiln_text *source) {
+    if (is_interpreted(executable) || kiln_executable_is_shader(executable)) return KILN_OK;
+    kiln_ir *ir = kiln_ir_clone(executable->ir);
+    if (!ir) return KILN_E_NOMEM;
+    kiln_lowered lowered;
+    kiln_status status = kiln_lower(ir, &executable->device->target, &lowered);
+    if (status == KILN_OK) kiln_text_printf(source, "%s", kiln_text_chars(&lowered.source));
+    kiln_text_free(&lowered.source);
+    kiln_ir_free(ir);
+    return status;
+}
+
+/* A profiler shows the name of the entry point. GLSL's is always main. */
+static kiln_status rename_entry(const kiln_executable *executable, kiln_lowered *lowered) {
+    kiln_language language = executable->device->target.language;
+    if (language != KILN_LANGUAGE_CUDA && language != KILN_LANGUAGE_OPENCL) return KILN_OK;
+    KILN_APPEND(lowered->prototype.symbol, "%s", kiln_executable_symbol(executable).chars);
+    kiln_text renamed = {0};
+    kiln_text_printf(&renamed, "#define " KILN_ENTRY_NAME " %s\n%s", lowered->prototype.symbol,
+                     kiln_text_chars(&lowered->source));
+    kiln_text_free(&lowered->source);
+    lowered->source = renamed;
+    return renamed.failed ? KILN_E_NOMEM : KILN_OK;
+}
+
 static void show_source(const kiln_executable *executable, const kiln_text *source) {
     flockfile(stderr); /* kernels compile side by side, and a long text is written in pieces */
     (void)fprintf(stderr, "kiln: source of %s for %s:\n%s\n", executable->ir->name,
@@ -73,6 +109,7 @@ static kiln_status compile_and_load(const kiln_executable *executable, kiln_targ
     if (status == KILN_E_UNAVAILABLE)
         return kiln_fail(status, "%s: %s", device->name, kiln_last_error()->message);
     KILN_TRY(status);
+    KILN_TRY(rename_entry(executable, &kernel->lowered));
     if (kiln_debug_level() >= 2) show_source(executable, &kernel->lowered.source);
     kiln_text binary = {0};
     status = kiln_compile_source(&target, executable->ir->name,
@@ -211,20 +248,28 @@ static kiln_status dispatch(const kiln_executable *executable, const kiln_argume
     return device->driver->launch(device->queue, command.function, &launch);
 }
 
-static kiln_status dispatch_observed(const kiln_executable *executable,
+static kiln_status dispatch_observed(kiln_executable *executable,
                                      const kiln_argument *arguments, const int64_t grid[3],
                                      kiln_work work) {
-    kiln_kernel_record record = {.name = executable->ir->name,
+    kiln_note own = {.origins = {kiln_origin}};
+    KILN_APPEND(own.name, "%s", executable->ir->name);
+    const kiln_note *note = work.note ? work.note : &own;
+    kiln_kernel_record record = {.name = note->name,
                                  .device = executable->device,
                                  .grid = {grid[0], grid[1], grid[2]},
                                  .flops = work.flops,
-                                 .bytes = work.bytes};
+                                 .bytes = work.bytes,
+                                 .origin = note->origins[0]};
     double start = kiln_seconds();
     kiln_timer *timer = kiln_timer_start(executable->device);
     if (!timer) return kiln_earlier_failure();
     kiln_status status = dispatch(executable, arguments, grid, work);
     KILN_TRY(kiln_timer_stop(timer, &record.seconds));
-    return status == KILN_OK ? kiln_report_launch(&record, start) : status;
+    KILN_TRY(status);
+    uint64_t words[KILN_MAX_PARAMS];
+    size_t sizes[KILN_MAX_PARAMS];
+    fill_words(executable->ir, arguments, words, sizes);
+    return kiln_report_launch(&record, &(kiln_launch_detail){executable, words, *note}, start);
 }
 
 kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argument *arguments,

@@ -4,6 +4,7 @@
 
 #include "ir/ir.h"
 #include "runtime/buffer.h"
+#include "runtime/note.h"
 
 /* Reference-counted, with at most one for each device and IR hash. Programs, CALL nodes, tile
  * kernels and shaders hold the references. One that loses its last reference is idle: it stays
@@ -37,6 +38,10 @@ extern kiln_executable_counts kiln_executables;
 
 bool kiln_executable_is_shader(const kiln_executable *executable);
 const kiln_ir *kiln_executable_ir(const kiln_executable *executable);
+/* Its name in NVIDIA's and OpenCL's tools: that of its IR, and some of its hash. */
+kiln_short_text kiln_executable_symbol(const kiln_executable *executable);
+/* Appends the source that its device compiles. An interpreter's and a user's shader have none. */
+kiln_status kiln_executable_source(const kiln_executable *executable, kiln_text *source);
 /* The parameters, in the order that a launch gives them. */
 const kiln_param *kiln_executable_params(const kiln_executable *executable, int *count);
 
@@ -53,6 +58,7 @@ typedef struct kiln_work {
     uint64_t flops, bytes;
     bool may_stop;   /* an interrupt may stop it midway, since it is safe to run again */
     uint64_t stream; /* as in kiln_launch */
+    const kiln_note *note; /* or NULL */
 } kiln_work;
 
 /* Prepares it if need be, and queues it. An empty grid does nothing. */

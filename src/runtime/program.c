@@ -43,6 +43,8 @@ int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype
 
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step) {
     kiln_step copy = *step;
+    if (step->note && !(copy.note = kiln_arena_copy(&program->arena, step->note, sizeof(kiln_note))))
+        return KILN_E_NOMEM;
     if (step->executable) {
         int count;
         kiln_executable_params(step->executable, &count);
@@ -152,6 +154,7 @@ static kiln_status run_step(const kiln_program *program, size_t position, kiln_b
         kiln_work work = step->work;
         work.may_stop = position < program->first_input_write;
         work.stream = stream;
+        work.note = step->note;
         KILN_TRY(kiln_executable_launch(step->executable, arguments, step->grid, work));
     } else {
         kiln_buffer *to = buffers[step->copy.to], *from = buffers[step->copy.from];

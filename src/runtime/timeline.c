@@ -43,13 +43,6 @@ bool kiln_timeline_enabled(void) {
     return file >= 0 && writer == getpid();
 }
 
-static void print_name(kiln_text *event, const char *name) {
-    for (const unsigned char *next = (const unsigned char *)name; *next; next++) {
-        bool plain = *next >= ' ' && *next <= '~' && *next != '"' && *next != '\\';
-        kiln_text_printf(event, plain ? "%c" : "\\u%04x", *next);
-    }
-}
-
 static void print_microseconds(kiln_text *event, const char *key, double seconds) {
     uint64_t nanoseconds = (uint64_t)(seconds * 1e9);
     kiln_text_printf(event, ", \"%s\": %" PRIu64 ".%03d", key, nanoseconds / 1000,
@@ -59,18 +52,22 @@ static void print_microseconds(kiln_text *event, const char *key, double seconds
 void kiln_timeline_add(const kiln_span *span) {
     if (!kiln_timeline_enabled()) return;
     kiln_text event = {0};
-    kiln_text_printf(&event, ",\n{\"name\": \"");
-    print_name(&event, span->name);
-    kiln_text_printf(&event, "\", \"cat\": \"%s\", \"ph\": \"X\", \"pid\": %d, \"tid\": %ld",
+    kiln_text_printf(&event, ",\n{\"name\": ");
+    kiln_text_json_string(&event, span->name);
+    kiln_text_printf(&event, ", \"cat\": \"%s\", \"ph\": \"X\", \"pid\": %d, \"tid\": %ld",
                      span->category, (int)writer, syscall(SYS_gettid));
     print_microseconds(&event, "ts", span->start);
     print_microseconds(&event, "dur", span->seconds);
     if (span->device)
         kiln_text_printf(&event,
                          ", \"args\": {\"device\": \"%s\", \"flops\": %" PRIu64
-                         ", \"bytes\": %" PRIu64 "}",
+                         ", \"bytes\": %" PRIu64,
                          span->device, span->flops, span->bytes);
-    kiln_text_printf(&event, "}");
+    if (span->origin) {
+        kiln_text_printf(&event, ", \"origin\": ");
+        kiln_text_json_string(&event, span->origin);
+    }
+    kiln_text_printf(&event, span->device ? "}}" : "}");
     kiln_lock_acquire(&lock);
     if (!event.failed && append(event.chars + (event_count == 0))) event_count++;
     kiln_lock_release(&lock);

@@ -9,6 +9,7 @@ typedef struct kiln_span {
     const char *device;    /* NULL for the host's own work */
     double start, seconds; /* the start is by kiln_seconds() */
     uint64_t flops, bytes;
+    const char *origin; /* of a kernel, or NULL */
 } kiln_span;
 
 bool kiln_timeline_enabled(void);

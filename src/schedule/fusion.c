@@ -287,9 +287,11 @@ static void grow_region(fuser *self, const kiln_job *job) {
         } else if (item->kind == KILN_NODE_CONSTANT || item->kind == KILN_NODE_IOTA) {
             self->boundary_count += decision->stored || item->argument >= 0;
         } else if (decision->stored || is_better_stored(self, position, is_private)) {
+            if (!decision->stored) decision->cause = KILN_CAUSE_SHARED;
             decision->stored = true;
             self->boundary_count++;
         } else if (is_full(self, position)) {
+            decision->cause = KILN_CAUSE_FULL;
             decision->stored = true;
             self->boundary_count++;
             if (self->cut_count < MOST_PENDING) self->cut[self->cut_count++] = position;
@@ -413,7 +415,9 @@ static kiln_status add_job(fuser *self, kiln_result result) {
             return kiln_fail(KILN_E_INTERNAL, "fusion: a %s does not fit its own kernel",
                              kiln_node_names[self->dag->items[obstacle].kind]);
         undo_cuts(self); /* the kernel shrinks, so it may no longer reach them */
-        self->decisions[with_epilogue(self, obstacle, INT32_MAX)].stored = true;
+        kiln_decision *cut = &self->decisions[with_epilogue(self, obstacle, INT32_MAX)];
+        cut->cause = KILN_CAUSE_OBSTACLE;
+        cut->stored = true;
     }
 }
 

@@ -6,7 +6,6 @@
 #include "base/integers.h"
 #include "passes/rewriter.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 enum {
@@ -139,6 +138,20 @@ static void sort_by_work(const kiln_step **steps, int count) {
         }
 }
 
+/* It is named for its longest branch. Every step that reports its work has a note. */
+static kiln_note joined_note(const kiln_step *const *steps, int count) {
+    kiln_note note = *steps[0]->note;
+    KILN_APPEND(note.name, "_and_%d_more", count - 1);
+    for (int i = 1; i < count; i++) {
+        const kiln_note *other = steps[i]->note;
+        KILN_APPEND(note.operations, ", %s", other->operations);
+        KILN_APPEND(note.shapes, "; %s", other->shapes);
+        KILN_APPEND(note.tiling, "; %s", other->tiling);
+        kiln_note_add_origin(&note, other->origins[0]);
+    }
+    return note;
+}
+
 /* Appends the joined step to the program. */
 static kiln_status add_joined(kiln_program *program, const group *self) {
     const kiln_step *steps[MOST_MEMBERS];
@@ -151,7 +164,10 @@ static kiln_status add_joined(kiln_program *program, const group *self) {
     for (int i = 0; i < self->count; i++)
         add_branch(ir, &joined, bindings, steps[i], i + 1 == self->count);
     for (int i = 1; i < self->count; i++) kiln_ir_end(ir);
-    (void)snprintf(ir->name, sizeof ir->name, "joined_%06" PRIx64, kiln_ir_hash(ir).low & 0xffffff);
+    kiln_note note = joined_note(steps, self->count);
+    joined.note = &note;
+    *ir->name = '\0';
+    KILN_APPEND(ir->name, "%s", note.name);
     if (!(joined.executable = kiln_executable_get(device_of(program, *steps), ir)))
         return kiln_earlier_failure();
     kiln_status status = kiln_program_add_step(program, &joined);

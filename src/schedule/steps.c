@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "kernelgen/kernels.h"
+#include "schedule/notes.h"
 #include "transform/transfers.h"
 
 enum { ADDRESS_BITS = 47 }; /* what cannot be had is refused before its kernel is compiled */
@@ -147,6 +148,7 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
         if (operand->written) KILN_TRY(give_slot(self, operand->item));
         operand->slot = kiln_slot_of(self, operand->item);
     }
+    kiln_label_job(dag, job);
     bool runs_once = dag->items[task->item].constant && !dag->target;
     kiln_kernel_request request = {expression,    self->specialized && !runs_once,
                                    writes_all,    self->scalars,
@@ -202,8 +204,10 @@ static kiln_status add_call(kiln_step_builder *self, const kiln_task *task) {
     }
     for (int result = decisions[task->item].result; result; result = decisions[result].next_result)
         self->placements[result].slot = written[*kiln_item_attributes(dag, result)] + 1;
+    kiln_note note = {0};
+    KILN_APPEND(note.name, "%s", kiln_executable_ir(call->executable)->name);
     kiln_step step = {
-        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work};
+        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work, .note = &note};
     return kiln_program_add_step(self->program, &step);
 }
 
@@ -225,7 +229,9 @@ kiln_status kiln_build_steps(kiln_step_builder *self) {
             self->program->slots[kiln_slot_of(self, i)].input = item->argument;
     }
     for (const kiln_task *task = tasks->list; task < tasks->list + tasks->count; task++) {
+        size_t first = self->program->step_count;
         KILN_TRY(add_task(self, task));
+        kiln_annotate_steps(tasks, task, self->marks, self->program, first);
         kiln_count_reads(tasks, task, -1);
         if (tasks->values[task->item].feeds_check) self->check_steps = self->program->step_count;
     }

@@ -37,16 +37,16 @@ static kiln_status copy_item(kiln_rewriter *self, int position) {
 }
 
 /* No other thread can see these nodes, so their `visit` and `position` are free to use. */
-static kiln_status splice(kiln_rewriter *self, kiln_node *node, uint32_t serial) {
+static kiln_status splice(kiln_rewriter *self, kiln_node *node, const kiln_item *old) {
     if (node->operation.kind == KILN_NODE_PLACEHOLDER) node->position = self->moved[node->scalar];
     if (node->operation.kind == KILN_NODE_PLACEHOLDER || node->visit) return KILN_OK;
     int count = (int)node->operation.source_count;
-    for (int k = 0; k < count; k++) KILN_TRY(splice(self, node->sources[k], serial));
+    for (int k = 0; k < count; k++) KILN_TRY(splice(self, node->sources[k], old));
     node->visit = true;
     node->position = (int)self->fresh.item_count;
     int *sources =
         kiln_dag_add(&self->fresh, (kiln_item){node, node->operation.kind, .source_count = count,
-                                               .argument = -1, serial});
+                                               .argument = -1, old->serial, old->origin});
     if (!sources) return kiln_earlier_failure();
     for (int k = 0; k < count; k++) sources[k] = node->sources[k]->position;
     return KILN_OK;
@@ -63,7 +63,7 @@ static kiln_status replace_item(kiln_rewriter *self, int position, kiln_tensor *
         return KILN_E_NOMEM;
     kiln_node *node = graph->nodes[graph->node_count++] = kiln_tensor_node(replacement);
     const kiln_item *old = &self->dag->items[position];
-    KILN_TRY(splice(self, node, old->serial));
+    KILN_TRY(splice(self, node, old));
     if (self->stored) self->fresh.items[self->stored->node->position].stored = true;
     self->stored = NULL;
     kiln_item *fresh = &self->fresh.items[self->moved[position] = node->position];

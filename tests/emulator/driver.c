@@ -215,7 +215,7 @@ int cuModuleLoadData(cu_module *module, const void *image) {
 
 int cuModuleGetFunction(cu_function *function, cu_module module, const char *name) {
     *function = &module->function;
-    return strcmp(name, KILN_ENTRY_NAME) == 0 ? 0 : NOT_FOUND;
+    return dlsym(module->library, name) ? 0 : NOT_FOUND;
 }
 int cuModuleUnload(cu_module module) { return dlclose(module->library), free(module), 0; }
 int cuFuncGetAttribute(int *value, int attribute, cu_function function) { return *value = 0, 0; }

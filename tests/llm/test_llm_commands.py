@@ -102,3 +102,10 @@ def test_the_random_models_of_the_benchmarks(format, tmp_path):
         assert np.all(weights == 1) if weights.ndim == 1 else 0.015 < weights.std() < 0.025
     split = kiln.load_llm(random_llm.write(sizes, format, tmp_path / "b.gguf", 3), "interp", 16)
     assert split.parameters == 2 * 64 * 256 + 5 * 256 + 2 * 6 * 256 * 256
+
+
+@pytest.mark.parametrize("options", [[], ["--prompt-tokens", 8]], ids=["step", "prompt"])
+def test_explain_names_the_layer_of_each_attention(program, model, folder, options):
+    launches = program.report("explain", folder, *options)["launches"]
+    origins = {launch.get("origin") for launch in launches}
+    assert origins >= {f"layer {i}" for i in range(model.config.num_hidden_layers)}
