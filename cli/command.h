@@ -49,8 +49,8 @@ typedef struct cli_command {
     cli_outcome (*run)(cli_call *call);
 } cli_command;
 
-extern const cli_command cli_bench, cli_compile, cli_devices, cli_einsum, cli_explain, cli_export, cli_generate,
-    cli_run, cli_sweep;
+extern const cli_command cli_bench, cli_compile, cli_devices, cli_einsum, cli_explain, cli_export,
+    cli_generate, cli_run, cli_sweep;
 
 typedef struct cli_given {
     const cli_option *option;

@@ -100,8 +100,9 @@ static kiln_status run_step(void *context) {
 static kiln_status start_generation(prompted_llm *self, int64_t tokens) {
     kiln_generation_free(self->generation);
     *self->ids = !*self->ids;
-    self->generation = kiln_llm_generate(self->llm, self->ids, (size_t)self->count,
-                                         &(kiln_sampling){.max_tokens = tokens, .ignores_end = true});
+    self->generation =
+        kiln_llm_generate(self->llm, self->ids, (size_t)self->count,
+                          &(kiln_sampling){.max_tokens = tokens, .ignores_end = true});
     return run_step(self);
 }
 
@@ -126,7 +127,8 @@ static cli_outcome explain_llm(cli_call *call) {
         outcome = cli_misuse("%lld tokens do not fit the context of %lld", (long long)self.count,
                              (long long)info->context);
     } else if ((self.ids = cli_allocate((size_t)self.count, sizeof *self.ids))) {
-        for (int64_t i = 0; i < self.count; i++) self.ids[i] = (int32_t)(i * 7919 % info->vocabulary);
+        for (int64_t i = 0; i < self.count; i++)
+            self.ids[i] = (int32_t)(i * 7919 % info->vocabulary);
         if (is_prompt || start_generation(&self, STEPS) == KILN_OK)
             outcome = explain(call, is_prompt ? run_prompt : run_step, &self);
     }

@@ -7,8 +7,8 @@
 #include <string.h>
 
 static const cli_command *const commands[] = {
-    &cli_devices, &cli_generate, &cli_einsum,  &cli_run,
-    &cli_sweep,   &cli_bench, &cli_explain,    &cli_compile, &cli_export,
+    &cli_devices, &cli_generate, &cli_einsum,  &cli_run,    &cli_sweep,
+    &cli_bench,   &cli_explain,  &cli_compile, &cli_export,
 };
 
 static const int exit_statuses[] = {

@@ -48,7 +48,8 @@ bool kiln_py_expected(const char *operation, const char *wanted, PyObject *found
 }
 
 PyObject *kiln_py_take_text(char *text) {
-    PyObject *result = text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape") : NULL;
+    PyObject *result =
+        text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape") : NULL;
     free(text);
     return result;
 }

@@ -69,7 +69,9 @@ typedef struct kiln_prototype {
 } kiln_prototype;
 
 static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) {
-    return prototype->entry ? prototype->entry : *prototype->symbol ? prototype->symbol : KILN_ENTRY_NAME;
+    return prototype->entry     ? prototype->entry
+           : *prototype->symbol ? prototype->symbol
+                                : KILN_ENTRY_NAME;
 }
 
 static inline int kiln_prototype_threads(const kiln_prototype *prototype) {

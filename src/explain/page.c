@@ -138,7 +138,8 @@ kiln_status kiln_report_save(const kiln_report *report, const char *path) {
     if (!page) return kiln_earlier_failure();
     kiln_output_file file;
     kiln_status status = kiln_output_open(&file, path, KILN_FORMAT_UNKNOWN);
-    if (status == KILN_OK) status = kiln_output_close(&file, kiln_output_write(&file, page, strlen(page)));
+    if (status == KILN_OK)
+        status = kiln_output_close(&file, kiln_output_write(&file, page, strlen(page)));
     free(page);
     return status == KILN_OK ? status : kiln_io_blame(path);
 }

@@ -17,11 +17,11 @@ typedef struct kiln_item {
     int source_count, consumer_count;
     /* Its position among the inputs, if it has memory, or among the scalars; or -1. */
     int argument;
-    uint32_t serial; /* of the node that it came from */
+    uint32_t serial;    /* of the node that it came from */
     const char *origin; /* likewise */
-    bool wanted;     /* the evaluation was asked for it */
-    bool checked;    /* a replay checks its values before it writes anything */
-    bool visible;    /* something outside the graph refers to it */
+    bool wanted;        /* the evaluation was asked for it */
+    bool checked;       /* a replay checks its values before it writes anything */
+    bool visible;       /* something outside the graph refers to it */
 
     /* Of inputs. */
     bool aligned, shared;

@@ -126,7 +126,7 @@ typedef struct kiln_node {
     uint64_t trace; /* the capture whose inputs it depends on, or 0 */
     /* If it is quantised, a hash of how its value follows from its words. Else 0. */
     uint64_t packing;
-    uint32_t serial; /* counts the nodes that its thread had made, and wraps */
+    uint32_t serial;    /* counts the nodes that its thread had made, and wraps */
     const char *origin; /* see runtime/note.h */
     kiln_buffer *_Atomic buffer;
 

@@ -46,9 +46,9 @@ static kiln_status add_item(kiln_dag *dag, kiln_node *node) {
     if (count > INT32_MAX)
         return kiln_fail(KILN_E_LIMIT, "an operation can have at most 2^31 - 1 operands");
     node->position = (int)dag->item_count;
-    int *sources =
-        kiln_dag_add(dag, (kiln_item){node, node->buffer ? KILN_NODE_BUFFER : node->operation.kind,
-                                      .source_count = (int)count, .argument = -1, node->serial, node->origin});
+    int *sources = kiln_dag_add(
+        dag, (kiln_item){node, node->buffer ? KILN_NODE_BUFFER : node->operation.kind,
+                         .source_count = (int)count, .argument = -1, node->serial, node->origin});
     if (!sources) return kiln_earlier_failure();
     for (size_t i = 0; i < count; i++)
         dag->items[sources[i] = node->sources[i]->position].consumer_count++;

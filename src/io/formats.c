@@ -152,7 +152,11 @@ kiln_status kiln_io_check_suffix(const char *path, kiln_file_format format) {
     bool is_npy = format == KILN_FORMAT_NPY;
     const char *suffix = find_format_suffix(path);
     if (format == KILN_FORMAT_UNKNOWN) /* a report's page */
-        return !suffix || kiln_io_has_suffix(path, ".html") ? KILN_OK : kiln_fail(KILN_E_ARGUMENT, "cannot save a page under a name that ends in %.200s: use .html", suffix);
+        return !suffix || kiln_io_has_suffix(path, ".html")
+                   ? KILN_OK
+                   : kiln_fail(KILN_E_ARGUMENT,
+                               "cannot save a page under a name that ends in %.200s: use .html",
+                               suffix);
     if (!suffix || kiln_io_has_suffix(path, is_npy                      ? ".npy"
                                             : format == KILN_FORMAT_NPZ ? ".npz"
                                                                         : ".safetensors"))

@@ -364,7 +364,8 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     kiln_note note = {0};
     kiln_describe_plan(plan, e->tiling, &note);
     *ir->name = '\0'; /* a kernel that serves other shapes too has none in its own name */
-    KILN_APPEND(ir->name, "%s%s", note.name, e->specialized && !e->form ? e->expression->shape : "");
+    KILN_APPEND(ir->name, "%s%s", note.name,
+                e->specialized && !e->form ? e->expression->shape : "");
     KILN_APPEND(note.name, "%s", e->expression->shape);
     kiln_step step = {
         kiln_executable_get(program->slots[e->expression->operands[0].slot].device, ir),

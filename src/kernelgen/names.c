@@ -75,7 +75,8 @@ static const char *activation_of(const kiln_plan *plan, const kiln_term *term,
 static bool is_looked_up(const kiln_plan *plan, kiln_index index) {
     const kiln_indices *indices = &plan->expression->indices;
     for (size_t i = 0; i < indices->sums[index].count; i++)
-        if (indices->summands[indices->sums[index].first + i].kind == KILN_SUMMAND_OPAQUE) return true;
+        if (indices->summands[indices->sums[index].first + i].kind == KILN_SUMMAND_OPAQUE)
+            return true;
     return false;
 }
 
@@ -94,7 +95,8 @@ static word visit(const kiln_plan *plan, const kiln_term *term, bool *reached) {
     if (term->op == KILN_OP_CAST) return (word){0};
     if (is_bias(plan, term)) return (word){"bias", true};
     return (word){selects ? "where" : kiln_ops[term->op].name,
-                  kiln_ops[term->op].flags & KILN_COSTLY || term->op == KILN_OP_SQRT || term->op == KILN_OP_RINT};
+                  kiln_ops[term->op].flags & KILN_COSTLY || term->op == KILN_OP_SQRT ||
+                      term->op == KILN_OP_RINT};
 }
 
 /* The last comes first. Gives their count. */
@@ -166,8 +168,11 @@ static const char *layer_of(const kiln_plan *plan) {
     if (is_second && last->op == KILN_OP_MIN && !kiln_dtype_is_float(last->dtype))
         return has_max ? "argmax" : "argmin";
     if (is_second && has_max && find_used(plan, KILN_TERM_APPLY, KILN_OP_EXP))
-        return !kiln_stores_along_k(plan->expression) ? "logsumexp" : find_used(plan, KILN_TERM_APPLY, KILN_OP_LOG) ? "log_softmax" : "softmax";
-    return last->op == KILN_OP_ADD && find_used(plan, KILN_TERM_APPLY, KILN_OP_SQRT) ? "norm" : NULL;
+        return !kiln_stores_along_k(plan->expression)          ? "logsumexp"
+               : find_used(plan, KILN_TERM_APPLY, KILN_OP_LOG) ? "log_softmax"
+                                                               : "softmax";
+    return last->op == KILN_OP_ADD && find_used(plan, KILN_TERM_APPLY, KILN_OP_SQRT) ? "norm"
+                                                                                     : NULL;
 }
 
 /* Gives false for a layer whose own arithmetic is all that follows. */
@@ -176,7 +181,8 @@ static bool name_reduction(const kiln_plan *plan, kiln_note *note) {
     const kiln_term *last = term_at(plan, plan->reduction);
     kiln_slides windows = find_windows(plan);
     kiln_variable_set own[2];
-    bool multiplies = last->args[1], is_matrix = multiplies && kiln_is_matrix_product(expression, plan->reduction, own);
+    bool multiplies = last->args[1],
+         is_matrix = multiplies && kiln_is_matrix_product(expression, plan->reduction, own);
     if (windows.count) {
         add_word(note, !multiplies ? (last->op == KILN_OP_ADD ? "avgpool" : "maxpool")
                        : is_matrix ? "conv"
@@ -188,7 +194,8 @@ static bool name_reduction(const kiln_plan *plan, kiln_note *note) {
             add_word(note, "filter_grad");
         return true;
     }
-    if (multiplies && (is_matrix || argument(plan, last, 1)->variables != argument(plan, last, 2)->variables)) {
+    if (multiplies &&
+        (is_matrix || argument(plan, last, 1)->variables != argument(plan, last, 2)->variables)) {
         if (find_used(plan, KILN_TERM_DEQUANTIZE, 0)) add_word(note, "quantized");
         add_word(note, is_matrix ? "matmul" : "matvec");
         return true;
@@ -247,6 +254,7 @@ void kiln_describe_plan(const kiln_plan *plan, const kiln_tiling *tiling, kiln_n
     bool is_product = plan->kind == KILN_PLAN_CONTRACTION || plan->kind == KILN_PLAN_ATTENTION;
     kiln_dtype dtype =
         term_at(plan, is_product ? reduction->args[1] : plan->expression->stores->value)->dtype;
-    note->dtype = dtype == KILN_F64 || (is_product && kiln_dtype_is_float(dtype)) ? dtype : KILN_F32;
+    note->dtype =
+        dtype == KILN_F64 || (is_product && kiln_dtype_is_float(dtype)) ? dtype : KILN_F32;
     note->precision = is_product ? (kiln_precision)reduction->value : KILN_PRECISION_FULL;
 }

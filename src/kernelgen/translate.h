@@ -6,7 +6,12 @@
 #include "kernelgen/expression.h"
 
 /* Why fusion chose to store an item that it might have computed in its reader. */
-typedef enum kiln_cause { KILN_CAUSE_NONE, KILN_CAUSE_SHARED, KILN_CAUSE_FULL, KILN_CAUSE_OBSTACLE } kiln_cause;
+typedef enum kiln_cause {
+    KILN_CAUSE_NONE,
+    KILN_CAUSE_SHARED,
+    KILN_CAUSE_FULL,
+    KILN_CAUSE_OBSTACLE
+} kiln_cause;
 
 /* What fusion has decided of an item so far. */
 typedef struct kiln_decision {

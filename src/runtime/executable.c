@@ -248,9 +248,8 @@ static kiln_status dispatch(const kiln_executable *executable, const kiln_argume
     return device->driver->launch(device->queue, command.function, &launch);
 }
 
-static kiln_status dispatch_observed(kiln_executable *executable,
-                                     const kiln_argument *arguments, const int64_t grid[3],
-                                     kiln_work work) {
+static kiln_status dispatch_observed(kiln_executable *executable, const kiln_argument *arguments,
+                                     const int64_t grid[3], kiln_work work) {
     kiln_note own = {.origins = {kiln_origin}};
     KILN_APPEND(own.name, "%s", executable->ir->name);
     const kiln_note *note = work.note ? work.note : &own;

@@ -56,8 +56,8 @@ typedef union kiln_argument {
 /* The useful work of one launch, for counters and reports. */
 typedef struct kiln_work {
     uint64_t flops, bytes;
-    bool may_stop;   /* an interrupt may stop it midway, since it is safe to run again */
-    uint64_t stream; /* as in kiln_launch */
+    bool may_stop;         /* an interrupt may stop it midway, since it is safe to run again */
+    uint64_t stream;       /* as in kiln_launch */
     const kiln_note *note; /* or NULL */
 } kiln_work;
 

@@ -12,7 +12,7 @@ typedef struct kiln_note {
     char operations[160]; /* that were fused into it, in order, with ", " between them */
     char shapes[256];
     char tiling[160];
-    bool is_helper; /* it only prepares for another kernel, or finishes one */
+    bool is_helper;     /* it only prepares for another kernel, or finishes one */
     const char *reason; /* why its result is in memory; a literal, or NULL */
     /* The first is that of its heaviest operation. NULL ends them, unless they fill the array. */
     const char *origins[KILN_MOST_ORIGINS];

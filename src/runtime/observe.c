@@ -47,7 +47,8 @@ static void print_launch(const kiln_kernel_record *record) {
     double nanoseconds = record->seconds > 0 ? record->seconds * 1e9 : 1;
     (void)fprintf(stderr, "kiln: %-6s %-36s grid %-12s %10.1f us %9.1f GFLOPS %8.1f GB/s%s%s\n",
                   record->device->name, record->name, grid, record->seconds * 1e6,
-                  (double)record->flops / nanoseconds, (double)record->bytes / nanoseconds, record->origin ? "  " : "", record->origin ? record->origin : "");
+                  (double)record->flops / nanoseconds, (double)record->bytes / nanoseconds,
+                  record->origin ? "  " : "", record->origin ? record->origin : "");
 }
 
 static kiln_status add_detail(kiln_profile *profile, kiln_launch_detail detail) {
@@ -80,7 +81,8 @@ kiln_status kiln_report_launch(const kiln_kernel_record *record, const kiln_laun
     kiln_status status = KILN_OK;
     kiln_lock_acquire(&lock);
     for (kiln_profile *profile = running; profile && status == KILN_OK; profile = profile->next)
-        if (pthread_equal(profile->thread, pthread_self())) status = add_record(profile, *record, detail);
+        if (pthread_equal(profile->thread, pthread_self()))
+            status = add_record(profile, *record, detail);
     kiln_lock_release(&lock);
     return status;
 }

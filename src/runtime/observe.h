@@ -31,6 +31,7 @@ int kiln_debug_level(void);
 /* Whether launches must be timed one by one, and reported. */
 bool kiln_launches_observed(void);
 /* `start` is by kiln_seconds(). */
-kiln_status kiln_report_launch(const kiln_kernel_record *record, const kiln_launch_detail *detail, double start);
+kiln_status kiln_report_launch(const kiln_kernel_record *record, const kiln_launch_detail *detail,
+                               double start);
 
 #endif

@@ -43,7 +43,8 @@ int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype
 
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step) {
     kiln_step copy = *step;
-    if (step->note && !(copy.note = kiln_arena_copy(&program->arena, step->note, sizeof(kiln_note))))
+    if (step->note &&
+        !(copy.note = kiln_arena_copy(&program->arena, step->note, sizeof(kiln_note))))
         return KILN_E_NOMEM;
     if (step->executable) {
         int count;

@@ -56,7 +56,8 @@ void kiln_program_release(kiln_program *program);
 /* The new slot's number, or -1 on failure. It starts as neither input nor output. */
 int kiln_program_add_slot(kiln_program *program, kiln_device *device, kiln_dtype dtype,
                           size_t bytes);
-/* Copies the step, its bindings and its note, and takes a reference of its own to the executable. */
+/* Copies the step, its bindings and its note, and takes a reference of its own to the executable.
+ */
 kiln_status kiln_program_add_step(kiln_program *program, const kiln_step *step);
 kiln_status kiln_program_find_lifetimes(kiln_program *program);
 /* Prepares the kernels of all of them, side by side. A program may be NULL. */

@@ -59,10 +59,9 @@ void kiln_timeline_add(const kiln_span *span) {
     print_microseconds(&event, "ts", span->start);
     print_microseconds(&event, "dur", span->seconds);
     if (span->device)
-        kiln_text_printf(&event,
-                         ", \"args\": {\"device\": \"%s\", \"flops\": %" PRIu64
-                         ", \"bytes\": %" PRIu64,
-                         span->device, span->flops, span->bytes);
+        kiln_text_printf(
+            &event, ", \"args\": {\"device\": \"%s\", \"flops\": %" PRIu64 ", \"bytes\": %" PRIu64,
+            span->device, span->flops, span->bytes);
     if (span->origin) {
         kiln_text_printf(&event, ", \"origin\": ");
         kiln_text_json_string(&event, span->origin);

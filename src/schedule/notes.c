@@ -31,9 +31,11 @@ static const char *reason_for(const kiln_tasks *tasks, int position) {
                           : "It is a copy in the layout or the type that its readers need.";
     if (decision->cause == KILN_CAUSE_SHARED)
         return "Several kernels read it, and computing it again would cost more.";
-    if (decision->cause == KILN_CAUSE_FULL) return "The kernel that reads it is as large as one may be.";
+    if (decision->cause == KILN_CAUSE_FULL)
+        return "The kernel that reads it is as large as one may be.";
     if (decision->cause == KILN_CAUSE_OBSTACLE)
-        return "The kernel that reads it has other loops, in which it would be computed many times.";
+        return "The kernel that reads it has other loops, in which it would be computed many "
+               "times.";
     if (item->kind == KILN_NODE_CONCAT) return "It joins parts that several kernels write.";
     return decision->needs_memory ? "A write, a copy or a hand-written kernel needs it in memory."
                                   : "A later kernel reads it, or the program still holds it.";

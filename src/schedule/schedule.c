@@ -152,7 +152,8 @@ static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_ar
         options.history,
         options.specialized,
         !snapshot->trace};
-    if (!(schedule->output_of = output_of) || !self->builder.placements || !self->builder.marks) return KILN_E_NOMEM;
+    if (!(schedule->output_of = output_of) || !self->builder.placements || !self->builder.marks)
+        return KILN_E_NOMEM;
     find_survivors(self, output_of);
     note_successors(self, options.successors);
     KILN_TRY(kiln_build_steps(&self->builder));

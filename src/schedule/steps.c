@@ -206,8 +206,11 @@ static kiln_status add_call(kiln_step_builder *self, const kiln_task *task) {
         self->placements[result].slot = written[*kiln_item_attributes(dag, result)] + 1;
     kiln_note note = {0};
     KILN_APPEND(note.name, "%s", kiln_executable_ir(call->executable)->name);
-    kiln_step step = {
-        call->executable, bindings, {call->grid[0], call->grid[1], call->grid[2]}, call->work, .note = &note};
+    kiln_step step = {call->executable,
+                      bindings,
+                      {call->grid[0], call->grid[1], call->grid[2]},
+                      call->work,
+                      .note = &note};
     return kiln_program_add_step(self->program, &step);
 }
 

@@ -15,7 +15,7 @@ typedef struct kiln_step_builder {
     kiln_tasks *tasks;
     kiln_program *program;
     kiln_placement *placements; /* of each home */
-    int *marks; /* of each item, for kiln_annotate_steps() */
+    int *marks;                 /* of each item, for kiln_annotate_steps() */
     const kiln_bits *scalars;   /* of the run */
     const kiln_history *history;
     bool specialized;

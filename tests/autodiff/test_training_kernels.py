@@ -16,7 +16,9 @@ def test_each_weight_gets_its_gradient_before_the_pass_goes_on():
     net = nn.Sequential(*(step for layer in layers for step in (layer, kiln.tanh)))
     x = kiln.Tensor(normal(16384, 2), "float32", "interp")
     gradient = kiln.jit(lambda x: kiln.grad(lambda net: net(x).max())(net))
-    products = [r for r in kiln.profile(lambda: gradient(x)) if r.name.startswith(("conv", "matmul"))]
+    products = [
+        r for r in kiln.profile(lambda: gradient(x)) if r.name.startswith(("conv", "matmul"))
+    ]
     sizes = [record.flops // len(x) for record in products]
     assert len(sizes) == 11
     assert max(sizes[-3:]) < min(sizes[4:6])

@@ -65,7 +65,7 @@ def test_the_page_draws_the_graph_and_opens_a_kernel(report, tmp_path):
             all(".launch").map((box) => box.innerText), all("circle").length,
             (all(".launch")[0].click(), all("aside dd, aside pre").map((e) => e.textContent))]""",
     )
-    assert sources[:3] == [[], [0], [0, 1]]
+    assert sources in ([[], [0], [0, 1]], [[], [0], [1], [0, 2]])
     assert boxes[0].startswith("matmul_relu_64x32contractionmax")
     assert dots == len({launch.name for launch in report.launches})
     line = residual.__code__.co_firstlineno + 1
