@@ -34,7 +34,8 @@ static void make_folders(char *path) {
     mkdir(path, 0700);
 }
 
-/* Its files are executed, so a folder that another user can write to is refused. */
+/* Its files are executed, so a folder that another user can write to is refused. One that the user
+ * chose may be root's, as in a container's image. */
 static int open_private(char *path) {
     enum { FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC };
     int folder = open(path, FLAGS);
@@ -46,7 +47,8 @@ static int open_private(char *path) {
     }
     if (folder < 0) return -1;
     struct stat about;
-    if (fstat(folder, &about) == 0 && about.st_uid == geteuid() &&
+    if (fstat(folder, &about) == 0 && 
+        (about.st_uid == geteuid() || (about.st_uid == 0 && kiln_setting("KILN_CACHE"))) &&
         !(about.st_mode & (S_IWGRP | S_IWOTH)))
         return folder;
     close(folder);
@@ -186,4 +188,40 @@ void kiln_cache_store(kiln_hash key, const kiln_text *binary) {
     } else {
         close(folder);
     }
+}
+
+/* Each is an empty file, named by the two hashes. */
+static const char compiler_folder[] = "compilers-v1";
+
+void kiln_cache_note_compiler(kiln_hash kind, kiln_hash compiler) {
+    int folder = kiln_cache_open(compiler_folder);
+    if (folder < 0) return;
+    char name[2 * sizeof(entry_name)];
+    (void)snprintf(name, sizeof name, "%016" PRIx64 "-%s", kind.low, name_of(compiler).chars);
+    int file = openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0) close(file);
+    close(folder);
+}
+
+bool kiln_cache_fetch_from_any(kiln_hash kind, const char *source, kiln_text *binary) {
+    int folder = kiln_cache_open(compiler_folder);
+    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
+    if (!listing) {
+        if (folder >= 0) close(folder);
+        return false;
+    }
+    bool found = false;
+    for (struct dirent *entry; !found && (entry = readdir(listing));) {
+        uint64_t listed_kind;
+        kiln_hash key;
+        // NOLINTNEXTLINE(cert-err34-c): 16 digits cannot overflow
+        if (sscanf(entry->d_name, "%16" SCNx64 "-%16" SCNx64 "%16" SCNx64, &listed_kind, &key.high,
+                   &key.low) != 3 ||
+            listed_kind != kind.low)
+            continue;
+        kiln_hash_string(&key, source);
+        found = kiln_cache_fetch(key, binary);
+    }
+    closedir(listing);
+    return found;
 }

@@ -2,6 +2,7 @@
 #include "runtime/compile.h"
 
 #include "base/error.h"
+#include "base/settings.h"
 #include "drivers/driver.h"
 #include "ir/text_form.h"
 #include "passes/passes.h"
@@ -10,6 +11,7 @@
 #include "runtime/timeline.h"
 
 #include <string.h>
+#include <sys/utsname.h>
 
 kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out) {
     *out = (kiln_lowered){0};
@@ -19,15 +21,25 @@ kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out
     return out->source.failed ? KILN_E_NOMEM : KILN_OK;
 }
 
-static kiln_status cache_key(const kiln_driver *driver, const kiln_target *target,
-                             const char *source, kiln_hash *key) {
+static kiln_status hash_compiler(const kiln_driver *driver, const kiln_target *target,
+                                 kiln_hash *hash) {
     kiln_text identity = {0};
     kiln_status status = driver->identify(target, &identity);
-    *key = (kiln_hash){0};
-    kiln_hash_string(key, kiln_text_chars(&identity));
-    kiln_hash_string(key, source);
+    *hash = (kiln_hash){0};
+    kiln_hash_string(hash, kiln_text_chars(&identity));
     kiln_text_free(&identity);
     return status;
+}
+
+/* What a CPU needs to run a binary, whichever compiler made it. */
+static kiln_hash kind_of_cpu(const kiln_target *target) {
+    struct utsname system = {0};
+    (void)uname(&system);
+    kiln_hash kind = {0};
+    kiln_hash_string(&kind, system.machine);
+    kiln_hash_word(&kind, target->isa);
+    kiln_hash_word(&kind, target->has_dot_products + 2 * target->has_bf16_products);
+    return kind;
 }
 
 kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
@@ -39,8 +51,15 @@ kiln_status kiln_compile_source(const kiln_target *target, const char *name, con
     const kiln_driver *driver = target->language == KILN_LANGUAGE_CUDA   ? &kiln_driver_cuda
                                 : target->language == KILN_LANGUAGE_GLSL ? &kiln_driver_vulkan
                                                                          : &kiln_driver_cpu;
-    kiln_hash key;
-    KILN_TRY(cache_key(driver, target, source, &key));
+    bool is_cpu = driver == &kiln_driver_cpu;
+    kiln_hash compiler;
+    kiln_status status = hash_compiler(driver, target, &compiler);
+    if (status == KILN_E_UNAVAILABLE && is_cpu &&
+        kiln_cache_fetch_from_any(kind_of_cpu(target), source, binary))
+        return KILN_OK;
+    KILN_TRY(status);
+    kiln_hash key = compiler;
+    kiln_hash_string(&key, source);
     if (kiln_cache_fetch(key, binary)) return KILN_OK;
 
     double start = kiln_seconds();
@@ -49,7 +68,20 @@ kiln_status kiln_compile_source(const kiln_target *target, const char *name, con
     kiln_timeline_add(&(kiln_span){
         .category = "compile", .name = name, .start = start, .seconds = kiln_seconds() - start});
     kiln_cache_store(key, binary);
+    if (is_cpu) kiln_cache_note_compiler(kind_of_cpu(target), compiler);
     return KILN_OK;
+}
+
+/* A compiler that KILN_CC asks for by name is not replaced: its absence stays an error. */
+bool kiln_falls_back_on_interpreter(const kiln_device *device, kiln_status status) {
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (status != KILN_E_UNAVAILABLE || device->driver != &kiln_driver_cpu ||
+        kiln_setting("KILN_CC"))
+        return false;
+    if (!atomic_flag_test_and_set(&warned))
+        kiln_warn("%s; kernels that are not in the cache run on the interpreter, which is far slower",
+                  kiln_last_error()->message);
+    return true;
 }
 
 kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype) {

@@ -16,6 +16,9 @@ kiln_status kiln_lower(kiln_ir *ir, const kiln_target *target, kiln_lowered *out
 /* Fills an empty `binary` from the kernel cache, or else from the target's compiler. */
 kiln_status kiln_compile_source(const kiln_target *target, const char *name, const char *source,
                                 kiln_text *binary);
+/* Whether a kernel that failed to compile with this status is to be interpreted, because a CPU has
+ * no compiler. The first time, it warns. */
+bool kiln_falls_back_on_interpreter(const kiln_device *device, kiln_status status);
 
 /* A hash of the binary and of every load option that affects the kernel. */
 kiln_hash kiln_binary_hash(const kiln_text *binary, const kiln_prototype *prototype);

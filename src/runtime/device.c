@@ -5,7 +5,6 @@
 #include "base/integers.h"
 #include "base/machine.h"
 #include "base/memory.h"
-#include "base/settings.h"
 #include "drivers/cpu/cpu.h"
 #include "runtime/compile.h"
 #include "runtime/pool.h"
@@ -55,19 +54,6 @@ static const struct {
 
 static kiln_device *_Atomic first_open;
 
-/* A compiler that KILN_CC asks for by name is not replaced: its absence stays an error. */
-static kiln_status interpret_if_no_compiler(kiln_device *device) {
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (device->driver != &kiln_driver_cpu || kiln_setting("KILN_CC")) return KILN_OK;
-    kiln_text identity = {0};
-    kiln_status status = device->driver->identify(&device->target, &identity);
-    kiln_text_free(&identity);
-    if (status != KILN_E_UNAVAILABLE) return status;
-    if (!atomic_flag_test_and_set(&warned))
-        kiln_warn("%s; using the interpreter, which is far slower", kiln_last_error()->message);
-    return open_interpreter(device->index, &device->queue, &device->target, &device->description);
-}
-
 static kiln_limits limits_of(const kiln_target *target) {
     if (!kiln_target_is_gpu(target))
         return (kiln_limits){.max_buffers = KILN_MAX_PARAMS,
@@ -99,8 +85,7 @@ static kiln_status start(kiln_device *device) {
                          device->name, count, driver->name);
     KILN_TRY(driver->open(device->index, &device->queue, &device->target, &device->description));
     device->limits = limits_of(&device->target);
-    KILN_TRY(kiln_probe_fragments(device));
-    return interpret_if_no_compiler(device);
+    return kiln_probe_fragments(device);
 }
 
 static kiln_device *find_open(const kiln_driver *driver, int index) {
