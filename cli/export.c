@@ -10,9 +10,10 @@ static const cli_option options[] = {
     {"to", 0, "FORMAT", "c (default), or for a kernel tensorflow or torch"},
     {"output", 'o', "DIR", "the folder to write to (default: this one)"},
     {"name", 0, "NAME", "of the files and functions (default: the graph's or kernel's)"},
-    {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, cuda or sm_NN"},
+    {"target", 0, "NAME", "cpu (default), avx512, avx2, neon, generic, a list, all, cuda or sm_NN"},
+    {"threads", 0, "N", "of a graph or a model: size tiles for so many (default: this machine's)"},
     {"dtype", 0, "TYPE", "of a graph or a model: compute in this float type"},
-    CLI_OPTION_AXIS,
+    {"axis", 0, "NAME=SIZE,...", "of a model: the sizes of a named axis (default 1); may repeat"},
     CLI_OPTION_PRECISION,
     {"weight", 0, "NAME=FILE", "of a graph: fix this input, in the weights file; may repeat"},
     {"grid", 0, "SIZES", "of a kernel: up to three expressions, as in '(M + #TM - 1)/#TM'"},
@@ -106,23 +107,35 @@ static cli_outcome export_graph(const cli_call *call, cli_graph *graph, const ch
     return outcome;
 }
 
-static kiln_status capture_model(const cli_model *model, const char *folder,
-                                 kiln_export_options settings) {
+static kiln_status capture_model(const cli_model *model, kiln_export *exported) {
+    kiln_capture *capture = kiln_capture_begin(model->inputs, model->input_count, model->inputs);
+    kiln_status status = capture ? cli_model_run(model, model->inputs) : kiln_last_error()->status;
+    if (status == KILN_OK)
+        status = kiln_export_add(exported, capture, model->outputs, model->output_count);
+    kiln_capture_free(capture);
+    return status;
+}
+
+static cli_outcome export_sizes(cli_model *model, const cli_call *call, const char *folder,
+                                kiln_export_options settings) {
     size_t inputs = model->input_count;
     const char **names = cli_allocate(inputs + model->output_count, sizeof *names);
-    if (!names) return KILN_E_NOMEM;
+    if (!names) return CLI_FAILED;
     for (size_t i = 0; i < inputs + model->output_count; i++)
         names[i] = i < inputs ? model->input_ports[i].name : model->output_ports[i - inputs].name;
     settings.input_names = names;
     settings.output_names = names + inputs;
-    kiln_capture *capture = kiln_capture_begin(model->inputs, inputs, model->inputs);
-    kiln_status status = capture ? cli_model_run(model, model->inputs) : kiln_last_error()->status;
-    if (status == KILN_OK)
-        status =
-            kiln_export_capture(capture, model->outputs, model->output_count, folder, &settings);
-    kiln_capture_free(capture);
+    kiln_export *exported = kiln_export_begin(&settings);
+    cli_outcome outcome;
+    int64_t size = 0;
+    do {
+        outcome = cli_model_next_size(model, call, &size);
+        if (outcome == CLI_DONE && capture_model(model, exported) != KILN_OK) outcome = CLI_FAILED;
+    } while (outcome == CLI_DONE && size);
+    if (outcome == CLI_DONE && kiln_export_write(exported, folder) != KILN_OK) outcome = CLI_FAILED;
+    kiln_export_free(exported);
     free((void *)names);
-    return status;
+    return outcome;
 }
 
 static cli_outcome export_model(const cli_call *call, const char *folder,
@@ -138,9 +151,7 @@ static cli_outcome export_model(const cli_call *call, const char *folder,
         return cli_misuse("--weight applies to graph files, not to models");
     cli_model model = {0};
     cli_outcome outcome = cli_model_open(&model, call, kiln_device_get("cpu"), path);
-    if (outcome == CLI_DONE) outcome = cli_model_complete(&model, call);
-    if (outcome == CLI_DONE && capture_model(&model, folder, settings) != KILN_OK)
-        outcome = CLI_FAILED;
+    if (outcome == CLI_DONE) outcome = export_sizes(&model, call, folder, settings);
     cli_model_close(&model);
     return outcome;
 }
@@ -155,7 +166,10 @@ static cli_outcome run(cli_call *call) {
     while (to && format <= KILN_EXPORT_TORCH && strcmp(to, formats[format]) != 0) format++;
     if (format > KILN_EXPORT_TORCH)
         return cli_misuse("--to must be c, tensorflow or torch, not '%s'", to);
-    kiln_export_options settings = {cli_value(call, "name"), cli_value(call, "target")};
+    int64_t threads = 0;
+    if (!cli_get_integer(call, "threads", 1, &threads)) return CLI_MISUSED;
+    kiln_export_options settings = {cli_value(call, "name"), cli_value(call, "target"),
+                                    .threads = threads < INT_MAX ? (int)threads : INT_MAX};
     cli_json_text(call->json, "output", folder);
     kiln_file_format source = cli_format_of(call->operands[0]);
     if (source != KILN_FORMAT_JSON && source != KILN_FORMAT_ONNX) {
@@ -180,6 +194,7 @@ const cli_command cli_export = {
         "Write a graph, model or kernel as C, CUDA or a framework's op, with no need of Kiln",
     .details =
         "  kiln export workloads/reduce_op.json --to c --target neon -o out\n"
+        "  kiln export model.onnx --target all --axis tokens=32,128 -o out\n"
         "  kiln export matmul.tc --to tensorflow --outputs 2 --grid '(M + #TM - 1)/#TM' -o out",
     .options = options,
     .least_operands = 1,

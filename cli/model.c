@@ -4,6 +4,7 @@
 #include "assignments.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool has_axis(const cli_model *model, const char *assignment) {
     for (size_t i = 0; i < model->input_count; i++)
@@ -40,19 +41,45 @@ cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *
     return model->input_names && model->inputs && model->outputs ? CLI_DONE : CLI_FAILED;
 }
 
+enum { MOST_SIZES = 256 };
+
+/* Each --axis is one digit of a combination's number. Gives the value of the lowest place of the
+ * one that has these sizes, or with NULL the number of combinations. */
+static int64_t place_of(const cli_call *call, const char *sizes) {
+    int64_t place = 1, listed[MOST_SIZES];
+    const char *assignment;
+    for (int i = 0; (assignment = cli_value_at(call, "axis", i)) && place <= MOST_SIZES; i++) {
+        const char *own = strrchr(assignment, '=') + 1;
+        if (own == sizes) break;
+        int count = cli_parse_integers(own, ',', listed, MOST_SIZES);
+        place *= count ? count : 1;
+    }
+    return place;
+}
+
+/* A `combination` of -1 allows no list. */
+static cli_outcome choose_size(const cli_call *call, const char *name, int64_t combination,
+                               int64_t *size) {
+    const char *sizes = name ? cli_assigned(call, "axis", name) : NULL;
+    if (*size < 0) *size = 1;
+    if (!sizes) return CLI_DONE;
+    int64_t listed[MOST_SIZES];
+    int count = cli_parse_integers(sizes, ',', listed, combination < 0 ? 1 : MOST_SIZES);
+    *size = count ? listed[count > 1 ? combination / place_of(call, sizes) % count : 0] : 0;
+    return *size < 1 ? cli_misuse("the size of axis '%s' must be at least 1, not '%s'", name, sizes)
+                     : CLI_DONE;
+}
+
 /* Integers are 0 or 1, which suits both tokens and masks. */
-static cli_outcome make_input(cli_model *model, const cli_call *call, size_t position) {
+static cli_outcome make_input(cli_model *model, const cli_call *call, size_t position,
+                              int64_t combination) {
     const kiln_model_port *port = &model->input_ports[position];
     if (!port->has_shape)
         return cli_misuse("input '%s' declares no shape, so it cannot be made up", port->name);
     kiln_shape shape = port->shape;
-    for (int axis = 0; axis < shape.rank; axis++) {
-        const char *name = port->axis_names[axis],
-                   *size = name ? cli_assigned(call, "axis", name) : NULL;
-        if (shape.dims[axis] < 0) shape.dims[axis] = 1;
-        if (size && (!cli_parse_integers(size, ',', &shape.dims[axis], 1) || shape.dims[axis] < 1))
-            return cli_misuse("the size of axis '%s' must be at least 1, not '%s'", name, size);
-    }
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (choose_size(call, port->axis_names[axis], combination, &shape.dims[axis]) != CLI_DONE)
+            return CLI_MISUSED;
     model->inputs[position] =
         kiln_astype(port->dtype >= KILN_F16 ? kiln_randn(model->device, KILN_F32, shape)
                                             : kiln_randint(model->device, KILN_I32, shape, 0, 2),
@@ -62,10 +89,22 @@ static cli_outcome make_input(cli_model *model, const cli_call *call, size_t pos
 
 cli_outcome cli_model_complete(cli_model *model, const cli_call *call) {
     for (size_t i = 0; i < model->input_count; i++) {
-        cli_outcome outcome = model->inputs[i] ? CLI_DONE : make_input(model, call, i);
+        cli_outcome outcome = model->inputs[i] ? CLI_DONE : make_input(model, call, i, -1);
         if (outcome != CLI_DONE) return outcome;
     }
     return kiln_realize_all(model->inputs, model->input_count) == KILN_OK ? CLI_DONE : CLI_FAILED;
+}
+
+cli_outcome cli_model_next_size(cli_model *model, const cli_call *call, int64_t *number) {
+    int64_t count = place_of(call, NULL);
+    if (count > MOST_SIZES)
+        return cli_misuse("--axis may give at most %d sizes in all", MOST_SIZES);
+    for (size_t i = 0; i < model->input_count; i++) {
+        cli_outcome outcome = make_input(model, call, i, *number);
+        if (outcome != CLI_DONE) return outcome;
+    }
+    *number = (*number + 1) % count;
+    return cli_model_complete(model, call);
 }
 
 kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs) {

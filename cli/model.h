@@ -30,6 +30,9 @@ cli_outcome cli_model_open(cli_model *model, const cli_call *call, kiln_device *
                            const char *path);
 /* Makes up the required inputs that it lacks, and computes them all. */
 cli_outcome cli_model_complete(cli_model *model, const cli_call *call);
+/* For lists, as in --axis tokens=16,32: makes up all the inputs anew, for combination number
+ * `*number` of the sizes. That becomes the next number, or 0 after the last. */
+cli_outcome cli_model_next_size(cli_model *model, const cli_call *call, int64_t *number);
 kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs);
 void cli_model_close(cli_model *model);
 

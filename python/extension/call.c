@@ -191,6 +191,7 @@ static bool to_texts(kiln_py_call *call, PyObject *tuple, kiln_py_value *value) 
 }
 
 static const char *capsule_name(char letter) {
+    if (letter == 'E') return "kiln.export";
     if (letter == 'F') return "kiln.capture";
     if (letter == 'H') return "kiln.shader";
     if (letter == 'L') return "kiln.llm";
@@ -244,6 +245,7 @@ bool kiln_py_convert(kiln_py_call *call, char letter, PyObject *object, kiln_py_
     case 'c': return to_text(call, object, &value->text);
     case 'p': return to_precision(call, object, &value->precision);
     case 'w': return to_window(call, object, &value->window);
+    case 'E':
     case 'F':
     case 'G':
     case 'L':

@@ -3,24 +3,32 @@
 
 static const char *or_null(const char *text) { return *text ? text : NULL; }
 
-/* export_function(function, inputs, folder, name, target) */
-KILN_PY_FUNCTION(export_function) {
+static void free_export(void *exported) { kiln_export_free(exported); }
+
+/* The name, target and threads. */
+KILN_PY_BIND(export_begin, "ccx", kiln_export *,
+             kiln_export_begin(&(kiln_export_options){or_null(a[0].text), or_null(a[1].text),
+                                                      .threads = a[2].axis}),
+             kiln_py_handle('E', result, free_export))
+
+/* export_add(export, function, inputs) */
+KILN_PY_FUNCTION(export_add) {
     kiln_py_call call;
     const kiln_py_value *a = call.values;
     kiln_capture *capture = NULL;
     kiln_py_value outputs;
     kiln_status status = KILN_E_ARGUMENT;
-    PyObject *traced = kiln_py_begin(&call, "export", "OTccc", arguments, count)
-                           ? kiln_py_trace(&call, a[0].object, &a[1], &capture)
+    PyObject *traced = kiln_py_begin(&call, "export", "EOT", arguments, count)
+                           ? kiln_py_trace(&call, a[1].object, &a[2], &capture)
                            : NULL;
-    if (traced && kiln_py_convert(&call, 'T', traced, &outputs)) {
-        kiln_export_options options = {or_null(a[3].text), or_null(a[4].text)};
-        KILN_PY_UNLOCKED(status = kiln_export_capture(capture, outputs.tensors.items,
-                                                      outputs.tensors.count, a[2].text, &options));
-    }
+    if (traced && kiln_py_convert(&call, 'T', traced, &outputs))
+        KILN_PY_UNLOCKED(status = kiln_export_add(a[0].handle, capture, outputs.tensors.items,
+                                                  outputs.tensors.count));
     kiln_capture_free(capture);
     return kiln_py_end(&call, kiln_py_none(status));
 }
+
+KILN_PY_BIND_STATUS(export_write, "Ec", kiln_export_write(a[0].handle, a[1].text))
 
 /* The kernel, format, grid, outputs, name, target, CUDA target and folder. */
 static kiln_export_options options_of(const kiln_py_value *a) {
@@ -47,7 +55,9 @@ KILN_PY_BIND(export_source, "Kxcaccc", char *, export_source(a), kiln_py_take_te
 KILN_PY_BIND(export_cache, "", char *, kiln_export_cache(), kiln_py_take_text(result))
 
 PyMethodDef kiln_py_export[] = {
-    KILN_PY_ROW(export_function, NULL),
+    KILN_PY_ROW(export_begin, NULL),
+    KILN_PY_ROW(export_add, NULL),
+    KILN_PY_ROW(export_write, NULL),
     KILN_PY_ROW(export_kernel, NULL),
     KILN_PY_ROW(export_source, NULL),
     KILN_PY_ROW(export_cache, NULL),

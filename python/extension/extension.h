@@ -95,7 +95,7 @@ typedef union kiln_py_value {
     const char *text;         /* c: str or bytes */
     kiln_precision precision; /* p: its name */
     kiln_window window;       /* w: its eight integers */
-    void *handle;             /* F, G, H, K, L, M, N, P, Q, Z: as capsule_name() has them */
+    void *handle;             /* E, F, G, H, K, L, M, N, P, Q, Z: as capsule_name() has them */
     PyObject *object;         /* O: as it is */
 } kiln_py_value;
 

@@ -356,7 +356,9 @@ distributed_init: _Action
 distributed_world: Callable[..., tuple[int, str, str, str]]
 distributed_barrier: _Action
 kernel_launch_on: _Action
-export_function: _Action
+export_begin: Callable[..., object]
+export_add: _Action
+export_write: _Action
 export_kernel: _Action
 export_source: Callable[..., str]
 export_cache: Callable[..., str]

@@ -29,16 +29,31 @@ def export(
     /,
     *,
     name: str | None = None,
-    target: str | None = None,
+    target: str | Iterable[str] | None = None,
+    also: Iterable[tuple[Any, ...]] = (),
+    threads: int | None = None,
 ) -> None:
     """Writes `function`, for tensors like those in `arguments`, as a .c or .cu, a .h and weights.
 
     It is captured as `jit` would, and may be a function that `jit` gave. The C function takes the
     tensors among the arguments, and then those among the results, in order. Any other tensor that
-    it uses becomes a weight. `target` is by default the device of the tensors.
+    it uses becomes a weight. `target` is by default the device of the tensors. It may be
+    several CPUs, or "all", and a call then takes the best. `also` has the arguments for further
+    sizes, which share the weights. Tiles are sized for `threads`, by default this machine's.
     """
-    if not callable(function) or not isinstance(arguments, tuple | list):
-        raise DTypeError("export: expected a function, and a tuple of its arguments")
+    sizes = [arguments, *also]
+    if not callable(function) or not all(isinstance(each, tuple | list) for each in sizes):
+        raise DTypeError("export: expected a function, and a tuple of its arguments for each size")
+    path = encode_path("export", folder)
+    name = name or getattr(function, "__name__", "").strip("<>")
+    targets = target if isinstance(target, str) else ",".join(target or ())
+    exported = _core.export_begin(name, targets, threads or 0)
+    for each in sizes:
+        _add_size(exported, function, each)
+    _core.export_write(exported, path)
+
+
+def _add_size(exported: object, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     inputs, structure = _tree.flatten(tuple(arguments))
     from kiln import _jit_effects, _jit_state
 
@@ -55,11 +70,9 @@ def export(
             raise ArgumentError("export: the function stores a tensor outside itself; return it")
         return tuple(_tree.flatten(result, split=_jit_effects.split_new_object)[0])
 
-    name = name or getattr(function, "__name__", "").strip("<>")
     with contextlib.closing(state):
-        _core.export_function(
-            trace, tuple(inputs), encode_path("export", folder), name, target or ""
-        )
+        # Copies, since an example may be given twice, or be a weight too.
+        _core.export_add(exported, trace, tuple(x.copy() for x in inputs))
 
 
 def export_kernel(

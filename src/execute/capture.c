@@ -102,7 +102,7 @@ static kiln_status list_roots(kiln_capture *capture, kiln_tensor *const *outputs
     if (!all->tensors || !all->items) return KILN_E_NOMEM;
     for (size_t i = 0; i < count; i++) all->tensors[all->count++] = kiln_trace_resolve(outputs[i]);
     for (size_t i = 0; i < trace->guard_count; i++) {
-        KILN_TRY(kiln_prepare_guard(&trace->guards[i], capture->target));
+        KILN_TRY(kiln_prepare_guard(&trace->guards[i], capture->is_exported));
         all->tensors[all->count++] = trace->guards[i].tensor;
     }
     for (size_t i = 0; i < trace->input_count; i++)
@@ -196,7 +196,7 @@ static void mark_checks(const kiln_capture *capture, kiln_dag *dag, const roots 
     for (size_t i = 0; i < all->count; i++) {
         size_t guard = i - capture->output_count;
         kiln_item *item = &dag->items[all->items[i]];
-        *(guard < trace->guard_count && trace->guards[guard].message && !capture->target
+        *(guard < trace->guard_count && trace->guards[guard].message && !capture->is_exported
               ? &item->checked
               : &item->wanted) = true;
     }
@@ -211,27 +211,32 @@ static bool overwrites(const kiln_program *program, int argument) {
     return false;
 }
 
+static int position_of(const kiln_capture *capture, const int *positions, int item) {
+    return capture->is_exported ? item : positions[item];
+}
+
 static void describe_results(kiln_capture *capture, const roots *all) {
     const kiln_trace *trace = &capture->trace;
-    const int *output_of = capture->schedule.output_of, *item = all->items;
+    const kiln_schedule *schedule = &capture->schedule;
+    const int *item = all->items;
     for (size_t i = 0; i < capture->output_count; i++)
-        capture->outputs[i] =
-            (kiln_captured_output){signature_of(all->tensors[i]), output_of[*item++]};
+        capture->outputs[i] = (kiln_captured_output){
+            signature_of(all->tensors[i]), position_of(capture, schedule->output_of, *item++)};
     for (size_t i = 0; i < trace->guard_count; i++) {
         const kiln_tensor *checked = trace->guards[i].tensor;
         capture->checks[i] = (kiln_captured_check){
             checked->node->operation.kind == KILN_NODE_PLACEHOLDER ? (int)checked->node->scalar
                                                                    : -1,
-            (capture->target ? output_of : capture->schedule.input_of)[*item++], checked->dtype,
+            position_of(capture, schedule->input_of, *item++), checked->dtype,
             (size_t)kiln_tensor_size(checked)};
     }
     for (size_t i = 0; i < trace->input_count; i++) {
         kiln_captured_input *input = &capture->inputs[i];
-        if (input->argument >= 0) input->layout = capture->schedule.layouts[input->argument];
+        bool is_read = schedule->program && input->argument >= 0;
+        if (is_read) input->layout = schedule->layouts[input->argument];
         if (!is_written(&trace->inputs[i])) continue;
-        input->result = output_of[*item++];
-        input->overwritten =
-            input->argument >= 0 && overwrites(capture->schedule.program, input->argument);
+        input->result = position_of(capture, schedule->output_of, *item++);
+        input->overwritten = is_read && overwrites(schedule->program, input->argument);
     }
 }
 
@@ -290,8 +295,8 @@ static int *list_successors(const kiln_capture *capture, const roots *all) {
 }
 
 static kiln_status schedule(kiln_capture *capture, const int *successors) {
-    kiln_schedule_options options = {!capture->is_general || capture->target, capture->history,
-                                     capture->is_deferred, successors};
+    kiln_schedule_options options = {!capture->is_general, capture->history, capture->is_deferred,
+                                     successors};
     capture->graph.dag.has_varying_sizes = !options.specialized;
     if (options.history) KILN_TRY(begin_history(capture, options.history));
     kiln_status status = kiln_schedule_make(&capture->graph, options, &capture->schedule);
@@ -310,8 +315,7 @@ kiln_status kiln_capture_create_replays(kiln_capture *capture) {
 static kiln_status compile(kiln_capture *capture, const roots *all, size_t output_count) {
     kiln_snapshot *snapshot = &capture->graph;
     KILN_TRY(kiln_snapshot_take(snapshot, capture->trace.id, all->tensors, all->count, all->items));
-    snapshot->dag.target = capture->target;
-    for (size_t i = 0; i < snapshot->dag.item_count && capture->target; i++)
+    for (size_t i = 0; i < snapshot->dag.item_count && capture->is_exported; i++)
         if (snapshot->dag.items[i].kind == KILN_NODE_TRANSFER ||
             snapshot->dag.items[i].kind == KILN_NODE_COLLECTIVE)
             return kiln_fail(KILN_E_ARGUMENT, "export: the function moves data between devices");
@@ -320,12 +324,16 @@ static kiln_status compile(kiln_capture *capture, const roots *all, size_t outpu
     KILN_TRY(check_inputs_disjoint(capture));
     KILN_TRY(mark_inputs(capture, snapshot));
     mark_checks(capture, &snapshot->dag, all);
+    if (capture->is_exported) {
+        describe_results(capture, all);
+        return KILN_OK;
+    }
     int *successors = list_successors(capture, all);
     kiln_status status = successors ? schedule(capture, successors) : KILN_E_NOMEM;
     free(successors);
     KILN_TRY(status);
     describe_results(capture, all);
-    return capture->target ? KILN_OK : kiln_capture_create_replays(capture);
+    return kiln_capture_create_replays(capture);
 }
 
 static void release_placeholders(kiln_capture *capture) {
@@ -341,12 +349,12 @@ kiln_status kiln_capture_end_parts(kiln_capture *capture, kiln_tensor *const *ou
     kiln_status status = list_roots(capture, outputs, count, &all);
     kiln_trace_end(&capture->trace);
     if (status == KILN_OK) status = compile(capture, &all, count);
-    if (capture->history) kiln_snapshot_free(&capture->graph, NULL, NULL);
+    if (capture->history && !capture->is_exported) kiln_snapshot_free(&capture->graph, NULL, NULL);
     kiln_trace_release_tensors(&capture->trace);
     release_placeholders(capture);
     free((void *)all.tensors);
     free(all.items);
-    capture->has_ended = status == KILN_OK && !capture->target;
+    capture->has_ended = status == KILN_OK && !capture->is_exported;
     return status;
 }
 

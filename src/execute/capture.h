@@ -41,7 +41,7 @@ typedef struct kiln_captured_output {
 /* The integers that a guard checks. */
 typedef struct kiln_captured_check {
     int input;    /* that of the capture which they are, or -1 */
-    int position; /* among the program's inputs; of an export, among its outputs */
+    int position; /* among the program's inputs */
     kiln_dtype dtype;
     size_t count;
 } kiln_captured_check;
@@ -64,7 +64,8 @@ struct kiln_capture {
     kiln_arrangement *sharded_inputs, *sharded_outputs;
     size_t whole_input_count, whole_output_count;
 
-    kiln_device *target;     /* for an export: see kiln_snapshot */
+    /* Then it ends with its graph and no schedule, and each result or position is an item. */
+    bool is_exported;
     kiln_trace trace;        /* only its guards and `random` outlast the capturing */
     atomic_bool is_deferred; /* its kernels may not be compiled yet */
     bool has_ended, is_general;

@@ -51,8 +51,8 @@ const char *kiln_export_upper_case(const char *identifier, kiln_printer *strings
     return kiln_format(strings, "%s", upper.chars);
 }
 
-kiln_status kiln_export_write(const char *folder, const char *name, const char *suffix,
-                              const kiln_text *contents) {
+kiln_status kiln_export_write_file(const char *folder, const char *name, const char *suffix,
+                                   const kiln_text *contents) {
     if (contents->failed) return KILN_E_NOMEM;
     if (!folder || !*folder) return kiln_fail(KILN_E_ARGUMENT, "export: expected a folder");
     char path[PATH_MAX];
@@ -74,9 +74,10 @@ kiln_status kiln_export_write(const char *folder, const char *name, const char *
 kiln_status kiln_export_write_c(const char *folder, const char *name, const kiln_unit *unit,
                                 const char *declarations, const kiln_text *source) {
     kiln_printer out = {0};
-    bool is_cuda = kiln_unit_is_cuda(unit);
+    bool is_cuda = unit && kiln_unit_is_cuda(unit);
     const char *command =
-        is_cuda
+        !unit ? kiln_format(&out, "cc -O2 -c %s.c %s_*.c, and link with -lm", name, name)
+        : is_cuda
             ? kiln_format(
                   &out, "nvcc -std=c++17 --fmad=false -gencode arch=compute_%s,code=%s_%s -c %s.cu",
                   kiln_export_architecture(&unit->target, &out),
@@ -86,8 +87,8 @@ kiln_status kiln_export_write_c(const char *folder, const char *name, const kiln
                           kiln_isa_name(unit->target.isa));
     const char *fields[] = {declarations, kiln_export_upper_case(name, &out), command};
     kiln_text_printf(&out.text, "%s", kiln_format_pattern(&out, kiln_prelude_header_in, fields));
-    kiln_status status = kiln_export_write(folder, name, is_cuda ? ".cu" : ".c", source);
-    if (status == KILN_OK) status = kiln_export_write(folder, name, ".h", &out.text);
+    kiln_status status = kiln_export_write_file(folder, name, is_cuda ? ".cu" : ".c", source);
+    if (status == KILN_OK) status = kiln_export_write_file(folder, name, ".h", &out.text);
     kiln_printer_free(&out);
     return status;
 }

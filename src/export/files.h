@@ -16,9 +16,10 @@ kiln_device *kiln_export_target(const char *name);
 const char *kiln_export_architecture(const kiln_target *target, kiln_printer *strings);
 const char *kiln_export_upper_case(const char *identifier, kiln_printer *strings);
 
-kiln_status kiln_export_write(const char *folder, const char *name, const char *suffix,
-                              const kiln_text *contents);
-/* NAME.h with these declarations, and NAME.c or NAME.cu. */
+kiln_status kiln_export_write_file(const char *folder, const char *name, const char *suffix,
+                                   const kiln_text *contents);
+/* NAME.h with these declarations, and NAME.c or NAME.cu. `unit` is NULL if the kernels are in
+ * files of their own. */
 kiln_status kiln_export_write_c(const char *folder, const char *name, const kiln_unit *unit,
                                 const char *declarations, const kiln_text *source);
 

@@ -114,7 +114,7 @@ static kiln_status print_for(kiln_kernel_export *self, const kiln_device *device
 
 static kiln_status write_text(kiln_kernel_export *self, const char *name, const char *suffix,
                               const char *contents) {
-    return kiln_export_write(
+    return kiln_export_write_file(
         self->folder, name, suffix,
         &(kiln_text){(char *)contents, strlen(contents), .failed = self->out.text.failed});
 }
@@ -143,7 +143,7 @@ kiln_status kiln_export_op(kiln_kernel_export *self, kiln_export_format format) 
     kiln_print_line(out, "#endif");
     if (!self->folder) return KILN_OK;
 
-    KILN_TRY(kiln_export_write(self->folder, self->name, ".c", &out->text));
+    KILN_TRY(kiln_export_write_file(self->folder, self->name, ".c", &out->text));
     if (is_torch) KILN_TRY(write_text(self, self->name, ".py", torch_module(self)));
     return write_text(self, "Makefile", "",
                       kiln_format_pattern(out, kiln_prelude_makefile_in,

@@ -7,26 +7,49 @@
 #include <string.h>
 
 extern const char kiln_prelude_cpu_opening_in[], kiln_prelude_cpu_launch_in[],
-    kiln_prelude_cpu_closing_in[], kiln_prelude_cpu_check_in[], kiln_prelude_integers_in[];
+    kiln_prelude_cpu_closing_in[], kiln_prelude_cpu_check_in[], kiln_prelude_cpu_parts_in[],
+    kiln_prelude_cpu_threads_in[], kiln_prelude_integers_in[];
 
 static void free_kernel(kiln_unit_kernel *kernel) {
     kiln_ir_free(kernel->ir);
     kiln_text_free(&kernel->lowered.source);
 }
 
+/* With the fewest extensions that it has to do with. */
+static kiln_status lower(const kiln_unit *unit, kiln_unit_kernel *kernel) {
+    kiln_target target =
+        kiln_with_extensions(unit->target, (kiln_extensions)__builtin_ctz(kernel->serves));
+    return kiln_lower(kernel->ir, &target, &kernel->lowered);
+}
+
+static const char *own_source(const kiln_unit_kernel *kernel) {
+    return kernel->lowered.source.chars + kernel->lowered.prelude_bytes;
+}
+
+/* Until it is lowered, only a kernel for the same extensions is known to be equal. */
+static bool find_equal(kiln_unit *unit, const kiln_unit_kernel *kernel, int *number) {
+    for (*number = 0; (size_t)*number < unit->count; ++*number) {
+        kiln_unit_kernel *other = &unit->kernels[*number];
+        if (!kiln_hash_equal(other->hash, kernel->hash) ||
+            !(kernel->ir ? strcmp(own_source(other), own_source(kernel)) == 0
+                         : other->serves & kernel->serves))
+            continue;
+        other->serves |= kernel->serves;
+        return true;
+    }
+    return false;
+}
+
 kiln_status kiln_unit_add(kiln_unit *unit, const kiln_ir *ir, int *number) {
     if (!ir) return kiln_earlier_failure();
     KILN_TRY(ir->status);
-    kiln_unit_kernel kernel = {kiln_ir_hash(ir)};
-    for (*number = 0; (size_t)*number < unit->count; ++*number)
-        if (kiln_hash_equal(unit->kernels[*number].hash, kernel.hash)) return KILN_OK;
+    kiln_unit_kernel kernel = {kiln_ir_hash(ir), .serves = 1u << unit->extensions};
+    if (find_equal(unit, &kernel, number)) return KILN_OK;
     if (!KILN_RESERVE(unit->kernels, unit->capacity, unit->count + 1) ||
         !(kernel.ir = kiln_ir_clone(ir)))
         return KILN_E_NOMEM;
-    /* The code is for every CPU of its kind. */
-    unit->target.has_dot_products = unit->target.has_bf16_products = unit->target.has_amx = false;
-    kiln_status status = kiln_lower(kernel.ir, &unit->target, &kernel.lowered);
-    if (status == KILN_OK)
+    kiln_status status = lower(unit, &kernel);
+    if (status == KILN_OK && !find_equal(unit, &kernel, number))
         unit->kernels[unit->count++] = kernel;
     else
         free_kernel(&kernel);
@@ -43,7 +66,7 @@ static kiln_status merge_requirements(kiln_unit *unit, kiln_cpu_needs *all) {
         kiln_lowered *lowered = &unit->kernels[i].lowered;
         if (lowered->needs.word_bytes != all->word_bytes) {
             kiln_text_free(&lowered->source);
-            KILN_TRY(kiln_lower(unit->kernels[i].ir, &unit->target, lowered));
+            KILN_TRY(lower(unit, &unit->kernels[i]));
         }
         all->parts |= lowered->needs.parts;
         all->scattered_types |= lowered->needs.scattered_types;
@@ -76,30 +99,31 @@ static kiln_status print_cpu(kiln_unit *unit, kiln_printer *out) {
     static const char entry[] = "void " KILN_ENTRY_NAME;
     kiln_cpu_needs needs = {0};
     KILN_TRY(merge_requirements(unit, &needs));
+    kiln_print_line(out, "#define SCRATCH_BYTES %zu", unit->scratch_bytes);
     const char *wanted = features[unit->target.isa];
     kiln_print_line(
         out, "%s",
         kiln_format_pattern(out, kiln_prelude_cpu_opening_in,
                             (const char *[]){wanted ? "1" : "0", wanted ? wanted : "",
                                              unit->target.isa == KILN_ISA_AVX512 ? "1" : "0"}));
-    kiln_cpu_print_prelude(&unit->target, needs, &out->text);
+    kiln_target plain = kiln_with_extensions(unit->target, KILN_NO_EXTENSIONS);
+    kiln_cpu_print_prelude(&plain, needs, &out->text);
     for (size_t i = 0; i < unit->count; i++) {
-        const kiln_lowered *lowered = &unit->kernels[i].lowered;
-        const char *source = lowered->source.chars + lowered->prelude_bytes,
-                   *start = strstr(source, entry);
+        const char *source = own_source(&unit->kernels[i]), *start = strstr(source, entry);
         rename_helpers(source, i, false, out);
         kiln_print_line(out, "%.*sOUTLINE void kernel_%zu%s", (int)(start - source), source, i,
                         start + strlen(entry));
         rename_helpers(source, i, true, out);
     }
-    kiln_print_line(out, "%s%s%s%s", kiln_prelude_cpu_closing_in, kiln_prelude_integers_in,
-                    kiln_prelude_cpu_check_in, kiln_prelude_cpu_launch_in);
+    kiln_print_line(out, "%s%s%s%s%s", kiln_prelude_cpu_closing_in, kiln_prelude_integers_in,
+                    kiln_prelude_cpu_check_in, kiln_prelude_cpu_launch_in,
+                    unit->has_threads ? kiln_prelude_cpu_threads_in : kiln_prelude_cpu_parts_in);
     return KILN_OK;
 }
 
 kiln_status kiln_unit_print(kiln_unit *unit, const char *code, kiln_printer *out) {
     KILN_TRY(kiln_unit_is_cuda(unit) ? kiln_unit_print_cuda(unit, out) : print_cpu(unit, out));
-    kiln_print_line(out, "#define SCRATCH_BYTES %zu\n\n%s", unit->scratch_bytes, code);
+    kiln_print_line(out, "%s", code);
     return out->text.failed ? KILN_E_NOMEM : KILN_OK;
 }
 

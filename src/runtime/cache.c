@@ -47,7 +47,7 @@ static int open_private(char *path) {
     }
     if (folder < 0) return -1;
     struct stat about;
-    if (fstat(folder, &about) == 0 && 
+    if (fstat(folder, &about) == 0 &&
         (about.st_uid == geteuid() || (about.st_uid == 0 && kiln_setting("KILN_CACHE"))) &&
         !(about.st_mode & (S_IWGRP | S_IWOTH)))
         return folder;

@@ -79,8 +79,9 @@ bool kiln_falls_back_on_interpreter(const kiln_device *device, kiln_status statu
         kiln_setting("KILN_CC"))
         return false;
     if (!atomic_flag_test_and_set(&warned))
-        kiln_warn("%s; kernels that are not in the cache run on the interpreter, which is far slower",
-                  kiln_last_error()->message);
+        kiln_warn(
+            "%s; kernels that are not in the cache run on the interpreter, which is far slower",
+            kiln_last_error()->message);
     return true;
 }
 

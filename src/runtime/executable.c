@@ -145,10 +145,12 @@ static kiln_status install(kiln_executable *executable, kiln_loaded_kernel *kern
 static kiln_status prepare(kiln_executable *executable) {
     kiln_loaded_kernel *kernel = kiln_allocate(1, sizeof *kernel);
     if (!kernel) return KILN_E_NOMEM;
-    return install(executable, kernel,
-                   is_interpreted(executable)
-                       ? check_for_interpreter(executable)
-                       : compile_and_load(executable, executable->device->target, kernel));
+    kiln_device *device = executable->device;
+    kiln_status status =
+        is_interpreted(executable) ? KILN_OK : compile_and_load(executable, device->target, kernel);
+    if (is_interpreted(executable) || kiln_falls_back_on_interpreter(device, status))
+        status = check_for_interpreter(executable);
+    return install(executable, kernel, status);
 }
 
 static kiln_status load_shader(kiln_executable *executable, const kiln_text *binary,
@@ -231,17 +233,23 @@ static kiln_status interpret(const kiln_ir *ir, const kiln_argument *arguments,
     return kiln_ir_interpret(ir, words, sizes, grid, may_stop);
 }
 
+static uint64_t effort_of(kiln_work work) { return work.flops + FLOPS_PER_BYTE * work.bytes; }
+
+bool kiln_work_is_serial(kiln_work work) {
+    return effort_of(work) > 0 && effort_of(work) < SERIAL_FLOPS;
+}
+
 static kiln_status dispatch(const kiln_executable *executable, const kiln_argument *arguments,
                             const int64_t grid[3], kiln_work work) {
     /* A user's kernel has an effort of 0, and may be long or endless. */
-    uint64_t effort = work.flops + FLOPS_PER_BYTE * work.bytes;
-    if (is_interpreted(executable))
+    uint64_t effort = effort_of(work);
+    if (!executable->loaded->function)
         return interpret(executable->ir, arguments, grid, work.may_stop || !effort);
     kiln_launch launch;
     kiln_command command;
     KILN_TRY(kiln_executable_command(executable, arguments, grid, &launch, &command));
     launch.stream = work.stream;
-    launch.is_serial = effort > 0 && effort < SERIAL_FLOPS;
+    launch.is_serial = kiln_work_is_serial(work);
     int64_t polls = work.may_stop ? (int64_t)(effort / FLOPS_PER_POLL) : 0;
     if (polls) launch.instances_per_poll = kiln_most(grid[0] * grid[1] * grid[2] / polls, 1);
     kiln_device *device = executable->device;

@@ -61,6 +61,9 @@ typedef struct kiln_work {
     const kiln_note *note; /* or NULL */
 } kiln_work;
 
+/* Whether it is too little to be worth waking other CPU threads. */
+bool kiln_work_is_serial(kiln_work work);
+
 /* Prepares it if need be, and queues it. An empty grid does nothing. */
 kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argument *arguments,
                                    const int64_t grid[3], kiln_work work);

@@ -194,7 +194,8 @@ kiln_status kiln_peak_flops(kiln_device *device, kiln_dtype dtype, kiln_precisio
     kiln_status status = compiled_flops(device, &peak, &binary, flops);
     kiln_text_free(&binary);
     kiln_text_free(&peak.kernel.source);
-    return status;
+    return kiln_falls_back_on_interpreter(device, status) ? interpreted_flops(device, flops)
+                                                          : status;
 }
 
 /* The halves alternate as the source, since memory that was never written maps to one zero page. */

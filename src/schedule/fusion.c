@@ -262,7 +262,7 @@ static bool is_sequential(const kiln_dag *dag, int scatter) {
 static void start_region(fuser *self, const kiln_job *job) {
     const kiln_dag *dag = self->dag;
     self->region++;
-    self->is_constant = dag->items[job->results->item].constant || dag->target;
+    self->is_constant = dag->items[job->results->item].constant || !kiln_has_setup(dag);
     self->pending_count = self->member_count = self->cut_count = 0;
     self->boundary_count = job->result_count - 1;
     for (const kiln_result *result = job->results; result < job->results + job->result_count;

@@ -14,6 +14,12 @@ typedef struct kiln_fusion {
 kiln_status kiln_fuse(const kiln_dag *dag, kiln_fusion *fusion);
 void kiln_fusion_free(kiln_fusion *fusion);
 
+/* Whether steps that read only weights leave the program for a setup. An export runs its setup at
+ * once, which it cannot do for a GPU that may be absent. */
+static inline bool kiln_has_setup(const kiln_dag *dag) {
+    return !dag->target || !kiln_target_is_gpu(&dag->target->target);
+}
+
 /* The most buffers and scalars that one kernel on the item's device may take. */
 int kiln_widest_kernel(const kiln_dag *dag, int item);
 

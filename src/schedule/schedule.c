@@ -158,7 +158,7 @@ static kiln_status build(scheduler *self, kiln_schedule_options options, kiln_ar
     note_successors(self, options.successors);
     KILN_TRY(kiln_build_steps(&self->builder));
     number_outputs(self, output_of);
-    if (snapshot->trace && !snapshot->dag.target) KILN_TRY(split_stages(self, scratch));
+    if (snapshot->trace && kiln_has_setup(&snapshot->dag)) KILN_TRY(split_stages(self, scratch));
     if (snapshot->trace) KILN_TRY(describe_inputs(self));
     if (snapshot->dag.target) return kiln_program_find_lifetimes(schedule->program);
     KILN_TRY(finish(schedule->setup.program));

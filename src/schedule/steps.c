@@ -149,7 +149,7 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
         operand->slot = kiln_slot_of(self, operand->item);
     }
     kiln_label_job(dag, job);
-    bool runs_once = dag->items[task->item].constant && !dag->target;
+    bool runs_once = dag->items[task->item].constant && kiln_has_setup(dag);
     kiln_kernel_request request = {expression,    self->specialized && !runs_once,
                                    writes_all,    self->scalars,
                                    self->history, task->earlier};

@@ -27,7 +27,7 @@ def pointer(value):
 
 
 class Exported:
-    def __init__(self, folder, name, compiler="gcc"):
+    def __init__(self, folder, name, compiler="gcc", options=()):
         self.header = (folder / f"{name}.h").read_text()
         library, weights = folder / f"{compiler}.so", folder / f"{name}.weights"
         self.on_gpu = compiler == "nvcc"
@@ -37,8 +37,9 @@ class Exported:
             run(nvcc(), *command, *flags, f"{name}.cu", "-o", library, cwd=folder)
         else:
             link = ["-shared", "-fPIC", "-Wl,--no-undefined", "-o", library, "-lm"]
-            run(compiler, *STRICT, f"{name}.c", *link, cwd=folder)
-        self.function = getattr(ctypes.CDLL(library), f"{name}_run")
+            run(compiler, *STRICT, *options, *folder.glob(f"{name}*.c"), *link, cwd=folder)
+        self.library = ctypes.CDLL(library)
+        self.function = getattr(self.library, f"{name}_run")
         self.weights = np.fromfile(weights, np.uint8) if weights.exists() else np.zeros(0, np.uint8)
         self.workspace_bytes = int(re.search(r"WORKSPACE_BYTES (\d+)|$", self.header)[1] or 0)
 

@@ -1,6 +1,6 @@
 /* What a dot needs to pack and multiply narrow operands in words, beyond cpu_groups.h. */
 #define multiply_add_swapped_quads(a, b, c) multiply_add_mixed_quads(b, a, c)
-#ifdef HAS_BF16
+#if defined HAS_BF16 || defined CHECKS_FOR_BF16
 INLINE f32v multiply_add_bf16_pairs(i32v a, i32v b, f32v c) {
 #ifdef __aarch64__
     __asm__("bfdot %0.4s, %1.8h, %2.8h" : "+w"(c) : "w"(a), "w"(b));

@@ -130,8 +130,7 @@ static kiln_status run_compiler(const kiln_target *target, kiln_tool *tool, cons
     KILN_TRY(start_command(target, tool, &uses_zig));
     kiln_tool_input input = {"kernel.c", source, strlen(source), uses_zig ? NULL : libraries};
     KILN_TRY(kiln_tool_run(tool, &input, binary));
-    if (uses_zig)
-        KILN_TRY(link_with_zig(tool->words[0], !cross_compiler(target->isa), binary));
+    if (uses_zig) KILN_TRY(link_with_zig(tool->words[0], !cross_compiler(target->isa), binary));
     if (binary->length < sizeof(Elf64_Ehdr) || memcmp(binary->chars, ELFMAG, SELFMAG) != 0)
         return kiln_fail(KILN_E_COMPILE, "the C compiler '%s' wrote no shared library",
                          tool->words[0]);

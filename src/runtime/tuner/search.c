@@ -171,9 +171,20 @@ static kiln_status find_winner(search *state, kiln_choice *winner) {
     return kiln_tuner_remember(state->task, winner);
 }
 
+/* Without one a CPU would time the interpreter, and store that winner for compiled kernels. */
+static kiln_status check_compiler(const kiln_device *device) {
+    if (device->driver != &kiln_driver_cpu) return KILN_OK;
+    kiln_text identity = {0};
+    kiln_status status = device->driver->identify(&device->target, &identity);
+    kiln_text_free(&identity);
+    return status == KILN_OK ? status
+                             : kiln_fail(status, "cannot tune: %s", kiln_last_error()->message);
+}
+
 kiln_status kiln_tuner_search(const kiln_tuning_task *task, kiln_choice *winner) {
     size_t total = task->candidate_count;
     if (total == 0) return kiln_fail(KILN_E_ARGUMENT, "%s has no configuration to try", task->name);
+    KILN_TRY(check_compiler(task->device));
     search state = {.task = task,
                     .trials = {.task = task},
                     .entries = kiln_allocate(total, sizeof(entry)),
