@@ -312,6 +312,15 @@ def test_every_distribution_draws_anew_with_the_right_moments(place):
     assert_close(torch.std_mean(first, 1), torch.std_mean(function(x), 1), rtol=0.1, atol=0.1)
 
 
+def test_weight_norm_and_its_gradients(place):
+    layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 2), dim=2).to(place)
+    x = torch.randn(2, 3, 5, device=place)
+    losses = (call(x).sin().sum() for call in (compiled(layer), layer))
+    assert_close(
+        *(torch.autograd.grad(y, [*layer.parameters()]) for y in losses), rtol=1e-4, atol=1e-4
+    )
+
+
 @pytest.mark.parametrize("index", [-1, 4])
 def test_an_index_out_of_range_is_an_error(index):
     fast = compiled(lambda i: F.embedding(i, torch.ones(4, 2)))

@@ -250,3 +250,14 @@ def _batch_norm_backward(op: Op, g: Tensor, x: Tensor, weight: Any, *rest: Any) 
         h = h - _by_channel(total * share, x) - norm.standardized() * _by_channel(moment * share, x)
     factor = norm.scale if weight is None else norm.scale * _by_channel(weight, x)
     return _wanted([h * factor, moment, total], mask)
+
+
+@lowers("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    op: Op, g: Tensor, v: Tensor, gain: Tensor, norms: Tensor, axis: int
+) -> Any:
+    others = [i for i in range(v.ndim) if i != axis % v.ndim]
+    total = (widened(g) * widened(v)).sum(others, keepdims=True)
+    inverse = 1 / widened(norms).reshape(total.shape)
+    of_v = (widened(g) - widened(v) * (total * inverse * inverse)) * inverse
+    return of_v * widened(gain).reshape(total.shape), (total * inverse).reshape(gain.shape)

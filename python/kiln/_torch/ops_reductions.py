@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 import kiln
 from kiln import Tensor
-from kiln._torch.table import Op, at_least_1d, cast, lowers, wide, widened
+from kiln._torch.table import Op, at_least_1d, cast, clipped, is_float, lowers, wide, widened
 
 
 def _axes(x: Tensor, axes: Any) -> tuple[int, ...]:
@@ -180,3 +181,12 @@ def _searchsorted(
 @lowers("bucketize")
 def _bucketize(op: Op, v: Any, boundaries: Tensor, **options: Any) -> Tensor:
     return _searchsorted(op, boundaries, v, **options)
+
+
+@lowers("histc", when=lambda node, x, bins=100, low=0, high=0: statically_known_true(low < high))
+def _histogram(op: Op, x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    """What is out of range goes to one more bin, which is dropped."""
+    x = cast(x, wide(x.dtype) if is_float(x.dtype) else kiln.float64).reshape(x.size)
+    places = kiln.minimum(((x - low) * bins / (high - low)).astype(kiln.int64), bins - 1)
+    places = clipped(kiln.where((x >= low) & (x <= high), places, bins), 0, bins + 1)
+    return op.full([bins + 1], 0, kiln.int32).at[places].add(1)[:bins]

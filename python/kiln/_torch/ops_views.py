@@ -6,10 +6,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 import kiln
 from kiln import Tensor
 from kiln._torch import strides
 from kiln._torch.table import DTYPES, Op, along, cast, gradients, lowers, number_as
+
+_aten = torch.ops.aten
 
 
 @lowers("alias detach lift lift_fresh lift_fresh_copy clone")
@@ -32,7 +36,20 @@ def _bitcast(op: Op, x: Tensor, dtype: Any) -> Tensor:
 
 @lowers("permute")
 def _permute(op: Op, x: Tensor, order: Sequence[int]) -> Tensor:
+    source = op.node.args[0]
+    is_at_hand = all(part in op.trace.values for part in source.all_input_nodes)
+    if source.target is _aten.stack.default and len(source.users) == 1 and is_at_hand:
+        return _stacked_in_order(op, source, [axis % x.ndim for axis in order])
     return x.permute(order) if x.ndim else x
+
+
+def _stacked_in_order(op: Op, stack: Any, order: list[int]) -> Tensor:
+    """Kiln joins tensors row-major, so the parts are permuted instead. The gradients of a packed
+    attention's queries, keys and values are then written as the projection reads them."""
+    axis = (*stack.args, 0)[1] % len(order)
+    within = [i - (i > axis) for i in order if i != axis]
+    parts = [strides.permuted(op.trace.values[part], within) for part in stack.args[0]]
+    return _stack(op, parts, order.index(axis))
 
 
 @lowers("t")
@@ -189,9 +206,17 @@ def _triu(op: Op, x: Tensor, diagonal: int = 0) -> Tensor:
 
 @lowers("cat.default")
 def _cat(op: Op, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """PyTorch skips an empty vector, whatever the shape of the others."""
+    """PyTorch skips an empty vector, whatever the shape of the others. Kiln joins tensors
+    row-major, so images between convolutions are joined with their channels last."""
     kept = [cast(x, op.dtype) for x in parts if x.shape != (0,)]
-    return kiln.concat(kept, axis) if kept else parts[0]
+    if not kept:
+        return parts[0]
+    joins_channels = kept[0].ndim == 4 and axis % 4 == 1
+    if joins_channels and op.node.graph.find_nodes(
+        op="call_function", target=_aten.convolution.default
+    ):
+        return kiln.concat([x.permute(0, 2, 3, 1) for x in kept], 3).permute(0, 3, 1, 2)
+    return kiln.concat(kept, axis)
 
 
 @lowers("stack")
