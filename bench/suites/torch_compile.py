@@ -1,5 +1,6 @@
 """`torch.compile` with Kiln's backend, against the default one, on the same modules and calls."""
 
+import copy
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -92,7 +93,8 @@ def _prepare(session: Session, name: str, trains: bool) -> Finish:
     work, wait = _Work(name, trains, str(place)), torch.cuda.synchronize if session.on_gpu else None
     tolerance = _TOLERANCES[place.type] / (1 if trains else 20)
     check = pytorch.close_to(work.call(None)().double(), tolerance)
-    ours, peer = work.call("kiln"), work.call("inductor")
+    # The peer takes writable pointers to its parameters, after which Kiln would pack them again.
+    ours, peer = work.call("kiln"), copy.deepcopy(work).call("inductor")
     check(ours(), False)
     if not session.options.alone:
         peer()

@@ -184,7 +184,7 @@ def _bucketize(op: Op, v: Any, boundaries: Tensor, **options: Any) -> Tensor:
 
 
 @lowers("histc", when=lambda node, x, bins=100, low=0, high=0: statically_known_true(low < high))
-def _histogram(op: Op, x: Tensor, bins: int, low: float, high: float) -> Tensor:
+def _histogram(op: Op, x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
     """What is out of range goes to one more bin, which is dropped."""
     x = cast(x, wide(x.dtype) if is_float(x.dtype) else kiln.float64).reshape(x.size)
     places = kiln.minimum(((x - low) * bins / (high - low)).astype(kiln.int64), bins - 1)
