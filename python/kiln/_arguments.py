@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from kiln._errors import AxisError, DTypeError
 
 Item = TypeVar("Item")
+_FAR = 1 << 57
 
 
 def integer(operation: str, value: Any) -> int:
@@ -14,6 +15,11 @@ def integer(operation: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise DTypeError(f"{operation}: expected an integer, not {type(value).__name__}") from None
+
+
+def diagonal(operation: str, value: Any) -> int:
+    """The number of a diagonal, within 64 bits. Those that it changes are outside every matrix."""
+    return max(-_FAR, min(integer(operation, value), _FAR))
 
 
 def integers(operation: str, values: Any) -> tuple[int, ...]:

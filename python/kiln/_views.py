@@ -238,12 +238,12 @@ def windows(
 
 def tril(x: TensorLike, /, k: int = 0) -> Tensor:
     """Zero above diagonal `k` of the last two axes."""
-    return _core.tril(x, k)
+    return _core.tril(x, _arguments.diagonal("tril", k))
 
 
 def triu(x: TensorLike, /, k: int = 0) -> Tensor:
     """Zero below diagonal `k` of the last two axes."""
-    return _core.triu(x, k)
+    return _core.triu(x, _arguments.diagonal("triu", k))
 
 
 def take(x: TensorLike, /, indices: TensorLike, axis: int | None = None) -> Tensor:

@@ -360,6 +360,8 @@ def test_copy_says_what_is_shared():
 
 
 def test_the_special_cases_that_numpy_shares():
+    assert_same(xp.eye(2, k=-(2**70), device=BROAD), np.zeros((2, 2)))
+    assert_same(xp.tril(tensor(np.ones((2, 2))), k=2**70), np.ones((2, 2)))
     assert tensor(np.ones((2, 4, 3)))[tensor(np.ones((0, 4), bool))].numpy().shape == (0, 3)
     zeros = tensor([complex(-0.0, -0.0), complex(0, math.inf)])
     assert np.signbit(xp.sign(zeros[:1]).numpy().view(float)).tolist() == [False, False]
