@@ -175,7 +175,9 @@ def eye(
 ) -> Tensor:
     """Ones on diagonal `k` and zeros elsewhere, float64 and square by default."""
     columns = rows if columns is None else columns
-    return _core.eye(device, _or(dtype, _dtypes.float64), rows, columns, _arguments.diagonal("eye", k))
+    return _core.eye(
+        device, _or(dtype, _dtypes.float64), rows, columns, _arguments.diagonal("eye", k)
+    )
 
 
 def seed(value: int, /) -> None:

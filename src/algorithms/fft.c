@@ -10,6 +10,8 @@
 #include <math.h>
 
 enum { GPU_TILE = 2048, GPU_ELEMENTS_PER_THREAD = 16, GPU_FEWEST_COLUMNS = 8 };
+/* With floats. Doubles get half, so that the registers hold two instances. */
+enum { GPU_MOST_WARPS = 16 };
 
 typedef kiln_ir_complex value;
 
@@ -222,10 +224,8 @@ static void choose_tile(kernel *k, const kiln_target *target, kiln_dtype real, b
         lines = kiln_most(kiln_power_of_two_above(lines + 1) / 2, GPU_FEWEST_COLUMNS * 4 / bytes);
     while (lines > 1 && lines > room) lines /= 2;
     k->tile.lines = lines;
-    per_thread =
-        kiln_most(per_thread, k->pass->plan.radices[0]); /* or threads would have no butterfly */
-    k->call.ir->hints[KILN_HINT_WARPS] =
-        (int32_t)kiln_least(kiln_divide_up(lines * length, 32 * per_thread), 16);
+    k->call.ir->hints[KILN_HINT_WARPS] = (int32_t)kiln_least(
+        kiln_divide_up(lines * length, 32 * per_thread), GPU_MOST_WARPS * 4 / bytes);
 }
 
 /* Strides, in complex numbers: of the lines of a tile, of positions, and of the grid's other two

@@ -12,7 +12,8 @@ enum {
     CPU_LONGEST_RUN = KILN_MOST_KEY_LANES, /* a multiple of the merge tile */
     CPU_SHORTEST_SHARED_RUN = 1 << 14,     /* worth a thread of its own */
     CPU_MERGE_TILE = 1 << 14,
-    TILE = 4096, /* the keys of an instance, but for a CPU's long runs */
+    TILE = 4096,             /* the keys of an instance, but for a CPU's long runs */
+    GPU_LONG_LINE = 1 << 20, /* has enough runs to fill the device, even of twice the length */
     GPU_KEYS_PER_THREAD = 16,
     GPU_PROBES = 15
 };
@@ -242,6 +243,10 @@ static kiln_status merge_runs(sorter *self) {
                   (int64_t[]){kiln_divide_up(self->length, self->merge_tile), self->lines, 1});
 }
 
+static bool holds(const kiln_target *gpu, int64_t keys) {
+    return (size_t)keys * (sizeof(int64_t) + 1) <= gpu->shared_bytes;
+}
+
 /* A GPU's run is what its shared memory holds. It merges in smaller tiles, whose searches overlap
  * better. A CPU's quicksort is faster than merging, so it takes the longest runs that give each
  * thread one. */
@@ -258,9 +263,11 @@ static void choose_runs(sorter *self) {
         self->merge_tile = CPU_MERGE_TILE;
         self->run = kiln_round_up(kiln_divide_up(self->length, runs), CPU_MERGE_TILE);
     }
-    while (self->is_gpu && (size_t)self->merge_tile * (sizeof(int64_t) + 1) > target->shared_bytes)
-        self->run = self->merge_tile /= 2;
-    if (self->is_gpu && !target->is_cpu) self->merge_tile /= 2;
+    while (self->is_gpu && !holds(target, self->merge_tile)) self->run = self->merge_tile /= 2;
+    if (self->is_gpu && !target->is_cpu) {
+        self->merge_tile /= 2;
+        if (self->length > GPU_LONG_LINE && holds(target, 2 * self->run)) self->run *= 2;
+    }
     self->run = kiln_least(self->run, self->length);
 }
 
