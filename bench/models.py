@@ -16,7 +16,6 @@ from bench.environment import BUILD
 REPOSITORIES = {
     "resnet18": "timm/resnet18.a1_in1k",
     "minilm": "Xenova/all-MiniLM-L6-v2",
-    "vit": "google/vit-base-patch16-224",
 }
 """The trained weights, for tests. Speed does not depend on them, so the benchmarks draw theirs."""
 _IN_TIMM = {
@@ -59,7 +58,7 @@ def in_pytorch(name: str, pretrained: bool = True) -> Any:
     import torch
 
     # Compiled, the ViT of transformers takes twice the time of timm's.
-    if name in _IN_TIMM and not (pretrained and name == "vit"):
+    if name in _IN_TIMM:
         import timm
 
         variant = REPOSITORIES[name].split("/")[1] if pretrained else _IN_TIMM[name]
@@ -78,10 +77,7 @@ def in_pytorch(name: str, pretrained: bool = True) -> Any:
 
     if not pretrained:
         return FirstOutput(_untrained_transformer(name)).eval()
-    kind: Any = (
-        transformers.AutoModelForImageClassification if name == "vit" else transformers.AutoModel
-    )
-    return FirstOutput(kind.from_pretrained(REPOSITORIES[name])).eval()
+    return FirstOutput(transformers.AutoModel.from_pretrained(REPOSITORIES[name])).eval()
 
 
 def with_random_weights(name: str) -> Any:

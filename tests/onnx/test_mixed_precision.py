@@ -29,8 +29,9 @@ class Logits(torch.nn.Module):
             if name == "t5"
             else transformers.AutoModelForCausalLM
         )
+        depth = {} if name == "t5" else {"num_hidden_layers": 4}  # of 30, which take long to export
         self.model = family.from_pretrained(
-            REPOSITORIES[name], dtype=dtype, attn_implementation="eager"
+            REPOSITORIES[name], dtype=dtype, attn_implementation="eager", **depth
         ).eval()
 
     def forward(self, ids, mask):
@@ -57,7 +58,7 @@ def in_pytorch(name, dtype):
 
 
 def exported(name):
-    path = BUILD / "models" / f"{name}-logits.onnx"
+    path = BUILD / "models" / f"{name}-for-precision.onnx"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         unfinished = path.with_suffix(f".{os.getpid()}")

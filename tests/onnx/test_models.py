@@ -24,7 +24,7 @@ def error_of(model, name, inputs):
     return np.abs(found - expected).max() / np.ptp(expected)
 
 
-@pytest.mark.parametrize("name", ["resnet18", "minilm", "vit"])
+@pytest.mark.parametrize("name", models.REPOSITORIES)
 def test_models_on_the_cpu(name):
     model = kiln.load_onnx(models.path_of(name), "cpu")
     assert error_of(model, name, models.inputs_for(name, 2, 20)) < 1e-4
