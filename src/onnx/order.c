@@ -1,6 +1,7 @@
 /* The order in which steps run: depth-first from the outputs, by the longest chain first. So a step
  * comes just before its first use, layers that are alike are so in their order too, whatever wrote
- * the file, and what no output needs is left out. */
+ * the file, and what no output needs is left out. What many layers share, such as a mask, comes
+ * before them all, or the first would differ from the others. */
 #include "onnx/model.h"
 
 #include <stdlib.h>
@@ -12,8 +13,9 @@ typedef struct ranked {
 
 /* Of each value. */
 typedef struct survey {
-    int alias;    /* what it is an Identity of, or itself */
-    size_t depth; /* the steps in the longest chain that leads to it */
+    int alias;                             /* what it is an Identity of, or itself */
+    size_t depth;                          /* the steps in the longest chain that leads to it */
+    size_t first_use, last_use, use_count; /* by the steps in its own graph's order */
 } survey;
 
 static void resolve(const survey *values, int *numbers, size_t count) {
@@ -56,15 +58,45 @@ static void place(const kiln_model *model, onnx_graph *graph, int root, size_t *
     }
 }
 
-static kiln_status place_all(kiln_model *model, onnx_graph *graph) {
+/* From a first order: the values whose uses are spread over much of it. */
+static size_t list_shared(const onnx_graph *graph, survey *values, int *shared) {
+    enum { FEWEST_USES = 3, FEWEST_STEPS_APART = 32 };
+    for (size_t at = 0; at < graph->order_count; at++)
+        for (size_t i = 0; i < graph->order[at]->use_count; i++) {
+            int value = graph->order[at]->uses[i];
+            if (value < graph->first) continue;
+            if (!values[value].use_count++) values[value].first_use = at;
+            values[value].last_use = at;
+        }
+    size_t count = 0;
+    for (size_t at = 0; at < graph->order_count; at++) {
+        const onnx_step *step = graph->order[at];
+        if (!step->proto->n_output || step->outputs[0] == ONNX_ABSENT) continue;
+        const survey *own = &values[step->outputs[0]];
+        if (own->use_count >= FEWEST_USES &&
+            own->last_use - own->first_use > FEWEST_STEPS_APART + graph->order_count / 3)
+            shared[count++] = step->outputs[0];
+    }
+    return count;
+}
+
+static kiln_status place_all(kiln_model *model, onnx_graph *graph, survey *values) {
     graph->order = kiln_arena_zeroed(&model->arena, graph->step_count, sizeof(onnx_step *));
     size_t *next = kiln_allocate(graph->step_count, sizeof *next);
     const onnx_step **stack = kiln_allocate(graph->step_count, sizeof(onnx_step *));
-    bool has_room = graph->order && next && stack;
-    for (size_t i = 0; i < graph->output_count && has_room; i++) {
-        model->values[graph->outputs[i]].is_output = true;
-        place(model, graph, graph->outputs[i], next, stack);
+    int *shared = kiln_allocate(graph->step_count, sizeof *shared);
+    bool has_room = graph->order && next && stack && shared;
+    for (int round = 0; round < 2 && has_room; round++) {
+        size_t count = list_shared(graph, values, shared);
+        graph->order_count = 0;
+        memset(next, 0, graph->step_count * sizeof *next);
+        for (size_t i = 0; i < count; i++) place(model, graph, shared[i], next, stack);
+        for (size_t i = 0; i < graph->output_count; i++) {
+            model->values[graph->outputs[i]].is_output = true;
+            place(model, graph, graph->outputs[i], next, stack);
+        }
     }
+    free(shared);
     free(next);
     free((void *)stack);
     return has_room ? KILN_OK : KILN_E_NOMEM;
@@ -90,7 +122,7 @@ static kiln_status order_graph(kiln_model *model, onnx_graph *graph, survey *val
         }
     }
     resolve(values, graph->outputs, graph->output_count);
-    return place_all(model, graph);
+    return place_all(model, graph, values);
 }
 
 kiln_status kiln_onnx_order(kiln_model *model) {

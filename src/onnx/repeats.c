@@ -82,9 +82,10 @@ static void find_uses(const finder *self, size_t first, size_t count, size_t end
 }
 
 /* The offset within the period at which the fewest values cross. Those that would be stored anyway
- * count for less. */
+ * count for less. An offset that leaves one layer fewer has its steps traced twice. */
 static kiln_status best_offset(const finder *self, repeat found, size_t *offset) {
-    size_t count = 2 * found.period;
+    enum { LOST_LAYER = 3 };
+    size_t count = 2 * found.period, spare = (found.end - found.first) % found.period;
     usage *uses = kiln_allocate(count, sizeof *uses);
     int64_t *changes = kiln_allocate(count + 1, sizeof *changes);
     if (uses && changes)
@@ -95,7 +96,8 @@ static kiln_status best_offset(const finder *self, repeat found, size_t *offset)
     int64_t cost = 0, least = INT64_MAX;
     for (size_t at = 0; at < count && uses && changes; at++) {
         cost += changes[at];
-        if (at >= found.period && cost < least) least = cost, *offset = at - found.period;
+        int64_t total = cost + (at > found.period + spare ? LOST_LAYER : 0);
+        if (at >= found.period && total < least) least = total, *offset = at - found.period;
         int64_t own = !uses[at].count ? 0 : uses[at].is_factor ? 2 : uses[at].count > 1 ? 3 : 4;
         cost += own;
         changes[uses[at].last < count ? uses[at].last + 1 : count] -= own;

@@ -35,6 +35,11 @@ kiln_status kiln_fold_constants(kiln_transformed *graph) {
                                                        kiln_operation_bytes(largest[i])))
                 largest[i] = largest[source];
         }
+        /* The sums of a whole weight, which take a zero point out of a product, count as one. */
+        if (item->kind == KILN_NODE_REDUCE && largest[i] && dag->has_varying_sizes &&
+            kiln_item_operation(dag, kiln_item_source(dag, i, 0))->size == largest[i]->size &&
+            item->node->operation.size < largest[i]->size)
+            largest[i] = &item->node->operation;
         item->foldable = item->constant && is_small_enough(dag, &item->node->operation, largest[i]);
     }
     free((void *)largest);

@@ -75,6 +75,19 @@ def test_a_new_length_traces_one_layer(load, in_new_process):
     assert in_new_process(program, KILN_DUMP="graph").count("map.tanh") <= 4
 
 
+def test_a_mask_that_layers_share_is_made_before_them(load, in_new_process):
+    def add_mask(i, nodes, constants):
+        nodes[-4].input[0] = f"masked{i}"
+        nodes.insert(-4, node("Add", f"q{i},mask", f"masked{i}"))
+
+    proto = stack_of_layers(8, add_mask)
+    proto.graph.node.append(node("Cos", "x0", "mask"))
+    del proto.graph.output[1]
+    assert_agrees(load(proto), proto, {"x0": reals(4, 12)})
+    program = "model(x0=np.ones((4, 12), 'f4'))"
+    assert in_new_process(program, KILN_DUMP="graph").count("map.tanh") == 1
+
+
 def test_threads_share_a_model(load):
     proto = stack_of_layers(6)
     model, inputs, failures = load(proto), [reals(rows, 12) for rows in range(1, 40)], []

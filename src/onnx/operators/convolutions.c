@@ -2,15 +2,6 @@
 #include "onnx/operators/integers.h"
 #include "onnx/operators/windows.h"
 
-static kiln_window window_of(const onnx_window *all) {
-    kiln_window window = {0};
-    for (int i = 0; i < all->count; i++) {
-        window.stride[i] = all->along[i].stride, window.dilation[i] = all->along[i].dilation;
-        window.pad_before[i] = all->along[i].before, window.pad_after[i] = all->along[i].after;
-    }
-    return window;
-}
-
 static kiln_tensor *biased(onnx_node *node, kiln_tensor *sums) {
     return kiln_onnx_has_input(node, 2)
                ? kiln_add(sums, kiln_onnx_unsqueezed(kiln_onnx_input(node, 2), 0,
@@ -20,12 +11,8 @@ static kiln_tensor *biased(onnx_node *node, kiln_tensor *sums) {
 
 static kiln_tensor *convolved(onnx_node *node, kiln_tensor *x, kiln_tensor *weight,
                               const onnx_window *all) {
-    int64_t groups = kiln_onnx_integer(node, "group", 1);
-    if (all->count == ONNX_MOST_SPATIAL)
-        return biased(node, kiln_onnx_convolve_windows(x, weight, all, kiln_scalar_int(0), groups,
-                                                       KILN_AUTO));
-    return (all->count == 1 ? kiln_conv1d : kiln_conv2d)(
-        x, weight, kiln_onnx_input_or(node, 2, 0), window_of(all), groups, KILN_PRECISION_FULL);
+    return kiln_onnx_convolve(x, weight, kiln_onnx_input_or(node, 2, 0), all,
+                              kiln_onnx_integer(node, "group", 1));
 }
 
 static kiln_tensor *convolution(onnx_node *node) {
@@ -86,8 +73,9 @@ static kiln_tensor *transposed_convolution(onnx_node *node) {
         x = kiln_unsqueeze(x, 2), weight = kiln_unsqueeze(weight, 2);
         all = (onnx_window){2, .along = {{1, 1, 1, 1}, all.along[0]}};
     }
-    x = kiln_conv_transpose2d(x, weight, kiln_onnx_input_or(node, 2, 0), window_of(&all),
-                              kiln_onnx_integer(node, "group", 1), KILN_PRECISION_FULL);
+    x = kiln_conv_transpose2d(x, weight, kiln_onnx_input_or(node, 2, 0),
+                              kiln_onnx_settings_of(&all), kiln_onnx_integer(node, "group", 1),
+                              KILN_PRECISION_FULL);
     return is_line ? kiln_squeeze(x, KILN_AXES(2)) : x;
 }
 

@@ -61,18 +61,17 @@ static kiln_tensor *integer_convolution(onnx_node *node, onnx_quantized x, onnx_
                          "it convolves only 8-bit integers, with one zero point");
     onnx_window all = kiln_onnx_convolution_window(node, kiln_tensor_shape(x.codes), shape);
     int64_t groups = kiln_onnx_integer(node, "group", 1);
-    kiln_tensor *fill = x.zero ? x.zero : kiln_scalar_int(0);
-    kiln_tensor *sums =
-        kiln_onnx_convolve_windows(x.codes, weight.codes, &all, fill, groups, KILN_I32);
+    kiln_tensor *bias = kiln_zeros(node->device, KILN_I32, KILN_SCALAR_SHAPE);
+    if (x.zero)
+        bias = kiln_mul(kiln_negative(wide(x.zero)),
+                        wide_sum(less_zero(along_rows(node, weight, shape.rank - 1)),
+                                 kiln_onnx_axis_range(1, shape.rank), false));
+    kiln_tensor *fill = !x.zero ? kiln_scalar_int(0) : x.known_zero ? x.known_zero : x.zero;
+    x.codes = kiln_onnx_take_padding(x.codes, &all, fill);
+    kiln_tensor *sums = kiln_onnx_convolve(x.codes, weight.codes, bias, &all, groups);
     if (!sums || node->has_failed) return NULL;
-    if (x.zero) {
-        kiln_tensor *totals = wide_sum(less_zero(along_rows(node, weight, shape.rank - 1)),
-                                       kiln_onnx_axis_range(1, shape.rank), false);
-        sums = kiln_sub(sums, kiln_onnx_unsqueezed(kiln_mul(wide(x.zero), totals), 0, all.count));
-    }
     if (!weight.zero) return sums;
     kiln_tensor *columns = wide_sum(kiln_onnx_split_axis(x.codes, 1, groups), KILN_AXES(2), false);
-    if (x.zero) fill = kiln_mul(wide(fill), kiln_scalar_int(shape.dims[1]));
     kiln_tensor *totals = wide_sum(kiln_onnx_windows(columns, &all, fill),
                                    kiln_onnx_axis_range(shape.rank, shape.rank + all.count), false);
     return kiln_sub(sums,

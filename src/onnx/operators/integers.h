@@ -7,6 +7,8 @@
 /* (codes - zero) * scale. `zero` is NULL if it is known to be 0, and `scale` if there is none. */
 typedef struct onnx_quantized {
     kiln_tensor *codes, *scale, *zero;
+    kiln_tensor
+        *known_zero; /* `zero` as a scalar, if it is one constant. That pads with no select. */
 } onnx_quantized;
 
 enum { ONNX_NO_INPUT = 1000 };

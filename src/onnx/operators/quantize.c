@@ -18,14 +18,17 @@ static kiln_tensor *zero_point(onnx_node *node, size_t position) {
                : NULL;
 }
 
+static bool is_bytes(kiln_dtype dtype) { return dtype == KILN_I8 || dtype == KILN_U8; }
+
 onnx_quantized kiln_onnx_quantized(onnx_node *node, size_t codes, size_t scale, size_t zero) {
     onnx_quantized x = {kiln_onnx_input(node, codes), parameter(node, scale),
                         zero_point(node, zero)};
     node->has_failed |= kiln_onnx_has_input(node, scale) && !x.scale;
+    if (kiln_tensor_size(x.zero) == 1 && is_bytes(kiln_tensor_dtype(x.zero)) &&
+        kiln_onnx_is_known(node, zero) && !node->inputs[zero].from_shapes)
+        x.known_zero = kiln_scalar_int(kiln_onnx_read_integer(node, zero, 0));
     return x;
 }
-
-static bool is_bytes(kiln_dtype dtype) { return dtype == KILN_I8 || dtype == KILN_U8; }
 
 bool kiln_onnx_was_quantized(onnx_node *node, size_t position, int axis, onnx_quantized *found) {
     if (node->has_failed || node->delegate || node->device == node->run->model->host) return false;

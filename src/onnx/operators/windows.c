@@ -61,23 +61,50 @@ onnx_window kiln_onnx_window(onnx_node *node) {
                : window_over(node, x, x, false);
 }
 
-kiln_tensor *kiln_onnx_convolve_windows(kiln_tensor *x, kiln_tensor *weight, const onnx_window *all,
-                                        kiln_tensor *fill, int64_t groups, kiln_dtype accumulator) {
-    static const char *const equations[] = {"ngcxi,goci->ngox", "ngcxyij,gocij->ngoxy",
-                                            "ngcxyzijk,gocijk->ngoxyz"};
-    if (!all->count) return NULL;
-    kiln_tensor *operands[] = {kiln_onnx_split_axis(kiln_onnx_windows(x, all, fill), 1, groups),
-                               kiln_onnx_split_axis(weight, 0, groups)};
-    return kiln_onnx_merge_axes(
-        kiln_einsum_with(equations[all->count - 1], operands, 2, accumulator, KILN_PRECISION_FULL),
-        1);
+kiln_window kiln_onnx_settings_of(const onnx_window *all) {
+    kiln_window window = {0};
+    for (int i = 0; i < all->count; i++) {
+        window.stride[i] = all->along[i].stride, window.dilation[i] = all->along[i].dilation;
+        window.pad_before[i] = all->along[i].before, window.pad_after[i] = all->along[i].after;
+    }
+    return window;
+}
+
+kiln_tensor *kiln_onnx_take_padding(kiln_tensor *x, onnx_window *all, kiln_tensor *fill) {
+    kiln_shape before = {2 + all->count}, after = before;
+    bool is_padded = false;
+    for (int i = 0; i < all->count; i++) {
+        onnx_window_axis *s = &all->along[i];
+        if (s->before < 0 || s->after < 0)
+            x = kiln_onnx_padded(x, 2 + i, kiln_least(s->before, 0), kiln_least(s->after, 0), fill);
+        before.dims[2 + i] = kiln_most(s->before, 0), after.dims[2 + i] = kiln_most(s->after, 0);
+        is_padded |= s->before > 0 || s->after > 0;
+        s->size += s->before + s->after, s->before = s->after = 0;
+    }
+    return is_padded ? kiln_pad(x, before, after, fill) : x;
 }
 
 kiln_tensor *kiln_onnx_windows(kiln_tensor *x, const onnx_window *all, kiln_tensor *fill) {
-    for (int i = 0; i < all->count; i++)
-        x = kiln_onnx_padded(x, 2 + i, all->along[i].before, all->along[i].after, fill);
+    x = kiln_onnx_take_padding(x, (onnx_window[]){*all}, fill);
     for (int i = 0; i < all->count; i++)
         x = kiln_windows(x, 2 + i, all->along[i].kernel, all->along[i].stride,
                          all->along[i].dilation);
     return x;
+}
+
+kiln_tensor *kiln_onnx_convolve(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias,
+                                const onnx_window *all, int64_t groups) {
+    if (!all->count) return NULL;
+    if (all->count < ONNX_MOST_SPATIAL)
+        return (all->count == 1 ? kiln_conv1d : kiln_conv2d)(
+            x, weight, bias, kiln_onnx_settings_of(all), groups, KILN_PRECISION_FULL);
+    kiln_tensor *operands[] = {
+        kiln_onnx_split_axis(kiln_onnx_windows(x, all, kiln_scalar_int(0)), 1, groups),
+        kiln_onnx_split_axis(weight, 0, groups)};
+    kiln_tensor *sums = kiln_einsum_with("ngcxyzijk,gocijk->ngoxyz", operands, 2,
+                                         kiln_tensor_dtype(bias) == KILN_I32 ? KILN_I32 : KILN_AUTO,
+                                         KILN_PRECISION_FULL);
+    return kiln_add(kiln_onnx_merge_axes(sums, 1), kiln_tensor_shape(bias).rank
+                                                       ? kiln_onnx_unsqueezed(bias, 0, all->count)
+                                                       : bias);
 }

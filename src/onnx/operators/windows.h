@@ -32,8 +32,11 @@ int64_t kiln_onnx_window_setting(onnx_node *node, const char *name, int position
 void kiln_onnx_split_padding(onnx_window_axis *s, int64_t total, bool more_before);
 /* [N, C, output positions..., kernel offsets...], as a view of the padded input. */
 kiln_tensor *kiln_onnx_windows(kiln_tensor *x, const onnx_window *all, kiln_tensor *fill);
-/* A convolution as a product with those windows. */
-kiln_tensor *kiln_onnx_convolve_windows(kiln_tensor *x, kiln_tensor *weight, const onnx_window *all,
-                                        kiln_tensor *fill, int64_t groups, kiln_dtype accumulator);
+/* The input with its padding, which `all` then no longer has. */
+kiln_tensor *kiln_onnx_take_padding(kiln_tensor *x, onnx_window *all, kiln_tensor *fill);
+kiln_window kiln_onnx_settings_of(const onnx_window *all);
+/* `bias` is a vector or a scalar. With one of int32, bytes are summed in that. */
+kiln_tensor *kiln_onnx_convolve(kiln_tensor *x, kiln_tensor *weight, kiln_tensor *bias,
+                                const onnx_window *all, int64_t groups);
 
 #endif
