@@ -67,6 +67,16 @@ def test_dequantised_operands_are_multiplied_as_integers(load, in_new_process, o
         assert "contraction.add f32" not in graphs
 
 
+def test_the_sums_of_weights_are_made_once_at_any_size(load):
+    proto = pairs_around("Conv", (16, 16, 3, 3), 0, "u1", pads=[1] * 4)
+    model, launches = load(proto), []
+    for batch in (2, 2, 3, 3):
+        kiln.reset_counters()
+        assert_agrees(model, proto, {"x": RNG.standard_normal((batch, 16, 4, 4), "f4")})
+        launches.append(kiln.counters().kernels)
+    assert launches[1] == launches[3] < launches[0]
+
+
 def test_integer_convolutions_on_every_device(load, device):
     proto = pairs_around("Conv", (4, 6, 3, 3), 0, "u1", pads=[1] * 4)
     assert_agrees(load(proto, device), proto, {"x": RNG.standard_normal((2, 6, 5, 5), "f4")})
