@@ -7,12 +7,13 @@ import collections
 import itertools
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import kiln
-from bench import llama_cpp_peer, method, random_llm
+from bench import fresh, llama_cpp_peer, method, random_llm
 from bench.environment import BUILD
 from bench.report import Mean, Table
 from bench.session import Case, Finish, Row, Session, WrongResult
@@ -135,14 +136,43 @@ def _table(
     return Table(f"{title}, in tokens a second", cases, means, columns, "us a token", parallel=True)
 
 
+def _start(path: str, device: str) -> tuple[float, float]:
+    """The seconds to the first token, and the host's peak memory over the file and the cache."""
+    start, before = time.perf_counter(), fresh.kilobytes("VmRSS")
+    model = kiln.load_llm(path, device, 640)
+    next(model.generate(_ids(8)))
+    seconds = time.perf_counter() - start
+    kiln.reset_counters()
+    collections.deque(model.generate(_ids(600), 4), 0)
+    if kiln.counters().compiles:
+        raise WrongResult("a longer prompt compiled kernels")
+    peak = (fresh.kilobytes("VmHWM") - before) * 1024
+    return seconds, peak / (Path(path).stat().st_size + model.cache_bytes)
+
+
+def _measure_start(session: Session, format: str) -> Row:
+    BUILD.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=BUILD) as folder:
+        path = str(random_llm.write(random_llm.MODELS["1B"], format, Path(folder, "random.gguf")))
+        (cold, _), (warm, memory) = (
+            fresh.call(_start, path, session.device, KILN_CACHE=f"{folder}/cache") for _ in range(2)
+        )
+    return {"cold": cold, "warm": warm} | ({"memory": memory} if session.device == "cpu" else {})
+
+
 def tables(session: Session) -> Iterator[Table]:
     """A few cores would take many minutes over the 8B, and lavapipe over either."""
+    if "llvmpipe" in session.device.description:
+        return
+    cases = [Case(f"1B {format}", _measure_start, (format,)) for format in ("Q4_K_M", "F16")]
+    columns = {"cold": ".2f", "warm": ".2f", "memory": ".3f"}
+    yield Table("seconds to the first token, and peak memory", cases, (), columns, "warm")
     if session.device == "cpu":
         names = ["1B", "8B"] if session.options.threads >= 8 else ["1B"]
         works = [Work("decode", 1, 32), Work("prefill", 0, 512, is_prompt=True)]
         yield _table("Llama", names, works, {"decode quantised": 1.05, "prefill quantised": 1.3})
         yield _table("Llama with 8192 tokens behind", ["1B"], [Work("decode", 8192, 16)], {})
-    elif "llvmpipe" not in session.device.description:
+    else:
         works = [Work("decode", 1, 64), Work("prefill", 0, 2048, True), Work("at 8192", 8192, 64)]
         targets = {"decode quantised": 1.4, "at 8192 quantised": 1.4, "prefill quantised": 2.0}
         targets |= {f"{work.name} 16 bits": 1.1 for work in works}
