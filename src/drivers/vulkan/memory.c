@@ -145,7 +145,7 @@ void kiln_vk_write_copy(const kiln_vk_queue *queue, kiln_vk_batch *batch,
          downloads = copy->direction == KILN_DEVICE_TO_HOST;
     VkBufferCopy region = {uploads ? 0 : kiln_handle_offset(copy->from),
                            downloads ? 0 : kiln_handle_offset(copy->to), copy->bytes};
-    kiln_vk_barrier(batch->commands);
+    kiln_vk_barrier(batch, false);
     kiln_vk.vkCmdCopyBuffer(
         batch->commands,
         uploads ? queue->staging.buffer : kiln_vk_block_at(queue, copy->from)->buffer,
@@ -186,7 +186,7 @@ static kiln_status queue_copy(kiln_vk_queue *queue, const kiln_transfer *copy) {
     kiln_vk_batch *batch;
     KILN_TRY(kiln_vk_open_batch(queue, &batch));
     if (is_inline) {
-        kiln_vk_barrier(batch->commands);
+        kiln_vk_barrier(batch, false);
         kiln_vk.vkCmdUpdateBuffer(batch->commands, kiln_vk_block_at(queue, copy->to)->buffer,
                                   kiln_handle_offset(copy->to), copy->bytes,
                                   (const void *)copy->from);

@@ -210,11 +210,11 @@ kiln_status kiln_vk_write_launch(kiln_vk_queue *queue, kiln_vk_batch *batch,
         if (!queue->scalars.buffer)
             KILN_TRY(kiln_vk_create_block(queue, SCALAR_BYTES, false, &queue->scalars));
         buffers[count] = (VkDescriptorBufferInfo){queue->scalars.buffer, 0, self->scalar_bytes};
-        kiln_vk_barrier(batch->commands);
+        kiln_vk_barrier(batch, false);
         kiln_vk.vkCmdUpdateBuffer(batch->commands, queue->scalars.buffer, 0, self->scalar_bytes,
                                   scalars);
     }
-    kiln_vk_barrier(batch->commands);
+    kiln_vk_barrier(batch, true);
     kiln_vk.vkCmdBindPipeline(batch->commands, VK_PIPELINE_BIND_POINT_COMPUTE, self->handle);
     if (self->binding_count) KILN_TRY(bind_buffers(queue, batch, self, buffers));
     if (self->scalar_bytes && !self->spills)

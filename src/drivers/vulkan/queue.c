@@ -56,6 +56,7 @@ kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch,
     for (; batch->pools_begun; batch->pools_begun--)
         kiln_vk.vkResetDescriptorPool(queue->device, batch->pools[batch->pools_begun - 1], 0);
     batch->descriptors_left = 0;
+    batch->ends_in_dispatch = false;
     VkCommandBufferBeginInfo info = {VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
     return kiln_vk_check(queue, kiln_vk.vkBeginCommandBuffer(batch->commands, &info),
                          "begin a command buffer");
@@ -69,14 +70,18 @@ void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch) {
     free(batch->pools);
 }
 
-void kiln_vk_barrier(VkCommandBuffer commands) {
-    enum {
-        STAGES = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT,
-        WRITES = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT,
-        READS = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT
-    };
-    VkMemoryBarrier all = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, WRITES, WRITES | READS};
-    kiln_vk.vkCmdPipelineBarrier(commands, STAGES, STAGES, 0, 1, &all, 0, NULL, 0, NULL);
+/* Between two dispatches it leaves out transfers, which have a full barrier on either side. */
+void kiln_vk_barrier(kiln_vk_batch *batch, bool is_for_dispatch) {
+    VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+    VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT, reads = VK_ACCESS_SHADER_READ_BIT;
+    if (!is_for_dispatch || !batch->ends_in_dispatch) {
+        stages |= VK_PIPELINE_STAGE_TRANSFER_BIT;
+        writes |= VK_ACCESS_TRANSFER_WRITE_BIT;
+        reads |= VK_ACCESS_TRANSFER_READ_BIT;
+    }
+    batch->ends_in_dispatch = is_for_dispatch;
+    VkMemoryBarrier all = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, writes, writes | reads};
+    kiln_vk.vkCmdPipelineBarrier(batch->commands, stages, stages, 0, 1, &all, 0, NULL, 0, NULL);
 }
 
 static kiln_status await(kiln_vk_queue *queue, int current) {

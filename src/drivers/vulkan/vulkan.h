@@ -33,6 +33,7 @@ typedef struct kiln_vk_batch {
     size_t pool_count, pool_capacity;
     size_t pools_begun;
     int descriptors_left; /* descriptors left in the last pool that was begun */
+    bool ends_in_dispatch;
 } kiln_vk_batch;
 
 enum { KILN_VK_SUBMISSIONS = 8 };
@@ -94,7 +95,7 @@ kiln_status kiln_vk_begin(kiln_vk_queue *queue, kiln_vk_batch *batch,
                           VkCommandBufferUsageFlags usage);
 void kiln_vk_free_batch(kiln_vk_queue *queue, kiln_vk_batch *batch);
 /* Makes what follows wait for all earlier commands, and see what they wrote. */
-void kiln_vk_barrier(VkCommandBuffer commands);
+void kiln_vk_barrier(kiln_vk_batch *batch, bool is_for_dispatch);
 /* The open batch, for one more command. */
 kiln_status kiln_vk_open_batch(kiln_vk_queue *queue, kiln_vk_batch **batch);
 /* Submits the open batch if the device has nothing to do, or the batch is long. */
