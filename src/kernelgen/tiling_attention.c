@@ -135,8 +135,15 @@ static void offer_splits(const kiln_plan *plan, kiln_tilings *tilings, kiln_tili
         GROUPS_TOGETHER * (int64_t)plan->target->processors / kiln_tiling_instances(plan, &tiling);
     if (!kiln_plan_varies(plan, KILN_ROLE_K))
         spare = kiln_least(spare, kiln_plan_size(plan, KILN_ROLE_K) / FEWEST_KEYS);
+    /* A cache is seldom full, and its splits share what it holds, so they need not divide it. */
+    bool is_cache = plan->expression->terms[plan->reduction].args[2] && tiling.rows == SMALLEST;
+    if (is_cache) spare = kiln_power_of_two_above(spare + 1) / 2;
+    /* That leaves Hopper about two groups for each multiprocessor, and room for a third stage. */
+    if (is_cache && spare > 1 && tiling.columns == 128 && has_wgmma(plan)) tiling.stages = 3;
     for (int64_t wanted = kiln_clamp(spare, 1, MOST_SPLITS); wanted > 0; wanted /= 2) {
         kiln_tiling_split(plan, &tiling, wanted);
+        if (is_cache && 2 * tiling.splits > wanted + 1)
+            tiling.splits = (int32_t)kiln_most(tiling.splits, wanted);
         kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
     }
 }

@@ -1,14 +1,15 @@
 /* Generating text, and logits.
  *
- * A GPU's step can be shorter than a round trip to the host. So steps are queued in batches of a
- * few milliseconds, and the next batch is queued before this one's tokens are handed out. */
+ * A GPU's step can be shorter than a round trip to the host. So steps are queued in batches of
+ * about a frame of a display, and the next batch is queued before this one's tokens are handed out.
+ */
 #include "llm/session.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-static const double batch_seconds = 0.01;
+static const double batch_seconds = 0.03;
 
 struct kiln_generation {
     kiln_llm *llm;
