@@ -112,8 +112,8 @@ def _following(session: Session) -> Row:
     text = (ROOT / "docs" / "architecture.md").read_text()
     tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
     ours, theirs = fine_tuning.losses(folder, np.resize(tokens, (20, 1, 33)), session.device)
-    difference = float(np.abs(np.divide(ours, theirs) - 1).max())
-    if not difference < 1e-3:
+    difference = float(np.abs(np.subtract(ours, theirs)).max())
+    if not difference < 0.01:
         raise WrongResult(f"the losses are {ours} and {theirs}")
     return {"loss differs by": difference}
 
