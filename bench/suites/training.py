@@ -25,7 +25,7 @@ from bench.training.networks import Job
 _ON_GPUS = Job("gpt2", 16, 1024), Job("resnet18", 256, 224)
 _ON_CPUS = Job("gpt2", 2, 256), Job("resnet18", 16, 224)
 _COSTS = {"first step s": ".1f", "GB": ".2f", "peer GB": ".2f"}
-_CHECKED_STEPS, _MANY_STEPS = 3, 10_000
+_CHECKED_STEPS, _STEPS_IN_A_RUN, _MANY_STEPS = 3, 10, 10_000
 
 
 def _other_sizes(job: Job) -> Job:
@@ -42,6 +42,11 @@ def _forms(session: Session, job: Job) -> dict[str, tuple[bool, Any]]:
         "eager NHWC": (False, torch.channels_last),
         "eager NCHW": (False, torch.contiguous_format),
     }
+
+
+def _in_runs(session: Session, clock: method.Clock) -> method.Clock:
+    """On a GPU the host prepares a step while the one before it runs, as in a training loop."""
+    return lambda calls: clock(max(calls, _STEPS_IN_A_RUN if session.on_gpu else 1))
 
 
 def _race(session: Session, job: Job) -> Row:
@@ -70,12 +75,15 @@ def _race(session: Session, job: Job) -> Row:
             torch.cuda.reset_peak_memory_stats()
             pytorch.run_once(session, peer)
             row["peer GB"] = torch.cuda.max_memory_allocated() / 1e9
-        return pytorch.clock(session, peer)
+        return _in_runs(session, pytorch.clock(session, peer))
 
     entrants = {
         name: functools.partial(enter, *form) for name, form in _forms(session, job).items()
     }
-    return method.race(session, method.kiln_clock(session.device, step), entrants) | row
+    return (
+        method.race(session, _in_runs(session, method.kiln_clock(session.device, step)), entrants)
+        | row
+    )
 
 
 def _step(session: Session, job: Job) -> Row:

@@ -205,7 +205,7 @@ static void offer_backward_wgmma(const kiln_plan *plan, kiln_tilings *tilings) {
     int64_t columns = kiln_attention_width(plan, KILN_ROLE_COLUMNS),
             products = inner_products(plan);
     int64_t held = products * kiln_round_up(kiln_attention_width(plan, KILN_ROLE_INNER), PANEL);
-    int64_t streamed = held + (kiln_attention_shares_tiles(plan) && products
+    int64_t streamed = held + (kiln_attention_shares_tiles(plan) && products > 1
                                    ? 0
                                    : plan->reduction_count * kiln_round_up(columns, PANEL));
     for (int32_t rows = GROUP_ROWS; rows <= 2 * GROUP_ROWS; rows *= 2)

@@ -138,6 +138,16 @@ def test_a_capture_with_an_odd_number_of_queries(present):
         assert_matches(actual, x.grad, 1e-2)
 
 
+@pytest.mark.parametrize("width", [40, 96, 160, 256])
+def test_the_tiles_of_every_width_fit_hopper(width, tmp_path):
+    def backward(q, k, v, g):
+        return kiln.vjp(lambda *x: kiln.attention(*x, causal=True), q, k, v)[1](g)
+
+    zeros = np.zeros((4, 8, 1024, width), np.float16)
+    kiln.export(backward, tuple(kiln.Tensor(zeros) for _ in range(4)), tmp_path, target="sm_90a")
+    assert "wgmma" in (tmp_path / "backward.cu").read_text()
+
+
 @pytest.mark.parametrize("portable", ["opencl", "vulkan"])
 def test_on_portable_devices(present, portable):
     arrays = operands(1, 2, 2, 40, 40, 16)

@@ -124,3 +124,22 @@ def test_an_activation_is_made_again_beside_its_slope(activation):
     gradient = kiln.jit(kiln.grad(lambda net, x: (net(x) ** 2).sum()))
     matrices = [record.bytes // (4 * 64 * 64) for record in kiln.profile(lambda: gradient(net, x))]
     assert sorted(filter(None, matrices)) == [1, 1, 1, 2, 3]
+
+
+def test_two_results_of_a_product_on_tensor_cores(present):
+    """Each of the kernels around the activation stores two matrices."""
+    arrays = normal(512, 64), normal(256, 64, seed=1) / 8, normal(64, 256) / 8
+
+    def loss_of(x, up, down, gelu=kiln.gelu):
+        return ((gelu(x @ up.T, approximate="tanh") @ down.T) ** 2).sum()
+
+    @kiln.jit
+    def gradients(*tensors):
+        with kiln.autocast("bfloat16"):
+            return kiln.grad(loss_of, (0, 1, 2))(*tensors)
+
+    inputs = [torch.tensor(a, requires_grad=True) for a in arrays]
+    loss_of(*inputs, torch.nn.functional.gelu).backward()
+    found = gradients(*(kiln.Tensor(a, "float32", present("cuda")) for a in arrays))
+    for actual, x in zip(found, inputs, strict=True):
+        assert_matches(actual, x.grad, 2e-2)

@@ -138,9 +138,12 @@ static kiln_ref write_with_streams(gpu_lowering *g, kiln_ref ref) {
     const gpu_dot *dot = g->notes[ref].dot;
     kiln_gpu_await_dots_before(g, ref);
     if (!dot || !g->producer || dot != g->producer->held_dot) kiln_gpu_acquire_streams(g, ref);
+    kiln_ref partner = kiln_gpu_partner_store(g, ref);
+    if (partner) kiln_gpu_acquire_streams(g, partner);
     kiln_ref last = write_statement(g, ref);
     if (!dot || dot->unit != &kiln_gpu_unit_wgmma) kiln_gpu_release_streams(g, ref);
-    return last;
+    if (partner) kiln_gpu_release_streams(g, partner);
+    return partner ? partner : last;
 }
 
 /* Writes what follows `start`. Gives the `else` or `end` that it met. */

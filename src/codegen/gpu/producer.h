@@ -88,6 +88,10 @@ void kiln_gpu_end_turn(gpu_lowering *g);
 
 /* False unless TMA can make this store. */
 bool kiln_gpu_plan_tma_store(gpu_lowering *g, kiln_ref store, gpu_tma_store *plan);
+/* The next statement, if it is a store that goes box by box with this one; else 0. What the two
+ * have in common is then held for one box, and not for the whole tile. */
+kiln_ref kiln_gpu_partner_store(const gpu_lowering *g, kiln_ref store);
+/* Makes its partner too. */
 void kiln_gpu_store_boxes(gpu_lowering *g, const gpu_tma_store *plan);
 
 #endif

@@ -2,6 +2,8 @@
  * bound a product's epilogue, or attention. */
 #include "codegen/gpu/lowering.h"
 
+#include <math.h>
+
 static bool is_number(const kiln_ir *ir, kiln_ref ref, double number) {
     return kiln_ir_is_const(ir, ref) &&
            ir->insts[ref].imm == kiln_bits_from_double(KILN_F32, number);
@@ -37,6 +39,20 @@ static const char *nearly(gpu_lowering *g, kiln_ref ref, const gpu_point *point)
                     kiln_gpu_literal(g, KILN_F32, kiln_bits_from_double(KILN_F32, 1 / divisor)));
 }
 
+static bool stores_only_halves(const kiln_ir *ir) {
+    for (int i = 0; i < ir->param_count; i++)
+        if (ir->params[i].written && !kiln_dtype_is_half(ir->params[i].type)) return false;
+    return true;
+}
+
+/* 1 / (1 + exp(x)), for a product's epilogue. Rounding x * log2(e) costs about |x| units in the
+ * last place, which a half type's rounding hides. */
+static const char *quick_gate(gpu_lowering *g, kiln_ref exponent, const gpu_point *point) {
+    const char *x = kiln_gpu_value(g, exponent, point);
+    return kiln_gpu_let(g, "f32", "kiln_divide_nearly(1.0f, 1.0f + kiln_exp2_normal(%s * %s))", x,
+                        kiln_gpu_literal(g, KILN_F32, kiln_bits_from_double(KILN_F32, M_LOG2E)));
+}
+
 const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
     if (inst->type != KILN_F32) return NULL;
@@ -53,8 +69,11 @@ const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *po
     if (argument)
         return kiln_gpu_let(g, "f32", "kiln_one_plus_erf(%s)", nearly(g, argument, point));
     /* The logistic function. An exact division has a branch, which keeps lanes from overlapping. */
-    if (inst->op != KILN_OP_DIV || !one_plus(g->ir, inst->args[1], KILN_OP_EXP)) return NULL;
+    exponent = inst->op == KILN_OP_DIV ? one_plus(g->ir, inst->args[1], KILN_OP_EXP) : 0;
+    if (!exponent) return NULL;
     const char *dividend = kiln_gpu_value(g, inst->args[0], point);
+    if (g->uses_hopper && stores_only_halves(g->ir))
+        return kiln_gpu_let(g, "f32", "%s * %s", dividend, quick_gate(g, exponent, point));
     return kiln_gpu_let(g, "f32", "kiln_divide_nearly(%s, %s)", dividend,
                         kiln_gpu_value(g, inst->args[1], point));
 }

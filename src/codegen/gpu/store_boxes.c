@@ -3,6 +3,7 @@
 #include "codegen/gpu/producer.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { PAIR = 2, QUAD = 4, BLOCK_COLUMNS = PAIR * QUAD, HALF_ROWS = GPU_BOX_ROWS / 2 };
 
@@ -102,17 +103,32 @@ static box box_for(const gpu_lowering *g, kiln_ref store) {
         {columns, rows}};
 }
 
+kiln_ref kiln_gpu_partner_store(const gpu_lowering *g, kiln_ref store) {
+    if (!g->notes[store].tma_store || !g->ir->hints[KILN_HINT_DISJOINT_STORES]) return 0;
+    kiln_ref next = store + 1;
+    while (next < g->count && !(kiln_ops[g->ir->insts[next].op].flags & KILN_STATEMENT)) next++;
+    if (next == g->count || !g->notes[next].tma_store) return 0;
+    box a = box_for(g, store), b = box_for(g, next);
+    bool are_alike = a.tile.extents[0] == b.tile.extents[0];
+    for (int i = 0; i < 2; i++) are_alike &= !memcmp(a.dims[i], b.dims[i], sizeof *a.dims[i]);
+    return are_alike ? next : 0;
+}
+
 void kiln_gpu_store_boxes(gpu_lowering *g, const gpu_tma_store *plan) {
-    box self = box_for(g, plan->store);
-    const kiln_dim_layout *columns = self.dims[0], *rows = self.dims[1];
-    int width = self.tile.extents[0];
+    kiln_ref partner = kiln_gpu_partner_store(g, plan->store);
+    const gpu_tma_store *plans[] = {plan, partner ? g->notes[partner].tma_store : NULL};
+    box first = box_for(g, plan->store);
+    const kiln_dim_layout *columns = first.dims[0], *rows = first.dims[1];
+    int width = first.tile.extents[0];
     for (int column = 0; columns && column < kiln_dim_slots(columns); column += width / QUAD)
-        for (int row = 0; row < kiln_dim_slots(rows); row += 2) {
-            self.first[0] = kiln_dim_offset(columns, column);
-            self.first[1] = kiln_dim_offset(rows, row);
-            self.width = (int)kiln_least(width, columns->extent - self.first[0]);
-            store_box(g, plan, &self);
-        }
+        for (int row = 0; row < kiln_dim_slots(rows); row += 2)
+            for (int i = 0; i < 2 && plans[i]; i++) {
+                box self = box_for(g, plans[i]->store);
+                self.first[0] = kiln_dim_offset(columns, column);
+                self.first[1] = kiln_dim_offset(rows, row);
+                self.width = (int)kiln_least(width, columns->extent - self.first[0]);
+                store_box(g, plans[i], &self);
+            }
 }
 
 bool kiln_gpu_plan_tma_store(gpu_lowering *g, kiln_ref store, gpu_tma_store *plan) {
