@@ -18,6 +18,7 @@ class _Settings(ctypes.Structure):
 
 
 _P = c_void_p
+_SILENCE = ctypes.CFUNCTYPE(None, c_int, _P, _P)(lambda *_: None)
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "init": (_P, _Settings),
     "free": (None, _P),
@@ -48,14 +49,12 @@ def is_present() -> bool:
 
 @functools.cache
 def _library() -> Any:
-    from llama_cpp._logger import set_verbose
-
-    set_verbose(False)
     folder = Path(importlib.import_module("llama_cpp").__file__ or "").with_name("lib")
     library = ctypes.CDLL(str(folder / "libggml.so"))
     for name, (result, *arguments) in _FUNCTIONS.items():
         function = getattr(library, f"ggml_{name}")
         function.restype, function.argtypes = result, arguments
+    library.ggml_log_set(_SILENCE, None)
     return library
 
 

@@ -357,7 +357,6 @@ static kiln_ref run_statement(machine *m, kiln_ref ref) {
     case KILN_OP_CONTINUE: return start_iteration(m, partner, m->cells[partner].value + 1);
     case KILN_OP_RETURN: return m->ir->count;
     case KILN_OP_PRINT: print(m, inst); return ref;
-    case KILN_OP_PREFETCH: return ref;
     default: run_over_lanes(m, ref); return ref;
     }
 }

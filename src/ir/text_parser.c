@@ -190,7 +190,6 @@ static kiln_dtype operand_type(parser *p, const kiln_inst *inst, const operand *
     case KILN_OP_BITCAST:
     case KILN_OP_REINDEX:
     case KILN_OP_SORT:
-    case KILN_OP_PREFETCH:
     case KILN_OP_PRINT: return KILN_AUTO;
     case KILN_OP_VAR: return inst->type;
     case KILN_OP_LOOKUP4: return k < 2 ? KILN_U64 : KILN_U32;

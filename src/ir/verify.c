@@ -61,7 +61,7 @@ static const char *check_operands(const kiln_ir *ir, kiln_ref ref) {
         REQUIRE(inst->args[k] || optional || (op == KILN_OP_SORT && k == 2),
                 "an operand is missing");
         const kiln_inst *arg = operand(ir, inst, k);
-        if (k == 0 && (is_access(op) || op == KILN_OP_PREFETCH)) {
+        if (k == 0 && is_access(op)) {
             REQUIRE(is_buffer(ir, arg), "the first operand must be a buffer");
         } else if (k == 0 && names_variable(op)) {
             REQUIRE(arg->op == KILN_OP_VAR, "the first operand must be a variable");
@@ -230,10 +230,6 @@ static const char *check_control(const verifier *v, const kiln_inst *inst) {
             inst->imm < (uint64_t)ir->string_count &&
                 kiln_ir_format_fits(ir->strings[inst->imm], inst->args[0] ? arg->type : KILN_AUTO),
             "the format must fit the value");
-    if (inst->op == KILN_OP_PREFETCH)
-        REQUIRE(!inst->axes && is_index(operand(ir, inst, 1)->type) &&
-                    operand(ir, inst, 2)->type == KILN_I32 && arg->op == KILN_OP_PARAM,
-                "it needs a parameter, a uniform index and a uniform i32 count");
     if (inst->op != KILN_OP_BREAK && inst->op != KILN_OP_CONTINUE) return NULL;
     for (int i = 1; i <= v->block_count; i++)
         if (ir->insts[v->blocks[i]].op == KILN_OP_LOOP) return NULL;

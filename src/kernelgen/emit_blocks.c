@@ -2,7 +2,7 @@
  * row tiles, outer). The rows are tokens, and the columns rows of the weights. */
 #include "kernelgen/emit_weights.h"
 
-enum { QUAD = 4, CPU_PREFETCH_BYTES = 8192, GPU_PREFETCH_BYTES = 16 << 20 };
+enum { QUAD = 4, CPU_PREFETCH_BYTES = 8192 };
 
 static kiln_ref apply(kiln_emitter *e, kiln_op op, kiln_ref a, kiln_ref b, kiln_ref c) {
     return kiln_ir_apply(e->ir, op, KILN_AUTO, (kiln_ref[]){a, b, c});
@@ -92,9 +92,36 @@ static int codes_per_element(const kiln_emitter *e, const rounded *to) {
     return (int)kiln_dtype_size(kiln_ir_type(e->ir, to->codes));
 }
 
+/* Makes now the loads that depend on K, or else all the others, such as a residual's. */
+static void load_early(kiln_emitter *e, bool along_k) {
+    const kiln_expression *expression = e->expression;
+    for (kiln_term_id id = 1; id < (kiln_term_id)expression->term_count; id++) {
+        const kiln_term *term = &expression->terms[id];
+        if (e->plan->usage.terms[id] != 1 || term->kind != KILN_TERM_LOAD ||
+            !(term->variables & expression->reduced) == along_k)
+            continue;
+        kiln_ref value = kiln_emit_term(e, id);
+        e->terms[id] = kiln_ir_read(e->ir, kiln_ir_var(e->ir, kiln_ir_axes(e->ir, value), value));
+    }
+}
+
+/* Of a normal number below 2^125. Negating the exponent is right to 3 bits, and each of Newton's
+ * steps doubles those. A GPU's exact division has a branch, which keeps lanes from overlapping. */
+static kiln_ref reciprocal(kiln_emitter *e, kiln_ref x) {
+    enum { FIRST_GUESS = 0x7ef311c7, STEPS = 3 };
+    kiln_ir *ir = e->ir;
+    kiln_ref y =
+        kiln_emit_apply(e, KILN_OP_SUB, kiln_ir_int(ir, KILN_I32, FIRST_GUESS), as_i32(e, x));
+    y = kiln_ir_apply(ir, KILN_OP_BITCAST, KILN_F32, &y);
+    for (int step = 0; step < STEPS; step++)
+        y = apply(e, KILN_OP_FMA, y,
+                  apply(e, KILN_OP_FMA, kiln_ir_unary(ir, KILN_OP_NEG, x), y, real(e, 1)), y);
+    return y;
+}
+
 /* Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum. */
 static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start, int64_t size) {
-    enum { MAGIC_BITS = 0x4b400000, LARGEST_CODE = 127 };
+    enum { MAGIC_BITS = 0x4b400000, LARGEST_CODE = 127, SIGN = 0x80 };
     kiln_ir *ir = e->ir;
     int group = to->how.group, each = codes_per_element(e, to);
     kiln_ref groups = k_axis(e, start, size, group), lanes = kiln_ir_axis(ir, group / each, 0);
@@ -102,21 +129,21 @@ static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start
     kiln_ref element =
         kiln_emit_apply(e, KILN_OP_ADD, kiln_ir_with(ir, KILN_OP_MUL, groups, group / each), lanes);
     move_along_k(e, (kiln_counting){start, bytes ? index_at(e, bytes, element, each, 0) : element});
+    if (to->defers_common) load_early(e, true);
     kiln_ref value = to->defers_common ? factors_of(e, to->how.activations, false)
                                        : kiln_emit_term(e, to->how.activations);
     kiln_ref largest = reduced(e, KILN_OP_MAX, kiln_ir_unary(ir, KILN_OP_ABS, value), bytes);
-    largest =
-        kiln_emit_apply(e, KILN_OP_MAX, reduced(e, KILN_OP_MAX, largest, lanes), real(e, 1e-36));
-    kiln_ref code = kiln_emit_apply(
-        e, KILN_OP_MUL, value, kiln_emit_apply(e, KILN_OP_DIV, real(e, LARGEST_CODE), largest));
-    code = kiln_emit_apply(e, KILN_OP_ADD, code, kiln_ir_const(ir, KILN_F32, MAGIC_BITS));
-    code = kiln_ir_with(ir, KILN_OP_SUB, as_i32(e, code), MAGIC_BITS);
+    kiln_ref scale =
+        kiln_emit_apply(e, KILN_OP_MAX, reduced(e, KILN_OP_MAX, largest, lanes), real(e, 1e-35));
+    scale = kiln_emit_apply(e, KILN_OP_MUL, scale, real(e, 1.0 / LARGEST_CODE));
+    kiln_ref code = as_i32(e, apply(e, KILN_OP_FMA, value, reciprocal(e, scale),
+                                    kiln_ir_const(ir, KILN_F32, MAGIC_BITS + (bytes ? SIGN : 0))));
+    code = kiln_ir_with(ir, KILN_OP_SUB, code, MAGIC_BITS);
     kiln_ref word = kiln_ir_cast(ir, kiln_ir_type(ir, to->codes), code), sum = code;
-    if (bytes) {
+    if (bytes) { /* which are positive until they are joined, so that none borrows from the next */
         kiln_ref shift = kiln_ir_cast(ir, KILN_U32, kiln_ir_with(ir, KILN_OP_MUL, bytes, 8));
-        word =
-            kiln_emit_apply(e, KILN_OP_SHL, kiln_ir_with(ir, KILN_OP_AND, word, UINT8_MAX), shift);
-        word = reduced(e, KILN_OP_ADD, word, bytes);
+        word = reduced(e, KILN_OP_ADD, kiln_emit_apply(e, KILN_OP_SHL, word, shift), bytes);
+        word = kiln_ir_with(ir, KILN_OP_XOR, word, SIGN * 0x01010101u);
         sum = as_i32(e, apply(e, KILN_OP_DOT4, kiln_ir_int(ir, KILN_U32, 0x01010101), word,
                               kiln_ir_int(ir, KILN_U32, 0)));
     }
@@ -125,7 +152,6 @@ static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start
         kiln_emit_apply(e, KILN_OP_ADD, kiln_ir_with(ir, KILN_OP_MUL, to->first_word, QUAD / each),
                         kiln_ir_with(ir, KILN_OP_INDEX_DIV, start, each));
     kiln_ir_store(ir, to->codes, index_at(e, first, element, 1, 0), 0, word);
-    kiln_ref scale = kiln_emit_apply(e, KILN_OP_MUL, largest, real(e, 1.0 / LARGEST_CODE));
     first = kiln_emit_apply(
         e, KILN_OP_ADD, to->first_scale,
         kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_with(ir, KILN_OP_INDEX_DIV, start, group), 2));
@@ -172,6 +198,8 @@ typedef struct tile {
     const kiln_term *weights;
     rounded x;
     kiln_ref panel, total, result;
+    kiln_ref earlier;       /* the total before a last iteration that has one of its own, or 0 */
+    kiln_early_words early; /* those of the first iteration */
 } tile;
 
 typedef struct tiles {
@@ -180,6 +208,7 @@ typedef struct tiles {
     kiln_ref rows;                /* of the weights: an axis */
     kiln_ref iteration, start, k; /* its first weight, and its axis */
     int64_t unit;                 /* the weights of one lane of that */
+    bool is_early;                /* this iteration's words are loaded before the rounding */
 } tiles;
 
 /* A CPU decodes the weights again for every few tokens, so it keeps what takes more than a shift
@@ -190,14 +219,15 @@ static kiln_ref kept_for_all_tokens(kiln_emitter *e, const tiles *all, kiln_ref 
     return kiln_ir_read(e->ir, kiln_ir_var(e->ir, axes, value));
 }
 
-static kiln_block_reader reader_at(kiln_emitter *e, const tiles *all, const tile *t,
-                                   int64_t offset) {
+static kiln_block_reader reader_at(kiln_emitter *e, const tiles *all, tile *t, int64_t offset) {
     kiln_ref panel = index_at(
         e, t->panel, kiln_ir_with(e->ir, KILN_OP_INDEX_DIV, all->rows, KILN_PANEL_ROWS), 1, 0);
     int64_t count = kiln_power_of_two_above((int64_t)e->ir->insts[all->k].imm);
-    return kiln_open_block(
+    kiln_block_reader reader = kiln_open_block(
         e, t->weights, panel, kiln_ir_with(e->ir, KILN_OP_INDEX_MOD, all->rows, KILN_PANEL_ROWS),
         all->start, (kiln_position){{all->k, all->unit, count}, .offset = offset});
+    if (all->is_early) reader.early = &t->early;
+    return reader;
 }
 
 /* A lane's elements in a token's buffer, which has one for every `span` weights. A GPU loads them
@@ -227,7 +257,7 @@ static kiln_ref multiply_add(kiln_emitter *e, kiln_ref a, kiln_ref b, kiln_ref s
 }
 
 /* Adds the products of the group that starts `offset` weights into each lane. */
-static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, lane_elements codes,
+static kiln_ref add_group(kiln_emitter *e, const tiles *all, tile *t, lane_elements codes,
                           lane_elements scales, int64_t offset, kiln_ref sum) {
     const rounded *x = &t->x;
     kiln_block_reader reader = reader_at(e, all, t, offset);
@@ -251,14 +281,29 @@ static kiln_ref add_group(kiln_emitter *e, const tiles *all, const tile *t, lane
     return multiply_add(e, kept_for_all_tokens(e, all, kiln_read_scale(&reader)), dot, sum);
 }
 
-static void multiply(kiln_emitter *e, tiles *all) {
-    int64_t size = e->tiling->k, iterations = kiln_emit_tile_count(e, KILN_ROLE_K);
-    all->iteration =
-        iterations > 1 ? kiln_ir_loop(e->ir, kiln_emit_int(e, iterations)) : kiln_emit_int(e, 0);
-    all->start = kiln_ir_with(e->ir, KILN_OP_MUL, all->iteration, size);
+/* Iterations share an axis where they can, since a GPU's threads then keep their own sums. */
+static void open_iteration(kiln_emitter *e, tiles *all, kiln_ref iteration) {
+    all->iteration = iteration;
+    all->start = kiln_ir_with(e->ir, KILN_OP_MUL, iteration, e->tiling->k);
     all->unit = (int64_t)KILN_BLOCK_STEP * e->tiling->stages;
-    all->k = k_axis(e, all->start, size, all->unit);
-    for (const tile *t = all->list; t < all->list + all->count; t++) {
+    if (!all->k) all->k = k_axis(e, all->start, e->tiling->k, all->unit);
+}
+
+/* Memory then stays busy while the activations are rounded. */
+static void load_first_words(kiln_emitter *e, tiles *all) {
+    all->is_early = true;
+    open_iteration(e, all, kiln_emit_int(e, 0));
+    for (tile *t = all->list; t < all->list + all->count; t++)
+        for (int64_t offset = 0; offset < all->unit; offset += QUAD) {
+            kiln_block_reader reader = reader_at(e, all, t, offset);
+            kiln_read_levels(&reader);
+            kiln_read_scale(&reader);
+            if (kiln_has_offsets(reader.encoding)) kiln_read_offset(&reader);
+        }
+}
+
+static void add_iteration(kiln_emitter *e, tiles *all) {
+    for (tile *t = all->list; t < all->list + all->count; t++) {
         lane_elements codes = elements_of(e, all, t->x.codes, t->x.first_word, QUAD),
                       scales =
                           elements_of(e, all, t->x.scales, t->x.first_scale, t->x.how.group / 2);
@@ -267,7 +312,40 @@ static void multiply(kiln_emitter *e, tiles *all) {
             sum = add_group(e, all, t, codes, scales, offset, sum);
         kiln_ir_reduce(e->ir, KILN_OP_ADD, t->total, sum, all->k);
     }
-    if (iterations > 1) kiln_ir_end(e->ir);
+}
+
+static void add_iterations(kiln_emitter *e, tiles *all, int64_t first, int64_t count) {
+    if (count < 1) return;
+    kiln_ref step = count > 1 ? kiln_ir_loop(e->ir, kiln_emit_int(e, count)) : kiln_emit_int(e, 0);
+    open_iteration(e, all, kiln_ir_with(e->ir, KILN_OP_ADD, step, first));
+    add_iteration(e, all);
+    if (count > 1) kiln_ir_end(e->ir);
+}
+
+static kiln_ref new_total(kiln_emitter *e, const tiles *all) {
+    kiln_ref tokens = e->counts[KILN_ROLE_ROWS].axis;
+    return kiln_ir_var(e->ir, kiln_ir_axes(e->ir, all->rows) | kiln_ir_axes(e->ir, tokens),
+                       real(e, 0));
+}
+
+/* After early words, a last iteration that is cut short stands apart, since its bound would slow
+ * the others by a third. */
+static void multiply(kiln_emitter *e, tiles *all) {
+    int64_t count = kiln_emit_tile_count(e, KILN_ROLE_K), whole = k_size(e) / e->tiling->k;
+    if (!all->is_early) {
+        add_iterations(e, all, 0, count);
+        return;
+    }
+    add_iteration(e, all);
+    all->is_early = false;
+    add_iterations(e, all, 1, whole - 1);
+    if (!whole || whole == count) return;
+    for (tile *t = all->list; t < all->list + all->count; t++) {
+        t->earlier = t->total;
+        t->total = new_total(e, all);
+    }
+    all->k = 0;
+    add_iterations(e, all, whole, 1);
 }
 
 static int64_t first_row(const kiln_emitter *e, const kiln_term *weights) {
@@ -290,38 +368,6 @@ static tile *find_tile(kiln_emitter *e, tiles *all, const kiln_block_product *pr
     e->counts[KILN_ROLE_COLUMNS] = columns;
     kiln_emit_forget(e, e->plan->groups[KILN_ROLE_COLUMNS].set);
     return t;
-}
-
-/* The tile's panels are one run of memory. A GPU asks for its start before it waits for the
- * previous kernel, so that memory stays busy between the two. */
-static void prefetch(kiln_emitter *e, const tiles *all, const tile *t) {
-    const kiln_operand *words = &e->expression->operands[t->weights->value];
-    int64_t panels = (int64_t)e->ir->insts[all->rows].imm / KILN_PANEL_ROWS,
-            each = words->row_words * KILN_PANEL_ROWS;
-    int64_t share =
-        GPU_PREFETCH_BYTES / QUAD / all->count / panels / e->grid[0] / e->grid[1] / e->grid[2];
-    share = kiln_least(share / KILN_PANEL_ROWS * KILN_PANEL_ROWS, each);
-    for (int64_t i = 0; i < panels && share; i++) {
-        kiln_ref first =
-            kiln_ir_with(e->ir, KILN_OP_MUL, kiln_ir_with(e->ir, KILN_OP_ADD, t->panel, i), each);
-        kiln_ir_append(e->ir, (kiln_inst){KILN_OP_PREFETCH,
-                                          KILN_AUTO,
-                                          {kiln_emit_buffer(e, (int)t->weights->value), first,
-                                           kiln_ir_int(e->ir, KILN_I32, share)}});
-    }
-}
-
-/* What the epilogue loads, such as a residual, then arrives during the products. */
-static void load_early(kiln_emitter *e) {
-    const kiln_expression *expression = e->expression;
-    for (kiln_term_id id = 1; id < (kiln_term_id)expression->term_count; id++) {
-        const kiln_term *term = &expression->terms[id];
-        if (e->plan->usage.terms[id] != 1 || term->kind != KILN_TERM_LOAD ||
-            term->variables & expression->reduced)
-            continue;
-        kiln_ref value = kiln_emit_term(e, id);
-        e->terms[id] = kiln_ir_read(e->ir, kiln_ir_var(e->ir, kiln_ir_axes(e->ir, value), value));
-    }
 }
 
 /* The columns' own axis serves if it has every row of the tile. */
@@ -349,21 +395,21 @@ void kiln_emit_block_products(kiln_emitter *e) {
     tile *tile_of[KILN_MOST_BLOCK_PRODUCTS];
     for (int i = 0; i < plan->product_count; i++)
         tile_of[i] = find_tile(e, &all, &plan->products[i]);
-    for (int i = 0; i < all.count && is_gpu(e); i++) prefetch(e, &all, &all.list[i]);
-    if (is_gpu(e)) load_early(e);
+    if (is_gpu(e) && !e->tiling->packs) load_first_words(e, &all);
+    if (is_gpu(e)) load_early(e, false);
     for (int i = 0; i < plan->product_count; i++) {
         const kiln_block_product *product = &plan->products[i];
         if (tile_of[i]->total) continue;
         tile_of[i]->x = product->rounds_like < i ? tile_of[product->rounds_like]->x
                         : e->tiling->packs       ? in_memory(e, product)
                                                  : in_scratch(e, product->term);
-        tile_of[i]->total = kiln_ir_var(
-            ir, kiln_ir_axes(ir, all.rows) | kiln_ir_axes(ir, e->counts[KILN_ROLE_ROWS].axis),
-            real(e, 0));
+        tile_of[i]->total = new_total(e, &all);
     }
     multiply(e, &all);
     for (tile *t = all.list; t < all.list + all.count; t++) {
         t->result = kiln_ir_read(ir, t->total);
+        if (t->earlier)
+            t->result = kiln_emit_apply(e, KILN_OP_ADD, kiln_ir_read(ir, t->earlier), t->result);
         if (t->x.common) t->result = kiln_emit_apply(e, KILN_OP_MUL, t->result, t->x.common);
     }
     for (int i = 0; i < plan->product_count; i++) {

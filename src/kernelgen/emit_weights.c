@@ -47,8 +47,15 @@ static kiln_ref shifted_down(kiln_ir *ir, kiln_ref word, kiln_position count, in
 static kiln_ref plane_word(const kiln_block_reader *r, const kiln_plane *plane,
                            kiln_position word) {
     word.offset += plane->first_word;
-    return kiln_ir_load(r->ir, r->buffer, add_times(r->ir, r->first, word, KILN_PANEL_ROWS),
-                        r->mask, 0);
+    kiln_ref load = kiln_ir_load(r->ir, r->buffer,
+                                 add_times(r->ir, r->first, word, KILN_PANEL_ROWS), r->mask, 0);
+    kiln_early_words *early = r->early;
+    for (int i = 0; early && i < early->count; i++)
+        if (early->loads[i] == load) return early->values[i];
+    if (!early || early->count == KILN_LENGTH(early->loads)) return load;
+    early->loads[early->count] = load;
+    return early->values[early->count++] =
+               kiln_ir_read(r->ir, kiln_ir_var(r->ir, kiln_ir_axes(r->ir, load), load));
 }
 
 /* The elements of a field that share a word with the one at `position`, as its bytes. */

@@ -17,6 +17,12 @@ typedef struct kiln_position {
     int64_t offset;
 } kiln_position;
 
+/* Words that are loaded before they are needed, and kept in variables. */
+typedef struct kiln_early_words {
+    int count;
+    kiln_ref loads[32], values[32];
+} kiln_early_words;
+
 /* One block of each of some rows, and a column within it. */
 typedef struct kiln_block_reader {
     kiln_ir *ir;
@@ -25,6 +31,7 @@ typedef struct kiln_block_reader {
     kiln_ref buffer, mask;
     kiln_ref first; /* the index of the block's first word */
     kiln_position column;
+    kiln_early_words *early; /* if not NULL, each word is found there, or else added */
 } kiln_block_reader;
 
 /* At the row `16 * panel + row`, and the column `start + column`. The start is a multiple of the

@@ -31,7 +31,7 @@ static void find_cpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     kiln_tiling tiling = {1, .k = (int32_t)(has_tokens ? kiln_least(k, SLICE) : k), 1, .packs = 1,
                           .stages = has_tokens ? 1 : steps_dividing_k(plan, UNROLLED)};
     double fitting =
-        fmin(fmax((double)plan->target->l2_bytes / (double)k, 4 * FEWEST_TOKENS), MOST_TOKENS);
+        fmin(fmax((double)plan->target->l2_bytes / 2 / (double)k, 4 * FEWEST_TOKENS), MOST_TOKENS);
     for (int64_t rows = KILN_PANEL_ROWS; rows <= WIDEST && divides_rows(plan, rows); rows *= 2)
         for (int32_t tokens = FEWEST_TOKENS; tokens <= MOST_TOKENS; tokens *= 2) {
             tiling.columns = (int32_t)(rows / plan->row_step);
@@ -57,28 +57,31 @@ static bool has_room_to_round(const kiln_plan *plan) {
 
 static double distance(double size, double ideal) { return fabs(log2(size / ideal)); }
 
-/* Groups of 16 weights make long chains already. */
-static int32_t ideal_steps(const kiln_plan *plan) {
-    return plan->groups[KILN_ROLE_ROWS].count ||
-                   kiln_rounding_for(plan->expression, plan->products->term).group < KILN_BLOCK_STEP
-               ? 1
-               : 2;
+/* The warps split K, which hides latency but costs each an exchange of its sums. So where tiles are
+ * many, each has few warps and a short step, and a multiprocessor holds more of them. A prompt's
+ * tiles have more rows too. Groups of 16 weights make a step long already. */
+static double gpu_cost(const kiln_plan *plan, const kiln_tiling *tiling) {
+    enum { RESIDENT_TILES = 4, PROMPT = 4 * MOST_GPU_TOKENS };
+    int64_t k = kiln_plan_size(plan, KILN_ROLE_K), tokens = kiln_plan_size(plan, KILN_ROLE_ROWS);
+    int64_t panels = kiln_plan_size(plan, KILN_ROLE_OUTER) *
+                     kiln_plan_size(plan, KILN_ROLE_COLUMNS) * plan->row_step / KILN_PANEL_ROWS;
+    bool are_many = tokens > 2 || panels > RESIDENT_TILES * plan->target->processors;
+    int group = kiln_rounding_for(plan->expression, plan->products->term).group;
+    int steps = are_many || tokens > 1 || group < KILN_BLOCK_STEP ? 1 : 2;
+    double warps = fmin(are_many ? 4 : 8, (double)k / KILN_LARGEST_BLOCK / steps);
+    /* On Vulkan, rounding in every tile soon takes longer than one more kernel. */
+    bool wants_helper = plan->target->language == KILN_LANGUAGE_GLSL && panels * k > 3 << 20;
+    return 2 * distance(tiling->warps, warps) + 1.5 * distance(tiling->stages, steps) +
+           2 * distance((double)(tiling->columns * plan->row_step), tokens > PROMPT ? 64 : 16) +
+           1.8 * (k > tiling->k && k % tiling->k) + (tiling->packs != wants_helper);
 }
 
-/* The warps split K, which hides latency but costs each an exchange of its sums. So with many
- * tokens, which fill the device anyway, a tile has few warps and more rows. */
 static void offer_gpu_tiling(const kiln_plan *plan, kiln_tilings *tilings, kiln_tiling tiling) {
-    int64_t rows = tiling.columns * plan->row_step, k = kiln_plan_size(plan, KILN_ROLE_K),
-            tokens = kiln_plan_size(plan, KILN_ROLE_ROWS);
-    tiling.k =
-        (int32_t)(tiling.warps * WARP * THREAD_ROWS / rows * KILN_BLOCK_STEP * tiling.stages);
-    if (tiling.k < KILN_LARGEST_BLOCK || (tiling.k >= 2 * k && tiling.k > KILN_LARGEST_BLOCK))
-        return;
-    bool is_prompt = tokens > 4 * MOST_GPU_TOKENS;
-    kiln_offer_tiling(tilings, tiling,
-                      distance(tiling.warps, tokens > 2 ? 4 : 8) +
-                          2 * distance((double)rows, is_prompt ? 64 : 16) +
-                          1.5 * distance(tiling.stages, ideal_steps(plan)) + tiling.packs);
+    int64_t lanes = tiling.warps * WARP * THREAD_ROWS / (tiling.columns * plan->row_step);
+    tiling.k = (int32_t)(lanes * KILN_BLOCK_STEP * tiling.stages);
+    if (tiling.k == KILN_LARGEST_BLOCK ||
+        (tiling.k > KILN_LARGEST_BLOCK && tiling.k < 2 * kiln_plan_size(plan, KILN_ROLE_K)))
+        kiln_offer_tiling(tilings, tiling, gpu_cost(plan, &tiling));
 }
 
 static void find_gpu_tilings(const kiln_plan *plan, kiln_tilings *tilings) {

@@ -113,8 +113,6 @@ KILN_INLINE u32 kiln_shared_address(i32 offset) { return offset; }
 KILN_INLINE void kiln_barrier() { emulated_barrier(0, 0, 1); }
 KILN_INLINE void kiln_fence() {}
 template <class... T> void kiln_await_prior_grid(T *&...) {}
-inline void kiln_release_next_grid(u32) {}
-inline void kiln_prefetch(const void *, u32) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return emulated_shuffle(value, threadIdx.x ^ mask);
 }

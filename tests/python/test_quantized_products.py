@@ -44,7 +44,7 @@ def test_one_token_is_exact_where_int8_is(fast_device, format):
 @pytest.mark.parametrize(
     ("format", "tokens", "rows", "length"),
     [
-        ("q4_0", 1, 64, 4192),
+        ("q4_0", 1, 64, 8288),
         ("q4_k", 3, 96, 2304),
         ("q8_0", 7, 17, 96),
         ("q6_k", 45, 144, 768),

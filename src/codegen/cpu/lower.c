@@ -252,7 +252,6 @@ static kiln_ref lower_statement(cpu_lowering *c, kiln_ref ref) {
     case KILN_OP_IF: return lower_if(c, ref);
     case KILN_OP_RETURN: kiln_cpu_line(&c->w, "goto next_instance;"); break;
     case KILN_OP_PRINT: lower_print(c, &inst); break;
-    case KILN_OP_PREFETCH: break;
     default: kiln_cpu_line(&c->w, "%s;", kiln_ops[inst.op].name); break;
     }
     return ref;

@@ -188,6 +188,7 @@ void kiln_gpu_load_all(gpu_lowering *g, kiln_ref ref, const kiln_layout *layout,
 void kiln_gpu_order_access(gpu_lowering *g, bool writes) {
     if (g->w.has_written || (writes && g->w.has_read)) kiln_gpu_barrier(g);
     *(writes ? &g->w.has_written : &g->w.has_read) = true;
+    g->w.has_used_buffers |= gpu_uses_buffer(g, g->w.statement);
 }
 
 static void store_by_vectors(gpu_lowering *g, kiln_ref store) {

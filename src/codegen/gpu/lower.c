@@ -19,6 +19,7 @@ static void assume_accesses(gpu_lowering *g, kiln_ref first, kiln_ref end) {
         kiln_op op = g->ir->insts[i].op;
         g->w.has_read |= op == KILN_OP_FETCH;
         g->w.has_written |= op > KILN_OP_FETCH && op <= KILN_OP_CAS;
+        g->w.has_used_buffers |= gpu_uses_buffer(g, i);
     }
 }
 
@@ -40,6 +41,12 @@ static void write_jump(gpu_lowering *g, kiln_op op) {
     GPU_LINE(g, "%s;", op == KILN_OP_RETURN && g->producer ? "goto done" : kiln_ops[op].name);
 }
 
+static bool fetches_within(const kiln_ir *ir, kiln_ref loop) {
+    kiln_ref i = kiln_ir_block_end(ir, loop);
+    while (i > loop && ir->insts[i].op != KILN_OP_FETCH) i--;
+    return i > loop;
+}
+
 static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const kiln_inst *inst = &g->ir->insts[loop];
     gpu_pipeline *pipeline = g->notes[loop].pipeline;
@@ -49,6 +56,8 @@ static kiln_ref write_loop(gpu_lowering *g, kiln_ref loop) {
     const char **counter = kiln_gpu_new_values(g, loop);
     if (!counter) return loop;
     *counter = GPU_TEXT(g, "step%u", loop);
+    /* Once, or the first fetch would have a barrier in every iteration. */
+    if (g->w.has_written && fetches_within(g->ir, loop)) kiln_gpu_barrier(g);
     if (pipeline) {
         pipeline->count = count;
         kiln_gpu_open_words(g, pipeline);
@@ -126,9 +135,9 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
     case KILN_OP_PRINT: write_print(g, &g->ir->insts[ref]); break;
-    case KILN_OP_PREFETCH: break;
     default: write_jump(g, op); break;
     }
+    g->w.has_used_buffers |= gpu_uses_buffer(g, ref);
     if (g->notes[ref].wants_shared && g->status == KILN_OK) kiln_gpu_share(g, ref);
     return ref;
 }
@@ -183,7 +192,6 @@ static void write_body(gpu_lowering *g) {
     if (g->producer) kiln_gpu_specialize_warps(g);
     kiln_gpu_open_instance(g);
     if (g->producer) kiln_gpu_skip_other_team(g);
-    if (kiln_gpu_prefetches(g)) kiln_gpu_write_prefetches(g);
     kiln_gpu_open(g, "");
     write_block(g, 0);
     kiln_gpu_await_dots(g);

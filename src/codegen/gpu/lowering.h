@@ -77,7 +77,9 @@ typedef struct gpu_writer {
     } blocks[GPU_MOST_BLOCKS]; /* of shared memory */
     int block_count;
     int64_t shared_bytes;       /* the most in use at once */
-    bool has_read, has_written; /* written buffers, since the last barrier */
+    bool has_early_words;       /* of quantised weights, loaded since the last reduction */
+    bool has_read, has_written; /* written buffers or scratch, since the last barrier */
+    bool has_used_buffers;      /* and not scratch alone */
     kiln_ref statement;         /* being written */
     const struct gpu_dot *in_flight[GPU_MOST_IN_FLIGHT]; /* not yet awaited, the oldest first */
     int in_flight_count;
@@ -127,6 +129,12 @@ static inline bool gpu_uses_op(const gpu_lowering *g, kiln_op first, kiln_op las
     for (kiln_ref i = 1; i < g->count; i++)
         if (g->ir->insts[i].op >= first && g->ir->insts[i].op <= last) return true;
     return false;
+}
+/* Whether the statement accesses a written buffer, as against scratch. */
+static inline bool gpu_uses_buffer(const gpu_lowering *g, kiln_ref statement) {
+    const kiln_inst *inst = &g->ir->insts[statement];
+    return inst->op >= KILN_OP_FETCH && inst->op <= KILN_OP_CAS &&
+           g->ir->insts[inst->args[0]].op != KILN_OP_SCRATCH;
 }
 static inline bool gpu_has_spare_threads(const gpu_lowering *g) {
     return g->local_size[0] * g->local_size[1] * g->local_size[2] > g->threads;
@@ -255,17 +263,6 @@ const char *kiln_gpu_pair_at(gpu_lowering *g, kiln_ref store, const kiln_dim_lay
                              int column, gpu_point *point);
 /* False, with nothing written, unless it stores a tensor core's accumulator and can be widened. */
 bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store);
-
-/* prefetch.c */
-
-/* Whether the kernel opens with prefetches that it makes before it waits for the previous one. */
-bool kiln_gpu_prefetches(const gpu_lowering *g);
-/* Writes them, and that wait. */
-void kiln_gpu_write_prefetches(gpu_lowering *g);
-
-/* dialect_cuda.c */
-
-const char *kiln_gpu_await_prior_grid(gpu_lowering *g);
 
 /* sort.c */
 

@@ -21,6 +21,20 @@ typedef struct access_list {
     int count;
 } access_list;
 
+/* A full list keeps the largest. */
+static void add_access(const gpu_lowering *g, access_list *list, kiln_ref access) {
+    if (list->count < MOST_WEIGHED) {
+        list->refs[list->count++] = access;
+        return;
+    }
+    int64_t lanes = lanes_of(g, kiln_ir_axes(g->ir, access));
+    for (int i = list->count; i-- > 0;)
+        if (lanes_of(g, kiln_ir_axes(g->ir, list->refs[i])) < lanes) {
+            list->refs[i] = access;
+            return;
+        }
+}
+
 static access_list find_accesses(const gpu_lowering *g, const kiln_layout *layout,
                                  kiln_ref expression) {
     kiln_axis_set axes = 0;
@@ -28,14 +42,13 @@ static access_list find_accesses(const gpu_lowering *g, const kiln_layout *layou
     kiln_ref_set parts;
     if (expression) kiln_find_subexpressions(g->ir, expression, &parts);
     access_list list = {0};
-    for (kiln_ref i = expression ? expression + 1 : g->count;
-         i-- > 1 && list.count < MOST_WEIGHED;) {
+    for (kiln_ref i = expression ? expression + 1 : g->count; i-- > 1;) {
         const kiln_inst *inst = &g->ir->insts[i];
         bool is_access =
             inst->op == KILN_OP_LOAD || (inst->op >= KILN_OP_FETCH && inst->op <= KILN_OP_CAS);
         if (is_access && inst->axes && !(inst->axes & ~axes) &&
             (!expression || kiln_ref_set_has(&parts, i)))
-            list.refs[list.count++] = i;
+            add_access(g, &list, i);
     }
     return list;
 }

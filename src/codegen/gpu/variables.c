@@ -2,6 +2,7 @@
 #include "codegen/gpu/dot.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { SLOTS_PER_EXCHANGE = 8, BITS_PER_EXCHANGE = 4 };
 
@@ -17,6 +18,7 @@ static const char *identity(gpu_lowering *g, const kiln_inst *reduce) {
 }
 
 static const char *combine(gpu_lowering *g, const kiln_inst *reduce, const char *a, const char *b) {
+    if (strcmp(a, identity(g, reduce)) == 0) return b;
     return kiln_gpu_apply(g, (kiln_op)reduce->imm, reduce->type, reduce->type,
                           (const char *[]){a, b});
 }
@@ -35,6 +37,8 @@ void kiln_gpu_declare(gpu_lowering *g, kiln_ref var) {
     if (note->has_matrices) kiln_gpu_clear_matrices(g, var, true);
     const gpu_dot *first = g->notes[g->lifetimes[var].first_use].dot;
     if (first && first->overwrites) return;
+    g->w.has_early_words |= g->ir->insts[inst->args[0]].op == KILN_OP_LOAD &&
+                            inst->type == KILN_U32 && gpu_uses_op(g, KILN_OP_DOT4, KILN_OP_DOT4);
     gpu_point point = {0};
     for (int slot = 0; slot < slots && values; slot++) {
         kiln_gpu_visit(g, var, note->layout, slot, &point);
@@ -169,6 +173,9 @@ void kiln_gpu_reduce(gpu_lowering *g, kiln_ref reduce) {
     int count = kiln_layout_slots(kept);
     const char **parts = kiln_gpu_allocate(g, (size_t)count, sizeof *parts);
     if (!parts) return;
+    /* Or ptxas would put off those loads, to save registers. */
+    if (g->w.has_early_words && g->target->language == KILN_LANGUAGE_CUDA) kiln_gpu_barrier(g);
+    g->w.has_early_words = false;
     /* A strip's sums are short, so they need no parts for the sake of accuracy. */
     bool is_direct = g->ir->hints[KILN_HINT_STRIPS] && g->notes[var].reduce;
     for (int i = 0; i < count; i++)

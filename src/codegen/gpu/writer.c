@@ -153,11 +153,11 @@ void kiln_gpu_line_if(gpu_lowering *g, const char *condition, const char *statem
 }
 
 void kiln_gpu_barrier(gpu_lowering *g) {
-    if (g->w.has_read || g->w.has_written) GPU_LINE(g, "kiln_order_buffers();");
+    if (g->w.has_used_buffers) GPU_LINE(g, "kiln_order_buffers();");
     if (g->producer)
         GPU_LINE(g, "kiln_barrier_among(1, %d);", g->threads);
     else
         GPU_LINE(g, "kiln_barrier();");
-    g->w.has_read = g->w.has_written = false;
+    g->w.has_read = g->w.has_written = g->w.has_used_buffers = false;
     g->w.barrier_count++;
 }

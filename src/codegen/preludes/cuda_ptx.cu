@@ -36,7 +36,8 @@ KILN_INLINE void kiln_fence() { __threadfence(); }
 
 /* With programmatic dependent launch, a kernel in a graph may start before the previous one's
  * stores are visible, so it first waits for them. Its pointers are then made opaque, and its loads
- * avoid ld.global.nc, or the compiler could hoist a load above the wait. */
+ * avoid ld.global.nc, or the compiler could hoist a load above the wait. Triggering the next kernel
+ * any earlier, or prefetching into L2 before the wait, measures no faster. */
 #if __CUDA_ARCH__ >= 900
 #define KILN_LOAD "ld.global"
 template <class T> KILN_INLINE void kiln_make_opaque(T *&pointer) {
@@ -46,27 +47,9 @@ template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...pointers) {
     asm volatile("griddepcontrol.wait;" ::: "memory");
     (kiln_make_opaque(pointers), ...);
 }
-/* Lets the next kernel start, and run up to its wait. After a grid of more than `most` groups, its
- * groups would crowd onto the multiprocessors that happen to finish first. */
-KILN_INLINE void kiln_release_next_grid(u32 most) {
-    if (gridDim.x * gridDim.y * gridDim.z <= most)
-        asm volatile("griddepcontrol.launch_dependents;");
-}
-/* Into L2, which is coherent, so it may come before the wait. */
-KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
-    enum { PIECE = 4096 };
-    for (u32 at = threadIdx.x * PIECE; at < bytes; at += blockDim.x * PIECE)
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"((const u8 *)from + at),
-                     "r"(min(bytes - at, (u32)PIECE)));
-}
 #else
 #define KILN_LOAD "ld.global.nc"
-KILN_INLINE void kiln_prefetch(const void *from, u32 bytes) {
-    for (u32 at = threadIdx.x * 64; at < bytes; at += blockDim.x * 64)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8 *)from + at));
-}
 template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
-KILN_INLINE void kiln_release_next_grid(u32) {}
 #endif
 
 /* The value of the thread whose lane number differs by the bits of `mask`. */
