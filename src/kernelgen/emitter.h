@@ -78,7 +78,7 @@ void kiln_emit_scan(kiln_emitter *e);
 void kiln_emit_softmax(kiln_emitter *e);
 void kiln_emit_scatter(kiln_emitter *e);
 
-/* emit_blocks.c */
+/* emit_blocks.c and emit_rounding.c */
 
 void kiln_emit_block_products(kiln_emitter *e);
 void kiln_emit_rounding(kiln_emitter *e);
