@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <link.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -107,16 +108,23 @@ kiln_status kiln_cpu_identify(const kiln_target *target, kiln_text *identity) {
     return status == KILN_OK && identity->failed ? KILN_E_NOMEM : status;
 }
 
-/* A system with no compiler has no libm.so, so this names the libm that is loaded. */
+/* A system with no compiler has no libm.so to link with, so this names the libm that is loaded. */
+static void add_libm(kiln_tool *tool) {
+    void *libm = dlopen("libm.so.6", RTLD_LAZY);
+    if (!libm) return;
+    struct link_map *file;
+    if (dlinfo(libm, RTLD_DI_LINKMAP, (void *)&file) == 0 && !strchr(file->l_name, ' '))
+        kiln_tool_add(tool, file->l_name);
+    dlclose(libm);
+}
+
 static kiln_status link_with_zig(const char *zig, bool is_native, kiln_text *binary) {
     kiln_text object = *binary;
     *binary = (kiln_text){0};
-    kiln_tool tool = {.title = "the linker of"};
+    kiln_tool tool = {.title = "the linker"};
     kiln_tool_start(&tool, zig);
     kiln_tool_add(&tool, "ld.lld -shared");
-    Dl_info libm;
-    if (is_native && dladdr(dlsym(RTLD_DEFAULT, "tanh"), &libm) && !strchr(libm.dli_fname, ' '))
-        kiln_tool_add(&tool, libm.dli_fname);
+    if (is_native) add_libm(&tool);
     kiln_status status =
         kiln_tool_run(&tool, &(kiln_tool_input){"kernel.o", object.chars, object.length}, binary);
     kiln_arena_free(&tool.arena);
