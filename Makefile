@@ -24,6 +24,7 @@ help_text := \
   'make format     reformats the C and Python sources' \
   'make bench      Kiln beside its peers' \
   'make venv       .venv, with the Python package and what its tests need' \
+  'make wheel      a manylinux wheel in dist, which needs nothing from the system but libc' \
   'make install    headers, libraries and the command, under PREFIX' \
   'make clean      removes build and .venv'
 
@@ -64,7 +65,7 @@ ctest = $(for_tests) ctest --parallel $(JOBS) --output-on-failure --no-tests=err
 ctest_log := Testing/Temporary/LastTest.log
 summarize := awk -f scripts/summarize_tests.awk
 
-.PHONY: all demo test test-c sanitize races fuzz lint format bench venv install clean help
+.PHONY: all demo test test-c sanitize races fuzz lint format bench venv wheel install clean help
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -125,7 +126,7 @@ fuzz: packages-build packages-test $(VENV)/test.txt
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
-	shellcheck .ci/run scripts/install-*
+	shellcheck .ci/run scripts/install-* scripts/build-wheel
 	$(venv_python) -m ruff check
 	$(venv_python) -m ruff format --check
 	$(venv_python) -m mypy
@@ -151,6 +152,9 @@ bench: packages-build packages-test packages-bench $(shaderc) $(VENV)/test.txt $
 venv: packages-build $(shaderc) $(VENV)/test.txt
 	$(pip_install) --force-reinstall --no-deps .
 	$(call link_shaderc,$(VENV)/lib/python3*/site-packages)
+
+wheel: packages-build $(VENV)/wheel.txt
+	bash scripts/build-wheel $(venv_python) $(BUILD)/wheel dist
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

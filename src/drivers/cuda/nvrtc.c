@@ -149,9 +149,9 @@ static kiln_status search(int architecture, bool as_ptx, const kiln_nvrtc **foun
         return kiln_fail(KILN_E_UNAVAILABLE, "cuda: KILN_NVRTC cannot be opened: %s",
                          kiln_last_error()->message);
     return kiln_fail(KILN_E_UNAVAILABLE,
-                     "cuda: NVRTC (libnvrtc.so.%d) was not found; install the CUDA toolkit or the "
-                     "nvidia-cuda-nvrtc wheel, or set KILN_NVRTC to the library's path",
-                     newest_usable_major());
+                     "cuda: NVRTC (libnvrtc.so.%d) was not found; install the CUDA toolkit or "
+                     "kiln-tensor[cuda%s], or set KILN_NVRTC to the library's path",
+                     newest_usable_major(), newest_usable_major() == 12 ? "12" : "");
 }
 
 /* After a search that has opened every library. */
