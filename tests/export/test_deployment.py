@@ -30,15 +30,17 @@ def error_text(exported, name, result):
     return function(result).decode()
 
 
-@pytest.mark.parametrize("target", [None, "generic"])
-def test_what_rests_on_weights_alone_is_computed_at_export(target, tmp_path):
+@pytest.mark.parametrize(
+    ("home", "target"), [("cpu", None), ("interp", "generic"), ("cuda", "cpu")]
+)
+def test_what_rests_on_weights_alone_is_computed_at_export(home, target, present, tmp_path):
     a, b, x = draw(64, 500), draw(500, 64), draw(5, 64)
-    weights = cpu(a), cpu(b)
+    *weights, example = (kiln.Tensor(array, device=present(home)) for array in (a, b, x))
 
     def layer(x):
         return x @ kiln.tanh(weights[0] @ weights[1] / 30), weights[0].sum(1)
 
-    kiln.export(layer, [cpu(x)], tmp_path, target=target)
+    kiln.export(layer, [example], tmp_path, target=target)
     exported, y, sums = Exported(tmp_path, "layer"), 0 * x, np.zeros(64, np.float32)
     assert exported(x, y, sums) == 0
     assert_allclose(y, x @ np.tanh(a @ b / 30), atol=1e-4)
@@ -121,16 +123,18 @@ def test_any_parallel_for_gives_the_same_bits(tmp_path):
         exported.library.net_threads_stop(pool)
 
 
-def test_sizes_share_their_weights(tmp_path):
+@pytest.mark.parametrize("compiler", ["clang", "nvcc"])
+def test_sizes_share_their_weights(compiler, present, tmp_path):
     w = cpu(draw(128, 128))
+    target = present("cuda") and "sm_80" if compiler == "nvcc" else None
     sizes = [(1, 8), (1, 40), (3, 8)]
     first, *others = [(cpu(draw(b, t, 128)), cpu(draw(b, t))) for b, t in sizes]
 
     def layer(x, mask):
         return (x @ w * mask[..., None]).reshape(-1, 128)
 
-    kiln.export(layer, first, tmp_path, also=others)
-    exported = Exported(tmp_path, "layer", "clang")
+    kiln.export(layer, first, tmp_path, also=others, target=target)
+    exported = Exported(tmp_path, "layer", compiler)
     assert len(exported.weights) == 64 + w.nbytes
     assert "[size_0, size_1, 128]" in exported.header
     assert "[8|40|24, 128]" in exported.header
