@@ -126,7 +126,7 @@ fuzz: packages-build packages-test $(VENV)/test.txt
 
 lint: packages-build packages-test packages-lint $(VENV)/lint.txt $(nvrtc)
 	@echo clang-format; clang-format --dry-run --Werror $(c_files)
-	shellcheck .ci/run scripts/install-* scripts/build-wheel
+	shellcheck .ci/run scripts/install-* scripts/repair-wheel
 	$(venv_python) -m ruff check
 	$(venv_python) -m ruff format --check
 	$(venv_python) -m mypy
@@ -153,8 +153,13 @@ venv: packages-build $(shaderc) $(VENV)/test.txt
 	$(pip_install) --force-reinstall --no-deps .
 	$(call link_shaderc,$(VENV)/lib/python3*/site-packages)
 
+# The library is in the wheel twice, and -O3 would add only size: the hot code is generated.
 wheel: packages-build $(VENV)/wheel.txt
-	bash scripts/build-wheel $(venv_python) $(BUILD)/wheel dist
+	rm -f $(BUILD)/wheel/*.whl
+	$(venv_python) -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/wheel \
+	    -C build-dir=$(BUILD)/wheel/cmake -C cmake.define.KILN_REQUIRE_ALL=ON \
+	    -C cmake.define.CMAKE_C_FLAGS_RELEASE='-O2 -DNDEBUG' .
+	bash scripts/repair-wheel $(venv_python) $(BUILD)/wheel/*.whl dist
 
 install: all
 	cmake --install $(BUILD) --prefix "$(PREFIX)"

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -53,6 +55,21 @@ def test_the_wheel(distributions, tmp_path):
     assert wheel.stat().st_size < 3e6
     check_installation(tmp_path, wheel)
     assert list(tmp_path.glob("lib/*/site-packages/kiln/py.typed"))
+
+
+def test_the_manylinux_wheel_needs_only_glibc(distributions, tmp_path):
+    if not shutil.which("dpkg-query"):
+        pytest.skip("the licences come from Debian's packages")
+    run("bash", ROOT / "scripts" / "repair-wheel", sys.executable, distributions[1], tmp_path)
+    (wheel,) = tmp_path.glob("*manylinux*.whl")
+    check_installation(tmp_path / "venv", wheel)
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    for program in site / "kiln" / "_core.abi3.so", site / "kiln_tensor.scripts" / "kiln":
+        linked = dict(re.findall(r"(\w+)\S* => (\S+)", run("ldd", program)))
+        outside = {name for name, path in linked.items() if not path.startswith(str(site))}
+        assert outside <= {"libc", "libm", "libdl", "libpthread"}
+    licences = [path.name for path in site.glob("kiln_tensor-*/licenses/*.txt")]
+    assert len(licences) == len(list(site.glob("kiln_tensor.libs/*"))) + 1  # and Apache's text
 
 
 def test_the_sdist(distributions, tmp_path):
