@@ -22,13 +22,19 @@ def here():
 
 
 CASES = {
-    "conv3x3_bias_relu_8x6x6": lambda: kiln.conv2d(ones(1, 4, 8, 8), ones(8, 4, 3, 3), ones(8)).relu(),
-    "dwconv5x3_silu_4x4x6": lambda: kiln.silu(kiln.conv2d(ones(1, 4, 8, 8), ones(4, 1, 5, 3), groups=4)),
+    "conv3x3_bias_relu_8x6x6": lambda: kiln.conv2d(
+        ones(1, 4, 8, 8), ones(8, 4, 3, 3), ones(8)
+    ).relu(),
+    "dwconv5x3_silu_4x4x6": lambda: kiln.silu(
+        kiln.conv2d(ones(1, 4, 8, 8), ones(4, 1, 5, 3), groups=4)
+    ),
     "maxpool3x3_4x3x3": lambda: kiln.max_pool2d(ones(1, 4, 8, 8), 3, 2),
     "matmul_bias_gelu_16x24": lambda: kiln.gelu(ones(16, 8) @ ones(8, 24) + ones(24)),
     "matmul_add_sigmoid_16x24": lambda: kiln.sigmoid(ones(16, 8) @ ones(8, 24) + ones(16, 24)),
     "matvec_16": lambda: ones(16, 40) @ ones(40),
-    "attention_2x16x8": lambda: kiln.softmax(ones(2, 16, 8) @ ones(2, 8, 32), axis=-1) @ ones(2, 32, 8),
+    "attention_2x16x8": lambda: (
+        kiln.softmax(ones(2, 16, 8) @ ones(2, 8, 32), axis=-1) @ ones(2, 32, 8)
+    ),
     "softmax_4x50": lambda: kiln.softmax(ones(4, 50), axis=-1),
     "norm_4x50": lambda: kiln.layer_norm(ones(4, 50), 50),
     "argmax_4": lambda: ones(4, 50).argmax(1),
@@ -37,7 +43,7 @@ CASES = {
     "mul_exp_tanh_5": lambda: kiln.tanh(kiln.exp(ones(5) * ones(5) + ones(5)) - ones(5)),
     "cast_5": lambda: ones(5).astype("float16"),
     "gather_2x3": lambda: ones(5, 3)[np.array([4, 0])],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", CASES)

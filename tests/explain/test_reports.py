@@ -92,7 +92,10 @@ def test_a_thousand_kernels_can_be_filtered(tmp_path):
 
 def test_the_names_of_a_model_stay_text(program, tmp_path):
     x, y = (helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, ["n", 32]) for n in "xy")
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["p"], HOSTILE), helper.make_node("Relu", ["p"], ["y"])]  # fmt: skip
+    nodes = [
+        helper.make_node("MatMul", ["x", "w"], ["p"], HOSTILE),
+        helper.make_node("Relu", ["p"], ["y"]),
+    ]
     graph = helper.make_graph(nodes, "g", [x], [y], [numpy_helper.from_array(W, "w")])
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), "<i>.onnx")
     shown = "MatMul " + HOSTILE.replace("\x1b", "?")
