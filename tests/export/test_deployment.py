@@ -125,15 +125,18 @@ def test_any_parallel_for_gives_the_same_bits(tmp_path):
 
 @pytest.mark.parametrize("compiler", ["clang", "nvcc"])
 def test_sizes_share_their_weights(compiler, present, tmp_path):
-    w = cpu(draw(128, 128))
-    target = present("cuda") and "sm_80" if compiler == "nvcc" else None
+    device = present("cuda" if compiler == "nvcc" else "cpu")
+    w = kiln.Tensor(draw(128, 128), device=device)
     sizes = [(1, 8), (1, 40), (3, 8)]
-    first, *others = [(cpu(draw(b, t, 128)), cpu(draw(b, t))) for b, t in sizes]
+    first, *others = [
+        [kiln.Tensor(draw(*shape), device=device) for shape in [(b, t, 128), (b, t)]]
+        for b, t in sizes
+    ]
 
     def layer(x, mask):
         return (x @ w * mask[..., None]).reshape(-1, 128)
 
-    kiln.export(layer, first, tmp_path, also=others, target=target)
+    kiln.export(layer, first, tmp_path, also=others)
     exported = Exported(tmp_path, "layer", compiler)
     assert len(exported.weights) == 64 + w.nbytes
     assert "[size_0, size_1, 128]" in exported.header
