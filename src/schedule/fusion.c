@@ -377,6 +377,16 @@ static bool repeats_reduction(const kiln_fusion *fusion, size_t first) {
     return false;
 }
 
+/* The elements that lie side by side in memory, in a half whose runs are this long. */
+static int64_t stored_run(const kiln_dag *dag, int item, int64_t run) {
+    const kiln_layout *layout = kiln_item_layout(dag, item);
+    if (!layout || !run) return run;
+    int fastest = layout->order[layout->rank - 1];
+    int64_t stride = 1;
+    for (int axis = fastest + 1; axis < layout->rank; axis++) stride *= layout->dims[axis];
+    return run < stride ? layout->dims[fastest] : run / stride;
+}
+
 /* Where the result interleaves products, as the phases of a transposed convolution, each gets a
  * kernel that stores its own elements. Adds no job if there is an obstacle. */
 static kiln_status translate_by_halves(fuser *self, kiln_job plan, int *obstacle) {
@@ -390,7 +400,8 @@ static kiln_status translate_by_halves(fuser *self, kiln_job plan, int *obstacle
     int whole = *obstacle;
     int64_t run = job->halving_run;
     drop_jobs(self->fusion, first);
-    if (run < SHORTEST_RUN || plan.half_count == KILN_MOST_HALVINGS ||
+    if (stored_run(self->dag, plan.results->item, run) < SHORTEST_RUN ||
+        plan.half_count == KILN_MOST_HALVINGS ||
         kiln_result_top(self->dag, plan.results) != plan.results->item)
         return KILN_OK;
     plan.half_count++;

@@ -143,3 +143,21 @@ def test_two_results_of_a_product_on_tensor_cores(present):
     found = gradients(*(kiln.Tensor(a, "float32", present("cuda")) for a in arrays))
     for actual, x in zip(found, inputs, strict=True):
         assert_matches(actual, x.grad, 2e-2)
+
+
+def test_the_phases_of_a_strided_gradient_store_their_own_pixels():
+    """With the channels last, each applies the mask of the relu, and nothing interleaves them."""
+    arrays = normal(32, 32, 3, 3), normal(32, 32, 3, 3), normal(4, 32, 16, 16)
+
+    def loss(library, first, second, x):
+        y = library.conv2d(x, first, padding=1)
+        y = (y - y.mean((2, 3), keepdims=True) + x).relu()
+        return library.conv2d(y, second, stride=2, padding=1).square().mean()
+
+    tensors = [kiln.Tensor(a, "float32", "cpu") for a in arrays]
+    gradient = kiln.jit(kiln.grad(lambda *tensors: loss(kiln, *tensors)))
+    names = [record.name for record in kiln.profile(lambda: gradient(*tensors))]
+    assert sum("where" in name for name in names) == 4
+    first, *others = (torch.from_numpy(a).double() for a in arrays)
+    loss(torch, first.requires_grad_(), *others).backward()
+    np.testing.assert_allclose(gradient(*tensors).numpy(), first.grad, rtol=1e-3, atol=1e-2)
