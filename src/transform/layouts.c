@@ -141,7 +141,7 @@ static void pack_weights(chooser *self, int sum, int item, int output, int chann
     if (!convolves && word == 1 &&
         (width == weights->dims[output] || (width == 1 && output < channel)))
         return;
-    int8_t places[KILN_MOST_LAYOUT_AXES], count = 0;
+    int8_t places[KILN_MOST_LAYOUT_AXES] = {0}, count = 0;
     for (int axis = 0; axis < weights->rank; axis++) {
         int64_t part = axis == output ? width : axis == channel ? word : 1;
         layout->dims[places[axis] = count++] = weights->dims[axis] / part;
