@@ -4,15 +4,13 @@
 #include <stdio.h>
 
 /* Each ends with a row of zeros. */
-#define TABLES(X)                                                                                  \
-    X(elementwise)                                                                                 \
-    X(shapes)                                                                                      \
-    X(indexing)                                                                                    \
-    X(reductions)                                                                                  \
-    X(layers)                                                                                      \
-    X(convolutions) X(pooling) X(attention) X(resize) X(control) X(sequences) X(recurrent)         \
-        X(selection) X(sampling) X(signals) X(random) X(losses) X(quantizers) X(activations)       \
-            X(integer_products) X(fused) X(fused_attention) X(packed) X(state_layers)
+/* clang-format off */
+#define TABLES(X) \
+    X(elementwise) X(shapes) X(indexing) X(reductions) X(layers) X(convolutions) X(pooling) \
+    X(attention) X(resize) X(control) X(sequences) X(recurrent) X(selection) X(sampling) \
+    X(signals) X(random) X(losses) X(quantizers) X(activations) X(integer_products) X(fused) \
+    X(fused_attention) X(packed) X(state_layers)
+/* clang-format on */
 #define DECLARE(name) extern const onnx_operator kiln_onnx_##name[];
 #define LIST(name) kiln_onnx_##name,
 TABLES(DECLARE)

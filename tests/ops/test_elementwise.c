@@ -28,14 +28,14 @@ static void check_function(const ref_function *function, kiln_dtype first, kiln_
 
 KILN_TEST(functions_agree_with_plain_loops_for_all_types) {
     for (const ref_function *f = ref_functions; f < ref_functions + ref_function_count; f++)
-        for (int first = 0; first < KILN_DTYPE_COUNT; first++)
-            for (int second = 0; second < KILN_DTYPE_COUNT; second++)
+        for (int first = 0; first < REF_DTYPE_COUNT; first++)
+            for (int second = 0; second < REF_DTYPE_COUNT; second++)
                 if (f->binary || first == second) check_function(f, first, second);
 }
 
 KILN_TEST(casts_agree_with_plain_loops_for_all_types) {
-    for (int from = 0; from < KILN_DTYPE_COUNT; from++) {
-        for (int to = 0; to < KILN_DTYPE_COUNT; to++) {
+    for (int from = 0; from < REF_DTYPE_COUNT; from++) {
+        for (int to = 0; to < REF_DTYPE_COUNT; to++) {
             ref_array *x = awkward_values(from);
             REF_CHECK(kiln_astype(ref_upload(interpreter(), x), to), ref_astype(x, to));
             KILN_CHECK_EQ(kiln_promote_types(from, to), ref_promote(from, to));

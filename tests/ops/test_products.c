@@ -15,8 +15,8 @@ static void check_matmul(kiln_device *device, ref_array *a, ref_array *b, kiln_d
 }
 
 KILN_TEST(matmul_takes_every_pair_of_types) {
-    for (int a = 0; a < KILN_DTYPE_COUNT; a++)
-        for (int b = 0; b < KILN_DTYPE_COUNT; b++)
+    for (int a = 0; a < REF_DTYPE_COUNT; a++)
+        for (int b = 0; b < REF_DTYPE_COUNT; b++)
             check_matmul(interpreter(), ref_random(a, KILN_SHAPE(9, 3), REF_FINE, 1),
                          ref_random(b, KILN_SHAPE(3, 17), REF_FINE, 2), KILN_AUTO);
 }
@@ -145,7 +145,7 @@ KILN_TEST(pooling_takes_any_window) {
         int64_t taps[2];
         kiln_window window = random_window(&seed, taps);
         ref_array *image =
-            ref_random(i % KILN_DTYPE_COUNT, KILN_SHAPE(1, 2, 17, 19), REF_SPIKED, seed);
+            ref_random(i % REF_DTYPE_COUNT, KILN_SHAPE(1, 2, 17, 19), REF_SPIKED, seed);
         kiln_tensor *x = ref_upload(interpreter(), image);
         REF_CHECK(kiln_max_pool2d(x, taps[0], taps[1], window),
                   ref_pool2d(REF_POOL_MAX, image, taps, window));

@@ -27,13 +27,13 @@ static void check_reductions(ref_array *data, uint32_t mask) {
 }
 
 KILN_TEST(reductions_agree_for_all_types_and_axes) {
-    for (int dtype = 0; dtype < KILN_DTYPE_COUNT; dtype++)
+    for (int dtype = 0; dtype < REF_DTYPE_COUNT; dtype++)
         for (uint32_t mask = 0; mask < 8; mask++)
             check_reductions(ref_random(dtype, KILN_SHAPE(3, 2, 5), REF_SPIKED, mask), mask);
 }
 
 KILN_TEST(scans_agree_for_all_types_and_axes) {
-    for (int dtype = 0; dtype < KILN_DTYPE_COUNT; dtype++) {
+    for (int dtype = 0; dtype < REF_DTYPE_COUNT; dtype++) {
         ref_array *data = ref_random(dtype, KILN_SHAPE(3, 2, 5), REF_SPIKED, 1);
         for (int axis = 0; axis < 3; axis++) {
             REF_CHECK(kiln_cumsum(ref_upload(interpreter(), data), axis),

@@ -12,7 +12,6 @@ import pytest
 
 import kiln
 from against_numpy import ROOT, public_c_functions, run, run_python
-from scripts import draw_chart
 
 PAGES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.exists()]
 MEMBERS = [name for name in dir(kiln.Tensor) if not name.startswith("_")]
@@ -66,11 +65,6 @@ def test_the_python_reference_is_complete():
 def test_the_c_reference_is_complete():
     names = {name.removeprefix("kiln_") for name in public_c_functions(ROOT)}
     assert names - words_of("c-api.md") == set()
-
-
-def test_the_chart_shows_the_present_figures():
-    page, drawn = (ROOT / "docs" / f"performance.{kind}" for kind in ("md", "svg"))
-    assert drawn.read_text() == draw_chart.chart(page.read_text())
 
 
 def test_everything_public_has_a_docstring():

@@ -13,6 +13,9 @@
 
 #include <math.h>
 
+/* The types that it models. tests/python holds float8 and complex numbers to PyTorch and NumPy. */
+enum { REF_DTYPE_COUNT = KILN_F64 + 1 };
+
 /* Holds every value of every type. */
 typedef long double ref_number;
 
