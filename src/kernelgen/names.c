@@ -55,8 +55,9 @@ static bool is_bias(const kiln_plan *plan, const kiln_term *add) {
 static const char *activation_of(const kiln_plan *plan, const kiln_term *term,
                                  const kiln_term **input) {
     if ((*input = beside(plan, term, KILN_OP_MAX, 0))) return "relu";
-    for (int side = 0; side < 2 && applies(term, KILN_OP_MUL); side++) {
-        const kiln_term *erf = beside(plan, argument(plan, term, side), KILN_OP_ADD, 1);
+    const kiln_term *halved = beside(plan, term, KILN_OP_MUL, 0.5), *gated = halved ? halved : term;
+    for (int side = 0; side < 2 && applies(gated, KILN_OP_MUL); side++) {
+        const kiln_term *erf = beside(plan, argument(plan, gated, side), KILN_OP_ADD, 1);
         if (!erf || !applies(erf, KILN_OP_ERF)) continue;
         *input = argument(plan, erf, 0);
         if ((*input)->kind == KILN_TERM_APPLY) *input = argument(plan, *input, 0);

@@ -322,16 +322,41 @@ static bool joins_runs(const fuser *self, int position) {
            joined->dims[joined->rank - 1] > view->dims[last];
 }
 
+/* Whether it is a view that only adds or drops axes of size 1, on its way to a reshape. */
+static bool is_part_of_reshape(const fuser *self, int position) {
+    const kiln_dag *dag = self->dag;
+    const kiln_item *item = &dag->items[position];
+    if (item->kind != KILN_NODE_VIEW || item->consumer_count != 1 ||
+        dag->items[self->facts[position].consumer].kind != KILN_NODE_RESHAPE)
+        return false;
+    const kiln_operation *view = &item->node->operation,
+                         *source = kiln_item_operation(dag, kiln_item_source(dag, position, 0));
+    kiln_packed_view packed = kiln_unpack_view(kiln_attributes(view), view->rank);
+    for (int axis = 0, next = 0; axis < view->rank; axis++) {
+        if (view->dims[axis] == 1) continue;
+        if (packed.step[axis] != 1 || packed.axis[axis] < next ||
+            view->dims[axis] != source->dims[packed.axis[axis]])
+            return false;
+        next = (int)packed.axis[axis] + 1;
+    }
+    return view->size == source->size;
+}
+
 /* A reduction that must be stored takes its cheap consumers along, as its epilogue. */
 static int with_epilogue(const fuser *self, int position, int limit) {
     const kiln_dag *dag = self->dag;
-    if (!reduces(dag->items[position].kind)) return position;
+    /* In mixed precision, a product stops at the cast of an attention, whose heads are still apart.
+     */
+    bool casts_attention =
+        kiln_item_is_map(dag, position, KILN_OP_CAST) &&
+        dag->items[kiln_item_source(dag, position, 0)].kind == KILN_NODE_ATTENTION;
+    if (!reduces(dag->items[position].kind) && !casts_attention) return position;
     while (self->facts[position].uses == 1 && self->facts[position].consumer < limit) {
         int next = self->facts[position].consumer;
         const kiln_item *item = &dag->items[next];
         bool follows = !self->decisions[next].stored &&
                        (item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE ||
-                        joins_runs(self, next));
+                        joins_runs(self, next) || is_part_of_reshape(self, next));
         for (int k = 0; follows && k < item->source_count; k++) {
             int other = kiln_item_source(dag, next, k);
             follows = other == position || self->decisions[other].stored ||

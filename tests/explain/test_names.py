@@ -89,3 +89,19 @@ def test_debug_lines_timelines_and_a_drivers_tools_have_the_name(tmp_path):
     assert re.search(r"#define kiln_main exp_relu_[0-9a-f]{6}\n", printed)
     (event,) = (e for e in json.loads(trace.read_text())["traceEvents"] if e["cat"] == "kernel")
     assert (event["name"], event["args"]["origin"]) == ("exp_relu_2", f"{script}:3")
+
+
+def test_in_mixed_precision_attention_still_joins_its_heads_as_it_stores():
+    """Or the next product would read its operand with several strides."""
+    arrays = np.random.default_rng(0).standard_normal((3, 2, 4, 32, 16), np.float32)
+    q, k, v = (kiln.Tensor(a, device="interp") for a in arrays)
+    w = ones(64, 64)
+
+    def layer():
+        heads = kiln.softmax(q @ k.mT / 4, axis=-1) @ v
+        return heads.permute(0, 2, 1, 3).reshape(2, 32, 64) @ w
+
+    with kiln.autocast("float16"):
+        result = layer()
+    assert "attention_2x32x64" in [launch.name for launch in kiln.profile(result.realize)]
+    np.testing.assert_allclose(result.numpy(), layer().numpy(), atol=0.05)
