@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import zlib
 
 import pytest
@@ -32,6 +33,14 @@ def pytest_collection_modifyitems(config, items):
 def _seed():
     """Without a seed, each run would draw other numbers."""
     kiln.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _gradients():
+    """A benchmark's case turns PyTorch's gradients off for its whole process."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_grad_enabled(True)
 
 
 def _present(name):

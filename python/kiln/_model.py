@@ -8,7 +8,6 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from kiln import _core, _devices, _dtypes
@@ -52,12 +51,18 @@ def _ports(described: list[Any]) -> tuple[ModelPort, ...]:
     )
 
 
+def _narrow_type(name: str) -> Any:
+    import ml_dtypes  # slow, and few models need it
+
+    return getattr(ml_dtypes, name)
+
+
 def _output(value: Any, narrow: str | None) -> Any:
     if isinstance(value, tuple):
         return [_output(item, narrow) for item in value]
     if narrow is None or value is None:
         return value
-    return value.numpy().astype(np.float32).astype(getattr(ml_dtypes, narrow)).view(_NarrowArray)
+    return value.numpy().astype(np.float32).astype(_narrow_type(narrow)).view(_NarrowArray)
 
 
 def _can_lend(value: Any, device: Device) -> bool:
@@ -135,7 +140,7 @@ class Model:
         if narrow and hasattr(value, "dtype") and str(value.dtype) != narrow:
             raise DTypeError(f"the input '{name}' should be {narrow}, not {value.dtype}")
         if narrow:
-            wide = np.asarray(value, getattr(ml_dtypes, narrow)).astype(np.float32)
+            wide = np.asarray(value, _narrow_type(narrow)).astype(np.float32)
             value = wide.astype(str(dtype))
         if _can_lend(value, self.device):
             return from_dlpack(value)

@@ -171,7 +171,7 @@ def test_captures_share_what_they_make_of_weights(fast_device):
     function = kiln.jit(
         lambda x: x @ packed @ kiln.tanh(folded) @ kiln.Tensor(data, device=fast_device)
     )
-    inputs = [kiln.ones((n, 512), device=fast_device).realize() for n in range(14, 9, -1)]
+    inputs = [kiln.ones((n, 512), device=fast_device).realize() for n in range(6, 1, -1)]
     for x in inputs[:2]:
         function(x)
     kiln.reset_counters()

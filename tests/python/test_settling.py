@@ -48,10 +48,12 @@ def test_so_does_every_function_of_one_tensor():
         if name.startswith(("_", "from_dlpack", "empty")) or name in {"asarray", "seed", "jit"}:
             continue
         try:
+            kiln.seed(0)
             result = function(kiln.from_dlpack(array))
         except (TypeError, ValueError, AttributeError):
             continue
         if isinstance(result, kiln.Tensor):
+            kiln.seed(0)
             expected = function(kiln.Tensor(array, device="cpu")).numpy()
             array[...] = 0
             np.testing.assert_array_equal(result.numpy(), expected, name)

@@ -106,7 +106,8 @@ CASES = {
     "input gradient": (lambda: convolution("float16", 64, 64, 16, 3, 2, by=0), WGMMA),
     "filter gradient": (lambda: convolution("float16", 64, 128, 14, 3, by=1), IM2COL),
     "depthwise filter gradient": (lambda: convolution("float16", 32, 32, 32, 3, 1, 32, by=1), ""),
-    "grouped filter gradient": (lambda: convolution("float16", 96, 96, 32, 3, 1, 12, by=1), WGMMA),
+    "grouped filter gradient": (lambda: convolution("float16", 64, 64, 32, 3, 1, 8, by=1), WGMMA),
+    "six groups as one": (lambda: convolution("float16", 96, 96, 32, 3, 1, 12, by=1), MMA),
     "grouped input gradient": (lambda: convolution("float16", 64, 64, 32, 3, 2, 8, by=0), ""),
     "depthwise filter gradient in NCHW": (
         lambda: convolution("float32", 32, 32, 20, 7, 1, 32, False, by=1),
