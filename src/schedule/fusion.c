@@ -406,7 +406,7 @@ static bool repeats_reduction(const kiln_fusion *fusion, size_t first) {
 static int64_t stored_run(const kiln_dag *dag, int item, int64_t run) {
     const kiln_layout *layout = kiln_item_layout(dag, item);
     if (!layout || !run) return run;
-    int fastest = layout->order[layout->rank - 1];
+    int fastest = (uint8_t)layout->order[layout->rank - 1];
     int64_t stride = 1;
     for (int axis = fastest + 1; axis < layout->rank; axis++) stride *= layout->dims[axis];
     return run < stride ? layout->dims[fastest] : run / stride;
