@@ -42,11 +42,7 @@ static cli_outcome explain(cli_call *call, kiln_status (*run)(void *), void *con
     return is_done ? CLI_DONE : CLI_FAILED;
 }
 
-static kiln_status run_model(void *context) {
-    const cli_model *model = context;
-    kiln_status status = cli_model_run(model, model->inputs);
-    return status == KILN_OK ? kiln_realize_all(model->outputs, model->output_count) : status;
-}
+static kiln_status run_model(void *model) { return cli_model_compute(model); }
 
 static cli_outcome explain_model(cli_call *call) {
     cli_model model = {0};

@@ -112,6 +112,11 @@ kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs) {
                                 model->input_count + model->given_count, model->outputs);
 }
 
+kiln_status cli_model_compute(const cli_model *model) {
+    kiln_status status = cli_model_run(model, model->inputs);
+    return status == KILN_OK ? kiln_realize_all(model->outputs, model->output_count) : status;
+}
+
 void cli_model_close(cli_model *model) {
     kiln_model_free(model->model);
     free((void *)model->input_names);

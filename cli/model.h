@@ -34,6 +34,8 @@ cli_outcome cli_model_complete(cli_model *model, const cli_call *call);
  * `*number` of the sizes. That becomes the next number, or 0 after the last. */
 cli_outcome cli_model_next_size(cli_model *model, const cli_call *call, int64_t *number);
 kiln_status cli_model_run(const cli_model *model, kiln_tensor *const *inputs);
+/* Runs it on its own inputs, and realizes every output. */
+kiln_status cli_model_compute(const cli_model *model);
 void cli_model_close(cli_model *model);
 
 /* run_model.c */

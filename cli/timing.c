@@ -43,8 +43,7 @@ static kiln_status replay(const replayer *subject, kiln_tensor **output) {
     const cli_job *job = subject->job;
     const cli_model *model = subject->model;
     if (!model) return kiln_capture_replay(subject->capture, job->inputs, job->input_count, output);
-    kiln_status status = cli_model_run(model, model->inputs);
-    return status == KILN_OK ? kiln_realize_all(model->outputs, model->output_count) : status;
+    return cli_model_compute(model);
 }
 
 /* Sets the seconds per replay. */

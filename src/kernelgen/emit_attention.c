@@ -41,15 +41,7 @@ static bool uses_dot(const attention *self) {
 
 static void multiply(const attention *self, kiln_ref sums, kiln_ref a, kiln_ref b, kiln_role along,
                      const kiln_term *product) {
-    kiln_ir *ir = self->e->ir;
-    kiln_ref axis = self->e->counts[along].axis;
-    if (uses_dot(self))
-        kiln_ir_dot(ir, sums, a, b, axis, (int)product->value);
-    else
-        kiln_ir_reduce(ir, KILN_OP_ADD, sums,
-                       apply(self, KILN_OP_MUL, kiln_ir_cast(ir, product->dtype, a),
-                             kiln_ir_cast(ir, product->dtype, b)),
-                       axis);
+    kiln_emit_product(self->e, sums, a, b, along, product, uses_dot(self));
 }
 
 static kiln_ref query_count(const attention *self) {

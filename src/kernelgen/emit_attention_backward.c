@@ -34,15 +34,9 @@ static bool uses_dot(const kiln_emitter *e) {
 
 static void multiply(const backward *self, kiln_ref sums, kiln_ref a, kiln_ref b, kiln_role along,
                      const kiln_term *product) {
-    kiln_ir *ir = self->e->ir;
-    kiln_ref axis = self->e->counts[along].axis;
-    if (along == KILN_ROLE_INNER ? self->e->plan->groups[KILN_ROLE_ROWS].count : uses_dot(self->e))
-        kiln_ir_dot(ir, sums, a, b, axis, (int)product->value);
-    else
-        kiln_ir_reduce(ir, KILN_OP_ADD, sums,
-                       apply(self, KILN_OP_MUL, kiln_ir_cast(ir, product->dtype, a),
-                             kiln_ir_cast(ir, product->dtype, b)),
-                       axis);
+    kiln_emit_product(self->e, sums, a, b, along, product,
+                      along == KILN_ROLE_INNER ? self->e->plan->groups[KILN_ROLE_ROWS].count
+                                               : uses_dot(self->e));
 }
 
 /* Whether the tile's rows are a run of neighbouring queries or keys, from its base. */

@@ -300,3 +300,16 @@ kiln_ref kiln_emit_term(kiln_emitter *e, kiln_term_id term) {
     if (term && !e->terms[term]) e->terms[term] = compute(e, term);
     return e->terms[term];
 }
+
+void kiln_emit_product(kiln_emitter *e, kiln_ref sums, kiln_ref a, kiln_ref b, kiln_role along,
+                       const kiln_term *product, bool by_dot) {
+    kiln_ir *ir = e->ir;
+    kiln_ref axis = e->counts[along].axis;
+    if (by_dot)
+        kiln_ir_dot(ir, sums, a, b, axis, (int)product->value);
+    else
+        kiln_ir_reduce(ir, KILN_OP_ADD, sums,
+                       kiln_emit_apply(e, KILN_OP_MUL, kiln_ir_cast(ir, product->dtype, a),
+                                       kiln_ir_cast(ir, product->dtype, b)),
+                       axis);
+}

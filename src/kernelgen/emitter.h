@@ -109,4 +109,8 @@ kiln_ref kiln_emit_term(kiln_emitter *e, kiln_term_id term);
 /* Forgets every term and index that depends on these variables, because they have moved. */
 void kiln_emit_forget(kiln_emitter *e, kiln_variable_set variables);
 
+/* Adds a times b, summed along the role, to `sums`: by a `dot`, or else lane by lane. */
+void kiln_emit_product(kiln_emitter *e, kiln_ref sums, kiln_ref a, kiln_ref b, kiln_role along,
+                       const kiln_term *product, bool by_dot);
+
 #endif
