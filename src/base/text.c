@@ -2,6 +2,7 @@
 #include "base/text.h"
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -63,17 +64,8 @@ kiln_short_text kiln_shape_text(const kiln_shape *shape) {
 
 /* The bytes of the UTF-8 character that starts here, or 0 if none does. */
 static size_t character_length(const char *chars) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    unsigned char first = (unsigned char)*chars;
-    if (first < 0x80) return 1;
-    size_t length = (size_t)__builtin_clz(~((unsigned)first << 24));
-    if (length < 2 || length > 4) return 0;
-    uint32_t code = first & 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((chars[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (chars[i] & 0x3f);
-    }
-    return code < least[length] || code > 0x10ffff || code >> 11 == 0xd800 >> 11 ? 0 : length;
+    kiln_character first = kiln_first_character(chars, strnlen(chars, 4));
+    return first.code < 0 ? 0 : (size_t)first.length;
 }
 
 static bool is_control(const char *chars) {

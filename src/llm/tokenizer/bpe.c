@@ -2,7 +2,7 @@
  * that could merge are a heap. A pair that a merge has outdated is skipped when it comes up. */
 #include "llm/tokenizer/tokenizer.h"
 
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 enum { NONE = -1, STEPS_BETWEEN_POLLS = 1 << 16 };
 

@@ -2,7 +2,7 @@
  * row of the table applies, and what the system message is by default. */
 #include "llm/tokenizer/tokenizer.h"
 
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>

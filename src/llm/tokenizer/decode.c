@@ -1,7 +1,7 @@
 /* From tokens to whole UTF-8. */
 #include "llm/tokenizer/tokenizer.h"
 
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* From text to tokens: spaces, added pieces, the normal form, words, and their merges. */
 #include "llm/tokenizer/tokenizer.h"
 
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 #include <stdlib.h>
 #include <string.h>

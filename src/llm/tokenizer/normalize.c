@@ -2,7 +2,7 @@
 #include "llm/tokenizer/tokenizer.h"
 
 #if KILN_HAVE_UTF8PROC
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 #include <stdlib.h>
 #include <utf8proc.h>

@@ -2,7 +2,7 @@
 #include "llm/tokenizer/tokenizer.h"
 
 #include "base/hash.h"
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* UTF-8, by the Unicode standard's table of well-formed byte sequences. */
-#include "llm/tokenizer/utf8.h"
+#include "base/utf8.h"
 
 kiln_character kiln_first_character(const char *text, size_t length) {
     const unsigned char *bytes = (const unsigned char *)text;

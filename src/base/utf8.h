@@ -1,6 +1,6 @@
 /* Walking through UTF-8. */
-#ifndef KILN_LLM_UTF8_H
-#define KILN_LLM_UTF8_H
+#ifndef KILN_BASE_UTF8_H
+#define KILN_BASE_UTF8_H
 
 #include <kiln/core.h>
 
