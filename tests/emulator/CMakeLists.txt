@@ -5,13 +5,13 @@ set(folder ${PROJECT_BINARY_DIR}/emulator)
 set(base ${PROJECT_SOURCE_DIR}/src/base)
 
 add_library(kiln_emulator SHARED compiler.c copies.c driver.c matrices.c memory.c threads.c
-  ${base}/dtype.c ${base}/error.c ${base}/text.c ${base}/memory.c)
+  ${base}/dtype.c ${base}/error.c ${base}/text.c ${base}/memory.c ${base}/utf8.c)
 set_target_properties(kiln_emulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder} C_VISIBILITY_PRESET default)
 target_include_directories(kiln_emulator PRIVATE ../../include ../../src)
 # The sanitizers cannot follow its fibers.
 target_compile_options(kiln_emulator PRIVATE -O2 -fno-sanitize=all -fno-semantic-interposition)
-target_link_options(kiln_emulator PRIVATE -fno-sanitize=all LINKER:-Bsymbolic-functions)
+target_link_options(kiln_emulator PRIVATE -fno-sanitize=all LINKER:-Bsymbolic-functions,--no-undefined)
 target_link_libraries(kiln_emulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # Compiled kernels are cached by NVRTC's version, so it follows the headers that they include.
@@ -29,7 +29,9 @@ configure_file(emulate.in ${folder}/emulate @ONLY)
 # Runs the tests of a program whose names hold `part` on the emulator, as emulated_<name>.
 function(add_emulated_test name program part)
   add_test(NAME emulated_${name} COMMAND ${folder}/emulate ${ARGN} $<TARGET_FILE:${program}> ${part})
-  set_tests_properties(emulated_${name} PROPERTIES LABELS emulated TIMEOUT 600)
+  # An emulator that does not load would otherwise pass, with every case skipped.
+  set_tests_properties(emulated_${name} PROPERTIES LABELS emulated TIMEOUT 600
+    FAIL_REGULAR_EXPRESSION "no GPU:")
 endfunction()
 
 add_emulated_test(cuda_driver test_drivers_cuda_driver "_")
