@@ -103,6 +103,7 @@ static PyGetSetDef properties[] = {
 
 static PyMemberDef members[] = {
     {"_is_loop_row", T_BOOL, offsetof(tensor_object, is_loop_row), 0, NULL},
+    {"_is_temporary", T_BOOL, offsetof(tensor_object, is_temporary), READONLY, NULL},
     {"_is_written", T_BOOL, offsetof(tensor_object, is_written), READONLY, NULL},
     {0},
 };

@@ -1,8 +1,8 @@
 /* Refusing writes that nobody could see.
  *
  * A view is a value, so a write to it leaves its source alone. That is a mistake when the view has
- * no name to read it by, as in x[0][1] = 5, or is the current row of a loop. A view without a name
- * is known by its reference count: only the interpreter's stack refers to it. */
+ * no name to read it by, as in x[0][1] = 5, or is the current row of a loop, or is named only by a
+ * parameter that is not read again. Reference counts tell how many names a view has. */
 #include "extension.h"
 
 static kiln_py_tensor_object *fields(PyObject *tensor) { return (kiln_py_tensor_object *)tensor; }
@@ -61,6 +61,16 @@ static void mark_temporaries(PyObject *object, Py_ssize_t expected) {
             fields(item_at(object, i))->is_temporary = true;
 }
 
+/* As in fill(x[0]). The stack has one reference, and the parameter the other. */
+static bool is_unread_parameter(PyObject *tensor) {
+    return looks_temporary(tensor, 2) && !PyErr_Occurred() && ask("is_unread_parameter", tensor);
+}
+
+static bool refuse(PyObject *tensor) {
+    if (!PyErr_Occurred()) Py_XDECREF(kiln_py_hook("refuse_write", "(O)", tensor));
+    return false;
+}
+
 bool kiln_py_loses_stores(PyObject *tensor) {
     kiln_py_tensor_object *self = fields(tensor);
     self->is_written = true;
@@ -71,19 +81,20 @@ bool kiln_py_check_assignment(PyObject *tensor) {
     kiln_py_tensor_object *self = fields(tensor);
     self->is_written = true;
     mark_temporaries(tensor, 1);
-    if (!self->is_loop_row && !self->is_temporary) return !PyErr_Occurred();
-    if (!PyErr_Occurred()) Py_XDECREF(kiln_py_hook("refuse_write", "(O)", tensor));
-    return false;
+    if (self->is_loop_row || self->is_temporary || is_unread_parameter(tensor))
+        return refuse(tensor);
+    return !PyErr_Occurred();
 }
 
-/* `x[0] += 1` works on a temporary and then assigns it, so only a loop's row is refused. A row with
+/* `x[0] += 1` works on a temporary and then assigns it, so a temporary is not refused. A row with
  * no axes is a scalar in NumPy, where `+=` does not change the array either. */
 bool kiln_py_check_in_place(PyObject *tensor) {
     kiln_py_tensor_object *self = fields(tensor);
-    if (self->is_loop_row && kiln_tensor_shape(self->handle).rank == 0) return true;
+    bool is_scalar = kiln_tensor_shape(self->handle).rank == 0;
+    if (self->is_loop_row && is_scalar) return true;
     self->is_written = true;
-    if (self->is_loop_row) Py_XDECREF(kiln_py_hook("refuse_write", "(O)", tensor));
-    return !self->is_loop_row;
+    if (self->is_loop_row || (!is_scalar && is_unread_parameter(tensor))) return refuse(tensor);
+    return true;
 }
 
 /* The arguments of f(a, b) are on the stack and in the call's tuple or dict. Those of f(*a, **b)

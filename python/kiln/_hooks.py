@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 error = _errors.from_status
 is_local, is_unpacking = _writes.is_local, _writes.is_unpacking
+is_unread_parameter = _writes.is_unread_parameter
 refuse_write, refuse_store = _writes.refuse_write, _writes.refuse_store
 
 
