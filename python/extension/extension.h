@@ -163,7 +163,7 @@ static inline PyObject *kiln_py_none(kiln_status status) {
 
 /* jit.c: captures. */
 
-bool kiln_py_add_captures_type(PyObject *module);
+bool kiln_py_add_jit_types(PyObject *module);
 /* Begins a capture, for the caller to free, and calls `function` on the placeholders. The call
  * holds the result. */
 PyObject *kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,

@@ -65,22 +65,27 @@ static int clear(PyObject *object) {
 static void destroy(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     PyObject_GC_UnTrack(self);
-    clear(self);
+    ((inquiry)PyType_GetSlot(type, Py_tp_clear))(self);
     PyObject_GC_Del(self);
     Py_DECREF(type);
 }
 
-bool kiln_py_add_captures_type(PyObject *module) {
+/* The module keeps the type alive. */
+static PyTypeObject *add_type(PyObject *module, const char *name, int size, PyType_Slot *slots) {
+    PyType_Spec specification = {
+        name, size, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC, slots};
+    PyTypeObject *type = (PyTypeObject *)PyType_FromSpec(&specification);
+    return type && PyModule_AddType(module, type) == 0 ? type : NULL;
+}
+
+static bool add_captures_type(PyObject *module) {
     static PyMemberDef members[] = {
         {"guards", T_OBJECT_EX, offsetof(captures_object, guards), 0, NULL}, {0}};
     PyType_Slot slots[] = {{Py_tp_new, create},      {Py_tp_traverse, traverse},
                            {Py_tp_clear, clear},     {Py_tp_dealloc, destroy},
                            {Py_tp_members, members}, {0}};
-    PyType_Spec specification = {"kiln._core.Captures", sizeof(captures_object), 0,
-                                 Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
-                                 slots};
-    captures_class = (PyTypeObject *)PyType_FromSpec(&specification);
-    return captures_class && PyModule_AddType(module, captures_class) == 0;
+    captures_class = add_type(module, "kiln._core.Captures", sizeof(captures_object), slots);
+    return captures_class;
 }
 
 /* The first of exactly `wanted` arguments. */
@@ -139,22 +144,74 @@ static bool try_guard(kiln_py_call *call, captures_object *self, PyObject *objec
     return ok;
 }
 
-/* jit_call(captures, arguments, options, function) */
-KILN_PY_FUNCTION(jit_call) {
-    captures_object *self = captures_of(arguments, count, 1 + KILN_PY_ROOTS);
-    if (!self) return NULL;
-    PyObject *const *roots = arguments + 1;
+/* Jitted(captures, function): calling it replays a capture, or has `captures` make one. */
+typedef struct jitted_object {
+    PyObject base;
+    PyObject *captures, *function;
+} jitted_object;
+
+static PyObject *no_options; /* an empty dict, which only guards see */
+
+static PyObject *call_jitted(PyObject *object, PyObject *arguments, PyObject *options) {
+    jitted_object *self = (jitted_object *)object;
+    captures_object *captures = captures_of(&self->captures, self->captures != NULL, 1);
+    if (!captures) return NULL;
     if (kiln_capturing() || kiln_differentiating())
-        return PyObject_Call(roots[2], roots[0], roots[1]);
+        return PyObject_Call(self->function, arguments, options);
+    PyObject *roots[KILN_PY_ROOTS] = {arguments, options ? options : no_options, self->function};
     kiln_py_call call;
-    PyObject *guards = Py_NewRef(self->guards), *result = NULL;
+    PyObject *guards = Py_NewRef(captures->guards), *result = NULL;
     bool ok = kiln_py_begin(&call, "jit", "", NULL, 0);
     for (Py_ssize_t i = 0; ok && !result && i < PyTuple_Size(guards); i++)
-        ok = try_guard(&call, self, PyTuple_GetItem(guards, i), roots, &result);
+        ok = try_guard(&call, captures, PyTuple_GetItem(guards, i), roots, &result);
     Py_DECREF(guards);
     if (result || !ok) return kiln_py_end(&call, result);
     Py_XDECREF(kiln_py_end(&call, Py_NewRef(Py_None)));
-    return PyObject_CallMethod(arguments[0], "capture", "OOO", roots[0], roots[1], roots[2]);
+    return PyObject_CallMethod(self->captures, "capture", "ONO", arguments, PyDict_Copy(roots[1]),
+                               self->function);
+}
+
+static int initialize_jitted(PyObject *object, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    jitted_object *self = (jitted_object *)object;
+    PyObject *captures, *function;
+    if (!PyArg_ParseTuple(arguments, "O!O", captures_class, &captures, &function)) return -1;
+    if (self->captures) return 0; /* a call in progress relies on those that it has */
+    self->captures = Py_NewRef(captures);
+    self->function = Py_NewRef(function);
+    return 0;
+}
+
+static int traverse_jitted(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(((jitted_object *)object)->captures);
+    Py_VISIT(((jitted_object *)object)->function);
+    return 0;
+}
+
+static int clear_jitted(PyObject *object) {
+    Py_CLEAR(((jitted_object *)object)->captures);
+    Py_CLEAR(((jitted_object *)object)->function);
+    return 0;
+}
+
+static bool add_jitted_type(PyObject *module) {
+    static PyMemberDef members[] = {
+        {"_captures", T_OBJECT_EX, offsetof(jitted_object, captures), READONLY, NULL},
+        {"_function", T_OBJECT_EX, offsetof(jitted_object, function), READONLY, NULL},
+        {0}};
+    PyType_Slot slots[] = {{Py_tp_init, initialize_jitted},
+                           {Py_tp_call, call_jitted},
+                           {Py_tp_traverse, traverse_jitted},
+                           {Py_tp_clear, clear_jitted},
+                           {Py_tp_dealloc, destroy},
+                           {Py_tp_members, members},
+                           {0}};
+    no_options = PyDict_New();
+    return no_options && add_type(module, "kiln._core.Jitted", sizeof(jitted_object), slots);
+}
+
+bool kiln_py_add_jit_types(PyObject *module) {
+    return add_captures_type(module) && add_jitted_type(module);
 }
 
 PyObject *kiln_py_trace(kiln_py_call *call, PyObject *function, const kiln_py_value *inputs,
@@ -251,7 +308,6 @@ static PyObject *py_capturing(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
 }
 
 PyMethodDef kiln_py_jit[] = {
-    KILN_PY_ROW(jit_call, NULL),
     KILN_PY_ROW(capture, NULL),
     KILN_PY_ROW(forget_captures, NULL),
     KILN_PY_ROW(payloads, NULL),

@@ -110,7 +110,7 @@ PyMODINIT_FUNC PyInit__core(void) {
         kiln_py_llm,        kiln_py_foreign};
     PyObject *module = PyModule_Create(&definition);
     bool ok = module && kiln_py_add_tensor_type(module) && kiln_py_add_launcher_type(module) &&
-              kiln_py_add_captures_type(module) &&
+              kiln_py_add_jit_types(module) &&
               PyModule_AddStringConstant(module, "version", kiln_version()) == 0;
     for (size_t i = 0; ok && i < sizeof topics / sizeof(PyMethodDef *); i++)
         ok = PyModule_AddFunctions(module, topics[i]) == 0;

@@ -13,8 +13,14 @@ class Launcher: ...
 class Captures:
     guards: tuple[Any, ...]
 
+class Jitted:
+    _function: Callable[..., Any]
+    def __init__(self, captures: Captures, function: Callable[..., Any], /) -> None: ...
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any: ...
+
 class TensorBase:
     _is_loop_row: bool
+    _is_temporary: bool
     _is_written: bool
     def __new__(cls, tensor: TensorBase, /) -> Self: ...
     @property
@@ -296,7 +302,6 @@ view: _Operation
 mark_temporaries: _Action
 shader_lost_stores: Callable[..., list[int]]
 tensors: Callable[..., tuple[Tensor, ...]]
-jit_call: Callable[..., Any]
 guard: Callable[..., object]
 first_mismatch: Callable[..., int]
 forget_captures: _Action

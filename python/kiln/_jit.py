@@ -21,18 +21,14 @@ def _new_captures() -> _core.Captures:
     return Captures()
 
 
-class _Jit:
+class _Jit(_core.Jitted):
     """A function with its captures. As a method, it has separate ones for each instance."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(_new_captures(), function)
         functools.update_wrapper(self, function, updated=())
-        self._function = function
-        self._captures = _new_captures()
         self._instance_captures: dict[int, _core.Captures] = {}
         self._kept_alive: list[object] = []
-
-    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
-        return _core.jit_call(self._captures, arguments, options, self._function)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -44,8 +40,9 @@ class _Jit:
                 weakref.finalize(instance, self._instance_captures.pop, key, None)
             except TypeError:  # it has no weak references, so its id must never be reused
                 self._kept_alive.append(instance)
-        method, captures = types.MethodType(self._function, instance), self._instance_captures[key]
-        return lambda *arguments, **options: _core.jit_call(captures, arguments, options, method)
+        return _core.Jitted(
+            self._instance_captures[key], types.MethodType(self._function, instance)
+        )
 
     def __repr__(self) -> str:
         return f"kiln.jit({self._function!r})"

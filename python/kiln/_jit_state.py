@@ -60,6 +60,7 @@ _ATOMS = (type(None), int, float, complex, str, bytes, range, types.CodeType)
 _PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     types.BuiltinMethodType: ("__name__", "__self__"),
+    _core.Jitted: ("_function",),  # a method of `jit`, once it is bound
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
     functools.cached_property: ("func",),

@@ -551,3 +551,19 @@ def test_export_refuses_a_function_that_keeps_state(tmp_path):
         with pytest.raises(kiln.ArgumentError, match="return it"):
             kiln.export(function, (argument,), tmp_path)
     assert model.h.tolist() == [0]
+
+
+def test_a_bound_jit_method_shows_its_state_to_the_function_that_calls_it():
+    class Layer:
+        scale = 2
+
+        @kiln.jit
+        def forward(self, x):
+            return x * self.scale
+
+    layer, x = Layer(), kiln.Tensor([1, 2], device="interp")
+    forward = layer.forward
+    outer = kiln.jit(lambda x: forward(x) + 1)
+    assert outer(x).tolist() == [3, 5]
+    layer.scale = 3
+    assert outer(x).tolist() == [4, 7]
