@@ -83,6 +83,8 @@ def _changed_entries(state: State, node: Node) -> Iterator[tuple[Any, Any, Any]]
     """The keys of a container whose values are other objects now, each with the old and the new."""
     before, value = node.before, node.value
     if isinstance(before, list):
+        if all(map(operator.is_, before, value)):
+            return
         before, after = dict(enumerate(before)), dict(enumerate(value))
     elif isinstance(value, dict) or node.owner:
         after = dict(value)

@@ -13,6 +13,9 @@ from kiln._errors import Error
 from kiln._jit_state import Check, Node, State
 from kiln._tensor import Tensor
 
+_BY_VALUE = frozenset({Check.SAME, Check.EQUAL})
+_OF_CONTAINERS = frozenset({Check.TYPE, Check.LENGTH, Check.ITEMS})
+
 
 class Contents:
     """An array's values. Calling it tells whether another array has the same."""
@@ -60,7 +63,9 @@ def take_snapshots(state: State, guards: Iterable[Guard]) -> None:
         p: e for g in guards for p, (check, e) in g.expected.items() if check is Check.CONTENTS
     }
     for node in state.nodes:
-        if node.check in (Check.CONTENTS, Check.BITS):
+        if node.check in _BY_VALUE:
+            node.expected = node.value
+        elif node.check in (Check.CONTENTS, Check.BITS):
             known = copies.get(node.path)
             try:
                 node.expected = known if known and known(node.value) else Contents(node.value)
@@ -68,8 +73,6 @@ def take_snapshots(state: State, guards: Iterable[Guard]) -> None:
                 node.check, state.has_hidden_state = Check.TYPE, True  # such as a sparse tensor
         elif node.check is Check.WEAKLY_SAME:
             node.expected = weakref.ref(node.value)
-        elif node.check in (Check.SAME, Check.EQUAL):
-            node.expected = node.value
         elif node.check is Check.LENGTH:
             node.expected = len(node.value)
         elif node.check is Check.ITEMS:
@@ -113,15 +116,18 @@ def make_guard(state: State, has_effects: bool) -> Guard:
     rows = []
     for node in state.nodes:
         check, operand = node.check, node.expected
-        if check is Check.WEAKLY_SAME:
+        if check in _BY_VALUE:
+            pass
+        elif check is Check.WEAKLY_SAME:
             operand = id(node.value)
         elif check is Check.ALIAS:
             operand = index[node.alias]
         elif check is Check.BITS:
             check = Check.CONTENTS
         # Effects are right only if the containers that were distinct are so again.
-        is_container = check in (Check.TYPE, Check.LENGTH, Check.ITEMS)
-        is_distinct = has_effects and is_container and state.seen.get(id(node.value)) is node
+        is_distinct = (
+            has_effects and check in _OF_CONTAINERS and state.seen.get(id(node.value)) is node
+        )
         source = index[node.parent], node.access, node.key
         rows.append((*source, type(node.original), check, operand, is_distinct))
     expected = {node.path: (node.check, node.expected) for node in state.nodes}

@@ -55,6 +55,7 @@ class Check(enum.IntEnum):
     BITS = 10  # a NumPy float with the same bits, since 0.0 == -0.0
 
 
+_ITEM, _SAME = Access.ITEM, Check.SAME  # an enum is slow to look its members up
 _ATOMS = (type(None), int, float, complex, str, bytes, range, types.CodeType)
 # The attributes through which Python's own objects hold others.
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -140,12 +141,16 @@ class State:
         while known != self.uses:  # new code brings new names, which may reach more code
             known = dict(self.uses)
             self._walk(originals, roots)
+        for node, key, weight in self._weights:  # they bring no names, so they wait for the end
+            if key not in node.children:
+                self._link_weight(node, key, weight)
         self._random_before = self._random_state()
 
     def _walk(self, originals: tuple[Any, ...], roots: tuple[Any, ...]) -> None:
         self.close()
         self.seen: dict[int, Node] = {}  # the first node of each object, by its id
         self._generators: list[object] = []
+        self._weights: list[tuple[Node, Any, Tensor]] = []  # in containers, and not yet linked
         self._namespaces: dict[int, Node] = {}
         self.has_hidden_state = ENTROPY in self.uses  # that no guard can check
         # What is read comes first, so that an object with two names gets the stronger use.
@@ -162,7 +167,7 @@ class State:
         """Lets go of the values now. The nodes form cycles, which would wait for a collection."""
         for node in self.nodes:
             node.children.clear()
-        self.nodes = []
+        self.nodes, self._weights = [], []
 
     def _random_state(self) -> bytes:
         states = [random.getstate(), np.random.get_state(legacy=False), *self._generators]
@@ -188,6 +193,14 @@ class State:
         )
         self.nodes.append(parent.children[key])
         return parent.children[key]
+
+    def _link_weight(self, parent: Node, key: Any, weight: Tensor) -> None:
+        """As `_follow` and `_visit` would, but a model may have thousands."""
+        node = Node(parent, _ITEM, key, (parent.path, key), weight, weight, parent.use)
+        node.check, node.is_log = _SAME, parent.is_log and parent.use < Use.READ
+        parent.children[key] = node
+        self.nodes.append(node)
+        self.seen.setdefault(id(weight), node)
 
     def _follow(self, parent: Node, access: Access, key: Any, use: Use | None = None) -> Node:
         """A child that will be visited. An item is used as its container is."""
@@ -358,8 +371,12 @@ class State:
         is_sequence = not isinstance(value, dict)
         if is_sequence and node.use is Use.READ and all(type(item) in _ATOMS for item in value):
             return Check.ITEMS
-        for key in range(len(value)) if is_sequence else node.before:
-            self._follow(node, Access.ITEM, key)
+        items = value if node.before is None else node.before
+        for key, item in enumerate(items) if is_sequence else items.items():
+            if type(item) is Tensor and not node.is_argument and node.original is value:
+                self._weights.append((node, key, item))
+            else:
+                self._follow(node, Access.ITEM, key)
         return Check.LENGTH if is_sequence else Check.ITEMS
 
 
