@@ -58,7 +58,7 @@ static ref_array *codes(int rows, int k, int largest, int first) {
 }
 
 KILN_DEVICE_TEST(quantized_products_under_every_tiling, device) {
-    static const int sizes[][3] = {{1, 64, 2112}, {5, 40, 544}, {40, 136, 256}};
+    static const int sizes[][3] = {{1, 64, 2112}, {5, 40, 544}, {40, 136, 512}};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         ref_array *x = codes(sizes[i][0], sizes[i][2], 127, 127),
                   *w = codes(sizes[i][1], sizes[i][2], 7, -8);
