@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -75,6 +76,17 @@ def test_weights_of_another_training_run_are_refused(tmp_path):
     exported = Exported(tmp_path / "a", "layer")
     assert exported(draw(64), draw(64)) == -1
     assert "weights are not those of this export" in error_text(exported, "layer", -1)
+
+
+def test_weights_of_format_1_have_todays_layout_and_belong_to_their_own_source(tmp_path):
+    """The fixture is from release f847ccb, for this same function."""
+    released = Path(__file__).with_name("scale-v1.weights").read_bytes()
+    w = cpu(np.arange(16, dtype=np.float32))
+    kiln.export(lambda x: x * w, [cpu(draw(16))], tmp_path, name="scale")
+    written, stamp_end = (tmp_path / "scale.weights").read_bytes(), 16
+    assert (written[:8], written[stamp_end:]) == (released[:8], released[stamp_end:])
+    (tmp_path / "scale.weights").write_bytes(released)
+    assert Exported(tmp_path, "scale")(draw(16), draw(16)) == -1
 
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)
