@@ -65,7 +65,7 @@ typedef struct kiln_prototype {
     const char *macros;       /* on OpenCL: -D options, or NULL */
     const kiln_specialization *constants;
     int constant_count;
-    char symbol[64]; /* if not empty, a macro has given Kiln's own kernel this name */
+    char symbol[64]; /* if not empty, the name under which tools show Kiln's own kernel */
 } kiln_prototype;
 
 static inline const char *kiln_prototype_entry(const kiln_prototype *prototype) {

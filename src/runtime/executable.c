@@ -68,11 +68,13 @@ kiln_status kiln_executable_source(const kiln_executable *executable, kiln_text 
     return status;
 }
 
-/* A profiler shows the name of the entry point. GLSL's is always main. */
+/* A profiler shows the name of the entry point. GLSL's is always main, so the Vulkan driver renames
+ * it in the binary. */
 static kiln_status rename_entry(const kiln_executable *executable, kiln_lowered *lowered) {
     kiln_language language = executable->device->target.language;
-    if (language != KILN_LANGUAGE_CUDA && language != KILN_LANGUAGE_OPENCL) return KILN_OK;
+    if (!kiln_target_is_gpu(&executable->device->target)) return KILN_OK;
     KILN_APPEND(lowered->prototype.symbol, "%s", kiln_executable_symbol(executable).chars);
+    if (language == KILN_LANGUAGE_GLSL) return KILN_OK;
     kiln_text renamed = {0};
     kiln_text_printf(&renamed, "#define " KILN_ENTRY_NAME " %s\n%s", lowered->prototype.symbol,
                      kiln_text_chars(&lowered->source));

@@ -74,7 +74,7 @@ static VkResult create_pipeline(VkDevice device, VkShaderModule module, VkPipeli
                   prototype->subgroup_size
                       ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
                       : 0,
-                  VK_SHADER_STAGE_COMPUTE_BIT, module, prototype->entry ? prototype->entry : "main",
+                  VK_SHADER_STAGE_COMPUTE_BIT, module, kiln_prototype_entry(prototype),
                   count ? &constants : NULL},
         self->layout};
     return kiln_vk.vkCreateComputePipelines(device, cache, 1, &info, NULL, &self->handle);
@@ -87,6 +87,23 @@ static void save_cache(VkDevice device, VkPipelineCache cache, kiln_text *native
     if (data && kiln_vk.vkGetPipelineCacheData(device, cache, &bytes, data) == VK_SUCCESS)
         kiln_text_append(native, data, bytes);
     free(data);
+}
+
+/* Copies the module, with `name` in place of its entry point's. An instruction's first word holds
+ * its length in words, over its opcode. */
+static void rename_entry(const kiln_text *binary, const char *name, kiln_text *renamed) {
+    enum { HEADER_WORDS = 5, OP_ENTRY_POINT = 15, NAME_AT = 3, WORD = sizeof(uint32_t) };
+    const uint32_t *words = (const uint32_t *)binary->chars;
+    size_t at = HEADER_WORDS;
+    while ((words[at] & 0xffff) != OP_ENTRY_POINT) at += words[at] >> 16;
+    size_t old_words = strlen((const char *)&words[at + NAME_AT]) / WORD + 1;
+    size_t new_words = strlen(name) / WORD + 1, rest = (at + NAME_AT + old_words) * WORD;
+    kiln_text_append(renamed, binary->chars, (at + NAME_AT) * WORD);
+    kiln_text_append(renamed, name, strlen(name));
+    kiln_text_append(renamed, "\0\0\0", WORD - strlen(name) % WORD);
+    kiln_text_append(renamed, binary->chars + rest, binary->length - rest);
+    if (!renamed->failed)
+        ((uint32_t *)renamed->chars)[at] += (uint32_t)(new_words - old_words) << 16;
 }
 
 /* Each pipeline has a cache of its own, which the runtime keeps on disk like any binary. */
@@ -116,8 +133,13 @@ kiln_status kiln_vk_load(kiln_queue *handle, const kiln_text *binary,
     KILN_TRY(kiln_check_not_forked("vulkan", queue->generation));
     pipeline *self = kiln_allocate(1, sizeof *self);
     if (!self) return KILN_E_NOMEM;
-    kiln_status status = create_layout(queue, prototype, self);
-    if (status == KILN_OK) status = build(queue->device, binary, prototype, native, self);
+    kiln_text renamed = {0};
+    if (!prototype->entry) rename_entry(binary, kiln_prototype_entry(prototype), &renamed);
+    kiln_status status = renamed.failed ? KILN_E_NOMEM : create_layout(queue, prototype, self);
+    if (status == KILN_OK)
+        status =
+            build(queue->device, prototype->entry ? binary : &renamed, prototype, native, self);
+    kiln_text_free(&renamed);
     if (status == KILN_OK)
         *function = (kiln_function *)self;
     else

@@ -1,5 +1,5 @@
-/* What the Vulkan driver does when the device fails, and that its validation is really on. Each
- * test breaks the driver, so it runs in a process of its own. */
+/* What the Vulkan driver tells the device and does when that fails, and that its validation is
+ * really on. Each test tampers with the driver, so it runs in a process of its own. */
 #include "support/check.h"
 
 #include "drivers/vulkan/vulkan.h"
@@ -48,6 +48,27 @@ static bool outlives_a_loss(kiln_device *device) {
 }
 
 KILN_TEST(a_lost_device_is_an_error_from_then_on) { KILN_CHECK_EQ(ending_of(outlives_a_loss), 0); }
+
+static PFN_vkCreateComputePipelines create_pipelines;
+static bool has_named_entry;
+
+static VkResult note_entry(VkDevice device, VkPipelineCache cache, uint32_t count,
+                           const VkComputePipelineCreateInfo *infos,
+                           const VkAllocationCallbacks *allocator, VkPipeline *pipelines) {
+    has_named_entry = strncmp(infos->stage.pName, "exp_", strlen("exp_")) == 0;
+    return create_pipelines(device, cache, count, infos, allocator, pipelines);
+}
+
+static bool names_its_entry(kiln_device *device) {
+    float values[2] = {0, 0};
+    kiln_tensor *x = kiln_from_data(device, KILN_F32, KILN_SHAPE(2), values, sizeof values);
+    create_pipelines = kiln_vk.vkCreateComputePipelines;
+    kiln_vk.vkCreateComputePipelines = note_entry;
+    return kiln_read(kiln_exp(x), values, sizeof values) == KILN_OK && values[1] == 1 &&
+           has_named_entry;
+}
+
+KILN_TEST(tools_see_the_name_of_a_kernel) { KILN_CHECK_EQ(ending_of(names_its_entry), 0); }
 
 static bool misuses_vulkan(kiln_device *device) {
     VkBuffer buffer;
