@@ -30,6 +30,26 @@ static void unflatten(kiln_indices *indices, kiln_index position, kiln_coordinat
     element->at[first] = position;
 }
 
+/* Axes of `from` that lie whole within the fastest of `to` take no part in a division, which could
+ * not tell a coordinate in the padding from one of the next row. */
+static void regroup(kiln_indices *indices, const kiln_coordinates *from, int from_first,
+                    int from_end, kiln_coordinates *to, int to_first, int to_end) {
+    int last = to_end - 1, split = from_end;
+    int64_t whole = 1;
+    while (last > to_first && split - 1 > from_first &&
+           to->dims[last] % (whole * from->dims[split - 1]) == 0)
+        whole *= from->dims[--split];
+    kiln_index position = position_among(indices, from, from_first, split);
+    if (last > to_first) {
+        kiln_division division = kiln_index_divide(indices, position, to->dims[last] / whole);
+        to->at[last] = kiln_index_add(indices, position_among(indices, from, split, from_end),
+                                      division.remainder, whole);
+        position = division.quotient;
+        to_end = last;
+    }
+    unflatten(indices, position, to, to_first, to_end);
+}
+
 /* Works on the shortest runs of axes that have equal sizes, so that a coordinate which padding has
  * taken out of bounds does not spill into its neighbour. */
 void kiln_coordinates_reshape(kiln_indices *indices, const kiln_coordinates *from, int rank,
@@ -48,8 +68,7 @@ void kiln_coordinates_reshape(kiln_indices *indices, const kiln_coordinates *fro
             else
                 to_size *= dims[to_axis++];
         }
-        unflatten(indices, position_among(indices, from, from_first, from_axis), to, to_first,
-                  to_axis);
+        regroup(indices, from, from_first, from_axis, to, to_first, to_axis);
     }
 }
 

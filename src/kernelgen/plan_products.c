@@ -158,7 +158,10 @@ static int panel_word(const kiln_plan *plan, kiln_term_id left, kiln_term_id rig
     kiln_grouping group = kiln_plan_grouping(plan, left, right);
     int column = kiln_fastest_variable(plan, own, plan->expression->stores->index);
     int64_t width = kiln_variable_size(indices, column), size = 1;
-    if (kiln_index_stride(indices, load->index, column) != group.size || width > KILN_WIDEST_PANEL)
+    /* A store that interleaves the outputs, as a pixel shuffle does, may leave a sliver. */
+    bool is_sliver = width < LANES && width < kiln_variables_size(indices, own);
+    if (kiln_index_stride(indices, load->index, column) != group.size ||
+        width > KILN_WIDEST_PANEL || is_sliver)
         return 0;
     if (group.size == 1) return load->dtype == KILN_F32 && load == &plan->expression->terms[right];
     for (kiln_variable_set rest = plan->expression->reduced; rest;) {

@@ -14,7 +14,7 @@ typedef struct kiln_slide {
 enum { KILN_MOST_SLIDES = 2 };
 /* A CPU slides its windows in registers, and packs none, if each has at most so many elements and
  * makes at most so many outputs. Twice as many will do if they are the lanes of a vector. */
-enum { KILN_MOST_STRIP_TAPS = 1024, KILN_MOST_STRIP_OUTPUTS = 8 };
+enum { KILN_MOST_STRIP_TAPS = 3072, KILN_MOST_STRIP_OUTPUTS = 8 };
 
 /* The one with the shortest strides first. */
 typedef struct kiln_slides {

@@ -113,8 +113,7 @@ static void store_result(kiln_translation *self, const kiln_result *result, kiln
         target.dims = root->dims;
         kiln_coordinates_flatten(self->indices, &target);
     }
-    add_store(self, item,
-              (kiln_store){.value = kiln_value_at(self, top, &flat, 0), .index = target.flat});
+    kiln_store_element(self, item, &target, kiln_value_at(self, top, &flat, 0));
 }
 
 static int64_t size_of(const kiln_translation *self, const kiln_result *result) {

@@ -12,14 +12,26 @@ static bool wants_splitting(const kiln_translation *self, int64_t rows, int64_t 
     return length > ALWAYS || (length > IF_FEW_ROWS && rows < enough);
 }
 
+/* Whether each sum takes a few channels of an image whose channels lie last, as in a group norm. */
+static bool takes_few_channels(const kiln_layout *layout, int64_t length) {
+    enum { LINE = 16 };
+    if (!layout || layout->rank != 3 || layout->order[2] != 1 || length % layout->dims[2])
+        return false;
+    int64_t channels = length / layout->dims[2];
+    return channels > 1 && channels < layout->dims[1] && channels % LINE;
+}
+
 /* Whether it sums down the columns of a tall matrix, as a batch norm does. One instance would need
  * the whole height of a few columns, which makes too few instances, or short runs in memory. */
 static bool is_tall(const kiln_translation *self, int item) {
-    enum { TALL = 4096, WIDE = 8192 };
+    enum { TALL = 4096, WIDE = 8192, LARGE_IMAGE = 1 << 16 };
     const kiln_dag *dag = self->dag;
     int source = kiln_item_source(dag, item, 0);
     const kiln_operation *own = kiln_item_operation(dag, item),
                          *whole = kiln_item_operation(dag, source);
+    if (whole->size > LARGE_IMAGE &&
+        takes_few_channels(kiln_item_layout(dag, source), whole->size / own->size))
+        return true;
     bool has_reduced = false, keeps_inner = false;
     for (int axis = 0; axis < own->rank; axis++) {
         keeps_inner |= has_reduced && own->dims[axis] > 1;

@@ -74,6 +74,20 @@ static kiln_term_id map_at(kiln_translation *self, int item, const kiln_coordina
                            args[2]);
 }
 
+/* Whether a broadcast stays within its source, as one of each channel's scale does under padding.
+ * Without the mask its load does not vary with the pixel, and leaves that loop. */
+static bool needs_no_mask(const kiln_translation *self, int view, const kiln_coordinates *inner) {
+    if (self->loops || self->dag->has_varying_sizes || !self->decisions[view].inflated)
+        return false;
+    for (int axis = 0; axis < inner->rank; axis++) {
+        const kiln_index_sum *range = &self->indices->sums[inner->at[axis]];
+        if (range->low < 0 || range->high >= inner->dims[axis]) return false;
+    }
+    while (kiln_item_is_view(self->dag, view) && !self->decisions[view].stored)
+        view = source_of(self, view, 0);
+    return self->decisions[view].stored && !kiln_is_own_result(self, view);
+}
+
 static kiln_term_id view_at(kiln_translation *self, int item, const kiln_coordinates *element,
                             kiln_term_id mask) {
     int source = source_of(self, item, 0);
@@ -82,7 +96,7 @@ static kiln_term_id view_at(kiln_translation *self, int item, const kiln_coordin
     kiln_coordinates_through_view(
         self->indices, &own, kiln_unpack_view(kiln_attributes(operation_of(self, item)), own.rank),
         operation_of(self, source), &inner);
-    return kiln_value_at(self, source, &inner, mask);
+    return kiln_value_at(self, source, &inner, needs_no_mask(self, item, &inner) ? 0 : mask);
 }
 
 /* `value`, which was asked for under `inside`, or `otherwise` where that is false. */
@@ -90,8 +104,8 @@ static kiln_term_id choose(kiln_translation *self, kiln_term_id inside, kiln_ter
                            kiln_term_id otherwise) {
     const kiln_term *terms = self->expression->terms, *read = &terms[value];
     if (read->kind == KILN_TERM_APPLY && read->op == KILN_OP_CAST) read = &terms[read->args[0]];
-    if (read->kind == KILN_TERM_LOAD && terms[otherwise].kind == KILN_TERM_CONSTANT &&
-        terms[otherwise].value == 0)
+    if (read->kind == KILN_TERM_LOAD && read->args[0] &&
+        terms[otherwise].kind == KILN_TERM_CONSTANT && terms[otherwise].value == 0)
         return value;
     return kiln_term_apply(self->expression, KILN_OP_SELECT, terms[value].dtype, inside, value,
                            otherwise);
@@ -162,6 +176,8 @@ static bool repays_padded_copy(const kiln_translation *self, int item,
     double packings =
         (double)kiln_most(points / windows / KILN_WIDEST_PANEL, 1) * (width % LANES ? 2.5 : 1);
     if (!self->dag->layouts) packings = 1;
+    /* With the channels last, the copy moves whole vectors, and packing would test each one. */
+    if (kiln_item_layout(self->dag, item)) packings *= 2;
     return pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
            (points >= FEWEST_POINTS || self->dag->has_varying_sizes) &&
            points / USES >= pad->size &&

@@ -128,6 +128,14 @@ static kiln_status take_over_operand(kiln_step_builder *self, const kiln_task *t
     return KILN_OK;
 }
 
+/* A DenseNet has hundreds of such copies, which differ only in their offsets and strides. */
+static bool copies_one_of_many(const kiln_dag *dag, const kiln_job *job) {
+    enum { FEW_PARTS = 4 };
+    const kiln_item *result = &dag->items[job->results->item];
+    return result->kind == KILN_NODE_CONCAT && result->source_count > FEW_PARTS &&
+           !job->expression.reduced;
+}
+
 static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
     const kiln_dag *dag = self->tasks->dag;
     kiln_job *job = task->job;
@@ -150,9 +158,9 @@ static kiln_status add_job(kiln_step_builder *self, const kiln_task *task) {
     }
     kiln_label_job(dag, job);
     bool runs_once = dag->items[task->item].constant && kiln_has_setup(dag);
-    kiln_kernel_request request = {expression,    self->specialized && !runs_once,
-                                   writes_all,    self->scalars,
-                                   self->history, task->earlier};
+    bool is_specialized = self->specialized && !runs_once && !copies_one_of_many(dag, job);
+    kiln_kernel_request request = {expression,    is_specialized, writes_all,
+                                   self->scalars, self->history,  task->earlier};
     return kiln_add_kernels(self->program, &request);
 }
 

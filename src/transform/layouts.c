@@ -20,6 +20,7 @@ typedef struct preference {
     bool is_epilogue;       /* it can be made in the kernel of a product with weights, row-major */
     int permutation;        /* the view after such an epilogue that it follows elementwise, or 0 */
     bool follows_attention; /* elementwise */
+    bool hides_channels;    /* they lie last, but are no axis of its shape */
 } preference;
 
 typedef struct chooser {
@@ -42,6 +43,10 @@ static int source_axis(const kiln_dag *dag, int item, int which, int axis) {
     case KILN_NODE_MAP:
     case KILN_NODE_PAD:
     case KILN_NODE_CONCAT: return axis;
+    case KILN_NODE_GATHER: {
+        int from = axis - (own->rank - source->rank);
+        return which == 0 && from > 0 ? from : NO_AXIS;
+    }
     case KILN_NODE_CONTRACTION:
     case KILN_NODE_REDUCE: return own->dims[axis] == source->dims[axis] ? axis : NO_AXIS;
     case KILN_NODE_VIEW: {
@@ -218,6 +223,17 @@ static bool is_batch_of_matrices(const kiln_dag *dag, int view, int group, int o
            axes[output] >= kiln_item_operation(dag, kiln_item_source(dag, view, 0))->rank - 2;
 }
 
+/* A few outputs would leave a CPU's vectors nearly empty, so its windows slide along rows. */
+static void keep_width_last(chooser *self, int windows, int64_t outputs) {
+    enum { FEW_OUTPUTS = 4 };
+    const kiln_dag *dag = self->dag;
+    int image = kiln_item_source(dag, windows, 0);
+    const kiln_operation *pixels = kiln_item_operation(dag, image);
+    if (!kiln_target_is_gpu(&kiln_item_device(dag, image)->target) && outputs <= FEW_OUTPUTS &&
+        kiln_item_operation(dag, windows)->size / outputs >= 2 * pixels->size)
+        self->preferences[image].last_axis = pixels->rank - 1;
+}
+
 static void study_product(chooser *self, int sum) {
     const kiln_dag *dag = self->dag;
     int factors[2], output = NO_AXIS, channel = NO_AXIS, group = NO_AXIS;
@@ -249,6 +265,7 @@ static void study_product(chooser *self, int sum) {
                 (int)kiln_unpack_view(kiln_attributes(data), data->rank).axis[group];
         return;
     }
+    if (convolves) keep_width_last(self, factors[0], output == NO_AXIS ? 1 : data->dims[output]);
     if (output == NO_AXIS) return;
     if (is_constant) pack_weights(self, sum, factors[1], output, channel, convolves);
     self->preferences[sum].is_product = true;
@@ -258,19 +275,36 @@ static void study_product(chooser *self, int sum) {
     self->preferences[factors[0]].last_axis = channel;
 }
 
+/* Whether its kernels can store it, and read its sources, in any layout. A table of weights keeps
+ * its rows whole, and a copy from another device writes a part of a concatenation as it is. */
+static bool is_expression(const kiln_dag *dag, int item) {
+    switch (dag->items[item].kind) {
+    case KILN_NODE_MAP:
+    case KILN_NODE_REDUCE:
+    case KILN_NODE_CONTRACTION:
+    case KILN_NODE_ATTENTION:
+    case KILN_NODE_PAD:
+    case KILN_NODE_VIEW:
+    case KILN_NODE_RESHAPE: return true;
+    case KILN_NODE_GATHER: return !dag->items[kiln_item_source(dag, item, 0)].constant;
+    case KILN_NODE_CONCAT:
+        for (int part = 0; part < dag->items[item].source_count; part++)
+            if (kiln_transfer_into_place(dag, item, part, &(kiln_region){0})) return false;
+        return true;
+    default: return false;
+    }
+}
+
 static void pin(chooser *self, int item) {
     const kiln_item *about = &self->dag->items[item];
     kiln_node_kind kind = about->kind;
-    bool is_expression = kind == KILN_NODE_MAP || kind == KILN_NODE_REDUCE ||
-                         kind == KILN_NODE_CONTRACTION || kind == KILN_NODE_ATTENTION ||
-                         kind == KILN_NODE_PAD || kind == KILN_NODE_VIEW ||
-                         kind == KILN_NODE_RESHAPE;
+    bool is_generated = is_expression(self->dag, item);
     self->preferences[item] = (preference){
-        NO_AXIS, kiln_item_is_root(about) || !(is_expression || kind == KILN_NODE_PLACEHOLDER)};
+        NO_AXIS, kiln_item_is_root(about) || !(is_generated || kind == KILN_NODE_PLACEHOLDER)};
     if (kind == KILN_NODE_TRANSFER)
         self->preferences[kiln_transfer_origin(self->dag, item)].is_pinned = true;
     if (kiln_item_is_log_sum_exp(self->dag, item)) return;
-    for (int k = 0; k < about->source_count && !is_expression && kind != KILN_NODE_CONCAT; k++)
+    for (int k = 0; k < about->source_count && !is_generated && kind != KILN_NODE_CONCAT; k++)
         self->preferences[kiln_item_source(self->dag, item, k)].is_pinned = true;
 }
 
@@ -395,7 +429,8 @@ static void assign_layout(chooser *self, int item) {
     if (self->preferences[item].is_pinned || kiln_item_is_input(about) || about->constant) return;
     if (self->preferences[item].permutation)
         self->dag->layouts[item] = undoing(self->dag, self->preferences[item].permutation);
-    if (axis == NO_AXIS || tensor->dims[axis] < FEWEST_CHANNELS) return;
+    bool is_gpu = kiln_target_is_gpu(&kiln_item_device(self->dag, item)->target);
+    if (axis == NO_AXIS || tensor->dims[axis] < FEWEST_CHANNELS / (is_gpu ? 1 : 2)) return;
     int64_t channels = tensor->dims[axis], after = size_after(tensor, axis);
     if (after == 1) return;
     self->dag->layouts[item] =
@@ -411,6 +446,21 @@ static bool is_free(const chooser *self, int item) {
 
 static bool is_elementwise(const kiln_item *item) {
     return item->kind == KILN_NODE_MAP || item->kind == KILN_NODE_RESHAPE;
+}
+
+/* A reshape may merge the channels with the pixels, as for a group norm. They still lie last. */
+static void inherit_through_reshapes(chooser *self, int item) {
+    kiln_dag *dag = self->dag;
+    if (!is_elementwise(&dag->items[item]) || self->preferences[item].last_axis != NO_AXIS) return;
+    for (int k = 0; k < dag->items[item].source_count && is_free(self, item); k++) {
+        int source = kiln_item_source(dag, item, k);
+        const preference *theirs = &self->preferences[source];
+        if (!dag->items[source].constant && !theirs->permutation && dag->layouts[source].rank &&
+            (theirs->last_axis != NO_AXIS || theirs->hides_channels)) {
+            dag->layouts[item] = dag->layouts[source];
+            self->preferences[item].hides_channels = true;
+        }
+    }
 }
 
 /* The layout of a permutation's source in which the permutation itself is row-major. */
@@ -558,6 +608,7 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
         for (int i = 0; i < count; i++) follow_input(&self, i);
         for (int i = 0; i < count; i++) assign_layout(&self, i);
+        for (int i = 0; i < count; i++) inherit_through_reshapes(&self, i);
         join_heads(&self);
         for (int i = count; i-- > 0;) mark_half_factors(&self, i);
         for (int i = 0; i < count && !dag->has_varying_sizes; i++) {

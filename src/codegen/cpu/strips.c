@@ -6,7 +6,7 @@
 #include "passes/address.h"
 #include "passes/rewriter.h"
 
-enum { MOST_TAPS = 16, MOST_STEPS = 1024, MOST_CONDITIONS = 8 };
+enum { MOST_TAPS = 16, MOST_STEPS = 3072, MOST_CONDITIONS = 8 };
 
 typedef struct strip {
     kiln_op op;

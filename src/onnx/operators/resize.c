@@ -194,7 +194,10 @@ static kiln_tensor *resize_all(onnx_node *node, const resize_options *options,
     }
     if (!changes) return x; /* even for a scale such as 1.05, as in onnxruntime and PyTorch */
     if (kiln_io_extent(&shape, 1) <= 0) return kiln_zeros(node->device, dtype, shape);
-    for (const resize_axis *along = axes; along < axes + count && y; along++) {
+    /* The last axis needs a gather for each element, so it is resized while the image is small. */
+    bool grows = kiln_shape_size(&shape) > kiln_tensor_size(x);
+    for (int i = 0; i < count && y; i++) {
+        const resize_axis *along = &axes[grows ? count - 1 - i : i];
         /* With antialiasing, both of those leave each axis alone that keeps its size. */
         bool is_kept = options->antialias ? along->to == along->from : scale_of(along) == 1;
         if (!is_kept || is_cropped(along)) y = resize_along(node, options, along, y);
