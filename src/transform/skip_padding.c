@@ -59,9 +59,16 @@ static kiln_tensor *sum_of(const kiln_dag *dag, int item, kiln_tensor *a, kiln_t
                                attributes[1]);
 }
 
+/* A factor stays one view of its source, since that is the form in which later passes know it. */
 static kiln_tensor *within(kiln_rewriter *r, const padded_product *p, int side, span part) {
-    return kiln_narrowed(kiln_rewriter_source(r, p->item, side), p->axis, part.start,
-                         part.end - part.start);
+    int factor = kiln_item_source(r->dag, p->item, side);
+    if (r->dag->items[factor].kind != KILN_NODE_VIEW || part.start == part.end)
+        return kiln_narrowed(kiln_rewriter_tensor(r, factor), p->axis, part.start,
+                             part.end - part.start);
+    kiln_view view = kiln_item_view(r->dag, factor);
+    if (view.step[p->axis]) view.start[view.axis[p->axis]] += part.start * view.step[p->axis];
+    view.shape.dims[p->axis] = part.end - part.start;
+    return kiln_viewed(kiln_rewriter_source(r, factor, 0), &view);
 }
 
 /* Zero times NaN or infinity is NaN, so the other operand is still summed: once for each of its own
@@ -97,11 +104,58 @@ static bool skip_padding(kiln_rewriter *r, int item, kiln_tensor **sum) {
     return true;
 }
 
+/* The share of a dilated window's taps, along the axis, that fall on the image. 1 for any other. */
+static double share_of_image(const kiln_dag *dag, int windows, int taps) {
+    enum { MOST_TAPS = 3 };
+    if (dag->items[windows].kind != KILN_NODE_VIEW) return 1;
+    kiln_view view = kiln_item_view(dag, windows);
+    int64_t count = view.shape.dims[taps], inside = 0;
+    if (count < 2 || count > MOST_TAPS || view.step[taps] < 2) return 1;
+    span image = filled_span(dag, kiln_item_source(dag, windows, 0), view.axis[taps], 0);
+    view.shape.dims[taps] = 1;
+    int pixels = kiln_view_follower(&view, view.axis[taps]);
+    if (pixels < 0 || view.step[pixels] <= 0) return 1;
+    for (int64_t tap = 0; tap < count; tap++, view.start[view.axis[taps]] += view.step[taps])
+        inside +=
+            kiln_view_reach(&view, pixels, image.end) - kiln_view_reach(&view, pixels, image.start);
+    return (double)inside / (double)(count * view.shape.dims[pixels]);
+}
+
+/* The outer taps of a widely dilated convolution see mostly padding, but each at other pixels. So
+ * each gets a product of its own. A GPU would be left with too few tiles in each. */
+static bool split_taps(kiln_rewriter *r, int item, kiln_tensor **sum) {
+    enum { LARGE_PRODUCT = 1 << 21, LONG_SUM = 384 };
+    const kiln_dag *dag = r->dag;
+    if (dag->items[item].kind != KILN_NODE_CONTRACTION ||
+        kiln_target_is_gpu(&kiln_item_device(dag, item)->target))
+        return false;
+    const kiln_operation *all = kiln_item_operation(dag, kiln_item_source(dag, item, 0));
+    if (all->size < LARGE_PRODUCT || all->size / kiln_item_operation(dag, item)->size < LONG_SUM)
+        return false;
+    padded_product p = {item};
+    for (p.axis = 0; p.axis < all->rank; p.axis++) {
+        if (!(*kiln_item_attributes(dag, item) >> p.axis & 1) ||
+            share_of_image(dag, kiln_item_source(dag, item, 0), p.axis) > 0.75)
+            continue;
+        for (int64_t tap = 0; tap < all->dims[p.axis]; tap++) {
+            span one = {tap, tap + 1};
+            kiln_tensor *part = sum_of(dag, item, within(r, &p, 0, one), within(r, &p, 1, one));
+            *sum = tap ? kiln_map2(KILN_OP_ADD, *sum, part) : part;
+        }
+        return true;
+    }
+    return false;
+}
+
+static bool skip_or_split(kiln_rewriter *r, int item, kiln_tensor **sum) {
+    return split_taps(r, item, sum) || skip_padding(r, item, sum);
+}
+
 /* Each round takes the padding off one axis. */
 kiln_status kiln_skip_padding(kiln_transformed *graph) {
     for (size_t before = SIZE_MAX; before != graph->node_count;) {
         before = graph->node_count;
-        KILN_TRY(kiln_rewrite(graph, skip_padding, NULL));
+        KILN_TRY(kiln_rewrite(graph, skip_or_split, NULL));
     }
     return KILN_OK;
 }

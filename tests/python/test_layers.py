@@ -209,3 +209,22 @@ def test_pooling(kind, ceil_mode, size, stride, padding):
     for extra in ({}, other):
         check(f"{kind}_pool2d", [(2, 2, 7, 8)], **options, **extra)
         check(f"{kind}_pool1d", [(2, 3, 10)], **options, **extra)
+
+
+@pytest.mark.parametrize(("size", "dilation", "stride"), [(20, 12, 1), (17, 18, 1), (33, 16, 2)])
+@pytest.mark.parametrize("captures", [False, True])
+def test_a_widely_dilated_convolution_skips_its_padding(size, dilation, stride, captures):
+    x, w = sample((1, 128, size, size)), sample((64, 128, 3, 3), seed=1) / 32
+    w[5, 7, 0, 2] = np.inf
+    options = {"stride": stride, "padding": dilation, "dilation": dilation}
+    weights = kiln.Tensor(w, device="cpu")
+
+    def layer(x):
+        return kiln.conv2d(x, weights, **options)
+
+    run, given = kiln.jit(layer) if captures else layer, kiln.Tensor(x, device="cpu")
+    padded = torch.nn.functional.pad(torch.tensor(x).double(), [dilation] * 4)
+    wanted = torch.conv2d(padded, torch.tensor(w).double(), stride=stride, dilation=dilation)
+    np.testing.assert_allclose(run(given).numpy(), wanted, atol=1e-4)
+    flops = sum(record.flops for record in kiln.profile(lambda: run(given).realize()))
+    assert flops < 0.6 * 2 * wanted.numel() * w[0].size

@@ -63,14 +63,17 @@ def tensors_of(nest):
     return [x for x in _pytree.tree_leaves(nest) if isinstance(x, torch.Tensor)]
 
 
-def with_gradients(function, tensors):
+def with_gradients(function, tensors, drawn_as=None):
     outputs = list(function(*tensors))
     floats = [y for y in outputs if y.requires_grad]
     inputs = [x for x in tensors if x.requires_grad]
     if not floats or not inputs:
         return outputs
     generator = torch.Generator().manual_seed(0)
-    cotangents = [torch.randn(y.shape, dtype=y.dtype, generator=generator) for y in floats]
+    cotangents = [
+        torch.randn(y.shape, dtype=drawn_as or y.dtype, generator=generator).to(y.dtype)
+        for y in floats
+    ]
     with contextlib.suppress(kiln.UnavailableError):
         outputs += torch.autograd.grad(floats, inputs, cotangents, materialize_grads=True)
     return outputs
@@ -103,6 +106,18 @@ def check(info, sample):
     except Exception as problem:
         raise NotTraced from problem
     found = with_gradients(through_kiln(function, copies()), copies())
+    try:
+        compare(found, wanted, tensors)
+    except AssertionError:
+        if all(x.dtype != torch.bfloat16 for x in tensors):
+            raise
+        # Eager rounds after each step, even a sampler's coordinates, and Kiln only at the end.
+        wide = [x.float() if x.dtype == torch.bfloat16 else x for x in copies()]
+        exact = with_gradients(function, wide, torch.bfloat16)
+        compare(found, [y.to(z.dtype) for y, z in zip(exact, wanted, strict=True)], tensors)
+
+
+def compare(found, wanted, tensors):
     for a, b in zip(found, wanted, strict=False):
         rough = max(
             (
