@@ -19,7 +19,7 @@ void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
         1, kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, is_gpu ? GPU_LANES : CPU_COLUMNS), 1, 1,
         .warps = is_gpu ? 4 : 0};
     int64_t size = kiln_plan_size(plan, KILN_ROLE_COLUMNS),
-            tiles = kiln_divide_up(size, tiling.columns);
+            tiles = kiln_divide_up(size, tiling.columns) * kiln_plan_size(plan, KILN_ROLE_OUTER);
     while (is_gpu && tiling.columns > GPU_LANES / 4 &&
            8 * kiln_round_up(size, tiling.columns) > 9 * size)
         tiling.columns /= 2;
@@ -51,8 +51,8 @@ static kiln_ref only_if(kiln_emitter *e, kiln_ref condition, kiln_term_id mask) 
 static void emit_sequential(kiln_emitter *e, kiln_ref count) {
     const kiln_store *store = e->expression->stores;
     kiln_ir *ir = e->ir;
-    kiln_ref split = kiln_emit_grid_axis(e, 2, e->tiling->splits),
-             key = key_at(e, kiln_ir_loop(ir, count));
+    kiln_emit_open_outer(e);
+    kiln_ref split = kiln_emit_split_number(e), key = key_at(e, kiln_ir_loop(ir, count));
     kiln_ref is_own = only_if(e, kiln_ir_const(ir, KILN_BOOL, true), store->mask);
     if (e->tiling->splits > 1) {
         kiln_dtype type = kiln_ir_type(ir, key);

@@ -193,13 +193,35 @@ static void plan_attention(kiln_plan *plan) {
                         expression->attention.feature);
 }
 
+/* The variables that lie farther apart in the result than all that its indices reach. */
+static kiln_variable_set lines_of_scatter(const kiln_plan *plan, kiln_variable_set others) {
+    const kiln_indices *indices = kiln_indices_of(plan);
+    kiln_index index = plan->expression->stores->index;
+    const kiln_summand *first = indices->summands + indices->sums[index].first;
+    int64_t widest = 0;
+    for (const kiln_summand *s = first; s < first + indices->sums[index].count; s++)
+        if (s->kind != KILN_SUMMAND_VARIABLE) widest = kiln_most(widest, llabs(s->factor));
+    kiln_variable_set lines = 0;
+    for (; others; others &= others - 1)
+        if (llabs(kiln_index_stride(indices, index, __builtin_ctzll(others))) > widest)
+            lines |= kiln_variable_bit(__builtin_ctzll(others));
+    return lines;
+}
+
+/* For x[:, places], a CPU finishes one line at a time. A vector across the lines would gather. */
 static void plan_scatter(kiln_plan *plan) {
+    enum { FEW_WRITES = 8 };
     const kiln_expression *expression = plan->expression;
     kiln_variable_set writes = kiln_indices_of(plan)->sums[expression->scatter.position].variables;
+    kiln_variable_set columns = expression->kept & ~writes, lines = 0;
     plan->kind = KILN_PLAN_SCATTER;
     kiln_take_variables(plan, KILN_ROLE_ROWS, writes, expression->scatter.position);
-    kiln_take_variables(plan, KILN_ROLE_COLUMNS, expression->kept & ~writes,
-                        expression->stores->index);
+    if (plan->target->language == KILN_LANGUAGE_C &&
+        expression->scatter.order == KILN_SCATTER_SEQUENTIAL &&
+        (kiln_plan_size(plan, KILN_ROLE_ROWS) > FEW_WRITES || plan->varies & writes))
+        lines = lines_of_scatter(plan, columns);
+    kiln_take_variables(plan, KILN_ROLE_OUTER, lines, expression->stores->index);
+    kiln_take_variables(plan, KILN_ROLE_COLUMNS, columns & ~lines, expression->stores->index);
 }
 
 bool kiln_plan_stores_padded_rows(const kiln_plan *plan) {

@@ -185,3 +185,16 @@ def test_a_run_of_indices(device, start, count):
         found.numpy(), numpy_at(x, start + np.arange(count), "add", values)
     )
     assert count > 50 or kiln.counters().kernels == 1
+
+
+@pytest.mark.parametrize("axes", [(1,), (2,), (3,), (2, 3), (1, 3)])
+def test_writes_along_inner_axes_meet_within_each_line(axes, device):
+    rng = np.random.default_rng(0)
+    x = rng.integers(9, size=(3, 5, 7, 18)).astype(np.float32)
+    key = tuple(
+        rng.integers(n, size=40) if i in axes else slice(None) for i, n in enumerate(x.shape)
+    )
+    values = rng.integers(9, size=x[key].shape).astype(np.float32)
+    found = kiln.Tensor(x, device=device).at[key].add(values)
+    np.add.at(x, key, values)
+    np.testing.assert_array_equal(found.numpy(), x)
