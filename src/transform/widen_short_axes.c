@@ -1,14 +1,19 @@
 /* A last axis of two or three elements, such as an image's colours, leaves a GPU's threads with
- * accesses that are neither vectors nor coalesced. These rules give it long rows instead. */
+ * accesses that are neither vectors nor coalesced, and a CPU with gathers. These rules make long
+ * rows instead. */
 #include "transform/rewriter.h"
 
 #include "base/shape.h"
 
 enum { FEWEST_ELEMENTS = 1 << 18 };
 
+static bool is_on_gpu(const kiln_dag *dag, int item) {
+    return kiln_target_is_gpu(&kiln_item_device(dag, item)->target);
+}
+
 /* A reduction of [L, 3] along L becomes one of [L / 32, 96], and then one of [32, 3]. */
 static bool reduce_in_rows(kiln_rewriter *r, int item, kiln_tensor **replacement) {
-    enum { GROUP = 32, LONGEST_AXIS = 15 };
+    enum { GROUP = 32, LONGEST_AXIS = 15, LONG_LINE = 16 * GROUP };
     const kiln_operation *own = kiln_item_operation(r->dag, item);
     kiln_shape shape = kiln_operation_shape(own);
     kiln_shape source =
@@ -19,9 +24,12 @@ static bool reduce_in_rows(kiln_rewriter *r, int item, kiln_tensor **replacement
         if (is_reduced && inner > 1) return false;
         *(is_reduced ? &length : length > 1 ? &inner : &outer) *= source.dims[axis];
     }
-    if (!outer || inner > LONGEST_AXIS || !(inner & (inner - 1)) || length % GROUP ||
-        length * inner < FEWEST_ELEMENTS)
-        return false;
+    /* A GPU reads a power of two as one vector. A capture may yet give a CPU another layout. */
+    bool is_slow = is_on_gpu(r->dag, item)
+                       ? inner & (inner - 1) && length * inner >= FEWEST_ELEMENTS
+                       : inner > 1 && length >= LONG_LINE && !r->dag->has_weights &&
+                             outer * length * inner >= FEWEST_ELEMENTS;
+    if (!outer || inner > LONGEST_AXIS || length % GROUP || !is_slow) return false;
     kiln_tensor *rows = kiln_reshaped(kiln_rewriter_source(r, item, 0),
                                       &KILN_SHAPE(outer, length / GROUP, GROUP * inner));
     rows = kiln_reshaped(kiln_reduce(own->op, rows, 1 << 1), &KILN_SHAPE(outer, GROUP, inner));
@@ -52,9 +60,8 @@ static bool interleave(kiln_rewriter *r, int item, kiln_tensor **replacement) {
 
 static bool widen(kiln_rewriter *r, int item, kiln_tensor **replacement) {
     kiln_node_kind kind = r->dag->items[item].kind;
-    if (kind != KILN_NODE_REDUCE && kind != KILN_NODE_CONCAT) return false;
-    return kiln_target_is_gpu(&kiln_item_device(r->dag, item)->target) &&
-           (kind == KILN_NODE_REDUCE ? reduce_in_rows : interleave)(r, item, replacement);
+    if (kind == KILN_NODE_REDUCE) return reduce_in_rows(r, item, replacement);
+    return kind == KILN_NODE_CONCAT && is_on_gpu(r->dag, item) && interleave(r, item, replacement);
 }
 
 kiln_status kiln_widen_short_axes(kiln_transformed *graph) {

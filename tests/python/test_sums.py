@@ -160,3 +160,11 @@ def test_many_pixels_are_stacked_and_reduced(fast_device):
     image = kiln.stack([tensor(x, device=fast_device) for x in planes], 3).realize()
     assert_same(image, np.stack(planes, 3))
     assert_same(image.sum((1, 2)), np.stack(planes, 3).sum((1, 2)))
+
+
+@pytest.mark.parametrize("shape", [(1, 1 << 17, 3), (100, 1024, 3), (128, 512, 4), (40, 608, 13)])
+@pytest.mark.parametrize("name", ["sum", "max"])
+def test_a_long_reduction_keeps_a_short_last_axis(shape, name, fast_device):
+    x = np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+    found = getattr(kiln, name)(kiln.Tensor(x, device=fast_device), 1)
+    np.testing.assert_array_equal(found.numpy(), getattr(np, name)(x, 1))
