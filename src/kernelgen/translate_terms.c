@@ -161,7 +161,8 @@ static bool suits_strips(const kiln_translation *self, int item, const kiln_coor
  * come. With packed weights, each panel would pack the windows again. */
 static bool repays_padded_copy(const kiln_translation *self, int item,
                                const kiln_coordinates *own) {
-    enum { MOST_BYTES = 20 << 20, FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24, LANES = 16 };
+    enum { MOST_BYTES = 20 << 20, MOST_BYTES_IN_NETWORK = 256 << 20 };
+    enum { FEWEST_POINTS = 1 << 20, WINDOWS = 4, USES = 24, LANES = 16 };
     const kiln_operation *pad = operation_of(self, item);
     const kiln_indices *indices = self->indices;
     if (!self->loops || !own->rank ||
@@ -178,7 +179,10 @@ static bool repays_padded_copy(const kiln_translation *self, int item,
     if (!self->dag->layouts) packings = 1;
     /* With the channels last, the copy moves whole vectors, and packing would test each one. */
     if (kiln_item_layout(self->dag, item)) packings *= 2;
-    return pad->size * (int64_t)kiln_dtype_size(pad->dtype) <= MOST_BYTES &&
+    /* A network has other images of that size in memory anyway. */
+    bool is_in_network = self->dag->layouts && points / windows > KILN_MOST_STRIP_OUTPUTS;
+    return pad->size * (int64_t)kiln_dtype_size(pad->dtype) <=
+               (is_in_network ? MOST_BYTES_IN_NETWORK : MOST_BYTES) &&
            (points >= FEWEST_POINTS || self->dag->has_varying_sizes) &&
            points / USES >= pad->size &&
            packings * (double)windows / WINDOWS >= (double)pad->size &&
