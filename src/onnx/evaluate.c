@@ -159,22 +159,11 @@ kiln_status kiln_onnx_open_node(onnx_run *run, const onnx_step *step, onnx_node 
 
 void kiln_onnx_close_node(onnx_node *node) { free(node->inputs); }
 
-/* Gives the origin that it replaces. */
-static const char *set_origin(const onnx_step *step) {
-    char text[256] = "";
-    const char *name = kiln_onnx_text(step->proto->name);
-    if (*name)
-        KILN_APPEND(text, "%.40s %.200s", step->proto->op_type, name);
-    else
-        KILN_APPEND(text, "%.40s, node %zu", step->proto->op_type, step->position);
-    return kiln_set_origin(text);
-}
-
 kiln_status kiln_onnx_evaluate(onnx_run *run, const onnx_step *const *steps, size_t count) {
     for (size_t i = 0; i < count; i++) {
         onnx_node node;
         kiln_scope scope = kiln_scope_open();
-        const char *origin = set_origin(steps[i]);
+        const char *origin = kiln_set_origin(steps[i]->origin);
         kiln_status status = kiln_onnx_open_node(run, steps[i], &node);
         if (status == KILN_OK)
             status = (steps[i]->kind->run ? steps[i]->kind->run : apply_step)(&node);

@@ -226,6 +226,17 @@ static kiln_status link_and_sort_steps(linker *self, onnx_graph *graph, int firs
     return status;
 }
 
+/* Kiln's own copy of the text, which lasts. */
+static const char *origin_of(const onnx_step *step) {
+    char text[256] = "";
+    const char *name = kiln_onnx_text(step->proto->name);
+    if (*name)
+        KILN_APPEND(text, "%.40s %.200s", step->proto->op_type, name);
+    else
+        KILN_APPEND(text, "%.40s, node %zu", step->proto->op_type, step->position);
+    return kiln_set_origin(kiln_set_origin(text));
+}
+
 /* All of a graph's names are defined before any is looked up, so the nodes may be in any order. */
 static kiln_status link_graph(linker *self, const onnx_graph_proto *proto, onnx_graph *graph) {
     graph->proto = proto;
@@ -242,6 +253,7 @@ static kiln_status link_graph(linker *self, const onnx_graph_proto *proto, onnx_
     for (size_t i = 0; i < proto->n_node; i++) {
         onnx_step *step = &graph->steps[graph->step_count++];
         *step = (onnx_step){kiln_onnx_find_operator(proto->node[i]), proto->node[i], i};
+        step->origin = origin_of(step);
         if (define_outputs(self, first, step) != KILN_OK) return kiln_onnx_blame(step);
     }
     int end = (int)self->model->value_count;

@@ -72,6 +72,7 @@ struct onnx_step {
     const onnx_operator *kind;
     const onnx_node_proto *proto;
     size_t position;       /* of the node in the file */
+    const char *origin;    /* for kiln_set_origin() */
     int *inputs, *outputs; /* ONNX_ABSENT for one that is left out */
     int *uses;             /* the inputs that are there, and what its subgraphs take from outside */
     size_t use_count;
