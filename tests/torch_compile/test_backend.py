@@ -349,3 +349,25 @@ def test_work_is_queued_on_pytorchs_stream_and_can_be_captured_in_its_graph():
     ids.fill_(7)
     graph.replay()
     assert_close(found, model(ids))
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8])
+@pytest.mark.parametrize("bounds", [(0, 1.5, 1), (1.0, 5.000001, 2.0), (-0.9, 2.1, 2.0)])
+def test_integers_between_fractional_bounds_are_eagers(bounds, dtype):
+    def count():
+        return torch.arange(*bounds, dtype=dtype)
+
+    found = torch.compile(count, backend="kiln", options={"host": "interp"})()
+    assert found.tolist() == count().tolist()
+
+
+def test_gradients_that_pytorch_broadcasts_or_leaves_empty():
+    def loss(spectra, points):
+        sound = torch.istft(spectra, 10, 2, window=torch.ones(10) + points[0, 0])
+        return sound.square().sum() + torch.cdist(points, torch.zeros(0, 3, 5)).sum()
+
+    spectra = torch.randn(3, 6, 6, dtype=torch.complex64, requires_grad=True)
+    given = spectra, torch.rand(4, 5, requires_grad=True)
+    compiled = torch.compile(loss, backend="kiln", options={"host": "interp"})
+    found, wanted = (torch.autograd.grad(f(*given), given) for f in (compiled, loss))
+    torch.testing.assert_close(found, wanted, rtol=1e-4, atol=1e-4)

@@ -24,9 +24,13 @@ DTYPES = os.environ.get(
 UNREPEATABLE = """bernoulli cauchy dropout empty exponential geometric log_normal multinomial normal
     rand rrelu uniform resize fractional_max_pool multi_head_attention""".split()
 
-# Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right.
+# Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right. A batch norm
+# hands its statistics to the backward pass in bfloat16, and eager's hardsigmoid has a float32 1/6.
 AMBIGUOUS = {
+    torch.float64: ("hardsigmoid",),
     torch.bfloat16: (
+        "batch_norm",
+        "sort",
         "topk",
         "fmod",
         "remainder",
@@ -109,11 +113,12 @@ def check(info, sample):
     try:
         compare(found, wanted, tensors)
     except AssertionError:
-        if all(x.dtype != torch.bfloat16 for x in tensors):
-            raise
         # Eager rounds after each step, even a sampler's coordinates, and Kiln only at the end.
-        wide = [x.float() if x.dtype == torch.bfloat16 else x for x in copies()]
-        exact = with_gradients(function, wide, torch.bfloat16)
+        narrow = next((x.dtype for x in tensors if x.is_floating_point()), None)
+        if narrow not in (torch.bfloat16, torch.float32):
+            raise
+        wide = [x.double() if x.dtype == narrow else x for x in copies()]
+        exact = with_gradients(function, wide, narrow)
         compare(found, [y.to(z.dtype) for y, z in zip(exact, wanted, strict=True)], tensors)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,12 +63,15 @@ def _scalar(op: Op, value: Any, **options: Any) -> Tensor:
 
 @makes("arange")
 def _arange(op: Op, *bounds: Any, **options: Any) -> Tensor:
-    if op.dtype is kiln.int64:
-        bounds = tuple(map(int, bounds))
+    start, stop, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
     if is_float(op.dtype):
-        start, stop, step = (*bounds, 1)[:3] if len(bounds) > 1 else (0, *bounds, 1)
         return kiln.arange(start, stop, step, wide(op.dtype), device=op.trace.device)
-    return kiln.arange(*bounds, device=op.trace.device)
+    if all(isinstance(bound, int) for bound in bounds):
+        return kiln.arange(start, stop, step, device=op.trace.device)
+    # PyTorch truncates the start and the step, but not before it has counted the elements.
+    length = op.fake.shape[0]
+    length = length if isinstance(length, int) else math.ceil((stop - start) / step)
+    return kiln.arange(length, device=op.trace.device) * int(step) + int(start)
 
 
 @makes("prims::iota")

@@ -124,6 +124,8 @@ def _cdist_backward(op: Op, g: Tensor, a: Tensor, b: Tensor, p: float, distances
         widened(a).unsqueeze(-2) - widened(b).unsqueeze(-3),
         distances.unsqueeze(-1),
     )
+    if not differences.size:  # PyTorch does not broadcast this one
+        return op.full(a.shape, 0)
     ratios = abs(differences) / distances
     slopes = cast(ratios == 1, ratios.dtype) if math.isinf(p) else ratios ** (p - 1) * (p != 0)
     return kiln.where(differences == 0, 0, kiln.sign(differences) * slopes * g.unsqueeze(-1)).sum(

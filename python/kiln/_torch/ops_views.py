@@ -130,6 +130,7 @@ def _unfold(op: Op, x: Tensor, axis: int, size: int, step: int) -> Tensor:
 @lowers("unfold_backward")
 def _unfold_backward(op: Op, g: Tensor, shape: Sequence[int], *window: int) -> Any:
     zeros = op.full(shape, 0)
+    g = kiln.broadcast_to(g, _unfold(op, zeros, *window).shape)
     return gradients(lambda x: _unfold(op, x, *window), g, zeros)[0] if g.size else zeros
 
 
@@ -138,9 +139,8 @@ def _storage(op: Op, offset: int | None) -> tuple[Tensor, int]:
     source = op.node.args[0]
     base = strides.base_of(source)
     flat = strides.permuted(op.trace.values[base], strides.order_of(base.meta["val"].stride()))
-    return flat.reshape(flat.size), source.meta[
-        "val"
-    ].storage_offset() if offset is None else offset
+    start = source.meta["val"].storage_offset() if offset is None else offset
+    return flat.reshape(flat.size), start
 
 
 def _has_known_offset(node: Any, x: Any, *arguments: Any) -> bool:
