@@ -24,8 +24,9 @@ DTYPES = os.environ.get(
 UNREPEATABLE = """bernoulli cauchy dropout empty exponential geometric log_normal multinomial normal
     rand rrelu uniform resize fractional_max_pool multi_head_attention""".split()
 
-# Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right. A batch norm
-# hands its statistics to the backward pass in bfloat16, and eager's hardsigmoid has a float32 1/6.
+# Ties, steps and PyTorch's fixed-point interpolation, for which no one answer is right. A batch
+# norm hands its statistics to the backward pass in bfloat16, and eager's hardsigmoid has a float32
+# 1/6.
 AMBIGUOUS = {
     torch.float64: ("hardsigmoid",),
     torch.bfloat16: (
