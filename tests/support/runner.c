@@ -21,10 +21,12 @@
 #pragma weak kiln_scope_close
 __attribute__((weak)) size_t kiln_live_tensors(void);
 
-/* LeakSanitizer asks for these. The CPU drivers for OpenCL and Vulkan leak as they compile. */
+/* LeakSanitizer asks for these. The CPU drivers for OpenCL and Vulkan leak as they compile, and
+ * Vulkan's validation layer loses cycles of its own records. */
 // NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 __attribute__((visibility("default"))) const char *__lsan_default_suppressions(void) {
-    return "leak:libvulkan_lvp.so\nleak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
+    return "leak:libvulkan_lvp.so\nleak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n"
+           "leak:libVkLayer_khronos_validation.so\n";
 }
 
 typedef struct test {
