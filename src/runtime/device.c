@@ -258,6 +258,10 @@ kiln_status kiln_synchronize(kiln_device *device) {
     return device ? device->driver->wait(device->queue) : kiln_earlier_failure();
 }
 
+kiln_status kiln_await_first_run(kiln_device *device) {
+    return device->target.is_cpu ? kiln_synchronize(device) : KILN_OK;
+}
+
 kiln_status kiln_synchronize_all(void) {
     kiln_status status = KILN_OK;
     for (kiln_device *device = first_open; device; device = device->next) {

@@ -40,4 +40,8 @@ kiln_device *kiln_device_offline(const char *target);
 /* Appends it to a list that other threads may be reading. */
 void kiln_device_link(kiln_device *_Atomic *list, kiln_device *device);
 
+/* PoCL and lavapipe compile a kernel as it first runs, on a thread of their own, which crashes if
+ * the process exits meanwhile and so destroys LLVM's globals. So on them this waits. */
+kiln_status kiln_await_first_run(kiln_device *device);
+
 #endif

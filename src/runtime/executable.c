@@ -298,5 +298,7 @@ kiln_status kiln_executable_launch(kiln_executable *executable, const kiln_argum
                  : dispatch(executable, arguments, grid, work));
     kiln_count(KILN_COUNTER_KERNELS, 1);
     kiln_count(KILN_COUNTER_FLOPS, work.flops);
-    return KILN_OK;
+    if (executable->has_run) return KILN_OK;
+    executable->has_run = true;
+    return kiln_await_first_run(executable->device);
 }

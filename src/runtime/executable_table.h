@@ -17,6 +17,7 @@ struct kiln_executable {
     kiln_hash hash;
     kiln_ir *ir; /* before any pass */
     kiln_loaded_kernel *_Atomic loaded;
+    atomic_bool has_run;
     /* `references` moves to and from 0 only under the table's lock, which also guards the links. */
     atomic_size_t references, cached_references;
     kiln_executable *next;          /* in its bucket */

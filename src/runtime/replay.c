@@ -154,7 +154,8 @@ static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scala
     kiln_device *device = replay->device;
     /* A driver may refuse some changes, such as a copy from another kind of memory. */
     if (replay->recording && update_recording(replay, scalars) != KILN_OK) drop_recording(replay);
-    if (!replay->recording) {
+    bool is_first = !replay->recording;
+    if (is_first) {
         kiln_arena scratch = {0};
         kiln_status status = record(replay, scalars, &scratch);
         kiln_arena_free(&scratch);
@@ -165,7 +166,7 @@ static kiln_status record_and_replay(kiln_replay *replay, const kiln_bits *scala
     kiln_count(KILN_COUNTER_KERNELS, replay->kernels);
     kiln_count(KILN_COUNTER_FLOPS, replay->flops);
     kiln_count(KILN_COUNTER_BYTES_COPIED, replay->bytes_copied);
-    return KILN_OK;
+    return is_first ? kiln_await_first_run(device) : KILN_OK;
 }
 
 /* Describes a temporary in `parts`, which are by slot. */

@@ -35,6 +35,21 @@ def test_any_local_size_gives_the_same_results(portable, size):
     assert count.tolist() == [300]
 
 
+@pytest.mark.parametrize("call", ["step(x).realize()", "kiln.jit(step)(x)"])
+def test_a_process_may_exit_with_work_queued(portable, call):
+    """With no cache of their own, the CPU drivers would still be compiling."""
+    source = f"""if True:
+        import ctypes, kiln, time
+        step = lambda x: kiln.exp(x @ x) @ x
+        x = kiln.Tensor([[0.5] * 64] * 64, kiln.float32, device="{portable}")
+        y = {call}
+        time.sleep(0.002)
+        ctypes.CDLL(None).exit(0)
+    """
+    uncached = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true", "POCL_KERNEL_CACHE": "0"}
+    subprocess.run([sys.executable, "-c", source], env=uncached, check=True, timeout=120)
+
+
 def test_a_kernel_keeps_to_its_own_work_group_limit(tmp_path):
     layer = Path(__file__).parent / "opencl" / "small_groups_layer.c"
     subprocess.run(["cc", "-shared", "-fPIC", layer, "-o", tmp_path / "layer.so"], check=True)
