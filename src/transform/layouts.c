@@ -246,6 +246,15 @@ static void propagate(kiln_chooser *self) {
     for (int i = 0; i < count; i++) propagate_from_sources(self, i);
 }
 
+/* A gradient may learn its layout only from the mask that it meets. Its own sources, such as the
+ * phases of a strided convolution, must then follow, or a CPU would gather from them. */
+static void propagate_again_on_cpus(kiln_chooser *self) {
+    for (int i = (int)self->dag->item_count; i-- > 0;) {
+        const kiln_device *device = kiln_item_device(self->dag, i);
+        if (device && !kiln_target_is_gpu(&device->target)) propagate_to_sources(self, i);
+    }
+}
+
 static void spread_from_images(kiln_chooser *self) {
     bool has_images = false;
     for (int i = 0; i < (int)self->dag->item_count; i++) {
@@ -395,6 +404,7 @@ kiln_status kiln_choose_layouts(kiln_transformed *graph) {
         for (size_t i = 0; i < graph->original_count; i++) store_as_permuted(&self, graph, i);
         for (int i = 0; i < count; i++) study_product(&self, i);
         propagate(&self);
+        propagate_again_on_cpus(&self);
         spread_from_images(&self);
         for (int i = 0; i < count; i++) follow_epilogue(&self, i);
         for (int i = 0; i < count; i++) follow_input(&self, i);
