@@ -6,7 +6,7 @@
 #include "graph/layout.h"
 #include "kernelgen/images.h"
 
-enum { LONG_SUM = 2048, GRAIN_BYTES = 16 };
+enum { LONG_SUM = 2048, LONG_SUM_OF_WINDOWS = 256, GRAIN_BYTES = 16 };
 
 /* Of the runs that start the group `along`. */
 static bool has_aligned_runs(const kiln_plan *plan, const kiln_term *load,
@@ -216,10 +216,13 @@ kiln_status kiln_plan_contraction(kiln_plan *plan, const kiln_variable_set own[2
         int which = side ? columns : !columns;
         plan->factors[side].term = factors[which];
         KILN_TRY(kiln_find_main_load(expression, factors[which], &loads[side], &slides[side]));
-        /* After a long sum, the order of the loads matters more than that of the store. */
-        bool by_load =
-            kiln_variables_size(kiln_indices_of(plan), expression->reduced) >= LONG_SUM &&
-            kiln_unit_variable(plan, own[which], loads[side]->index) >= 0;
+        /* After a long sum, the order of the loads matters more than that of the store. That comes
+         * sooner where a CPU would gather the taps of a filter's gradient. */
+        bool gathers_taps = !kiln_target_is_gpu(plan->target) && slides[side].count &&
+                            own[which] >> slides[side].items->tap & 1;
+        bool by_load = kiln_variables_size(kiln_indices_of(plan), expression->reduced) >=
+                           (gathers_taps ? LONG_SUM_OF_WINDOWS : LONG_SUM) &&
+                       kiln_unit_variable(plan, own[which], loads[side]->index) >= 0;
         kiln_take_variables(plan, KILN_ROLE_ROWS + side, own[which],
                             by_load ? loads[side]->index : expression->stores->index);
     }

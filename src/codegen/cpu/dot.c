@@ -395,10 +395,11 @@ static void multiply_by_amx(cpu_lowering *c, const product *p) {
  * as a packed copy. Only a long stride, whose lines conflict in the cache, is worth packing, and
  * only for many columns. */
 static bool read_by_offsets(cpu_lowering *c, product *p) {
-    if (!kiln_cpu_is_plain(c, p->left, p->type) ||
-        (kiln_cpu_stride_in_place(c, p->left, p->type, p->k_axis) &&
-         kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE))
-        return false;
+    if (!kiln_cpu_is_plain(c, p->left, p->type)) return false;
+    bool is_strided =
+        kiln_cpu_stride_in_place(c, p->left, p->type, p->k_axis) ||
+        kiln_cpu_access_cost(c, p->left, p->row) < kiln_cpu_access_cost(c, p->left, p->k_axis);
+    if (is_strided && kiln_cpu_size(c, p->column) > KILN_MOST_COLUMNS_IN_PLACE) return false;
     kiln_ref along;
     kiln_split_sum(c->ir, c->ir->insts[p->left].args[1], kiln_cpu_bit(p->k_axis), &along,
                    &p->row_index);
