@@ -328,7 +328,7 @@ static kiln_role pixels_of(const kiln_plan *plan) {
 /* A division for each lane is far cheaper by a constant, and a window is unrolled anyway. */
 static bool needs_constants(const kiln_plan *plan) {
     if ((plan->kind == KILN_PLAN_MAP && plan->reduction_count) || plan->has_strips ||
-        pixels_of(plan))
+        plan->winograd.tiles || pixels_of(plan))
         return true;
     const kiln_group *groups = plan->groups;
     bool divides = !groups[KILN_ROLE_ROWS].is_straight || !groups[KILN_ROLE_COLUMNS].is_straight ||
@@ -406,11 +406,13 @@ kiln_status kiln_emit_kernel(kiln_program *program, const kiln_plan *plan,
     if (e.terms && e.ir) {
         e.indices = e.terms + expression->term_count;
         e.buffers = e.indices + sums;
-        if (plan->kind != KILN_PLAN_ROUNDING) kiln_emit_buffer(&e, expression->stores->operand);
+        if (plan->kind < KILN_PLAN_ROUNDING) kiln_emit_buffer(&e, expression->stores->operand);
         (expression->attention.options.pass  ? kiln_emit_attention_backward
          : plan->kind == KILN_PLAN_ATTENTION ? kiln_emit_attention
          : plan->kind == KILN_PLAN_BLOCKS    ? kiln_emit_block_products
          : plan->kind == KILN_PLAN_ROUNDING  ? kiln_emit_rounding
+         : plan->kind == KILN_PLAN_FILTERS   ? kiln_emit_winograd_filters
+         : plan->winograd.tiles              ? kiln_emit_winograd
          : plan->kind == KILN_PLAN_SCATTER   ? kiln_emit_scatter
          : plan->kind == KILN_PLAN_SCAN      ? kiln_emit_scan
          : plan->kind == KILN_PLAN_SOFTMAX   ? kiln_emit_softmax

@@ -61,6 +61,11 @@ kiln_ref kiln_emit_group_number(kiln_emitter *e, kiln_role role, kiln_number whi
     return number(e, -1 - 8 * (int64_t)role - which, value, is_count);
 }
 
+kiln_ref kiln_emit_variable_size(kiln_emitter *e, int variable) {
+    return number(e, -1 - 8 * (int64_t)KILN_ROLE_COUNT - variable,
+                  e->expression->indices.variables[variable].size, e->plan->varies >> variable & 1);
+}
+
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand) {
     if (e->buffers[operand]) return e->buffers[operand];
     const kiln_operand *about = &e->expression->operands[operand];
@@ -110,7 +115,8 @@ static kiln_ref group_part(kiln_emitter *e, kiln_role role, kiln_index index) {
     const kiln_group *group = &e->plan->groups[role];
     kiln_ref part = 0;
     int64_t below = 1;
-    for (int first = 0, end; first < group->count; first = end) {
+    for (int first = 0, end; first < group->count && !e->coordinates[*group->variables];
+         first = end) {
         /* TMA needs an image's taps, and the digits of its pixels, each by itself. */
         bool has_taps = e->pixels && (role == KILN_ROLE_STEPS || role == KILN_ROLE_OUTER);
         int run = kiln_group_run(indices, group, first, index);
@@ -164,9 +170,15 @@ kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index) {
         if (role == KILN_ROLE_STEPS && e->window >= 0) part = add(e, part, offset);
         value = add(e, value, part);
     }
-    for (size_t i = 0; i < sum->count; i++, owner += 2)
-        if (indices->summands[sum->first + i].kind != KILN_SUMMAND_VARIABLE)
-            value = add(e, value, non_affine_part(e, &indices->summands[sum->first + i], owner));
+    for (size_t i = 0; i < sum->count; i++, owner += 2) {
+        const kiln_summand *summand = &indices->summands[sum->first + i];
+        if (summand->kind != KILN_SUMMAND_VARIABLE)
+            value = add(e, value, non_affine_part(e, summand, owner));
+        else if (e->coordinates[summand->operand])
+            value = add(e, value,
+                        kiln_ir_binary(e->ir, KILN_OP_MUL, e->coordinates[summand->operand],
+                                       kiln_emit_number(e, owner, summand->factor)));
+    }
     return e->indices[index] = value;
 }
 

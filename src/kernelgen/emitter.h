@@ -24,6 +24,8 @@ typedef struct kiln_emitter {
     kiln_ref tickets[3]; /* if not 0, these stand for the program ids */
 
     kiln_counting counts[KILN_ROLE_COUNT];
+    kiln_ref coordinates[KILN_MAX_VARIABLES]; /* if not 0, a variable's value, whatever its group
+                                                 counts */
     unsigned bounded; /* bit i: the tiles of role i have a bound even if they are whole */
     kiln_role pixels; /* of a factor that is an image, or 0 */
     kiln_ref stored;  /* if not 0, a mask for every store */
@@ -77,6 +79,8 @@ void kiln_emit_attention_backward(kiln_emitter *e);
 void kiln_emit_scan(kiln_emitter *e);
 void kiln_emit_softmax(kiln_emitter *e);
 void kiln_emit_scatter(kiln_emitter *e);
+void kiln_emit_winograd(kiln_emitter *e);
+void kiln_emit_winograd_filters(kiln_emitter *e);
 
 /* emit_blocks.c and emit_rounding.c */
 
@@ -102,6 +106,7 @@ typedef enum kiln_number {
 } kiln_number;
 
 kiln_ref kiln_emit_group_number(kiln_emitter *e, kiln_role role, kiln_number which, int64_t value);
+kiln_ref kiln_emit_variable_size(kiln_emitter *e, int variable);
 kiln_ref kiln_emit_buffer(kiln_emitter *e, int operand);
 kiln_ref kiln_emit_index(kiln_emitter *e, kiln_index index);
 /* Its reductions have their values already, unless they are windows. */

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "kernelgen/winograd.h"
 
 #include <string.h>
 
@@ -239,9 +240,9 @@ static int64_t padded_words(int64_t words) {
     return LINE * (kiln_divide_up(words, LINE) | 1);
 }
 
-/* A buffer that the helper writes in elements of `dtype`, and the product reads in words. */
-static kiln_status add_rounded(rewriting *self, kiln_dtype dtype, int64_t words, int *read,
-                               int *written) {
+/* A buffer that a helper writes in elements of `dtype`, and the product reads in words. */
+static kiln_status add_passed_buffer(rewriting *self, kiln_dtype dtype, int64_t words, int *read,
+                                     int *written) {
     kiln_operand buffer;
     KILN_TRY(add_buffer(self, dtype == KILN_F32 ? dtype : KILN_U32, words, &buffer));
     *read = kiln_expression_add_operand(&self->expression, buffer);
@@ -269,10 +270,11 @@ static kiln_status round_activations(rewriting *self, kiln_block_product *produc
     product->code_words = padded_words(k / 4);
     product->scale_words = padded_words(2 * k / how.group);
     *helper.products = *product;
-    KILN_TRY(add_rounded(self, kiln_target_is_gpu(helper.target) ? KILN_U32 : KILN_U8,
-                         count * product->code_words, &product->codes, &helper.products->codes));
-    KILN_TRY(add_rounded(self, KILN_F32, count * product->scale_words, &product->scales,
-                         &helper.products->scales));
+    KILN_TRY(add_passed_buffer(self, kiln_target_is_gpu(helper.target) ? KILN_U32 : KILN_U8,
+                               count * product->code_words, &product->codes,
+                               &helper.products->codes));
+    KILN_TRY(add_passed_buffer(self, KILN_F32, count * product->scale_words, &product->scales,
+                               &helper.products->scales));
     KILN_TRY(kiln_plan_review(&self->plan, expression));
     helper.kind = KILN_PLAN_ROUNDING;
     helper.usage = self->plan.usage;
@@ -302,6 +304,10 @@ static kiln_term_id pass_on(rewriting *self, division *d, kiln_term_id term) {
         for (int role = KILN_ROLE_COLUMNS; role >= KILN_ROLE_OUTER; role--)
             indices[second] =
                 lay_out(table, indices[second], &self->plan.groups[role], variables, &size);
+        for (int i = 0; i < KILN_MOST_SLIDES && self->plan.winograd.tiles; i++)
+            indices[second] = lay_out(
+                table, indices[second],
+                &(kiln_group){1, {(uint8_t)self->plan.winograd.slides[i].tap}}, variables, &size);
     }
     kiln_operand parts;
     if (add_buffer(self, expression->terms[term].dtype, size * d->splits, &parts) != KILN_OK) {
@@ -462,7 +468,23 @@ static kiln_status prepare_split_scan(rewriting *self, const kiln_tiling *tiling
     return kiln_plan_review(&self->plan, expression);
 }
 
+static kiln_status transform_filters(rewriting *self, const kiln_tiling *tiling) {
+    int64_t size = kiln_winograd_filter_size(&self->plan, tiling);
+    int written;
+    KILN_TRY(add_passed_buffer(self, KILN_F32, size, &self->plan.winograd.filters, &written));
+    kiln_plan helper = self->plan;
+    helper.kind = KILN_PLAN_FILTERS;
+    helper.winograd.filters = written;
+    helper.work = (kiln_work){(uint64_t)(4 * size), (uint64_t)(size / 16 * 25 * 4)};
+    return kiln_emit_kernel(self->emission->program, &helper, tiling, self->emission->sizing);
+}
+
 static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
+    /* A witness may be too small for the method, and is then rehearsed with the direct sum. */
+    bool by_winograd = tiling->winograd && kiln_plan_winograd(&self->plan);
+    /* That gradient finishes one tap at a time, so a second kernel stores it as the filters lie. */
+    bool has_parts = tiling->splits > 1 || (by_winograd && kiln_winograd_is_gradient(&self->plan));
+    if (by_winograd && !has_parts) KILN_TRY(transform_filters(self, tiling));
     for (int i = 0; i < self->plan.product_count; i++)
         if (self->plan.products[i].rounds_like == i)
             KILN_TRY(round_activations(self, &self->plan.products[i]));
@@ -476,7 +498,7 @@ static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
     const kiln_emission *emission = self->emission;
     bool is_scan = self->plan.kind == KILN_PLAN_SCAN;
     if (is_scan) KILN_TRY(prepare_split_scan(self, tiling));
-    if (tiling->splits == 1 || is_scan)
+    if (!has_parts || is_scan)
         return kiln_emit_kernel(emission->program, &self->plan, tiling, emission->sizing);
     division d = {.own = &(kiln_group){0}, tiling->splits};
     kiln_status status = divide_sum(self, &d);
@@ -491,7 +513,8 @@ static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
 
 kiln_status kiln_emit_with_helpers(const kiln_emission *emission, const kiln_plan *plan,
                                    const kiln_tiling *tiling) {
-    if (!tiling->packs && (tiling->splits == 1 || plan->kind == KILN_PLAN_SCATTER))
+    if (!tiling->packs && !tiling->winograd &&
+        (tiling->splits == 1 || plan->kind == KILN_PLAN_SCATTER))
         return kiln_emit_kernel(emission->program, plan, tiling, emission->sizing);
     rewriting self = {emission};
     kiln_status status = begin(&self, plan);

@@ -5,6 +5,7 @@
 #include "base/integers.h"
 #include "kernelgen/helpers.h"
 #include "kernelgen/tuning.h"
+#include "kernelgen/winograd.h"
 #include "runtime/preferences.h"
 #include "runtime/tuner.h"
 
@@ -49,7 +50,9 @@ static kiln_tiling general_tiling(kiln_device *device, const kiln_kernel_request
     }
     kiln_tilings tilings;
     find_tilings(device, &imagined, &tilings);
-    return tilings.items[0];
+    int first = 0;
+    while (tilings.items[first].winograd && !kiln_suits_winograd(plan)) first++;
+    return tilings.items[first];
 }
 
 /* The form's tiling at this plan's sizes. False if it cannot serve them. */
@@ -57,6 +60,7 @@ static bool resize(const kiln_plan *plan, const kiln_form *form, kiln_tiling *ti
     enum { MOST_PARTS = 1 << 24 };
     *tiling = form->tiling;
     if (plan->kind == KILN_PLAN_SCATTER || plan->kind == KILN_PLAN_BLOCKS) return true;
+    if (tiling->winograd) return kiln_suits_winograd(plan);
     if (plan->kind == KILN_PLAN_SCAN) {
         kiln_tiling fresh = *tiling;
         kiln_split_scan(plan, &fresh, kiln_wanted_scan_splits(plan, tiling));

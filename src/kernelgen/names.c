@@ -210,8 +210,9 @@ static void find_name(const kiln_plan *plan, kiln_note *note) {
     const kiln_expression *expression = plan->expression;
     static const char *const passes[] = {"attention", "attention_dq", "attention_dkv"};
     const kiln_term *scan = kiln_find_scan(expression);
-    const char *whole = plan->kind == KILN_PLAN_ROUNDING ? "quantize_activations"
-                        : expression->helper             ? expression->helper
+    const char *whole = plan->kind == KILN_PLAN_ROUNDING  ? "quantize_activations"
+                        : plan->kind == KILN_PLAN_FILTERS ? "transform_filters"
+                        : expression->helper              ? expression->helper
                         : plan->kind == KILN_PLAN_ATTENTION
                             ? passes[expression->attention.options.pass]
                             : NULL;
@@ -238,6 +239,7 @@ static void describe_tiling(const kiln_plan *plan, const kiln_tiling *tiling, ki
     static const char *const roles[] = {"outer", "rows", "columns", "steps", "K", "inner"};
     const int32_t tiles[KILN_ROLE_COUNT] = {0, tiling->rows, tiling->columns, 0, tiling->k};
     KILN_APPEND(note->tiling, "%s", kiln_plan_names[plan->kind]);
+    if (plan->winograd.tiles) KILN_APPEND(note->tiling, " by Winograd's F(2x2, 3x3)");
     for (int role = 0; role < KILN_ROLE_COUNT; role++) {
         if (kiln_plan_size(plan, role) == 1) continue;
         KILN_APPEND(note->tiling, ", %s %" PRId64, roles[role], kiln_plan_size(plan, role));
@@ -249,7 +251,7 @@ static void describe_tiling(const kiln_plan *plan, const kiln_tiling *tiling, ki
 
 void kiln_describe_plan(const kiln_plan *plan, const kiln_tiling *tiling, kiln_note *note) {
     find_name(plan, note);
-    note->is_helper = plan->expression->helper || plan->kind == KILN_PLAN_ROUNDING;
+    note->is_helper = plan->expression->helper || plan->kind >= KILN_PLAN_ROUNDING;
     describe_tiling(plan, tiling, note);
     const kiln_term *reduction = term_at(plan, plan->reduction);
     bool is_product = plan->kind == KILN_PLAN_CONTRACTION || plan->kind == KILN_PLAN_ATTENTION;

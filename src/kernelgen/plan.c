@@ -6,13 +6,14 @@
 #include "graph/layout.h"
 #include "kernelgen/images.h"
 #include "kernelgen/softmax.h"
+#include "kernelgen/winograd.h"
 
 #include <stdlib.h>
 
 enum { TINY_POINTS = 1 << 15, LARGEST_WINDOW = 64, SHORT_WINDOW = 8 };
 
-const char *const kiln_plan_names[] = {"map",     "reduce",  "contraction", "scan",    "attention",
-                                       "scatter", "softmax", "blocks",      "rounding"};
+const char *const kiln_plan_names[] = {"map",     "reduce",  "contraction", "scan",     "attention",
+                                       "scatter", "softmax", "blocks",      "rounding", "filters"};
 
 static void start_rows_for_transposing(kiln_plan *plan, kiln_variable_set *rest) {
     enum { SHORTEST_RUN = 4 };
@@ -338,6 +339,8 @@ static kiln_status describe_groups(kiln_plan *plan) {
             group->is_straight &=
                 kiln_continues_everywhere(plan, group->variables[i - 1], group->variables[i]);
     }
+    if (plan->winograd.tiles)
+        plan->groups[plan->winograd.tiles].size = kiln_winograd_tile_count(plan);
     for (int side = 0; side < 2 && plan->kind == KILN_PLAN_CONTRACTION; side++)
         KILN_TRY(kiln_describe_factor(plan, side));
     return KILN_OK;

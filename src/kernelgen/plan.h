@@ -22,7 +22,8 @@ typedef enum kiln_plan_kind {
     KILN_PLAN_SCATTER,   /* the rows are the writes, which may meet */
     KILN_PLAN_SOFTMAX,   /* on a GPU, of long rows, each of which is K. All else is outer. */
     KILN_PLAN_BLOCKS,    /* block products: the rows are tokens, the columns rows of the weights */
-    KILN_PLAN_ROUNDING   /* their helper, for the activations of its first product */
+    KILN_PLAN_ROUNDING,  /* their helper, for the activations of its first product */
+    KILN_PLAN_FILTERS /* the helper that transforms a convolution's filters for Winograd's method */
 } kiln_plan_kind;
 
 extern const char *const kiln_plan_names[];
@@ -106,6 +107,13 @@ typedef struct kiln_plan {
     kiln_slide strip;
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
     int panel_word;  /* the elements of K that lie side by side in those, or 0 without panels */
+
+    /* Once kiln_plan_winograd() has turned it. The taps are then in no group. */
+    struct {
+        kiln_role tiles; /* the role of the pixels, or 0 */
+        kiln_slide slides[KILN_MOST_SLIDES];
+        int filters; /* the operand that holds them transformed */
+    } winograd;
 
     kiln_block_product products[KILN_MOST_BLOCK_PRODUCTS];
     int product_count;

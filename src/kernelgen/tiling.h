@@ -12,6 +12,7 @@ typedef struct kiln_tiling {
     int32_t swapped; /* a contraction's vectors, or its fragments' columns, lie along its rows */
     int32_t packs;   /* bit i: a helper kernel first copies factor i into an aligned matrix */
     int32_t warps, stages;
+    int32_t winograd; /* the tiles are of the plan that kiln_plan_winograd() makes */
 } kiln_tiling;
 
 enum { KILN_MOST_TILINGS = 32 };

@@ -3,6 +3,7 @@
 
 #include "base/integers.h"
 #include "codegen/cpu/register_tile.h"
+#include "kernelgen/winograd.h"
 
 #include <math.h>
 
@@ -162,7 +163,7 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
                  .k = kiln_plan_size(plan, KILN_ROLE_K),
                  .lanes = plan->target->vector_bytes / (int)kiln_dtype_size(sums)};
     p.group = kiln_plan_grouping(plan, left->term, right->term);
-    bool is_strided = left->is_matrix && left->k_run < p.k;
+    bool is_strided = left->is_matrix ? left->k_run < p.k : left->k_run < left->own_run;
     p.left_in_place = left->is_plain && terms[left->term].dtype == sums &&
                       (!is_strided || p.columns <= KILN_MOST_COLUMNS_IN_PLACE);
     p.left_cycles = fetching_cycles(&p, left, p.rows) * (p.left_in_place ? 0.5 : 1);
@@ -292,12 +293,67 @@ static void offer_products(const product *p, kiln_tilings *tilings) {
             for (int64_t k = 128; k <= all_k; k *= 2) offer_product(p, tilings, rows, columns, k);
 }
 
+/* At each point an instance packs its operands, multiplies them, and adds the product to some of
+ * its outputs. The factors are cycles for each vector that it so moves. */
+static double winograd_cycles(const product *p, const kiln_tiling *tiling) {
+    const kiln_plan *plan = p->plan;
+    bool is_gradient = kiln_winograd_is_gradient(plan);
+    int64_t vectors = kiln_divide_up(tiling->columns, p->lanes);
+    kiln_register_tile registers = registers_for(p, tiling->rows, tiling->columns);
+    double calls = (double)(kiln_divide_up(tiling->rows, registers.rows) *
+                            kiln_divide_up(vectors, registers.vectors));
+    double k = tiling->k, left = tiling->rows * k, right = tiling->columns * k,
+           sums = (double)tiling->rows * tiling->columns, outputs = is_gradient ? 9 : 4;
+    double moves = is_gradient ? 10 * left + 6 * right + 9 * sums : 6 * left + 2 * right + 6 * sums;
+    double bytes =
+        sizeof(float) * ((outputs + 1) * sums + 5 * left + (is_gradient ? 5 : 2) * right);
+    double point = (registers.cycles * k + calls * plan->cpu->call + moves / p->lanes) *
+                   (1 + 0.3 * fmax(0, bytes / (double)plan->target->l2_bytes - 0.7));
+    double cycles = KILN_WINOGRAD_POINTS * point * ceil((double)p->k / k / tiling->splits) +
+                    3 * outputs * sums * p->store_cycles + plan->cpu->instance;
+    double helper = is_gradient ? 0.3 * (double)kiln_plan_outputs(plan) * tiling->splits
+                                : 0.4 * (double)kiln_winograd_filter_size(plan, tiling);
+    return cycles * uneven_waves(plan, tiling) + helper / plan->target->processors +
+           plan->cpu->kernel;
+}
+
+static void offer_winograd(const product *p, kiln_tilings *tilings, int64_t most_rows,
+                           int64_t most_columns, int64_t most_k) {
+    const kiln_plan *plan = p->plan;
+    bool is_gradient = kiln_winograd_is_gradient(plan);
+    kiln_register_tile grain = registers_for(p, most_rows, kiln_least(most_columns, p->columns));
+    int64_t rows = even_tile(p->rows, most_rows, is_gradient ? p->lanes : grain.rows);
+    int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
+    kiln_tiling tiling = {(int32_t)rows, (int32_t)kiln_round_up(columns, p->lanes),
+                          (int32_t)kiln_round_up(even_tile(p->k, most_k, KILN_WINOGRAD_K_GRAIN),
+                                                 KILN_WINOGRAD_K_GRAIN),
+                          1, .winograd = true};
+    int64_t instances = kiln_tiling_instances(plan, &tiling), threads = plan->target->processors;
+    if (is_gradient)
+        kiln_tiling_split(plan, &tiling, instances < threads ? 2 * threads / instances : 1);
+    kiln_offer_tiling(tilings, tiling, winograd_cycles(p, &tiling));
+}
+
+/* Only its best are offered, so that direct tilings stay in the list. */
+static void find_winograd_tilings(kiln_plan plan, kiln_tilings *tilings) {
+    enum { MOST_OFFERED = 12, MOST_ROWS = 384, MOST_COLUMNS = 256, MOST_K = 512 };
+    if (!kiln_plan_winograd(&plan)) return;
+    product p = describe_product(&plan, false);
+    kiln_tilings own = {0};
+    for (int64_t rows = kiln_winograd_is_gradient(&plan) ? 32 : 24; rows <= MOST_ROWS; rows *= 2)
+        for (int64_t columns = 32; columns <= MOST_COLUMNS; columns *= 2)
+            for (int64_t k = 64; k <= MOST_K; k *= 2) offer_winograd(&p, &own, rows, columns, k);
+    for (int i = 0; i < kiln_least(own.count, MOST_OFFERED); i++)
+        kiln_offer_tiling(tilings, own.items[i], own.costs[i]);
+}
+
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
         product p = describe_product(plan, swapped);
         offer_products(&p, tilings);
         if (add_transposing_helper(&p)) offer_products(&p, tilings);
     }
+    find_winograd_tilings(*plan, tilings);
 }
 
 void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling) {
