@@ -9,7 +9,10 @@
 
 #include <string.h>
 
-enum { MOST_VIEWS = 16 }; /* between a pair and what takes it apart again */
+enum {
+    MOST_VIEWS = 16, /* between a pair and what takes it apart again */
+    MOST_ZIPPED = 6  /* operations in a row that are looked at as a whole */
+};
 
 static bool is_complex(const kiln_dag *dag, int item) {
     return kiln_dtype_is_complex(kiln_item_operation(dag, item)->dtype);
@@ -70,6 +73,52 @@ static kiln_tensor *lower_view(const kiln_operation *own, kiln_tensor *floats) {
     return kiln_graph_view(floats, &view);
 }
 
+static kiln_tensor *zipped(kiln_rewriter *r, int re, int im, int depth);
+
+/* NULL if its parts are computed in different ways. */
+static kiln_tensor *whole_floats(kiln_rewriter *r, int item, int depth) {
+    const kiln_dag *dag = r->dag;
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    if (own->kind != KILN_NODE_PAIR && !kiln_item_is_view(dag, item))
+        return kiln_rewriter_tensor(r, item);
+    if (!depth) return NULL;
+    int source = kiln_item_source(dag, item, 0);
+    if (own->kind == KILN_NODE_PAIR)
+        return zipped(r, source, kiln_item_source(dag, item, 1), depth);
+    kiln_tensor *floats = whole_floats(r, source, depth - 1);
+    kiln_shape shape = shape_in_floats(own);
+    return own->kind == KILN_NODE_VIEW ? lower_view(own, floats) : kiln_reshaped(floats, &shape);
+}
+
+/* A sum or a join treats both parts alike, so a CPU need not shuffle them apart for it. */
+static kiln_tensor *zipped(kiln_rewriter *r, int re, int im, int depth) {
+    const kiln_dag *dag = r->dag;
+    const kiln_operation *own = kiln_item_operation(dag, re), *other = kiln_item_operation(dag, im);
+    kiln_node_kind kind = dag->items[re].kind;
+    if (kind != dag->items[im].kind || own->op != other->op ||
+        own->source_count != other->source_count || own->source_count > 2)
+        return NULL;
+    if (kind == KILN_NODE_PART) {
+        int whole = kiln_item_source(dag, re, 0);
+        bool matches = whole == kiln_item_source(dag, im, 0) && !*kiln_attributes(own) &&
+                       *kiln_attributes(other);
+        return matches ? whole_floats(r, whole, depth - 1) : NULL;
+    }
+    bool is_linear = own->op == KILN_OP_ADD || own->op == KILN_OP_SUB || own->op == KILN_OP_NEG;
+    if (kind == KILN_NODE_CONCAT ? *kiln_attributes(own) != *kiln_attributes(other)
+                                 : kind != KILN_NODE_MAP || !is_linear)
+        return NULL;
+    kiln_tensor *sources[2] = {0};
+    for (int k = 0; k < (int)own->source_count; k++)
+        if (depth < 2 || !(sources[k] = zipped(r, kiln_item_source(dag, re, k),
+                                               kiln_item_source(dag, im, k), depth - 1)))
+            return NULL;
+    if (kind == KILN_NODE_CONCAT)
+        return kiln_graph_concat(sources, own->source_count, (int)*kiln_attributes(own));
+    return own->op == KILN_OP_NEG ? kiln_map1(own->op, *sources)
+                                  : kiln_map2(own->op, sources[0], sources[1]);
+}
+
 static kiln_tensor *lower_write(kiln_rewriter *r, int item) {
     const kiln_operation *own = kiln_item_operation(r->dag, item);
     kiln_tensor *sources[2 + KILN_MAX_RANK];
@@ -121,9 +170,15 @@ static kiln_tensor *lowered(kiln_rewriter *r, int item) {
     const kiln_operation *own = kiln_item_operation(dag, item);
     kiln_shape shape = shape_in_floats(own);
     kiln_tensor *re = operand_of_pair(r, item, 0, MOST_VIEWS);
-    if (re || own->kind == KILN_NODE_PAIR)
-        return interleaved(kiln_item_device(dag, item),
-                           (kiln_parts){re, operand_of_pair(r, item, 1, MOST_VIEWS)}, &shape);
+    if (re || own->kind == KILN_NODE_PAIR) {
+        kiln_device *device = kiln_item_device(dag, item);
+        kiln_tensor *whole =
+            kiln_target_is_gpu(&device->target) ? NULL : whole_floats(r, item, MOST_ZIPPED);
+        return whole
+                   ? distinct(whole)
+                   : interleaved(device, (kiln_parts){re, operand_of_pair(r, item, 1, MOST_VIEWS)},
+                                 &shape);
+    }
     switch (own->kind) {
     case KILN_NODE_PART: return lower_part(r, item);
     case KILN_NODE_VIEW: return lower_view(own, kiln_rewriter_source(r, item, 0));

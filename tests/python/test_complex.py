@@ -155,3 +155,19 @@ FOR_REALS = """
 def test_what_needs_real_numbers_refuses(expression):
     with pytest.raises((TypeError, IndexError), match="complex"):
         eval(expression, {"kiln": kiln, "z": tensor(numbers((2, 2)))})
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu"])
+def test_parts_that_only_look_alike_stay_apart(device):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, (6, 40, 2)) @ [1, 1j] for _ in range(2))
+    x, y = kiln.Tensor(a, device=device), kiln.Tensor(b, device=device)
+    for actual, expected in [
+        (kiln.roll(x - y, 3, 1).T + -y.T, np.roll(a - b, 3, 1).T - b.T),
+        (kiln.complex(x.real, x.imag), a),
+        (kiln.complex(x.imag, x.real) + y, a.imag + 1j * a.real + b),
+        (kiln.complex(x.real, y.imag) + y, a.real + 1j * b.imag + b),
+        (kiln.complex(x.real - y.real, y.imag - x.imag), (a - b).conj()),
+        (kiln.complex(x.real + y.real, x.imag - y.imag), a + b.conj()),
+    ]:
+        np.testing.assert_array_equal(actual.numpy(), expected)
