@@ -73,7 +73,11 @@ kiln_tensor *kiln_pad_with(kiln_tensor *x, kiln_shape before, kiln_shape after,
         return KILN_REFUSE(KILN_E_ARGUMENT, "pad: %d is not a mode", (int)mode);
     kiln_scope scope = kiln_scope_open();
     kiln_tensor *padded = x;
-    for (int axis = before.rank; axis-- > 0;) {
+    /* The last join stores each part by itself, which a CPU needs for the edges of [H, W, 3]. */
+    int last = before.rank - 1;
+    bool ends_inside = last > 1 && !before.dims[last] && !after.dims[last];
+    for (int i = 0; i <= last; i++) {
+        int axis = ends_inside ? i : last - i;
         if (!before.dims[axis] && !after.dims[axis]) continue;
         if (!kiln_shape_of(x)->dims[axis])
             return kiln_finish(scope, KILN_REFUSE(KILN_E_SHAPE,

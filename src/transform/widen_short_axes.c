@@ -5,7 +5,7 @@
 
 #include "base/shape.h"
 
-enum { FEWEST_ELEMENTS = 1 << 18 };
+enum { FEWEST_ELEMENTS = 1 << 18, LONGEST_AXIS = 15 };
 
 static bool is_on_gpu(const kiln_dag *dag, int item) {
     return kiln_target_is_gpu(&kiln_item_device(dag, item)->target);
@@ -13,7 +13,7 @@ static bool is_on_gpu(const kiln_dag *dag, int item) {
 
 /* A reduction of [L, 3] along L becomes one of [L / 32, 96], and then one of [32, 3]. */
 static bool reduce_in_rows(kiln_rewriter *r, int item, kiln_tensor **replacement) {
-    enum { GROUP = 32, LONGEST_AXIS = 15, LONG_LINE = 16 * GROUP };
+    enum { GROUP = 32, LONG_LINE = 16 * GROUP };
     const kiln_operation *own = kiln_item_operation(r->dag, item);
     kiln_shape shape = kiln_operation_shape(own);
     kiln_shape source =
@@ -58,10 +58,28 @@ static bool interleave(kiln_rewriter *r, int item, kiln_tensor **replacement) {
     return true;
 }
 
+/* Parts of [H, W, 3] that are joined along W are stored, each in long rows by a kernel of its own.
+ * A CPU that selected among them would do so for three elements at a time. */
+static bool store_parts(kiln_rewriter *r, int item, kiln_tensor **replacement) {
+    enum { MOST_PARTS = 8, LONG_ROW = 64 };
+    const kiln_item *about = &r->dag->items[item];
+    const kiln_operation *own = &about->node->operation;
+    int axis = own->rank - 2;
+    if (kiln_item_is_root(about) || *kiln_attributes(own) != axis ||
+        about->source_count > MOST_PARTS || own->size < FEWEST_ELEMENTS ||
+        own->dims[axis] < LONG_ROW || own->dims[axis + 1] < 2 || own->dims[axis + 1] > LONGEST_AXIS)
+        return false;
+    kiln_tensor *parts[MOST_PARTS];
+    for (int k = 0; k < about->source_count; k++) parts[k] = kiln_rewriter_source(r, item, k);
+    *replacement = r->stored = kiln_graph_concat(parts, (size_t)about->source_count, axis);
+    return true;
+}
+
 static bool widen(kiln_rewriter *r, int item, kiln_tensor **replacement) {
     kiln_node_kind kind = r->dag->items[item].kind;
     if (kind == KILN_NODE_REDUCE) return reduce_in_rows(r, item, replacement);
-    return kind == KILN_NODE_CONCAT && is_on_gpu(r->dag, item) && interleave(r, item, replacement);
+    return kind == KILN_NODE_CONCAT &&
+           (is_on_gpu(r->dag, item) ? interleave : store_parts)(r, item, replacement);
 }
 
 kiln_status kiln_widen_short_axes(kiln_transformed *graph) {

@@ -251,3 +251,15 @@ def test_long_rows_are_flipped_padded_and_interleaved(dtype):
     assert_same(kiln.flip(given, 1), np.flip(x, 1))
     assert_same(kiln.pad(given, 35, "reflect"), np.pad(x, 35, "reflect"))
     assert_same(kiln.stack([given, given[::-1]], 2), np.stack([x, x[::-1]], 2))
+
+
+@pytest.mark.parametrize("colours", [2, 3])
+def test_large_images_are_joined_along_their_width(colours):
+    image = np.random.default_rng(0).integers(0, 200, (300, 450, colours), np.uint8)
+    x = kiln.Tensor(image, device="cpu")
+    np.testing.assert_array_equal((kiln.roll(x, 7, 1) + 1).numpy(), np.roll(image, 7, 1) + 1)
+    for mode in ("edge", "reflect"):
+        widths = ((2, 1), (3, 5), (0, 0))
+        expected = np.pad(image, widths, mode)
+        np.testing.assert_array_equal(kiln.pad(x, widths, mode=mode).numpy(), expected)
+        np.testing.assert_array_equal((kiln.pad(x, widths, mode=mode) + 1).numpy(), expected + 1)
