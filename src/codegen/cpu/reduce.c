@@ -6,6 +6,7 @@ enum {
     MOST_UNROLLED_CYCLES = 8, /* a longer body hides it unaided */
     LONGEST_SUM = 4096,       /* the lanes that one accumulator takes */
     MOST_SIDE_BY_SIDE = 8,
+    PANEL = 64,
     WIDE_BAND = 1024,
     BAND_PREFETCH_BYTES = 1024,
     BAND_ROWS = 8 /* as many streams as the hardware prefetcher follows */
@@ -175,9 +176,11 @@ static void reduce_bands(cpu_lowering *c, const reduction *r, kiln_axis_set kept
     cpu_writer *w = &c->w;
     cpu_roots roots = {{r->value}};
     kiln_cpu_tabulate(c, roots, r->axis, false);
-    /* A bound may leave far fewer vectors than the axis has room for. */
+    /* A bound may leave far fewer vectors than the axis has room for. But a panel of weights is
+     * whole, and the prefetcher follows it only if it is read row by row. */
     cpu_value extent = kiln_cpu_extent(c, vector);
-    int64_t sure = (extent.is_constant ? extent.number : kiln_cpu_size(c, vector) / 4) / w->lanes;
+    int64_t size = kiln_cpu_size(c, vector), likely = kiln_most(size / 4, kiln_least(size, PANEL));
+    int64_t sure = (extent.is_constant ? extent.number : likely) / w->lanes;
     bool is_cheap = kiln_cpu_work_along(c, roots, vector).cycles <= MOST_UNROLLED_CYCLES;
     band b = {r, vector, is_cheap ? (int)kiln_least(sure, MOST_SIDE_BY_SIDE) : 1};
     b.first = kiln_cpu_open_axis(c, r->axis, BAND_ROWS);
