@@ -4,8 +4,10 @@
 #include "base/integers.h"
 #include "kernelgen/winograd.h"
 
-/* With fewer, the transforms cost more than they save. The most filters take 64 MiB transformed. */
-enum { FEWEST_CHANNELS = 32, FEWEST_TILES = 48, FEWEST_SUMMED_TILES = 128, MOST_FILTERS = 1 << 20 };
+/* With fewer, the transforms cost more than they save: in a convolution, and in the gradient of its
+ * filters, which transforms both factors. */
+static const int64_t fewest_channels[] = {32, 48}, fewest_tiles[] = {48, 128};
+enum { MOST_FILTERS = 1 << 20 }; /* which take 64 MiB when they are transformed */
 
 int64_t kiln_winograd_tile_count(const kiln_plan *plan) {
     int64_t count =
@@ -44,7 +46,8 @@ static bool find_windows(kiln_plan *plan, kiln_variable_set *pixels, kiln_variab
 }
 
 static bool has_channels_last(const kiln_plan *plan, kiln_role channels, kiln_index index) {
-    return kiln_contiguous_run(plan, &plan->groups[channels], index) >= FEWEST_CHANNELS;
+    return kiln_contiguous_run(plan, &plan->groups[channels], index) >=
+           fewest_channels[kiln_winograd_is_gradient(plan)];
 }
 
 static bool regroup(kiln_plan *plan) {
@@ -72,7 +75,7 @@ static bool regroup(kiln_plan *plan) {
     plan->panel_word = !is_gradient;
     return has_channels_last(plan, inputs, image->index) &&
            has_channels_last(plan, KILN_ROLE_COLUMNS, outputs) &&
-           kiln_plan_size(plan, tiles) >= (is_gradient ? FEWEST_SUMMED_TILES : FEWEST_TILES) &&
+           kiln_plan_size(plan, tiles) >= fewest_tiles[is_gradient] &&
            kiln_plan_size(plan, KILN_ROLE_OUTER) * kiln_plan_size(plan, inputs) *
                    kiln_plan_size(plan, KILN_ROLE_COLUMNS) <=
                MOST_FILTERS &&
