@@ -51,12 +51,18 @@ static int find_members(const kiln_tasks *tasks, const kiln_task *task, int *mar
         members[count] = task->job ? task->job->results[i].item : task->item;
         marks[members[count++]] = mark;
     }
-    for (int i = 0; i < count && task->job; i++)
-        for (int k = 0; k < dag->items[members[i]].source_count && count < MOST_MEMBERS; k++) {
+    for (int i = 0; i < count && task->job; i++) {
+        /* A stored concatenation has a kernel for each of its parts. */
+        bool is_part =
+            i < task->job->result_count && dag->items[members[i]].kind == KILN_NODE_CONCAT;
+        int first = is_part ? task->job->results[i].part : 0,
+            end = is_part ? first + 1 : dag->items[members[i]].source_count;
+        for (int k = first; k < end && count < MOST_MEMBERS; k++) {
             int source = kiln_item_source(dag, members[i], k);
             if (marks[source] == mark || tasks->fusion.decisions[source].stored) continue;
             marks[members[count++] = source] = mark;
         }
+    }
     qsort(members, (size_t)count, sizeof *members, compare_items);
     return count;
 }
