@@ -228,3 +228,11 @@ def test_a_gpu_does_not_split_the_parts_of_a_sum_without_end(tmp_path):
         target="sm_90a",
     )
     assert 1 <= (tmp_path / "sums.cu").read_text().count("__global__") <= 2
+
+
+def test_a_lone_convolution_makes_no_large_padded_copy():
+    w = kiln.zeros((32, 16, 3, 3), kiln.float32, device="cpu").realize()
+    x = kiln.zeros((96, 16, 64, 64), kiln.float32, device="cpu").realize()
+    layer = kiln.jit(lambda x: kiln.conv2d(x, w, padding=1))
+    assert [record.name for record in kiln.profile(lambda: layer(x))][-1].startswith("conv3x3")
+    assert len(kiln.profile(lambda: layer(x))) == 1
