@@ -4,22 +4,40 @@
 
 #include "base/integers.h"
 
-enum { CPU_COLUMNS = 1024, GPU_LANES = 512, UNROLL = 4 };
+enum { CPU_COLUMNS = 1024, GPU_LANES = 512, UNROLL = 4, LINE = 64, SHORT_ROW = 1024 /* bytes */ };
 
 static bool is_sorted(const kiln_plan *plan) {
     return plan->expression->scatter.order == KILN_SCATTER_SORTED;
 }
 
+static bool has_short_rows(const kiln_plan *plan) {
+    int64_t bytes = kiln_plan_size(plan, KILN_ROLE_COLUMNS) * (int64_t)plan->widest;
+    return bytes >= LINE && bytes <= SHORT_ROW;
+}
+
+/* Taking half of every short row is a pattern that the prefetcher follows. Taking the rows whose
+ * targets are one's own is not, but fetches whole rows of a target that is beyond the caches. */
+static void share_among_threads(const kiln_plan *plan, kiln_tiling *tiling) {
+    int64_t size = kiln_plan_size(plan, KILN_ROLE_COLUMNS), threads = plan->target->processors,
+            lines = kiln_plan_size(plan, KILN_ROLE_OUTER);
+    bool is_cached = plan->expression->operands->size * (int64_t)plan->widest <=
+                     threads * (int64_t)plan->target->l2_bytes;
+    if (is_cached && has_short_rows(plan) && lines < threads && size == tiling->columns &&
+        size * (int64_t)plan->widest >= 4 * LINE)
+        tiling->columns /= 2;
+    tiling->splits =
+        (int32_t)kiln_divide_up(threads, kiln_divide_up(size, tiling->columns) * lines);
+}
+
 /* Threads of a CPU share the targets, unless rows are so short that they would share cache lines.
  */
 void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
-    enum { LINE = 64, FEWEST_SHARED = 1 << 15, CPU_RUNS = 16 };
+    enum { FEWEST_SHARED = 1 << 15, CPU_RUNS = 16 };
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_tiling tiling = {
         1, kiln_covering_tile(plan, KILN_ROLE_COLUMNS, 1, is_gpu ? GPU_LANES : CPU_COLUMNS), 1, 1,
         .warps = is_gpu ? 4 : 0};
-    int64_t size = kiln_plan_size(plan, KILN_ROLE_COLUMNS),
-            tiles = kiln_divide_up(size, tiling.columns) * kiln_plan_size(plan, KILN_ROLE_OUTER);
+    int64_t size = kiln_plan_size(plan, KILN_ROLE_COLUMNS);
     while (is_gpu && tiling.columns > GPU_LANES / 4 &&
            8 * kiln_round_up(size, tiling.columns) > 9 * size)
         tiling.columns /= 2;
@@ -29,7 +47,7 @@ void kiln_find_scatter_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
                                                   : 1;
     else if (!is_gpu && size * (int64_t)plan->widest >= LINE &&
              (kiln_plan_outputs(plan) >= FEWEST_SHARED || plan->varies))
-        tiling.splits = (int32_t)kiln_divide_up(plan->target->processors, tiles);
+        share_among_threads(plan, &tiling);
     kiln_offer_tiling(tilings, tiling, 0);
 }
 
@@ -52,6 +70,8 @@ static void emit_sequential(kiln_emitter *e, kiln_ref count) {
     const kiln_store *store = e->expression->stores;
     kiln_ir *ir = e->ir;
     kiln_emit_open_outer(e);
+    if (!kiln_target_is_gpu(e->plan->target) && has_short_rows(e->plan))
+        ir->hints[KILN_HINT_PREFETCH] = 4 * SHORT_ROW;
     kiln_ref split = kiln_emit_split_number(e), key = key_at(e, kiln_ir_loop(ir, count));
     kiln_ref is_own = only_if(e, kiln_ir_const(ir, KILN_BOOL, true), store->mask);
     if (e->tiling->splits > 1) {
