@@ -302,6 +302,9 @@ void kiln_emit_attention(kiln_emitter *e) {
     self.is_idle = kiln_emit_open_attention_rows(e);
     if (!set_of(&self, KILN_ROLE_ROWS) && e->tiling->rows > 1)
         e->only_row = kiln_ir_axis(e->ir, e->tiling->rows, kiln_ir_int(e->ir, KILN_I32, 1));
+    /* One query waits for memory, since a CPU's prefetcher stops at the end of each page. */
+    if (!kiln_target_is_gpu(e->plan->target) && !set_of(&self, KILN_ROLE_ROWS))
+        e->ir->hints[KILN_HINT_PREFETCH] = 4096;
     kiln_emit_open_tile(e, KILN_ROLE_INNER, 0);
     kiln_emit_open_tile(e, KILN_ROLE_COLUMNS, 0);
 
