@@ -11,7 +11,7 @@ import torch
 from bench import fresh, method, models, pytorch
 from bench.modes import MODES
 from bench.report import Mean, Table
-from bench.session import Case, Finish, Row, Session
+from bench.session import Case, Finish, Row, Session, WrongResult
 
 _DECODERS = {
     "gpt2": ("GPT2LMHeadModel", {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}),
@@ -54,6 +54,12 @@ class _Work:
             for x in inputs
         ]
 
+    def in_float64(self) -> "_Work":
+        wide = copy.deepcopy(self)
+        wide._module.double()
+        wide._inputs = [x.double() if x.is_floating_point() else x for x in self._inputs]
+        return wide
+
     def _forward(self, *inputs: torch.Tensor) -> Any:
         if hasattr(self._module, "lm_head"):
             labels = inputs[0] if self._trains else None
@@ -92,7 +98,15 @@ def _prepare(session: Session, name: str, trains: bool) -> Finish:
     place = pytorch.place(session)
     work, wait = _Work(name, trains, str(place)), torch.cuda.synchronize if session.on_gpu else None
     tolerance = _TOLERANCES[place.type] / (1 if trains else 20)
-    check = pytorch.close_to(work.call(None)().double(), tolerance)
+    eager = pytorch.close_to(work.call(None)().double(), tolerance)
+
+    def check(found: torch.Tensor, is_peer: bool) -> None:
+        """Eager's own gradient is far off where it rounds a ReLU's input across zero."""
+        try:
+            eager(found, is_peer)
+        except WrongResult:
+            pytorch.close_to(work.in_float64().call(None)().double(), tolerance)(found, is_peer)
+
     # The peer takes writable pointers to its parameters, after which Kiln would pack them again.
     ours, peer = work.call("kiln"), copy.deepcopy(work).call("inductor")
     check(ours(), False)
