@@ -171,8 +171,10 @@ static bool repays_padded_copy(const kiln_translation *self, int item,
     int64_t points =
         kiln_variables_size(indices, self->expression->kept | self->expression->reduced);
     int64_t windows = kiln_variables_size(indices, indices->sums[own->flat].variables);
-    int64_t width = kiln_variables_size(indices, indices->sums[own->at[own->rank - 1]].variables &
-                                                     self->expression->kept);
+    kiln_variable_set along = indices->sums[own->at[own->rank - 1]].variables;
+    /* In the gradient of a filter, the pixels are summed and the taps are kept. */
+    int64_t width = kiln_most(kiln_variables_size(indices, along & self->expression->kept),
+                              kiln_variables_size(indices, along & self->expression->reduced));
     /* Rows that are not whole vectors are dearer to pack. */
     double packings =
         (double)kiln_most(points / windows / KILN_WIDEST_PANEL, 1) * (width % LANES ? 2.5 : 1);
