@@ -112,9 +112,9 @@ LONG = 2**21 * len(os.sched_getaffinity(0))
 
 
 def slowly_zero(x):
-    """Zeros, from many calls of the C library for each element."""
-    for _ in range(8):
-        x = kiln.tan(x)
+    """Zeros. The vector form of `tan` leaves huge angles to the C library, one at a time."""
+    for _ in range(4):
+        x = kiln.tan(x * 1e30 + 1e30)
     return x - x
 
 
