@@ -79,6 +79,11 @@ static inline bool kiln_item_is_view(const kiln_dag *dag, int item) {
     return dag->items[item].kind == KILN_NODE_VIEW || dag->items[item].kind == KILN_NODE_RESHAPE;
 }
 
+static inline int kiln_below_views(const kiln_dag *dag, int item) {
+    while (kiln_item_is_view(dag, item)) item = kiln_item_source(dag, item, 0);
+    return item;
+}
+
 /* Attention's second result, which whatever kernel computes the first also stores. */
 static inline bool kiln_item_is_log_sum_exp(const kiln_dag *dag, int item) {
     return dag->items[item].kind == KILN_NODE_RESULT &&

@@ -182,8 +182,7 @@ static bool repays_padded_copy(const kiln_translation *self, int item,
     /* With the channels last, the copy moves whole vectors, and packing would test each one. */
     if (kiln_item_layout(self->dag, item)) packings *= 2;
     /* A network has other images of that size in memory anyway. */
-    int image = kiln_item_source(self->dag, item, 0);
-    while (kiln_item_is_view(self->dag, image)) image = kiln_item_source(self->dag, image, 0);
+    int image = kiln_below_views(self->dag, kiln_item_source(self->dag, item, 0));
     bool is_in_network = self->dag->layouts && !kiln_item_is_input(&self->dag->items[image]) &&
                          points / windows > KILN_MOST_STRIP_OUTPUTS;
     return pad->size * (int64_t)kiln_dtype_size(pad->dtype) <=

@@ -3,11 +3,6 @@
 
 #include "graph/coordinates.h"
 
-int kiln_below_views(const kiln_dag *dag, int item) {
-    while (kiln_item_is_view(dag, item)) item = kiln_item_source(dag, item, 0);
-    return item;
-}
-
 kiln_view kiln_item_view(const kiln_dag *dag, int item) {
     kiln_shape shape = kiln_operation_shape(kiln_item_operation(dag, item));
     return kiln_view_unpack(&shape, kiln_item_attributes(dag, item),

@@ -14,7 +14,6 @@ typedef struct kiln_strides {
  */
 bool kiln_find_strides(const kiln_dag *dag, int item, kiln_strides *strides);
 
-int kiln_below_views(const kiln_dag *dag, int item);
 /* Of an item that is a view. */
 kiln_view kiln_item_view(const kiln_dag *dag, int item);
 
