@@ -191,6 +191,9 @@ void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axi
 kiln_ref kiln_ir_sort(kiln_ir *ir, kiln_ref keys, kiln_ref axis, kiln_ref split);
 void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value);
 kiln_ref kiln_ir_loop(kiln_ir *ir, kiln_ref count);
+static inline void kiln_ir_if(kiln_ir *ir, kiln_ref condition) {
+    kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {condition}});
+}
 void kiln_ir_end(kiln_ir *ir);
 
 /* The position of the `end` that closes a `loop`, `if` or `else`. */

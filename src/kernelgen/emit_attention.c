@@ -142,7 +142,7 @@ static void mask_edge(const attention *self, kiln_ref logits) {
     } else {
         return;
     }
-    kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {is_edge}});
+    kiln_ir_if(ir, is_edge);
     kiln_ir_write(ir, logits, kiln_ir_select(ir, counts, kiln_ir_read(ir, logits), self->lowest));
     kiln_ir_end(ir);
 }

@@ -139,7 +139,7 @@ static kiln_ref kept(kiln_emitter *e, kiln_term_id term, edge edge) {
     kiln_ref variable = kiln_emit_variable(e, tile_variables(e), dtype, 0);
     kiln_ir_write(ir, variable, value);
     if (edge.is_crossed) {
-        kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {edge.is_crossed}});
+        kiln_ir_if(ir, edge.is_crossed);
         kiln_ir_write(ir, variable,
                       kiln_ir_select(ir, edge.counts, kiln_ir_read(ir, variable), zero));
         kiln_ir_end(ir);

@@ -82,7 +82,7 @@ static void emit_sequential(kiln_emitter *e, kiln_ref count) {
             kiln_emit_apply(e, KILN_OP_AND, is_own,
                             kiln_emit_apply(e, KILN_OP_EQ, owner, kiln_ir_cast(ir, type, split)));
     }
-    kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {is_own}});
+    kiln_ir_if(ir, is_own);
     kiln_ref buffer = kiln_emit_buffer(e, 0), index = kiln_emit_index(e, store->index),
              value = kiln_emit_term(e, store->value);
     if (store->combine)
@@ -124,7 +124,7 @@ static void emit_sorted(kiln_emitter *e, kiln_ref count) {
     kiln_ref buffer = kiln_emit_buffer(e, 0), index = kiln_emit_index(e, store->index);
     kiln_dtype type = e->expression->operands[0].dtype,
                wide = kiln_dtype_is_narrow(type) ? KILN_F32 : type;
-    kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {in_any_lane(ir, starts, axis)}});
+    kiln_ir_if(ir, in_any_lane(ir, starts, axis));
     kiln_ref first = kiln_ir_cast(ir, wide, kiln_emit_term(e, store->value));
     first =
         kiln_emit_apply(e, store->combine,
@@ -144,9 +144,7 @@ static void emit_sorted(kiln_emitter *e, kiln_ref count) {
             e, KILN_OP_AND, starts,
             kiln_emit_apply(e, KILN_OP_AND, kiln_emit_apply(e, KILN_OP_LE, write, last), is_equal));
         if (i == 1) {
-            kiln_ir_append(
-                ir, (kiln_inst){KILN_OP_IF, .args = {kiln_ir_unary(
-                                                ir, KILN_OP_NOT, in_any_lane(ir, goes_on, axis))}});
+            kiln_ir_if(ir, kiln_ir_unary(ir, KILN_OP_NOT, in_any_lane(ir, goes_on, axis)));
             kiln_ir_append(ir, (kiln_inst){KILN_OP_BREAK});
             kiln_ir_end(ir);
             sum = kiln_ir_read(ir, total);

@@ -200,7 +200,7 @@ static kiln_ref start_of(const row *r, kiln_ref iteration) {
 static void read_row(const row *r) {
     read_vectors(r, start_of(r, kiln_ir_loop(r->ir, r->iterations)), r->steps, false);
     kiln_ir_end(r->ir);
-    kiln_ir_append(r->ir, (kiln_inst){KILN_OP_IF, .args = {with(r, KILN_OP_NE, r->vectors, 0)}});
+    kiln_ir_if(r->ir, with(r, KILN_OP_NE, r->vectors, 0));
     read_vectors(r, start_of(r, r->iterations), r->tail_steps, true);
     kiln_ir_end(r->ir);
     if (!r->has_edges) return;

@@ -56,10 +56,6 @@ static kiln_ref new_sums(kiln_emitter *e) {
     return kiln_emit_variable(e, e->expression->kept, KILN_F32, 0);
 }
 
-static void open_if(kiln_emitter *e, kiln_ref condition) {
-    kiln_ir_append(e->ir, (kiln_inst){KILN_OP_IF, .args = {condition}});
-}
-
 /* Finds each tile's coordinates once. Along an odd number of pixels, the last tile overlaps the one
  * before it, and so needs no mask on its loads. */
 static void place_tiles(convolution *c) {
@@ -240,7 +236,7 @@ static void add_products(convolution *c, const kiln_ref *outputs) {
         kiln_ref weight = look_up(e, KILN_F32, c->kept->weights[i % side], point.at[0]);
         weight = multiply_add(e, weight,
                               look_up(e, KILN_F32, c->kept->weights[i / side], point.at[1]), 0);
-        open_if(e, kiln_ir_with(ir, KILN_OP_NE, weight, 0));
+        kiln_ir_if(ir, kiln_ir_with(ir, KILN_OP_NE, weight, 0));
         kiln_ir_write(ir, outputs[i],
                       multiply_add(e, weight, product, kiln_ir_read(ir, outputs[i])));
         kiln_ir_end(ir);
@@ -287,7 +283,7 @@ static void store_outputs(convolution *c, const kiln_ref *outputs) {
     }
     kiln_ref sums = kiln_ir_var(ir, kiln_ir_axes(ir, chosen), chosen);
     pair output = pair_of(e, position, side);
-    open_if(e, has_overflowed(e, sums));
+    kiln_ir_if(ir, has_overflowed(e, sums));
     sum_directly(c, sums, output);
     kiln_ir_end(ir);
     move_to(c, c->is_gradient ? origin(e) : output, c->is_gradient ? output : origin(e));

@@ -36,7 +36,7 @@ static void print_elements(lang_builder *b, const lang_token *at, const char *co
     }
     add_print(b, at, "[", 0);
     kiln_ref lane = kiln_ir_loop(ir, kiln_ir_int(ir, KILN_I32, tile.sizes[position]));
-    kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {kiln_ir_with(ir, KILN_OP_NE, lane, 0)}});
+    kiln_ir_if(ir, kiln_ir_with(ir, KILN_OP_NE, lane, 0));
     add_print(b, at, position + 1 < tile.rank ? ",\n " : ", ", 0);
     kiln_ir_end(ir);
     kiln_lang_reindex(b, &tile, position, lane);
@@ -97,8 +97,7 @@ lang_tile kiln_lang_assert(lang_builder *b, const lang_node *call, kiln_op op) {
     if (!b->checks_assertions) return (lang_tile){0};
     while (holds.rank) holds = kiln_lang_reduce(b, call->at, KILN_OP_MIN, holds, -1);
     if (!b->failure) b->failure = kiln_ir_buffer(ir, KILN_FAILURE_PARAM, KILN_I32, true, 1);
-    kiln_ir_append(ir,
-                   (kiln_inst){KILN_OP_IF, .args = {kiln_ir_unary(ir, KILN_OP_NOT, holds.ref)}});
+    kiln_ir_if(ir, kiln_ir_unary(ir, KILN_OP_NOT, holds.ref));
     kiln_ir_append(ir, (kiln_inst){KILN_OP_ATOMIC,
                                    KILN_I32,
                                    {b->failure, kiln_ir_int(ir, KILN_I32, 0),

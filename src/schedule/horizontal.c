@@ -121,9 +121,7 @@ static void add_branch(kiln_ir *ir, kiln_step *joined, kiln_binding *bindings,
     joined->work.bytes += step->work.bytes;
     for (int hint = 0; hint < KILN_HINT_COUNT; hint++)
         ir->hints[hint] = (int32_t)kiln_most(ir->hints[hint], own->hints[hint]);
-    if (!is_last)
-        kiln_ir_append(ir, (kiln_inst){KILN_OP_IF,
-                                       .args = {with_number(ir, KILN_OP_LT, id, joined->grid[0])}});
+    if (!is_last) kiln_ir_if(ir, with_number(ir, KILN_OP_LT, id, joined->grid[0]));
     kiln_ir_inline(ir, own, arguments, ids, step->grid);
     if (!is_last) kiln_ir_append(ir, (kiln_inst){KILN_OP_ELSE});
 }
