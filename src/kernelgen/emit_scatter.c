@@ -15,8 +15,9 @@ static bool has_short_rows(const kiln_plan *plan) {
     return bytes >= LINE && bytes <= SHORT_ROW;
 }
 
-/* Taking half of every short row is a pattern that the prefetcher follows. Taking the rows whose
- * targets are one's own is not, but fetches whole rows of a target that is beyond the caches. */
+/* Threads share the target's rows by their keys. If the target fits the caches, they first split
+ * the columns in two, since each then reads the values at a fixed stride that the prefetcher
+ * follows. */
 static void share_among_threads(const kiln_plan *plan, kiln_tiling *tiling) {
     int64_t size = kiln_plan_size(plan, KILN_ROLE_COLUMNS), threads = plan->target->processors,
             lines = kiln_plan_size(plan, KILN_ROLE_OUTER);

@@ -482,7 +482,7 @@ static kiln_status transform_filters(rewriting *self, const kiln_tiling *tiling)
 static kiln_status emit_rewritten(rewriting *self, const kiln_tiling *tiling) {
     /* A witness may be too small for the method, and is then rehearsed with the direct sum. */
     bool by_winograd = tiling->winograd && kiln_plan_winograd(&self->plan);
-    /* That gradient finishes one tap at a time, so a second kernel stores it as the filters lie. */
+    /* A filter's gradient comes one tap at a time, so a second kernel stores it in order. */
     bool has_parts = tiling->splits > 1 || (by_winograd && kiln_winograd_is_gradient(&self->plan));
     if (by_winograd && !has_parts) KILN_TRY(transform_filters(self, tiling));
     for (int i = 0; i < self->plan.product_count; i++)

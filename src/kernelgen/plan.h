@@ -108,7 +108,7 @@ typedef struct kiln_plan {
     bool has_panels; /* the columns are one panel of packed weights, and the others are outer */
     int panel_word;  /* the elements of K that lie side by side in those, or 0 without panels */
 
-    /* Once kiln_plan_winograd() has turned it. The taps are then in no group. */
+    /* Once kiln_plan_winograd() has regrouped it. The taps are then in no group. */
     struct {
         kiln_role tiles; /* the role of the pixels, or 0 */
         kiln_slide slides[KILN_MOST_SLIDES];

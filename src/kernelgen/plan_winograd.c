@@ -90,11 +90,11 @@ bool kiln_plan_winograd(kiln_plan *plan) {
     for (int side = 0; side < 2; side++)
         if (expression->terms[plan->factors[side].term].dtype != KILN_F32) return false;
     for (int side = 0; side < 2; side++) {
-        kiln_plan turned = *plan;
-        turned.factors[0] = plan->factors[side];
-        turned.factors[1] = plan->factors[!side];
-        if (!regroup(&turned)) continue;
-        *plan = turned;
+        kiln_plan regrouped = *plan;
+        regrouped.factors[0] = plan->factors[side];
+        regrouped.factors[1] = plan->factors[!side];
+        if (!regroup(&regrouped)) continue;
+        *plan = regrouped;
         return true;
     }
     return false;

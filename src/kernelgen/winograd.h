@@ -16,8 +16,8 @@ enum {
         16 /* divides a tile of K; the filters are transformed so many at a time */
 };
 
-/* If the plan is of such a convolution, and large enough to gain, turns it into that of one of
- * those products: the image is factor 0, and its pixels count tiles. */
+/* If the plan is a convolution that gains by the method, regroups its variables as one of the 16
+ * products: factor 0 is the image, and the group of its pixels counts tiles. Else leaves it. */
 bool kiln_plan_winograd(kiln_plan *plan);
 
 static inline bool kiln_suits_winograd(const kiln_plan *plan) {
@@ -25,7 +25,7 @@ static inline bool kiln_suits_winograd(const kiln_plan *plan) {
     return kiln_plan_winograd(&copy);
 }
 
-/* The rest take a plan that has been turned. */
+/* The rest take a plan that has been regrouped. */
 
 int64_t kiln_winograd_tile_count(const kiln_plan *plan);
 /* The elements of the transformed filters. */
