@@ -60,7 +60,8 @@ static bool resize(const kiln_plan *plan, const kiln_form *form, kiln_tiling *ti
     enum { MOST_PARTS = 1 << 24 };
     *tiling = form->tiling;
     if (plan->kind == KILN_PLAN_SCATTER || plan->kind == KILN_PLAN_BLOCKS) return true;
-    if (tiling->winograd) return kiln_suits_winograd(plan);
+    kiln_plan regrouped = *plan;
+    if (tiling->winograd && !kiln_plan_winograd(&regrouped)) return false;
     if (plan->kind == KILN_PLAN_SCAN) {
         kiln_tiling fresh = *tiling;
         kiln_split_scan(plan, &fresh, kiln_wanted_scan_splits(plan, tiling));
@@ -70,11 +71,12 @@ static bool resize(const kiln_plan *plan, const kiln_form *form, kiln_tiling *ti
     for (int side = 0; side < 2; side++)
         if (tiling->packs >> side & 1 && !kiln_factor_can_be_packed(plan, side)) return false;
     kiln_tiling needed = *tiling;
-    kiln_tiling_split(plan, &needed, 1);
+    kiln_tiling_split(&regrouped, &needed, 1);
     if (needed.splits > tiling->splits ||
         (tiling->splits > 1 && kiln_plan_outputs(plan) > MOST_PARTS / tiling->splits))
         return false;
-    if (plan->kind == KILN_PLAN_CONTRACTION && plan->target->language == KILN_LANGUAGE_C)
+    if (plan->kind == KILN_PLAN_CONTRACTION && plan->target->language == KILN_LANGUAGE_C &&
+        !tiling->winograd)
         kiln_shrink_cpu_tiles(plan, tiling);
     return true;
 }
