@@ -55,9 +55,11 @@ enum { KILN_LEGACY_STREAM = 1 };
 
 /* Every entry may be called from any thread. */
 typedef struct kiln_driver {
-    const char *name;      /* "cuda" in the device name "cuda:0" */
-    bool host_memory;      /* its addresses are the host's pointers */
-    bool copies_rows;      /* copy() supports 2D copies */
+    const char *name;  /* "cuda" in the device name "cuda:0" */
+    bool host_memory;  /* its addresses are the host's pointers */
+    size_t page_bytes; /* if not 0, over half of this is allocated in whole pages, and a part of an
+                          allocation is itself an address */
+    bool copies_rows;  /* copy() supports 2D copies */
     bool compiles_on_load; /* so load()'s `native` binary is worth caching */
 
     /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what is

@@ -4,11 +4,19 @@
 
 enum { MOST_ROWS_OF_LOGITS = 512, MOST_SIZES = 3 };
 
+/* Whether a chunk's activations would take over a twentieth of the weights' memory. */
+static bool is_too_large(const kiln_llm *llm, int64_t tokens) {
+    enum { ALWAYS_ALLOWED = 512, SHARE = 20 };
+    const kiln_llm_config *config = &llm->model.config;
+    uint64_t bytes = (uint64_t)(tokens * (4 * config->hidden + 6 * config->width));
+    return tokens > ALWAYS_ALLOWED && bytes > llm->info.weight_bytes / SHARE;
+}
+
 int64_t kiln_choose_chunks(kiln_llm *llm, int64_t context) {
     static const int64_t for_cpu[] = {16, 64, 256, 0}, for_gpu[] = {32, 128, 512, 2048, 0};
     const int64_t *sizes = kiln_is_gpu(llm->model.device) ? for_gpu : for_cpu;
     int count = 1;
-    while (sizes[count] && sizes[count] <= context) count++;
+    while (sizes[count] && sizes[count] <= context && !is_too_large(llm, sizes[count])) count++;
     /* Each size is some 17 kernels to compile, and tensor cores gain little by the smallest. */
     if (count > MOST_SIZES && kiln_has_matrix_units(llm->model.device)) sizes++, count--;
     llm->chunk_sizes = sizes;

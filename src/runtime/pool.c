@@ -1,6 +1,7 @@
 /* Idle blocks by size class, freed in LRU order beyond the pool's limit. */
 #include "runtime/pool.h"
 
+#include "base/integers.h"
 #include "base/lock.h"
 #include "base/memory.h"
 #include "base/settings.h"
@@ -19,8 +20,16 @@ enum {
 
 enum { BY_CLASS, BY_AGE, LIST_KINDS };
 
+/* One allocation of the driver's, which holds one block or several of a class. */
+typedef struct slab {
+    uint64_t address;
+    size_t bytes;
+    atomic_size_t users;
+} slab;
+
 typedef struct block {
     kiln_buffer buffer;
+    slab *slab;
     size_t capacity;
     int size_class;
     struct block *newer[LIST_KINDS], *older[LIST_KINDS];
@@ -35,6 +44,7 @@ struct kiln_pool {
     kiln_lock lock;
     size_t idle_bytes, limit;
     list by_age, by_class[CLASS_COUNT];
+    atomic_size_t counts[CLASS_COUNT]; /* of blocks, idle or not */
 };
 
 kiln_pool *kiln_pool_create(kiln_device *device) {
@@ -73,9 +83,19 @@ static void remove_idle(kiln_pool *pool, block *idle) {
     pool->idle_bytes -= idle->capacity;
 }
 
-static void destroy(kiln_device *device, block *unwanted) {
-    device->driver->free(device->queue, unwanted->buffer.address, unwanted->capacity);
+static void add_idle(kiln_pool *pool, block *idle) {
+    push(&pool->by_class[idle->size_class], BY_CLASS, idle);
+    push(&pool->by_age, BY_AGE, idle);
+    pool->idle_bytes += idle->capacity;
+}
+
+static void destroy(kiln_pool *pool, block *unwanted) {
+    slab *own = unwanted->slab;
+    pool->counts[unwanted->size_class]--;
     free(unwanted);
+    if (--own->users) return;
+    pool->device->driver->free(pool->device->queue, own->address, own->bytes);
+    free(own);
 }
 
 /* Freeing can wait for the device, so it happens outside the lock. */
@@ -86,23 +106,47 @@ static void shrink(kiln_pool *pool, size_t limit) {
         if (oldest) remove_idle(pool, oldest);
         kiln_lock_release(&pool->lock);
         if (!oldest) return;
-        destroy(pool->device, oldest);
+        destroy(pool, oldest);
     }
 }
 
+/* A block of 2.25 MB would take two pages of 2 MB. So once a class has many blocks, as a model's
+ * weights give it, its new ones come in groups that fill whole pages. */
+static size_t blocks_in_slab(kiln_pool *pool, int size_class, size_t capacity) {
+    enum { MOST_BLOCKS = 2 << STEP_BITS };
+    size_t page = pool->device->driver->page_bytes;
+    if (!page || capacity <= page / 2 || capacity > pool->limit) return 1;
+    size_t count = page / (size_t)kiln_gcd((int64_t)page, (int64_t)capacity);
+    return count <= MOST_BLOCKS && count <= pool->counts[size_class] ? count : 1;
+}
+
+/* Other blocks of its slab become idle. */
 static block *create(kiln_pool *pool, int size_class, size_t capacity) {
     kiln_device *device = pool->device;
-    block *fresh = kiln_allocate(1, sizeof *fresh);
-    if (!fresh) return NULL;
-    *fresh = (block){.buffer.device = device, .capacity = capacity, .size_class = size_class};
-    kiln_status status = device->driver->allocate(device->queue, capacity, &fresh->buffer.address);
-    if (status == KILN_E_NOMEM) {
+    size_t count = blocks_in_slab(pool, size_class, capacity);
+    slab *made = kiln_allocate(1, sizeof *made);
+    block *first = made ? kiln_allocate(1, sizeof *first) : NULL;
+    kiln_status status =
+        first ? device->driver->allocate(device->queue, count * capacity, &made->address)
+              : KILN_E_NOMEM;
+    if (first && status == KILN_E_NOMEM) {
         shrink(pool, 0);
-        status = device->driver->allocate(device->queue, capacity, &fresh->buffer.address);
+        status = device->driver->allocate(device->queue, (count = 1) * capacity, &made->address);
     }
-    if (status == KILN_OK) return fresh;
-    free(fresh);
-    return NULL;
+    if (status != KILN_OK) return free(first), free(made), NULL;
+    made->bytes = count * capacity;
+    made->users = 1;
+    *first = (block){{device, made->address}, made, capacity, size_class};
+    pool->counts[size_class]++;
+    for (block *other; --count && (other = kiln_duplicate(first, 1, sizeof *first));) {
+        other->buffer.address += count * capacity;
+        made->users++;
+        pool->counts[size_class]++;
+        kiln_lock_acquire(&pool->lock);
+        add_idle(pool, other);
+        kiln_lock_release(&pool->lock);
+    }
+    return first;
 }
 
 /* The nearest idle block from this class to that which is `reach` larger, or smaller. */
@@ -129,8 +173,9 @@ kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes) {
     block *found = take_near(pool, size_class, bytes < FEWEST_OUTGROWN_BYTES ? 0 : REACH);
     block *outgrown =
         found || bytes < FEWEST_OUTGROWN_BYTES ? NULL : take_near(pool, size_class, -REACH);
+    if (outgrown && outgrown->slab->users > 1) add_idle(pool, outgrown), outgrown = NULL;
     kiln_lock_release(&pool->lock);
-    if (outgrown) destroy(pool->device, outgrown);
+    if (outgrown) destroy(pool, outgrown);
     /* What is too large to keep is not rounded up, as that might no longer fit the device. */
     if (!found) found = create(pool, size_class, bytes > pool->limit ? bytes : capacity);
     return found ? &found->buffer : NULL;
@@ -140,13 +185,11 @@ void kiln_pool_return(kiln_pool *pool, kiln_buffer *buffer) {
     block *idle = (block *)buffer;
     /* Another library may have queued work on a GPU buffer, out of order with ours. */
     if (idle->capacity > pool->limit || (buffer->shared && !pool->device->driver->host_memory)) {
-        destroy(pool->device, idle);
+        destroy(pool, idle);
         return;
     }
     kiln_lock_acquire(&pool->lock);
-    push(&pool->by_class[idle->size_class], BY_CLASS, idle);
-    push(&pool->by_age, BY_AGE, idle);
-    pool->idle_bytes += idle->capacity;
+    add_idle(pool, idle);
     bool too_much = pool->idle_bytes > pool->limit;
     kiln_lock_release(&pool->lock);
     if (too_much) shrink(pool, pool->limit);

@@ -301,6 +301,7 @@ const kiln_driver kiln_driver_cuda = {
     .copies_rows = true,
     .count = count_devices,
     .open = open_device,
+    .page_bytes = 2 << 20,
     .allocate = allocate,
     .free = free_memory,
     .identify = kiln_cuda_identify,
