@@ -10,6 +10,8 @@ kiln_status kiln_lower_complex(kiln_transformed *graph);
 kiln_status kiln_raise_contractions(kiln_transformed *graph);
 /* A contraction of a softmax becomes attention, which never stores the softmax. */
 kiln_status kiln_raise_attention(kiln_transformed *graph);
+/* On tensor cores, scalars that multiply queries or keys multiply the logits instead. */
+kiln_status kiln_hoist_scales(kiln_transformed *graph);
 /* Attention that is too wide for one kernel becomes its decomposition. */
 kiln_status kiln_lower_attention(kiln_transformed *graph);
 /* A product with quantised weights gets the precision that suits its device and its size. */

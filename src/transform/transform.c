@@ -18,6 +18,7 @@ static const pass passes[] = {
     {"lower_complex", kiln_lower_complex},
     {"raise_contractions", kiln_raise_contractions},
     {"raise_attention", kiln_raise_attention},
+    {"hoist_scales", kiln_hoist_scales},
     {"lower_attention", kiln_lower_attention},
     {"quantized_products", kiln_quantized_products},
     {"split_products", kiln_split_products},
