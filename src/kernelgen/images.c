@@ -73,6 +73,8 @@ static void separate_taps(kiln_plan *plan, int side, kiln_slides slides) {
     int64_t bytes = bytes_of(plan, side, plan->groups[channels].set & ~taps);
     bool is_grouped = kiln_image_has_offset(plan, side);
     if ((is_grouped && bytes % STEP_BYTES) || (bytes < STEP_BYTES && slides.count == 1)) return;
+    /* A gradient's whole window may fit one tile, and then the other factor is read only once. */
+    if (is_gradient && bytes_of(plan, side, plan->groups[channels].set) <= LINE_BYTES) return;
     if (bytes < STEP_BYTES) {
         taps &= ~kiln_variable_bit(slides.items[0].tap);
         put_last(plan, channels, slides.items[0].tap); /* so that few steps of it pad the line */

@@ -73,14 +73,17 @@ bool kiln_plan_strips(kiln_plan *plan, const kiln_term *load) {
 }
 
 bool kiln_plan_filter_strips(kiln_plan *plan, const kiln_term *load) {
-    enum { FEWEST_POINTS = 1 << 20 };
+    enum { FEWEST_POINTS = 1 << 20, LONGEST_STRIDE = 2 };
     const kiln_expression *expression = plan->expression;
     if (!kiln_suits_strips(plan) ||
         kiln_variables_size(kiln_indices_of(plan), expression->kept | expression->reduced) <
             FEWEST_POINTS)
         return false;
     kiln_slides slides = slides_of_sum(plan, &load);
-    int across = kiln_unit_variable(plan, expression->reduced, load->index);
+    int across = kiln_fastest_variable(plan, expression->reduced, load->index);
+    if (across != KILN_NO_VARIABLE &&
+        llabs(kiln_index_stride(kiln_indices_of(plan), load->index, across)) > LONGEST_STRIDE)
+        across = KILN_NO_VARIABLE;
     for (const kiln_slide *slide = slides.items; slide < slides.items + slides.count; slide++) {
         kiln_variable_set pixel = kiln_variable_bit(slide->pixel),
                           tap = kiln_variable_bit(slide->tap);

@@ -89,6 +89,9 @@ static double widths(const kiln_plan *plan) {
 static double mean_steps(const kiln_plan *plan, const kiln_tiling *tiling) {
     double steps = (double)kiln_tiling_iterations(plan, tiling);
     double queries = (double)plan->expression->attention.queries;
+    /* A cache is seldom full: take the geometric mean of its least use and its most. */
+    if (plan->expression->terms[plan->reduction].args[2])
+        steps = fmin(steps, ceil(sqrt(steps * queries / tiling->k)));
     if (plan->expression->attention.options.causal && queries > tiling->rows)
         steps = fmax(steps - (queries - tiling->rows) / 2 / tiling->k, 1);
     return tiling->splits > 1 ? ceil(steps / tiling->splits) : steps;
@@ -146,6 +149,11 @@ static void offer_splits(const kiln_plan *plan, kiln_tilings *tilings, kiln_tili
             tiling.splits = (int32_t)kiln_most(tiling.splits, wanted);
         kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
     }
+    if (!kiln_attention_is_persistent(plan, &tiling)) return;
+    tiling.splits = 1;
+    int64_t one_wave = plan->target->processors / kiln_tiling_instances(plan, &tiling);
+    kiln_tiling_split(plan, &tiling, kiln_least(kiln_least(one_wave, spare), MOST_SPLITS));
+    kiln_offer_tiling(tilings, tiling, kiln_attention_cycles(plan, &tiling));
 }
 
 /* Those that each score loads, such as a mask's. */

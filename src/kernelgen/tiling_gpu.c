@@ -4,6 +4,7 @@
 #include <kiln/linalg.h>
 
 #include "base/integers.h"
+#include "kernelgen/images.h"
 
 #include <math.h>
 
@@ -222,6 +223,10 @@ static double loading_cycles(const product *p, const kiln_tiling *tiling, int si
     const kiln_factor *factor = &p->plan->factors[side];
     bool has_large_blocks = tiling->rows * tiling->columns >= 64 * tiling->warps * WARP;
     if (has_large_blocks && lies_along_k(p->plan, tiling, side)) return 1.0 / 22;
+    /* Each short row of a group's channels is a request of its own. */
+    if (p->best == WGMMA && factor->slides.count && factor->pixels != KILN_ROLE_K &&
+        kiln_image_has_offset(p->plan, side) && !is_gathered(p, tiling, side))
+        return p->bytes / 160 + 1.6 / tiling->k;
     if (tiling->packs >> side & 1 || factor->is_aligned) return p->bytes / 400;
     if (!is_gathered(p, tiling, side)) return p->bytes / 160;
     /* Halves are too small for asynchronous copies. They wait in registers, beside the sums. */
@@ -250,6 +255,7 @@ static double product_cycles(const product *p, const kiln_tiling *tiling) {
     if (p->best == WGMMA && !is_wgmma) multiplying *= 2;
     double loading = tiling->rows * loading_cycles(p, tiling, 0) +
                      tiling->columns * loading_cycles(p, tiling, 1);
+    if (p->best == WGMMA && p->bytes == 4) loading *= 3; /* it is rounded to TF32, in registers */
     double step =
         tiling->k * hypot(multiplying + loading, 0.6 * sides * p->bytes / plan->gpu->cache_bytes) +
         40;

@@ -90,6 +90,16 @@ def attention(dtype, heads, key_heads, queries, keys, width, causal=False, biase
     check(lambda *given: kiln.attention(*given, causal=causal), tensors, expected)
 
 
+def exported_attention():
+    """As PyTorch writes it for ONNX: the queries and the keys each have a scale."""
+    tensors, (q, k, v, scale) = zip(
+        *(operand("float16", *shape) for shape in [(3, 150, 64)] * 3 + [(1,)]), strict=True
+    )
+    weights = np.exp((q * scale) @ (k / 9).mT)
+    expected = weights / weights.sum(-1, keepdims=True) @ v
+    check(lambda q, k, v, s: kiln.softmax((q * s) @ (k / 9).mT, -1) @ v, tensors, expected)
+
+
 WGMMA, IM2COL, MMA = "kiln_wgmma_commit", "kiln_tma_load_pixels", "kiln_mma_"
 CASES = {
     "tf32": (lambda: product("float32", 200, 136, 264), WGMMA),
@@ -113,6 +123,12 @@ CASES = {
         lambda: convolution("float32", 32, 32, 20, 7, 1, 32, False, by=1),
         "",
     ),
+    "strided depthwise filter gradient in NCHW": (
+        lambda: convolution("float16", 32, 32, 64, 3, 2, 32, False, by=1),
+        "",
+    ),
+    "stem's filter gradient": (lambda: convolution("float16", 3, 32, 64, 3, 2, 1, False, 1), MMA),
+    "scaled queries and keys": (exported_attention, "kiln_tma_load"),
     "causal": (lambda: attention("float16", 4, 2, 300, 300, 64, causal=True), WGMMA),
     "odd attention": (lambda: attention("bfloat16", 3, 3, 197, 77, 80), WGMMA),
     "biased": (lambda: attention("float16", 2, 2, 130, 256, 128, biased=True), WGMMA),
