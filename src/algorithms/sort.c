@@ -1,9 +1,11 @@
-/* A merge sort. The first kernel sorts runs that fit a tile, or several short lines at once. Each
- * later one merges pairs of runs: an instance finds its share of both by a search along the merge
- * path, so all have equal work. Lengths are arguments, and tiles come in a few sizes. */
+/* A merge sort, for all but the long lines of CUDA. The first kernel sorts runs that fit a tile, or
+ * several short lines at once. Each later one merges pairs of runs: an instance finds its share of
+ * both by a search along the merge path, so all have equal work. Lengths are arguments, and tiles
+ * come in a few sizes. */
 #include "algorithms/sort.h"
 
 #include "algorithms/call.h"
+#include "algorithms/radix_sort.h"
 #include "base/error.h"
 #include "graph/sorting.h"
 #include "ir/sort_keys.h"
@@ -80,8 +82,11 @@ static void store_keys(kernel *k, sorter *self, kiln_ref keys, kiln_ref index, b
 }
 
 static kiln_status finish(kernel *k, const sorter *self, int64_t tile, const int64_t grid[3]) {
-    /* PoCL and lavapipe take seconds to compile a thread that holds many keys. */
-    int64_t keys_per_thread = self->target->target.is_cpu ? 4 : GPU_KEYS_PER_THREAD;
+    /* PoCL and lavapipe take seconds to compile a thread that holds many keys. A GPU with
+     * multiprocessors to spare ends sooner with more threads. */
+    const kiln_target *target = &self->target->target;
+    bool has_spare = grid[0] * grid[1] <= target->processors / 2 && self->length > self->run;
+    int64_t keys_per_thread = target->is_cpu || has_spare ? 4 : GPU_KEYS_PER_THREAD;
     k->call.ir->hints[KILN_HINT_WARPS] =
         self->is_gpu ? (int32_t)kiln_divide_up(tile, 32 * keys_per_thread) : 0;
     uint64_t comparisons =
@@ -271,6 +276,13 @@ static void choose_runs(sorter *self) {
     self->run = kiln_least(self->run, self->length);
 }
 
+/* The radix sort makes a pass for each byte of the keys, and a merge takes about as long as one. */
+static bool suits_radix_sort(const kiln_target *target, const kiln_tensor *x) {
+    const kiln_shape *shape = kiln_shape_of(x);
+    return target->language == KILN_LANGUAGE_CUDA &&
+           shape->dims[shape->rank - 1] > TILE << (kiln_dtype_size(kiln_tensor_dtype(x)) - 1);
+}
+
 /* A position leaves no room beside a 64-bit key, so this sorts by each half in turn. */
 static kiln_status sort_by_halves(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
                                   kiln_sorted *result) {
@@ -288,24 +300,34 @@ static kiln_status sort_by_halves(kiln_device *target, kiln_tensor *x, kiln_sort
     return result->values ? KILN_OK : kiln_earlier_failure();
 }
 
-kiln_status kiln_call_sort(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
-                           bool needs_values, kiln_sorted *result) {
-    if (!x) return kiln_earlier_failure();
-    if (options.gives_positions && kiln_key_type(kiln_tensor_dtype(x)) == KILN_I64)
-        return sort_by_halves(target, x, options, result);
+static kiln_status merge_sort(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
+                              bool needs_values, kiln_sorted *result) {
     sorter self = {target, options, *kiln_shape_of(x), .dtype = kiln_tensor_dtype(x), .data = {x}};
-    int last = self.shape.rank - 1;
-    self.length = self.shape.dims[last];
+    self.length = self.shape.dims[self.shape.rank - 1];
     self.lines = kiln_tensor_size(x) / self.length;
     self.is_gpu = kiln_target_is_gpu(&target->target);
-    self.needs_values = needs_values || !options.gives_positions;
+    self.needs_values = needs_values;
     choose_runs(&self);
     KILN_TRY(sort_runs(&self));
     for (; self.run < self.length; self.run *= 2) KILN_TRY(merge_runs(&self));
-    *result = (kiln_sorted){
-        self.needs_values ? kiln_narrowed(self.data.values, last, 0, options.count) : NULL,
-        kiln_narrowed(self.data.positions, last, 0, options.count)};
-    return (self.needs_values && !result->values) || (options.gives_positions && !result->positions)
+    *result = self.data;
+    return KILN_OK;
+}
+
+kiln_status kiln_call_sort(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
+                           bool needs_values, kiln_sorted *result) {
+    if (!x) return kiln_earlier_failure();
+    bool by_radix = suits_radix_sort(&target->target, x);
+    if (!by_radix && options.gives_positions && kiln_key_type(kiln_tensor_dtype(x)) == KILN_I64)
+        return sort_by_halves(target, x, options, result);
+    needs_values |= !options.gives_positions;
+    kiln_sorted all;
+    KILN_TRY(
+        (by_radix ? kiln_call_radix_sort : merge_sort)(target, x, options, needs_values, &all));
+    int last = kiln_shape_of(x)->rank - 1;
+    *result = (kiln_sorted){needs_values ? kiln_narrowed(all.values, last, 0, options.count) : NULL,
+                            kiln_narrowed(all.positions, last, 0, options.count)};
+    return (needs_values && !result->values) || (options.gives_positions && !result->positions)
                ? kiln_earlier_failure()
                : KILN_OK;
 }

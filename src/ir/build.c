@@ -257,6 +257,14 @@ void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, 
     statement(ir, (kiln_inst){.op = KILN_OP_STORE, .args = {buffer, index, mask, value}});
 }
 
+kiln_ref kiln_ir_tally(kiln_ir *ir, kiln_ref scratch, kiln_ref index, kiln_ref mask) {
+    if (!mask) mask = kiln_ir_const(ir, KILN_BOOL, true);
+    kiln_ref one = kiln_ir_int(ir, KILN_I32, 1);
+    return statement(
+        ir,
+        (kiln_inst){.op = KILN_OP_ATOMIC, .args = {scratch, index, mask, one}, .imm = KILN_OP_ADD});
+}
+
 kiln_ref kiln_ir_loop(kiln_ir *ir, kiln_ref count) {
     return append(ir, KILN_OP_LOOP, count ? kiln_ir_type(ir, count) : KILN_I32, count, 0, 0, 0);
 }

@@ -190,6 +190,7 @@ kiln_ref kiln_ir_scan(kiln_ir *ir, kiln_op op, kiln_ref var, kiln_ref value, kil
 void kiln_ir_dot(kiln_ir *ir, kiln_ref var, kiln_ref a, kiln_ref b, kiln_ref axis, int precision);
 kiln_ref kiln_ir_sort(kiln_ir *ir, kiln_ref keys, kiln_ref axis, kiln_ref split);
 void kiln_ir_store(kiln_ir *ir, kiln_ref buffer, kiln_ref index, kiln_ref mask, kiln_ref value);
+kiln_ref kiln_ir_tally(kiln_ir *ir, kiln_ref scratch, kiln_ref index, kiln_ref mask);
 kiln_ref kiln_ir_loop(kiln_ir *ir, kiln_ref count);
 static inline void kiln_ir_if(kiln_ir *ir, kiln_ref condition) {
     kiln_ir_append(ir, (kiln_inst){KILN_OP_IF, .args = {condition}});

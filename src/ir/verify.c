@@ -119,6 +119,12 @@ static const char *check_elementwise(const kiln_ir *ir, const kiln_inst *inst) {
     return NULL;
 }
 
+static bool is_tally(const kiln_ir *ir, const kiln_inst *inst) {
+    const kiln_inst *value = operand(ir, inst, 3);
+    return inst->op == KILN_OP_ATOMIC && inst->imm == KILN_OP_ADD && inst->type == KILN_I32 &&
+           value->op == KILN_OP_CONST && value->imm == 1 && __builtin_popcountll(inst->axes) == 1;
+}
+
 static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
     kiln_param buffer = kiln_ir_param(ir, inst->args[0]);
     bool is_atomic = inst->op == KILN_OP_ATOMIC || inst->op == KILN_OP_CAS;
@@ -127,8 +133,9 @@ static const char *check_access(const kiln_ir *ir, const kiln_inst *inst) {
                           : buffer.type;
     REQUIRE(buffer.written || inst->op == KILN_OP_LOAD, "the buffer must be a written one");
     REQUIRE(!buffer.written || inst->op != KILN_OP_LOAD, "a written buffer needs a fetch");
-    REQUIRE(operand(ir, inst, 0)->op == KILN_OP_PARAM || inst->op <= KILN_OP_STORE,
-            "scratch memory has no atomics");
+    REQUIRE(operand(ir, inst, 0)->op == KILN_OP_PARAM || inst->op <= KILN_OP_STORE ||
+                is_tally(ir, inst),
+            "the only atomic on scratch memory adds the i32 1 along one axis");
     REQUIRE(is_index(operand(ir, inst, 1)->type), "the index must be i32 or i64");
     REQUIRE(operand(ir, inst, 2)->type == (inst->op == KILN_OP_CAS ? type : KILN_BOOL),
             "the mask must be a bool, or the expected value an element");

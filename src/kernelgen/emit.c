@@ -358,8 +358,16 @@ static kiln_status add_step(kiln_emitter *e, kiln_program *program) {
     ir->hints[KILN_HINT_STREAMS] = plan->streams && !e->writes_an_input;
     ir->hints[KILN_HINT_NO_TMA] =
         kiln_plan_suits_wgmma(plan) && e->tiling->stages != KILN_STAGES_THAT_FIT;
+    ir->hints[KILN_HINT_ONE_WAVE] =
+        e->tiling->stages == KILN_STAGES_THAT_FIT && !e->form &&
+        e->grid[0] * e->grid[1] * e->grid[2] <= plan->target->processors;
     ir->hints[KILN_HINT_PADDED_ROWS] = kiln_plan_stores_padded_rows(plan) && e->tiling->splits == 1;
     ir->hints[KILN_HINT_STRIPS] = plan->has_strips;
+    /* These keep many loads in flight in each thread. */
+    if (kiln_target_is_gpu(plan->target))
+        ir->hints[KILN_HINT_OCCUPANCY] = plan->has_strips                 ? 384
+                                         : plan->kind == KILN_PLAN_BLOCKS ? 512
+                                                                          : 0;
     ir->hints[KILN_HINT_DISJOINT_STORES] |= e->expression->store_count > 1;
     kiln_note note = {0};
     kiln_describe_plan(plan, e->tiling, &note);

@@ -7,14 +7,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* A GPU's atomics on one address run one at a time, so few bins are counted in several copies. */
-static int64_t copies_for(const kiln_tensor *bins, kiln_dtype dtype, int64_t length) {
-    enum { MOST_COUNTERS = 1 << 15, WRITES_PER_COUNTER = 16 };
-    if (dtype != KILN_I32 || !kiln_target_is_gpu(&kiln_tensor_device(bins)->target)) return 1;
-    int64_t counters = kiln_least(MOST_COUNTERS, kiln_tensor_size(bins) / WRITES_PER_COUNTER);
-    return kiln_power_of_two_above(counters / kiln_most(length, 1));
-}
-
 /* The sums, in `dtype`, of the weights in each of `length` bins. Other bins are left out. */
 static kiln_tensor *add_to_bins(const char *operation, kiln_tensor *bins, kiln_tensor *weights,
                                 kiln_dtype dtype, int64_t length) {
@@ -26,18 +18,13 @@ static kiln_tensor *add_to_bins(const char *operation, kiln_tensor *bins, kiln_t
                            operation, KILN_SHAPE_CHARS(bins));
     bool are_counts = kiln_is_scalar(weights) && kiln_scalar_value(weights) == 1;
     kiln_dtype working = are_counts ? KILN_I32 : dtype;
-    int64_t copies = copies_for(bins, working, length);
     weights =
         kiln_flattened(kiln_operand_as(operation, weights, device, working, kiln_shape_of(bins)));
-    bins = kiln_flattened(bins);
-    kiln_scatter scatter = {KILN_OP_ADD, .index_count = 1 + (copies > 1), .axes = {1, 0},
-                            .view.shape = KILN_SHAPE(count)};
-    kiln_tensor *sums = kiln_graph_scatter(
-        &scatter, kiln_graph_constant(device, working, &KILN_SHAPE(copies, length), 0), weights,
-        (kiln_tensor *[]){bins,
-                          kiln_cast(kiln_map_int(KILN_OP_AND, kiln_counted(bins, 0), copies - 1),
-                                    kiln_tensor_dtype(bins))});
-    return kiln_cast(kiln_squeezed(kiln_reduce(KILN_OP_ADD, sums, copies > 1), 1), dtype);
+    kiln_scatter scatter = {KILN_OP_ADD, .index_count = 1, .view.shape = KILN_SHAPE(count)};
+    kiln_tensor *zeros = kiln_graph_constant(device, working, &KILN_SHAPE(length), 0);
+    return kiln_cast(
+        kiln_graph_scatter(&scatter, zeros, weights, (kiln_tensor *[]){kiln_flattened(bins)}),
+        dtype);
 }
 
 static kiln_status check_weights(const char *operation, kiln_tensor *x, kiln_tensor *weights) {

@@ -69,7 +69,7 @@ static void find_fetches_in_place(const kiln_ir *ir, kiln_lifetime *lifetimes, k
     }
     for (kiln_ref i = ir->count; i-- > 1;) {
         const kiln_inst *inst = &ir->insts[i];
-        if (inst->op == KILN_OP_STORE) next_store[inst->args[0]] = i;
+        if (inst->op == KILN_OP_STORE || inst->op == KILN_OP_ATOMIC) next_store[inst->args[0]] = i;
         if (inst->op != KILN_OP_FETCH) continue;
         kiln_ref store = next_store[inst->args[0]];
         lifetimes[i].in_place &= ir->insts[inst->args[0]].op == KILN_OP_SCRATCH &&

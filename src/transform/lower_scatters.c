@@ -3,6 +3,7 @@
  * each run of equal targets is then combined in order. */
 #include "transform/rewriter.h"
 
+#include "algorithms/count.h"
 #include "base/integers.h"
 #include "graph/tensor.h"
 
@@ -126,6 +127,40 @@ static bool has_exact_atomics(const kiln_target *target, const kiln_operation *s
             (scatter->dtype == KILN_I64 && target->language == KILN_LANGUAGE_CUDA));
 }
 
+static kiln_ref itself(kiln_call *call, kiln_ref key, const void *context) {
+    (void)call, (void)context;
+    return key;
+}
+
+/* Atomics on one address run one at a time. So where many writes add the same integer to few
+ * elements, as in a histogram, they are first counted. */
+static bool suits_counting(const kiln_dag *dag, int item, int64_t count, int64_t targets) {
+    const kiln_operation *own = kiln_item_operation(dag, item);
+    int values = kiln_item_source(dag, item, 1);
+    return own->op == KILN_OP_ADD && own->size == targets && targets <= KILN_MOST_BINS &&
+           count >= KILN_COUNT_TILE && kiln_item_operation(dag, values)->size == count &&
+           dag->items[item].source_count == 3 &&
+           dag->items[kiln_below_views(dag, values)].kind == KILN_NODE_CONSTANT;
+}
+
+static kiln_tensor *counted_scatter(const writes *w, kiln_device *device, int64_t targets) {
+    enum { GROUPS_PER_PROCESSOR = 8, FEWEST_BINS = 256 };
+    kiln_tensor *keys = kiln_cast(keys_of(w, targets), KILN_I32);
+    int64_t count = kiln_tensor_size(keys),
+            groups = GROUPS_PER_PROCESSOR * device->target.processors;
+    kiln_tensor *counts = kiln_call_count(
+        device, kiln_reshaped(keys, &KILN_SHAPE(1, count)),
+        (kiln_bins){kiln_power_of_two_above(kiln_most(targets, FEWEST_BINS)), itself},
+        kiln_divide_up(count, groups * KILN_COUNT_TILE));
+    const kiln_shape *shape = kiln_shape_of(w->base);
+    counts = kiln_reshaped(kiln_reduce(KILN_OP_ADD, kiln_narrowed(counts, 2, 0, targets), 1 << 1),
+                           shape);
+    kiln_tensor *each = kiln_reshaped(kiln_narrowed(w->values, 0, 0, 1), &KILN_SCALAR_SHAPE);
+    return kiln_map2(KILN_OP_ADD, w->base,
+                     kiln_map2(KILN_OP_MUL, kiln_cast(counts, kiln_tensor_dtype(w->base)),
+                               kiln_broadcast(each, shape)));
+}
+
 static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement) {
     const kiln_dag *dag = r->dag;
     if (dag->items[item].kind != KILN_NODE_SCATTER) return false;
@@ -148,9 +183,12 @@ static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement)
     for (int k = 0; k < w.scatter.index_count; k++)
         w.indices[k] = kiln_rewriter_source(r, item, 2 + k);
     w.scatter.order = KILN_SCATTER_ATOMIC;
-    *replacement = has_exact_atomics(target, own)
-                       ? kiln_graph_scatter(&w.scatter, w.base, w.values, w.indices)
-                       : sorted_scatter(&w, targets, kiln_target_is_gpu(target));
+    if (!has_exact_atomics(target, own))
+        *replacement = sorted_scatter(&w, targets, kiln_target_is_gpu(target));
+    else if (suits_counting(dag, item, count, targets))
+        *replacement = counted_scatter(&w, kiln_item_device(dag, item), targets);
+    else
+        *replacement = kiln_graph_scatter(&w.scatter, w.base, w.values, w.indices);
     return true;
 }
 

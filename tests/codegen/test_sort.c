@@ -1,4 +1,4 @@
-/* The `sort` of a tile, and scratch memory, against the interpreter. */
+/* The `sort` of a tile, scratch memory and tallies, against the interpreter. */
 #include "support/ir_cases.h"
 
 KILN_TEST(a_tile_sorts_its_live_lanes) {
@@ -40,5 +40,16 @@ KILN_TEST(scratch_memory_passes_values_between_lanes) {
               "%next = fetch(%s, rem(%i + 1, n))\nstore(%s, n - 1 - %i, true, %next * 2.0)\n"
               "store(y, %at, true, fetch(%s, %i) + %next)",
         .launches = {{{3}, {300, 300, 100}}, {{2}, {42, 42, 21}}}};
+    kiln_check_ir_case(&test, KILN_ON_HOST);
+}
+
+KILN_TEST(a_tally_ranks_equal_indices_in_order) {
+    kiln_ir_case test = {
+        .ir = "kernel rank\ninput i32 x\noutput i32 y\nscalar i32 n\n%s = scratch.i32(24)\n"
+              "%b = axis(24)\nstore(%s, %b, true, %b * 1000)\n%i = axis(700, n)\n"
+              "%bin = and(load(x, %i), 31)\n%rank = atomic.add(%s, %bin, %bin < 24, 1)\n"
+              "store(y, %i, %bin < 24, %rank)\nstore(y, 700 + %b, true, fetch(%s, %b))",
+        .launches = {{{1}, {700, 724, 700}}, {{1}, {77, 724, 77}}},
+        .wild = true};
     kiln_check_ir_case(&test, KILN_ON_HOST);
 }

@@ -42,5 +42,7 @@ add_emulated_test(products test_codegen_products "_" env KILN_TEST_VARIANTS=cuda
 add_emulated_test(products_sm_80 test_codegen_products "_" env KILN_TEST_VARIANTS=cuda KILN_CUDA_ARCH=sm_80)
 add_emulated_test(statements test_codegen_statements "_" env KILN_TEST_VARIANTS=cuda)
 add_emulated_test(arithmetic test_codegen_arithmetic "_" env KILN_TEST_VARIANTS=cuda)
+add_emulated_test(tally test_codegen_sort tally env KILN_TEST_VARIANTS=cuda)
+add_emulated_test(pool test_runtime_pool /cuda)
 add_emulated_test(random_programs test_schedule_random_programs /cuda)
 add_emulated_test(tilings test_kernelgen_tilings /cuda)

@@ -93,6 +93,7 @@ extern "C" f64 fma(f64, f64, f64) noexcept;
 extern "C" int printf(const char *, ...);
 template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
+KILN_INLINE i32 __popc(u32 bits) { return bits ? 1 + __popc(bits & (bits - 1)) : 0; }
 KILN_INLINE u32 __umulhi(u32 a, u32 b) { return (u64)a * b >> 32; }
 KILN_INLINE u64 __umul64hi(u64 a, u64 b) { return (unsigned __int128)a * b >> 64; }
 
@@ -116,6 +117,8 @@ template <class... T> void kiln_await_prior_grid(T *&...) {}
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return emulated_shuffle(value, threadIdx.x ^ mask);
 }
+KILN_INLINE void kiln_sync_warp() { emulated_shuffle(0, 0); }
+template <int size> u32 kiln_match(i32 index, bool live) { return emulated_match(index, live); }
 KILN_INLINE f32 kiln_f32_from_bits(u32 bits) { return __builtin_bit_cast(f32, bits); }
 KILN_INLINE u32 kiln_f32_bits(f32 value) { return __builtin_bit_cast(u32, value); }
 KILN_INLINE f64 kiln_f64_from_bits(u64 bits) { return __builtin_bit_cast(f64, bits); }
@@ -199,7 +202,7 @@ KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
 KILN_INLINE void kiln_barrier_arrive(i32 number, i32 threads) {
     emulated_barrier(number, threads, 0);
 }
-KILN_INLINE void kiln_sync_warp() { emulated_shuffle(0, 0); }
+#define kiln_prefetch_map(map)
 KILN_INLINE i32 kiln_warp_group() { return threadIdx.x / 128; }
 template <int count> void kiln_release_registers() {}
 template <int count> void kiln_claim_registers() {}

@@ -29,6 +29,7 @@ void emulated_barrier(int number, int threads, int waits);
 /* Lets other threads run, so that one can spin on what another will write. */
 void emulated_pause(void);
 unsigned emulated_shuffle(unsigned value, int source_lane);
+unsigned emulated_match(int index, int live);
 
 double emulated_widen(emulated_type type, unsigned bits);
 unsigned emulated_narrow(emulated_type type, double value);

@@ -113,6 +113,25 @@ unsigned emulated_shuffle(unsigned value, int source_lane) {
     return mine.taken;
 }
 
+typedef struct match {
+    int index, live;
+    unsigned peers;
+} match;
+
+static void match_warp(void *const *operands) {
+    match *const *lanes = (match *const *)operands;
+    for (int i = 0; i < WARP; i++)
+        for (int j = 0; j < WARP; j++)
+            lanes[i]->peers |= (unsigned)(lanes[j]->live && lanes[j]->index == lanes[i]->index)
+                               << j;
+}
+
+unsigned emulated_match(int index, int live) {
+    match mine = {index, live};
+    meet(WARP, match_warp, &mine, "a match");
+    return mine.peers;
+}
+
 static void fiber_main(void) {
     for (;;) {
         block.call(block.params);

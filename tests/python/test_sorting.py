@@ -1,5 +1,8 @@
 """Sorting, selecting, searching, counting and sampling, against NumPy."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -14,6 +17,7 @@ from against_numpy import (
     sample,
     tensor,
 )
+from bench.environment import BUILD
 
 
 def with_ties(shape, dtype="float32", seed=0):
@@ -73,6 +77,19 @@ def test_short_rows_sort(device):
 
 def test_long_rows_merge(device):
     check_sort(with_ties((2, 1300) if device == "interp" else (1, 36001)), device, descending=True)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_long_rows_sort_by_radix(present, dtype):
+    length = (4096 << kiln.promote_types(dtype, dtype).dtype.itemsize - 1) + 905
+    for lines, descending in (1, False), (2, True):
+        check_sort(with_ties((lines, length), dtype), present("cuda"), descending=descending)
+
+
+def test_the_emulator_sorts_by_radix():
+    cases = [f"{__file__}::test_long_rows_sort_by_radix[{dtype}]" for dtype in ("int8", "float16")]
+    line = [BUILD / "emulator" / "emulate", sys.executable, "-m", "pytest", "-q", *cases]
+    assert "2 passed" in subprocess.run(line, capture_output=True, text=True).stdout
 
 
 def test_64_bit_keys_sort(fast_device):
@@ -181,13 +198,20 @@ def test_unique_slices(axis):
 
 
 def test_counting(device):
-    whole, weights = sample(3000, "uint8"), sample(3000)
+    whole, weights = sample(9000, "uint8"), sample(9000)
     assert_same(
         kiln.bincount(tensor(whole, device=device), minlength=12), np.bincount(whole, minlength=12)
     )
     counts, edges = kiln.histogram(tensor(weights, device=device), 7)
     assert_same(counts, np.histogram(weights, 7)[0])
     assert_same(edges, np.histogram(weights, 7)[1], ulps=1)
+
+
+def test_a_constant_is_added_once_for_each_index(device):
+    base, places = sample(300, "int32"), np.random.default_rng(0).integers(-300, 300, 9000)
+    found = tensor(base, device=device).at[tensor(places, device=device)].add(-3)
+    np.add.at(base, places, -3)
+    assert_same(found, base)
 
 
 def test_bincount_takes_weights_and_a_length():

@@ -17,7 +17,7 @@ static bool is_in_scratch(const gpu_lowering *g, kiln_ref access) {
     return g->ir->insts[g->ir->insts[access].args[0]].op == KILN_OP_SCRATCH;
 }
 
-static gpu_sum scratch_offset(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
+gpu_sum kiln_gpu_scratch_offset(gpu_lowering *g, kiln_ref access, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[access];
     gpu_sum index = kiln_gpu_index(g, inst->args[1], point);
     int size = gpu_bytes(inst->type);
@@ -93,7 +93,7 @@ static const char *load_text(gpu_lowering *g, kiln_ref access, const gpu_point *
     }
     const char *live = gpu_condition(kiln_gpu_predicate(g, access, point));
     if (is_in_scratch(g, access)) {
-        gpu_sum at = scratch_offset(g, access, point);
+        gpu_sum at = kiln_gpu_scratch_offset(g, access, point);
         const char *zeros =
             kiln_gpu_vector_of_words(g, (const char *[]){"0u", "0u", "0u", "0u"}, bytes);
         return GPU_TEXT(g, "%s ? kiln_shared_load_%d(%s, %" PRId64 ") : %s", live, bytes, at.text,
@@ -211,8 +211,9 @@ void kiln_gpu_store_vector(gpu_lowering *g, kiln_ref store, const gpu_point *poi
     live = gpu_condition(kiln_gpu_and(g, kiln_gpu_is_leader(g, g->notes[store].layout), live));
     int bytes = lanes * gpu_bytes(kiln_ir_type(g->ir, store));
     if (is_in_scratch(g, store))
-        kiln_gpu_line_if(g, live,
-                         kiln_gpu_shared_store(g, scratch_offset(g, store, point), bytes, value));
+        kiln_gpu_line_if(
+            g, live,
+            kiln_gpu_shared_store(g, kiln_gpu_scratch_offset(g, store, point), bytes, value));
     else
         GPU_LINE(g, "kiln_store_%s%d(%s, %s, %s);", evicts_first(g, bytes) ? "streaming_" : "",
                  bytes, kiln_gpu_address(g, store, point), live, value);

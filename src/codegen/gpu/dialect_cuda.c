@@ -13,6 +13,14 @@ static const char *address(gpu_lowering *g, kiln_ref buffer, gpu_sum index) {
     return index.offset ? GPU_TEXT(g, "(%s + %" PRId64 ")", pointer, index.offset) : pointer;
 }
 
+const char *kiln_gpu_await_prior_grid(gpu_lowering *g) {
+    const char *pointers = "";
+    for (int i = 0; i < g->ir->param_count; i++)
+        if (g->ir->params[i].is_buffer)
+            pointers = GPU_TEXT(g, "%s%sp%d", pointers, *pointers ? ", " : "", i);
+    return GPU_TEXT(g, "kiln_await_prior_grid(%s);", pointers);
+}
+
 static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_text *text) {
     kiln_text_printf(text, "%s%s%s%s%s\n", kiln_prelude_cuda_ptx_cu,
                      g->uses_hopper ? kiln_prelude_cuda_hopper_cu : "", kiln_prelude_gpu_casts_h,
@@ -29,10 +37,7 @@ static void open_kernel(gpu_lowering *g, const kiln_prototype *prototype, kiln_t
     kiln_text_printf(text, "u32 grid0, u32 grid1, u32 grid2");
     for (int i = 0; g->producer && i < g->producer->stream_count + g->producer->store_count; i++)
         kiln_text_printf(text, ", const __grid_constant__ kiln_map map%d", i);
-    kiln_text_printf(text, ") {\n  kiln_await_prior_grid(");
-    for (int i = 0, count = 0; i < g->ir->param_count; i++)
-        if (g->ir->params[i].is_buffer) kiln_text_printf(text, "%sp%d", count++ ? ", " : "", i);
-    kiln_text_printf(text, ");\n");
+    kiln_text_printf(text, ") {\n  %s\n", g->producer ? "" : kiln_gpu_await_prior_grid(g));
 }
 
 const gpu_dialect kiln_gpu_cuda = {

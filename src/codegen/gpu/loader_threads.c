@@ -161,28 +161,40 @@ static void open(gpu_lowering *g, gpu_pipeline *pipeline) {
              steps_ahead(pipeline) % pipeline->stages);
 }
 
+/* The products of float64 are few and slow, so they start before the next copies are issued. */
+static bool copies_last(const gpu_pipeline *pipeline) {
+    return pipeline->first_dot->unit == &kiln_gpu_unit_mma_f64 && pipeline->stages > 2;
+}
+
+static void refill(gpu_lowering *g, gpu_pipeline *pipeline) {
+    for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", pipeline->loop), start_copies);
+    commit(g);
+}
+
 /* After the barrier no thread reads the previous iteration's stage, so it can be refilled. Loads
  * into registers are issued before the barrier, or the compiler would sink them to their stores. */
 static void begin_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
-    const char *spare = GPU_TEXT(g, "spare%u", loop);
     look_ahead(
         g, pipeline,
         kiln_gpu_let(g, counter_type(g, pipeline), "step%u + %d", loop, steps_ahead(pipeline)));
-    for_each_stream(g, pipeline, spare, start_loads);
+    for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", loop), start_loads);
     publish(g, steps_ahead(pipeline) - 1);
-    for_each_stream(g, pipeline, spare, start_copies);
-    commit(g);
+    if (!copies_last(pipeline)) refill(g, pipeline);
     point_at_stage(g, pipeline, GPU_TEXT(g, "stage%u", loop));
 }
 
 static void end_step(gpu_lowering *g, gpu_pipeline *pipeline) {
     kiln_ref loop = pipeline->loop;
     if (pipeline->stages == 1) kiln_gpu_barrier(g);
+    if (copies_last(pipeline)) refill(g, pipeline);
     for_each_stream(g, pipeline, GPU_TEXT(g, "spare%u", loop), finish);
     kiln_gpu_await_step(g, pipeline);
     if (pipeline->stages == 1) return;
-    GPU_LINE(g, "if (++spare%u == %d) spare%u = 0;", loop, pipeline->stages, loop);
+    if (steps_ahead(pipeline) == pipeline->stages - 1)
+        GPU_LINE(g, "spare%u = stage%u;", loop, loop);
+    else
+        GPU_LINE(g, "if (++spare%u == %d) spare%u = 0;", loop, pipeline->stages, loop);
     GPU_LINE(g, "if (++stage%u == %d) stage%u = 0;", loop, pipeline->stages, loop);
 }
 

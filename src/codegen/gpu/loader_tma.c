@@ -105,6 +105,8 @@ static void reserve(gpu_lowering *g) {
         GPU_LINE(g, "kiln_fence_async();");
         kiln_gpu_close(g);
     }
+    for (int i = 0; i < self->stream_count + self->store_count; i++)
+        GPU_LINE(g, "if (threadIdx.x == %d) kiln_prefetch_map(map%d);", KILN_GPU_WARP, i);
     GPU_LINE(g, "kiln_barrier();");
 }
 
@@ -122,7 +124,8 @@ void kiln_gpu_end_turn(gpu_lowering *g) {
 
 void kiln_gpu_specialize_warps(gpu_lowering *g) {
     const gpu_producer *self = g->producer;
-    reserve(g);
+    reserve(g); /* while the previous kernel ends */
+    GPU_LINE(g, "%s", kiln_gpu_await_prior_grid(g));
     /* All start with an equal share of the registers, too few for a large accumulator and an
      * epilogue. So the producer gives some to the consumers. */
     int groups = gpu_consumers(g) / GPU_WARP_GROUP;

@@ -131,7 +131,7 @@ static kiln_ref write_statement(gpu_lowering *g, kiln_ref ref) {
     case KILN_OP_FETCH: write_fetch(g, ref); break;
     case KILN_OP_STORE: kiln_gpu_store(g, ref); break;
     case KILN_OP_ATOMIC:
-    case KILN_OP_CAS: kiln_gpu_atomic(g, ref); break;
+    case KILN_OP_CAS: (gpu_uses_buffer(g, ref) ? kiln_gpu_atomic : kiln_gpu_tally)(g, ref); break;
     case KILN_OP_LOOP: return write_loop(g, ref);
     case KILN_OP_IF: return write_if(g, ref);
     case KILN_OP_PRINT: write_print(g, &g->ir->insts[ref]); break;

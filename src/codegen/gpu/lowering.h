@@ -106,7 +106,9 @@ typedef struct gpu_lowering {
     int dropped_stages;                       /* to make the pipeline fit shared memory */
     int k_slice; /* if not 0, dots are loaded and multiplied in slices this long */
     bool has_dot, has_images, uses_hopper, uses_matrices;
-    int min_groups;                /* to fit a multiprocessor together, or 0 */
+    /* That are to fit a multiprocessor together. With 0, ptxas may save registers for as many as
+     * can be, by making loads one at a time. */
+    int min_groups;
     struct gpu_producer *producer; /* if TMA loads the operands of a loop */
 
     gpu_writer w;
@@ -234,6 +236,8 @@ const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *po
 /* The address and the predicate of a load, fetch, store or atomic at the point. */
 const char *kiln_gpu_address(gpu_lowering *g, kiln_ref access, const gpu_point *point);
 const char *kiln_gpu_predicate(gpu_lowering *g, kiln_ref access, const gpu_point *point);
+/* In bytes, from the start of shared memory. */
+gpu_sum kiln_gpu_scratch_offset(gpu_lowering *g, kiln_ref access, const gpu_point *point);
 /* kiln_vector_lanes(), memoised, up to 16 bytes. */
 int kiln_gpu_vector_lanes(gpu_lowering *g, kiln_ref access, int axis);
 /* The element that a load or fetch gives. */
@@ -271,6 +275,12 @@ void kiln_gpu_sort(gpu_lowering *g, kiln_ref sort);
 /* atomics.c */
 
 void kiln_gpu_atomic(gpu_lowering *g, kiln_ref atomic);
+
+/* tally.c */
+
+/* Gives each warp consecutive lanes of an axis that a tally ranks. */
+void kiln_gpu_lay_out_tallies(gpu_lowering *g);
+void kiln_gpu_tally(gpu_lowering *g, kiln_ref tally);
 
 /* shared.c */
 
@@ -331,6 +341,11 @@ void kiln_gpu_combine_threads(gpu_lowering *g, const kiln_inst *reduce, unsigned
 /* If the dim's axis is scanned, gives each warp or thread consecutive lanes where it can. */
 void kiln_gpu_suit_scans(const gpu_lowering *g, kiln_dim_layout *dim);
 void kiln_gpu_scan(gpu_lowering *g, kiln_ref scan);
+
+/* dialect_cuda.c */
+
+/* The statement after which a kernel may use its buffers. */
+const char *kiln_gpu_await_prior_grid(gpu_lowering *g);
 
 /* launch.c */
 

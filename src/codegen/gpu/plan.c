@@ -227,6 +227,7 @@ static void choose_threads(gpu_lowering *g) {
         threads = (int64_t)g->ir->hints[KILN_HINT_WARPS] * KILN_GPU_WARP;
     g->threads = (int)kiln_least(kiln_most(kiln_power_of_two_above(threads), KILN_GPU_WARP),
                                  kiln_target_most_threads(g->target));
+    g->min_groups = g->ir->hints[KILN_HINT_OCCUPANCY] / g->threads;
     g->has_dot = accumulators > 0;
 }
 
@@ -296,6 +297,7 @@ void kiln_gpu_plan(gpu_lowering *g) {
     if (g->ir->hints[KILN_HINT_IMAGES]) choose_images(g);
     if (g->ir->hints[KILN_HINT_STRIPS] && !g->has_dot) lay_out_strips(g);
     if (!g->has_dot) keep_tokens_whole(g);
+    kiln_gpu_lay_out_tallies(g);
     if (g->status == KILN_OK) kiln_gpu_plan_accumulators(g);
     if (g->status == KILN_OK) lay_out_largest_first(g);
     for (kiln_ref i = 1; i < g->count && g->status == KILN_OK; i++)

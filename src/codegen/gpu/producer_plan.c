@@ -188,6 +188,10 @@ static void divide_shared_memory(gpu_lowering *g, gpu_producer *self) {
     int hint = g->ir->hints[KILN_HINT_STAGES];
     int deepest =
         (int)kiln_clamp(hint > 0 ? hint : USUAL_STAGES, FEWEST_STAGES, KILN_STAGES_THAT_FIT);
+    /* With no second instance to load ahead, spare stages would only keep the next kernel out. */
+    const kiln_inst *steps = &g->ir->insts[g->ir->insts[self->pipeline->loop].args[0]];
+    if (g->ir->hints[KILN_HINT_ONE_WAVE] && steps->op == KILN_OP_CONST)
+        deepest = (int)kiln_clamp((int64_t)steps->imm, FEWEST_STAGES, deepest);
     int needed = (int)kiln_least(deepest, self->pipeline->dot_count > 1 ? FEWEST_STAGES : 3);
     int64_t all = (int64_t)g->target->shared_bytes - BARRIERS_BYTES - self->other_bytes, room = all;
     for (const gpu_stream *s = self->streams; s < self->streams + self->stream_count; s++)
@@ -211,7 +215,7 @@ static void divide_shared_memory(gpu_lowering *g, gpu_producer *self) {
         all -= self->channels[i].stages * self->channels[i].stage_bytes;
     deepen(self, true, (int)kiln_least(deepest, needed > FEWEST_STAGES ? ENOUGH_STAGES : needed),
            &all);
-    deepen(self, false, 2 * self->teams, &all);
+    if (!g->ir->hints[KILN_HINT_ONE_WAVE]) deepen(self, false, 2 * self->teams, &all);
     deepen(self, true, deepest, &all);
 }
 
@@ -252,7 +256,9 @@ void kiln_gpu_plan_producer(gpu_lowering *g, gpu_pipeline *pipeline) {
         return;
     }
     g->producer = self;
-    self->teams = pipeline->first_dot->stays_in_flight && g->threads == GPU_WARP_GROUP ? 2 : 1;
+    bool alternates = pipeline->first_dot->stays_in_flight && g->threads == GPU_WARP_GROUP &&
+                      !g->ir->hints[KILN_HINT_ONE_WAVE];
+    self->teams = alternates ? 2 : 1;
     settle(g, self);
 }
 

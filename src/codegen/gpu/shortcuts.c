@@ -1,6 +1,8 @@
-/* Expressions around an exponential that a GPU has a shorter way to, within their usual error. They
- * bound a product's epilogue, or attention. */
+/* Expressions that a GPU has a shorter way to. Most are around an exponential, stay within their
+ * usual error, and bound a product's epilogue, or attention. */
 #include "codegen/gpu/lowering.h"
+
+#include "passes/address.h"
 
 #include <math.h>
 
@@ -53,8 +55,40 @@ static const char *quick_gate(gpu_lowering *g, kiln_ref exponent, const gpu_poin
                         kiln_gpu_literal(g, KILN_F32, kiln_bits_from_double(KILN_F32, M_LOG2E)));
 }
 
+/* Whether the last arm of a `select` has much arithmetic of its own, and nothing else. */
+static bool has_long_arm(const kiln_ir *ir, const kiln_inst *choice) {
+    enum { LONG_ARM = 96 };
+    if (choice->args[2] < LONG_ARM) return false;
+    kiln_ref_set parts[3];
+    for (int k = 0; k < 3; k++) kiln_find_subexpressions(ir, choice->args[k], &parts[k]);
+    int length = 0;
+    for (kiln_ref i = 1; i <= choice->args[2]; i++) {
+        if (!kiln_ref_set_has(&parts[2], i) || kiln_ref_set_has(&parts[0], i) ||
+            kiln_ref_set_has(&parts[1], i) || !kiln_ir_axes(ir, i))
+            continue;
+        if (!(kiln_ops[ir->insts[i].op].flags & KILN_LANEWISE)) return false;
+        length++;
+    }
+    return length >= LONG_ARM;
+}
+
+/* A thread branches around such an arm, as around the second draw of a rejection sampler. */
+static const char *branch(gpu_lowering *g, const kiln_inst *choice, const gpu_point *point) {
+    const char *condition = kiln_gpu_value(g, choice->args[0], point),
+               *usual = kiln_gpu_value(g, choice->args[1], point),
+               *name = GPU_TEXT(g, "v%d", g->w.name_count++);
+    GPU_LINE(g, "%s %s = %s;", gpu_type(choice->type), name, usual);
+    kiln_gpu_open(g, GPU_TEXT(g, "if (!%s)", condition));
+    const char *other = kiln_gpu_value(g, choice->args[2], point);
+    GPU_LINE(g, "%s = %s;", name, other);
+    kiln_gpu_close(g);
+    return name;
+}
+
 const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *point) {
     const kiln_inst *inst = &g->ir->insts[ref];
+    if (inst->op == KILN_OP_SELECT && inst->type == KILN_U64 && has_long_arm(g->ir, inst))
+        return branch(g, inst, point);
     if (inst->type != KILN_F32) return NULL;
     /* Keeping subnormal weights would take three more instructions for each. */
     if (inst->op == KILN_OP_EXP2 && g->notes[ref].makes_weights)

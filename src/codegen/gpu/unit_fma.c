@@ -92,10 +92,11 @@ static void multiply(gpu_lowering *g, const gpu_dot *dot) {
                      GPU_TEXT(g, "%s for (i32 k = 0; k < %d; k += %d)", manner, k_size, count),
                      (gpu_sum){"k"}, count);
     }
-    /* Two work groups hide each other's barriers, if a thread fits in 128 registers. */
-    if (g->threads == 256 && kiln_layout_slots(dot->layout) * gpu_bytes(rows->tile.type) <= 256 &&
+    /* Several work groups hide each other's barriers, if a thread fits in 128 registers. */
+    if (g->threads <= 256 &&
+        kiln_layout_slots(dot->layout) * gpu_bytes(rows->tile.type) <= g->threads &&
         !dot->whole_rows)
-        g->min_groups = 2;
+        g->min_groups = (int)kiln_least(512 / g->threads, 4);
 }
 
 const gpu_unit kiln_gpu_unit_fma = {accepts, distribute, multiply};

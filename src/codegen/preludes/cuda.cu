@@ -56,6 +56,35 @@ KILN_INLINE f64 kiln_atomic_add(f64 *at, f64 value) {
 #endif
 KILN_INLINE i64 kiln_atomic_add(i64 *at, i64 value) { return atomicAdd((u64 *)at, (u64)value); }
 
+/* Tallies. Each warp has `size` counts in shared memory, after those of the warp before. */
+#define kiln_shared_count(a, b) atomicAdd(&KILN_SHARED(u32, (a) + (b)), 1u)
+template <int size> KILN_INLINE void kiln_clear_warp_counts(i32 counts) {
+    for (i32 i = threadIdx.x % 32; i < size; i += 32) KILN_SHARED(i32, counts + 4 * i) = 0;
+    kiln_sync_warp();
+}
+/* How many had this index before: in earlier calls, or in lower lanes of this one. */
+template <int size> KILN_INLINE i32 kiln_rank_in_warp(i32 counts, i32 index, bool live) {
+    const u32 lane = threadIdx.x % 32, peers = kiln_match<size>(index, live);
+    i32 &count = KILN_SHARED(i32, counts + 4 * index);
+    const i32 rank = count + __popc(peers & ((1u << lane) - 1));
+    kiln_sync_warp();
+    if (live && peers >> lane == 1) count = rank + 1;
+    kiln_sync_warp();
+    return rank;
+}
+/* Adds each warp's counts to the totals in turn, and leaves it the totals that it found. */
+template <int size, int warps> KILN_INLINE void kiln_scan_warp_counts(i32 counts, i32 totals) {
+    for (i32 i = threadIdx.x; i < size; i += 32 * warps) {
+        i32 total = KILN_SHARED(i32, totals + 4 * i);
+        _Pragma("unroll") for (i32 warp = 0; warp < warps; warp++) {
+            i32 &count = KILN_SHARED(i32, counts + 4 * (warp * size + i));
+            total += count;
+            count = total - count;
+        }
+        KILN_SHARED(i32, totals + 4 * i) = total;
+    }
+}
+
 /* The offset of a row's byte in a swizzled tile of `rows` rows. */
 KILN_INLINE i32 kiln_swizzle(u32 byte, u32 row, u32 row_bytes, u32 rows) {
     const u32 offset = (byte / row_bytes * rows + row) * row_bytes + byte % row_bytes;

@@ -17,7 +17,6 @@ KILN_INLINE void kiln_barrier_among(i32 number, i32 threads) {
 KILN_INLINE void kiln_barrier_arrive(i32 number, i32 threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
 }
-KILN_INLINE void kiln_sync_warp() { __syncwarp(); }
 
 /* The shuffle tells the compiler that the value is uniform across the warp. */
 KILN_INLINE i32 kiln_warp_group() { return __shfl_sync(0xffffffffu, threadIdx.x / 128, 0); }
@@ -53,6 +52,10 @@ KILN_INLINE void kiln_mbarrier_wait(i32 barrier, i32 parity) {
                  " @!p bra again; }" ::"r"(kiln_shared_address(barrier)),
                  "r"(parity)
                  : "memory");
+}
+
+KILN_INLINE void kiln_prefetch_map(const kiln_map &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
 /* TMA copies of the box that starts at coordinates `c`. What lies outside the array is read as zero

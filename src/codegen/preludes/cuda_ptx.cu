@@ -37,7 +37,8 @@ KILN_INLINE void kiln_fence() { __threadfence(); }
 /* With programmatic dependent launch, a kernel in a graph may start before the previous one's
  * stores are visible, so it first waits for them. Its pointers are then made opaque, and its loads
  * avoid ld.global.nc, or the compiler could hoist a load above the wait. Triggering the next kernel
- * any earlier, or prefetching into L2 before the wait, measures no faster. */
+ * any earlier measures slower as often as faster, and prefetching into L2 before the wait no
+ * faster. */
 #if __CUDA_ARCH__ >= 900
 #define KILN_LOAD "ld.global"
 template <class T> KILN_INLINE void kiln_make_opaque(T *&pointer) {
@@ -55,6 +56,19 @@ template <class... T> KILN_INLINE void kiln_await_prior_grid(T *&...) {}
 /* The value of the thread whose lane number differs by the bits of `mask`. */
 KILN_INLINE u32 kiln_shuffle_word(u32 value, i32 mask) {
     return __shfl_xor_sync(0xffffffffu, value, mask);
+}
+
+KILN_INLINE void kiln_sync_warp() { __syncwarp(); }
+/* A bit for each live lane of the warp that has the same index, which is below `size`. */
+template <int size> KILN_INLINE u32 kiln_match(i32 index, bool live) {
+    u32 peers = __ballot_sync(0xffffffffu, live);
+    /* Written in C++, each bit takes twice the instructions. */
+    _Pragma("unroll") for (i32 bit = 1; bit < size; bit *= 2) asm volatile(
+        "{ .reg .pred p; .reg .b32 s; and.b32 s, %1, %2; setp.ne.b32 p, s, 0;"
+        " vote.sync.ballot.b32 s, p, -1; @!p not.b32 s, s; and.b32 %0, %0, s; }" : "+r"(peers) :
+        "r"(index),
+        "r"(bit));
+    return peers;
 }
 
 /* Each of the selector's low four nibbles, which is below 8, picks a byte of the two words. */

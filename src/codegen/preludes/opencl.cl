@@ -19,6 +19,7 @@ typedef uint4 u32x4;
 #define KILN_INLINE static inline __attribute__((always_inline))
 #define KILN_FMA_F32 fma
 #define KILN_SHARED(type, offset) (*(__local type *)((__local u8 *)kiln_shared + (offset)))
+#define kiln_shared_count(a, b) atomic_inc(&KILN_SHARED(u32, (a) + (b)))
 #define kiln_u32x2(x, y) ((u32x2)(x, y))
 #define kiln_u32x4(x, y, z, w) ((u32x4)(x, y, z, w))
 #define kiln_thread() \

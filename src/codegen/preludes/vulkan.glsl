@@ -187,6 +187,7 @@ shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
 #define kiln_shared_store_4(a, b, v) KILN_SHARED_WORD(a + b) = v
 #define kiln_shared_store_8(a, b, v) KILN_SHARED_WORD(a + b) = v.x, KILN_SHARED_WORD(a + b + 4) = v.y
 #define kiln_shared_store_16(a, b, v) kiln_shared_load_16(a, b) = v
+#define kiln_shared_count(a, b) atomicAdd(KILN_SHARED_WORD(a + b), 1u)
 
 #ifdef KILN_MATRICES
 /* Blocks of 16 by 16, each held by a subgroup. Offsets and pitches count bytes. */
