@@ -187,16 +187,17 @@ static void build_body(kernel *k) {
     kiln_fft_place places[2] = {kiln_fft_scratch(tile, plan->length + 1, pad_every)},
                    from = k->input;
     places[1] = tile->is_gpu ? places[0] : kiln_fft_scratch(tile, plan->length + 1, 0);
-    if (!tile->is_gpu && !from.is_columns) {
+    /* With one stage, a GPU's thread has a whole row, and its neighbour's lies too far away. */
+    bool copies_rows = !tile->is_gpu || (plan->stage_count == 1 && !k->pass->chirp_length);
+    if (copies_rows && !from.is_columns) {
         from = places[1];
         from.length = k->input.length;
         kiln_fft_transpose(tile, &from, &k->input, plan->length + k->pass->gives_reals);
     }
     int steps = plan->stage_count * (k->pass->chirp_length ? 2 : 1) + k->pass->takes_reals;
     for (int step = 0; step < steps; step++) {
-        kiln_fft_place to = step == steps - 1 && (tile->is_gpu || k->output.is_columns)
-                                ? k->output
-                                : places[step % 2];
+        bool is_direct = !copies_rows || k->output.is_columns || (tile->is_gpu && step);
+        kiln_fft_place to = step == steps - 1 && is_direct ? k->output : places[step % 2];
         int stage = k->pass->takes_reals ? step : step % plan->stage_count;
         to.pad_every = stage ? 0 : pad_every;
         if (!stage) done = 1;
@@ -226,6 +227,7 @@ static void choose_tile(kernel *k, const kiln_target *target, kiln_dtype real, b
     k->tile.lines = lines;
     k->call.ir->hints[KILN_HINT_WARPS] = (int32_t)kiln_least(
         kiln_divide_up(lines * length, 32 * per_thread), GPU_MOST_WARPS * 4 / bytes);
+    if (real == KILN_F64) k->call.ir->hints[KILN_HINT_OCCUPANCY] = 32 * GPU_MOST_WARPS;
 }
 
 /* Strides, in complex numbers: of the lines of a tile, of positions, and of the grid's other two

@@ -102,12 +102,17 @@ void kiln_fft_store(const kiln_fft_tile *tile, const kiln_fft_place *to, kiln_ff
                   kiln_ir_binary(ir, KILN_OP_OR, low, kiln_ir_with(ir, KILN_OP_SHL, high, 32)));
 }
 
-/* Both places hold the parts of a line in turn, so this copies floats. It goes in pieces, since the
- * lowering transposes through a tile of its own, which should stay in the first cache. */
+/* On a CPU both places hold the parts of a line in turn, so this copies floats. It goes in pieces,
+ * since the lowering transposes through a tile of its own, which should stay in the first cache. */
 void kiln_fft_transpose(const kiln_fft_tile *tile, const kiln_fft_place *to,
                         const kiln_fft_place *from, int64_t length) {
     enum { PIECE = 256 };
     kiln_ir *ir = tile->ir;
+    if (tile->is_gpu) {
+        kiln_fft_lanes at = kiln_fft_spread(tile, length, to);
+        kiln_fft_store(tile, to, at, 0, kiln_fft_load(tile, from, at, 0));
+        return;
+    }
     kiln_ref live = (from->is_tensor ? from : to)->length;
     kiln_ref floats = live ? kiln_ir_with(ir, KILN_OP_MUL, live, 2) : number(ir, 2 * length);
     kiln_ref pieces = kiln_ir_with(ir, KILN_OP_INDEX_DIV,

@@ -41,8 +41,8 @@ kiln_ir_complex kiln_fft_load(const kiln_fft_tile *tile, const kiln_fft_place *f
                               kiln_fft_lanes at, int64_t offset);
 void kiln_fft_store(const kiln_fft_tile *tile, const kiln_fft_place *to, kiln_fft_lanes at,
                     int64_t offset, kiln_ir_complex value);
-/* A CPU's vectors run across the lines, so rows are transposed between the tensor and scratch
- * memory. */
+/* Copies rows between the tensor and scratch memory, where vectors or threads run across the lines.
+ */
 void kiln_fft_transpose(const kiln_fft_tile *tile, const kiln_fft_place *to,
                         const kiln_fft_place *from, int64_t length);
 

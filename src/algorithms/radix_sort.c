@@ -8,6 +8,7 @@
 #include "ir/sort_keys.h"
 
 enum { DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS, TILE = KILN_COUNT_TILE, WARPS = 8 };
+enum { FEW_TILES = 16 };
 
 typedef struct pass {
     kiln_device *target;
@@ -68,22 +69,42 @@ typedef struct tables {
     kiln_ref moves;  /* and how much later in the line */
 } tables;
 
-/* `running` has the counts of each tile and those before it. */
-static tables fill_tables(kiln_call *call, kiln_tensor *running, kiln_ref line) {
+/* For each digit, its count in the tiles before the instance's, in those and its own, and in all.
+ */
+enum { BEFORE, WITH_OWN, ALL, SUMS };
+
+/* With few tiles, an instance adds their counts up sooner than a scan could start. */
+static void find_sums(kiln_call *call, kiln_tensor *counts, kiln_ref line, kiln_ref digit,
+                      kiln_ref sums[SUMS]) {
     kiln_ir *ir = call->ir;
-    kiln_ref counts = kiln_call_input(call, "running", KILN_I32, running),
-             tiles = kiln_call_scalar(call, "tiles", kiln_ir_type(ir, line),
-                                      (kiln_bits)kiln_shape_of(running)->dims[1]),
-             tile = kiln_ir_program_id(ir, 0), digit = kiln_ir_axis(ir, DIGITS, 0),
-             first = kiln_ir_binary(ir, KILN_OP_MUL, line, tiles);
-    enum { BEFORE, WITH_OWN, ALL, ROWS };
-    kiln_ref sums[ROWS] = {kiln_ir_with(ir, KILN_OP_SUB, tile, 1), tile,
-                           kiln_ir_with(ir, KILN_OP_SUB, tiles, 1)};
-    for (int i = 0; i < ROWS; i++) {
-        kiln_ref row = kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_offset(ir, first, sums[i]), DIGITS);
-        sums[i] = kiln_ir_load(ir, counts, kiln_ir_offset(ir, row, digit),
-                               i == BEFORE ? kiln_ir_with(ir, KILN_OP_NE, tile, 0) : 0, 0);
+    bool are_few = kiln_shape_of(counts)->dims[1] <= FEW_TILES;
+    kiln_ref buffer = kiln_call_input(call, "counts", KILN_I32,
+                                      are_few ? counts : kiln_graph_scan(KILN_OP_ADD, counts, 1)),
+             tiles = kiln_call_scalar(call, "tiles", KILN_I32,
+                                      (kiln_bits)kiln_shape_of(counts)->dims[1]),
+             own = kiln_ir_program_id(ir, 0), zero = kiln_ir_int(ir, KILN_I32, 0),
+             first = kiln_ir_binary(ir, KILN_OP_MUL, line,
+                                    kiln_ir_cast(ir, kiln_ir_type(ir, line), tiles)),
+             each = are_few ? kiln_ir_axis(ir, FEW_TILES, tiles) : 0;
+    const kiln_ref ends[SUMS] = {own, kiln_ir_with(ir, KILN_OP_ADD, own, 1), tiles};
+    for (int i = 0; i < SUMS; i++) {
+        kiln_ref tile = are_few ? each : kiln_ir_with(ir, KILN_OP_SUB, ends[i], 1),
+                 row = kiln_ir_with(ir, KILN_OP_MUL, kiln_ir_offset(ir, first, tile), DIGITS);
+        sums[i] = kiln_ir_load(ir, buffer, kiln_ir_offset(ir, row, digit),
+                               are_few ? 0 : kiln_ir_with(ir, KILN_OP_NE, ends[i], 0), 0);
+        if (!are_few) continue;
+        kiln_ref total = kiln_ir_var(ir, kiln_ir_axes(ir, digit), zero);
+        kiln_ir_reduce(
+            ir, KILN_OP_ADD, total,
+            kiln_ir_select(ir, kiln_ir_binary(ir, KILN_OP_LT, each, ends[i]), sums[i], zero), each);
+        sums[i] = kiln_ir_read(ir, total);
     }
+}
+
+static tables fill_tables(kiln_call *call, kiln_tensor *counts, kiln_ref line) {
+    kiln_ir *ir = call->ir;
+    kiln_ref digit = kiln_ir_axis(ir, DIGITS, 0), sums[SUMS];
+    find_sums(call, counts, line, digit, sums);
     kiln_ref in_tile =
         sum_of_earlier(ir, kiln_ir_binary(ir, KILN_OP_SUB, sums[WITH_OWN], sums[BEFORE]), digit);
     kiln_ref in_line = kiln_ir_offset(ir, sum_of_earlier(ir, sums[ALL], digit), sums[BEFORE]);
@@ -109,7 +130,7 @@ static void store(kiln_call *call, const pass *self, const char *name, kiln_tens
                   mask, value);
 }
 
-static kiln_status distribute(pass *self, kiln_tensor *running) {
+static kiln_status distribute(pass *self, kiln_tensor *counts) {
     kiln_call call;
     KILN_TRY(kiln_call_begin(&call, "distribute", self->target));
     kiln_ir *ir = call.ir;
@@ -133,7 +154,7 @@ static kiln_status distribute(pass *self, kiln_tensor *running) {
                          from, is_given, 0);
 
     digit_format format = take_format(&call, self);
-    tables by_digit = fill_tables(&call, running, line);
+    tables by_digit = fill_tables(&call, counts, line);
     /* Lanes past the line's end go last, which costs less than leaving them out. */
     kiln_ref digit = kiln_ir_select(ir, is_given, digit_of(ir, format, value),
                                     kiln_ir_int(ir, KILN_I32, DIGITS - 1));
@@ -153,6 +174,11 @@ static kiln_status distribute(pass *self, kiln_tensor *running) {
                             (uint64_t)(lines * length));
 }
 
+/* It makes a pass for each byte of the keys, and one that merges runs takes about as long. */
+bool kiln_suits_radix_sort(const kiln_target *target, kiln_dtype dtype, int64_t length) {
+    return target->language == KILN_LANGUAGE_CUDA && length > TILE << (kiln_dtype_size(dtype) - 1);
+}
+
 kiln_status kiln_call_radix_sort(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
                                  bool needs_values, kiln_sorted *result) {
     const kiln_shape *shape = kiln_shape_of(x);
@@ -162,10 +188,9 @@ kiln_status kiln_call_radix_sort(kiln_device *target, kiln_tensor *x, kiln_sort_
     for (; !self.is_last; self.shift += DIGIT_BITS) {
         self.is_last = self.shift / DIGIT_BITS + 1 == (int)kiln_dtype_size(kiln_tensor_dtype(x));
         self.keeps_values = needs_values || !self.is_last;
-        kiln_tensor *running = kiln_graph_scan(
-            KILN_OP_ADD,
-            kiln_call_count(target, self.data.values, (kiln_bins){DIGITS, bin_of, &self}, 1), 1);
-        KILN_TRY(running ? distribute(&self, running) : kiln_earlier_failure());
+        kiln_tensor *counts =
+            kiln_call_count(target, self.data.values, (kiln_bins){DIGITS, bin_of, &self}, 1);
+        KILN_TRY(counts ? distribute(&self, counts) : kiln_earlier_failure());
     }
     *result = (kiln_sorted){kiln_reshaped(self.data.values, shape),
                             kiln_reshaped(self.data.positions, shape)};

@@ -82,11 +82,8 @@ static void store_keys(kernel *k, sorter *self, kiln_ref keys, kiln_ref index, b
 }
 
 static kiln_status finish(kernel *k, const sorter *self, int64_t tile, const int64_t grid[3]) {
-    /* PoCL and lavapipe take seconds to compile a thread that holds many keys. A GPU with
-     * multiprocessors to spare ends sooner with more threads. */
-    const kiln_target *target = &self->target->target;
-    bool has_spare = grid[0] * grid[1] <= target->processors / 2 && self->length > self->run;
-    int64_t keys_per_thread = target->is_cpu || has_spare ? 4 : GPU_KEYS_PER_THREAD;
+    /* PoCL and lavapipe take seconds to compile a thread that holds many keys. */
+    int64_t keys_per_thread = self->target->target.is_cpu ? 4 : GPU_KEYS_PER_THREAD;
     k->call.ir->hints[KILN_HINT_WARPS] =
         self->is_gpu ? (int32_t)kiln_divide_up(tile, 32 * keys_per_thread) : 0;
     uint64_t comparisons =
@@ -276,13 +273,6 @@ static void choose_runs(sorter *self) {
     self->run = kiln_least(self->run, self->length);
 }
 
-/* The radix sort makes a pass for each byte of the keys, and a merge takes about as long as one. */
-static bool suits_radix_sort(const kiln_target *target, const kiln_tensor *x) {
-    const kiln_shape *shape = kiln_shape_of(x);
-    return target->language == KILN_LANGUAGE_CUDA &&
-           shape->dims[shape->rank - 1] > TILE << (kiln_dtype_size(kiln_tensor_dtype(x)) - 1);
-}
-
 /* A position leaves no room beside a 64-bit key, so this sorts by each half in turn. */
 static kiln_status sort_by_halves(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
                                   kiln_sorted *result) {
@@ -317,14 +307,15 @@ static kiln_status merge_sort(kiln_device *target, kiln_tensor *x, kiln_sort_opt
 kiln_status kiln_call_sort(kiln_device *target, kiln_tensor *x, kiln_sort_options options,
                            bool needs_values, kiln_sorted *result) {
     if (!x) return kiln_earlier_failure();
-    bool by_radix = suits_radix_sort(&target->target, x);
+    int last = kiln_shape_of(x)->rank - 1;
+    bool by_radix =
+        kiln_suits_radix_sort(&target->target, kiln_tensor_dtype(x), kiln_shape_of(x)->dims[last]);
     if (!by_radix && options.gives_positions && kiln_key_type(kiln_tensor_dtype(x)) == KILN_I64)
         return sort_by_halves(target, x, options, result);
     needs_values |= !options.gives_positions;
     kiln_sorted all;
     KILN_TRY(
         (by_radix ? kiln_call_radix_sort : merge_sort)(target, x, options, needs_values, &all));
-    int last = kiln_shape_of(x)->rank - 1;
     *result = (kiln_sorted){needs_values ? kiln_narrowed(all.values, last, 0, options.count) : NULL,
                             kiln_narrowed(all.positions, last, 0, options.count)};
     return (needs_values && !result->values) || (options.gives_positions && !result->positions)

@@ -4,6 +4,7 @@
 #include "transform/rewriter.h"
 
 #include "algorithms/count.h"
+#include "algorithms/radix_sort.h"
 #include "base/integers.h"
 #include "graph/tensor.h"
 
@@ -88,14 +89,18 @@ static kiln_tensor *scatter_in_chunks(const writes *w, kiln_tensor *keys, kiln_t
 }
 
 /* The keys, which are from 0 to `limit`, in a stable order; and in `*order` where each came from.
- * If both fit 32 bits, they are sorted as one. */
-static kiln_tensor *sort_keys(kiln_tensor *keys, int64_t limit, kiln_tensor **order) {
+ * If both fit 32 bits, they are sorted as one, unless a radix sort can take the keys in two passes.
+ */
+static kiln_tensor *sort_keys(const kiln_target *target, kiln_tensor *keys, int64_t limit,
+                              kiln_tensor **order) {
     int64_t count = kiln_tensor_size(keys), size = kiln_power_of_two_above(count);
-    if (limit >= INT32_MAX / size) {
-        keys = kiln_cast(keys, kiln_index_type(limit));
+    kiln_dtype narrow = limit <= UINT8_MAX ? KILN_U8 : KILN_U16, wide = kiln_index_type(limit);
+    bool is_narrow = limit <= UINT16_MAX && kiln_suits_radix_sort(target, narrow, count);
+    if (is_narrow || limit >= INT32_MAX / size) {
+        keys = kiln_cast(keys, is_narrow ? narrow : wide);
         *order = kiln_cast(
             kiln_graph_sort(keys, (kiln_sort_options){count, .gives_positions = true}), KILN_I32);
-        return kiln_graph_sort(keys, (kiln_sort_options){count});
+        return kiln_cast(kiln_graph_sort(keys, (kiln_sort_options){count}), wide);
     }
     int bits = __builtin_ctzll((uint64_t)size);
     keys = kiln_map_int(KILN_OP_SHL, kiln_cast(keys, KILN_I32), bits);
@@ -105,10 +110,10 @@ static kiln_tensor *sort_keys(kiln_tensor *keys, int64_t limit, kiln_tensor **or
     return kiln_map_int(KILN_OP_SHR, keys, bits);
 }
 
-static kiln_tensor *sorted_scatter(writes *w, int64_t targets, bool is_gpu) {
-    kiln_tensor *order, *keys = sort_keys(keys_of(w, targets), targets, &order);
+static kiln_tensor *sorted_scatter(writes *w, int64_t targets, const kiln_target *target) {
+    kiln_tensor *order, *keys = sort_keys(target, keys_of(w, targets), targets, &order);
     w->scatter.order = w->scatter.op ? KILN_SCATTER_SORTED : KILN_SCATTER_UNIQUE;
-    if (w->scatter.op && is_gpu && kiln_tensor_size(keys) > 8 * CHUNK &&
+    if (w->scatter.op && kiln_target_is_gpu(target) && kiln_tensor_size(keys) > 8 * CHUNK &&
         kiln_dtype_is_float(kiln_tensor_dtype(w->base)))
         return scatter_in_chunks(w, keys, order, targets);
     if (!w->scatter.op) { /* only the last of each run sets anything */
@@ -184,7 +189,7 @@ static bool lower_scatter(kiln_rewriter *r, int item, kiln_tensor **replacement)
         w.indices[k] = kiln_rewriter_source(r, item, 2 + k);
     w.scatter.order = KILN_SCATTER_ATOMIC;
     if (!has_exact_atomics(target, own))
-        *replacement = sorted_scatter(&w, targets, kiln_target_is_gpu(target));
+        *replacement = sorted_scatter(&w, targets, target);
     else if (suits_counting(dag, item, count, targets))
         *replacement = counted_scatter(&w, kiln_item_device(dag, item), targets);
     else

@@ -53,7 +53,16 @@ def test_several_axes(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "length"), [("fft", 400), ("ifft", 383), ("rfft", 1024), ("irfft", 400)]
+    ("name", "length"),
+    [
+        ("fft", 400),
+        ("ifft", 383),
+        ("rfft", 1024),
+        ("irfft", 400),
+        ("fft", 7),
+        ("rfft", 8),
+        ("irfft", 16),
+    ],
 )
 def test_rows_on_every_device(fast_device, name, length):
     check(name, signal(name, (11, length)), fast_device, n=length)

@@ -72,6 +72,16 @@ def test_sums_are_the_same_in_every_run(device):
         np.testing.assert_array_equal(other, first)
 
 
+@pytest.mark.parametrize("rows", [255, 256, 65535, 65536])
+def test_many_writes_reach_the_first_and_last_rows(fast_device, rows):
+    rng = np.random.default_rng(0)
+    x, index = np.zeros((rows, 2), np.float32), rng.integers(-100, 100, 9000)
+    values = rng.integers(9, size=(9000, 2)).astype(np.float32)
+    found = kiln.Tensor(x, device=fast_device).at[index].add(values)
+    np.add.at(x, index, values)
+    np.testing.assert_array_equal(found.numpy(), x)
+
+
 def test_half_sums_are_not_rounded_at_each_step(device):
     total = kiln.zeros(2, kiln.float16, device=device).at[np.zeros(5000, np.int32)].add(1)
     assert total.tolist() == [5000, 0]

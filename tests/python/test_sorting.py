@@ -82,8 +82,8 @@ def test_long_rows_merge(device):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_long_rows_sort_by_radix(present, dtype):
     length = (4096 << kiln.promote_types(dtype, dtype).dtype.itemsize - 1) + 905
-    for lines, descending in (1, False), (2, True):
-        check_sort(with_ties((lines, length), dtype), present("cuda"), descending=descending)
+    check_sort(with_ties((1, length + 16 * 4096), dtype), present("cuda"))
+    check_sort(with_ties((2, length), dtype), present("cuda"), descending=True)
 
 
 def test_the_emulator_sorts_by_radix():

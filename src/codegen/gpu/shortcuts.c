@@ -89,6 +89,12 @@ const char *kiln_gpu_shortcut(gpu_lowering *g, kiln_ref ref, const gpu_point *po
     const kiln_inst *inst = &g->ir->insts[ref];
     if (inst->op == KILN_OP_SELECT && inst->type == KILN_U64 && has_long_arm(g->ir, inst))
         return branch(g, inst, point);
+    if (inst->op == KILN_OP_REM && inst->type == KILN_U64 && !kiln_ir_axes(g->ir, inst->args[1]) &&
+        g->target->language == KILN_LANGUAGE_CUDA) {
+        const char *dividend = kiln_gpu_value(g, inst->args[0], point);
+        return kiln_gpu_let(g, "u64", "kiln_remainder_by_uniform(%s, %s)", dividend,
+                            kiln_gpu_value(g, inst->args[1], point));
+    }
     if (inst->type != KILN_F32) return NULL;
     /* Keeping subnormal weights would take three more instructions for each. */
     if (inst->op == KILN_OP_EXP2 && g->notes[ref].makes_weights)

@@ -21,6 +21,14 @@ KILN_INLINE f32 kiln_one_plus_erf(f32 x) {
     return x < 0 ? tail : 2 - tail;
 }
 
+/* By a divisor that is the same in all lanes, whose reciprocal the compiler then finds once. The
+ * quotient that it gives is at most 1 short. */
+KILN_INLINE u64 kiln_remainder_by_uniform(u64 a, u64 b) {
+    b += b == 0;
+    const u64 rest = a - __umul64hi(a, ~0ull / b) * b;
+    return rest < b ? rest : rest - b;
+}
+
 /* Loads of memory that the kernel writes. */
 template <class T> KILN_INLINE T kiln_fetch(const void *from, bool live) {
     return live ? *(const T *)from : T{};
