@@ -16,23 +16,51 @@ static kiln_tensor *precedes(kiln_tensor *element, kiln_tensor *value, bool or_t
                      kiln_sort_keys(value, false));
 }
 
-/* Every value takes the same steps, with no branch. Their number is even, so fewer lengths compile.
- */
-kiln_tensor *kiln_search(kiln_tensor *sorted, kiln_tensor *values, bool right) {
-    if (!sorted || !values) return NULL;
-    const kiln_shape *shape = kiln_shape_of(sorted);
-    int64_t length = shape->dims[shape->rank - 1];
-    kiln_tensor *starts =
-        shape->rank > 1 ? kiln_line_starts(sorted, values)
-                        : kiln_graph_constant(kiln_tensor_device(values), kiln_index_type(length),
-                                              kiln_shape_of(values), 0);
-    if (!length) return kiln_like(starts, 0);
-    kiln_tensor *all = kiln_flattened(sorted), *at = starts;
+/* A CPU's gathers are slow, so it first chooses among the parts of a long vector by comparing with
+ * the start of each. */
+static kiln_tensor *choose_part(kiln_tensor *all, kiln_tensor *values, kiln_tensor *starts,
+                                bool right, int64_t *length) {
+    enum { PARTS = 16 };
+    if (kiln_target_is_gpu(&kiln_tensor_device(values)->target) ||
+        kiln_tensor_size(all) != *length || *length < PARTS * PARTS)
+        return starts;
+    kiln_tensor *at = starts;
+    int64_t part = *length / PARTS;
+    for (int i = 1; i < PARTS; i++) {
+        kiln_tensor *start = kiln_like_int(starts, i * part);
+        at = kiln_select(precedes(kiln_graph_gather(all, start), values, right), start, at);
+    }
+    *length -= (PARTS - 1) * part;
+    return at;
+}
+
+/* The last place in `all` whose element precedes the value, or else the start of its line. Every
+ * value takes the same steps, with no branch. Their number is even, so fewer lengths compile. */
+static kiln_tensor *last_before(kiln_tensor *all, int64_t length, kiln_tensor *values,
+                                kiln_tensor *starts, bool right) {
+    kiln_tensor *at = choose_part(all, values, starts, right, &length);
     for (int steps = 0; length > 1 || steps % 2; steps++) {
         kiln_tensor *middle = kiln_map2(KILN_OP_ADD, at, kiln_like_int(at, length / 2));
         at = kiln_select(precedes(kiln_graph_gather(all, middle), values, right), middle, at);
         length -= length / 2;
     }
+    return at;
+}
+
+static kiln_tensor *zeros_like(const kiln_tensor *values, int64_t length) {
+    return kiln_graph_constant(kiln_tensor_device(values), kiln_index_type(length),
+                               kiln_shape_of(values), 0);
+}
+
+kiln_tensor *kiln_search(kiln_tensor *sorted, kiln_tensor *values, bool right) {
+    if (!sorted || !values) return NULL;
+    const kiln_shape *shape = kiln_shape_of(sorted);
+    int64_t length = shape->dims[shape->rank - 1];
+    kiln_tensor *starts =
+        shape->rank > 1 ? kiln_line_starts(sorted, values) : zeros_like(values, length);
+    if (!length) return kiln_like(starts, 0);
+    kiln_tensor *all = kiln_flattened(sorted),
+                *at = last_before(all, length, values, starts, right);
     kiln_tensor *is_past = precedes(kiln_graph_gather(all, at), values, right);
     return kiln_map2(KILN_OP_ADD, kiln_map2(KILN_OP_SUB, at, starts),
                      kiln_cast(is_past, kiln_tensor_dtype(at)));
@@ -81,7 +109,7 @@ kiln_tensor *kiln_isin(kiln_tensor *x, kiln_tensor *members) {
     kiln_scope scope = kiln_scope_open();
     x = as_type("isin", x, device, dtype);
     members = kiln_sort(kiln_flattened(as_type("isin", members, device, dtype)), 0, false);
-    kiln_tensor *at = kiln_map_int(KILN_OP_MIN, kiln_search(members, x, false), count - 1);
+    kiln_tensor *at = x ? last_before(members, count, x, zeros_like(x, count), true) : NULL;
     return kiln_finish(scope, kiln_map2(KILN_OP_EQ, kiln_graph_gather(members, at), x));
 }
 

@@ -158,13 +158,20 @@ def test_sorts_replay_and_shard():
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searchsorted(dtype, side):
     values = with_ties((3, 20), dtype, 1)
-    for length in (0, 1, 2, 33):
+    for length in (0, 1, 2, 33, 271):
         rows = np.sort(with_ties((3, length), dtype))
         assert_same(
             kiln.searchsorted(tensor(rows[0]), values, side), np.searchsorted(rows[0], values, side)
         )
         expected = [np.searchsorted(row, own, side) for row, own in zip(rows, values, strict=True)]
         assert_same(kiln.searchsorted(tensor(rows), values, side), expected)
+
+
+@pytest.mark.parametrize("count", [1, 5, 256, 271, 1000])
+def test_isin_finds_every_member_and_nothing_else(count):
+    members = np.random.default_rng(0).permutation(3 * count)[:count].astype(np.int32)
+    values = np.arange(-2, 3 * count + 2, dtype=np.int32)
+    assert_same(kiln.isin(tensor(values, device="cpu"), members), np.isin(values, members))
 
 
 def test_searchsorted_takes_numbers_and_a_sorter():
