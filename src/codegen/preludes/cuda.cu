@@ -111,6 +111,15 @@ KILN_INLINE u32x4 kiln_transpose_words(u32x4 v) {
     return v;
 }
 
+/* Likewise the 8 by 8 words of threads that are 4 apart. */
+KILN_INLINE void kiln_transpose_quads(u32 (&v)[8]) {
+    _Pragma("unroll") for (i32 step = 1; step < 8; step *= 2) {
+        _Pragma("unroll") for (i32 i = 0; i < 8; i++) {
+            if (!(i & step)) kiln_exchange(v[i], v[i + step], 4 * step);
+        }
+    }
+}
+
 KILN_INLINE u32 kiln_as_tf32(u32 v) { return kiln_round_to_tf32(v); }
 KILN_INLINE u32x2 kiln_as_tf32(u32x2 v) { return {kiln_as_tf32(v.x), kiln_as_tf32(v.y)}; }
 KILN_INLINE u32x4 kiln_as_tf32(u32x4 v) {

@@ -40,6 +40,11 @@ def product(dtype, m, n, k, transposed=True):
     check(lambda a, b: kiln.matmul(a, b.T if transposed else b, **options), [a, b], expected)
 
 
+def half_product(m, n, k):
+    (a, left), (b, right) = operand("float16", m, k), operand("float16", n, k)
+    check(lambda a, b: a @ b.T, [a, b], left @ right.T)
+
+
 def windows_of(images, taps, stride):
     padded = np.pad(images, [(0, 0), (0, 0), *[((taps - 1) // 2,) * 2] * 2])
     return sliding_window_view(padded, (taps, taps), (2, 3))[:, :, ::stride, ::stride]
@@ -107,6 +112,8 @@ CASES = {
     "int8": (lambda: product("int8", 200, 136, 528), WGMMA),
     "float8": (lambda: product("float8_e4m3fn", 200, 136, 528), WGMMA),
     "float64": (lambda: product("float64", 72, 80, 100), MMA),
+    "odd rows": (lambda: half_product(250, 765, 512), "kiln_transpose_quads"),
+    "rows of pairs": (lambda: half_product(250, 762, 512), "kiln_transpose_quads"),
     "3x3": (lambda: convolution("float16", 64, 64, 14, 3), IM2COL),
     "3x3/2 in TF32": (lambda: convolution("float32", 32, 96, 17, 3, 2), IM2COL),
     "3x3 in NCHW": (lambda: convolution("bfloat16", 64, 64, 16, 3, nhwc=False), IM2COL),
