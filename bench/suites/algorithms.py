@@ -31,8 +31,9 @@ _SIZE_COLUMNS = {"sizes": "d", "compiles": "d"}
 def _data(name: str, shape: Shape, dtype: str) -> Any:
     draw = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.dtype(dtype))
     if name == "irfft":
-        shape = (*shape[:-1], shape[-1] // 2 + 1)
-    return draw(shape) + 1j * draw(shape) if name in ("fft", "irfft") else draw(shape)
+        # A real signal's spectrum: NumPy and cuFFT treat other first and last bins differently.
+        return np.fft.rfft(draw(shape), norm="ortho")
+    return draw(shape) + 1j * draw(shape) if name == "fft" else draw(shape)
 
 
 def _call(name: str, x: kiln.Tensor) -> Any:

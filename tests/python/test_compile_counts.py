@@ -166,12 +166,13 @@ def test_a_weight_that_a_capture_has_packed_costs_eager_work_no_compile(tmp_path
 
 
 def test_captures_share_what_they_make_of_weights(fast_device):
-    packed, folded = (kiln.randn(512, 512, device=fast_device).realize() for _ in range(2))
-    data = np.ones((512, 512), np.float32)
+    # Weights this large outweigh the partial sums that a GPU with many units adds to each capture.
+    packed, folded = (kiln.randn(2048, 2048, device=fast_device).realize() for _ in range(2))
+    data = np.ones((2048, 2048), np.float32)
     function = kiln.jit(
         lambda x: x @ packed @ kiln.tanh(folded) @ kiln.Tensor(data, device=fast_device)
     )
-    inputs = [kiln.ones((n, 512), device=fast_device).realize() for n in range(6, 1, -1)]
+    inputs = [kiln.ones((n, 2048), device=fast_device).realize() for n in range(6, 1, -1)]
     for x in inputs[:2]:
         function(x)
     kiln.reset_counters()
