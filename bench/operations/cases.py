@@ -83,6 +83,7 @@ REDUCTIONS = [
     *each("min argmin mean std", "?(x)"),
     *each("min argmin mean var std logsumexp", "?(x, axis=0)"),
     *each("min argmin mean var std logsumexp", "?(x, axis=1)"),
+    *each("sum max var", "?(images[:, :, 3:-3, 3:-3], axis=(2, 3))"),
     *each("0 1", "prod(ones_or_so, axis=?)"),
     *each("any count_nonzero sum", "?(sparse, axis=1)", "bool"),
     *each("all count_nonzero sum", "?(mask, axis=0)", "bool"),

@@ -91,8 +91,28 @@ static bool reduces_every_other(const kiln_plan *plan, kiln_index index) {
            kiln_index_stride(kiln_indices_of(plan), index, variable) == 2;
 }
 
+/* How long a CPU's K should be. Where it spans runs that lie apart, as the rows of a cropped image
+ * do, every vector is gathered, and that costs many times a load of part of one. */
+static int64_t least_cpu_k(const kiln_plan *plan, const kiln_term *load) {
+    enum { SHORTEST_RUN = 7, USUAL = 64, NARROWEST_GATHERED = 4 };
+    if (!plan->reduces_runs || plan->is_tiny || plan->widest < NARROWEST_GATHERED || load->args[0])
+        return USUAL;
+    const kiln_indices *indices = kiln_indices_of(plan);
+    kiln_group run = {.size = 1};
+    for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
+        int next = kiln_fastest_variable(plan, rest, load->index);
+        if (run.count &&
+            !kiln_variable_continues(indices, load->index, run.variables[run.count - 1], next))
+            break;
+        kiln_group_append(plan, &run, next);
+    }
+    /* Runs of a power of two line up with the vectors, and are loaded without gathering. */
+    bool lines_up = run.size == kiln_power_of_two_above(run.size);
+    return run.size < SHORTEST_RUN || lines_up ? USUAL : kiln_least(run.size, USUAL);
+}
+
 static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
-    enum { CPU_COLUMNS = 16, CPU_BAND = 512, CPU_K = 64, GPU_K = 256 };
+    enum { CPU_COLUMNS = 16, CPU_BAND = 512, LONG = 64, GPU_K = 256 };
     const kiln_expression *expression = plan->expression;
     bool is_gpu = kiln_target_is_gpu(plan->target);
     kiln_variable_set kept = expression->kept, reduced = expression->reduced;
@@ -108,7 +128,7 @@ static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
                                  : CPU_COLUMNS);
     /* A long reduction repays the divisions that finding its outputs then takes. */
     bool is_long = !kiln_stores_along_k(expression) && !plan->is_tiny &&
-                   kiln_variables_size(kiln_indices_of(plan), reduced) >= CPU_K;
+                   kiln_variables_size(kiln_indices_of(plan), reduced) >= LONG;
     while (is_by_runs && kept &&
            plan->groups[KILN_ROLE_COLUMNS].size < (is_long ? CPU_BAND : CPU_COLUMNS) &&
            kiln_index_stride(kiln_indices_of(plan), load->index,
@@ -118,7 +138,8 @@ static void plan_reduction(kiln_plan *plan, const kiln_term *load) {
                         plan->groups[KILN_ROLE_COLUMNS].size + 1);
     kiln_take_variables(plan, KILN_ROLE_OUTER, kept, expression->stores->index);
     if (plan->reduces_runs && !is_gpu && !plan->is_tiny) find_short_run(plan, load);
-    kiln_fill_group(plan, KILN_ROLE_K, &reduced, load->index, is_gpu ? GPU_K : CPU_K);
+    kiln_fill_group(plan, KILN_ROLE_K, &reduced, load->index,
+                    is_gpu ? GPU_K : least_cpu_k(plan, load));
     kiln_take_variables(plan, KILN_ROLE_STEPS, reduced, load->index);
 }
 

@@ -168,3 +168,13 @@ def test_a_long_reduction_keeps_a_short_last_axis(shape, name, fast_device):
     x = np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
     found = getattr(kiln, name)(kiln.Tensor(x, device=fast_device), 1)
     np.testing.assert_array_equal(found.numpy(), getattr(np, name)(x, 1))
+
+
+@pytest.mark.parametrize("axes", [(2, 3), (0, 2, 3), None])
+@pytest.mark.parametrize("name", ["sum", "max", "var"])
+def test_cropped_images_are_reduced_at_each_width(name, axes):
+    reduce = kiln.jit(lambda x: getattr(kiln, name)(x[:, :, 1:-1, 1:-1], axes))
+    for width in (9, 16, 30, 18, 5):
+        x = np.random.default_rng(width).integers(-99, 99, (6, 70, 31, width)).astype(np.float32)
+        expected = getattr(np, name)(x[:, :, 1:-1, 1:-1].astype(np.float64), axes)
+        np.testing.assert_allclose(reduce(kiln.Tensor(x, device="cpu")).numpy(), expected, 1e-5)
