@@ -61,16 +61,22 @@ static bool is_window(const kiln_plan *plan, const kiln_term *load) {
            llabs(kiln_index_stride(kiln_indices_of(plan), load->index, column)) <= 4;
 }
 
+/* The fastest reduced variables, for as long as the load's elements along them are `step` apart. */
+static kiln_group reduced_run(const kiln_plan *plan, const kiln_term *load, int64_t step) {
+    kiln_group run = {.size = 1};
+    for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
+        int next = kiln_fastest_variable(plan, rest, load->index);
+        if (kiln_index_stride(kiln_indices_of(plan), load->index, next) != step * run.size) break;
+        kiln_group_append(plan, &run, next);
+    }
+    return run;
+}
+
 /* Reducing each output by itself would take several moves for a vector, or a new line of the cache
  * for each run, and pass over the same lines again for the next output. */
 static void find_short_run(kiln_plan *plan, const kiln_term *load) {
     enum { VECTOR = 16, LONGEST = 64, FAR = 128 };
-    kiln_group run = {.size = 1};
-    for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
-        int next = kiln_fastest_variable(plan, rest, load->index);
-        if (kiln_index_stride(kiln_indices_of(plan), load->index, next) != run.size) break;
-        kiln_group_append(plan, &run, next);
-    }
+    kiln_group run = reduced_run(plan, load, 1);
     kiln_variable_set rest = plan->expression->reduced & ~run.set;
     int column = kiln_fastest_variable(plan, plan->expression->kept, load->index);
     if (!run.count || run.size >= LONGEST || column == KILN_NO_VARIABLE ||
@@ -91,21 +97,15 @@ static bool reduces_every_other(const kiln_plan *plan, kiln_index index) {
            kiln_index_stride(kiln_indices_of(plan), index, variable) == 2;
 }
 
-/* How long a CPU's K should be. Where it spans runs that lie apart, as the rows of a cropped image
- * do, every vector is gathered, and that costs many times a load of part of one. */
+/* The length to which a CPU fills K. A vector that spans two rows of a cropped image is gathered,
+ * which costs far more than a partial load, so there K is one row. */
 static int64_t least_cpu_k(const kiln_plan *plan, const kiln_term *load) {
     enum { SHORTEST_RUN = 7, USUAL = 64, NARROWEST_GATHERED = 4 };
     if (!plan->reduces_runs || plan->is_tiny || plan->widest < NARROWEST_GATHERED || load->args[0])
         return USUAL;
-    const kiln_indices *indices = kiln_indices_of(plan);
-    kiln_group run = {.size = 1};
-    for (kiln_variable_set rest = plan->expression->reduced; rest; rest &= ~run.set) {
-        int next = kiln_fastest_variable(plan, rest, load->index);
-        if (run.count &&
-            !kiln_variable_continues(indices, load->index, run.variables[run.count - 1], next))
-            break;
-        kiln_group_append(plan, &run, next);
-    }
+    int fastest = kiln_fastest_variable(plan, plan->expression->reduced, load->index);
+    kiln_group run =
+        reduced_run(plan, load, kiln_index_stride(kiln_indices_of(plan), load->index, fastest));
     /* Runs of a power of two line up with the vectors, and are loaded without gathering. */
     bool lines_up = run.size == kiln_power_of_two_above(run.size);
     return run.size < SHORTEST_RUN || lines_up ? USUAL : kiln_least(run.size, USUAL);
@@ -175,12 +175,8 @@ static bool plan_softmax(kiln_plan *plan, const kiln_term *load) {
         kiln_indices_of(plan)->sums[load->index].non_affine & expression->reduced ||
         !kiln_find_softmax(expression, &plan->usage))
         return false;
-    kiln_group k = {.size = 1};
-    for (kiln_variable_set rest = expression->reduced; rest; rest &= ~k.set) {
-        int next = kiln_fastest_variable(plan, rest, load->index);
-        if (kiln_index_stride(kiln_indices_of(plan), load->index, next) != k.size) return false;
-        kiln_group_append(plan, &k, next);
-    }
+    kiln_group k = reduced_run(plan, load, 1);
+    if (k.set != expression->reduced) return false;
     plan->kind = KILN_PLAN_SOFTMAX;
     plan->row_load = (kiln_term_id)(load - expression->terms);
     plan->groups[KILN_ROLE_K] = k;
