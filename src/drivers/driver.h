@@ -55,11 +55,12 @@ enum { KILN_LEGACY_STREAM = 1 };
 
 /* Every entry may be called from any thread. */
 typedef struct kiln_driver {
-    const char *name;  /* "cuda" in the device name "cuda:0" */
-    bool host_memory;  /* its addresses are the host's pointers */
-    size_t page_bytes; /* if not 0, over half of this is allocated in whole pages, and a part of an
-                          allocation is itself an address */
-    bool copies_rows;  /* copy() supports 2D copies */
+    const char *name; /* "cuda" in the device name "cuda:0" */
+    bool host_memory; /* its addresses are the host's pointers */
+    /* If not 0, an allocation of over half a page takes whole pages. The pool then divides one
+     * among several buffers, so an address plus an offset must be an address too. */
+    size_t page_bytes;
+    bool copies_rows;      /* copy() supports 2D copies */
     bool compiles_on_load; /* so load()'s `native` binary is worth caching */
 
     /* How many devices there are. Loads the vendor library; KILN_E_UNAVAILABLE says what is

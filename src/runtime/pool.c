@@ -131,9 +131,14 @@ static block *create(kiln_pool *pool, int size_class, size_t capacity) {
               : KILN_E_NOMEM;
     if (first && status == KILN_E_NOMEM) {
         shrink(pool, 0);
-        status = device->driver->allocate(device->queue, (count = 1) * capacity, &made->address);
+        count = 1;
+        status = device->driver->allocate(device->queue, capacity, &made->address);
     }
-    if (status != KILN_OK) return free(first), free(made), NULL;
+    if (status != KILN_OK) {
+        free(first);
+        free(made);
+        return NULL;
+    }
     made->bytes = count * capacity;
     made->users = 1;
     *first = (block){{device, made->address}, made, capacity, size_class};
@@ -173,7 +178,10 @@ kiln_buffer *kiln_pool_take(kiln_pool *pool, size_t bytes) {
     block *found = take_near(pool, size_class, bytes < FEWEST_OUTGROWN_BYTES ? 0 : REACH);
     block *outgrown =
         found || bytes < FEWEST_OUTGROWN_BYTES ? NULL : take_near(pool, size_class, -REACH);
-    if (outgrown && outgrown->slab->users > 1) add_idle(pool, outgrown), outgrown = NULL;
+    if (outgrown && outgrown->slab->users > 1) { /* destroying it would free nothing */
+        add_idle(pool, outgrown);
+        outgrown = NULL;
+    }
     kiln_lock_release(&pool->lock);
     if (outgrown) destroy(pool, outgrown);
     /* What is too large to keep is not rounded up, as that might no longer fit the device. */

@@ -98,7 +98,10 @@ bool kiln_gpu_store_fragments(gpu_lowering *g, kiln_ref store) {
         gpu_bytes(kiln_ir_type(g->ir, store)) != 2)
         return false;
     int lanes = kiln_gpu_vector_lanes(g, store, columns->axis);
-    if (lanes >= BLOCK_COLUMNS) return store_by_quads(g, store, columns), true;
+    if (lanes >= BLOCK_COLUMNS) {
+        store_by_quads(g, store, columns);
+        return true;
+    }
     const kiln_dim_layout *rows = rows_of_quads(g, store, columns);
     if (!rows || !kiln_gpu_fragment_columns(g, store, BLOCK_ROWS * BLOCK_COLUMNS)) return false;
     store_by_rows(g, store, columns, rows, (int)kiln_least(lanes, PAIR));
