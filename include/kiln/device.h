@@ -38,7 +38,7 @@ typedef enum kiln_feature {
     KILN_FEATURE_STORAGE_16 = 1 << 5,
     KILN_FEATURE_SUBNORMALS = 1 << 6, /* without it, a subnormal float may count as zero */
     KILN_FEATURE_SUBGROUPS = 1 << 7,
-    KILN_FEATURE_MATRICES = 1 << 8, /* tensor cores that Kiln uses */
+    KILN_FEATURE_MATRICES = 1 << 8, /* tensor cores or AMX, if Kiln uses them */
     KILN_FEATURE_IMAGES = 1 << 9
 } kiln_feature;
 

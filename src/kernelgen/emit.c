@@ -45,6 +45,12 @@ int64_t kiln_emit_tile_count(const kiln_emitter *e, kiln_role role) {
     return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->plan, e->tiling, role));
 }
 
+/* A CPU decodes quantised weights by whole vectors and blocks, so it must know where those start. */
+static bool decodes_on_cpu(const kiln_plan *plan) {
+    return plan->target->language == KILN_LANGUAGE_C &&
+           (plan->factors[0].is_quantized || plan->factors[1].is_quantized);
+}
+
 /* A bound would give each lane loads of its own. So the last strip overlaps the one before it, and
  * stores only what is new. */
 static void open_strip(kiln_emitter *e, kiln_ref position) {
@@ -328,7 +334,7 @@ static kiln_role pixels_of(const kiln_plan *plan) {
 /* A division for each lane is far cheaper by a constant, and a window is unrolled anyway. */
 static bool needs_constants(const kiln_plan *plan) {
     if ((plan->kind == KILN_PLAN_MAP && plan->reduction_count) || plan->has_strips ||
-        plan->winograd.tiles || pixels_of(plan))
+        plan->winograd.tiles || pixels_of(plan) || decodes_on_cpu(plan))
         return true;
     const kiln_group *groups = plan->groups;
     bool divides = !groups[KILN_ROLE_ROWS].is_straight || !groups[KILN_ROLE_COLUMNS].is_straight ||

@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-enum { TINY_TILE = 32 };
+enum { TINY_TILE = 32, DECODING_CYCLES = 6 /* for a vector of quantised weights */ };
 
 static double waves(const kiln_plan *plan, const kiln_tiling *tiling) {
     return (double)kiln_divide_up(kiln_tiling_instances(plan, tiling), plan->target->processors);
@@ -170,6 +170,7 @@ static product describe_product(const kiln_plan *plan, bool swapped) {
     if (!p.left_in_place) p.left_cycles += packing_cycles(&p, left, left->k_run, left->own_run);
     p.right_cycles = fetching_cycles(&p, right, p.columns) +
                      packing_cycles(&p, right, right->own_run, right->k_run);
+    if (right->is_quantized) p.right_cycles = DECODING_CYCLES / (double)p.lanes;
     p.store_cycles = (swapped ? 10.0 : 3.0) / p.lanes;
     return p;
 }
@@ -262,6 +263,11 @@ static double panel_cycles(const product *p, const kiln_tiling *tiling) {
     return cycles * uneven_waves(plan, tiling) + second_kernel_cycles(plan, tiling);
 }
 
+static int64_t k_grain(const product *p) {
+    return p->plan->factors[!p->swapped].is_quantized ? KILN_BLOCK_STEP
+                                                      : (int64_t)p->lanes * p->group.size;
+}
+
 static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_rows,
                           int64_t most_columns, int64_t most_k) {
     const kiln_target *target = p->plan->target;
@@ -270,7 +276,7 @@ static void offer_product(const product *p, kiln_tilings *tilings, int64_t most_
     int64_t columns = even_tile(p->columns, most_columns, (int64_t)grain.vectors * p->lanes);
     kiln_tiling tiling = {(int32_t)(p->swapped ? columns : rows),
                           (int32_t)(p->swapped ? rows : columns),
-                          (int32_t)even_tile(p->k, most_k, (int64_t)p->lanes * p->group.size),
+                          (int32_t)even_tile(p->k, most_k, k_grain(p)),
                           1,
                           p->swapped,
                           p->helper_cycles > 0};
@@ -349,6 +355,8 @@ static void find_winograd_tilings(kiln_plan plan, kiln_tilings *tilings) {
 
 static void find_product_tilings(const kiln_plan *plan, kiln_tilings *tilings) {
     for (int swapped = 0; swapped <= !plan->has_panels; swapped++) {
+        /* Quantised weights are decoded a vector of rows at a time. */
+        if (plan->factors[swapped].is_quantized && !plan->factors[!swapped].is_quantized) continue;
         product p = describe_product(plan, swapped);
         offer_products(&p, tilings);
         if (add_transposing_helper(&p)) offer_products(&p, tilings);
@@ -362,7 +370,7 @@ void kiln_shrink_cpu_tiles(const kiln_plan *plan, kiln_tiling *tiling) {
             *columns = p.swapped ? &tiling->rows : &tiling->columns;
     kiln_register_tile grain = registers_for(&p, *rows, *columns);
     if (kiln_plan_varies(plan, KILN_ROLE_K))
-        tiling->k = (int32_t)even_tile(p.k, tiling->k, (int64_t)p.lanes * p.group.size);
+        tiling->k = (int32_t)even_tile(p.k, tiling->k, k_grain(&p));
     if (kiln_plan_varies(plan, KILN_ROLE_ROWS + !p.swapped))
         *columns = (int32_t)even_tile(p.columns, *columns, (int64_t)grain.vectors * p.lanes);
     if (!kiln_plan_varies(plan, KILN_ROLE_ROWS + p.swapped)) return;

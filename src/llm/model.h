@@ -82,6 +82,10 @@ static inline bool kiln_has_matrix_units(const kiln_device *device) {
     return kiln_device_limits(device)->features & KILN_FEATURE_MATRICES;
 }
 
+static inline bool kiln_has_tensor_cores(const kiln_device *device) {
+    return kiln_is_gpu(device) && kiln_has_matrix_units(device);
+}
+
 /* config.c */
 
 /* KILN_E_UNAVAILABLE if Kiln lacks it. */

@@ -13,12 +13,16 @@ static bool is_too_large(const kiln_llm *llm, int64_t tokens) {
 }
 
 int64_t kiln_choose_chunks(kiln_llm *llm, int64_t context) {
-    static const int64_t for_cpu[] = {16, 64, 256, 0}, for_gpu[] = {32, 128, 512, 2048, 0};
-    const int64_t *sizes = kiln_is_gpu(llm->model.device) ? for_gpu : for_cpu;
+    static const int64_t for_cpu[] = {16, 64, 256, 0}, for_amx[] = {32, 128, 512, 0},
+                         for_gpu[] = {32, 128, 512, 2048, 0};
+    const kiln_device *device = llm->model.device;
+    const int64_t *sizes = kiln_is_gpu(device)             ? for_gpu
+                           : kiln_has_matrix_units(device) ? for_amx
+                                                           : for_cpu;
     int count = 1;
     while (sizes[count] && sizes[count] <= context && !is_too_large(llm, sizes[count])) count++;
     /* Each size is some 17 kernels to compile, and tensor cores gain little by the smallest. */
-    if (count > MOST_SIZES && kiln_has_matrix_units(llm->model.device)) sizes++, count--;
+    if (count > MOST_SIZES && kiln_has_matrix_units(device)) sizes++, count--;
     llm->chunk_sizes = sizes;
     llm->chunk_size_count = count;
     return sizes[count - 1];

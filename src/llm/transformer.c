@@ -15,7 +15,7 @@ typedef struct places {
 static kiln_tensor *linear(const kiln_transformer *model, kiln_tensor *x, kiln_weight w) {
     kiln_dtype stored = kiln_tensor_dtype(w.weight);
     kiln_precision precision = KILN_PRECISION_FULL;
-    if (kiln_has_matrix_units(model->device) && kiln_tensor_shape(x).dims[0] > 1 &&
+    if (kiln_has_tensor_cores(model->device) && kiln_tensor_shape(x).dims[0] > 1 &&
         stored != KILN_F32)
         precision = stored == KILN_BF16 ? KILN_PRECISION_BF16 : KILN_PRECISION_F16;
     kiln_tensor *y = kiln_matmul_with(x, kiln_swap_axes(w.weight, 0, 1), KILN_F32, precision);
@@ -58,7 +58,7 @@ static kiln_tensor *attend(const kiln_transformer *model, int64_t number, kiln_t
     k = rotate(model, norm(model, k, layer->key_norm), at);
     if (append(layer->keys, k, at) || append(layer->values, v, at)) return NULL;
 
-    if (kiln_has_matrix_units(model->device)) q = kiln_astype(q, kiln_tensor_dtype(layer->keys));
+    if (kiln_has_tensor_cores(model->device)) q = kiln_astype(q, kiln_tensor_dtype(layer->keys));
     double scale = pow(config->rope.magnitude, 2) / sqrt((double)config->head_width);
     kiln_tensor *mixed = kiln_attention(kiln_swap_axes(q, 0, 1), layer->keys, layer->values,
                                         window_mask(model, number, at), true, scale, at->length);

@@ -59,7 +59,8 @@ static kiln_limits limits_of(const kiln_target *target) {
         return (kiln_limits){.max_buffers = KILN_MAX_PARAMS,
                              .max_buffer_bytes = PTRDIFF_MAX,
                              .features = KILN_FEATURE_FLOAT64 | KILN_FEATURE_INT64 |
-                                         KILN_FEATURE_INT64_ATOMICS | KILN_FEATURE_SUBNORMALS};
+                                         KILN_FEATURE_INT64_ATOMICS | KILN_FEATURE_SUBNORMALS |
+                                         (target->has_amx ? KILN_FEATURE_MATRICES : 0)};
     kiln_limits limits = {.max_threads = target->max_threads,
                           .subgroup_size =
                               target->language == KILN_LANGUAGE_OPENCL ? 0 : target->warp_size,

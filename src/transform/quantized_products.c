@@ -6,7 +6,7 @@
 #include "graph/encoding.h"
 #include "transform/strides.h"
 
-enum { MOST_GPU_TOKENS = 8 };
+enum { MOST_GPU_TOKENS = 8, FEWEST_AMX_TOKENS = 32 };
 
 /* How many times the contraction uses each weight of this source, if those are quantised and it
  * sums their whole rows. Else 0. */
@@ -33,6 +33,7 @@ static int64_t tokens_for(const kiln_dag *dag, int item, int side) {
 /* Rounding the activations to bfloat16 loses less than int8 would, and nothing of their range. */
 static kiln_precision precision_for(const kiln_dag *dag, int item, int64_t tokens) {
     const kiln_target *target = &kiln_item_device(dag, item)->target;
+    if (target->has_amx && tokens >= FEWEST_AMX_TOKENS) return KILN_PRECISION_BF16;
     if (!kiln_target_is_gpu(target) || tokens <= (dag->has_varying_sizes ? 1 : MOST_GPU_TOKENS))
         return (kiln_precision)KILN_PRECISION_BLOCKS;
     if (kiln_mixed_type(dag, item)) return kiln_item_attributes(dag, item)[1];

@@ -183,6 +183,13 @@ static void find_starts(cpu_lowering *c, const product *p) {
     kiln_cpu_close(w);
 }
 
+static void fill_packed(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
+    if (p->group.how.size == 1)
+        kiln_cpu_fill(c, tile, operand, true);
+    else
+        (tile->panel_width ? kiln_cpu_group_right : kiln_cpu_group_left)(c, &p->group, tile);
+}
+
 static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_ref operand) {
     const char *condition = is_stale(c, operand, tile->axes);
     kiln_cpu_open(&c->w, condition ? CPU_FORMAT(&c->w, "if (%s)", condition) : "");
@@ -192,10 +199,8 @@ static void pack(cpu_lowering *c, const product *p, const cpu_tile *tile, kiln_r
         is_windowed |=
             kiln_cpu_work_along(c, (cpu_roots){{operand}}, kiln_cpu_first_axis(axes)).divisions > 0;
     c->prefetch_bytes = is_windowed ? WINDOW_PREFETCH_BYTES : 0;
-    if (p->group.how.size == 1)
-        kiln_cpu_fill(c, tile, operand, true);
-    else
-        (tile->panel_width ? kiln_cpu_group_right : kiln_cpu_group_left)(c, &p->group, tile);
+    if (!tile->panel_width || !kiln_cpu_pack_bit_fields(c, &p->group, tile))
+        fill_packed(c, p, tile, operand);
     c->prefetch_bytes = 0;
     if (tile->panel_width && p->starts) find_starts(c, p);
     kiln_cpu_close(&c->w);

@@ -46,10 +46,20 @@ cpu_value kiln_cpu_index_value(cpu_lowering *c, const cpu_index *index, kiln_dty
     return kiln_cpu_is(base, 0) ? offsets : kiln_cpu_binary(&c->w, KILN_OP_ADD, base, offsets);
 }
 
+/* Whether adding it moves the counter by whole periods, and leaves the offset alone. */
+static bool keeps_period(const cpu_lowering *c, const cpu_index *term, int64_t period) {
+    return kiln_cpu_index_steps_by(c, term, 0) && term->multiple % period == 0 &&
+           !term->base.is_constant && !term->base.offset;
+}
+
 cpu_index kiln_cpu_index_sum(cpu_lowering *c, cpu_index a, const cpu_index *b, kiln_dtype type) {
     cpu_writer *w = &c->w;
+    int64_t period = a.period && keeps_period(c, b, a.period)    ? a.period
+                     : b->period && keeps_period(c, &a, b->period) ? b->period
+                                                                   : 0;
     a.base = kiln_cpu_sum(w, a.base, b->base);
     a.multiple = kiln_gcd(a.multiple, b->multiple);
+    a.period = period;
     for (int lane = 0; lane < w->lanes; lane++)
         a.pattern[lane] = (int64_t)((uint64_t)a.pattern[lane] + (uint64_t)b->pattern[lane]);
     if (a.varying.text && b->varying.text)
@@ -92,8 +102,26 @@ static void divide_pattern(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t di
     a->multiple = has_base ? a->multiple / divisor : 0;
 }
 
+/* The counter and the offset divide apart, so the steps of an unrolled loop share the counter's
+ * quotient, and their remainders are constants. */
+static bool divide_by_period(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t divisor) {
+    cpu_writer *w = &c->w;
+    int64_t period = a->period, offset = a->base.offset;
+    if (!period || (period % divisor && divisor % period)) return false;
+    cpu_value counter = a->base;
+    if (counter.root) counter = (cpu_value){counter.root, KILN_I64, counter.depth};
+    bool is_exact = period % divisor == 0, is_quotient = op == KILN_OP_INDEX_DIV;
+    counter = is_exact && !is_quotient ? kiln_cpu_number(w, 0)
+                                       : kiln_cpu_binary(w, op, counter, kiln_cpu_number(w, divisor));
+    offset = is_quotient ? offset / divisor : offset % divisor;
+    *a = kiln_cpu_index_of(c, kiln_cpu_sum(w, counter, kiln_cpu_number(w, offset)));
+    if (!counter.is_constant) a->period = is_quotient ? period / divisor : period;
+    return true;
+}
+
 bool kiln_cpu_index_divide(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t divisor) {
     if (a->varying.text || divisor <= 0 || divisor > LARGEST_MULTIPLE) return false;
+    if (divide_by_period(c, op, a, divisor)) return true;
     int64_t common = kiln_gcd(a->multiple, divisor);
     if (common == divisor) {
         divide_pattern(c, op, a, divisor);

@@ -18,6 +18,7 @@ enum { CPU_MAX_LANES = 32, CPU_NO_AXIS = -1 };
 typedef struct cpu_index {
     cpu_value base;   /* an i64 scalar */
     int64_t multiple; /* divides the base */
+    int64_t period;   /* if not 0, the base is a multiple of this plus its constant offset */
     int64_t pattern[CPU_MAX_LANES];
     cpu_value varying; /* a vector, unless it has no text */
 } cpu_index;
@@ -109,6 +110,9 @@ cpu_value kiln_cpu_extent(cpu_lowering *c, int axis);
 bool kiln_cpu_has_whole_vectors(cpu_lowering *c, int axis);
 /* `point`, with an axis at one live lane. */
 cpu_point kiln_cpu_at_lane(cpu_lowering *c, const cpu_point *point, int axis, cpu_value lane);
+/* The same at `first + offset`, where `first` is a loop's counter and `period` its step. */
+cpu_point kiln_cpu_at_offset(cpu_lowering *c, const cpu_point *point, int axis, cpu_value first,
+                             int64_t period, int64_t offset);
 /* With an axis at the vector that starts at `first`, a live multiple of the vector's length. */
 cpu_point kiln_cpu_at_vector(cpu_lowering *c, const cpu_point *point, int axis, cpu_value first,
                              bool all_live);
@@ -261,6 +265,10 @@ cpu_grouped kiln_cpu_group_dot(const cpu_lowering *c, kiln_ref dot, int row, int
 cpu_value kiln_cpu_word_count(cpu_lowering *c, const cpu_grouped *g);
 void kiln_cpu_group_left(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *rows);
 void kiln_cpu_group_right(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels);
+
+/* bit_fields.c */
+/* Packs a right operand that is decoded from bit fields along K. False for any other. */
+bool kiln_cpu_pack_bit_fields(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels);
 
 /* strips.c */
 /* Lowers a `reduce`, or a `loop` around one, if its window slides. Gives the last instruction that

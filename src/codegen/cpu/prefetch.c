@@ -32,8 +32,14 @@ static void prefetch_lane(cpu_lowering *c, const cpu_access *access, int lane, i
         kiln_cpu_sum(&c->w, index->base, kiln_cpu_number(&c->w, index->pattern[lane]));
     const char *varying =
         index->varying.text ? CPU_FORMAT(&c->w, " + %s[%d]", index->varying.text, lane) : "";
-    kiln_cpu_line(&c->w, "__builtin_prefetch((char *)(%s + %s%s) + %d, 0, 2);", access->pointer,
-                  offset.text, varying, bytes);
+    cpu_value line = {CPU_FORMAT(&c->w, "__builtin_prefetch((char *)(%s + %s%s) + %d, 0, 2);",
+                                 access->pointer, offset.text, varying, bytes),
+                      .depth = c->w.depth};
+    kiln_hash key = {0};
+    kiln_hash_string(&key, line.text);
+    if (kiln_cpu_recall(&c->w, key, &line)) return; /* the steps of an unrolled loop share it */
+    kiln_cpu_remember(&c->w, key, line);
+    kiln_cpu_line(&c->w, "%s", line.text);
 }
 
 void kiln_cpu_prefetch_ahead(cpu_lowering *c, const cpu_access *access) {

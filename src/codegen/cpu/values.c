@@ -21,6 +21,14 @@ cpu_point kiln_cpu_at_lane(cpu_lowering *c, const cpu_point *point, int axis, cp
     return moved(c, point, axis, &(cpu_coordinate){kiln_cpu_index_of(c, lane), truth(c), true});
 }
 
+cpu_point kiln_cpu_at_offset(cpu_lowering *c, const cpu_point *point, int axis, cpu_value first,
+                             int64_t period, int64_t offset) {
+    cpu_index index =
+        kiln_cpu_index_of(c, kiln_cpu_sum(&c->w, first, kiln_cpu_number(&c->w, offset)));
+    if (!first.is_constant) index.period = period;
+    return moved(c, point, axis, &(cpu_coordinate){index, truth(c), true});
+}
+
 cpu_point kiln_cpu_at_vector(cpu_lowering *c, const cpu_point *point, int axis, cpu_value first,
                              bool all_live) {
     cpu_writer *w = &c->w;

@@ -22,6 +22,19 @@ INLINE u16v narrow_bf16(f32v x) {
     return RESIZE(u16, u32, rounded);
 }
 
+/* Words of two bfloat16 for a product, which would flush their subnormals anyway. */
+INLINE u32v bf16_pairs(f32v low, f32v high) {
+#if defined HAS_BF16 && LANES == 16 && WORD_BITS == 32
+#define PAIR_SOURCES(lane, x) (lane | (lane + LANES) << 16)
+    u32v halves, words;
+    __asm__("vcvtne2ps2bf16 %2, %1, %0" : "=v"(halves) : "v"(high), "v"(low));
+    __asm__("vpermw %2, %1, %0" : "=v"(words) : "v"((u32v){EACH(PAIR_SOURCES, 0)}), "v"(halves));
+    return words;
+#else
+    return RESIZE(u32, u16, narrow_bf16(low)) | RESIZE(u32, u16, narrow_bf16(high)) << 16;
+#endif
+}
+
 #ifndef HAS_F16
 INLINE f32v widen_f16(u16v x) {
     u32v bits = RESIZE(u32, u16, x), magnitude = (bits & 0x7fff) << 13;
