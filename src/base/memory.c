@@ -4,6 +4,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum { SMALL_BYTES = 1024, FIRST_BLOCK_BYTES = 8192, LARGEST_BLOCK_BYTES = 1 << 20 };
 
@@ -27,6 +28,15 @@ void *kiln_allocate(size_t count, size_t size) {
     void *memory = is_small ? malloc(bytes ? bytes : 1) : calloc(count, size);
     if (memory && is_small) explicit_bzero(memory, bytes);
     return memory ? memory : out_of_memory(count, size);
+}
+
+void *kiln_allocate_sparse(size_t bytes) {
+    void *table = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return table == MAP_FAILED ? out_of_memory(bytes, 1) : table;
+}
+
+void kiln_free_sparse(void *table, size_t bytes) {
+    if (table) munmap(table, bytes);
 }
 
 void *kiln_duplicate(const void *items, size_t count, size_t size) {

@@ -8,6 +8,10 @@
 /* Zeroed, and released with free(). A count of 0 is not a failure. */
 void *kiln_allocate(size_t count, size_t size);
 
+/* A large zeroed table that takes memory only where it is written, whatever malloc() would do. */
+void *kiln_allocate_sparse(size_t bytes);
+void kiln_free_sparse(void *table, size_t bytes);
+
 /* A copy of the items, released with free(). */
 void *kiln_duplicate(const void *items, size_t count, size_t size);
 

@@ -292,7 +292,7 @@ static kiln_status lower_kernel(cpu_lowering *c, kiln_lowered *out) {
     const kiln_ir *ir = c->ir;
     c->lifetimes = kiln_find_lifetimes(ir, &c->arena);
     /* Lowering a product adds expressions. */
-    c->bindings = kiln_allocate(KILN_MAX_INSTS, sizeof *c->bindings);
+    c->bindings = kiln_allocate_sparse(KILN_MAX_INSTS * sizeof *c->bindings);
     if (!c->lifetimes || !c->bindings) return KILN_E_NOMEM;
     c->word_bytes = c->target->lane_bytes ? c->target->lane_bytes : kiln_cpu_word_bytes(c);
     /* A mask of AVX-512 has 16 bits here, so narrower words use the registers of AVX2. */
@@ -327,7 +327,7 @@ kiln_status kiln_lower_cpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
     kiln_status status = lower_kernel(c, out);
     kiln_cpu_writer_free(&c->w);
     kiln_arena_free(&c->arena);
-    free(c->bindings);
+    kiln_free_sparse(c->bindings, KILN_MAX_INSTS * sizeof *c->bindings);
     free(c);
     return status;
 }

@@ -255,13 +255,13 @@ kiln_status kiln_lower_gpu(kiln_ir *ir, const kiln_target *target, kiln_lowered 
                  : target->language == KILN_LANGUAGE_OPENCL ? &kiln_gpu_opencl
                                                             : &kiln_gpu_glsl;
     g->count = ir->count;
-    g->notes = kiln_allocate(KILN_MAX_INSTS, sizeof *g->notes);
+    g->notes = kiln_allocate_sparse(KILN_MAX_INSTS * sizeof *g->notes);
     g->lifetimes = kiln_find_lifetimes(ir, &g->arena);
     if (g->notes && g->lifetimes) lower(g, out);
     kiln_status status = g->notes && g->lifetimes ? g->status : KILN_E_NOMEM;
     kiln_gpu_free_writer(&g->w);
     kiln_arena_free(&g->arena);
-    free(g->notes);
+    kiln_free_sparse(g->notes, KILN_MAX_INSTS * sizeof *g->notes);
     free(g);
     return status;
 }
