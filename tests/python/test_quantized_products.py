@@ -41,6 +41,18 @@ def test_one_token_is_exact_where_int8_is(fast_device, format):
     assert (abs(y.numpy() - x.astype("f8") @ w.T) <= 1e-6 * abs(x) @ abs(w.T)).all()
 
 
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_cpu_decodes_weights_into_its_panels(format, dtype):
+    """The identity gives each weight back, from a slice of rows that starts inside a panel too."""
+    q, w = weights(format, (72, 768), "cpu")
+    rows = np.s_[5:] if format in ("q4_1", "q6_k") else np.s_[:]
+    identity = kiln.eye(768, dtype=dtype, device="cpu").realize()
+    y = identity @ q[rows].astype(dtype).T
+    wanted = kiln.Tensor(w[rows].T.astype("f4"), device="interp").astype(dtype)
+    np.testing.assert_array_equal(y.astype("float32").numpy(), wanted.astype("float32").numpy())
+
+
 @pytest.mark.parametrize(
     ("format", "tokens", "rows", "length"),
     [

@@ -1,0 +1,40 @@
+/* Quantised products as a CPU with AMX makes them. Without one, they run on a model of it. */
+#include "reference/literals.h"
+
+#include "runtime/device.h"
+
+#include <stdlib.h>
+
+static kiln_device *cpu_with_amx(void) {
+    kiln_device *device = kiln_test_device("cpu");
+    if (device->target.has_amx || device->target.isa != KILN_ISA_AVX512) return device;
+    device->target.has_amx = true;
+    setenv("KILN_CC", "cc -include " KILN_SOURCE_DIR "/tests/codegen/cpu/amx_model.h", 1);
+    return device;
+}
+
+/* Whole numbers, with `first` at the start of each block. */
+static ref_array *numbers(int rows, int k, int largest, int first) {
+    ref_array *x = ref_zeros(KILN_F32, KILN_SHAPE(rows, k));
+    uint64_t seed = (uint64_t)rows;
+    for (int64_t i = 0; i < x->size; i++)
+        x->elements[i].value = i % 32 ? ref_draw(&seed, -largest, largest) : first;
+    return x;
+}
+
+/* Activations up to 256 are exact in bfloat16, and would not be in int8. */
+KILN_TEST(many_tokens_are_multiplied_in_bfloat16) {
+    static const int sizes[][3] = {{32, 16, 32}, {33, 136, 2336}, {150, 75, 576}};
+    kiln_device *device = cpu_with_amx();
+    int largest = device->target.has_amx ? 256 : 127;
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        ref_array *x = numbers(sizes[i][0], sizes[i][2], largest, largest),
+                  *w = numbers(sizes[i][1], sizes[i][2], i % 2 ? 127 : 7, i % 2 ? 127 : -8);
+        kiln_tensor *given = ref_upload(device, x),
+                    *q = kiln_quantize(ref_upload(device, w), i % 2 ? "q8_0" : "q4_0");
+        ref_array *wanted = ref_matmul(x, ref_permute(w, (int64_t[]){1, 0}), KILN_AUTO);
+        REF_CHECK(kiln_matmul(given, kiln_swap_axes(q, 0, 1)), wanted);
+        REF_CHECK(kiln_matmul(q, kiln_swap_axes(given, 0, 1)),
+                  ref_permute(wanted, (int64_t[]){1, 0}));
+    }
+}
