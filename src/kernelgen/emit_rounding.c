@@ -74,6 +74,15 @@ static kiln_ref reciprocal(kiln_emitter *e, kiln_ref x) {
     return y;
 }
 
+/* Or a tiny number, if that is more. Magnitudes are in the order of their bits, with NaN last, and
+ * a maximum of integers is one instruction on every device. */
+static kiln_ref largest_magnitude(kiln_emitter *e, kiln_ref value, kiln_ref bytes, kiln_ref lanes) {
+    kiln_ref bits = kiln_ir_with(e->ir, KILN_OP_AND, as_i32(e, value), INT32_MAX);
+    bits = reduced(e, KILN_OP_MAX, reduced(e, KILN_OP_MAX, bits, bytes), lanes);
+    bits = kiln_emit_apply(e, KILN_OP_MAX, bits, as_i32(e, real(e, 1e-35)));
+    return kiln_ir_apply(e->ir, KILN_OP_BITCAST, KILN_F32, &bits);
+}
+
 /* Adding 1.5 * 2^23 rounds to an integer, which is then the low bits of the sum. */
 static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start, int64_t size) {
     enum { MAGIC_BITS = 0x4b400000, LARGEST_CODE = 127, SIGN = 0x80 };
@@ -87,9 +96,7 @@ static void round_activations(kiln_emitter *e, const rounded *to, kiln_ref start
     if (to->defers_common) kiln_load_early(e, true);
     kiln_ref value = to->defers_common ? factors_of(e, to->how.activations, false)
                                        : kiln_emit_term(e, to->how.activations);
-    kiln_ref largest = reduced(e, KILN_OP_MAX, kiln_ir_unary(ir, KILN_OP_ABS, value), bytes);
-    kiln_ref scale =
-        kiln_emit_apply(e, KILN_OP_MAX, reduced(e, KILN_OP_MAX, largest, lanes), real(e, 1e-35));
+    kiln_ref scale = largest_magnitude(e, value, bytes, lanes);
     scale = kiln_emit_apply(e, KILN_OP_MUL, scale, real(e, 1.0 / LARGEST_CODE));
     kiln_ref code = as_i32(e, apply(e, KILN_OP_FMA, value, reciprocal(e, scale),
                                     kiln_ir_const(ir, KILN_F32, MAGIC_BITS + (bytes ? SIGN : 0))));

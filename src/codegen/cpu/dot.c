@@ -379,6 +379,7 @@ static void multiply_by_amx(cpu_lowering *c, const product *p) {
     kiln_print_line(&w->printer, "AMX_KERNEL(%s, %s, %" PRId64 ", %" PRId64 ")", name,
                     p->group.how.name, 4 * p->var->tile->strides[p->row],
                     left->strides[p->row] * (int64_t)kiln_dtype_size(left->type));
+    kiln_cpu_open(w, "");
     kiln_cpu_line(w, "AMX_START();");
     cpu_value row = kiln_cpu_open_axis(c, p->row, p->registers.rows);
     cpu_value column = kiln_cpu_open_axis(c, p->column, width);
@@ -394,6 +395,7 @@ static void multiply_by_amx(cpu_lowering *c, const product *p) {
     kiln_cpu_close(w);
     kiln_cpu_close(w);
     kiln_cpu_line(w, "AMX_FINISH();");
+    kiln_cpu_close(w);
 }
 
 /* The left operand is broadcast one element at a time, so a table of offsets along K serves as well

@@ -27,6 +27,12 @@ static unsigned narrow_stores(const gpu_lowering *g, int bytes) {
     return 0;
 }
 
+static bool rereads_buffers(const gpu_lowering *g) {
+    for (kiln_ref ref = 1; ref < g->count; ref++)
+        if (gpu_uses_buffer(g, ref) && g->ir->insts[ref].op != KILN_OP_STORE) return true;
+    return false;
+}
+
 static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototype,
                            kiln_text *text) {
     kiln_text_printf(text, "#version 450\n#define KILN_SHARED_VECTORS %" PRId64 "\n",
@@ -42,12 +48,10 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
         kiln_text_printf(text, "#define KILN_MATRICES\n#define KILN_ROWS_FIRST %d\n",
                          g->target->has_rows_first);
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
-    if (g->uses_matrices && g->target->rounds_halves)
+    if (g->target->rounds_halves)
         kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");
     if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");
-    bool is_reread =
-        gpu_uses_op(g, KILN_OP_FETCH, KILN_OP_FETCH) || gpu_uses_op(g, KILN_OP_ATOMIC, KILN_OP_CAS);
-    kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", is_reread ? "coherent" : "",
+    kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", rereads_buffers(g) ? "coherent" : "",
                      kiln_prelude_vulkan_glsl,
                      prototype->takes_addresses ? kiln_prelude_vulkan_pointers_glsl
                                                 : kiln_prelude_vulkan_bindings_glsl,

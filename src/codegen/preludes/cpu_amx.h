@@ -1,13 +1,19 @@
 /* Intel's AMX. Each of its eight registers is set to 16 rows of one vector. Registers 0 to 3 hold
  * sums, 4 and 5 the left operand, and 6 and 7 the right. Tests define these macros themselves. */
 #ifndef AMX_START
-static const struct {
+typedef struct amx_shapes {
     u8 palette, reserved[15];
     u16 row_bytes[16];
     u8 rows[16];
-} amx_shapes = {1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
-#define AMX_START() __asm__ volatile("ldtilecfg %0" ::"m"(amx_shapes))
-#define AMX_FINISH() __asm__ volatile("tilerelease")
+} amx_shapes;
+static const amx_shapes own_shapes = {
+    1, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+/* The caller's shapes come back afterwards, since ggml sets its own only once in each thread.
+ * Without any they are zeros, which release the registers. */
+#define AMX_START()                                                                                \
+    amx_shapes callers_shapes;                                                                     \
+    __asm__ volatile("sttilecfg %0; ldtilecfg %1" : "=m"(callers_shapes) : "m"(own_shapes))
+#define AMX_FINISH() __asm__ volatile("ldtilecfg %0" ::"m"(callers_shapes))
 #define AMX_ZERO(tile) __asm__ volatile("tilezero %tmm" #tile)
 #define AMX_MOVE(text, address, stride)                                                            \
     __asm__ volatile(text::"r"(address), "r"((i64)stride) : "memory")

@@ -20,6 +20,8 @@
 #ifdef KILN_MATRICES
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
+#endif
+#if defined(KILN_MATRICES) || defined(KILN_ROUNDS_HALVES)
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
 #ifdef KILN_KEEPS_SPECIALS
@@ -140,27 +142,22 @@ double kiln_floor(double x) { return kiln_trunc(x) > x ? kiln_trunc(x) - 1 : kil
 double kiln_ceil(double x) { return kiln_trunc(x) < x ? kiln_trunc(x) + 1 : kiln_trunc(x); }
 #endif
 
+#ifdef KILN_ROUNDS_HALVES
+/* RoundingModeRTE and DenormPreserve. */
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
+spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
+float kiln_f16_to_f32(uint bits) { return float(unpackFloat2x16(bits).x); }
+#define kiln_pack_f16(low, high) packFloat2x16(f16vec2(low, high))
+/* A driver may cancel two conversions against each other, and with them the rounding. A zero that it
+ * cannot see keeps them apart. */
+uint kiln_f32_to_f16(float value) { return kiln_pack_f16(value, 0) | gl_NumWorkGroups.x >> 31; }
+#else
 /* The built-in conversions may flush subnormal halves, and round in any direction. */
 float kiln_f16_to_f32(uint bits) {
     const float subnormal = float(bits & 0x3ffu) * (1.0 / 16777216.0);
-#ifdef KILN_ROUNDS_HALVES
-    /* A driver may cancel two built-in conversions against each other, and with them the rounding. */
-    const uint bias = (bits & 0x7c00u) == 0x7c00u ? 0x70000000u : 0x38000000u;
-    if ((bits & 0x7c00u) != 0)
-        return uintBitsToFloat(((bits & 0x7fffu) << 13) + bias | (bits & 0x8000u) << 16);
-#else
     if ((bits & 0x7c00u) != 0) return unpackHalf2x16(bits).x;
-#endif
     return uintBitsToFloat(floatBitsToUint(subnormal) | (bits & 0x8000u) << 16);
 }
-#ifdef KILN_ROUNDS_HALVES
-/* RoundingModeRTE and DenormPreserve. The software conversion below uses registers that a product
- * needs. */
-spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4467], 4462, 16);
-spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [4464], 4459, 16);
-#define kiln_pack_f16(low, high) packFloat2x16(f16vec2(low, high))
-uint kiln_f32_to_f16(float value) { return kiln_pack_f16(value, 0); }
-#else
 uint kiln_f32_to_f16(float value) {
     const uint bits = floatBitsToUint(value) & 0x7fffffffu, sign = floatBitsToUint(value) >> 16 & 0x8000u;
     const uint clamped = min(bits, 0x47800000u), normal = (clamped - 0x38000000u + 0xfffu + (clamped >> 13 & 1u)) >> 13;
@@ -174,20 +171,27 @@ uint kiln_f32_to_f16(float value) {
 #define KILN_STORE_BITS(word, at, mask, v) \
     atomicAnd(word, ~(mask << (uint(at) & 3u) * 8u)), atomicOr(word, (v & mask) << (uint(at) & 3u) * 8u)
 
-/* Shared memory at the byte offset a + b, where b is a constant. */
-shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
-#define KILN_SHARED_WORD(at) kiln_shared[(at) >> 4][(at) >> 2 & 3]
-#define kiln_shared_load_1(a, b) (KILN_SHARED_WORD(a + b) >> ((a + b) & 3) * 8 & 0xffu)
-#define kiln_shared_load_2(a, b) (KILN_SHARED_WORD(a + b) >> ((a + b) & 3) * 8 & 0xffffu)
-#define kiln_shared_load_4(a, b) KILN_SHARED_WORD(a + b)
-#define kiln_shared_load_8(a, b) uvec2(KILN_SHARED_WORD(a + b), KILN_SHARED_WORD(a + b + 4))
-#define kiln_shared_load_16(a, b) kiln_shared[((a + b % 16) >> 4) + b / 16]
-#define kiln_shared_store_1(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a + b), a + b, 0xffu, v)
-#define kiln_shared_store_2(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a + b), a + b, 0xffffu, v)
-#define kiln_shared_store_4(a, b, v) KILN_SHARED_WORD(a + b) = v
-#define kiln_shared_store_8(a, b, v) KILN_SHARED_WORD(a + b) = v.x, KILN_SHARED_WORD(a + b + 4) = v.y
-#define kiln_shared_store_16(a, b, v) kiln_shared_load_16(a, b) = v
-#define kiln_shared_count(a, b) atomicAdd(KILN_SHARED_WORD(a + b), 1u)
+/* Shared memory at the byte offset a + b, where b is a constant. It is an array of words, since
+ * NVIDIA's driver joins neighbouring words into one access, but not the components of a vector. */
+shared uint kiln_shared[4 * KILN_SHARED_VECTORS];
+#define KILN_FIRST_WORD(at, bytes) ((at) >> 2 & -(bytes / 4))
+#define KILN_SHARED_AT(a, b, bytes) (KILN_FIRST_WORD(a + (b & bytes - 1), bytes) + KILN_FIRST_WORD(b, bytes))
+#define KILN_SHARED_WORD(a, b) kiln_shared[KILN_SHARED_AT(a, b, 4)]
+uvec2 kiln_read_2(int at) { return uvec2(kiln_shared[at], kiln_shared[at + 1]); }
+uvec4 kiln_read_4(int at) { return uvec4(kiln_read_2(at), kiln_read_2(at + 2)); }
+void kiln_write(int at, uvec2 v) { kiln_shared[at] = v.x, kiln_shared[at + 1] = v.y; }
+void kiln_write(int at, uvec4 v) { kiln_write(at, v.xy), kiln_write(at + 2, v.zw); }
+#define kiln_shared_load_1(a, b) (KILN_SHARED_WORD(a, b) >> ((a + b) & 3) * 8 & 0xffu)
+#define kiln_shared_load_2(a, b) (KILN_SHARED_WORD(a, b) >> ((a + b) & 3) * 8 & 0xffffu)
+#define kiln_shared_load_4 KILN_SHARED_WORD
+#define kiln_shared_load_8(a, b) kiln_read_2(KILN_SHARED_AT(a, b, 8))
+#define kiln_shared_load_16(a, b) kiln_read_4(KILN_SHARED_AT(a, b, 16))
+#define kiln_shared_store_1(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a, b), a + b, 0xffu, v)
+#define kiln_shared_store_2(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a, b), a + b, 0xffffu, v)
+#define kiln_shared_store_4(a, b, v) KILN_SHARED_WORD(a, b) = v
+#define kiln_shared_store_8(a, b, v) kiln_write(KILN_SHARED_AT(a, b, 8), v)
+#define kiln_shared_store_16(a, b, v) kiln_write(KILN_SHARED_AT(a, b, 16), v)
+#define kiln_shared_count(a, b) atomicAdd(KILN_SHARED_WORD(a, b), 1u)
 
 #ifdef KILN_MATRICES
 /* Blocks of 16 by 16, each held by a subgroup. Offsets and pitches count bytes. */
@@ -196,9 +200,9 @@ shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
 #define kiln_columns coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseB>
 #define kiln_by_rows gl_CooperativeMatrixLayoutRowMajor
 #define kiln_by_columns gl_CooperativeMatrixLayoutColumnMajor
-#define kiln_load_block(m, a, b, pitch, order) coopMatLoad(m, kiln_shared, (a >> 4) + b / 16, pitch / 16, order)
+#define kiln_load_block(m, a, b, pitch, order) coopMatLoad(m, kiln_shared, KILN_SHARED_AT(a, b, 16), pitch / 4, order)
 #define kiln_store_sums(m, at) \
-    subgroupBarrier(), coopMatStore(m, kiln_shared, at >> 4, 4, kiln_by_rows), subgroupBarrier()
+    subgroupBarrier(), coopMatStore(m, kiln_shared, KILN_FIRST_WORD(at, 16), 16, kiln_by_rows), subgroupBarrier()
 /* For a driver whose layout is that of mma.sync. The two rows in this thread start at r[upper] and r[lower]. */
 #define KILN_AT(i) (KILN_ROWS_FIRST != 0 ? i & 1 | i >> 1 & 2 | i << 1 & 4 : i)
 #define kiln_gather_sums(m, r, upper, lower) \
