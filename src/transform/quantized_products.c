@@ -1,6 +1,6 @@
-/* Chooses how each product with quantised weights is summed. A CPU has the most to gain from
- * integer dot products, and so has a GPU that waits for memory. With more tokens, a GPU decodes the
- * weights for its tensor cores, if it has those. */
+/* Chooses how each product with quantised weights is summed. Integer dot products suit few tokens,
+ * which wait for memory. With more, a device decodes the weights for its tensor cores or its AMX,
+ * if it has those. */
 #include "transform/rewriter.h"
 
 #include "graph/encoding.h"
