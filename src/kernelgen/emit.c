@@ -45,12 +45,6 @@ int64_t kiln_emit_tile_count(const kiln_emitter *e, kiln_role role) {
     return kiln_divide_up(kiln_plan_size(e->plan, role), tile_of(e->plan, e->tiling, role));
 }
 
-/* A CPU decodes quantised weights by whole vectors and blocks, so it must know where those start. */
-static bool decodes_on_cpu(const kiln_plan *plan) {
-    return plan->target->language == KILN_LANGUAGE_C &&
-           (plan->factors[0].is_quantized || plan->factors[1].is_quantized);
-}
-
 /* A bound would give each lane loads of its own. So the last strip overlaps the one before it, and
  * stores only what is new. */
 static void open_strip(kiln_emitter *e, kiln_ref position) {
@@ -329,6 +323,12 @@ static kiln_role pixels_of(const kiln_plan *plan) {
     for (int side = 0; side < 2; side++)
         if (plan->factors[side].is_image) return plan->factors[side].pixels;
     return 0;
+}
+
+/* A CPU decodes quantised weights by whole vectors and blocks, and must see where those start. */
+static bool decodes_on_cpu(const kiln_plan *plan) {
+    return plan->target->language == KILN_LANGUAGE_C &&
+           (plan->factors[0].is_quantized || plan->factors[1].is_quantized);
 }
 
 /* A division for each lane is far cheaper by a constant, and a window is unrolled anyway. */

@@ -69,10 +69,15 @@ static double gpu_cost(const kiln_plan *plan, const kiln_tiling *tiling) {
     int group = kiln_rounding_for(plan->expression, plan->products->term).group;
     int steps = are_many || tokens > 1 || group < KILN_BLOCK_STEP ? 1 : 2;
     double warps = fmin(are_many ? 4 : 8, (double)k / KILN_LARGEST_BLOCK / steps);
+    /* Vulkan overlaps no kernels, so few tiles take as long as one warp's instructions do. */
+    bool is_vulkan = plan->target->language == KILN_LANGUAGE_GLSL;
+    if (is_vulkan && tokens == 1 && panels <= 2 * plan->target->processors) {
+        warps = fmin(panels <= plan->target->processors ? 16 : 8, (double)k / KILN_LARGEST_BLOCK);
+        steps = (double)k > warps * KILN_LARGEST_BLOCK ? 2 : 1;
+    }
     /* A tile that rounds for itself holds all the activations in registers. On Vulkan, that soon
      * takes longer than one more kernel. */
-    bool wants_helper = k > (are_many ? 4096 : 16384) ||
-                        (plan->target->language == KILN_LANGUAGE_GLSL && panels * k > 3 << 20);
+    bool wants_helper = k > (are_many ? 4096 : 16384) || (is_vulkan && panels * k > 3 << 20);
     return 2 * distance(tiling->warps, warps) + 1.5 * distance(tiling->stages, steps) +
            2 * distance((double)(tiling->columns * plan->row_step), tokens > PROMPT ? 64 : 16) +
            1.8 * (k > tiling->k && k % tiling->k) + (tiling->packs != wants_helper);

@@ -190,3 +190,16 @@ def test_a_chain_of_ten_operations_is_one_kernel(device):
     result = chain(kiln, *operands).realize()
     assert kiln.counters().kernels == 1
     assert_same(result, chain(np, x, y), atol=2e-5)
+
+
+def test_float16_rounds_within_one_kernel(fast_device):
+    """Every half, and the ties between them. A driver must not cancel the two conversions."""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        wide = halves.astype(np.float32)
+        x = np.concatenate([wide, (wide[1:] + wide[:-1]) / 2, wide * np.float32(1.0003)])
+        wanted = x.astype(np.float16).astype(np.float32) * 2
+    found = kiln.Tensor(x, device=fast_device).astype("float16").astype("float32") * 2
+    np.testing.assert_array_equal(found.numpy(), wanted)
+    widened = kiln.Tensor(halves, device=fast_device).astype("float32")
+    np.testing.assert_array_equal(widened.numpy(), wide)

@@ -56,7 +56,7 @@ static void decode_vector(cpu_lowering *c, const cpu_point *point, const void *c
 
 bool kiln_cpu_pack_bit_fields(cpu_lowering *c, const cpu_grouped *g, const cpu_tile *panels) {
     const kiln_inst *right = &c->ir->insts[g->right];
-    bool rounds = g->how.right == KILN_BF16 && right->op == KILN_OP_CAST &&
+    bool rounds = g->how.size == 2 && g->how.right == KILN_BF16 && right->op == KILN_OP_CAST &&
                   kiln_ir_type(c->ir, right->args[0]) == KILN_F32;
     decoding how = {g, panels, rounds ? right->args[0] : g->right};
     if ((!rounds && g->how.right != KILN_F32) || !shifts_along(c->ir, how.value, g->k_axis) ||

@@ -54,7 +54,7 @@ static bool keeps_period(const cpu_lowering *c, const cpu_index *term, int64_t p
 
 cpu_index kiln_cpu_index_sum(cpu_lowering *c, cpu_index a, const cpu_index *b, kiln_dtype type) {
     cpu_writer *w = &c->w;
-    int64_t period = a.period && keeps_period(c, b, a.period)    ? a.period
+    int64_t period = a.period && keeps_period(c, b, a.period)      ? a.period
                      : b->period && keeps_period(c, &a, b->period) ? b->period
                                                                    : 0;
     a.base = kiln_cpu_sum(w, a.base, b->base);
@@ -111,8 +111,9 @@ static bool divide_by_period(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t 
     cpu_value counter = a->base;
     if (counter.root) counter = (cpu_value){counter.root, KILN_I64, counter.depth};
     bool is_exact = period % divisor == 0, is_quotient = op == KILN_OP_INDEX_DIV;
-    counter = is_exact && !is_quotient ? kiln_cpu_number(w, 0)
-                                       : kiln_cpu_binary(w, op, counter, kiln_cpu_number(w, divisor));
+    counter = is_exact && !is_quotient
+                  ? kiln_cpu_number(w, 0)
+                  : kiln_cpu_binary(w, op, counter, kiln_cpu_number(w, divisor));
     offset = is_quotient ? offset / divisor : offset % divisor;
     *a = kiln_cpu_index_of(c, kiln_cpu_sum(w, counter, kiln_cpu_number(w, offset)));
     if (!counter.is_constant) a->period = is_quotient ? period / divisor : period;

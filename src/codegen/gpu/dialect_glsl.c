@@ -48,8 +48,7 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
         kiln_text_printf(text, "#define KILN_MATRICES\n#define KILN_ROWS_FIRST %d\n",
                          g->target->has_rows_first);
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
-    if (g->target->rounds_halves)
-        kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");
+    if (g->target->rounds_halves) kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");
     if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");
     kiln_text_printf(text, "#define KILN_WRITTEN %s\n%s%s%s", rereads_buffers(g) ? "coherent" : "",
                      kiln_prelude_vulkan_glsl,

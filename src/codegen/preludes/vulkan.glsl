@@ -174,8 +174,8 @@ uint kiln_f32_to_f16(float value) {
 /* Shared memory at the byte offset a + b, where b is a constant. It is an array of words, since
  * NVIDIA's driver joins neighbouring words into one access, but not the components of a vector. */
 shared uint kiln_shared[4 * KILN_SHARED_VECTORS];
-#define KILN_FIRST_WORD(at, bytes) ((at) >> 2 & -(bytes / 4))
-#define KILN_SHARED_AT(a, b, bytes) (KILN_FIRST_WORD(a + (b & bytes - 1), bytes) + KILN_FIRST_WORD(b, bytes))
+#define KILN_FIRST_WORD(at, bytes) int(uint((at) & -bytes) >> 2)
+#define KILN_SHARED_AT(a, b, bytes) (KILN_FIRST_WORD(a + (b & bytes - 1), bytes) + (b & -bytes) / 4)
 #define KILN_SHARED_WORD(a, b) kiln_shared[KILN_SHARED_AT(a, b, 4)]
 uvec2 kiln_read_2(int at) { return uvec2(kiln_shared[at], kiln_shared[at + 1]); }
 uvec4 kiln_read_4(int at) { return uvec4(kiln_read_2(at), kiln_read_2(at + 2)); }

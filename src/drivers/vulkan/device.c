@@ -212,8 +212,8 @@ static kiln_target read_target(const device_info *s) {
         .keeps_specials = s->floats.shaderSignedZeroInfNanPreserveFloat32,
         .rounds_halves =
             s->floats.shaderSignedZeroInfNanPreserveFloat32 &&
-            s->features[NARROW_ARITHMETIC].on[0] &&
-            s->floats.shaderRoundingModeRTEFloat16 && s->floats.shaderDenormPreserveFloat16 &&
+            s->features[NARROW_ARITHMETIC].on[0] && s->floats.shaderRoundingModeRTEFloat16 &&
+            s->floats.shaderDenormPreserveFloat16 &&
             s->floats.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
             s->floats.denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL,
         .driver_version = version.low};
