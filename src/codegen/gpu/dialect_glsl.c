@@ -47,6 +47,8 @@ static void print_preludes(const gpu_lowering *g, const kiln_prototype *prototyp
     if (g->uses_matrices)
         kiln_text_printf(text, "#define KILN_MATRICES\n#define KILN_ROWS_FIRST %d\n",
                          g->target->has_rows_first);
+    else if (gpu_uses_op(g, KILN_OP_DOT, KILN_OP_DOT))
+        kiln_text_printf(text, "#define KILN_READS_VECTORS\n");
     if (g->target->keeps_specials) kiln_text_printf(text, "#define KILN_KEEPS_SPECIALS\n");
     if (g->target->rounds_halves) kiln_text_printf(text, "#define KILN_ROUNDS_HALVES\n");
     if (g->target->is_cpu) kiln_text_printf(text, "#define KILN_ROUNDS_QUOTIENTS\n");

@@ -171,26 +171,33 @@ uint kiln_f32_to_f16(float value) {
 #define KILN_STORE_BITS(word, at, mask, v) \
     atomicAnd(word, ~(mask << (uint(at) & 3u) * 8u)), atomicOr(word, (v & mask) << (uint(at) & 3u) * 8u)
 
-/* Shared memory at the byte offset a + b, where b is a constant. It is an array of words, since
- * NVIDIA's driver joins neighbouring words into one access, but not the components of a vector. */
+/* Shared memory at the byte offset a + b, where b is a constant. */
+#ifdef KILN_READS_VECTORS
+/* A product without matrices is all reads of 16 bytes, whose addresses cost least this way. */
+shared uvec4 kiln_shared[KILN_SHARED_VECTORS];
+#define KILN_SHARED_WORD(a, b) kiln_shared[(a + b) >> 4][(a + b) >> 2 & 3]
+#define kiln_shared_load_16(a, b) kiln_shared[((a + b % 16) >> 4) + b / 16]
+#define kiln_shared_store_16(a, b, v) kiln_shared_load_16(a, b) = v
+#else
+/* NVIDIA's driver joins neighbouring words into one access, but not the components of a vector. */
 shared uint kiln_shared[4 * KILN_SHARED_VECTORS];
-#define KILN_FIRST_WORD(at, bytes) int(uint((at) & -bytes) >> 2)
-#define KILN_SHARED_AT(a, b, bytes) (KILN_FIRST_WORD(a + (b & bytes - 1), bytes) + (b & -bytes) / 4)
+#define KILN_SHARED_AT(a, b, bytes) (int(uint(a + (b & bytes - 1) & -bytes) >> 2) + (b & -bytes) / 4)
 #define KILN_SHARED_WORD(a, b) kiln_shared[KILN_SHARED_AT(a, b, 4)]
-uvec2 kiln_read_2(int at) { return uvec2(kiln_shared[at], kiln_shared[at + 1]); }
-uvec4 kiln_read_4(int at) { return uvec4(kiln_read_2(at), kiln_read_2(at + 2)); }
-void kiln_write(int at, uvec2 v) { kiln_shared[at] = v.x, kiln_shared[at + 1] = v.y; }
-void kiln_write(int at, uvec4 v) { kiln_write(at, v.xy), kiln_write(at + 2, v.zw); }
+uvec4 kiln_read_vector(int at) {
+    return uvec4(kiln_shared[at], kiln_shared[at + 1], kiln_shared[at + 2], kiln_shared[at + 3]);
+}
+void kiln_write_vector(int at, uvec4 v) { [[unroll]] for (int i = 0; i < 4; i++) kiln_shared[at + i] = v[i]; }
+#define kiln_shared_load_16(a, b) kiln_read_vector(KILN_SHARED_AT(a, b, 16))
+#define kiln_shared_store_16(a, b, v) kiln_write_vector(KILN_SHARED_AT(a, b, 16), v)
+#endif
 #define kiln_shared_load_1(a, b) (KILN_SHARED_WORD(a, b) >> ((a + b) & 3) * 8 & 0xffu)
 #define kiln_shared_load_2(a, b) (KILN_SHARED_WORD(a, b) >> ((a + b) & 3) * 8 & 0xffffu)
 #define kiln_shared_load_4 KILN_SHARED_WORD
-#define kiln_shared_load_8(a, b) kiln_read_2(KILN_SHARED_AT(a, b, 8))
-#define kiln_shared_load_16(a, b) kiln_read_4(KILN_SHARED_AT(a, b, 16))
+#define kiln_shared_load_8(a, b) uvec2(KILN_SHARED_WORD(a, b), KILN_SHARED_WORD(a, b + 4))
 #define kiln_shared_store_1(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a, b), a + b, 0xffu, v)
 #define kiln_shared_store_2(a, b, v) KILN_STORE_BITS(KILN_SHARED_WORD(a, b), a + b, 0xffffu, v)
 #define kiln_shared_store_4(a, b, v) KILN_SHARED_WORD(a, b) = v
-#define kiln_shared_store_8(a, b, v) kiln_write(KILN_SHARED_AT(a, b, 8), v)
-#define kiln_shared_store_16(a, b, v) kiln_write(KILN_SHARED_AT(a, b, 16), v)
+#define kiln_shared_store_8(a, b, v) KILN_SHARED_WORD(a, b) = v.x, KILN_SHARED_WORD(a, b + 4) = v.y
 #define kiln_shared_count(a, b) atomicAdd(KILN_SHARED_WORD(a, b), 1u)
 
 #ifdef KILN_MATRICES
@@ -202,7 +209,7 @@ void kiln_write(int at, uvec4 v) { kiln_write(at, v.xy), kiln_write(at + 2, v.zw
 #define kiln_by_columns gl_CooperativeMatrixLayoutColumnMajor
 #define kiln_load_block(m, a, b, pitch, order) coopMatLoad(m, kiln_shared, KILN_SHARED_AT(a, b, 16), pitch / 4, order)
 #define kiln_store_sums(m, at) \
-    subgroupBarrier(), coopMatStore(m, kiln_shared, KILN_FIRST_WORD(at, 16), 16, kiln_by_rows), subgroupBarrier()
+    subgroupBarrier(), coopMatStore(m, kiln_shared, KILN_SHARED_AT(at, 0, 16), 16, kiln_by_rows), subgroupBarrier()
 /* For a driver whose layout is that of mma.sync. The two rows in this thread start at r[upper] and r[lower]. */
 #define KILN_AT(i) (KILN_ROWS_FIRST != 0 ? i & 1 | i >> 1 & 2 | i << 1 & 4 : i)
 #define kiln_gather_sums(m, r, upper, lower) \
