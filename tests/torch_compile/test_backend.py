@@ -338,7 +338,7 @@ def test_work_is_queued_on_pytorchs_stream_and_can_be_captured_in_its_graph():
     need_gpu()
     model = nn.Sequential(nn.Embedding(9, 64), nn.Linear(64, 64), nn.Softmax(-1)).cuda()
     fast, ids = compiled(model), torch.zeros(4, dtype=torch.int64, device="cuda")
-    fast(ids)
+    fast(ids.add_(0))  # CUDA loads a kernel at its first launch, and waits for the GPU to do so
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         torch.cuda._sleep(400_000_000)
         found = fast(ids.add_(3))
