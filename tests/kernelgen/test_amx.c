@@ -13,15 +13,6 @@ static kiln_device *cpu_with_amx(void) {
     return device;
 }
 
-/* Whole numbers, with `first` at the start of each block. */
-static ref_array *numbers(int rows, int k, int largest, int first) {
-    ref_array *x = ref_zeros(KILN_F32, KILN_SHAPE(rows, k));
-    uint64_t seed = (uint64_t)rows;
-    for (int64_t i = 0; i < x->size; i++)
-        x->elements[i].value = i % 32 ? ref_draw(&seed, -largest, largest) : first;
-    return x;
-}
-
 /* Another library may have shaped the registers once, and count on that. */
 static void check_callers_shapes(kiln_tensor *product) {
 #ifdef __x86_64__
@@ -44,8 +35,8 @@ KILN_TEST(many_tokens_are_multiplied_in_bfloat16) {
     kiln_device *device = cpu_with_amx();
     int largest = device->target.has_amx ? 256 : 127;
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        ref_array *x = numbers(sizes[i][0], sizes[i][2], largest, largest),
-                  *w = numbers(sizes[i][1], sizes[i][2], i % 2 ? 127 : 7, i % 2 ? 127 : -8);
+        ref_array *x = ref_codes(sizes[i][0], sizes[i][2], largest, largest),
+                  *w = ref_codes(sizes[i][1], sizes[i][2], i % 2 ? 127 : 7, i % 2 ? 127 : -8);
         kiln_tensor *given = ref_upload(device, x),
                     *q = kiln_quantize(ref_upload(device, w), i % 2 ? "q8_0" : "q4_0");
         ref_array *wanted = ref_matmul(x, ref_permute(w, (int64_t[]){1, 0}), KILN_AUTO);

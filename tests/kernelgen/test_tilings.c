@@ -48,20 +48,11 @@ KILN_DEVICE_TEST(products_under_every_tiling, device) {
     check_matmul(device, KILN_F64, 1, 130, 520);
 }
 
-/* Whole numbers, with `first` at the start of each block, so that its scale is 1. */
-static ref_array *codes(int rows, int k, int largest, int first) {
-    ref_array *x = ref_zeros(KILN_F32, KILN_SHAPE(rows, k));
-    uint64_t seed = (uint64_t)rows;
-    for (int64_t i = 0; i < x->size; i++)
-        x->elements[i].value = i % 32 ? ref_draw(&seed, -largest, largest) : first;
-    return x;
-}
-
 KILN_DEVICE_TEST(quantized_products_under_every_tiling, device) {
     static const int sizes[][3] = {{1, 64, 2112}, {5, 40, 544}, {40, 136, 512}};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
-        ref_array *x = codes(sizes[i][0], sizes[i][2], 127, 127),
-                  *w = codes(sizes[i][1], sizes[i][2], 7, -8);
+        ref_array *x = ref_codes(sizes[i][0], sizes[i][2], 127, 127),
+                  *w = ref_codes(sizes[i][1], sizes[i][2], 7, -8);
         kiln_tensor *q = kiln_quantize(ref_upload(device, w), "q4_0");
         check_tilings(kiln_matmul(ref_upload(device, x), kiln_swap_axes(q, 0, 1)),
                       ref_matmul(x, ref_permute(w, (int64_t[]){1, 0}), KILN_AUTO));

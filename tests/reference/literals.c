@@ -37,3 +37,11 @@ void ref_check_refused(bool refused, kiln_status status, const char *message, co
     kiln_check_text(kiln_last_error()->message, message, file, line);
     kiln_check_equal(kiln_last_error()->status, status, "the status", file, line);
 }
+
+ref_array *ref_codes(int rows, int k, int largest, int first) {
+    ref_array *x = ref_zeros(KILN_F32, KILN_SHAPE(rows, k));
+    uint64_t seed = (uint64_t)rows;
+    for (int64_t i = 0; i < x->size; i++)
+        x->elements[i].value = i % 32 ? ref_draw(&seed, -largest, largest) : first;
+    return x;
+}

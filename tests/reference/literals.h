@@ -39,6 +39,8 @@
 static inline kiln_device *interpreter(void) { return kiln_test_device("interp"); }
 
 ref_array *ref_vector(kiln_dtype dtype, const ref_number *values, size_t count);
+/* Whole numbers, with `first` at the start of each block, so that its scale is 1. */
+ref_array *ref_codes(int rows, int k, int largest, int first);
 kiln_short_text ref_form(const kiln_tensor *tensor);
 void ref_check_values(kiln_tensor *tensor, double relative, const ref_number *values, size_t count,
                       const char *file, int line);
