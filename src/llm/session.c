@@ -2,7 +2,7 @@
  * chunks of a few fixed sizes, the last of them padded. */
 #include "llm/session.h"
 
-enum { MOST_ROWS_OF_LOGITS = 512, MOST_SIZES = 2 };
+enum { MOST_ROWS_OF_LOGITS = 512, ENOUGH_SIZES = 2 };
 
 /* Whether a chunk's activations would take over a twentieth of the weights' memory. */
 static bool is_too_large(const kiln_llm *llm, int64_t tokens) {
@@ -22,7 +22,7 @@ int64_t kiln_choose_chunks(kiln_llm *llm, int64_t context) {
     int count = 1;
     while (sizes[count] && sizes[count] <= context && !is_too_large(llm, sizes[count])) count++;
     /* Each size is some 17 kernels to compile, and tensor cores gain little by the smallest. */
-    if (count > MOST_SIZES && kiln_has_tensor_cores(device)) sizes++, count--;
+    if (count > ENOUGH_SIZES && kiln_has_tensor_cores(device)) sizes++, count--;
     llm->chunk_sizes = sizes;
     llm->chunk_size_count = count;
     return sizes[count - 1];

@@ -49,7 +49,8 @@ static void decode_vector(cpu_lowering *c, const cpu_point *point, const void *c
         if (size == 1)
             kiln_cpu_line(w, "AT(f32, %s) = %s;", address, values[0]);
         else
-            kiln_cpu_line(w, "AT(u32, %s) = bf16_pairs(%s, %s);", address, values[0], values[1]);
+            kiln_cpu_line(w, "AT(u32, %s) = narrow_bf16_pairs(%s, %s);", address, values[0],
+                          values[1]);
     }
     kiln_cpu_close(w);
 }

@@ -108,12 +108,10 @@ static bool divide_by_period(cpu_lowering *c, kiln_op op, cpu_index *a, int64_t 
     cpu_writer *w = &c->w;
     int64_t period = a->period, offset = a->base.offset;
     if (!period || (period % divisor && divisor % period)) return false;
-    cpu_value counter = a->base;
-    if (counter.root) counter = (cpu_value){counter.root, KILN_I64, counter.depth};
     bool is_exact = period % divisor == 0, is_quotient = op == KILN_OP_INDEX_DIV;
-    counter = is_exact && !is_quotient
-                  ? kiln_cpu_number(w, 0)
-                  : kiln_cpu_binary(w, op, counter, kiln_cpu_number(w, divisor));
+    cpu_value counter = is_exact && !is_quotient ? kiln_cpu_number(w, 0)
+                                                 : kiln_cpu_binary(w, op, kiln_cpu_root_of(a->base),
+                                                                   kiln_cpu_number(w, divisor));
     offset = is_quotient ? offset / divisor : offset % divisor;
     *a = kiln_cpu_index_of(c, kiln_cpu_sum(w, counter, kiln_cpu_number(w, offset)));
     if (!counter.is_constant) a->period = is_quotient ? period / divisor : period;

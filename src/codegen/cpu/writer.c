@@ -200,10 +200,6 @@ static bool is_small(cpu_value value) {
     return value.is_constant && value.number > INT32_MIN && value.number < INT32_MAX;
 }
 
-static cpu_value root_of(cpu_value value) {
-    return value.root ? (cpu_value){value.root, value.type, value.depth} : value;
-}
-
 static cpu_value with_offset(cpu_writer *w, cpu_value root, int64_t offset) {
     cpu_value by = kiln_cpu_number(w, offset);
     if (!offset) return root;
@@ -214,10 +210,11 @@ static cpu_value with_offset(cpu_writer *w, cpu_value root, int64_t offset) {
 }
 
 cpu_value kiln_cpu_sum(cpu_writer *w, cpu_value a, cpu_value b) {
-    if (is_small(a)) return with_offset(w, root_of(b), a.number + b.offset);
-    if (is_small(b)) return with_offset(w, root_of(a), b.number + a.offset);
-    return with_offset(w, on_offsets(w, KILN_OP_ADD, "$0 + $1", root_of(a), root_of(b)),
-                       a.offset + b.offset);
+    if (is_small(a)) return with_offset(w, kiln_cpu_root_of(b), a.number + b.offset);
+    if (is_small(b)) return with_offset(w, kiln_cpu_root_of(a), b.number + a.offset);
+    return with_offset(
+        w, on_offsets(w, KILN_OP_ADD, "$0 + $1", kiln_cpu_root_of(a), kiln_cpu_root_of(b)),
+        a.offset + b.offset);
 }
 
 cpu_value kiln_cpu_difference(cpu_writer *w, cpu_value a, cpu_value b) {
@@ -228,7 +225,7 @@ cpu_value kiln_cpu_product(cpu_writer *w, cpu_value a, cpu_value b) {
     if (kiln_cpu_is(a, 1) || kiln_cpu_is(b, 0)) return b;
     if (kiln_cpu_is(b, 1) || kiln_cpu_is(a, 0)) return a;
     if (a.root && is_small(b))
-        return with_offset(w, kiln_cpu_product(w, root_of(a), b), a.offset * b.number);
+        return with_offset(w, kiln_cpu_product(w, kiln_cpu_root_of(a), b), a.offset * b.number);
     return on_offsets(w, KILN_OP_MUL, "$0 * $1", a, b);
 }
 

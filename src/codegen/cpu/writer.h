@@ -99,6 +99,10 @@ cpu_value kiln_cpu_round_down(cpu_writer *w, cpu_value a, int64_t multiple);
 static inline bool kiln_cpu_is(cpu_value value, int64_t number) {
     return value.is_constant && value.number == number;
 }
+/* The value less its `offset`. */
+static inline cpu_value kiln_cpu_root_of(cpu_value value) {
+    return value.root ? (cpu_value){value.root, value.type, value.depth} : value;
+}
 static inline int kiln_cpu_deeper(int depth, cpu_value value) {
     return value.depth > depth ? value.depth : depth;
 }

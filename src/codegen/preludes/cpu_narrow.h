@@ -23,7 +23,7 @@ INLINE u16v narrow_bf16(f32v x) {
 }
 
 /* Words of two bfloat16 for a product, which would flush their subnormals anyway. */
-INLINE u32v bf16_pairs(f32v low, f32v high) {
+INLINE u32v narrow_bf16_pairs(f32v low, f32v high) {
 #if defined HAS_BF16 && LANES == 16 && WORD_BITS == 32
 #define PAIR_SOURCES(lane, x) (lane | (lane + LANES) << 16)
     u32v halves, words;
