@@ -36,7 +36,16 @@ def _aligned(array: Any) -> Any:
     return copy
 
 
-def _race(function: Callable[..., kiln.Tensor], inputs: list[kiln.Tensor], seconds: float) -> Row:
+def _is_near(found: Any, wanted: Any) -> bool:
+    return bool(np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(wanted))
+
+
+def _race(
+    function: Callable[..., kiln.Tensor],
+    inputs: list[kiln.Tensor],
+    seconds: float,
+    is_exact: bool = True,
+) -> Row:
     """Both sides have the threads of this process, and the export's are its own pool."""
     threads, replay = int(os.environ["KILN_THREADS"]), kiln.jit(function)
     expected = replay(*inputs).numpy()
@@ -54,10 +63,7 @@ def _race(function: Callable[..., kiln.Tensor], inputs: list[kiln.Tensor], secon
     code.case_threads_start.restype = ctypes.c_void_p
     addresses = [*(array.ctypes.data for array in arrays), code.case_threads_start(threads)]
     call = functools.partial(code.case_run_parallel, *map(ctypes.c_void_p, addresses))
-    # With AMX the library rounds quantised products another way.
-    has_amx = "AMX" in kiln.device("cpu").description
-    status, error = call(), np.linalg.norm(output - expected) / np.linalg.norm(expected)
-    if status or not (np.array_equal(output, expected) or (has_amx and error < 0.1)):
+    if call() or not (np.array_equal if is_exact else _is_near)(output, expected):
         raise WrongResult("the exported function differs from the library")
     ours, library = method.host_clock(call), method.host_clock(lambda: replay(*inputs))
     session = Session(kiln.device("cpu"), argparse.Namespace(seconds=seconds, alone=True))
@@ -73,18 +79,20 @@ def _exported_workload(path: str, seconds: float) -> Row:
 
 
 def _exported_model(name: str, path: str, seconds: float) -> Row:
-    model, arrays = kiln.load_onnx(path, "cpu"), models.inputs_for(name, 1)
+    model, arrays = kiln.load_onnx(path, "cpu"), models.inputs_for(name.split()[0], 1)
 
     def run(*tensors: kiln.Tensor) -> kiln.Tensor:
         outputs: dict[str, kiln.Tensor] = model(dict(zip(arrays, tensors, strict=True)))
         return next(iter(outputs.values()))
 
-    return _race(run, [kiln.Tensor(x, device="cpu") for x in arrays.values()], seconds)
+    # With AMX the library rounds quantised products another way.
+    is_exact = "4-bit" not in name or "AMX" not in kiln.device("cpu").description
+    return _race(run, [kiln.Tensor(x, device="cpu") for x in arrays.values()], seconds, is_exact)
 
 
 def _on_two_threads(session: Session, name: str) -> Row:
     path = str(_MODELS[name]())
-    return fresh.call(_exported_model, name.split()[0], path, session.seconds, KILN_THREADS="2")
+    return fresh.call(_exported_model, name, path, session.seconds, KILN_THREADS="2")
 
 
 def _on_one_thread(session: Session, path: Path) -> Row:
