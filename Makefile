@@ -54,6 +54,9 @@ with_tests := -DKILN_TESTS=ON -DKILN_EXAMPLES=ON -DKILN_REQUIRE_ALL=ON
 with_sanitizers := -DKILN_SANITIZE=address,undefined -DCMAKE_BUILD_TYPE=Debug \
                    -DCMAKE_C_FLAGS_DEBUG='-Og -g1'
 with_fuzzer := -DKILN_SANITIZE=address,undefined,fuzzer-no-link -DCMAKE_BUILD_TYPE=RelWithDebInfo
+# The leak checkers of GCC 12 and Clang 14 crash if a driver's thread-local block happens to start 16
+# bytes into a page (google/sanitizers#1322). They find those blocks without intercepting them.
+asan_options := allocator_may_return_null=1:intercept_tls_get_addr=0
 use_build := PYTHONPATH="$(abspath $(BUILD))/python" PATH="$(abspath $(BUILD))/bin:$$PATH" \
              KILN_BUILD="$(abspath $(BUILD))"
 # All the tests share one kernel cache, apart from the user's, and ignore the user's settings.
@@ -100,7 +103,7 @@ sanitize: SAMPLE = 16
 sanitize: packages-build packages-test $(venv_python) $(nvrtc)
 	$(call configure,$(BUILD)/sanitize,$(with_tests) $(with_sanitizers))
 	cmake --build $(BUILD)/sanitize --parallel $(JOBS)
-	cd $(BUILD)/sanitize && ASAN_OPTIONS=allocator_may_return_null=1:protect_shadow_gap=0 \
+	cd $(BUILD)/sanitize && ASAN_OPTIONS=$(asan_options):protect_shadow_gap=0 \
 	    UBSAN_OPTIONS=print_stacktrace=1 KILN_TEST_STRIDE=5 $(ctest) --label-exclude dialects
 	@$(summarize) $(BUILD)/sanitize/$(ctest_log)
 
@@ -119,7 +122,7 @@ fuzz: packages-build packages-test $(VENV)/test.txt
 	$(use_build) $(venv_python) tests/fuzz/seeds.py $(BUILD)/fuzz/corpus
 	$(call configure,$(BUILD)/fuzz,-DKILN_TESTS=ON -DCMAKE_C_COMPILER=clang $(with_fuzzer))
 	cmake --build $(BUILD)/fuzz --parallel $(JOBS) --target fuzzers
-	printf '%s\n' $(FUZZERS) | ASAN_OPTIONS=allocator_may_return_null=1 xargs -P $(JOBS) -I NAME env \
+	printf '%s\n' $(FUZZERS) | ASAN_OPTIONS=$(asan_options) xargs -P $(JOBS) -I NAME env \
 	    $(BUILD)/fuzz/bin/fuzz_NAME -max_total_time=$(FUZZ_SECONDS) -timeout=30 -max_len=4096 -verbosity=0 \
 	    -print_funcs=0 -print_final_stats=1 \
 	    -dict=tests/fuzz/language.dict -artifact_prefix=$(BUILD)/fuzz/NAME- $(BUILD)/fuzz/corpus/NAME
