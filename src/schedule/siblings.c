@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "kernelgen/blocks.h"
 
 #include <stdlib.h>
 
@@ -52,6 +53,17 @@ static bool has_dot(const kiln_expression *expression) {
     return false;
 }
 
+/* A CPU's registers hold the sums of one such product, as they do those of one `dot`. */
+static bool multiplies_many_tokens(const kiln_dag *dag, const kiln_task *task) {
+    const kiln_expression *expression = &task->job->expression;
+    const kiln_term *terms = expression->terms;
+    if (kiln_target_is_gpu(&kiln_item_device(dag, task->item)->target)) return false;
+    for (const kiln_term *sum = terms + 1; sum < terms + expression->term_count; sum++)
+        if (kiln_is_block_product(sum) && terms[sum->args[1]].variables & expression->kept)
+            return true;
+    return false;
+}
+
 static bool can_have_siblings(const kiln_tasks *tasks, const kiln_task *task) {
     if (!task->job || task->is_transfer || task->job->half_count) return false;
     const kiln_expression *expression = &task->job->expression;
@@ -91,6 +103,7 @@ static bool are_compatible(const kiln_tasks *tasks, const kiln_task *a, const ki
            tasks->values[a->item].feeds_check == tasks->values[b->item].feeds_check &&
            kiln_item_device(dag, a->item) == kiln_item_device(dag, b->item) &&
            a->job->expression.term_count + b->job->expression.term_count <= MOST_TERMS &&
+           !(multiplies_many_tokens(dag, a) && multiplies_many_tokens(dag, b)) &&
            (!(has_dot(&a->job->expression) && has_dot(&b->job->expression)) ||
             (a->job->expression.attention.options.pass &&
              b->job->expression.attention.options.pass));

@@ -147,6 +147,29 @@ def test_after_two_lengths_more_compile_little(tmp_path, present, name, model, l
     assert fresh(tmp_path, name, run_lengths, model, LENGTHS[lengths]) <= 4
 
 
+def project_more_tokens():
+    """From some length on, the two products share much of their traffic. AMX starts at 32."""
+    random = np.random.default_rng(0)
+    weights = [
+        kiln.quantize(kiln.Tensor(random.standard_normal((512, 2048), np.float32) / 45), format)
+        for format in ("q4_k", "q8_0")
+    ]
+    function = kiln.jit(lambda x: [x @ w.T for w in weights])
+    inputs = [random.standard_normal((n, 2048), np.float32) for n in (8, 12, 20, 30)]
+    for x in inputs[:2]:
+        function(kiln.Tensor(x))
+    floats = [w.astype(kiln.float32).numpy() for w in weights]
+    kiln.reset_counters()
+    for x in inputs[2:]:
+        for result, w in zip(function(kiln.Tensor(x)), floats, strict=True):
+            np.testing.assert_allclose(result.numpy(), x @ w.T, atol=0.05)
+    return kiln.counters().compiles
+
+
+def test_quantised_products_of_more_tokens_compile_nothing(tmp_path):
+    assert fresh(tmp_path, "cpu", project_more_tokens) == 0
+
+
 def eager_after_capture():
     weight, x = kiln.randn(256, 512).realize(), kiln.randn(8, 256).realize()
 
