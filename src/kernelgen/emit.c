@@ -61,6 +61,12 @@ static void open_strip(kiln_emitter *e, kiln_ref position) {
     e->counts[KILN_ROLE_ROWS] = (kiln_counting){base, axis};
 }
 
+/* Left open, it would need a register tile for each count of vectors, and a tail for each loop. */
+static bool is_cpu_head_width(const kiln_plan *plan, kiln_role role) {
+    return plan->kind == KILN_PLAN_ATTENTION && !kiln_target_is_gpu(plan->target) &&
+           (role == KILN_ROLE_INNER || role == KILN_ROLE_COLUMNS);
+}
+
 void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
     const kiln_plan *plan = e->plan;
     if (!plan->groups[role].count) return;
@@ -73,7 +79,8 @@ void kiln_emit_open_tile(kiln_emitter *e, kiln_role role, kiln_ref position) {
         open_strip(e, position);
         return;
     }
-    bool varies = kiln_plan_varies(plan, role), is_fixed = e->specialized && !varies;
+    bool varies = kiln_plan_varies(plan, role),
+         is_fixed = (e->specialized || is_cpu_head_width(plan, role)) && !varies;
     /* The CPU cuts a product into equal tiles of any size, which share an axis that is large
      * enough. */
     bool is_lifted = plan->kind == KILN_PLAN_CONTRACTION && !is_fixed && !plan->is_tiny &&
