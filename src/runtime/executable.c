@@ -183,6 +183,12 @@ static kiln_status prepare_at(void *executables, size_t position) {
     return prepare(((kiln_executable **)executables)[position]);
 }
 
+static int larger_first(const void *a, const void *b) {
+    const kiln_executable *x = *(kiln_executable *const *)a, *y = *(kiln_executable *const *)b;
+    return (int)y->ir->count - (int)x->ir->count;
+}
+
+/* Large kernels start first, so that no thread is left alone with one at the end. */
 kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t count) {
     kiln_executable **wanted = kiln_allocate(count, sizeof *wanted);
     if (!wanted) return KILN_E_NOMEM;
@@ -193,6 +199,7 @@ kiln_status kiln_executables_prepare(kiln_executable *const *executables, size_t
         while (position < wanted_count && wanted[position] != executables[i]) position++;
         if (position == wanted_count) wanted[wanted_count++] = executables[i];
     }
+    qsort((void *)wanted, wanted_count, sizeof *wanted, larger_first);
     kiln_status status =
         wanted_count ? kiln_parallel_jobs(prepare_at, wanted, wanted_count) : KILN_OK;
     free(wanted);
