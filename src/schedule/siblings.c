@@ -53,7 +53,8 @@ static bool has_dot(const kiln_expression *expression) {
     return false;
 }
 
-/* A CPU's registers hold the sums of one such product, as they do those of one `dot`. */
+/* Merging two of these is no faster on a CPU. It would also happen only from some length on, so
+ * short and long inputs would not share their kernels. */
 static bool multiplies_many_tokens(const kiln_dag *dag, const kiln_task *task) {
     const kiln_expression *expression = &task->job->expression;
     const kiln_term *terms = expression->terms;
