@@ -86,7 +86,7 @@ def _exported_model(name: str, path: str, seconds: float) -> Row:
         return next(iter(outputs.values()))
 
     # With AMX the library rounds quantised products another way.
-    is_exact = "4-bit" not in name or "AMX" not in kiln.device("cpu").description
+    is_exact = "4-bit" not in name or "matrices" not in kiln.device("cpu").limits.features
     return _race(run, [kiln.Tensor(x, device="cpu") for x in arrays.values()], seconds, is_exact)
 
 
